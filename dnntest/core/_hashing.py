@@ -23,7 +23,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-import dnntest
+from ._files import package_dir
 from .errors import InputError
 
 
@@ -77,7 +77,7 @@ def _parsed(source: bytes) -> tuple[str, list[str]]:
 # %% ../../nbs/core/hashing.ipynb #60304a65
 def _module_file(module: str, beside: Path | None = None) -> Path | None:
     top, *rest = module.split(".")
-    root = Path(dnntest.__file__).parent if top == "dnntest" and rest else beside and beside / top
+    root = package_dir() if top == "dnntest" and rest else beside and beside / top
     candidates = [root.joinpath(*rest, "__init__.py"), root.joinpath(*rest).with_suffix(".py")] if root else []
     return next((path for path in candidates if path.is_file()), None)
 

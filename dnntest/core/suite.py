@@ -40,6 +40,16 @@ class Batch:
     def __len__(self) -> int:
         return len(self.x)
 
+    def __getitem__(self, mask: Tensor) -> "Batch":
+        "The items where `mask` is true."
+        ids = [item for item, kept in zip(self.ids, mask.tolist(), strict=False) if kept]
+        extras = {name: value[mask.to(value.device)] for name, value in self.extras.items()}
+        return Batch(self.x[mask], None if self.y is None else self.y[mask.to(self.y.device)], ids, extras)
+
+    def to(self, device: torch.device) -> "Batch":
+        "This batch with its inputs on `device`."
+        return Batch(self.x.to(device), self.y, self.ids, self.extras)
+
 
 @dataclass(frozen=True)
 class Origin:

@@ -54,6 +54,10 @@ class Transformation(ABC):
         "The class name in lower case, with any options."
         return " ".join([type(self).__name__.lower(), *map(str, self.options.values())])
 
+    def is_bijective(self, extent: float | None) -> bool | None:
+        "Whether the change at `extent` is a bijection, if that is known."
+        return extent == 0 or self.bijective
+
     def _extents(self, extent: Any, seeds: Sequence[int]) -> Tensor:
         "One checked extent an item, drawn uniformly from the range if none is given."
         if self.extents is None:
@@ -75,9 +79,19 @@ class Transformation(ABC):
         name = self.name
         return [derive_seed(seed, name, item) for item in ids]
 
-    def _check_kind(self, suite: Suite) -> None:
-        if not isinstance(suite, Suite) or suite.kind != self.kind:
-            raise InputError(f"{self.name} takes a Suite of {self.kind}, not {suite!r:.60}.")
+    def _ids(self, ids: Sequence[str], extents: Tensor, seed: int) -> list[str]:
+        name, ending = self.name, f" seed {seed}" if seed else ""
+        amounts = ["" if math.isnan(amount) else f" {amount:.7g}" for amount in extents.tolist()]
+        return [f"{item} > {name}{amount}{ending}" for item, amount in zip(ids, amounts, strict=True)]
+
+    def on_batch(self, batch: Batch, extent: Any = None, *, seed: int = 0) -> Batch:
+        "The changed batch at once, with the same inputs and ids as calling on a suite gives, but no provenance."
+        if self.kind == "images" and batch.x.ndim != 4:
+            raise InputError(f"{self.name} takes images (N, C, H, W), not inputs of shape {tuple(batch.x.shape)}.")
+        ids = batch.ids or [str(i) for i in range(len(batch))]
+        seeds = self._seeds(ids, seed)
+        extents = self._extents(extent, seeds)
+        return replace(batch, x=self._changed(batch, extents, seeds), ids=self._ids(ids, extents, seed))
 
     def _changed(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         x, extents = batch.x, extents.to(batch.x.device)
@@ -90,7 +104,8 @@ class Transformation(ABC):
 
     def __call__(self, suite: Suite, extent: Any = None, *, seed: int = 0) -> Suite:
         "A suite of the changed items, computed as they are read. `extent` is one number, one an item, or drawn."
-        self._check_kind(suite)
+        if not isinstance(suite, Suite) or suite.kind != self.kind:
+            raise InputError(f"{self.name} takes a Suite of {self.kind}, not {suite!r:.60}.")
         seeds = self._seeds(suite.ids, seed)
         extents = self._extents(extent, seeds)
 
@@ -105,10 +120,7 @@ class Transformation(ABC):
             json.dumps([*json.loads(before), {**step, "extent": amount, "seed": own}])
             for before, amount, own in zip(earlier, amounts, seeds, strict=True)
         ]
-        ids = [
-            f"{item} > {name}{'' if amount is None else f' {amount:.7g}'}{f' seed {seed}' if seed else ''}"
-            for item, amount in zip(suite.ids, amounts, strict=True)
-        ]
+        ids = self._ids(suite.ids, extents, seed)
         return suite.replace(x=Rows(len(suite), suite.shape, take), ids=ids, provenance=history)
 
 

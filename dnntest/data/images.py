@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ..core.errors import InputError
 
@@ -51,7 +51,7 @@ def read_image(path: str | Path) -> Image.Image:
                 return _plain(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError as error:
         raise too_large from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         cure = "Run `pip install pillow-heif`." if heic else "Save it as PNG or JPEG."
         raise InputError(f"{path}: empty, or not in a known image format. {cure}") from error
     except (OSError, SyntaxError, ValueError) as error:
