@@ -77,7 +77,9 @@ def _split(words: list[str]) -> tuple[str, dict[str, str]]:
             raise InputError(f"Unknown option {word}. {hint} A paper's parameters are set with -p NAME VALUE.")
         else:
             names.append(word)
-    if len(names) != 1:
+    if not names:
+        raise InputError("Name a paper, or all. `dnntest list` shows them.")
+    if len(names) > 1:
         raise InputError(f"Name one paper, or all, not {names}. Put quotes round a value that has spaces.")
     return names[0], parameters
 
@@ -106,12 +108,18 @@ def _summarise(folder: Path) -> None:
         for row in claims.to_dict("records"):
             value = row["note"] if row["verdict"] == "not run" else Estimate(row["measured"], row["low"], row["high"])
             typer.echo(f"  {row['claim']:<28} {row['verdict']:<15} {value}")
+        for note in claims.loc[claims["verdict"] != "not run", "note"].dropna().unique():
+            typer.echo(f"Stand-ins: {note}.")
     typer.echo(f"\nRead the paper at {folder / 'paper.html'}")
 
 
-@_app.command("run", context_settings={**_STYLE, "ignore_unknown_options": True})
+@_app.command(
+    "run",
+    options_metavar="PAPER|all [-p NAME VALUE]... [OPTIONS]",
+    context_settings={**_STYLE, "ignore_unknown_options": True, "allow_extra_args": True},
+)
 def _run(
-    words: Annotated[list[str], typer.Argument(metavar="PAPER|all [-p NAME VALUE]...", show_default=False)],
+    context: typer.Context,
     profile: Annotated[str, typer.Option(metavar="NAME", help="quick, standard, paper, or your own.")] = "quick",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Results go to DIR/PAPER.")] = Path("runs"),
     settings: _Settings = None,
@@ -119,7 +127,7 @@ def _run(
 ) -> None:
     "Run a paper. -p sets a parameter, and may be repeated; `dnntest list` shows them."
     with _reporting():
-        name, given = _split(words)
+        name, given = _split(context.args)
         plan = _plan(name, profile, given, settings)
         from dnntest.studies.runner import _check_recordable, record_reference, run_paper
 

@@ -46,17 +46,17 @@ def _parse(name: str) -> tuple[str, str]:
         return file, function
     source, _, rest = name.partition(":")
     if not rest:
-        hint = f" Did you mean 'reference:{name}'?" if name in _ARCHITECTURES else ""
-        forms = "timm:NAME, torchvision:NAME, hf:NAME, reference:NAME or FILE.py:FUNCTION"
+        hint = f" Did you mean 'dnntest:{name}'?" if name in _ARCHITECTURES else ""
+        forms = "timm:NAME, torchvision:NAME, hf:NAME, dnntest:NAME or FILE.py:FUNCTION"
         raise InputError(f"{name!r} does not name a model. Write {forms}.{hint}")
-    check_choice("source of models", source, ["timm", "torchvision", "hf", "reference"])
+    check_choice("source of models", source, ["timm", "torchvision", "hf", "dnntest"])
     if source == "timm" and ":" not in rest:
         import timm
 
         check_choice("timm model", rest, timm.list_pretrained() if "." in rest else timm.list_models())
     elif source == "torchvision":
         _torchvision_weights(rest)
-    elif source == "reference":
+    elif source == "dnntest":
         architecture, _, data = rest.partition("@")
         check_choice("reference model", architecture, _ARCHITECTURES)
         check_choice("data set", data or "digits", _entries())
@@ -144,7 +144,7 @@ def load_subject(name: str, *, device: str | torch.device | None = None, **optio
         where = device or subject._device or (None if subject.is_black_box else chosen)
         return _changed(subject, {"name": f"{Path(source).name}:{rest}", "device": where, **options})
     options = {"name": name, **options}
-    if source == "reference":
+    if source == "dnntest":
         architecture, _, data = rest.partition("@")
         return _changed(reference_model(architecture, data=data or "digits", device=chosen), options)
     loaders: dict[str, Callable[..., Subject]] = {"timm": _timm, "torchvision": _torchvision, "hf": _huggingface}

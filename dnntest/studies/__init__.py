@@ -7,7 +7,7 @@ __all__ = [
     "Claim",
     "Rule",
     "show_source",
-    "show_table",
+    "show_tables",
     "run_grid",
     "find_paper",
     "list_papers",
@@ -16,23 +16,24 @@ __all__ = [
     "DataName",
     "Limit",
     "ModelName",
+    "Positive",
     "Seed",
     "Study",
 ]
 
 # %% ../../nbs/studies/index.ipynb #c1c0ad39
 from .claims import Claim, Rule
-from .display import show_source, show_table
+from .display import show_source, show_tables
 from .grid import run_grid
 from .papers import find_paper, list_papers
-from .parameters import FROM_PROFILE, Count, DataName, Limit, ModelName, Seed
+from .parameters import FROM_PROFILE, Count, DataName, Limit, ModelName, Positive, Seed
 from .study import Study
 
 _all_ = [
     Claim,
     Rule,
     show_source,
-    show_table,
+    show_tables,
     run_grid,
     find_paper,
     list_papers,
@@ -41,6 +42,7 @@ _all_ = [
     DataName,
     Limit,
     ModelName,
+    Positive,
     Seed,
     Study,
 ]

@@ -33,12 +33,15 @@ _TEMPLATE = """
 {%- block jupyter_widgets -%}{%- endblock -%}
 {%- block html_head_js_mathjax -%}{%- endblock -%}
 {%- block html_head_js_mermaidjs -%}{%- endblock -%}
+{%- block input_group -%}<details class="code"><summary>code</summary>{{ super() }}</details>{%- endblock -%}
 {%- block html_head_css -%}
 <style>
 main { max-width: 1080px; margin: auto; }
 math[display="block"] { margin: 1em 0; font-size: 1.15em; }
 .jp-RenderedHTMLCommon td { max-width: none; }
-details { overflow-x: auto; margin: 0.4em 0; }
+.jp-RenderedMarkdown pre { font-family: var(--jp-code-font-family); }
+details.code > summary { color: #757575; font-size: 11px; cursor: pointer; }
+.jp-CodeCell.jp-Cell { padding-top: 0; padding-bottom: 0; }
 </style>
 {%- endblock -%}
 """

@@ -24,7 +24,7 @@ from ..core._files import bundled
 from ..stats import Estimate
 from . import _record
 from .claims import Claim
-from .display import _claims_page, show_table
+from .display import _claims_page, show_tables
 from .papers import find_paper
 from .parameters import FROM_PROFILE
 
@@ -44,6 +44,11 @@ def _describe(used: "Subject | Suite") -> tuple[str, dict[str, Any]]:
         fingerprint = None if used.is_black_box else used.fingerprint()
         return "subjects", {"name": used.name, "device": used.device.type, "fingerprint": fingerprint}
     return "data", {**(asdict(used.origin) if used.origin else {"items": len(used)}), "fingerprint": used.fingerprint()}
+
+
+def _title(name: str, run: Mapping[str, Any]) -> str:
+    models, data = (", ".join(used.get("name", "own data") for used in run[kind]) for kind in ("subjects", "data"))
+    return f"{name}: {models} on {data}" if models and data else f"{name}: {run['profile']}"
 
 
 class Study:
@@ -80,22 +85,14 @@ class Study:
         _record.write_run(self.folder, {"status": status, "seconds": seconds, **self._run})
 
     def _repr_html_(self) -> str:
-        runs = {self.title(): self._run["parameters"], self.title(reference=True): self._recorded.get("parameters")}
-        table = pd.DataFrame({title: pd.Series(values, dtype=object) for title, values in runs.items() if values})
+        runs = {_title(name, run): run["parameters"] for name, run in self._runs().items()}
+        table = pd.DataFrame({title: pd.Series(values, dtype=object) for title, values in runs.items()})
         table = table.map(lambda v: ", ".join(map(str, v)) if isinstance(v, list) else "all" if v is None else str(v))
-        return str(show_table(table.rename_axis("parameter"), "Parameters").data)
+        return str(show_tables({"Parameters": table.rename_axis("parameter")}).data)
 
-    @property
-    def _recorded(self) -> dict[str, Any]:
-        return _record.read_run(self._reference)
-
-    def title(self, *, reference: bool = False) -> str:
-        "A heading for this run or the reference run, which names its models and data."
-        label, run = ("Reference run", self._recorded) if reference else ("This run", self._run)
-        if not run:
-            return f"{label}: none is recorded"
-        models, data = (", ".join(used.get("name", "own data") for used in run[kind]) for kind in ("subjects", "data"))
-        return f"{label} ({run['profile']})" + (f": {models} on {data}" if models and data else "")
+    def _runs(self) -> dict[str, dict[str, Any]]:
+        runs = {"Reference run": _record.read_run(self._reference), "This run": self._run}
+        return {name: run for name, run in runs.items() if run}
 
     def uses(self, used: _Used) -> _Used:
         "Record a subject, or which copy of a data set a suite is, in run.json."
@@ -112,10 +109,12 @@ class Study:
         _record.write_table(self.folder / "tables" / f"{name}.csv", table)
         return table
 
-    def reference(self, name: str) -> pd.DataFrame | None:
-        "A table of the reference run, if one is recorded."
-        path = self._reference / "tables" / f"{name}.csv"
-        return _record.read_table(path) if path.is_file() else None
+    def beside_reference(self, name: str, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        "Write a table, and return it after the reference run's, each under a title that names its models and data."
+        tables = {"This run": self.table(name, table)}
+        if (path := self._reference / "tables" / f"{name}.csv").is_file():
+            tables["Reference run"] = _record.read_table(path)
+        return {_title(label, run): tables[label] for label, run in self._runs().items() if label in tables}
 
     def published(self, name: str) -> pd.DataFrame:
         "One of the paper's own tables."
@@ -138,7 +137,8 @@ class Study:
             for claim in claims
         ]
         _record.write_table(self.folder / "claims.csv", table := pd.DataFrame(rows))
-        recorded = {"Reference run": _record.read_table(self._reference / "claims.csv")} if self._recorded else {}
+        path = self._reference / "claims.csv"
+        recorded = {"Reference run": _record.read_table(path)} if path.is_file() else {}
         return _claims_page({**recorded, "This run": table})
 
     def finish(self) -> None:

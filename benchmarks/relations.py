@@ -1,0 +1,67 @@
+"""Relation testing beside the bare batched forward passes that it needs. The target is 1.15x on ResNet-50."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torchvision.transforms.v2.functional import to_pil_image
+
+from dnntest import Subject, load_subject, load_suite
+from dnntest.core.devices import hardware
+from dnntest.data import sample_photos
+from dnntest.experiments.composite_relations import design
+from dnntest.metamorphic import check_relations
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def compare(subject: Subject, folder: Path, rounds: int) -> None:
+    """Ours reads and frames JPEG files, transforms and tabulates. The peer only calls the module on ready tensors."""
+    suite, plan = load_suite(folder, subject), design()
+    relations = [*plan.components, *plan.composites]
+    module = subject.require_module("This benchmark")
+    ready = [subject.preprocessing(batch.x.to(subject.device)) for batch in subject.batches(suite)]
+
+    @torch.inference_mode()
+    def bare() -> None:
+        for x in ready:
+            for _ in range(1 + len(relations)):
+                module(x)
+
+    def ours() -> None:
+        check_relations(subject, suite, relations)
+
+    check_relations(subject, suite[: len(ready[0])], relations)  # a warm-up
+    times = [{work: seconds(work) for work in ([bare, ours] if i % 2 else [ours, bare])} for i in range(rounds)]
+    ratios = [pair[ours] / pair[bare] for pair in times]
+    speed = len(suite) * (1 + len(relations)) / statistics.median(pair[bare] for pair in times)
+    print(f"{subject.name} on {subject.device}, batches of {len(ready[0])}, bare speed {speed:.1f} images a second")
+    print(f"check_relations / bare: {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="timm:resnet50.a1_in1k")
+    parser.add_argument("--images", type=int, default=16)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    print(hardware())
+    photos = sample_photos(size=(320, 427)).x
+    with tempfile.TemporaryDirectory() as folder:
+        for i in range(arguments.images):
+            to_pil_image(photos[i % 2]).save(Path(folder, f"{i}.jpg"))
+        compare(load_subject(arguments.model), Path(folder), arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""Every test runs offline, in a cache of its own, and sees real data only by asking for it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# Two workers share two cores. This must be set before PyTorch is imported.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+DATA = os.environ.get("DNNTEST_DATA")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-all", action="store_true", help="fail, not skip, without real data or a browser")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path_factory):
+    for name in [name for name in os.environ if name.startswith("DNNTEST_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("DNNTEST_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("DNNTEST_OFFLINE", "1")
+    monkeypatch.setenv("DNNTEST_PROGRESS", "off")
+    monkeypatch.setenv("DNNTEST_DEVICE", "cpu")
+
+
+@pytest.fixture
+def missing(request):
+    return pytest.fail if request.config.getoption("--require-all") else pytest.skip
+
+
+@pytest.fixture
+def real_data(missing, monkeypatch):
+    if not DATA or not Path(DATA).is_dir():
+        missing("Set DNNTEST_DATA to a folder with the real data sets (docs/development.md lists them).")
+    monkeypatch.setenv("DNNTEST_DATA", str(Path(DATA).resolve()))
+    return Path(DATA).resolve()
+
+
+@pytest.fixture
+def page(missing):
+    """A browser page that can reach loopback and files only. `page.refused` lists whatever else it asked for."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        missing("Install chromium.")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        page.refused = []
+        page.route(
+            lambda url: not url.startswith(("file:", "http://127.0.0.1:")),
+            lambda route: (page.refused.append(route.request.url), route.abort()),
+        )
+        yield page
+        browser.close()
+
+
+@pytest.fixture
+def tool(tmp_path):
+    """Run a command of this environment, from an empty folder."""
+
+    def run(name, *words, cwd=tmp_path):
+        command = [Path(sys.executable).with_name(name), *map(str, words)]
+        return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
+
+    return run

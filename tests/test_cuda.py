@@ -1,0 +1,47 @@
+"""The CUDA paths. These skip without a GPU."""
+
+import pytest
+import torch
+from torch import nn
+
+from dnntest import Subject, Suite, load_suite, transforms
+from dnntest.metamorphic import Relation, check_relations, time_relations
+from dnntest.models import reference_model
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+
+
+def test_transformations_agree_with_the_cpu():
+    batch = next(Suite(torch.rand(5, 3, 40, 30)).batches())
+    for name in set(transforms.__all__) - {"Transformation", "replay"}:
+        change = getattr(transforms, name)()
+        there = change.on_batch(batch.to(torch.device("cuda"))).x
+        torch.testing.assert_close(there.cpu(), change.on_batch(batch).x, atol=1e-4, rtol=0)
+
+
+def test_training_repeats_and_relations_agree_with_the_cpu(monkeypatch, tmp_path):
+    subject, digits = reference_model("lenet5", epochs=3, device="cuda"), load_suite("digits")
+    monkeypatch.setenv("DNNTEST_CACHE", str(tmp_path))
+    assert reference_model("lenet5", epochs=3, device="cuda").fingerprint() == subject.fingerprint()
+    turn = Relation(transforms.Rotation(), 180, output={6: 9, 9: 6}, name="turn")
+    relations = [Relation(transforms.Noise(), 0.2) @ Relation(transforms.Shear(), 0.3), turn]
+    there = check_relations(subject, digits, relations).set_index(["relation", "id"]).failed
+    here = check_relations(Subject(subject.model, device="cpu"), digits, relations).set_index(["relation", "id"]).failed
+    assert there.eq(here).mean() > 0.99 and subject.device.type == "cuda"
+    assert (time_relations(subject, digits, relations, repeats=2).predict > 0).all()
+
+
+def test_a_padded_lstm_is_borrowed_differentiated_and_returned():
+    class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.lstm = nn.Embedding(9, 4), nn.LSTM(4, 2, batch_first=True)
+
+        def forward(self, tokens, lengths):
+            packed = nn.utils.rnn.pack_padded_sequence(self.words(tokens), lengths, True, False)
+            return self.lstm(packed)[1][0][-1]
+
+    module, batch = Reader(), next(Suite([[1, 2, 3], [4, 0, 0]], [0, 1], extras={"lengths": [3, 1]}).batches())
+    there, here = (Subject(module, device=device).gradient(batch, batch.y) for device in ("cuda", "cpu"))
+    torch.testing.assert_close(there, here, atol=1e-4, rtol=0)
+    assert module.training and not module.words.weight.is_cuda and torch.backends.cudnn.enabled

@@ -1,0 +1,48 @@
+"""What a released version stored must open in every later one. The files in tests/stored are never rewritten."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from dnntest import Suite, load_suite, transforms
+from dnntest.core import _rows
+from dnntest.core.errors import InputError
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_suite_format_1():
+    suite = load_suite(STORED / "format-1.suite")
+    sources = Suite(torch.arange(32, dtype=torch.uint8).view(2, 1, 4, 4) * 8, ids=["é", "007"])
+    assert suite.ids == ("é > rotation 90 > noise 0.1 seed 5", "007 > rotation 90 > noise 0.1 seed 5")
+    assert (suite.y.tolist(), suite.classes, suite.origin.items) == ([1, 0], ("cat", "dog"), 2)
+    assert suite.extras["latent"].tolist() == [[0.5], [-1.0]] and suite.provenance.source.tolist() == ["é", "007"]
+    torch.testing.assert_close(transforms.replay(suite.provenance, sources), suite.x)
+
+
+def test_a_newer_or_corrupt_suite_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "new.suite", "w") as archive:
+        archive.writestr("suite.json", json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match="Upgrade dnntest"):
+        load_suite(tmp_path / "new.suite")
+    content = bytearray((STORED / "format-1.suite").read_bytes())
+    content[150] ^= 1
+    (tmp_path / "flipped.suite").write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        _ = load_suite(tmp_path / "flipped.suite").x
+
+
+def test_saving_streams_and_may_overwrite_its_own_source(tmp_path):
+    asked = []
+
+    def take(positions):
+        asked.append(len(positions))
+        return positions.byte().view(-1, 1, 1, 1).expand(-1, 1, 512, 512)
+
+    path = Suite(_rows.Rows(40, (1, 512, 512), take), kind="images").save(tmp_path / "large.suite")
+    assert max(asked) == 8 and path.stat().st_size < 1.01 * 40 * 512 * 512
+    Suite.load(path)[[39, 3, 20]].save(path)
+    assert (Suite.load(path).x[:, 0, 0, 0] * 255).round().tolist() == [39, 3, 20]

@@ -1,0 +1,94 @@
+"""The papers, end to end."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from dnntest import load_subject, load_suite
+from dnntest.experiments import composite_relations as experiment
+from dnntest.studies import find_paper
+
+ROOT = Path(__file__).parents[1]
+PAPER = "composite-relations"
+REFERENCE = ROOT / "data/reference" / PAPER
+
+
+def untimed(folder):
+    return {path.name: path.read_text() for path in (folder / "tables").iterdir() if "timings" not in path.name}
+
+
+@pytest.mark.full
+def test_quick_run_its_page_and_plain_papermill(tool, tmp_path, monkeypatch, page):
+    done = tool("dnntest", "run", "all", "-p", "seed", "3", "-p", "per_suite", "60")
+    assert done.returncode == 0, done.stderr
+    folder = tmp_path / "runs" / PAPER
+    run = json.loads((folder / "run.json").read_text())
+    assert (run["format_version"], run["status"], run["parameters"]["seed"]) == (1, "finished", 3)
+    assert (run["data"][0]["copy"], run["data"][0]["items"]) == ("built in", 1000)
+    claims = pd.read_csv(folder / "claims.csv")
+    assert list(claims)[:6] == ["claim", "published", "measured", "low", "high", "verdict"]
+    assert set(claims.query("kind == 'numeric'").verdict) == {"not comparable"}
+
+    # The flips' row of Table 2, worked out again with nothing but the module and torch.flip.
+    table2 = pd.read_csv(folder / "tables/table2.csv")
+    net, digits = load_subject("dnntest:lenet5").model, load_suite("digits")
+    x = digits[digits.y == 6].sample(60, seed=3).x
+    across, down, both = (net(x.flip(axes)).argmax(1) != net(x).argmax(1) for axes in ([3], [2], [2, 3]))
+    expected = [failed.float().mean().item() for failed in (across, down, across | down, both)]
+    assert len(table2) == 48
+    assert table2.query("suite == 6").iloc[0, -4:].tolist() == pytest.approx(expected, abs=1e-5)
+
+    page.goto((folder / "paper.html").as_uri())
+    assert page.refused == [] and page.locator("math").count() > 10 and page.locator("img").count() >= 6
+    links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
+    assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
+
+    # With an empty cache the model is trained again, and the same seed must still give the same tables.
+    monkeypatch.setenv("DNNTEST_CACHE", str(tmp_path / "other cache"))
+    parameters = ["-p", "seed", "3", "-p", "per_suite", "60", "-p", "out", "plain"]
+    done = tool("papermill", find_paper(PAPER).path, "out.ipynb", *parameters)
+    assert done.returncode == 0 and "unknown parameter" not in done.stderr, done.stderr
+    assert untimed(tmp_path / "plain" / PAPER) == untimed(folder)
+
+
+@pytest.mark.full
+def test_a_model_that_gives_nan_is_an_error_not_a_result(tool, tmp_path):
+    (tmp_path / "nan.py").write_text("def build():\n    return lambda x: x.flatten(1)[:, :10] / 0\n")
+    done = tool("dnntest", "run", PAPER, "-p", "model", "nan.py:build")
+    assert done.returncode == 1 and "NaN or infinity" in done.stderr and "'The experiment'" in done.stderr
+    assert not (tmp_path / "runs" / PAPER / "claims.csv").exists()
+
+
+@pytest.mark.full
+def test_a_slice_of_the_standard_profile(real_data, tool, tmp_path):
+    small = ["-p", "per_suite", "2", "-p", "timed_images", "1", "-p", "repeats", "1", "-p", "suites", "tench, church"]
+    done = tool("dnntest", "run", PAPER, "--profile", "standard", *small)
+    assert done.returncode == 0, done.stderr
+    folder = tmp_path / "runs" / PAPER
+    assert json.loads((folder / "run.json").read_text())["data"][0]["items"] == 3925
+    verdicts = pd.read_csv(folder / "claims.csv", index_col="claim").verdict
+    assert set(verdicts[["below-union", "under-half-of-union", "costs-as-one"]]) == {"inconclusive"}
+
+
+@pytest.mark.full
+def test_the_reference_run_is_what_this_code_gives(real_data):
+    """One composite on one suite, rerun. A near tie may go the other way on another processor: one photo may differ."""
+    parameters = json.loads((REFERENCE / "run.json").read_text())["parameters"]
+    subject = load_subject(parameters["model"])
+    photos = load_suite("imagenette", subject)
+    [suite] = experiment.class_suites(photos, ["chain saw"], limit=parameters["per_suite"]).values()
+    composite = experiment.design(angle=parameters["angle"], shear=parameters["shear"]).composites[6]
+    rate = torch.ne(subject.predict(suite), subject.predict(composite.follow_ups(suite))).float().mean().item()
+    recorded = pd.read_csv(REFERENCE / "tables/table2.csv").query("suite == 'chain saw'").iloc[6]
+    assert rate == pytest.approx(recorded.fr_composite, abs=1.01 / len(suite))
+
+
+def test_the_reference_run_is_of_the_standard_profile_and_todays_rules():
+    run = json.loads((REFERENCE / "run.json").read_text())
+    assert (run["status"], run["parameters"]) == ("finished", find_paper(PAPER).resolve("standard"))
+    published = [pd.read_csv(ROOT / "data/published" / PAPER / f"table{n}.csv") for n in (1, 2)]
+    recorded = pd.read_csv(REFERENCE / "claims.csv")[["claim", "rule"]].to_numpy().tolist()
+    assert recorded == [[claim.name, str(claim.rule)] for claim in experiment.claims(*published)]

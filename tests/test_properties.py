@@ -1,0 +1,54 @@
+"""Properties that hold for every transformation and every way of cutting up a suite."""
+
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dnntest import Subject, Suite, transforms
+from dnntest.metamorphic import Relation, check_relations
+
+ALL = [getattr(transforms, name)() for name in transforms.__all__ if name not in ("Transformation", "replay")]
+quick = settings(max_examples=12, derandomize=True, deadline=None, database=None)
+shapes = st.tuples(st.integers(1, 6), st.sampled_from([1, 3]), st.integers(1, 20), st.integers(1, 20))
+
+
+def images(shape):
+    return Suite(torch.rand(shape, generator=torch.Generator().manual_seed(0)))
+
+
+@pytest.mark.parametrize("change", ALL, ids=lambda change: change.name)
+@quick
+@given(shape=shapes, seed=st.integers(0, 2**40))
+def test_in_range_independent_of_batching_and_replayable(change, shape, seed):
+    suite, state = images(shape), torch.get_rng_state()
+    made = change(suite, seed=seed)
+    x = made.x
+    assert x.shape == shape and x.dtype == torch.float32 and x.min() >= 0 and x.max() <= 1
+    assert torch.equal(torch.cat([batch.x for batch in made.batches(2)]), x)
+    assert torch.equal(transforms.replay(made.provenance, suite), x)
+    assert torch.equal(torch.get_rng_state(), state)
+    if change.extents:
+        assert torch.equal(change(suite, 0).x, suite.x)
+
+
+@pytest.mark.parametrize("change", [c for c in ALL if c.extents and c.name != "noise"], ids=lambda change: change.name)
+def test_an_extent_means_the_same_at_any_size(change):
+    def blob(size):
+        at = (torch.arange(size) + 0.5) / size
+        return Suite((-((at[:, None] - 0.4) ** 2 + (at - 0.55) ** 2) / 0.02).exp()[None, None])
+
+    extent = 0.8 * change.extents[1]
+    small, large = change(blob(64), extent).x, torch.nn.functional.avg_pool2d(change(blob(256), extent).x, 4)
+    assert (small - large).abs().max() < 0.02 < (small - blob(64).x).abs().max()
+
+
+@quick
+@given(batch_size=st.integers(1, 9), seed=st.integers(0, 99))
+def test_outcomes_do_not_depend_on_batch_size_or_order(batch_size, seed):
+    subject, suite = Subject(lambda x: x.flatten(1).argmax(1)), images((9, 1, 5, 5))
+    relations = [Relation(transforms.Noise()) @ Relation(transforms.Shear()), Relation(transforms.Blur())]
+    whole = check_relations(subject, suite, relations, seed=seed)
+    pieces = check_relations(subject, suite[::-1], relations, seed=seed, batch_size=batch_size)
+    pd.testing.assert_frame_equal(pieces.sort_values(["relation", "id"], ignore_index=True), whole)
