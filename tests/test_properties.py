@@ -37,11 +37,12 @@ def test_in_range_independent_of_batching_and_replayable(change, shape, seed):
 def test_an_extent_means_the_same_at_any_size(change):
     def blob(size):
         at = (torch.arange(size) + 0.5) / size
-        return Suite((-((at[:, None] - 0.4) ** 2 + (at - 0.55) ** 2) / 0.02).exp()[None, None])
+        # Half bright, because a peak that is clipped before averaging differs from one clipped after.
+        return Suite(0.5 * (-((at[:, None] - 0.4) ** 2 + (at - 0.55) ** 2) / 0.02).exp()[None, None])
 
     extent = 0.8 * change.extents[1]
     small, large = change(blob(64), extent).x, torch.nn.functional.avg_pool2d(change(blob(256), extent).x, 4)
-    assert (small - large).abs().max() < 0.02 < (small - blob(64).x).abs().max()
+    assert (small - large).abs().max() < 0.01 < (small - blob(64).x).abs().max()
 
 
 @quick

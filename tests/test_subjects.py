@@ -113,6 +113,14 @@ def test_editing_a_model_file_or_its_helper_changes_the_fingerprint(tmp_path):
     assert len(set(seen)) == 3 and load_subject(f"{tmp_path}/mine.py:Net").fingerprint() == seen[-1]
 
 
+def test_a_model_loaded_before_an_edit_is_not_taken_for_the_edited_one(tmp_path):
+    text = "from torch import nn\nclass Net(nn.Module):\n def forward(self, x): return x\n"
+    (tmp_path / "mine.py").write_text(text)
+    old = load_subject(f"{tmp_path}/mine.py:Net")
+    (tmp_path / "mine.py").write_text(text.replace("n x", "n -x"))
+    assert old.fingerprint() != load_subject(f"{tmp_path}/mine.py:Net").fingerprint()
+
+
 def test_torchvision_by_name(monkeypatch):
     """With random weights in place of the download."""
     from torchvision import models

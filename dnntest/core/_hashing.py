@@ -132,7 +132,10 @@ def code_digest(code: Any, seen: set[int] | None = None) -> str:
     parts = [code.__qualname__, _state(cells, seen)]
     file = Path(getattr(sys.modules.get(home), "__file__", None) or "")
     if home != "__main__" and file.suffix == ".py" and file.is_file():
-        return digest(parts, _closure(home, file, {}))
+        # A user may edit a file after importing it, so what is in memory counts too.
+        own = [] if home.startswith("dnntest.") else [code, *vars(code).values()]
+        loaded = [list(_bytecode(function.__code__)) for function in own if inspect.isfunction(function)]
+        return digest(parts, loaded, _closure(home, file, {}))
     if inspect.isclass(code):
         members = {name: value for name, value in vars(code).items() if name[0] != "_" or inspect.isfunction(value)}
         return digest(parts, _state([code.__bases__, members], seen))

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ["Transformation", "replay"]
 
-# %% ../../nbs/core/transformation.ipynb #4af1272b
+# %% ../../nbs/core/transformation.ipynb #43ef8fb1
 import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -23,7 +23,7 @@ from .errors import InputError
 from .seeding import derive_seed
 from .suite import Batch, Suite
 
-# %% ../../nbs/core/transformation.ipynb #44ebf979
+# %% ../../nbs/core/transformation.ipynb #1d985114
 _KNOWN: dict[str, type["Transformation"]] = {}
 
 
@@ -47,7 +47,7 @@ class Transformation(ABC):
     @property
     def options(self) -> dict[str, Any]:
         "What a replay needs besides the extent and seed. One with weights puts their hash here."
-        return asdict(self)
+        return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     @property
     def name(self) -> str:

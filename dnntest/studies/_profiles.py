@@ -59,7 +59,7 @@ def profile_values(layers: list[Sections], paper: str, profile: str) -> dict[str
             raise InputError(f"The profile {profile!r} extends itself. Remove one `extends`.")
         lineage.insert(0, check_choice("profile", profile, profile_names(layers, paper)))
         parents = [layer.get(f"{paper}.{profile}", {}).get("extends") for layer in reversed(layers)]
-        profile = next(filter(None, parents), "").lower()
+        profile = next(filter(None, parents), "").strip("\"'").lower()
     check_choice("profile", lineage[-1] if lineage else "", profile_names(layers, paper))
     sections = [paper, *(f"{paper}.{name}" for name in lineage)]
     values = {key: value for layer in layers for name in sections for key, value in layer.get(name, {}).items()}

@@ -211,14 +211,16 @@ _PUBLISHED_CLASSES = {"gas pump", "tench", "cassette player", "chain saw", "chur
 
 def stand_ins(subject: Subject, data: Suite, suites: Mapping[str, Suite], *, angle: float) -> list[str]:
     "Every way in which a run's model, data and grid are not the published ones."
-    found = [] if subject.name == _PUBLISHED_MODEL else [f"{subject.name} for a ResNet-50 of the original recipe"]
+    found = (
+        [] if subject.name == _PUBLISHED_MODEL else [f"{subject.name} in place of a ResNet-50 of the original recipe"]
+    )
     origin = data.origin
     if origin is None or origin.name != "imagenette":
-        found.append(f"{origin.name if origin else 'other data'} for Imagenette")
+        found.append(f"{origin.name if origin else 'other data'} in place of Imagenette")
     elif origin.note or origin.items != origin.published_items:
         found.append(f"a copy of Imagenette that is {origin.note or 'incomplete'}")
     elif {name.lower() for name in suites} != _PUBLISHED_CLASSES:
         found.append("other classes")
     if (smallest := min(map(len, suites.values()))) < 353:
-        found.append(f"{smallest} images in a suite, for 353 or more")
-    return found + ([] if angle == 5 else [f"rotation by {angle:g} degrees, for 5"])
+        found.append(f"{smallest} images in a suite, in place of 353 or more")
+    return found + ([] if angle == 5 else [f"rotation by {angle:g} degrees, in place of 5"])
