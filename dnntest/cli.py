@@ -36,6 +36,11 @@ def _reporting() -> Iterator[None]:
     "Turn an expected error into one message and an exit status."
     try:
         yield
+    except BrokenPipeError:  # as in `dnntest list | head`, which Typer ends quietly
+        raise
+    except KeyboardInterrupt as error:
+        typer.echo("\nInterrupted. Give the same command again to resume.", err=True)
+        raise typer.Exit(130) from error
     except (DnntestError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from error
@@ -107,7 +112,8 @@ def _summarise(folder: Path) -> None:
         typer.echo(f"\nClaims, measured on {claims['measured_on'].iloc[0]}:")
         for row in claims.to_dict("records"):
             value = row["note"] if row["verdict"] == "not run" else Estimate(row["measured"], row["low"], row["high"])
-            typer.echo(f"  {row['claim']:<28} {row['verdict']:<15} {value}")
+            typer.echo(f"  {row['verdict']:<15} {row['statement']}")
+            typer.echo(f"  {'':<15} {row['measure']}: {value} (claimed: {row['rule']})")
         for note in claims.loc[claims["verdict"] != "not run", "note"].dropna().unique():
             typer.echo(f"Stand-ins: {note}.")
     typer.echo(f"\nRead the paper at {folder / 'paper.html'}")

@@ -2,6 +2,10 @@
 
 import json
 import os
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import nbformat
@@ -116,6 +120,17 @@ def test_a_dying_kernel_does_not_cost_the_last_finished_run(toy, tool, monkeypat
     assert done.returncode == 1 and "The kernel died" in done.stderr
     assert not (toy / "paper.html").exists() and not (toy / "tables/squares.csv").exists()
     assert (toy / "previous/paper.html").exists() and (toy / "previous/tables/squares.csv").exists()
+
+
+def test_ctrl_c_says_how_to_resume(toy, tool, tmp_path):
+    command, calls = [Path(sys.executable).with_name("dnntest"), "run", "toy"], tmp_path / "calls.txt"
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
+        while run.poll() is None and not (calls.exists() and "1" in calls.read_text()):
+            time.sleep(0.02)
+        os.killpg(run.pid, signal.SIGINT)
+        errors = run.communicate(timeout=60)[1]
+    assert run.returncode == 130 and "again to resume" in errors and "Traceback" not in errors, errors
+    assert tool("dnntest", "run", "toy").returncode == 0 and calls.read_text().count("0") == 1
 
 
 def test_own_interpreter_odd_folder_and_progress(toy, tool, tmp_path, monkeypatch):

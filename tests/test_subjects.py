@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 from dnntest import Subject, Suite, load_subject, load_suite
@@ -41,7 +42,7 @@ ENDINGS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Reading")
+@pytest.mark.filterwarnings("ignore:Guessed")
 @pytest.mark.parametrize("batch_size", [1, 10, None])
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_every_ending_and_batch_size_gives_the_same_margins(ending, batch_size):
@@ -121,6 +122,35 @@ def test_a_model_loaded_before_an_edit_is_not_taken_for_the_edited_one(tmp_path)
     assert old.fingerprint() != load_subject(f"{tmp_path}/mine.py:Net").fingerprint()
 
 
+def test_labels_keep_their_meaning_when_folders_are_joined(tmp_path):
+    for name in ("a/1/x.png", "a/2/x.png", "b/1/y.png", "b/2/y.png"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        Image.new("L", (2, 2)).save(tmp_path / name)
+    joined, nameless = Suite.concat([load_suite(tmp_path / "a"), load_suite(tmp_path / "b")]), Subject(NET)
+    assert nameless.labels(joined).tolist() == [1, 2, 1, 2] and joined.origin.items == 4
+    assert nameless.labels(Suite(joined.x, joined.y, classes=joined.classes)).tolist() == [1, 2, 1, 2]
+    with pytest.raises(InputError, match="no class names"):
+        nameless.labels(joined.replace(classes=["cat", "dog"]))
+
+
+def test_a_class_that_the_model_lacks_is_an_error_not_a_failure():
+    with pytest.raises(InputError, match="numbered 0 to 2"):
+        Subject(NET).accuracy(SUITE.replace(y=[3] * 21))
+    with pytest.raises(InputError, match="numbered 0 to 2"):
+        check_relations(Subject(NET), SUITE, [Relation(Reflection(), output={0: 9, 1: 9, 2: 9})])
+
+
+def test_black_boxes_with_float_labels_or_a_reused_buffer():
+    assert Subject(lambda x: [0.0, 2.0, 1.0]).predict(SUITE[:3]).tolist() == [0, 2, 1]
+    buffer, net = torch.empty(3, 3), copy.deepcopy(NET).eval()
+    torch.testing.assert_close(Subject(lambda x: buffer.copy_(net(x)), batch_size=3).outputs(SUITE), EXPECTED)
+
+
+def test_an_exported_program():
+    program = torch.export.export(copy.deepcopy(NET).eval(), (SUITE.x,))
+    torch.testing.assert_close(Subject(program.module()).outputs(SUITE), EXPECTED)
+
+
 def test_torchvision_by_name(monkeypatch):
     """With random weights in place of the download."""
     from torchvision import models
@@ -137,7 +167,6 @@ def test_torchvision_by_name(monkeypatch):
 def test_pretrained_models_answer_as_through_their_own_pipelines(name, real_data):
     import timm
     import transformers
-    from PIL import Image
 
     subject, folder = load_subject(name), real_data / "imagenette/val"
     suite = load_suite(folder, subject)[::200]
@@ -151,6 +180,7 @@ def test_pretrained_models_answer_as_through_their_own_pipelines(name, real_data
             processor = transformers.AutoImageProcessor.from_pretrained(name.removeprefix("hf:"))
             own = subject.model(**processor(images=images, return_tensors="pt")).logits
     outputs = subject.outputs(suite)
+    assert subject.fingerprint() == load_subject(name).fingerprint()  # or no grid cell would ever be reused
     torch.testing.assert_close(outputs.softmax(1), own.softmax(1), atol=0.02, rtol=0)
     assert (outputs.argmax(1) == suite.y).float().mean() >= 0.7
 

@@ -5,26 +5,29 @@
 # %% auto #0
 __all__ = ["tensor_bytes", "digest", "code_digest", "module_digest"]
 
-# %% ../../nbs/core/hashing.ipynb #856bf36c
+# %% ../../nbs/core/hashing.ipynb #cd0f670f
 import ast
 import hashlib
 import importlib.util
 import inspect
 import json
+import logging
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from ._files import package_dir
-from .errors import InputError
+from .errors import BlackBoxError, InputError
 
 
 # %% ../../nbs/core/hashing.ipynb #085796ae
@@ -92,7 +95,7 @@ def _closure(module: str, path: Path, found: dict[str, str]) -> dict[str, str]:
     return found
 
 
-# %% ../../nbs/core/hashing.ipynb #22a66405
+# %% ../../nbs/core/hashing.ipynb #cbe509e3
 def _bytecode(code: CodeType) -> Iterator[Any]:
     yield [code.co_code.hex(), code.co_names]
     for constant in code.co_consts:
@@ -102,31 +105,61 @@ def _bytecode(code: CodeType) -> Iterator[Any]:
             yield [repr(sorted(constant, key=repr) if isinstance(constant, frozenset) else constant), []]
 
 
-def _state(value: Any, seen: set[int]) -> object:
-    "What can be known of a value that code refers to."
+_Seen = dict[int, tuple[int, object]]  # by id: the order of meeting, and the object itself, so that no id is reused
+
+
+def _fresh(value: object, seen: _Seen) -> bool:
+    fresh = id(value) not in seen
+    seen.setdefault(id(value), (len(seen), value))
+    return fresh
+
+
+def _state(value: Any, seen: _Seen) -> object:
+    "The contents of a value that code refers to. One that cannot be looked into is a black box."
     if value is None or isinstance(value, bool | int | float | str | Tensor | np.generic | np.ndarray):
         return value
-    if id(value) in seen:
-        return "seen"
-    if isinstance(value, list | tuple | Mapping):
+    if isinstance(value, ModuleType | logging.Logger):
+        return value.name if isinstance(value, logging.Logger) else value.__name__
+    if isinstance(value, tuple | set | frozenset):
+        return [_state(item, seen) for item in (value if isinstance(value, tuple) else sorted(value, key=repr))]
+    if not _fresh(value, seen):
+        return ["seen", seen[id(value)][0]]
+    if isinstance(value, list | Mapping):
         items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        return [[str(key), _state(item, seen | {id(value)})] for key, item in items]
+        return [[str(key), _state(item, seen)] for key, item in items]
     if inspect.isfunction(value) or inspect.isclass(value):
         return code_digest(value, seen)
+    if inspect.ismethod(value):
+        return _state((value.__func__, value.__self__), seen)
+    if isinstance(value, partial):
+        return _state((value.func, value.args, value.keywords), seen)
+    if inspect.isroutine(value) or isinstance(value, property):
+        return str(getattr(value, "__qualname__", ""))
     if isinstance(value, nn.Module):
         return module_digest(value, seen)
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value.to_csv()
     if hasattr(type(value), "fingerprint"):
         return value.fingerprint()
-    if inspect.isbuiltin(value) or inspect.ismodule(value) or inspect.ismethod(value):
-        return value.__name__
-    return [type(value).__name__, _state(vars(value), seen | {id(value)}) if is_dataclass(value) else None]
+    if getattr(value, "__dict__", None):
+        return _state((type(value), vars(value)), seen)
+    if " at 0x" not in repr(value) or type(value).__module__ == "builtins":
+        return re.sub(" at 0x[0-9a-f]+", "", repr(value))
+    if hasattr(value, "__dict__") and Path(getattr(inspect.getmodule(value), "__file__", "a.py")).suffix == ".py":
+        return _state(type(value), seen)
+    raise BlackBoxError(f"A {type(value).__name__} cannot be looked into, so results that depend on it are not stored.")
 
 
-def code_digest(code: Any, seen: set[int] | None = None) -> str:
+def _is_library(code: Any) -> bool:
+    return (code.__module__ or "").partition(".")[0] in {"torch", *sys.stdlib_module_names}
+
+
+def code_digest(code: Any, seen: _Seen | None = None) -> str:
     "A hash of what a function or a class does."
-    seen, code = (seen or set()) | {id(code)}, inspect.unwrap(code)
+    seen, code = {} if seen is None else seen, inspect.unwrap(code)
+    _fresh(code, seen)
     home = code.__module__ or ""
-    if home.partition(".")[0] in {"torch", *sys.stdlib_module_names}:
+    if _is_library(code):
         return digest(home, code.__qualname__)
     cells = [cell.cell_contents for cell in getattr(code, "__closure__", None) or ()]
     parts = [code.__qualname__, _state(cells, seen)]
@@ -138,22 +171,26 @@ def code_digest(code: Any, seen: set[int] | None = None) -> str:
         return digest(parts, loaded, _closure(home, file, {}))
     if inspect.isclass(code):
         members = {name: value for name, value in vars(code).items() if name[0] != "_" or inspect.isfunction(value)}
-        return digest(parts, _state([code.__bases__, members], seen))
+        return digest(parts, _state((code.__bases__, members), seen))
     body = list(_bytecode(code.__code__))
     named = {name: code.__globals__[name] for part in body for name in part[1] if name in code.__globals__}
-    return digest(parts, body, _state([named, code.__defaults__, code.__kwdefaults__], seen))
+    return digest(parts, body, _state((named, code.__defaults__, code.__kwdefaults__), seen))
 
 
-# %% ../../nbs/core/hashing.ipynb #2dd40029
-def module_digest(module: nn.Module, seen: set[int] | None = None) -> str:
-    "A hash of a network's weights, layers, settings, forward hooks and code."
-    layers = dict(module.named_modules())
-    seen = (seen or set()) | {id(layer) for layer in layers.values()}
-    code = {kind: code_digest(kind, seen) for kind in {type(layer) for layer in layers.values()}}
-    scripted = [str(layer.inlined_graph) for layer in [module] if isinstance(layer, torch.jit.ScriptModule)]
-    parts = [scripted, _state([module.state_dict(), dict(module.named_buffers())], seen)]
+# %% ../../nbs/core/hashing.ipynb #5e75beda
+_BOOKKEEPING = frozenset(vars(nn.Module()))
+
+
+def module_digest(module: nn.Module, seen: _Seen | None = None) -> str:
+    "A hash of a network's weights, layers, attributes, forward hooks and code."
+    layers, seen = dict(module.named_modules()), {} if seen is None else seen
+    for layer in layers.values():
+        _fresh(layer, seen)
+    graph = str(module.inlined_graph) if isinstance(module, torch.jit.ScriptModule) else None
+    parts = [graph, _state((module.state_dict(), dict(module.named_buffers())), seen)]
     for name, layer in layers.items():
-        settings = {key: value for key, value in vars(layer).items() if key[0] != "_" and key != "training"}
-        hooks = [*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()]
-        parts.append([name, code[type(layer)], _state([settings, hooks], seen)])
+        hidden = {key for key in vars(layer) if key[0] == "_" and _is_library(type(layer))}  # PyTorch's own caches
+        attributes = {key: value for key, value in vars(layer).items() if key not in _BOOKKEEPING | hidden}
+        hooks = (*layer._forward_pre_hooks.values(), *layer._forward_hooks.values())
+        parts.append([name, _state((type(layer), attributes, hooks), seen)])
     return digest(parts)

@@ -44,7 +44,7 @@ def extract(result: Any, key: str | int | None, classes: Sequence[str] | None) -
         return torch.from_numpy(array)
     except (TypeError, ValueError) as error:
         kind = type(result).__name__
-        raise OutputError(f"The model returned a {kind}, not one row of numbers an input. {error}") from error
+        raise OutputError(f"The model's output ({kind}) is not one row of numbers an input. {error}") from error
 
 
 # %% ../../nbs/core/tasks.ipynb #77436c73
@@ -63,6 +63,8 @@ def guess_output(out: Tensor) -> str:
     if rows.shape[1] > 1:
         return "probabilities" if _are_probabilities(rows) else "logits"
     if not out.is_floating_point():
+        return "labels"
+    if len(rows) > 1 and rows.min() >= 0 and rows.max() > 1 and torch.equal(rows, rows.round()):
         return "labels"
     return "probability" if _are_probabilities(rows) else "logit"
 

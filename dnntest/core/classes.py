@@ -5,15 +5,30 @@
 # %% auto #0
 __all__ = ["imagenet_classes", "match_classes"]
 
-# %% ../../nbs/core/classes.ipynb #a2b9826a
+# %% ../../nbs/core/classes.ipynb #fcb7dcef
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from numbers import Integral
+from typing import Any
 
 from ._checks import suggest
 from .errors import InputError
+
+
+# %% ../../nbs/core/classes.ipynb #5b10629c
+def _in_order(classes: Iterable[Any] | None) -> tuple[str, ...] | None:
+    if isinstance(classes, str | set | frozenset):
+        raise InputError(f"classes must be a list of names in the order of their numbers, not {classes!r:.60}.")
+    if isinstance(classes, Mapping):
+        flipped = all(isinstance(value, Integral) for value in classes.values())
+        names = {str(value if flipped else key): key if flipped else value for key, value in classes.items()}
+        if set(names) != {str(number) for number in range(len(classes))}:
+            raise InputError(f"The classes must be numbered from 0 to {len(classes) - 1}, each once.")
+        classes = [names[str(number)] for number in range(len(names))]
+    return None if classes is None else tuple(map(str, classes))
 
 
 # %% ../../nbs/core/classes.ipynb #c562c324
@@ -49,7 +64,7 @@ def imagenet_classes() -> tuple[str, ...]:
     return tuple(names[0] for names in _imagenet().values())
 
 
-# %% ../../nbs/core/classes.ipynb #01665836
+# %% ../../nbs/core/classes.ipynb #2442be57
 @cache
 def _index(classes: tuple[str, ...]) -> list[dict[str, set[int]]]:
     "The classes that each name may mean: first by their main names, then by their synonyms."
@@ -86,7 +101,8 @@ def _match(name: str, classes: Sequence[str] | None) -> int:
                     f"The class {name!r} is ambiguous: it may be output {' or '.join(map(str, found))}. "
                     "Name it by its WordNet id."
                 )
-    raise InputError(f"No class is called {name!r}: rename it, or leave it out. {suggest(name, classes)}".strip())
+    cure = "use the class's name, not its number" if name.isdecimal() else "rename it, or leave it out"
+    raise InputError(f"No class is called {name!r}: {cure}. {suggest(name, classes)}".strip())
 
 
 def match_classes(names: Sequence[str], classes: Sequence[str] | None) -> list[int]:

@@ -46,8 +46,10 @@ class Preprocessing:
 
     def __post_init__(self) -> None:
         check_choice("interpolation", self.interpolation, ["nearest", "bilinear", "bicubic", "lanczos"])
-        if self.size is not None:
-            object.__setattr__(self, "size", tuple(np.broadcast_to(self.size, 2).tolist()))
+        if self.size is None and isinstance(self.resize, int):
+            raise InputError("Resizing the shorter side leaves images of many shapes. Give the size to crop to, too.")
+        if (size := self.resize if self.size is None else self.size) is not None:
+            object.__setattr__(self, "size", tuple(np.broadcast_to(size, 2).tolist()))
         for name in ("mean", "std"):
             object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).tolist()))
         if min(*self.std, *(self.size or [1])) <= 0:

@@ -87,7 +87,7 @@ class Stored(Generic[_P, _R]):
 
     def fingerprint(self) -> str:
         "A hash of the function's code."
-        return code_digest(self.function, {id(self)})
+        return code_digest(self.function, {id(self): (0, self)})
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         try:

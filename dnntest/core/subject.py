@@ -10,7 +10,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -23,7 +23,7 @@ from . import _tasks
 from ._checks import check_choice, check_whole
 from ._hashing import digest, module_digest
 from ._progress import progress
-from .classes import _wordnet_id, match_classes
+from .classes import _in_order, _wordnet_id, match_classes
 from .devices import choose_device
 from .errors import BlackBoxError, InputError, OutputError
 from .preprocessing import Preprocessing
@@ -45,7 +45,8 @@ def _borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
     try:
         if home != device:
             module.to(device)
-        module.eval()
+        with suppress(NotImplementedError):  # a program from torch.export keeps the mode that it was exported in
+            module.eval()
         yield
     finally:
         for layer, training in modes:
@@ -89,12 +90,14 @@ class Subject:
         name: str | None = None,
     ) -> None:
         if not callable(model) or isinstance(model, type):
-            raise InputError(f"A Subject wraps a module or a function, not {model!r:.60}. For a name: load_subject.")
+            raise InputError(f"A Subject wraps a module, or a function such as model.predict, not {model!r:.60}.")
+        if not isinstance(preprocessing, Preprocessing | None):
+            raise InputError("preprocessing must be a Preprocessing(size=, mean=, std=). Put other steps in the model.")
         if (output in _tasks.VECTORS) != (threshold is not None) or not (threshold or 0) >= 0:
             raise InputError("Give a threshold of 0 or more with output='embedding' or 'values', and with no other.")
         self.model, self.output_key, self.threshold, self.tokeniser = model, output_key, threshold, tokeniser
         self.preprocessing = preprocessing or Preprocessing()
-        self.classes = None if classes is None else tuple(map(str, classes))
+        self.classes = _in_order(classes)
         self.output = self._declared = None if output is None else check_choice("output", output, _tasks.OUTPUTS)
         self.batch_size = None if batch_size is None else check_whole("batch_size", batch_size)
         self.name: str = name or str(getattr(model, "__name__", type(model).__name__))
@@ -167,6 +170,8 @@ class Subject:
             raise InputError(f"{self.name} also takes {missing[0]!r}. Use Suite(x, extras={{{missing[0]!r}: ...}}).")
         device = self.device
         x = batch.x.to(device)
+        if x.ndim == 3 and self.preprocessing.size:
+            raise InputError(f"{self.name} takes a batch (N, C, H, W), not {tuple(x.shape)}. For one image: x[None].")
         x = self.preprocessing(x) if x.ndim == 4 else x.clone()  # a copy either way: models may write to their input
         if isinstance(self.model, nn.Module) and x.is_floating_point():
             x = x.to(next((t.dtype for t in _tensors(self.model) if t.is_floating_point()), x.dtype))
@@ -185,6 +190,8 @@ class Subject:
 
     def __call__(self, inputs: Batch | Tensor) -> Tensor:
         "The outputs for one batch, as float32 (N, width) on the subject's device. Gradients flow through."
+        if not isinstance(inputs, Batch | Tensor):
+            raise InputError("Calling a subject takes one batch or tensor. For a suite, use predict or outputs.")
         batch = inputs if isinstance(inputs, Batch) else Batch(inputs)
         out = _tasks.extract(self._call(batch), self.output_key, self.classes)
         if len(batch) == 1 and out.ndim <= 1:
@@ -193,7 +200,8 @@ class Subject:
         if self.output is None:
             self.output = _tasks.guess_output(rows)
             if self.output not in ("logits", "labels"):
-                warnings.warn(f"Reading {self.name} as giving {self.output}. Pass output= to confirm.", stacklevel=2)
+                guess = f"Guessed output={self.output!r} for {self.name} from its first batch."
+                warnings.warn(f"{guess} Pass output= to say what it gives.", stacklevel=2)
         if self._width not in (None, rows.shape[1]):
             raise OutputError(f"The model gave {self._width} numbers an input, then {rows.shape[1]}. It must not vary.")
         rows = rows.float()
@@ -204,7 +212,7 @@ class Subject:
     def _each(self, suite: Suite | Tensor, batch_size: int | None, keep: Callable[[Tensor], Tensor]) -> Tensor:
         batches = self.batches(suite if isinstance(suite, Suite) else Suite(suite), batch_size=batch_size)
         with self.evaluating(), torch.no_grad():
-            return torch.cat([keep(self(batch)).cpu() for batch in batches])
+            return torch.cat([keep(self(batch)).to("cpu", copy=True) for batch in batches])
 
     def outputs(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> Tensor:
         "The outputs for every input, on the CPU."
@@ -226,19 +234,30 @@ class Subject:
 
     def differs(self, answers: Tensor, expected: Tensor) -> Tensor:
         "For each pair of answers, whether they differ."
-        return answers != expected.to(answers.device) if self.is_classifier else self.margin(answers, expected) < 0
+        if not self.is_classifier:
+            return self.margin(answers, expected) < 0
+        return answers != self._possible(expected).to(answers.device)
+
+    def _possible(self, expected: Tensor) -> Tensor:
+        count = len(self.classes or ()) or (0 if self.output == "labels" or not self._width else max(self._width, 2))
+        if count and (impossible := expected[(expected < 0) | (expected >= count)]).numel():
+            raise InputError(
+                f"Class {int(impossible[0])} is expected, but those of {self.name} are numbered 0 to {count - 1}. "
+                "Number the labels as the model does, or name its classes with classes=."
+            )
+        return expected
 
     def margin(self, outputs: Tensor, expected: Tensor) -> Tensor:
         "How safely each output gives the `expected` answer; negative when it does not."
         if self.threshold is not None:
             return self.threshold - self.loss(outputs, expected)
-        return _tasks.class_margin(self.logits(outputs), expected.to(outputs.device))
+        return _tasks.class_margin(self.logits(outputs), self._possible(expected).to(outputs.device))
 
     def loss(self, outputs: Tensor, expected: Tensor) -> Tensor:
         "For each output, the cross-entropy with the `expected` class, or the distance from the expected vector."
         expected = expected.to(outputs.device)
         if self.is_classifier:
-            return F.cross_entropy(self.logits(outputs), expected, reduction="none")
+            return F.cross_entropy(self.logits(outputs), self._possible(expected), reduction="none")
         distance: Tensor = torch.linalg.vector_norm(outputs - expected.reshape(len(expected), -1), dim=1)
         return distance
 
@@ -249,7 +268,8 @@ class Subject:
         if suite.classes is None or suite.classes == self.classes:
             return suite.y
         folders = suite.origin is not None and suite.origin.published_items is None
-        if self.classes is None and not folders and not any(map(_wordnet_id, suite.classes)):
+        telling = all(name.isdecimal() or _wordnet_id(name) for name in suite.classes)
+        if self.classes is None and not folders and not telling:
             return suite.y  # the numbers that a data set's makers, or the user, gave; the order of folders is not that
         present, positions = suite.y.unique(return_inverse=True)
         matched = match_classes([suite.classes[i] for i in present.tolist()], self.classes)
@@ -257,7 +277,8 @@ class Subject:
 
     def accuracy(self, suite: Suite, *, batch_size: int | None = None) -> float:
         "The share of the suite that the model labels correctly."
-        return float((self.labels(suite) == self.predict(suite, batch_size=batch_size)).double().mean())
+        labels = self.labels(suite)
+        return float((~self.differs(self.predict(suite, batch_size=batch_size), labels)).double().mean())
 
     def _embedding_layer(self) -> nn.Module:
         module: Any = self.require_module("Embedding tokens")

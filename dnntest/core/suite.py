@@ -23,6 +23,7 @@ from . import _suite_file
 from ._checks import check_choice, check_whole
 from ._hashing import digest, tensor_bytes
 from ._rows import Rows, chain, to_unit
+from .classes import _in_order
 from .errors import InputError
 from .seeding import derive_seed
 
@@ -64,6 +65,20 @@ class Origin:
     skipped: Mapping[str, str] = field(default_factory=dict)
 
 
+def _joined(origins: Sequence[Origin]) -> Origin | None:
+    distinct = [origin for i, origin in enumerate(origins) if origin not in origins[:i]]
+    if len(distinct) < 2:
+        return next(iter(distinct), None)
+    published = [origin.published_items or 0 for origin in distinct]
+    return Origin(
+        " + ".join(dict.fromkeys(origin.name for origin in distinct)),
+        " + ".join(dict.fromkeys(origin.copy for origin in distinct)),
+        sum(origin.items for origin in distinct),
+        published_items=sum(published) if all(published) else None,
+        skipped={name: reason for origin in distinct for name, reason in origin.skipped.items()},
+    )
+
+
 # %% ../../nbs/core/suite.ipynb #88a63764
 def _tensor(name: str, value: Any) -> Tensor:
     try:
@@ -73,8 +88,8 @@ def _tensor(name: str, value: Any) -> Tensor:
 
 
 def _guess_kind(x: Tensor) -> str:
-    if x.ndim == 3 and x.dtype == torch.uint8:
-        raise InputError(f"Images need a channel axis, (N, C, H, W), but x is {tuple(x.shape)}. Use x[:, None].")
+    if x.ndim in (2, 3) and x.dtype == torch.uint8:
+        raise InputError(f"Images must be (N, C, H, W), but x is {tuple(x.shape)}. Reshape it, or say its kind=.")
     if x.ndim == 2 and not x.is_floating_point():
         return "tokens"
     return {4: "images", 3: "sequences"}.get(x.ndim, "vectors")
@@ -114,7 +129,7 @@ def _labels(y: Any, classes: Sequence[str] | None) -> Tensor:
 
 
 def _provenance(ids: Sequence[str], given: pd.DataFrame | None) -> pd.DataFrame:
-    index = pd.Index(ids, name="id", dtype="string")
+    index = pd.Index(list(ids), name="id", dtype="string")
     if not index.is_unique:
         raise InputError(f"The id {Counter(ids).most_common(1)[0][0]!r} is used twice. Give every item its own id.")
     table = pd.DataFrame(index=index) if given is None else given.set_axis(index)
@@ -143,7 +158,7 @@ class Suite:
             x = _tensor("x", x)
         self.kind = kind or _guess_kind(x)
         self._rows: Rows = x if isinstance(x, Rows) else Rows.of(_checked(x, self.kind))
-        self.classes = None if classes is None else tuple(map(str, classes))
+        self.classes = _in_order(classes)
         self.y = None if y is None else _labels(y, self.classes)
         self.extras = {name: _tensor(name, value) for name, value in (extras or {}).items()}
         self.ids = tuple(map(str, range(len(self)) if ids is None else ids))
@@ -223,14 +238,18 @@ class Suite:
         "The items of `suites`, one after another."
         if len({(s.kind, s.shape, s.classes, s.y is None, frozenset(s.extras)) for s in suites}) != 1:
             raise InputError(f"Only suites with the same kind, shape, classes and extras can be joined, not {suites}.")
-        first = suites[0]
+        first, ids = suites[0], [name for s in suites for name in s.ids]
+        if all(s.ids == tuple(map(str, range(len(s)))) and s.provenance["made_by"].eq("").all() for s in suites):
+            ids, provenance = [str(i) for i in range(len(ids))], None  # these had only their positions for ids
+        else:
+            provenance = pd.concat([s.provenance for s in suites])
         return first.replace(
             x=chain([Rows(len(s), s.shape, s._take) for s in suites]),
             y=None if first.y is None else torch.cat([s.y for s in suites if s.y is not None]),
-            ids=[name for s in suites for name in s.ids],
+            ids=ids,
             extras={name: torch.cat([s.extras[name] for s in suites]) for name in first.extras},
-            provenance=pd.concat([s.provenance for s in suites]),
-            origin=first.origin if all(s.origin == first.origin for s in suites) else None,
+            provenance=provenance,
+            origin=_joined([s.origin for s in suites if s.origin]),
         )
 
     def fingerprint(self) -> str:

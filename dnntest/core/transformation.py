@@ -27,6 +27,13 @@ from .suite import Batch, Suite
 _KNOWN: dict[str, type["Transformation"]] = {}
 
 
+def _history(suite: Suite, steps: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    "Each item's source and its steps so far, with one more."
+    earlier = suite.provenance["steps"].fillna("[]") if "steps" in suite.provenance else ["[]"] * len(suite)
+    chains = [json.dumps([*json.loads(before), step]) for before, step in zip(earlier, steps, strict=True)]
+    return suite.provenance[["source"]].assign(steps=chains)
+
+
 @dataclass(frozen=True)
 class Transformation(ABC):
     "Maps a batch of items, with one extent and one seed each, to new inputs of the same shape."
@@ -67,7 +74,10 @@ class Transformation(ABC):
         if extent is None:
             low, high = self.extents
             return torch.tensor([low + (high - low) * derive_seed(seed, "extent") / 2**63 for seed in seeds])
-        extents = torch.as_tensor(extent, dtype=torch.float32).cpu().clone()
+        try:
+            extents = torch.as_tensor(extent, dtype=torch.float32).cpu().clone()
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The extent of {self.name} must be a number, not {extent!r:.40}.") from error
         if extents.shape not in ((), (len(seeds),)):
             raise InputError(f"Give one extent, or one for each of the {len(seeds)} items, not {extents.numel()}.")
         low, high = self.limits
@@ -114,12 +124,8 @@ class Transformation(ABC):
 
         amounts = [None if math.isnan(amount) else amount for amount in extents.tolist()]
         step, name = {"name": type(self).__name__, "options": self.options}, self.name
-        earlier = suite.provenance["steps"].fillna("[]") if "steps" in suite.provenance else ["[]"] * len(suite)
-        history = suite.provenance[["source"]].assign(made_by=name, extent=extents.numpy(), seed=seeds)
-        history["steps"] = [
-            json.dumps([*json.loads(before), {**step, "extent": amount, "seed": own}])
-            for before, amount, own in zip(earlier, amounts, seeds, strict=True)
-        ]
+        steps = [{**step, "extent": amount, "seed": own} for amount, own in zip(amounts, seeds, strict=True)]
+        history = _history(suite, steps).assign(made_by=name, extent=extents.numpy(), seed=seeds)
         ids = self._ids(suite.ids, extents, seed)
         return suite.replace(x=Rows(len(suite), suite.shape, take), ids=ids, provenance=history)
 
@@ -143,6 +149,8 @@ def replay(provenance: pd.DataFrame, sources: Suite, *, using: Sequence[Transfor
     for source, steps in zip(provenance["source"], provenance["steps"].fillna("[]"), strict=True):
         batch = next(sources[source].batches())
         for step in json.loads(steps):
+            if "options" not in step:
+                raise InputError(f"The step {step['name']!r} was a plain function, and cannot be replayed. Save x.")
             extent = torch.tensor([math.nan if step["extent"] is None else step["extent"]])
             batch = replace(batch, x=_rebuilt(step, using)._changed(batch, extent, [step["seed"]]))
         made.append(batch.x)

@@ -49,7 +49,10 @@ def list_folder(root: Path) -> dict[str, str | None]:
 
 
 # %% ../../nbs/data/folders.ipynb #49845105
-_COLUMNS = {"file": ["path", "file name", "file path", "image", "image path"], "label": ["class", "category", "target"]}
+_COLUMNS = {
+    "file": ["path", "file name", "file path", "image", "image path"],
+    "label": ["labels", "label name", "class", "class name", "class id", "category", "target"],
+}
 
 
 def _existing(root: Path, name: str) -> str:
@@ -94,6 +97,11 @@ def _survey(root: Path, files: Mapping[str, str | None]) -> tuple[dict[str, tupl
 def image_suite(source: Path, preprocessing: Preprocessing) -> Suite:
     "The images of a folder or a manifest, framed by `preprocessing` and labelled with their own class names."
     root, files = (source, list_folder(source)) if source.is_dir() else (source.parent, list_manifest(source))
+    splits = {(label or "").lower() for label in files.values()} - {""}
+    if source.is_dir() and splits and splits <= {"train", "training", "test", "testing", "val", "valid", "validation"}:
+        raise InputError(
+            f"{source} holds splits ({', '.join(sorted(splits))}), not classes. Choose one of its folders."
+        )
     usable, skipped = _survey(root, files)
     example = next((f" For example, {name}: {reason}" for name, reason in skipped.items()), "")
     if not usable:

@@ -98,7 +98,10 @@ def _channels_first(x: NDArray[Any]) -> NDArray[Any]:
     return x.transpose(0, 3, 1, 2) if x.ndim == 4 and x.shape[1] not in (1, 3) and x.shape[3] in (1, 3) else x
 
 
-def read_npz(path: Path, split: str | None) -> tuple[NDArray[Any], NDArray[Any] | None]:
+_INPUTS, _LABELS = ["x", "images", "image", "data", "arr_0"], ["y", "labels", "label", "targets", "target", "arr_1"]
+
+
+def read_npz(path: Path, split: str | None, *, images: bool = True) -> tuple[NDArray[Any], NDArray[Any] | None]:
     "The inputs and any labels in an .npz file; those of `split` (by default the test split) if it has splits."
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is damaged, or is not an .npz file. Save it again with numpy.savez.")
@@ -109,15 +112,17 @@ def read_npz(path: Path, split: str | None) -> tuple[NDArray[Any], NDArray[Any] 
         splits = [key[2:] for key in keys if key.startswith("x_")]
         if splits or split:
             split = check_choice(f"split of {path.name}", split or ("test" if len(splits) > 1 else splits[0]), splits)
-        wanted = [[f"x_{split}"], [f"y_{split}"]] if split else [["x", "images", "arr_0"], ["y", "labels", "arr_1"]]
+        wanted = [[f"x_{split}"], [f"y_{split}"]] if split else [_INPUTS, _LABELS]
         try:
             x, y = (next((archive[keys[name]] for name in names if name in keys), None) for names in wanted)
         except (ValueError, zipfile.BadZipFile) as error:
             raise InputError(f"{path} is damaged or holds Python objects. Save plain arrays of numbers.") from error
     if x is None:
         raise InputError(f"{path} holds {list(keys.values())}. Save the inputs as x and the labels as y.")
-    if x.ndim > 2 and x.dtype.kind in "iu" and x.size and x.min() >= 0 and x.max() <= 255:
-        x = x.astype(np.uint8)
+    if not images or x.ndim < 3:
+        return x, y
+    if x.dtype.kind in "iu" and x.size and x.min() >= 0 and x.max() <= 255:
+        x = x.astype(np.uint8 if x.max() > 1 else np.float32)  # zeros and ones are black and white
     return _channels_first(x), y
 
 

@@ -24,7 +24,8 @@ def _plain(image: Image.Image) -> Image.Image:
     "`image` as 8-bit grey or RGB, on white where it is transparent."
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image, dtype=np.float64)
-        top = (1 if values.max() <= 1 else 255) if image.mode == "F" else 65535
+        tops = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))  # 32-bit files state no range
+        top = next((top for top in tops if values.max() <= top), 65535)
         return Image.fromarray((values * 255 / top).round().clip(0, 255).astype(np.uint8))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:

@@ -6,9 +6,10 @@
 __all__ = ["load_texts", "load_suite", "sample_photos"]
 
 # %% ../../nbs/data/loading.ipynb #4edc88f6
+import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -82,43 +83,65 @@ def _catalogued(name: str, split: str, subject: Subject | None, preprocessing: P
 
 
 # %% ../../nbs/data/loading.ipynb #d5ee2b59
-def _archive(path: Path, split: str | None) -> Suite:
-    x, y = _formats.read_npz(path, split)
+def _archive(path: Path, split: str | None, kind: str | None) -> Suite:
+    x, y = _formats.read_npz(path, split, images=kind in (None, "images"))
     classes = None
     if y is not None and y.dtype.kind in "US":
         classes, y = np.unique(y.astype(str), return_inverse=True)
-    return Suite(x, y, classes=classes, origin=Origin(path.name, path.name, len(x), split))
+    return Suite(x, y, kind=kind, classes=classes, origin=Origin(path.name, path.name, len(x), split))
+
+
+_MANIFESTS = (".csv", ".tsv", ".txt")
 
 
 def _check_source(source: str | Path) -> None:
-    if source not in _entries() and not (str(source) and Path(source).expanduser().exists()):
+    if not isinstance(source, str | Path):
+        raise InputError(f"load_suite takes a name or a path, not {source!r:.40}. For tensors, use Suite(x, y).")
+    if source in _entries():
+        return
+    path = Path(source).expanduser()
+    if path.is_file() and path.suffix.lower() not in (*_MANIFESTS, ".npz", ".suite") and not _is_saved_suite(path):
+        raise InputError(
+            f"{path} cannot be a suite. Give a folder of images, a CSV manifest, an .npz or a .suite file."
+        )
+    if not (str(source) and path.exists()):
         hint = suggest(str(source), _entries())
         raise InputError(f"{str(source)!r} is neither a file, a folder nor a known data set. {hint}")
 
 
-def _own(path: Path, split: str | None, preprocessing: Preprocessing) -> Suite:
+def _is_saved_suite(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return "suite.json" in archive.namelist()
+    return False
+
+
+def _own(path: Path, split: str | None, kind: str | None, preprocessing: Preprocessing) -> Suite:
     if path.is_dir():
         if split and not (path / split).is_dir():
             raise InputError(f"{path} has no folder {split!r}. Leave split out.")
         return image_suite(path / (split or ""), preprocessing)
-    if path.suffix.lower() == ".npz":
-        return _archive(path, split)
+    if path.suffix.lower() == ".npz" and not _is_saved_suite(path):
+        return _archive(path, split, kind)
     if split:
         raise InputError(f"{path} has no splits. Leave split out.")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is a spreadsheet. Save it as CSV.")
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+    if path.suffix.lower() in _MANIFESTS:
         return image_suite(path, preprocessing)
     return Suite.load(path)
 
 
 def load_suite(
-    source: str | Path, subject: Subject | None = None, *, split: str | None = None, size: tuple[int, int] | None = None
+    source: str | Path,
+    subject: Subject | None = None,
+    *,
+    split: str | None = None,
+    size: tuple[int, int] | None = None,
+    kind: str | None = None,
 ) -> Suite:
     """The suite in a data set (its test split by default), a folder, a CSV manifest, an .npz or a .suite file.
 
     With a `subject`, image files are framed and texts tokenised as it expects, and labels become its class indices.
-    `size` frames image files to another height and width. For a folder named like a data set, write `./NAME`.
+    `size` frames image files to another height and width. `kind` says what an .npz holds, if not images.
+    For a folder named like a data set, write `./NAME`.
     """
     if subject is not None and not isinstance(subject, Subject):
         raise InputError(f"The second argument is a Subject, not {subject!r:.40}. Use Subject(model), or split=.")
@@ -128,7 +151,11 @@ def load_suite(
     if source in _entries():
         suite = _catalogued(str(source), split or "test", subject, preprocessing)
     else:
-        suite = _own(Path(source).expanduser(), split, preprocessing)
+        suite = _own(Path(source).expanduser(), split, kind, preprocessing)
+    if size and suite.shape[1:] != preprocessing.size:
+        raise InputError(f"size= frames image files, but {source} holds arrays of {suite.shape}. Leave it out.")
+    if kind not in (None, suite.kind):
+        raise InputError(f"{source} holds {suite.kind}, not {kind}. Leave kind out.")
     if subject is None or not subject.is_classifier or suite.y is None:
         return suite
     labels = subject.labels(suite)

@@ -8,14 +8,16 @@ __all__ = ["Relation", "Composite"]
 # %% ../../nbs/metamorphic/relations.ipynb #638dc280
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from numbers import Integral
 
 import torch
 from torch import Tensor
 
 from ..core._rows import Rows
 from ..core.errors import InputError
+from ..core.seeding import derive_seed, seeded
 from ..core.suite import Batch, Suite
-from ..core.transformation import Transformation
+from ..core.transformation import Transformation, _history
 
 
 # %% ../../nbs/metamorphic/relations.ipynb #f21ec6f4
@@ -47,6 +49,8 @@ class Relation:
             raise InputError("A relation takes a transformation and its extent, as in (Rotation(), 5), or a function.")
         else:
             default = getattr(change, "__name__", "relation")
+        if isinstance(output, Mapping) and not all(isinstance(c, Integral) for pair in output.items() for c in pair):
+            raise InputError("An output dict maps class numbers, as in {6: 9}. Use subject.classes.index(name).")
         if output is None or isinstance(output, Mapping):
             injective = len(set((output or {}).values())) == len(output or {})
         self._change, self._extent, self._output, self._domain = change, extent, output, domain
@@ -80,7 +84,8 @@ class Relation:
         "The input mapping, applied to a batch."
         if isinstance(self._change, Transformation):
             return self._change.on_batch(batch, self._extent, seed=seed)
-        x = self._change(batch.x.clone())
+        with seeded(derive_seed(seed, self.name, *batch.ids)):  # a function that draws at random then repeats itself
+            x = self._change(batch.x.clone())
         if not isinstance(x, Tensor) or len(x) != len(batch) or not x.isfinite().all():
             raise InputError(f"The input mapping of {self.name} must return a tensor with one finite input a source.")
         return replace(batch, x=x, ids=[f"{item} > {self.name}" for item in batch.ids])
@@ -101,13 +106,13 @@ class Relation:
         else:
 
             def take(positions: Tensor) -> Tensor:
-                return self.follow_up(suite._batch(positions)).x
+                return self.follow_up(suite._batch(positions), seed=seed).x
 
             shape = take(torch.arange(len(suite))[:1]).shape[1:]
             made = suite.replace(
                 x=Rows(len(suite), tuple(shape), take),
                 ids=[f"{item} > {self.name}" for item in suite.ids],
-                provenance=suite.provenance[["source"]].assign(made_by=self.name),
+                provenance=_history(suite, [{"name": self.name}] * len(suite)).assign(made_by=self.name),
             )
         return made if self._output is None else made.replace(y=None)
 

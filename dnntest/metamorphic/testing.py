@@ -24,7 +24,7 @@ from ..stats import mcnemar, wilson
 
 # %% ../../nbs/metamorphic/testing.ipynb #f7a19974
 def _checked(relations: Sequence[Relation]) -> list[Relation]:
-    listed = [relations] if isinstance(relations, Relation) else list(relations)
+    listed: list[Relation] = [relations] if isinstance(relations, Relation) else list(relations)
     if not listed or not all(isinstance(relation, Relation) for relation in listed):
         raise InputError("Give a list of one or more relations, such as [Relation(Rotation(), 5)].")
     name, count = Counter(relation.name for relation in listed).most_common(1)[0]
@@ -92,7 +92,7 @@ def failure_rates(results: pd.DataFrame) -> pd.DataFrame:
 # %% ../../nbs/metamorphic/testing.ipynb #ec2021f6
 def compare_composite(results: pd.DataFrame, composite: Composite) -> pd.DataFrame:
     "The failure rate of each component, of their `union` and of the `composite`, with McNemar's `p` against the last."
-    names = list(dict.fromkeys(component.name for component in composite.components))
+    names = [component.name for component in _checked(list(dict.fromkeys(composite.components)))]
     failed = results.pivot(index="id", columns="relation", values="failed")
     if missing := [name for name in (*names, composite.name) if name not in failed]:
         raise InputError(f"The results have no rows for {missing[0]!r}. Check the composite and all its components.")

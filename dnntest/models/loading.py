@@ -8,7 +8,9 @@ __all__ = ["load_subject"]
 # %% ../../nbs/models/loading.ipynb #591d68ee
 import importlib.util
 import inspect
+import re
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -43,6 +45,9 @@ def _parse(name: str) -> tuple[str, str]:
     if file.endswith(".py"):
         if not Path(file).expanduser().is_file():
             raise InputError(f"There is no file {file}. Check the path, which is relative to the current folder.")
+        text = Path(file).expanduser().read_text("utf-8", "replace")
+        if function not in re.findall(r"\w+", text):
+            check_choice(f"function in {file}", function, re.findall(r"^(?:def|class) (\w+)", text, re.MULTILINE))
         return file, function
     source, _, rest = name.partition(":")
     if not rest:
@@ -121,7 +126,9 @@ def _from_file(path: Path, function: str) -> Any:
     except DnntestError:
         raise
     except Exception as error:
-        raise InputError(f"{path.name} raised {type(error).__name__}: {error}. Mend it and try again.") from error
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f"{path.name}, line {lines[-1]}," if lines else path.name
+        raise InputError(f"{where} raised {type(error).__name__}: {error}. Mend it and try again.") from error
     finally:
         sys.path.remove(str(path.parent))
 

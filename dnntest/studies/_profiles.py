@@ -8,6 +8,7 @@ __all__ = ["Sections", "read_settings", "profile_names", "profile_values"]
 # %% ../../nbs/studies/profiles.ipynb #136ad3a3
 import configparser
 from collections.abc import Collection
+from difflib import get_close_matches
 from pathlib import Path
 
 from ..core._checks import check_choice
@@ -41,7 +42,10 @@ def read_settings(path: str | Path | None, papers: Collection[str]) -> list[Sect
     if own := Path(path).expanduser() if path else env_path("DNNTEST_SETTINGS"):
         layers.append(_read(own))
         for section in layers[1]:
-            check_choice(f"paper (in {own.name})", section.partition(".")[0], papers)
+            paper, _, profile = section.partition(".")
+            known = profile_names(layers[:1], check_choice(f"paper (in {own.name})", paper, papers))
+            if "extends" not in layers[1][section] and get_close_matches(profile, known, cutoff=0.75):
+                check_choice(f"profile (in {own.name}; a new one needs `extends`)", profile, known)
     return layers
 
 

@@ -47,9 +47,10 @@ class Paper:
     ) -> dict[str, Any]:
         "The checked value of every parameter: from `overrides` if it is there, else from the profile."
         given: dict[str, Any] = profile_values(read_settings(settings, _paths()), self.name, profile)
+        for what, names in {"parameter": overrides or {}, "parameter (in the settings file)": given}.items():
+            for name in names:
+                check_choice(what, name, self.parameters)
         given |= overrides or {}
-        for name in given:
-            check_choice("parameter", name, self.parameters)
         if missing := [name for name in self.parameters if name not in given]:
             raise InputError(f"The profile {profile!r} does not set {', '.join(missing)}. Add `extends = quick` to it.")
         values = {name: parameter.convert(given[name]) for name, parameter in self.parameters.items()}

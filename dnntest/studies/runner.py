@@ -31,7 +31,7 @@ class _ThisPython(AsyncKernelManager):
     @property
     def kernel_spec(self) -> KernelSpec:
         launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        options = ["--IPKernelApp.capture_fd_output=False", "--IPKernelApp.log_level=ERROR"]
+        options = ["--IPKernelApp.capture_fd_output=False", "--IPKernelApp.log_level=CRITICAL"]
         environment = {
             "DNNTEST_PROGRESS": os.environ.get("DNNTEST_PROGRESS") or "terminal",
             "MPLBACKEND": "module://matplotlib_inline.backend_inline",
@@ -87,9 +87,10 @@ def run_paper(
             on_cell_start=on_cell_start,
         )
     except (papermill.PapermillExecutionError, DeadKernelError) as error:
-        died = isinstance(error, DeadKernelError)
-        cause = "The kernel died, perhaps for want of memory." if died else f"{error.ename}: {error.evalue}"
-        kept = f"The partly run notebook is {notebook}. Finished grid cells are kept, and a rerun reuses them."
+        cause = "The kernel died, perhaps for want of memory."
+        if not isinstance(error, DeadKernelError):
+            cause = f"{error.ename}: {error.evalue}"
+        kept = f"The partly run notebook is {notebook}. A rerun reuses any grid cells that finished."
         raise RunError(f"{_failure(started, cause)}\n{kept}") from error
     write_text(folder / "paper.html", to_html(executed, paper.title))
     return folder

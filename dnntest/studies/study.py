@@ -21,6 +21,7 @@ from IPython.display import HTML
 
 from ..core._checks import check_choice
 from ..core._files import bundled
+from ..core.errors import BlackBoxError
 from ..stats import Estimate
 from . import _record
 from .claims import Claim
@@ -41,7 +42,10 @@ def _describe(used: "Subject | Suite") -> tuple[str, dict[str, Any]]:
     from dnntest.core.subject import Subject
 
     if isinstance(used, Subject):
-        fingerprint = None if used.is_black_box else used.fingerprint()
+        try:
+            fingerprint = used.fingerprint()
+        except BlackBoxError:
+            fingerprint = None
         return "subjects", {"name": used.name, "device": used.device.type, "fingerprint": fingerprint}
     return "data", {**(asdict(used.origin) if used.origin else {"items": len(used)}), "fingerprint": used.fingerprint()}
 
