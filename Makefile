@@ -55,4 +55,4 @@ lab: setup
 	$(BIN)/jupyter lab papers
 
 benchmark: setup
-	for script in benchmarks/*.py; do $(BIN)/python $$script || exit 1; done
+	for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script || exit 1; done

@@ -1,13 +1,11 @@
 """Relation testing beside the bare batched forward passes that it needs. The target is 1.15x on ResNet-50."""
 
 import argparse
-import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from _timing import compare
 from torchvision.transforms.v2.functional import to_pil_image
 
 from dnntest import Subject, load_subject, load_suite
@@ -17,15 +15,7 @@ from dnntest.experiments.composite_relations import design
 from dnntest.metamorphic import check_relations
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - start
-
-
-def compare(subject: Subject, folder: Path, rounds: int) -> None:
+def benchmark(subject: Subject, folder: Path, rounds: int) -> None:
     """Ours reads and frames JPEG files, transforms and tabulates. The peer only calls the module on ready tensors."""
     suite, plan = load_suite(folder, subject), design()
     relations = [*plan.components, *plan.composites]
@@ -42,11 +32,9 @@ def compare(subject: Subject, folder: Path, rounds: int) -> None:
         check_relations(subject, suite, relations)
 
     check_relations(subject, suite[: len(ready[0])], relations)  # a warm-up
-    times = [{work: seconds(work) for work in ([bare, ours] if i % 2 else [ours, bare])} for i in range(rounds)]
-    ratios = [pair[ours] / pair[bare] for pair in times]
-    speed = len(suite) * (1 + len(relations)) / statistics.median(pair[bare] for pair in times)
-    print(f"{subject.name} on {subject.device}, batches of {len(ready[0])}, bare speed {speed:.1f} images a second")
-    print(f"check_relations / bare: {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
+    print(f"{subject.name} on {subject.device}, {len(suite)} photos in batches of {len(ready[0])}")
+    seconds = compare({"bare forward passes": bare, "check_relations": ours}, rounds)
+    print(f"  bare speed: {len(suite) * (1 + len(relations)) / seconds:.1f} images a second")
 
 
 def main() -> None:
@@ -60,7 +48,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for i in range(arguments.images):
             to_pil_image(photos[i % 2]).save(Path(folder, f"{i}.jpg"))
-        compare(load_subject(arguments.model), Path(folder), arguments.rounds)
+        benchmark(load_subject(arguments.model), Path(folder), arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import torch
 from torch import nn
 
 from dnntest import Subject, Suite, load_suite, transforms
+from dnntest.coverage import DSA, KMNC, LSA, MDSA, NBC, NC, NLC, SNAC, TKNC, TKNP, Watcher, measure
+from dnntest.generators import FGSM, PGD, CarliniWagner, Diversity
 from dnntest.metamorphic import Relation, check_relations, time_relations
 from dnntest.models import reference_model
 
@@ -31,11 +33,25 @@ def test_training_repeats_and_relations_agree_with_the_cpu(monkeypatch, tmp_path
     assert (time_relations(subject, digits, relations, repeats=2).predict > 0).all()
 
 
+def test_coverage_and_attacks_agree_with_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    lenet, train, digits = reference_model("lenet5", epochs=3), load_suite("digits", split="train"), load_suite("digits").sample(100)
+    subjects = [Subject(lenet.model, device=device) for device in ("cuda", "cpu")]
+    criteria = [NC(), NC(neuron="element"), NC(0.2, neuron="deepxplore"), KMNC(), NBC(), SNAC(), TKNC(), TKNP(1), NLC()]
+    criteria += [NLC(greedy=7), LSA(), LSA(bandwidth="scott", max_features=50), DSA(), MDSA(max_features=50)]
+    there, here = (measure(subject, digits, criteria, reference=train).tolist() for subject in subjects)
+    assert there == pytest.approx(here, rel=0.03)
+    short = CarliniWagner(steps=50, rounds=2, constant=1, learning_rate=0.01, patience=10)
+    for attack in (FGSM(), PGD(diversity=Diversity(0.01)), short):
+        there, here = (attack(subject, digits).provenance["failed"] for subject in subjects)
+        assert there.eq(here).mean() > 0.9 and there.any()
+
+
 def test_a_padded_lstm_is_borrowed_differentiated_and_returned():
     class Reader(nn.Module):
         def __init__(self):
             super().__init__()
-            self.words, self.lstm = nn.Embedding(9, 4), nn.LSTM(4, 2, batch_first=True)
+            self.words, self.lstm = nn.Embedding(9, 4), nn.LSTM(4, 2, 2, batch_first=True)
 
         def forward(self, tokens, lengths):
             packed = nn.utils.rnn.pack_padded_sequence(self.words(tokens), lengths, True, False)
@@ -44,4 +60,7 @@ def test_a_padded_lstm_is_borrowed_differentiated_and_returned():
     module, batch = Reader(), next(Suite([[1, 2, 3], [4, 0, 0]], [0, 1], extras={"lengths": [3, 1]}).batches())
     there, here = (Subject(module, device=device).gradient(batch, batch.y) for device in ("cuda", "cpu"))
     torch.testing.assert_close(there, here, atol=1e-4, rtol=0)
+    suite = Suite(batch.x, extras=batch.extras)
+    there, here = (Watcher(Subject(module, device=device), suite)(batch).trace for device in ("cuda", "cpu"))
+    torch.testing.assert_close(there.cpu(), here, atol=1e-3, rtol=0)
     assert module.training and not module.words.weight.is_cuda and torch.backends.cudnn.enabled

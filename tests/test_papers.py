@@ -1,4 +1,4 @@
-"""The papers, end to end."""
+"""The paper on composite relations, end to end."""
 
 import json
 from pathlib import Path
@@ -22,7 +22,7 @@ def untimed(folder):
 
 @pytest.mark.full
 def test_quick_run_its_page_and_plain_papermill(tool, tmp_path, monkeypatch, page):
-    done = tool("dnntest", "run", "all", "-p", "seed", "3", "-p", "per_suite", "60")
+    done = tool("dnntest", "run", PAPER, "-p", "seed", "3", "-p", "per_suite", "60")
     assert done.returncode == 0, done.stderr
     folder = tmp_path / "runs" / PAPER
     run = json.loads((folder / "run.json").read_text())

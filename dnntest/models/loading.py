@@ -108,7 +108,7 @@ def _huggingface(name: str, device: torch.device, options: dict[str, Any]) -> Su
     return from_huggingface(model.to(device).eval(), processor, **options)
 
 
-# %% ../../nbs/models/loading.ipynb #d8865e07
+# %% ../../nbs/models/loading.ipynb #78cbce9e
 def _from_file(path: Path, function: str) -> Any:
     module = ModuleType(f"_dnntest_model_{digest(path.read_bytes().hex())}")
     module.__file__, sys.modules[module.__name__] = str(path), module
@@ -153,7 +153,7 @@ def load_subject(name: str, *, device: str | torch.device | None = None, **optio
     options = {"name": name, **options}
     if source == "dnntest":
         architecture, _, data = rest.partition("@")
-        return _changed(reference_model(architecture, data=data or "digits", device=chosen), options)
+        return _changed(reference_model(architecture, data=data or None, device=chosen), options)
     loaders: dict[str, Callable[..., Subject]] = {"timm": _timm, "torchvision": _torchvision, "hf": _huggingface}
     try:
         return loaders[source](rest, chosen, options)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["reference_model"]
 
-# %% ../../nbs/models/reference.ipynb #494741fb
+# %% ../../nbs/models/reference.ipynb #aed028ad
 from collections.abc import Callable
 from functools import partial
 
@@ -21,18 +21,26 @@ from ..core.store import stored
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import load_suite
+from .cifar_nets import cifar_densenet, cifar_resnet
+from .digit_nets import convnet, fcnet
 from .lenet import lenet
 from .training import train_classifier
 
-# %% ../../nbs/models/reference.ipynb #a1de5349
-_ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {f"lenet{number}": partial(lenet, number) for number in (1, 4, 5)}
+# %% ../../nbs/models/reference.ipynb #ddc4c8c4
+_ARCHITECTURES: dict[str, tuple[Callable[..., nn.Module], str, float]] = {
+    **{f"lenet{number}": (partial(lenet, number), "digits", 5e-3) for number in (1, 4, 5)},
+    **{f"fcnet{depth}": (partial(fcnet, depth), "digits", rate) for depth, rate in [(5, 5e-3), (10, 2e-3)]},
+    **{f"conv{axes}dnet": (partial(convnet, axes), "digits", 2e-3) for axes in (1, 2)},
+    **{f"resnet{depth}": (partial(cifar_resnet, depth), "cifar10", 1e-2) for depth in (8, 20, 56)},
+    **{f"densenet{depth}": (partial(cifar_densenet, depth), "cifar10", 1e-2) for depth in (21, 121)},
+}
 
 
 def _untrained(name: str, suite: Suite, seed: int, device: torch.device) -> Subject:
     if suite.kind != "images" or suite.y is None:
         raise InputError(f"{name} is trained on labelled images, not on {suite}. Choose other data.")
     with seeded(seed):
-        module = _ARCHITECTURES[name](shape=suite.shape, classes=len(suite.classes or range(int(suite.y.max()) + 1)))
+        module = _ARCHITECTURES[name][0](shape=suite.shape, classes=len(suite.classes or range(int(suite.y.max()) + 1)))
     framing = Preprocessing(size=(suite.shape[1], suite.shape[2]), channels=suite.shape[0])
     return Subject(module.to(device).eval(), preprocessing=framing, classes=suite.classes, output="logits", name=name)
 
@@ -40,21 +48,23 @@ def _untrained(name: str, suite: Suite, seed: int, device: torch.device) -> Subj
 @stored
 def _trained_weights(name: str, suite: Suite, epochs: int, seed: int, device: str) -> dict[str, Tensor]:
     subject = _untrained(name, suite, seed, choose_device(device))
-    train_classifier(subject, suite, epochs=epochs, seed=seed)
+    _, usual_data, rate = _ARCHITECTURES[name]
+    augment = usual_data == "cifar10" and epochs > 10
+    train_classifier(subject, suite, epochs=epochs, learning_rate=rate, augment=augment, seed=seed)
     return subject.require_module("Training").state_dict()
 
 
 def reference_model(
     name: str,
     *,
-    data: str | Suite = "digits",
+    data: str | Suite | None = None,
     epochs: int = 10,
     seed: int = 0,
     device: str | torch.device | None = None,
 ) -> Subject:
-    "`lenet1`, `lenet4` or `lenet5`, trained on a suite or on the training split of a data set."
+    "A small classifier such as `lenet5` or `resnet20`, trained on a suite or on the training split of a data set."
     check_choice("reference model", name, _ARCHITECTURES)
-    suite = data if isinstance(data, Suite) else load_suite(data, split="train")
+    suite = data if isinstance(data, Suite) else load_suite(data or _ARCHITECTURES[name][1], split="train")
     subject = _untrained(name, suite, seed, choose_device(device))
     weights = _trained_weights(name, suite, epochs, seed, subject.device.type)
     subject.require_module("Loading weights").load_state_dict(weights)

@@ -5,10 +5,13 @@
 # %% auto #0
 __all__ = ["train_classifier"]
 
-# %% ../../nbs/models/training.ipynb #0f583827
+# %% ../../nbs/models/training.ipynb #ad286248
 import math
+from dataclasses import replace
 
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 from ..core._checks import check_whole
 from ..core._progress import progress
@@ -17,7 +20,17 @@ from ..core.subject import Subject
 from ..core.suite import Suite
 
 
-# %% ../../nbs/models/training.ipynb #94c0d107
+# %% ../../nbs/models/training.ipynb #4ae0282a
+def _augmented(x: Tensor) -> Tensor:
+    height, width = x.shape[2:]
+    down, across = height // 8, width // 8
+    padded = F.pad(x, (across, across, down, down), mode="reflect")
+    draws = torch.stack([torch.randint(n, (len(x),)) for n in (2 * down + 1, 2 * across + 1, 2)], 1).tolist()
+    crops = [(image[:, i : i + height, j : j + width], flip) for image, (i, j, flip) in zip(padded, draws, strict=True)]
+    return torch.stack([crop.flip(2) if flip else crop for crop, flip in crops])
+
+
+# %% ../../nbs/models/training.ipynb #78f13547
 def train_classifier(
     subject: Subject,
     suite: Suite,
@@ -25,6 +38,7 @@ def train_classifier(
     epochs: int = 10,
     learning_rate: float = 5e-3,
     batch_size: int = 64,
+    augment: bool = False,
     seed: int = 0,
 ) -> list[float]:
     "Train the subject's module in place, and return the mean loss of each epoch."
@@ -35,14 +49,15 @@ def train_classifier(
     bar = progress(f"Training {subject.name}", total=steps, unit="step")
     with subject.evaluating(), seeded(seed), repeatable, torch.enable_grad(), bar:
         module.train()  # `evaluating` puts the modes and the device back afterwards
-        optimiser = torch.optim.Adam(module.parameters(), learning_rate)
+        optimiser = torch.optim.Adam(module.parameters(), learning_rate, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, learning_rate, total_steps=steps)
         optimiser.zero_grad()
         for _ in range(epochs):
             total = 0.0
             for batch in suite[torch.randperm(len(suite))].batches(batch_size):
                 assert batch.y is not None
-                loss = subject.loss(subject(batch), batch.y).mean()
+                outputs = subject(replace(batch, x=_augmented(batch.x)) if augment else batch)
+                loss = subject.loss(outputs, batch.y).mean()
                 loss.backward()
                 optimiser.step()
                 optimiser.zero_grad()

@@ -31,7 +31,7 @@ class _FromProfile:
 FROM_PROFILE: Any = _FromProfile()
 
 
-# %% ../../nbs/studies/parameters.ipynb #8c71414d
+# %% ../../nbs/studies/parameters.ipynb #571b0dcf
 def _whole(least: float) -> Callable[[str], int]:
     def convert(text: str) -> int:
         if (value := int(text)) < least:
@@ -89,7 +89,7 @@ class Parameter:
     help: str = ""
 
     def convert(self, value: Any) -> Any:
-        "`value` as this parameter's type. A list may be text, with commas between its items."
+        "`value` as this parameter's type. A list may be text, with commas between its items; models may be `none`."
         listed, kind = self.type.startswith("list["), self.type.removeprefix("list[").removesuffix("]")
         if kind not in _TYPES:
             raise InputError(f"The parameter {self.name} has the unknown type {self.type}. Use {', '.join(_TYPES)}.")
@@ -100,6 +100,8 @@ class Parameter:
             if not isinstance(value, list | tuple):
                 line = str(value).strip().removeprefix("[").removesuffix("]").replace("\n", ",")
                 value = [item for item in next(csv.reader([line], skipinitialspace=True)) if item.strip()]
+            if kind == "ModelName" and [str(item).strip().lower() for item in value] in ([], ["none"]):
+                return []
             return [convert(_unquoted(str(item))) for item in value or [""]]
         except (ValueError, KeyError) as error:
             wanted = f"a list with commas between its items, each {wanted}" if listed else wanted

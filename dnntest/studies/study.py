@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from dnntest.core.subject import Subject
     from dnntest.core.suite import Suite
 
-# %% ../../nbs/studies/study.ipynb #d6f45094
+# %% ../../nbs/studies/study.ipynb #331fec33
 _Used = TypeVar("_Used", "Subject", "Suite")
 _PACKAGES = ("dnntest", "torch", "torchvision", "timm", "numpy", "pandas", "scipy", "statsmodels", "pillow")
 
@@ -52,6 +52,7 @@ def _describe(used: "Subject | Suite") -> tuple[str, dict[str, Any]]:
 
 def _title(name: str, run: Mapping[str, Any]) -> str:
     models, data = (", ".join(used.get("name", "own data") for used in run[kind]) for kind in ("subjects", "data"))
+    models = f"{len(run['subjects'])} models" if len(run["subjects"]) > 2 else models
     return f"{name}: {models} on {data}" if models and data else f"{name}: {run['profile']}"
 
 

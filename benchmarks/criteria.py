@@ -1,0 +1,37 @@
+"""Six coverage criteria together beside one bare forward pass. The target is 1.25x on ResNet-18."""
+
+import argparse
+
+import torch
+from _timing import compare
+
+from dnntest import Suite, load_subject
+from dnntest.core.devices import hardware
+from dnntest.coverage import KMNC, NBC, NC, NLC, SNAC, TKNC, fit_criteria, measure
+from dnntest.data import sample_photos
+from dnntest.transforms import Rotation
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="timm:resnet18.a1_in1k")
+    parser.add_argument("--images", type=int, default=256)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    subject, photos = load_subject(arguments.model), sample_photos(size=(224, 224)).x
+    suite = Suite(Rotation()(Suite(photos[torch.arange(arguments.images) % 2])).x)
+    module, criteria = subject.require_module("This benchmark"), [NC(), KMNC(), NBC(), SNAC(), TKNC(), NLC()]
+    ready = [subject.preprocessing(batch.x.to(subject.device)) for batch in subject.batches(suite)]
+
+    @torch.inference_mode()
+    def bare() -> None:
+        for x in ready:
+            module(x)
+
+    fit_criteria(subject, suite[:32], criteria)
+    print(f"{subject.name}, {len(suite)} images in batches of {len(ready[0])}, on {hardware()}")
+    compare({"bare forward pass": bare, "measure": lambda: measure(subject, suite, criteria)}, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

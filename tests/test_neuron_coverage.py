@@ -1,0 +1,63 @@
+"""The neuron coverage thesis, end to end."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from scipy.stats import pearsonr
+
+from dnntest.experiments import neuron_coverage as experiment
+from dnntest.studies import find_paper
+
+ROOT = Path(__file__).parents[1]
+PAPER = "neuron-coverage"
+REFERENCE = ROOT / "data/reference" / PAPER
+
+
+@pytest.mark.full
+def test_quick_run_and_its_page(tool, tmp_path, page):
+    done = tool("dnntest", "run", PAPER)
+    assert done.returncode == 0, done.stderr
+    folder = tmp_path / "runs" / PAPER
+    verdicts = pd.read_csv(folder / "claims.csv", index_col="claim").verdict
+    assert (verdicts["naturalness"], verdicts["nc-increase"]) == ("not run", "not comparable")
+
+    # The seeds' NC and one correlation, worked out again with nothing but the module and SciPy.
+    suites = pd.read_csv(folder / "tables/suites.csv").query("model == 'fcnet5'")
+    p = find_paper(PAPER).resolve("quick")
+    sizes = {"epochs": p["digit_epochs"], "per_class": p["per_class"], "reference_size": 1, "layers": 1}
+    target = experiment.prepare("dnntest:fcnet5", "digits", seed=0, **sizes)
+    net = target.subject.model
+    sums = [net[: i + 1](target.seeds.x).relu().sum(0) for i, layer in enumerate(net) if hasattr(layer, "weight")]
+    covered = torch.cat([(s - s.min()) / (s.max() - s.min()) > 0.2 for s in sums])
+    assert suites["NC 0.2"].iloc[0] == pytest.approx(covered.sum().item() / 478, abs=1e-5)
+    pgd = suites.query("attack == 'PGD'")
+    found = pd.read_csv(folder / "tables/correlations.csv", index_col=["outcome", "attack", "model", "criterion"])
+    assert found.r["success", "PGD", "fcnet5", "NC 0.2"] == pytest.approx(pearsonr(pgd["NC 0.2"], pgd.success)[0], abs=1e-4)
+
+    page.goto((folder / "paper.html").as_uri())
+    assert page.refused == [] and page.locator("math").count() > 10 and page.locator("img").count() >= 11
+    links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
+    assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
+
+
+@pytest.mark.full
+def test_a_slice_of_the_standard_profile_is_too_weak_to_reproduce_anything(real_data, tool, tmp_path):
+    small = {"digit_models": "dnntest:fcnet5", "photo_models": "dnntest:densenet21", "per_class": 2, "cw_steps": 3}
+    small |= {f"{kind}_{name}": 1 for kind in ("digit", "photo") for name in ("epochs", "layers", "weights")}
+    small |= {"confidences": 0, "epsilons": 0.1, "reference_size": 500}
+    done = tool("dnntest", "run", PAPER, "--profile", "standard", *(w for item in small.items() for w in ("-p", *item)))
+    assert done.returncode == 0, done.stderr
+    claims = pd.read_csv(tmp_path / "runs" / PAPER / "claims.csv", index_col="claim")
+    assert set(claims.verdict[["defects", "naturalness", "diversity"]]) == {"inconclusive"}
+    assert "in place of Inception" in claims.note["naturalness"]
+
+
+def test_the_reference_run_is_of_the_standard_profile_and_todays_rules():
+    run = json.loads((REFERENCE / "run.json").read_text())
+    assert (run["status"], run["parameters"]) == ("finished", find_paper(PAPER).resolve("standard"))
+    published = pd.read_csv(ROOT / "data/published" / PAPER / "correlations.csv")
+    recorded = pd.read_csv(REFERENCE / "claims.csv")[["claim", "rule"]].to_numpy().tolist()
+    assert recorded == [[claim.name, str(claim.rule)] for claim in experiment.claims(published)]
