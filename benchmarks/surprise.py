@@ -1,6 +1,7 @@
 """LSA and DSA with 5,000 reference inputs, beside LeNet-5's forward pass (the target is 2x) and beside dnn-tip."""
 
-import warnings
+import io
+from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 
 import torch
@@ -10,10 +11,30 @@ from scipy.stats import gaussian_kde
 
 from dnntest import Suite, load_subject, load_suite
 from dnntest.core.devices import hardware
-from dnntest.coverage import DSA, LSA, Watcher, fit_criteria, surprise
+from dnntest.coverage import DSA, LSA, Activations, Watcher, fit_criteria, surprise
 from dnntest.transforms import Rotation
 
 CRITERIA = {"LSA": LSA, "LSA, Scott's rule": partial(LSA, bandwidth="scott"), "DSA": DSA}
+
+
+def against_dnn_tip(name: str, known: Activations, new: Activations) -> None:
+    train, test = ((seen.trace.numpy(), seen.predictions.numpy()) for seen in (known, new))
+    tip.StableGaussianKDE = gaussian_kde  # its own subclass no longer works with SciPy
+
+    def theirs() -> None:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            peer = (
+                tip.DSA(*train) if name == "DSA" else tip.MultiModalSA.build_by_class(*train, lambda a, _: tip.LSA(a))
+            )
+            peer(*test, num_threads=torch.get_num_threads())
+
+    def ours() -> None:
+        criterion = CRITERIA[name]()
+        criterion.fit(known)
+        criterion.scores(new)
+
+    print(f"{name}: fitting and scoring {len(new):,} inputs, from the same activations:")
+    compare({"dnn-tip": theirs, "dnntest": ours}, 3)
 
 
 def main() -> None:
@@ -37,22 +58,16 @@ def main() -> None:
 
     print("From nothing, beside a forward pass over both suites:")
     both = ready + [batch.x for batch in subject.batches(reference)]
-    cold = {name: lambda make=make: surprise(subject, suite, [make()], reference=reference) for name, make in CRITERIA.items()}
+    cold = {
+        name: lambda make=make: surprise(subject, suite, [make()], reference=reference)
+        for name, make in CRITERIA.items()
+    }
     compare({"bare forward pass": partial(bare, both), **cold}, 7)
 
-    watcher, few = Watcher(subject, suite), suite[:500]
-    known, new = watcher(reference.x), watcher(few.x)
-    train, test = ((seen.trace.numpy(), seen.predictions.numpy()) for seen in (known, new))
-    tip.StableGaussianKDE = gaussian_kde  # its own subclass no longer works with SciPy
-    peers = {
-        "LSA, Scott's rule": lambda: tip.MultiModalSA.build_by_class(*train, lambda a, _: tip.LSA(a))(*test),
-        "DSA": lambda: tip.DSA(*train)(*test, num_threads=torch.get_num_threads()),
-    }
-    for name, peer in peers.items():
-        print(f"{name} from nothing for {len(few)} inputs. dnn-tip is handed the activations; ours also runs the model:")
-        ours = lambda name=name: surprise(subject, few, [CRITERIA[name]()], reference=reference)  # noqa: E731
-        with warnings.catch_warnings(action="ignore"):
-            compare({"dnn-tip": peer, "dnntest": ours}, 3)
+    watcher = Watcher(subject, suite)
+    known, new = watcher(reference.x), watcher(suite.x)
+    against_dnn_tip("LSA, Scott's rule", known, new)
+    against_dnn_tip("DSA", known, new[::100])  # dnn-tip would take minutes over them all
 
 
 if __name__ == "__main__":

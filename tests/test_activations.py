@@ -51,7 +51,9 @@ def gpt2():
 
     from dnntest.models.huggingface import _Masked
 
-    config = transformers.GPT2Config(vocab_size=20, n_embd=8, n_layer=1, n_head=2, pad_token_id=0, bos_token_id=1, eos_token_id=1)
+    config = transformers.GPT2Config(
+        vocab_size=20, n_embd=8, n_layer=1, n_head=2, pad_token_id=0, bos_token_id=1, eos_token_id=1
+    )
     return _Masked(transformers.GPT2ForSequenceClassification(config))
 
 
@@ -59,8 +61,14 @@ SMALL = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 1, "num_head
 # Each with the number of its convolutions, dense and recurrent layers, counted from its definition.
 MODELS = {
     "resnet18": (lambda: torchvision.models.resnet18(num_classes=5), 21),
-    "torchvision vit": (lambda: torchvision.models.VisionTransformer(32, 16, 2, 2, 16, 32, num_classes=5), 1 + 2 * 6 + 1),
-    "torchvision swin": (lambda: torchvision.models.SwinTransformer([4, 4], 8, [2], [2], [4, 4], num_classes=5), 1 + 2 * 4 + 1),
+    "torchvision vit": (
+        lambda: torchvision.models.VisionTransformer(32, 16, 2, 2, 16, 32, num_classes=5),
+        1 + 2 * 6 + 1,
+    ),
+    "torchvision swin": (
+        lambda: torchvision.models.SwinTransformer([4, 4], 8, [2], [2], [4, 4], num_classes=5),
+        1 + 2 * 4 + 1,
+    ),
     "timm vit": (lambda: timm.models.VisionTransformer(**SMALL), 6),
     "timm beit": (lambda: timm.models.Beit(**SMALL), 6),
     "text lstm": (lambda: Text("lstm"), 3),

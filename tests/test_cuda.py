@@ -35,7 +35,11 @@ def test_training_repeats_and_relations_agree_with_the_cpu(monkeypatch, tmp_path
 
 def test_coverage_and_attacks_agree_with_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    lenet, train, digits = reference_model("lenet5", epochs=3), load_suite("digits", split="train"), load_suite("digits").sample(100)
+    lenet, train, digits = (
+        reference_model("lenet5", epochs=3),
+        load_suite("digits", split="train"),
+        load_suite("digits").sample(100),
+    )
     subjects = [Subject(lenet.model, device=device) for device in ("cuda", "cpu")]
     criteria = [NC(), NC(neuron="element"), NC(0.2, neuron="deepxplore"), KMNC(), NBC(), SNAC(), TKNC(), TKNP(1), NLC()]
     criteria += [NLC(greedy=7), LSA(), LSA(bandwidth="scott", max_features=50), DSA(), MDSA(max_features=50)]

@@ -35,7 +35,9 @@ def test_quick_run_and_its_page(tool, tmp_path, page):
     assert suites["NC 0.2"].iloc[0] == pytest.approx(covered.sum().item() / 478, abs=1e-5)
     pgd = suites.query("attack == 'PGD'")
     found = pd.read_csv(folder / "tables/correlations.csv", index_col=["outcome", "attack", "model", "criterion"])
-    assert found.r["success", "PGD", "fcnet5", "NC 0.2"] == pytest.approx(pearsonr(pgd["NC 0.2"], pgd.success)[0], abs=1e-4)
+    assert found.r["success", "PGD", "fcnet5", "NC 0.2"] == pytest.approx(
+        pearsonr(pgd["NC 0.2"], pgd.success)[0], abs=1e-4
+    )
 
     page.goto((folder / "paper.html").as_uri())
     assert page.refused == [] and page.locator("math").count() > 10 and page.locator("img").count() >= 11

@@ -19,7 +19,7 @@ from ...metrics import Extractor
 from ...stats import Estimate, bootstrap, correlation_interval, wilson
 from ...studies.claims import Claim, Rule
 
-# %% ../../../nbs/experiments/neuron_coverage/verdicts.ipynb #9a80af61
+# %% ../../../nbs/experiments/neuron_coverage/verdicts.ipynb #a9fe5ee4
 _HYPOTHESES = {
     "defects": (["success"], "defect detection", "fewer defects", "§5.1"),
     "naturalness": (["IS", "FID"], "naturalness", "less natural tests", "§5.2"),
@@ -31,7 +31,7 @@ def _signed(table: pd.DataFrame, hypothesis: str, family: str = "NC") -> pd.Data
     "One hypothesis's correlations, with r above 0 where more coverage is better."
     own = table[table["outcome"].isin(_HYPOTHESES[hypothesis][0]) & (table["model"] != "all")]
     own = own[own["criterion"].isin([f"{family} {t:g}" for t in THRESHOLDS])]
-    return own.assign(r=own["r"] * own["outcome"].map(OUTCOMES))
+    return own.assign(r=own["r"] * own["outcome"].map(OUTCOMES).astype(float))
 
 
 def _share_above(own: pd.DataFrame, bound: float, sign: int = 1) -> Estimate:
