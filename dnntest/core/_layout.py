@@ -17,7 +17,7 @@ from .subject import Subject
 from .suite import Suite
 
 
-# %% ../../nbs/core/layout.ipynb #a9285e72
+# %% ../../nbs/core/layout.ipynb #6b6ba6dd
 @dataclass(frozen=True)
 class Layout:
     "The output of one layer of the module named `owner`. If `interleaved`, the batch axis is (anything, inputs)."
@@ -37,8 +37,8 @@ class Layout:
         channels = self.channel_axis % output.ndim
         x = output.movedim((self.batch_axis, channels), (0, 1))
         if self.interleaved:
-            return x.unflatten(0, (-1, count)).movedim(0, 2)
-        return x.unflatten(0, (count, -1)).transpose(1, 2)
+            return torch.unflatten(x, 0, (-1, count)).movedim(0, 2)
+        return torch.unflatten(x, 0, (count, -1)).transpose(1, 2)
 
 
 # %% ../../nbs/core/layout.ipynb #d5ea53cd

@@ -42,7 +42,7 @@ def _joined(old: _Moments | None, a: Tensor) -> _Moments:
     return _Moments(old.count + len(a), old.mean - w * d, old.covariance.addmm(rows.T, rows, beta=1 - w, alpha=w))
 
 
-# %% ../../nbs/coverage/covariance.ipynb #6ec54bf9
+# %% ../../nbs/coverage/covariance.ipynb #0489bfa7
 _MAX_ENTRIES = 2**28
 _Layers = list[_Moments | None]
 
@@ -72,7 +72,8 @@ class NLC(Criterion[tuple[_Layers, list[Tensor]]]):
         layers = list(activations.layers.values())
         if sum(a.shape[1] ** 2 for a in layers) > _MAX_ENTRIES:
             raise InputError(f"{self} would hold over {_MAX_ENTRIES:,} covariances. Choose fewer or narrower layers=.")
-        moments, waiting = map(list, state or ([None] * len(layers), [a[:0] for a in layers]))
+        moments: _Layers = list(state[0]) if state else [None] * len(layers)
+        waiting = list(state[1]) if state else [a[:0] for a in layers]
         for i, a in enumerate(layers):
             rows = torch.cat([waiting[i], a])
             size = self.greedy or len(rows)

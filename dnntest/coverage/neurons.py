@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ["NC", "TKNC", "TKNP"]
 
-# %% ../../nbs/coverage/neurons.ipynb #f51d4120
+# %% ../../nbs/coverage/neurons.ipynb #bbaba1d7
 import hashlib
 from collections.abc import Iterable
-from numbers import Real
 from typing import Any
 
 import torch
@@ -20,7 +19,7 @@ from ..core.errors import InputError
 from .criterion import Criterion
 
 
-# %% ../../nbs/coverage/neurons.ipynb #e89f37ad
+# %% ../../nbs/coverage/neurons.ipynb #4e07a7cc
 def _scaled(a: Tensor) -> Tensor:
     low, high = a.amin(-1, keepdim=True), a.amax(-1, keepdim=True)
     return (a - low) / (high - low).where(high > low, torch.inf)
@@ -32,10 +31,10 @@ class NC(Criterion[list[Tensor]]):
     def __init__(
         self, threshold: float = 0.75, *, neuron: str = "channel", layers: str | Iterable[str] | None = None
     ) -> None:
-        if not isinstance(threshold, Real) or not 0 <= threshold < 1:
+        if isinstance(threshold, str | None) or not 0 <= threshold < 1:
             raise InputError(f"Neurons are scaled to [0, 1], so the threshold must be in [0, 1), not {threshold!r}.")
         super().__init__(neuron=neuron, layers=layers)
-        self.threshold = float(threshold)
+        self.threshold: float = float(threshold)
 
     @property
     def options(self) -> dict[str, Any]:

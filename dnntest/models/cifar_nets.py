@@ -16,7 +16,7 @@ from ..core._checks import check_choice
 from ..core.errors import InputError
 
 
-# %% ../../nbs/models/cifar_nets.ipynb #288351b5
+# %% ../../nbs/models/cifar_nets.ipynb #30fd60a8
 class _Block(nn.Module):
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ def cifar_resnet(depth: int, *, shape: tuple[int, ...] = (3, 32, 32), classes: i
     for i, (before, after) in enumerate([(16, 16), (16, 32), (32, 64)], 1):
         layers[f"stage{i}"] = nn.Sequential(*(_Block(after if j else before, after) for j in range(depth // 6)))
     layers["pool"], layers["flatten"], layers["logits"] = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes)
-    return nn.Sequential(layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return nn.Sequential(layers).to(memory_format=torch.channels_last)
 
 
 # %% ../../nbs/models/cifar_nets.ipynb #d3ae4cc6

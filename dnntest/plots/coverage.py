@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["coverage_scatter", "activity_maps", "class_heatmap"]
 
-# %% ../../nbs/plots/coverage.ipynb #edb91f59
+# %% ../../nbs/plots/coverage.ipynb #f5ce75f5
 import math
 
 import matplotlib.pyplot as plt
@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from ..stats import correlation
 
 
-# %% ../../nbs/plots/coverage.ipynb #d699f698
+# %% ../../nbs/plots/coverage.ipynb #eb06aa5c
 def _finished(figure: Figure, title: str) -> Figure:
     figure.suptitle(title, fontsize=10, parse_math=False, wrap=True)
     plt.close(figure)
@@ -42,7 +43,7 @@ def coverage_scatter(suites: pd.DataFrame, x: str, y: str, *, title: str = "") -
         ax.set_title(f"{models[column]}, {attacks[row]}\nr {strength}", fontsize=8, parse_math=False)
         ax.tick_params(labelsize=7)
         ax.xaxis.set_major_locator(MaxNLocator(3))
-    marks = [plt.Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours.values()]
+    marks = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours.values()]
     figure.legend(marks, [f"{w:,g}" for w in weights], title="weight", loc="outside right center", fontsize=8)
     figure.supxlabel(x, fontsize=9)
     figure.supylabel(y, fontsize=9)

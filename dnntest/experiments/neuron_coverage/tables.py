@@ -13,7 +13,7 @@ import pandas as pd
 from .cells import THRESHOLDS
 from ...stats import correlation, holm
 
-# %% ../../../nbs/experiments/neuron_coverage/tables.ipynb #63ce86d8
+# %% ../../../nbs/experiments/neuron_coverage/tables.ipynb #bfd1d4e2
 OUTCOMES = {"success": 1, "IS": 1, "FID": -1, "diversity": 1}  # with the sign of "better"
 _THESIS = [f"NC {t:g}" for t in THRESHOLDS]
 
@@ -28,7 +28,7 @@ def coverage_gains(suites: pd.DataFrame) -> pd.DataFrame:
     "Table 3.2: the seeds' NC, and the mean and greatest increase on it over all attacked suites, all in per cent."
     rows = {}
     for model, own in suites.groupby("model", sort=False):
-        seeds, row = own[own["attack"] == "none"].iloc[0], {}
+        seeds, row = own[own["attack"] == "none"].iloc[0], dict[str, float]()
         for name in _THESIS:
             gains = 100 * (own.loc[own["attack"] != "none", name] / seeds[name] - 1)
             row |= {f"{name} seeds": 100 * seeds[name], f"{name} mean": gains.mean(), f"{name} max": gains.max()}

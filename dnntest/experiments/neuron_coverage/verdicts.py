@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ["claims", "measure_claims", "stand_ins"]
 
-# %% ../../../nbs/experiments/neuron_coverage/verdicts.ipynb #23d10809
-import math
+# %% ../../../nbs/experiments/neuron_coverage/verdicts.ipynb #f760f812
 from collections.abc import Mapping
 
 import numpy as np
