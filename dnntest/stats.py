@@ -18,18 +18,20 @@ from numpy.typing import ArrayLike, NDArray
 from .core.errors import InputError
 
 
-# %% ../nbs/stats.ipynb #44e80d36
+# %% ../nbs/stats.ipynb #49058ed0
 @dataclass(frozen=True)
 class Estimate:
-    "A measured value with its interval. Without bounds, nothing is known of its precision."
+    "A measured value with its interval. Without bounds, nothing is known of its precision. A `note` says why."
 
     value: float
     low: float = -math.inf
     high: float = math.inf
+    note: str = ""
 
     def __str__(self) -> str:
         bounded = self.low < self.high and math.isfinite(self.high - self.low)
-        return f"{self.value:.3g}" + (f" [{self.low:.3g}, {self.high:.3g}]" if bounded else "")
+        text = f"{self.value:.3g}" + (f" [{self.low:.3g}, {self.high:.3g}]" if bounded else "")
+        return text if not self.note else self.note if math.isnan(self.value) else f"{text} ({self.note})"
 
 
 # %% ../nbs/stats.ipynb #42805e9e

@@ -1,9 +1,12 @@
 """Every test runs offline, in a cache of its own, and sees real data only by asking for it."""
 
 import os
+import secrets
 import shutil
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -68,3 +71,26 @@ def tool(tmp_path):
         return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
 
     return run
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    """The address of a JupyterLab on loopback, with `{}` for a notebook in tmp_path."""
+    for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / ".jupyter"))
+    monkeypatch.delenv("DNNTEST_PROGRESS")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port, token = free.getsockname()[1], "t" + secrets.token_hex()
+    options = [
+        *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"),
+        *("--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    with subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path) as server:
+        for _ in range(240):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.25)
+        yield f"http://127.0.0.1:{port}/lab/tree/{{}}?token={token}"
+        server.terminate()

@@ -46,6 +46,23 @@ class Text(nn.Module):
         return self.head(x[torch.arange(len(x)), lengths - 1])
 
 
+class Awkward(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.words = kind, nn.Embedding(20, 8)
+        self.body = {"sorting": nn.LSTM(8, 3), "packed data": nn.Linear(8, 3), "unpadded": nn.Conv1d(8, 3, 2)}[kind]
+
+    def forward(self, tokens, lengths):
+        x = self.words(tokens)
+        if self.kind == "unpadded":
+            return self.body(x.mT).amax(2)
+        lengths, order = lengths.sort(descending=True)
+        packed = nn.utils.rnn.pack_padded_sequence(x[order], lengths, batch_first=True)
+        if self.kind == "sorting":
+            return self.body(packed)[1][0][0][order.argsort()]
+        return self.body(packed.data)[: len(x)][order.argsort()]
+
+
 def gpt2():
     import transformers
 
@@ -76,6 +93,7 @@ MODELS = {
     "text conv1d": (lambda: Text("conv1d"), 2),
     "text encoder": (lambda: Text("encoder"), 2 * 6 + 1),
     "text time-major encoder": (lambda: Text("time-major encoder"), 6 + 1),
+    **{f"text {kind}": (lambda kind=kind: Awkward(kind), 1) for kind in ("sorting", "packed data", "unpadded")},
     "text gpt2": (gpt2, 5),
 }
 
@@ -95,6 +113,7 @@ def test_every_layer_is_seen_and_no_input_leaks_into_another(name):
     subject, suite = case(name)
     base = Watcher(subject, suite)
     assert len(base.layers) == MODELS[name][1]
+    assert any(layout.mixed for layout in base._layouts.values()) == (name in ("text sorting", "text packed data"))
     for neuron in MEANINGS:
         watcher = base.view(neuron=neuron)
         together = watcher(next(suite.batches()))

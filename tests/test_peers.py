@@ -93,6 +93,7 @@ def test_attacks_move_an_embedding_and_ignore_the_batch_size():
     model = nn.Sequential(nn.Flatten(), nn.Linear(16, 8), nn.Tanh(), nn.Linear(8, 4))
     subject, seeds = Subject(model, output="embedding", threshold=0.05), Suite(torch.rand(6, 1, 4, 4))
     short = {"steps": 40, "rounds": 2, "constant": 10, "learning_rate": 0.01, "patience": 10}
+    assert CarliniWagner(steps=200, rounds=1, constant=10)(subject, seeds).provenance["extent"].gt(0).any()
     for attack in (PGD(0.2), PGD(0.2, diversity=Diversity(0.01, group=3)), CarliniWagner(**short)):
         tests = attack(subject, seeds)
         assert (subject.predict(tests) - subject.predict(seeds)).norm(dim=1).min() > 0.05

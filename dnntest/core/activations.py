@@ -65,24 +65,14 @@ class Activations:
         return Activations(layers, batches[0].neuron, outputs, predictions)
 
 
-# %% ../../nbs/core/activations.ipynb #38157655
-def _real_steps(x: Tensor, batch: Batch) -> Tensor | None:
-    "(N, 1, steps): which positions are not padding, if the positions of `x` (N, C, ...) are the batch's steps."
-    if (lengths := batch.extras.get("lengths")) is None or batch.x.ndim == 4 or sum(n > 1 for n in x.shape[2:]) > 1:
-        return None
-    if x.shape[2:] == (1,) or (steps := math.prod(x.shape[2:])) not in (batch.x.shape[1], int(lengths.max())):
-        return None
-    return (torch.arange(steps, device=x.device) < lengths.to(x.device)[:, None])[:, None]
-
-
-def _neurons(x: Tensor, neuron: str, batch: Batch) -> Tensor:
-    x = x.float()
-    if (real := _real_steps(x, batch)) is not None:
+# %% ../../nbs/core/activations.ipynb #645e9ad0
+def _neurons(x: Tensor, neuron: str, layout: Layout, batch: Batch) -> Tensor:
+    if (real := layout.real(x, batch)) is not None:
         x = x.flatten(2).where(real, 0)
     if neuron == "element":
-        return x.flatten(1).clone() if real is None else F.pad(x, (0, batch.x.shape[1] - x.shape[2])).flatten(1)
-    positions = tuple(range(2, x.ndim))
-    means = x.mean(positions) if real is None else x.sum(2) / real.sum(2).clamp_min(1)  # (N, C)
+        padded = next((size for size in batch.x.shape[1:] if size >= x.shape[2]), x.shape[2])
+        return (x if real is None else F.pad(x, (0, padded - x.shape[2]))).flatten(1).to(torch.float32, copy=True)
+    means, positions = layout.means(x, batch), range(2, x.ndim)  # (N, C)
     if neuron == "channel":
         return means
     low = (x if real is None else x.where(real, x.amax())).amin((1, *positions))[:, None]
@@ -90,7 +80,7 @@ def _neurons(x: Tensor, neuron: str, batch: Batch) -> Tensor:
     return (means - low) / (high - low).where(high > low, torch.inf)
 
 
-# %% ../../nbs/core/activations.ipynb #e2ca933b
+# %% ../../nbs/core/activations.ipynb #bacbfa19
 def _is_usual(module: nn.Module, neuron: str) -> bool:
     if neuron != "deepxplore" or is_weighted(module):
         return is_weighted(module)
@@ -101,7 +91,7 @@ def _choose(layouts: Mapping[str, Layout], usual: Sequence[str], wanted: str | I
     if wanted is None:
         return list(usual)
     chosen: set[str] = set()
-    for pattern in map(str, [wanted] if isinstance(wanted, str) else wanted):
+    for pattern in map(str, wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]):
         named = [pattern] if pattern in layouts else [name for name in layouts if layouts[name].owner == pattern]
         if not (found := named or [name for name in usual if fnmatchcase(name, pattern)]):
             hint = suggest(pattern, usual)
@@ -156,13 +146,21 @@ class Watcher:
         return watch([self], inputs, gradients=gradients)[0]
 
 
-# %% ../../nbs/core/activations.ipynb #4d4ee4c2
+# %% ../../nbs/core/activations.ipynb #ce5c9557
 def watch(watchers: Sequence[Watcher], inputs: Batch | Tensor, *, gradients: bool = False) -> list[Activations]:
     "What each of several watchers of one subject sees of a batch."
     if not isinstance(inputs, Batch | Tensor) or len({id(watcher.subject) for watcher in watchers}) != 1:
         raise InputError("Watching takes watchers of one subject, and one batch or tensor, as from suite.batches().")
     batch, subject = inputs if isinstance(inputs, Batch) else Batch(inputs), watchers[0].subject
     layouts = {name: watcher._layouts[name] for watcher in watchers for name in watcher.layers}
+    if gradients and torch.is_inference_mode_enabled():
+        raise InputError("There are no gradients inside torch.inference_mode(). Call this outside it.")
+    if len(batch) > 1 and any(layout.mixed for layout in layouts.values()):
+        with subject.evaluating():
+            each = [
+                watch(watchers, batch[torch.arange(len(batch)) == i], gradients=gradients) for i in range(len(batch))
+            ]
+        return [Activations.concat(seen) for seen in zip(*each, strict=True)]
     found: dict[str, dict[str, Tensor]] = {watcher.neuron: {} for watcher in watchers}
     unexpected = []
 
@@ -170,7 +168,7 @@ def watch(watchers: Sequence[Watcher], inputs: Batch | Tensor, *, gradients: boo
         if name in layouts:
             x = layouts[name].arrange(output, len(batch))
             for neuron in {watcher.neuron for watcher in watchers if name in watcher.layers}:
-                found[neuron][name] = _neurons(x, neuron, batch)
+                found[neuron][name] = _neurons(x, neuron, layouts[name], batch)
         elif any(w._all and name not in w._layouts and name.partition("#")[0] in w.layers for w in watchers):
             unexpected.append(name)
 

@@ -55,7 +55,7 @@ def _reference(traces: Tensor, classes: Tensor, max_features: int | None) -> _Re
     return _Reference(features, centre[features], traces.index_select(1, features), rows)
 
 
-# %% ../../nbs/coverage/adequacy.ipynb #eb579b28
+# %% ../../nbs/coverage/adequacy.ipynb #1ab6c553
 class Surprise(Criterion[Tensor]):
     "A score for each input, and coverage of its buckets. `max_features` keeps only the neurons that vary most."
 
@@ -73,7 +73,12 @@ class Surprise(Criterion[Tensor]):
     ) -> None:
         super().__init__(neuron=neuron, layers=layers)
         self.width, self.upper = self._width if width is None else width, upper
-        if not 0 < self.width < math.inf or not (upper is None or self.width <= upper < math.inf):
+        if (
+            isinstance(self.width, str)
+            or isinstance(upper, str)
+            or not 0 < self.width < math.inf
+            or not (upper is None or self.width <= upper < math.inf)
+        ):
             raise InputError(f"The bucket width must be above 0 and at most upper, not {self.width} and {upper}.")
         self.max_features = None if max_features is None else check_whole("max_features", max_features)
         self._batches: list[tuple[Tensor, Tensor]] = []
@@ -117,7 +122,11 @@ class Surprise(Criterion[Tensor]):
 
     def merged(self, state: Tensor | None, activations: Activations) -> Tensor:
         scores = self.scores(activations).cpu()
-        buckets = (scores if self.upper is None else scores[(scores >= 0) & (scores < self.upper)]) / self.width
+        if self.upper is not None and (scores < 0).any():
+            warnings.warn(f"{self} has negative scores, which fall in no bucket. Leave upper out.", stacklevel=1)
+        buckets = (
+            scores[scores.isfinite() if self.upper is None else (scores >= 0) & (scores < self.upper)] / self.width
+        )
         hit: Tensor = torch.cat([buckets.floor(), buckets[:0] if state is None else state]).unique()
         return hit
 
@@ -125,7 +134,7 @@ class Surprise(Criterion[Tensor]):
         return float(len(state)) if self.upper is None else len(state) / self._buckets
 
 
-# %% ../../nbs/coverage/adequacy.ipynb #0b33df2a
+# %% ../../nbs/coverage/adequacy.ipynb #76337307
 def _squared_distances(a: Tensor, b: Tensor, b_squared: Tensor) -> Tensor:
     "(N, n), less each row's own squared length, which changes no ranking."
     return b_squared.addmm(a, b.T, alpha=-2)
@@ -142,7 +151,12 @@ class DSA(Surprise):
         everything, rows, prepared = reference.traces, reference.rows[label], reference.prepared
         own = everything[rows]
         if not prepared:
-            prepared[-1] = everything.float(), everything.square().sum(1), torch.full_like(everything[:, 0], -1)
+            with torch.inference_mode(False):  # the gaps are filled in later, perhaps outside that mode
+                prepared[-1] = (
+                    everything.float(),
+                    everything.square().sum(1),
+                    everything.new_full([len(everything)], -1),
+                )
         single, squared, gaps = prepared[-1]
         nearest = _squared_distances(a, own, squared[rows]).argmin(1)
         for new in nearest[gaps[rows][nearest] < 0].unique().split(max(1, 2**22 // len(everything))):

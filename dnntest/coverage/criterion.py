@@ -5,9 +5,11 @@
 # %% auto #0
 __all__ = ["Criterion"]
 
-# %% ../../nbs/coverage/criterion.ipynb #61e3e607
+# %% ../../nbs/coverage/criterion.ipynb #5f97b959
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
@@ -16,8 +18,17 @@ from ..core._checks import check_choice
 from ..core.activations import _MEANINGS, Activations
 from ..core.errors import InputError, OutputError
 
-# %% ../../nbs/coverage/criterion.ipynb #0a5a80f2
+# %% ../../nbs/coverage/criterion.ipynb #b07a3a45
 _State = TypeVar("_State")
+
+
+def _named(layers: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    if layers is None:
+        return None
+    names = tuple(map(str, layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]))
+    if not names:
+        raise InputError("layers= is empty. Name some layers, or leave it out to have them all.")
+    return names
 
 
 class Criterion(ABC, Generic[_State]):
@@ -29,7 +40,7 @@ class Criterion(ABC, Generic[_State]):
 
     def __init__(self, *, neuron: str = "channel", layers: str | Iterable[str] | None = None) -> None:
         self.neuron = check_choice("meaning of neuron", neuron, _MEANINGS)
-        self.layers = None if layers is None else (layers,) if isinstance(layers, str) else tuple(layers)
+        self.layers = _named(layers)
         self.state: _State | None = None
 
     @abstractmethod
@@ -52,6 +63,22 @@ class Criterion(ABC, Generic[_State]):
         options = self.options | {"neuron": None if self.neuron == "channel" else self.neuron, "layers": self.layers}
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in options.items() if v is not None)})"
 
+    def _own(self, activations: Activations) -> Activations:
+        "Only this criterion's layers, of those that were watched."
+        chosen = set() if self.layers else set(activations.layers)
+        for pattern in self.layers or ():
+            parts = re.compile(re.escape(pattern) + r"(\.(q|k|v|out)_proj|\.l\d+)(#\d+)?")
+            found = {
+                name
+                for name in activations.layers
+                if name == pattern or fnmatchcase(name, pattern) or parts.fullmatch(name)
+            }
+            if not found:
+                raise InputError(f"{self} needs the layer {pattern!r}. Give the Watcher layers= that include it.")
+            chosen |= found
+        layers = {name: a.detach() for name, a in activations.layers.items() if name in chosen}
+        return Activations(layers, self.neuron, None, activations.predictions)
+
     def _checked(self, activations: Activations, *, fitting: bool = False) -> Activations:
         if not isinstance(activations, Activations) or activations.neuron != self.neuron or not len(activations):
             raise InputError(
@@ -59,16 +86,16 @@ class Criterion(ABC, Generic[_State]):
             )
         if self.needs_reference and not (fitting or self._learnt):
             raise InputError(f"{self} compares with the training data. Pass reference= to measure, or call fit.")
+        activations = self._own(activations)
         if self._widths not in (None, {name: a.shape[1] for name, a in activations.layers.items()}):
             raise InputError(f"{self} has seen other layers, or layers of other widths. Use a new criterion for these.")
-        if not torch.stack(sums := [a.detach().sum() for a in activations.layers.values()]).isfinite().all():
+        if not torch.stack(sums := [a.sum() for a in activations.layers.values()]).isfinite().all():
             name = next(name for name, total in zip(activations.layers, sums, strict=True) if not total.isfinite())
             raise OutputError(f"The layer {name!r} gave NaN or infinity. Mend the model, or choose other layers=.")
-        layers = {name: a.detach() for name, a in activations.layers.items()}
-        return Activations(layers, self.neuron, None, activations.predictions)
+        return activations
 
     def _remember(self, activations: Activations) -> None:
-        self._widths = {name: a.shape[1] for name, a in activations.layers.items()}
+        self._widths = {name: a.shape[1] for name, a in self._own(activations).layers.items()}
 
     def fit(self, activations: Activations, *, more: bool = False) -> None:
         "Start afresh with these activations as the reference, or add them to it if `more`."

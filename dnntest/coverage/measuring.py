@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["fit_criteria", "measure", "surprise"]
 
-# %% ../../nbs/coverage/measuring.ipynb #ed0606e9
+# %% ../../nbs/coverage/measuring.ipynb #8e980dc4
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -17,9 +17,9 @@ from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from .adequacy import Surprise
-from .criterion import Criterion
+from .criterion import Criterion, _named
 
-# %% ../../nbs/coverage/measuring.ipynb #513fe3ee
+# %% ../../nbs/coverage/measuring.ipynb #ac362891
 _Layers = str | Iterable[str] | None
 _CHUNK = 2**20
 
@@ -53,7 +53,7 @@ def _listed(subject: Subject, criteria: Any, layers: _Layers) -> tuple[list[Any]
     listed = list(criteria) if isinstance(criteria, Iterable) else [criteria]
     if not listed or not all(isinstance(criterion, Criterion) for criterion in listed):
         raise InputError(f"Give a list of criteria, such as [NC(), TKNC(k=3)], not {criteria!r:.60}.")
-    return listed, layers if layers is None or isinstance(layers, str) else tuple(layers)
+    return listed, _named(layers)
 
 
 # %% ../../nbs/coverage/measuring.ipynb #cb991070

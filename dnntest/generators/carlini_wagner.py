@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["CarliniWagner"]
 
-# %% ../../nbs/generators/carlini_wagner.ipynb #ce389415
+# %% ../../nbs/generators/carlini_wagner.ipynb #060f9a8b
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from ..core._checks import check_choice, check_whole
 from ..core.subject import Subject
 from ..core.suite import Batch
-from ._attack import Attack, check_number, gradient
+from ._attack import Attack, check_number, gradient, uniform_noise
 
 
 # %% ../../nbs/generators/carlini_wagner.ipynb #2b05b3a8
@@ -32,7 +32,7 @@ def _next_constants(c: Tensor, succeeded: Tensor, low: Tensor, high: Tensor) -> 
     return torch.where(high.isinf(), 10 * c, (low + high) / 2), low, high
 
 
-# %% ../../nbs/generators/carlini_wagner.ipynb #2025fc66
+# %% ../../nbs/generators/carlini_wagner.ipynb #438c390a
 _Forward = Callable[[Batch], tuple[Tensor, Tensor | float]]
 
 
@@ -58,10 +58,10 @@ class CarliniWagner(Attack):
             check_whole(name, getattr(self, name))
 
     def _round(
-        self, subject: Subject, forward: _Forward, batch: Batch, expected: Tensor, c: Tensor
+        self, subject: Subject, forward: _Forward, batch: Batch, expected: Tensor, c: Tensor, start: Tensor
     ) -> tuple[Tensor, Tensor]:
         "Each seed's smallest success and its norm, which is infinite if there was none."
-        w = _to_free(batch.x, self.box).requires_grad_()
+        w = _to_free(start, self.box).requires_grad_()
         optimiser = torch.optim.Adam([w], self.learning_rate, fused=True)
         best, norms, earlier = batch.x.clone(), torch.full_like(c, torch.inf), torch.full_like(c, torch.inf)
         rows, active = torch.arange(len(c), device=c.device), batch
@@ -92,8 +92,10 @@ class CarliniWagner(Attack):
         forward, c = self._forward(subject, batch), batch.x.new_full((len(batch),), self.constant)
         low, high = torch.zeros_like(c), torch.full_like(c, torch.inf)
         best, norms = batch.x.clone(), high.clone()
+        # An embedding's distance has no gradient at the seed itself.
+        start = batch.x if subject.is_classifier else (batch.x + uniform_noise(batch.x, seeds) / 255).clamp(0, 1)
         for _ in range(self.rounds):
-            found, sizes = self._round(subject, forward, batch, expected, c)
+            found, sizes = self._round(subject, forward, batch, expected, c, start)
             better = sizes < norms
             best[better], norms[better] = found[better], sizes[better]
             c, low, high = _next_constants(c, sizes.isfinite(), low, high)

@@ -29,7 +29,7 @@ def divergence(a: Tensor, *, dense: bool = True) -> Tensor:
     return -p.log().mean() - math.log(p.numel())
 
 
-# %% ../../nbs/generators/diversity.ipynb #815e4368
+# %% ../../nbs/generators/diversity.ipynb #68222794
 @dataclass(frozen=True)
 class Diversity:
     "The regulariser with weight λ on `layers` (names or patterns; all by default), coupling `group` seeds."
@@ -41,12 +41,12 @@ class Diversity:
 
     def __post_init__(self) -> None:
         check_whole("group", self.group)
-        if not 0 <= self.weight < math.inf:
-            raise InputError(f"The weight of the regulariser must be 0 or more, not {self.weight}.")
+        if isinstance(self.weight, str) or not 0 <= self.weight < math.inf:
+            raise InputError(f"The weight of the regulariser must be 0 or more, not {self.weight!r}.")
 
     def attach(self, subject: Subject, like: Batch) -> Callable[[Batch], tuple[Tensor, Tensor]]:
         "A differentiable function from a batch to the subject's outputs and the weighted penalty, in one pass."
-        watcher = Watcher(subject, Suite(like.x[:2], extras={k: v[:2] for k, v in like.extras.items()}))
+        watcher = Watcher(subject, Suite(like.x, extras=like.extras))
         watcher = watcher.view(neuron="element", layers=self.layers)
         dense = watcher.table()["positions"].eq(1).to_dict()
 

@@ -5,21 +5,30 @@
 # %% auto #0
 __all__ = ["FGSM", "PGD"]
 
-# %% ../../nbs/generators/sign.ipynb #4315aa99
+# %% ../../nbs/generators/sign.ipynb #3c0d5bc5
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..core._checks import check_whole
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch
-from ._attack import Attack, check_number, gradient
+from ._attack import Attack, check_number, gradient, uniform_noise
 
 
-# %% ../../nbs/generators/sign.ipynb #2cb5be3a
+# %% ../../nbs/generators/sign.ipynb #42a7f076
+def _objective(subject: Subject, outputs: Tensor, expected: Tensor, *, sign_only: bool) -> Tensor:
+    if not subject.is_classifier:
+        return subject.loss(outputs, expected)
+    logits, own = subject.logits(outputs), expected[:, None]
+    odds = logits.scatter(1, own, -torch.inf).logsumexp(1) - logits.gather(1, own)[:, 0]
+    return odds if sign_only else F.softplus(odds)
+
+
 @dataclass(frozen=True)
 class _Bounded(Attack):
     epsilon: float = 0.1
@@ -27,19 +36,25 @@ class _Bounded(Attack):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("epsilon", self.epsilon, most=1, zero=True)
+        if self.rounded and self.epsilon < 0.9999 / 255:
+            raise InputError(
+                f"epsilon={self.epsilon} is under one grey level, so rounding undoes it. Use rounded=False."
+            )
 
     @property
     def radius(self) -> float:
         return self.epsilon
 
     def _ascend(self, subject: Subject, batch: Batch, expected: Tensor, x: Tensor, steps: int, size: float) -> Tensor:
+        if x is batch.x and not subject.is_classifier:
+            raise InputError("An embedding's distance has no gradient at the seed itself. Use PGD with a random start.")
         forward = self._forward(subject, batch)
         low, high = (batch.x - self.epsilon).clamp_min(0), (batch.x + self.epsilon).clamp_max(1)
         x = x.clamp(low, high)
         for _ in range(steps):
             with torch.enable_grad():
                 outputs, penalty = forward(replace(batch, x=x.requires_grad_()))
-                loss = subject.loss(outputs, expected)
+                loss = _objective(subject, outputs, expected, sign_only=not self.group)
                 slope = gradient(loss.mean() - penalty if self.group else loss.sum(), x, subject)
             x = x.detach().add(slope.sign(), alpha=size).clamp_(low, high)
         return x
@@ -50,12 +65,10 @@ class FGSM(_Bounded):
     "The fast gradient sign method: one step of `epsilon`."
 
     def propose(self, subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]) -> Tensor:
-        if not subject.is_classifier:
-            raise InputError("The distance from a seed's own output has no gradient at the seed. Use PGD, not FGSM.")
         return self._ascend(subject, batch, expected, batch.x, 1, self.epsilon)
 
 
-# %% ../../nbs/generators/sign.ipynb #15919fd4
+# %% ../../nbs/generators/sign.ipynb #6d241746
 @dataclass(frozen=True)
 class PGD(_Bounded):
     "Projected gradient descent within `epsilon`, in `steps` of `step_size` (by default 2.5 epsilon / steps)."
@@ -72,8 +85,5 @@ class PGD(_Bounded):
             check_number("step_size", self.step_size, most=1)
 
     def propose(self, subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]) -> Tensor:
-        x = batch.x
-        if self.random_start:
-            noise = [torch.rand(x.shape[1:], generator=torch.Generator().manual_seed(seed)) for seed in seeds]
-            x = x + self.epsilon * (2 * torch.stack(noise).to(x.device) - 1)
+        x = batch.x + self.epsilon * uniform_noise(batch.x, seeds) if self.random_start else batch.x
         return self._ascend(subject, batch, expected, x, self.steps, self.step_size or 2.5 * self.epsilon / self.steps)

@@ -18,16 +18,18 @@ from ..core.suite import Suite
 from ..stats import Estimate, wilson
 
 
-# %% ../../nbs/metrics/outcomes.ipynb #65e357ea
+# %% ../../nbs/metrics/outcomes.ipynb #9de0c386
 def attack_success_rate(subject: Subject, suite: Suite) -> Estimate:
     "The share of the suite that misses its label, or else its `expected` class, with a Wilson interval."
+    if not subject.is_classifier:
+        raise InputError("This needs a classifier. For an embedding model, use suite.provenance['failed'].mean().")
     if suite.y is None and "expected" in suite.provenance:
         suite = suite.replace(y=suite.provenance["expected"].to_numpy(), classes=None)
     labels = subject.labels(suite)
     return wilson(int(subject.differs(subject.predict(suite), labels).sum()), len(suite))
 
 
-# %% ../../nbs/metrics/outcomes.ipynb #47d2032c
+# %% ../../nbs/metrics/outcomes.ipynb #9b26b4f8
 def output_diversity(predictions: Tensor, *, classes: int) -> float:
     "1 if the `predictions` fall evenly on all the `classes`, and 0 if they fall on one."
     predictions = torch.as_tensor(predictions)
@@ -36,5 +38,5 @@ def output_diversity(predictions: Tensor, *, classes: int) -> float:
         raise InputError("Output diversity takes one or more class indices, as subject.predict(suite) gives them.")
     if predictions.min() < 0 or predictions.max() >= classes:
         raise InputError(f"The predictions must lie from 0 to {classes - 1}. Give the model's number of classes=.")
-    shares = predictions.bincount().double() / len(predictions)
+    shares = predictions.long().bincount().double() / len(predictions)
     return float(torch.special.entr(shares).sum()) / math.log(classes)

@@ -27,7 +27,7 @@ import pandas as pd
 from ..core._files import make_folder, write_text
 from ..core.errors import InputError
 
-# %% ../../nbs/studies/record.ipynb #f9d7cbb4
+# %% ../../nbs/studies/record.ipynb #b787401e
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -39,11 +39,12 @@ def _unguarded(value: Any) -> Any:
     return value[1:] if isinstance(value, str) and value.startswith("'") and _FORMULA.match(value) else value
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    "Write a table, with its index if that has a name."
+def write_table(path: Path, table: pd.DataFrame, *, bom: bool = False, digits: int = 6) -> None:
+    "Write a table, with its index if that has a name. A `bom` tells Excel that the text is UTF-8."
     table = table.reset_index() if any(table.index.names) else table
     table = table.apply(lambda column: column if column.dtype.kind in "biuf" else column.astype(object).map(_guarded))
-    write_text(path, table.rename(columns=_guarded).to_csv(index=False, float_format="%.6g", lineterminator="\n"))
+    text = table.rename(columns=_guarded).to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
+    write_text(path, "\ufeff" * bom + text)
 
 
 def read_table(path: Path) -> pd.DataFrame:

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ["Study"]
 
-# %% ../../nbs/studies/study.ipynb #e604471b
+# %% ../../nbs/studies/study.ipynb #33a832b4
 import platform
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -30,10 +30,11 @@ from .papers import find_paper
 from .parameters import FROM_PROFILE
 
 if TYPE_CHECKING:
+    from dnntest.annotation.survey import Survey
     from dnntest.core.subject import Subject
     from dnntest.core.suite import Suite
 
-# %% ../../nbs/studies/study.ipynb #331fec33
+# %% ../../nbs/studies/study.ipynb #b232d13e
 _Used = TypeVar("_Used", "Subject", "Suite")
 _PACKAGES = ("dnntest", "torch", "torchvision", "timm", "numpy", "pandas", "scipy", "statsmodels", "pillow")
 
@@ -120,6 +121,18 @@ class Study:
         if (path := self._reference / "tables" / f"{name}.csv").is_file():
             tables["Reference run"] = _record.read_table(path)
         return {_title(label, run): tables[label] for label, run in self._runs().items() if label in tables}
+
+    def survey(self, name: str, build: Callable[[Path], "Survey"]) -> "Survey":
+        "The survey that `build(folder)` wrote on the first run with these parameters. Reruns keep it and its answers."
+        from dnntest.annotation.survey import Survey
+        from dnntest.core._hashing import digest
+
+        folder = self.folder / "surveys" / f"{name}-{digest(self._run['parameters'])[:8]}"
+        survey = Survey(folder) if (folder / "survey.json").is_file() else build(folder)
+        people = survey.progress().query("status == 'accepted'")["assessor"].nunique()
+        self._run.setdefault("surveys", {})[name] = {"id": survey.id, "folder": survey.folder.name, "people": people}
+        self._write("unfinished")
+        return survey
 
     def published(self, name: str) -> pd.DataFrame:
         "One of the paper's own tables."
