@@ -34,8 +34,8 @@ class Estimate:
         return text if not self.note else self.note if math.isnan(self.value) else f"{text} ({self.note})"
 
 
-# %% ../nbs/stats.ipynb #42805e9e
-def wilson(count: int, total: int) -> Estimate:
+# %% ../nbs/stats.ipynb #1c332f63
+def wilson(count: float, total: int) -> Estimate:
     "The rate `count / total`, with Wilson's score interval."
     from statsmodels.stats.proportion import proportion_confint
 

@@ -6,9 +6,10 @@ from torch import nn
 
 from dnntest import Subject, Suite, load_suite, transforms
 from dnntest.coverage import DSA, KMNC, LSA, MDSA, NBC, NC, NLC, SNAC, TKNC, TKNP, Watcher, measure
-from dnntest.generators import FGSM, PGD, CarliniWagner, Diversity
+from dnntest.generators import FGSM, PGD, CarliniWagner, Diversity, segment_fgsm
 from dnntest.metamorphic import Relation, check_relations, time_relations
 from dnntest.models import reference_model
+from dnntest.mutation import GF, LA, NS, SGF, SR, WPR, WS, mutate, segment_scores
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
@@ -49,6 +50,21 @@ def test_coverage_and_attacks_agree_with_the_cpu(monkeypatch):
     for attack in (FGSM(), PGD(diversity=Diversity(0.01)), short):
         there, here = (attack(subject, digits).provenance["failed"] for subject in subjects)
         assert there.eq(here).mean() > 0.9 and there.any()
+
+
+def test_mutation_agrees_with_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    digits = load_suite("digits").sample(100)
+    for name, operators in {"lenet5": [GF(0.1), WS(), NS(), LA()], "lstm": [WPR(0.1), SR()]}.items():
+        model = reference_model(name, data="digits", epochs=2).model
+        subjects = [Subject(model, device=device) for device in ("cuda", "cpu")]
+        for operator in operators:
+            there, here = (mutate(s, digits, operator, count=5, threshold=0).kills.matrix for s in subjects)
+            assert there.eq(here).float().mean() > 0.99 and there.any()
+    there, here = (segment_scores(s, digits[:2], SGF(std=1), mutations=5)["kscore2"].tolist() for s in subjects)
+    assert there == pytest.approx(here, abs=1e-4)
+    there, here = (segment_fgsm(s, digits[:2], step_size=0.2, max_steps=5)["steps"] for s in subjects)
+    assert there.eq(here).mean() > 0.9
 
 
 def test_a_padded_lstm_is_borrowed_differentiated_and_returned():

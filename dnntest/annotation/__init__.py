@@ -16,15 +16,16 @@ __all__ = [
     "annotate",
 ]
 
-# %% ../../nbs/annotation/index.ipynb #e3d94e80
+# %% ../../nbs/annotation/index.ipynb #94315f35
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from dnntest.annotation.analysis import analyse, human_estimates
     from dnntest.annotation.equivalence import equivalence_survey
-    from dnntest.annotation.exchange import export_answers, import_answers, merge_answers
+    from dnntest.annotation.exchange import merge_answers
     from dnntest.annotation.published import import_validity_sheet
+    from dnntest.annotation.sheets import export_answers, import_answers
     from dnntest.annotation.survey import Survey
     from dnntest.annotation.validity import validity_survey
     from dnntest.annotation.widget import annotate
@@ -43,7 +44,8 @@ _all_ = [
 ]
 _HOMES = {
     **dict.fromkeys(["analyse", "human_estimates"], "analysis"),
-    **dict.fromkeys(["export_answers", "import_answers", "merge_answers"], "exchange"),
+    **dict.fromkeys(["export_answers", "import_answers"], "sheets"),
+    "merge_answers": "exchange",
     "equivalence_survey": "equivalence",
     "import_validity_sheet": "published",
     "Survey": "survey",

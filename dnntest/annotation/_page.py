@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["SCRIPT", "STYLE"]
 
-# %% ../../nbs/annotation/page.ipynb #1f9f3c37
+# %% ../../nbs/annotation/page.ipynb #fdd0bd82
 SCRIPT = """
 function render({ model, el }) {
   const make = (parent, tag, className, text) => {
@@ -72,6 +72,7 @@ function render({ model, el }) {
     const className = view.feedback ? "main" : "";
     button(moves, "Next", "arrowright", "next", { enabled: answered, shown: "\\u2192", className });
     if (answered) keys.enter = keys.arrowright;
+    if (view.feedback) moves.scrollIntoView({ block: "nearest" });
   };
   const message = (view) => {
     const begun = view.position > 0, done = view.screen === "done";
@@ -120,10 +121,10 @@ function render({ model, el }) {
 export default { render };
 """
 
-# %% ../../nbs/annotation/page.ipynb #bd036f3c
+# %% ../../nbs/annotation/page.ipynb #3772cda0
 STYLE = """
 .dnntest-annotator {
-  box-sizing: border-box; max-width: 960px; margin: 8px auto; padding: 16px 20px; text-align: center; outline: none;
+  box-sizing: border-box; max-width: 1180px; margin: 8px auto; padding: 16px 20px; text-align: center; outline: none;
   font: 16px/1.4 system-ui, sans-serif; color: #1a1a1a; background: #f4f4f4;
   border: 2px solid #ccc; border-radius: 8px; overflow-wrap: anywhere;
 }

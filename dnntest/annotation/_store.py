@@ -35,7 +35,7 @@ def checked_name(name: str) -> str:
     return tidy
 
 
-# %% ../../nbs/annotation/store.ipynb #1aad9f55
+# %% ../../nbs/annotation/store.ipynb #06f0816d
 _VERSION = 1
 _SCHEMA = (
     "CREATE TABLE survey (id TEXT NOT NULL)",
@@ -100,10 +100,12 @@ class Store:
     def append(self, row: Answer) -> None:
         self.sql(f"INSERT INTO answers ({', '.join(Answer._fields)}) VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def add(self, assessor: str, question: str, answer: str, seconds: float | None = None, at: str = "") -> None:
-        "Record a new answer, given now unless `at` says when."
+    def add(
+        self, assessor: str, question: str, answer: str, seconds: float | None = None, at: str = "", *, tag: str = ""
+    ) -> None:
+        "Record a new answer, given now unless `at` says when. Its id starts with `tag`."
         at = at or datetime.now(UTC).isoformat(timespec="seconds")
-        self.append(Answer(uuid.uuid4().hex, assessor, question, answer, at, seconds))
+        self.append(Answer(tag + uuid.uuid4().hex, assessor, question, answer, at, seconds))
 
 
 @contextmanager

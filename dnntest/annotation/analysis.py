@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Results", "analyse", "human_estimates"]
 
-# %% ../../nbs/annotation/analysis.ipynb #ae424692
+# %% ../../nbs/annotation/analysis.ipynb #991d233f
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,14 +17,14 @@ import pandas as pd
 
 from ..agreement import cohen_kappa, fisher, fleiss_kappa
 from ._folder import NO_OBJECT, NONE
-from .exchange import _survey
+from .exchange import _original
 from .survey import Survey
 from ..core._checks import check_choice
 from ..core.errors import InputError
 from ..stats import Estimate, holm, wilson
 
 
-# %% ../../nbs/annotation/analysis.ipynb #2875c80f
+# %% ../../nbs/annotation/analysis.ipynb #4ca7750b
 def _majority(votes: list[Any]) -> Any:
     return next((vote for vote in votes if 2 * votes.count(vote) > len(votes)), None)
 
@@ -35,7 +35,7 @@ def _judged(kind: str, key: Mapping[str, Any], votes: list[str]) -> dict[str, An
         wanted = "yes" if key["first"] == key["second"] else "no"
         return row | {
             "property": "consistency" if wanted == "yes" else "uniqueness",
-            "holds": row["majority"] == wanted,
+            "holds": row["majority"] and row["majority"] == wanted,
         }
     valid = _majority([vote not in (NONE, NO_OBJECT) for vote in votes])
     return row | {
@@ -59,7 +59,7 @@ def _rate(flags: "pd.Series[Any]") -> Estimate:
     return wilson(yes, yes + no) if yes + no else Estimate(math.nan, note="undefined: no question is left to count")
 
 
-# %% ../../nbs/annotation/analysis.ipynb #54c2a398
+# %% ../../nbs/annotation/analysis.ipynb #25bc9b26
 @dataclass(frozen=True, repr=False)
 class Results:
     "A survey's `screening`, the `answers` that count, and its `questions` with their votes and verdicts."
@@ -75,8 +75,8 @@ class Results:
             raise InputError("No form has all its assessors yet, so there is nothing to count. See survey.progress().")
         if by is None:
             return {}
-        groups = self.questions.groupby(check_choice("column", by, list(self.questions.columns)))
-        return {str(name): own for name, own in groups}
+        column = check_choice("column", by, [name for name in self.questions.columns if name != "votes"])
+        return {str(name): own for name, own in self.questions.groupby(self.questions[column].map(str))}
 
     def _marked(self, rows: list[dict[str, Any]]) -> pd.DataFrame:
         return pd.DataFrame(rows).assign(**({"answers": "scripted"} if self.scripted else {}))
@@ -86,8 +86,8 @@ class Results:
         self._groups(None)
         questions = self.questions
         for column, value in (where or {}).items():
-            value = check_choice(column, str(value), self._groups(column))
-            questions = questions[questions[column].astype(str) == value]
+            groups = self._groups(column)
+            questions = questions[questions.index.isin(groups[check_choice(column, str(value), groups)].index)]
         known = ["agreed", "valid", "preserved"] if self.kind == "validity" else ["consistency", "uniqueness"]
         check_choice(f"measure of {self.kind}", measure, known)
         return questions if self.kind == "validity" else questions[questions["property"] == measure]
@@ -97,10 +97,10 @@ class Results:
         own = self._own(measure, where)
         if self.kind == "validity":
             return _rate(own["valid"].notna() if measure == "agreed" else own[measure])
-        if own.empty:
+        if (own := own.dropna(subset="holds")).empty:
             return _rate(own["holds"])
         pairs = own["pair"].nunique()
-        return wilson(own["holds"].mean() * pairs, pairs)
+        return wilson(own["holds"].astype(float).mean() * pairs, pairs)
 
     def kappa(self, measure: str, *, where: Mapping[str, Any] | None = None) -> Estimate:
         "Fleiss's kappa on what a measure asks: valid or not, the class (`preserved`), or yes or no."
@@ -162,8 +162,7 @@ class Results:
 
 def analyse(survey: Survey | str | Path, *, scripted: bool = False) -> Results:
     "Screen and count people's answers, or else the `scripted` ones. The two are never mixed."
-    if not (survey := _survey(survey))._key:
-        raise InputError(f"{survey.folder} is an assessor's copy, with no key. Merge it into the original survey.")
+    survey = _original(survey)
     screening = survey.progress(scripted=scripted)
     accepted = screening[screening["status"] == "accepted"]
     whole = accepted[accepted.groupby("form")["form"].transform("size") == survey.assessors]

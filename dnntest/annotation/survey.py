@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-# %% ../../nbs/annotation/survey.ipynb #70a3d553
+# %% ../../nbs/annotation/survey.ipynb #47f0b5d8
 class Survey:
     "The survey in `folder`."
 
@@ -61,10 +61,18 @@ class Survey:
             raise InputError(f"{path} is the key of another survey. Put this survey's key.json back.")
         return dict(contents["questions"])
 
+    def _seats(self, store: Store) -> list[tuple[str, int]]:
+        "The seats in the order in which they were finished here, so that a late copy displaces nobody."
+        places = {key: place for place, key in enumerate(store.current())}
+        return sorted(
+            store.seats(),
+            key=lambda seat: max(places.get((seat[0], name), len(places)) for name in self.forms[seat[1]]),
+        )
+
     def _standing(self, store: Store, scripted: bool) -> list[dict[str, Any]]:
         "A row for each seat: how far its assessor is, and whether their answers count."
         assessors, answers, counted, rows = store.assessors(), store.current(), Counter[int](), []
-        for assessor, form in store.seats():
+        for assessor, form in self._seats(store):
             if assessors[assessor][1] != scripted:
                 continue
             given = {name: answers[assessor, name].answer for name in self.forms[form] if (assessor, name) in answers}
@@ -117,7 +125,7 @@ class Survey:
         import pandas as pd
 
         with self._store() as store:
-            assessors, current, seats = store.assessors(), store.current(), store.seats()
+            assessors, current, seats = store.assessors(), store.current(), self._seats(store)
         rows = [
             (name, *assessors[assessor], row.answer, form, row.answered_at, row.seconds)
             for assessor, form in seats

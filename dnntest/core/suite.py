@@ -28,7 +28,7 @@ from .errors import InputError
 from .seeding import derive_seed
 
 
-# %% ../../nbs/core/suite.ipynb #06aaafe4
+# %% ../../nbs/core/suite.ipynb #7fca9edd
 @dataclass(frozen=True)
 class Batch:
     "A few items of a suite, in memory."
@@ -50,6 +50,12 @@ class Batch:
     def to(self, device: torch.device) -> "Batch":
         "This batch with its inputs on `device`."
         return Batch(self.x.to(device), self.y, self.ids, self.extras)
+
+
+def _repeated(one: Batch, count: int) -> Batch:
+    "A batch of one item, `count` times over."
+    extras = {name: value.repeat_interleave(count, 0) for name, value in one.extras.items()}
+    return Batch(one.x.repeat_interleave(count, 0), None, list(one.ids) * count, extras)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["reference_model"]
 
-# %% ../../nbs/models/reference.ipynb #aed028ad
+# %% ../../nbs/models/reference.ipynb #e228f929
 from collections.abc import Callable
 from functools import partial
 
@@ -20,29 +20,36 @@ from ..core.seeding import seeded
 from ..core.store import stored
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ..data.loading import load_suite
+from ..data.loading import load_suite, load_texts
+from ..data.text import Vocabulary
 from .cifar_nets import cifar_densenet, cifar_resnet
 from .digit_nets import convnet, fcnet
 from .lenet import lenet
+from .readers import Reader
 from .training import train_classifier
 
-# %% ../../nbs/models/reference.ipynb #ddc4c8c4
+# %% ../../nbs/models/reference.ipynb #1fde68be
 _ARCHITECTURES: dict[str, tuple[Callable[..., nn.Module], str, float]] = {
     **{f"lenet{number}": (partial(lenet, number), "digits", 5e-3) for number in (1, 4, 5)},
     **{f"fcnet{depth}": (partial(fcnet, depth), "digits", rate) for depth, rate in [(5, 5e-3), (10, 2e-3)]},
     **{f"conv{axes}dnet": (partial(convnet, axes), "digits", 2e-3) for axes in (1, 2)},
     **{f"resnet{depth}": (partial(cifar_resnet, depth), "cifar10", 1e-2) for depth in (8, 20, 56)},
     **{f"densenet{depth}": (partial(cifar_densenet, depth), "cifar10", 1e-2) for depth in (21, 121)},
+    **{kind: (partial(Reader, kind), "imdb", 4e-3) for kind in ("lstm", "gru")},
+    "lenet5-unpadded": (partial(lenet, 5, padded=False), "digits", 5e-3),
 }
 
 
 def _untrained(name: str, suite: Suite, seed: int, device: torch.device) -> Subject:
-    if suite.kind != "images" or suite.y is None:
+    build, usual_data, _ = _ARCHITECTURES[name]
+    if suite.kind not in ("images", "tokens" if usual_data == "imdb" else "images") or suite.y is None:
         raise InputError(f"{name} is trained on labelled images, not on {suite}. Choose other data.")
+    classes, tokens = len(suite.classes or range(int(suite.y.max()) + 1)), suite.kind == "tokens"
     with seeded(seed):
-        module = _ARCHITECTURES[name][0](shape=suite.shape, classes=len(suite.classes or range(int(suite.y.max()) + 1)))
-    framing = Preprocessing(size=(suite.shape[1], suite.shape[2]), channels=suite.shape[0])
-    return Subject(module.to(device).eval(), preprocessing=framing, classes=suite.classes, output="logits", name=name)
+        module = build(classes=classes, **{"words": int(suite.x.max()) + 1} if tokens else {"shape": suite.shape})
+    framing = None if tokens else Preprocessing(size=(suite.shape[1], suite.shape[2]), channels=suite.shape[0])
+    output = "logit" if isinstance(module, Reader) and classes == 2 else "logits"
+    return Subject(module.to(device).eval(), preprocessing=framing, classes=suite.classes, output=output, name=name)
 
 
 @stored
@@ -58,14 +65,18 @@ def reference_model(
     name: str,
     *,
     data: str | Suite | None = None,
-    epochs: int = 10,
+    epochs: int | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
 ) -> Subject:
-    "A small classifier such as `lenet5` or `resnet20`, trained on a suite or on the training split of a data set."
+    "A small classifier such as `lenet5`, trained on a suite or a data set, by default for 10 epochs (2 on text)."
     check_choice("reference model", name, _ARCHITECTURES)
-    suite = data if isinstance(data, Suite) else load_suite(data or _ARCHITECTURES[name][1], split="train")
+    data = _ARCHITECTURES[name][1] if data is None else data
+    suite = data if isinstance(data, Suite) else load_suite(data, split="train")
     subject = _untrained(name, suite, seed, choose_device(device))
+    if suite.kind == "tokens" and isinstance(data, str):
+        subject.tokeniser = Vocabulary.fit(load_texts(data, split="train")["text"])
+    epochs = (2 if suite.kind == "tokens" else 10) if epochs is None else epochs
     weights = _trained_weights(name, suite, epochs, seed, subject.device.type)
     subject.require_module("Loading weights").load_state_dict(weights)
     return subject

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Study"]
 
-# %% ../../nbs/studies/study.ipynb #33a832b4
+# %% ../../nbs/studies/study.ipynb #5aba37c1
 import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +20,7 @@ import pandas as pd
 from IPython.display import HTML
 
 from ..core._checks import check_choice
+from ..core._csv import read_written, write_table
 from ..core._files import bundled
 from ..core.errors import BlackBoxError
 from ..stats import Estimate
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from dnntest.core.subject import Subject
     from dnntest.core.suite import Suite
 
-# %% ../../nbs/studies/study.ipynb #b232d13e
+# %% ../../nbs/studies/study.ipynb #97548be2
 _Used = TypeVar("_Used", "Subject", "Suite")
 _PACKAGES = ("dnntest", "torch", "torchvision", "timm", "numpy", "pandas", "scipy", "statsmodels", "pillow")
 
@@ -112,14 +113,14 @@ class Study:
         "Write `tables/NAME.csv`. By convention a table that holds timings has `timings` in its name."
         self._run["tables"] = sorted({*self._run["tables"], name})
         self._write("unfinished")
-        _record.write_table(self.folder / "tables" / f"{name}.csv", table)
+        write_table(self.folder / "tables" / f"{name}.csv", table)
         return table
 
     def beside_reference(self, name: str, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
         "Write a table, and return it after the reference run's, each under a title that names its models and data."
         tables = {"This run": self.table(name, table)}
         if (path := self._reference / "tables" / f"{name}.csv").is_file():
-            tables["Reference run"] = _record.read_table(path)
+            tables["Reference run"] = read_written(path)
         return {_title(label, run): tables[label] for label, run in self._runs().items() if label in tables}
 
     def survey(self, name: str, build: Callable[[Path], "Survey"]) -> "Survey":
@@ -137,7 +138,7 @@ class Study:
     def published(self, name: str) -> pd.DataFrame:
         "One of the paper's own tables."
         tables = {path.stem: path for path in sorted(bundled("data", "published", self.paper).glob("*.csv"))}
-        return _record.read_table(tables[check_choice("published table", name, tables)])
+        return read_written(tables[check_choice("published table", name, tables)])
 
     def judge(
         self,
@@ -154,9 +155,9 @@ class Study:
             )
             for claim in claims
         ]
-        _record.write_table(self.folder / "claims.csv", table := pd.DataFrame(rows))
+        write_table(self.folder / "claims.csv", table := pd.DataFrame(rows))
         path = self._reference / "claims.csv"
-        recorded = {"Reference run": _record.read_table(path)} if path.is_file() else {}
+        recorded = {"Reference run": read_written(path)} if path.is_file() else {}
         return _claims_page({**recorded, "This run": table})
 
     def finish(self) -> None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["balanced", "Target", "prepare", "last_hidden", "architectures"]
 
-# %% ../../../nbs/experiments/neuron_coverage/subjects.ipynb #9362ab8c
+# %% ../../../nbs/experiments/neuron_coverage/subjects.ipynb #419bf362
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +18,7 @@ from ...core.subject import Subject
 from ...core.suite import Suite
 from ...data.catalogue import _entries
 from ...data.loading import load_suite
-from ...models.loading import load_subject
-from ...models.reference import reference_model
+from .._subjects import trained
 
 
 # %% ../../../nbs/experiments/neuron_coverage/subjects.ipynb #888af830
@@ -36,7 +35,7 @@ def balanced(suite: Suite, per_class: int, *, seed: int = 0, skip: int = 0) -> S
     return suite[ids]
 
 
-# %% ../../../nbs/experiments/neuron_coverage/subjects.ipynb #4eed6c21
+# %% ../../../nbs/experiments/neuron_coverage/subjects.ipynb #54e64926
 @dataclass(frozen=True)
 class Target:
     "A model with its test data, seeds and reference inputs, and the `layers` to regularise in turn."
@@ -57,12 +56,7 @@ def prepare(
     model: str, data: str, *, epochs: int, per_class: int, layers: int | None, reference_size: int, seed: int
 ) -> Target:
     "Load or train `model`, and pick its seeds and `layers` evenly spread layers (all if `None`)."
-    if model.startswith("dnntest:") and "@" not in model:
-        if data not in _entries():
-            raise InputError(f"{data} has no training split for {model}. Name a trained model, as in {model}@mnist.")
-        subject = reference_model(model.removeprefix("dnntest:"), data=data, epochs=epochs, seed=seed)
-    else:
-        subject = load_subject(model)
+    subject = trained(model, data, epochs=epochs, seed=seed)
     test = load_suite(data, subject)
     train = load_suite(data, subject, split="train") if data in _entries() else test
     seeds = balanced(test, per_class, seed=seed)
