@@ -56,7 +56,7 @@ def _record(folder: Path) -> dict[str, Any]:
     return record
 
 
-# %% ../nbs/mutation_folder.ipynb #4ba0b235
+# %% ../nbs/mutation_folder.ipynb #7bbab184
 def mutate_into(
     out: Path,
     model: str,
@@ -68,6 +68,7 @@ def mutate_into(
     threshold: float | None,
     inputs: int | None,
     seed: int,
+    kind: str | None,
 ) -> str:
     "Do the work of `dnntest mutate`, and return what to tell the user."
     operator = _operator(name, options)
@@ -76,16 +77,18 @@ def mutate_into(
     number = check_whole("--number", (100 if dynamic else 200) if number is None else number)
     inputs = (50 if dynamic else None) if inputs is None else check_whole("--inputs", inputs)
     record = {"format_version": _VERSION, "model": model, "data": data, "operator": operator.name, "number": number}
-    record |= {"threshold": threshold, "inputs": inputs, "seed": check_whole("--seed", seed, 0)}
+    record |= {"threshold": threshold, "inputs": inputs, "seed": check_whole("--seed", seed, 0), "kind": kind}
     if out.is_dir() and any(out.iterdir()) and (not (out / "mutation.json").is_file() or _record(out) != record):
         raise InputError(f"{out} already holds something else. Choose a new --out.")
     _check_source(data)
     make_folder(out)
     subject = load_subject(model)
-    suite = load_suite(data, subject)
+    suite = load_suite(data, subject, kind=kind)
     if isinstance(operator, Dynamic):
         if suite.y is not None and subject.is_classifier:
             suite = suite[subject.predict(suite) == subject.labels(suite)]
+        if not len(suite):
+            raise InputError(f"{subject.name} gets no input of {data} right. Check the labels.")
         suite = suite.sample(inputs or len(suite), seed=seed)
         scores = mutation.segment_scores(subject, suite, operator, mutations=number, seed=seed)
         if decode := getattr(subject.tokeniser, "decode", None):
@@ -108,7 +111,7 @@ def mutate_into(
     return f"{mutants}.\nMutation score: {kills.mutation_score():.3f}. Rank the inputs with: dnntest sort-data {out}"
 
 
-# %% ../nbs/mutation_folder.ipynb #dc87c505
+# %% ../nbs/mutation_folder.ipynb #fc085d8c
 def _summary(table: pd.DataFrame, place: Path, name: str) -> str:
     worst = table.tail(10).iloc[::-1].to_string(index=False)
     return f"The least robust:\n{worst}\n\nAll {len(table):,} are in {place / name}.csv and .npy, and plotted in .png."
@@ -132,7 +135,8 @@ def sort_data_in(folder: Path, data: str | None, out: Path | None) -> str:
         kills = _kills(folder / "kills.npz")
     else:
         subject = load_subject(record["model"])
-        kills = mutation.kill_matrix(subject, load_suite(data, subject), mutation.Mutants.load(folder / "mutants.json"))
+        suite = load_suite(data, subject, kind=record.get("kind"))
+        kills = mutation.kill_matrix(subject, suite, mutation.Mutants.load(folder / "mutants.json"))
     table = mutation.sort_data(kills, out=(out := out or folder))
     kscore_histogram(table["kscore1"], title=f"{record['model']}, {record['operator']}").savefig(
         out / "kscore1.png", dpi=150

@@ -171,7 +171,7 @@ def _annotate(
         serve(survey, assessor, port=port, browser=browser, scripted=scripted, say=typer.echo)
 
 
-# %% ../nbs/cli.ipynb #768cf81d
+# %% ../nbs/cli.ipynb #120d1e8d
 _Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `dnntest mutate` wrote.")]
 _Elsewhere = Annotated[Path | None, typer.Option(metavar="DIR", help="Write here, not into that folder.")]
 
@@ -194,6 +194,7 @@ def _mutate(
         float | None, typer.Option(help="The share of its accuracy that a mutant keeps (0.9).")
     ] = None,
     inputs: Annotated[int | None, typer.Option(help="Sample this many inputs (all, or if dynamic, 50).")] = None,
+    kind: Annotated[str | None, typer.Option(help="What an .npz holds: images, tokens, sequences or vectors.")] = None,
     seed: int = 0,
     out: Annotated[Path, typer.Option(metavar="DIR")] = Path("mutants"),
 ) -> None:
@@ -204,7 +205,16 @@ def _mutate(
         options = {"ratio": ratio, "std": std, "gate": gate}
         typer.echo(
             mutate_into(
-                out, model, data, operator, options, number=number, threshold=threshold, inputs=inputs, seed=seed
+                out,
+                model,
+                data,
+                operator,
+                options,
+                number=number,
+                threshold=threshold,
+                inputs=inputs,
+                seed=seed,
+                kind=kind,
             )
         )
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Outcome", "run_mutants"]
 
-# %% ../../nbs/mutation/running.ipynb #5886dcd6
+# %% ../../nbs/mutation/running.ipynb #874556ad
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
+from ..core._hashing import _BOOKKEEPING
 from ..core._progress import progress
 from ..core.errors import OutputError
 from ..core.subject import Subject
@@ -21,7 +24,7 @@ from ..core.suite import Batch, Suite
 from .mutant import Mutant, Patch, _twin
 
 
-# %% ../../nbs/mutation/running.ipynb #6328d8e4
+# %% ../../nbs/mutation/running.ipynb #e7924065
 @dataclass
 class _Call:
     name: str
@@ -30,19 +33,40 @@ class _Call:
     overwritten: bool = False
 
 
+def _held(module: nn.Module) -> list[Tensor]:
+    leaves = tree_leaves([value for name, value in vars(module).items() if name not in _BOOKKEEPING - {"_buffers"}])
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+class _Readers(TorchFunctionMode):
+    "Notes which module is running when a parameter is used, since that need not be its owner."
+
+    def __init__(self, running: list[str]) -> None:
+        super().__init__()
+        self.running, self.readers = running, dict[int, set[str]]()
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for value in tree_leaves([args, kwargs]) if self.running and isinstance(result, Tensor | tuple) else ():
+            if isinstance(value, nn.Parameter):
+                self.readers.setdefault(id(value), set()).add(self.running[-1])
+        return result
+
+
 class _Replayer:
     "Takes over the `forward` of a twin's modules."
 
     def __init__(self, twin: Subject) -> None:
         self.twin, self.calls, self.position, self.cut = twin, list[_Call](), 0, 0
         self.results: list[tuple[_Call, Tensor, int]] | None = None  # only while recording
+        self.running, self.effects, self.readers = list[str](), 0, dict[str, set[str]]()
         for name, module in twin.require_module("Mutation").named_modules():
             module.forward = partial(self._forward, name, module, vars(module).get("forward"))
 
     def _forward(self, name: str, module: nn.Module, own: Any, /, *args: Any, **kwargs: Any) -> Any:
         forward = own or partial(type(module).forward, module)
         if self.results is not None:
-            return self._record(name, forward, args, kwargs)
+            return self._record(name, module, forward, args, kwargs)
         if self.position < self.cut:
             call = self.calls[self.position]
             if call.name == name and call.output is not None and call.end <= self.cut:
@@ -51,21 +75,29 @@ class _Replayer:
             self.position = self.position + 1 if call.name == name else self.cut
         return forward(*args, **kwargs)
 
-    def _record(self, name: str, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _record(self, name: str, module: nn.Module, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.calls.append(call := _Call(name))
         given = [*args, *kwargs.values()]
         versions = [(value, value._version) for value in given if isinstance(value, Tensor)]
+        held, effects = _held(module), self.effects
+        self.running.append(name)
         output, call.end = forward(*args, **kwargs), len(self.calls)
+        self.running.pop()
+        self.effects += list(map(id, held)) != list(map(id, _held(module)))
         plain = all(isinstance(value, Tensor | int | float | str | None) for value in given)
-        if (
-            self.results is not None
-            and plain
-            and isinstance(output, Tensor)
-            and all(t._version == v for t, v in versions)
-        ):
+        pure = plain and effects == self.effects and all(t._version == v for t, v in versions)
+        if pure and self.results is not None and isinstance(output, Tensor):
             call.output = output.clone()
             self.results.append((call, output, output._version))
+        self.effects += bool(module._forward_hooks or module._forward_pre_hooks)  # these run if only it is skipped
         return output
+
+    def find_readers(self, batch: Batch) -> None:
+        "Learn which modules read each module's parameters."
+        with _Readers(self.running) as mode:
+            self.record(batch)
+        for name, module in self.twin.require_module("Mutation").named_modules():
+            self.readers[name] = {r for own in module.parameters(recurse=False) for r in mode.readers.get(id(own), ())}
 
     def record(self, batch: Batch) -> tuple[list[_Call], Tensor]:
         "The calls and the outputs of the unchanged model."
@@ -80,14 +112,14 @@ class _Replayer:
         "The outputs with the `touched` modules changed. One that is never called is used by the module round it."
         starts = {call.name: i for i, call in reversed(list(enumerate(calls)))}
         self.calls, self.position, self.cut = calls, 0, len(calls)
-        for name in touched:
+        for name in {reader for own in touched for reader in (own, *self.readers.get(own, ()))}:
             while name and name not in starts:
                 name = name.rpartition(".")[0]
             self.cut = min(self.cut, starts.get(name, 0))
         return self.twin(batch)
 
 
-# %% ../../nbs/mutation/running.ipynb #d6f5c591
+# %% ../../nbs/mutation/running.ipynb #6a2b110c
 _BUDGET = 256 << 20
 _Kept = tuple[Batch, list[_Call], Tensor]
 
@@ -95,6 +127,8 @@ _Kept = tuple[Batch, list[_Call], Tensor]
 def _chunks(replayer: _Replayer, batches: Iterable[Batch]) -> Iterator[list[_Kept]]:
     chunk, size, sound = list[_Kept](), 0, None
     for batch in batches:
+        if sound is None:
+            replayer.find_readers(batch[torch.arange(len(batch)) < 2])
         calls, outputs = replayer.record(batch)
         if sound is None:
             try:
@@ -102,9 +136,8 @@ def _chunks(replayer: _Replayer, batches: Iterable[Batch]) -> Iterator[list[_Kep
             except Exception:
                 sound = False
         chunk.append((batch, calls if sound else [], replayer.twin.answers(outputs)))
-        if (
-            size := size + batch.x.nbytes + sum(call.output.nbytes for call in calls if call.output is not None)
-        ) > _BUDGET:
+        size += batch.x.nbytes + sum(call.output.nbytes for call in calls if call.output is not None)
+        if size > _BUDGET:
             yield chunk
             for _, own, _ in chunk:
                 own.clear()

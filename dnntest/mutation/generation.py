@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ["Mutants", "mutate"]
 
-# %% ../../nbs/mutation/generation.ipynb #67182ebc
+# %% ../../nbs/mutation/generation.ipynb #c281f52d
 import json
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -26,8 +27,12 @@ from ._running import run_mutants
 from .kills import Kills, _check_size
 from .mutant import _KNOWN, Mutant, Operator, _twin
 
-# %% ../../nbs/mutation/generation.ipynb #7da65853
+# %% ../../nbs/mutation/generation.ipynb #c80c0185
 _VERSION = 1
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else sorted(value)
 
 
 def _weights(subject: Subject) -> str:
@@ -73,7 +78,7 @@ class Mutants:
         }
         contents |= {name: getattr(self, name) for name in ("original_accuracy", "threshold", "rejected", "weights")}
         rows = [[mutant.seed, mutant.place, accuracy] for mutant, accuracy in zip(self, self.accuracies, strict=True)]
-        write_text(path := Path(path).expanduser(), json.dumps(contents | {"mutants": rows}) + "\n")
+        write_text(path := Path(path).expanduser(), json.dumps(contents | {"mutants": rows}, default=_plain) + "\n")
         return path
 
     @staticmethod
@@ -92,7 +97,7 @@ class Mutants:
             raise InputError(f"{path} is damaged, or is not a file of mutants. Make them again.") from error
 
 
-# %% ../../nbs/mutation/generation.ipynb #7aece119
+# %% ../../nbs/mutation/generation.ipynb #10b69ed1
 def _attempts(subject: Subject, suite: Suite, operator: Operator, seed: int) -> Iterator[Mutant]:
     places, number = list(operator.places(_twin(subject), suite)), 0
     if not operator.is_random:
@@ -126,6 +131,8 @@ def mutate(
     attempts, kept, accuracies, rows, tried = _attempts(subject, suite, operator, seed), list[Mutant](), [], [], 0
     while candidates := list(islice(attempts, min(count - len(kept), limit - tried))):
         outcome, tried = run_mutants(subject, suite, candidates, batch_size), tried + len(candidates)
+        if not outcome.correct.any():
+            raise InputError(f"{subject.name} gets no input right, so no mutant can be judged. Check the labels.")
         good = ~outcome.broken & (outcome.hits.double() >= threshold * int(outcome.correct.sum()) - 1e-9)
         kept += [mutant for mutant, passed in zip(candidates, good.tolist(), strict=True) if passed]
         accuracies += (outcome.hits[good].double() / len(suite)).tolist()

@@ -53,7 +53,7 @@ class Kills:
         return f"Kills({len(self.matrix):,} mutants, {len(self.ids):,} inputs, {int(self.correct.sum()):,} correct)"
 
 
-# %% ../../nbs/mutation/kills.ipynb #9373298b
+# %% ../../nbs/mutation/kills.ipynb #a9d5c62c
 _MAX_ENTRIES = 2**30
 
 
@@ -68,7 +68,10 @@ def kill_matrix(subject: Subject, suite: Suite, mutants: Iterable[Mutant], *, ba
     "Run `mutants` on a suite. Without labels, every input counts as correct."
     if check := getattr(mutants, "_check_model", None):
         check(subject)
-    _check_size(len(mutants := list(mutants)), suite)
+    mutants = [mutants] if isinstance(mutants, Mutant) else list(mutants)
+    if not all(isinstance(mutant, Mutant) for mutant in mutants):
+        raise InputError(f"Give mutants, as mutate makes them, not {mutants!r:.60}.")
+    _check_size(len(mutants), suite)
     outcome = run_mutants(subject, suite, mutants, batch_size)
     if outcome.broken.any():
         raise OutputError(

@@ -50,9 +50,13 @@ def _named(patch: Patch, place: Place) -> str:
     return check_choice("layer", str(place), patch.modules)
 
 
-# %% ../../nbs/mutation/layers.ipynb #22a15de5
-def _skip(module: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
-    return args[0].clone()
+# %% ../../nbs/mutation/layers.ipynb #ebba7f33
+def _skip(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return x.clone()
+
+
+def _notice(module: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> None:
+    "Any hook keeps PyTorch's transformers off their fused path, which calls no module."
 
 
 def _repeat(module: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Any:
@@ -79,7 +83,8 @@ class LR(_OnShapeKeeping):
     "Layer removal."
 
     def apply(self, patch: Patch, place: Place, random: np.random.Generator) -> None:
-        patch.hook(_named(patch, place), _skip)
+        patch.assign(_named(patch, place), "forward", _skip)
+        patch.hook(_named(patch, place), _notice)
 
 
 @dataclass(frozen=True)

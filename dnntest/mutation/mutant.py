@@ -5,18 +5,20 @@
 # %% auto #0
 __all__ = ["Place", "Patch", "Operator", "Mutant"]
 
-# %% ../../nbs/mutation/mutant.ipynb #a14a999f
+# %% ../../nbs/mutation/mutant.ipynb #83c45691
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from ..core._checks import check_choice
 from ..core.errors import InputError
@@ -24,7 +26,29 @@ from ..core.subject import Subject, _tensors
 from ..core.suite import Suite
 
 
-# %% ../../nbs/mutation/mutant.ipynb #ce0b340b
+# %% ../../nbs/mutation/mutant.ipynb #21493661
+def _rebound(value: Any, memo: dict[int, Any]) -> Any:
+    "A lambda or a local function that refers to the copy where it referred to the original."
+    if not isinstance(value, FunctionType) or not value.__closure__:
+        return value
+    cells = [CellType(memo[id(c.cell_contents)]) if id(c.cell_contents) in memo else c for c in value.__closure__]
+    function = FunctionType(value.__code__, value.__globals__, value.__name__, value.__defaults__, tuple(cells))
+    function.__kwdefaults__ = value.__kwdefaults__
+    return function
+
+
+def _copied(model: nn.Module, shared: Iterable[Tensor] = ()) -> nn.Module:
+    leaves = tree_leaves([vars(module) for module in model.modules()])
+    computed = [leaf for leaf in leaves if isinstance(leaf, Tensor) and not leaf.is_leaf]  # these cannot be copied
+    memo: dict[int, Any] = {id(tensor): tensor for tensor in (*shared, *computed)}
+    copied = copy.deepcopy(model, memo)
+    for module in copied.modules():
+        holders: list[dict[Any, Any]] = [vars(module), module._forward_hooks, module._forward_pre_hooks]
+        for holder in holders:
+            holder.update({key: _rebound(value, memo) for key, value in holder.items()})
+    return copied
+
+
 def _twin(subject: Subject) -> Subject:
     if not isinstance(subject, Subject):
         raise InputError(f"The first argument is a Subject, not a {type(subject).__name__}. Use Subject(model).")
@@ -32,8 +56,7 @@ def _twin(subject: Subject) -> Subject:
     if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
         raise InputError(f"{subject.name} holds TorchScript, which cannot be mutated. Use the original module.")
     model = getattr(model, "_orig_mod", model)  # compiled code would not see the faults
-    held = [value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor)]
-    twin.model = copy.deepcopy(model, {id(tensor): tensor for tensor in (*_tensors(model), *held)})
+    twin.model = _copied(model, _tensors(model))
     return twin
 
 
@@ -71,7 +94,7 @@ class Patch(ExitStack):
         self.touched.add(layer)
 
 
-# %% ../../nbs/mutation/mutant.ipynb #9770ce59
+# %% ../../nbs/mutation/mutant.ipynb #e9d26cb1
 _KNOWN: dict[str, type["Operator"]] = {}
 Place = str | int | None
 
@@ -106,7 +129,8 @@ class Operator(ABC):
 
     def _among(self, names: Iterable[str], needs: str) -> list[str]:
         "Those of `names` that this operator may act on. If there are none, it says what it `needs`."
-        patterns = ["*"] if self.layers is None else [self.layers] if isinstance(self.layers, str) else self.layers
+        wanted = "*" if self.layers is None else self.layers
+        patterns = list(map(str, wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]))
         names = list(names)
         if not names:
             raise InputError(f"{self.name} has no place to act: it needs {needs}. Choose another operator.")
@@ -129,7 +153,7 @@ class Mutant:
 
     def export(self, subject: Subject) -> nn.Module:
         "A module of its own with this fault in it."
-        model = copy.deepcopy(_twin(subject).require_module("Mutation"))
+        model = _copied(_twin(subject).require_module("Mutation"))
         self._apply(Patch(model))  # never closed, so the fault stays
         return model
 

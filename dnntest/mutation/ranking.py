@@ -18,13 +18,15 @@ from ..core.errors import InputError
 from .kills import Kills
 
 
-# %% ../../nbs/mutation/ranking.ipynb #ce909f61
+# %% ../../nbs/mutation/ranking.ipynb #6f1b256f
 def _written(table: pd.DataFrame, out: str | Path | None, name: str) -> pd.DataFrame:
     if out is not None:
         write_table(Path(out).expanduser() / f"{name}.csv", table, digits=9)
         np.save(
             file := io.BytesIO(),
-            np.rec.fromarrays([np.array(table[c].tolist()) for c in table], names=list(table.columns)),
+            np.rec.fromarrays(
+                [np.array(table[c].tolist()) for c in table], names=",".join(table.columns), formats=None
+            ),
         )
         with atomic(Path(out).expanduser() / f"{name}.npy") as temporary:
             temporary.write_bytes(file.getvalue())
@@ -34,7 +36,9 @@ def _written(table: pd.DataFrame, out: str | Path | None, name: str) -> pd.DataF
 def sort_data(kills: Kills, *, out: str | Path | None = None, correct_only: bool = True) -> pd.DataFrame:
     "The inputs by rising KScore1. In the folder `out`, it writes kscore1.csv and kscore1.npy."
     if not isinstance(kills, Kills):
-        raise InputError(f"sort_data takes mutants.kills, or the result of kill_matrix, not {kills!r:.60}.")
+        raise InputError(
+            f"sort_data takes the result of kill_matrix, or the kills of fresh mutants, not {kills!r:.60}."
+        )
     return _written(kills.kscore1(correct_only=correct_only).sort_values(kind="stable").reset_index(), out, "kscore1")
 
 

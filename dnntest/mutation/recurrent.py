@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ["WGF", "WPR", "Dynamic", "SC", "SR", "SGF", "SPR", "GC", "GGF", "GPR"]
 
-# %% ../../nbs/mutation/recurrent.ipynb #9c9d2780
+# %% ../../nbs/mutation/recurrent.ipynb #49ebb0ec
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..core._checks import check_choice, check_whole
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ._cells import GATES, Fault, FaultyGRU, FaultyLSTM
+from ._cells import GATES, Fault, run_steps
 from .mutant import Operator, Patch, Place, _twin
 from .weights import _check, _fuzz, _picked
 
@@ -37,7 +38,7 @@ def _recurrent(operator: Operator, modules: Mapping[str, nn.Module]) -> dict[str
     return chosen
 
 
-# %% ../../nbs/mutation/recurrent.ipynb #b6a6aaaa
+# %% ../../nbs/mutation/recurrent.ipynb #bb3ab3ed
 @dataclass(frozen=True)
 class _Static(Operator):
     ratio: float = 0.01
@@ -59,7 +60,11 @@ class _Static(Operator):
         for layer, rnn in _recurrent(self, patch.modules).items():
             first = rnn.hidden_size * GATES[rnn.mode].index(self.gate) if self.gate else 0
             rows = slice(first, first + rnn.hidden_size) if self.gate else slice(None)
-            parts += [(layer, name, rows, p[rows].numel()) for name, p in rnn.named_parameters() if "_hr_" not in name]
+            parts += [
+                (layer, name, rows, p[rows].numel())
+                for name, p in rnn.named_parameters(recurse=False)
+                if "_hr_" not in name
+            ]
         for i, positions in _picked([part[3] for part in parts], self.ratio, random):
             self._change(patch.writable(*parts[i][:2])[parts[i][2]], positions, random)
 
@@ -93,7 +98,7 @@ class WPR(_Static):
         weight.view(-1)[where] = weight.view(-1)[where].round(decimals=self.decimals)
 
 
-# %% ../../nbs/mutation/recurrent.ipynb #e3b9808f
+# %% ../../nbs/mutation/recurrent.ipynb #2b9d44af
 @dataclass(frozen=True)
 class _Strike:
     "One operator's change for some mutants, each a row with one normal and one uniform draw. It can be pickled."
@@ -139,9 +144,8 @@ class Dynamic(Operator):
         normal, uniform = torch.tensor(draws, dtype=torch.float64).chunk(2, 1)
         faults = []
         for layer, rnn in _recurrent(self, patch.modules).items():
-            faults.append(Fault(step, _Strike(self, GATES[rnn.mode], normal, uniform), self.depth))
-            patch.assign(layer, "__class__", FaultyLSTM if rnn.mode == "LSTM" else FaultyGRU)
-            patch.assign(layer, "fault", faults[-1])
+            faults.append(Fault(step, _Strike(self, GATES[rnn.mode], normal, uniform), self.depth, len(draws)))
+            patch.assign(layer, "forward", partial(run_steps, rnn, fault=faults[-1]))
         return faults
 
     def _steps(self, subject: Subject, suite: Suite) -> int:
@@ -152,6 +156,10 @@ class Dynamic(Operator):
             twin(next(twin.batches(suite[:1] if lengths is None else suite[int(lengths.argmax())])))
         if not (seen := [count for fault in faults for count in fault.steps_seen]):
             raise InputError(f"{self.name} has no place to act: the recurrent layer never runs. Choose other layers=.")
+        if max(seen) == 1 and any(len(fault.steps_seen) > 1 for fault in faults):
+            raise InputError(
+                f"{self.name} has no place to act: the layer is called one step at a time. Pass it whole sequences."
+            )
         return max(seen) if lengths is None else min(max(seen), int(lengths.max()))
 
     def places(self, subject: Subject, suite: Suite) -> Sequence[Place]:

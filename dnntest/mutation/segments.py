@@ -24,7 +24,7 @@ from .mutant import Mutant, Patch, _twin
 from .recurrent import Dynamic
 
 
-# %% ../../nbs/mutation/segments.ipynb #c017712d
+# %% ../../nbs/mutation/segments.ipynb #e0ba7c5d
 def _probabilities(subject: Subject, outputs: Tensor) -> Tensor:
     if not subject.is_classifier:
         return outputs
@@ -71,4 +71,6 @@ def segment_scores(
                     twin.differs(twin.answers(outputs), answer.expand(len(outputs), *answer.shape[1:])).double().mean()
                 )
                 rows.append((item, segment, float(distance), float(flipped)))
+    if not rows:
+        raise InputError(f"No input has a step {operator.step}. Leave step= out, to score every segment.")
     return pd.DataFrame(rows, columns=["id", "segment", "kscore2", "flipped"])

@@ -21,13 +21,13 @@ from ..core.errors import InputError
 from .coverage import _finished
 
 
-# %% ../../nbs/plots/mutation.ipynb #58944bbc
+# %% ../../nbs/plots/mutation.ipynb #d9b79e4a
 def kscore_histogram(scores: ArrayLike, *, counts: ArrayLike | None = None, title: str = "") -> Figure:
     "The inputs in each twentieth of KScore1. `counts` says how many inputs have each score, if not one."
     values = np.asarray(scores, dtype=float)
     weights = np.ones_like(values) if counts is None else np.asarray(counts, dtype=float)
     figure, ax = plt.subplots(figsize=(5.5, 2.6), layout="constrained")
-    ax.hist(values[values > 0] - 1e-6, 20, (0, 1), weights=weights[values > 0], rwidth=0.9)
+    ax.hist(values[values > 0] - 1e-6, 20, range=(0, 1), weights=weights[values > 0], rwidth=0.9)
     ax.set(xlabel=f"KScore1 ({weights[values == 0].sum():,.0f} more inputs kill no mutant)", ylabel="inputs")
     sns.despine(figure)
     return _finished(figure, title)
