@@ -19,7 +19,7 @@ from matplotlib.ticker import MaxNLocator
 from ..stats import correlation
 
 
-# %% ../../nbs/plots/coverage.ipynb #eb06aa5c
+# %% ../../nbs/plots/coverage.ipynb #ae10607b
 def _finished(figure: Figure, title: str) -> Figure:
     figure.suptitle(title, fontsize=10, parse_math=False, wrap=True)
     plt.close(figure)
@@ -38,7 +38,8 @@ def coverage_scatter(suites: pd.DataFrame, x: str, y: str, *, title: str = "") -
         ax.scatter(own[x], own[y], c=[colours[weight] for weight in own["weight"]], s=12, alpha=0.8, linewidths=0)
         if not math.isnan(r := correlation(own[x], own[y])[0].value):
             ends = [own[x].min(), own[x].max()]
-            ax.plot(ends, np.polyval(np.polyfit(own[x], own[y], 1), ends), color="0.3", linewidth=1, scaley=False)
+            ax.set_ylim(ax.get_ylim())  # the line may leave the range of the data
+            ax.plot(ends, np.polyval(np.polyfit(own[x], own[y], 1), ends), color="0.3", linewidth=1)
         strength = "undefined" if math.isnan(r) else f"= {r:.2f}"
         ax.set_title(f"{models[column]}, {attacks[row]}\nr {strength}", fontsize=8, parse_math=False)
         ax.tick_params(labelsize=7)
