@@ -75,7 +75,7 @@ def test_voila(voila, page, tmp_path):
     listening = [
         c.laddr.ip for p in psutil.Process(server.pid).children() for c in p.net_connections() if c.status == "LISTEN"
     ]
-    assert listening == ["127.0.0.1"] and port
+    assert listening == ["127.0.0.1"]
     assert page.request.get(base, max_redirects=0).status in (302, 403)
 
     traffic = []

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Generator"]
 
-# %% ../../nbs/generators/generator.ipynb #e40f84bc
+# %% ../../nbs/generators/generator.ipynb #7c0e66f2
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..core._checks import described
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -28,7 +29,7 @@ def _rounded(x: Tensor, seeds: Tensor, radius: float | None) -> Tensor:
     return levels.clamp(0, 255) / 255
 
 
-# %% ../../nbs/generators/generator.ipynb #37c1de92
+# %% ../../nbs/generators/generator.ipynb #ca744489
 @dataclass(frozen=True, kw_only=True)
 class Generator(ABC):
     "Makes one test from each seed image. `rounded=False` keeps pixel values that an 8-bit file cannot hold."
@@ -52,8 +53,7 @@ class Generator(ABC):
     @property
     def name(self) -> str:
         "The class and its settings."
-        settings = (f"{key}={value!r}" for key, value in vars(self).items() if value != getattr(type(self), key, ()))
-        return f"{type(self).__name__}({', '.join(settings)})"
+        return described(self)
 
     def _attempt(self, subject: Subject, batch: Batch, labelled: bool, seed: int) -> tuple[Tensor, pd.DataFrame]:
         with torch.no_grad():

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Place", "Patch", "Operator", "Mutant"]
 
-# %% ../../nbs/mutation/mutant.ipynb #83c45691
+# %% ../../nbs/mutation/mutant.ipynb #df3e3f64
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from ..core._checks import check_choice
+from ..core._checks import check_choice, described
 from ..core.errors import InputError
 from ..core.subject import Subject, _tensors
 from ..core.suite import Suite
@@ -94,7 +94,7 @@ class Patch(ExitStack):
         self.touched.add(layer)
 
 
-# %% ../../nbs/mutation/mutant.ipynb #e9d26cb1
+# %% ../../nbs/mutation/mutant.ipynb #efdfa881
 _KNOWN: dict[str, type["Operator"]] = {}
 Place = str | int | None
 
@@ -124,8 +124,7 @@ class Operator(ABC):
     @property
     def name(self) -> str:
         "The class and the settings that are not its defaults."
-        settings = (f"{key}={value!r}" for key, value in vars(self).items() if value != getattr(type(self), key, ()))
-        return f"{type(self).__name__}({', '.join(settings)})"
+        return described(self)
 
     def _among(self, names: Iterable[str], needs: str) -> list[str]:
         "Those of `names` that this operator may act on. If there are none, it says what it `needs`."
