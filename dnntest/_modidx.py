@@ -978,6 +978,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'dnntest.mutation.mutant.Patch': ('mutation/mutant.html#patch', 'dnntest/mutation/mutant.py'),
                                          'dnntest.mutation.mutant.Patch.__init__': ( 'mutation/mutant.html#patch.__init__',
                                                                                      'dnntest/mutation/mutant.py'),
+                                         'dnntest.mutation.mutant.Patch._resume': ( 'mutation/mutant.html#patch._resume',
+                                                                                    'dnntest/mutation/mutant.py'),
                                          'dnntest.mutation.mutant.Patch.assign': ( 'mutation/mutant.html#patch.assign',
                                                                                    'dnntest/mutation/mutant.py'),
                                          'dnntest.mutation.mutant.Patch.hook': ( 'mutation/mutant.html#patch.hook',

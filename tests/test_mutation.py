@@ -70,6 +70,30 @@ def test_kills_are_those_of_whole_copies_and_the_model_is_untouched(name):
     assert not any("forward" in vars(layer) for layer in subject.model.modules())
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_dynamic_mutants_that_resume_give_the_outputs_of_whole_copies(kind):
+    class Packed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn = kind(2, 3, 2, bidirectional=True)
+
+        def forward(self, x, lengths):
+            outputs = self.rnn(nn.utils.rnn.pack_padded_sequence(x, lengths, True, False))[0]
+            return nn.utils.rnn.pad_packed_sequence(outputs)[0].sum(0)
+
+    torch.manual_seed(0)
+    subject = Subject(Packed(), output="values", threshold=0.15)
+    suite = Suite(torch.randn(12, 5, 2), extras={"lengths": torch.randint(1, 6, (12,))})
+    mutants = [mutation.Mutant(operator, step, step) for operator in RECURRENT for step in (3, 0, 4, 1)]
+    whole = torch.stack(
+        [subject.differs(mutant.on(subject).outputs(suite), subject.outputs(suite)) for mutant in mutants]
+    )
+    assert (
+        torch.equal(kill_matrix(subject, suite, mutants, batch_size=5).matrix, whole)
+        and 0.2 < whole.float().mean() < 0.8
+    )
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
 def test_an_interrupt_in_the_middle_of_a_mutant_leaves_the_model_as_it_was(error):
     class Failing(nn.Linear):

@@ -41,7 +41,7 @@ def _gru_step(x: Tensor, before: _State, weights: dict[str, Any], change: _Chang
     return h, h
 
 
-# %% ../../nbs/mutation/cells.ipynb #113431e2
+# %% ../../nbs/mutation/cells.ipynb #540781b7
 @dataclass
 class Fault:
     "`change(what, value, history, steps)` gets a gate or the state, the earlier states, and each row's count of them."
@@ -62,7 +62,7 @@ def _scan(
     cell, backwards = _lstm_step if rnn.mode == "LSTM" else _gru_step, suffix.endswith("reverse")
     order, shortest = list(range(len(x)))[:: -1 if backwards else 1], int(lengths.min())
     clean = order.index(fault.step) if fault and fault.step < len(x) else len(x)  # the steps before the fault
-    memory = fault.memory if fault and fault.memory is not None and x.shape[1] == len(start[0]) == 1 else {}
+    memory = fault.memory if fault and fault.memory is not None else {}
     if suffix not in memory or not all(map(torch.equal, (memory[suffix][0], *memory[suffix][2][0]), (x, *start))):
         memory[suffix] = (
             x,

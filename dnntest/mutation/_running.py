@@ -119,13 +119,15 @@ class _Replayer:
         return self.twin(batch)
 
 
-# %% ../../nbs/mutation/running.ipynb #6a2b110c
+# %% ../../nbs/mutation/running.ipynb #ec50b245
 _BUDGET = 256 << 20
 _Kept = tuple[Batch, list[_Call], Tensor]
 
 
 def _chunks(replayer: _Replayer, batches: Iterable[Batch]) -> Iterator[list[_Kept]]:
     chunk, size, sound = list[_Kept](), 0, None
+    recurrent = any(isinstance(module, nn.RNNBase) for module in replayer.twin.require_module("Mutation").modules())
+    budget = _BUDGET // 5 if recurrent else _BUDGET  # dynamic faults keep gates and states too
     for batch in batches:
         if sound is None:
             replayer.find_readers(batch[torch.arange(len(batch)) < 2])
@@ -137,7 +139,7 @@ def _chunks(replayer: _Replayer, batches: Iterable[Batch]) -> Iterator[list[_Kep
                 sound = False
         chunk.append((batch, calls if sound else [], replayer.twin.answers(outputs)))
         size += batch.x.nbytes + sum(call.output.nbytes for call in calls if call.output is not None)
-        if size > _BUDGET:
+        if size > budget:
             yield chunk
             for _, own, _ in chunk:
                 own.clear()
@@ -170,15 +172,19 @@ def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch
             original = torch.cat([own for _, _, own in chunk])
             expected = original if labels is None else labels[done : done + len(original)].to(original.device)
             killed.append(torch.zeros(len(mutants), len(original), dtype=torch.bool))
+            memories: list[dict[str, Any]] = [{} for _ in chunk]
             for i, mutant in enumerate(progress("Running mutants", mutants, unit="mutant")):
                 with Patch(twin.require_module("Mutation")) as patch:
                     mutant._apply(patch)
                     try:
-                        outputs = torch.cat([replayer.replay(batch, calls, patch.touched) for batch, calls, _ in chunk])
+                        outputs = []
+                        for (batch, calls, _), memory in zip(chunk, memories, strict=True):
+                            patch._resume(memory)
+                            outputs.append(replayer.replay(batch, calls, patch.touched))
                     except OutputError:
                         broken[i] = True
                         continue
-                own = twin.answers(outputs)
+                own = twin.answers(torch.cat(outputs))
                 killed[-1][i], hits[i] = (
                     twin.differs(own, original),
                     hits[i] + int((~twin.differs(own, expected)).sum()),

@@ -26,7 +26,7 @@ from ..core.subject import Subject, _tensors
 from ..core.suite import Suite
 
 
-# %% ../../nbs/mutation/mutant.ipynb #21493661
+# %% ../../nbs/mutation/mutant.ipynb #95463486
 def _rebound(value: Any, memo: dict[int, Any]) -> Any:
     "A lambda or a local function that refers to the copy where it referred to the original."
     if not isinstance(value, FunctionType) or not value.__closure__:
@@ -68,6 +68,12 @@ class Patch(ExitStack):
         self.modules = dict(model.named_modules())
         self.touched: set[str] = set()
         self._copies: set[int] = set()
+        self._faults: dict[str, Any] = {}  # the dynamic ones, by layer
+
+    def _resume(self, memories: dict[str, Any]) -> None:
+        "Let dynamic faults keep their layers' earlier states in `memories`, for the next mutant on the same inputs."
+        for layer, fault in self._faults.items():
+            fault.memory = memories.setdefault(layer, {})
 
     def writable(self, layer: str, name: str) -> Tensor:
         "A private copy of a layer's parameter, to change in place. Layers that shared the parameter share the copy."

@@ -98,7 +98,7 @@ class WPR(_Static):
         weight.view(-1)[where] = weight.view(-1)[where].round(decimals=self.decimals)
 
 
-# %% ../../nbs/mutation/recurrent.ipynb #2b9d44af
+# %% ../../nbs/mutation/recurrent.ipynb #d0304385
 @dataclass(frozen=True)
 class _Strike:
     "One operator's change for some mutants, each a row with one normal and one uniform draw. It can be pickled."
@@ -146,6 +146,7 @@ class Dynamic(Operator):
         for layer, rnn in _recurrent(self, patch.modules).items():
             faults.append(Fault(step, _Strike(self, GATES[rnn.mode], normal, uniform), self.depth, len(draws)))
             patch.assign(layer, "forward", partial(run_steps, rnn, fault=faults[-1]))
+            patch._faults[layer] = faults[-1]
         return faults
 
     def _steps(self, subject: Subject, suite: Suite) -> int:

@@ -24,7 +24,7 @@ from .mutant import Mutant, Patch, _twin
 from .recurrent import Dynamic
 
 
-# %% ../../nbs/mutation/segments.ipynb #e0ba7c5d
+# %% ../../nbs/mutation/segments.ipynb #bd1f668b
 def _probabilities(subject: Subject, outputs: Tensor) -> Tensor:
     if not subject.is_classifier:
         return outputs
@@ -52,7 +52,7 @@ def segment_scores(
         twin = _twin(subject)
         for i, item in enumerate(progress("Mutating segments", suite.ids, unit="input")):
             one, steps = suite._batch(torch.tensor([i])), operator._steps(subject, suite[i])
-            outputs, memories = twin(one), dict[int, Any]()
+            outputs, memories = twin(one), dict[str, Any]()
             original, answer = _probabilities(twin, outputs), twin.answers(outputs)
             for segment in range(steps) if operator.step is None else range(steps)[operator.step :][:1]:
                 seeds = [
@@ -62,8 +62,8 @@ def segment_scores(
                 for start in range(0, len(seeds), 512):
                     randoms = list(map(np.random.default_rng, seeds[start : start + 512]))
                     with Patch(twin.require_module("Mutation")) as patch:
-                        for number, fault in enumerate(operator._install(patch, segment, randoms)):
-                            fault.memory = memories.setdefault(number, {})
+                        operator._install(patch, segment, randoms)
+                        patch._resume(memories)
                         parts.append(twin(_repeated(one, len(randoms))))
                 outputs = torch.cat(parts)
                 distance = (_probabilities(twin, outputs) - original).abs().sum(1).mean()
