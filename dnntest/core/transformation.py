@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ["Transformation", "replay"]
 
-# %% ../../nbs/core/transformation.ipynb #43ef8fb1
+# %% ../../nbs/core/transformation.ipynb #c1629051
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -23,7 +23,7 @@ from .errors import InputError
 from .seeding import derive_seed
 from .suite import Batch, Suite
 
-# %% ../../nbs/core/transformation.ipynb #1d985114
+# %% ../../nbs/core/transformation.ipynb #f98af860
 _KNOWN: dict[str, type["Transformation"]] = {}
 
 
@@ -34,6 +34,10 @@ def _history(suite: Suite, steps: Sequence[dict[str, Any]]) -> pd.DataFrame:
     return suite.provenance[["source"]].assign(steps=chains)
 
 
+def _without_pixels(suite: Suite) -> Batch:
+    return Batch(torch.empty(len(suite), 0), suite.y, suite.ids, suite.extras)
+
+
 @dataclass(frozen=True)
 class Transformation(ABC):
     "Maps a batch of items, with one extent and one seed each, to new inputs of the same shape."
@@ -42,6 +46,7 @@ class Transformation(ABC):
     extents: ClassVar[tuple[float, float] | None] = None
     limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     kind: ClassVar[str] = "images"
+    category: ClassVar[str] = "pixel"
     bijective: ClassVar[bool | None] = None
 
     def __init_subclass__(cls) -> None:
@@ -50,6 +55,38 @@ class Transformation(ABC):
     @abstractmethod
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         "The changed inputs. Item `i` may depend on nothing but its own input, extras, extent and seed."
+
+    def applies(self, batch: Batch) -> Tensor:
+        "For each item, whether this transformation is meant for it."
+        return torch.ones(len(batch), dtype=torch.bool)
+
+    def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
+        "The items' extras after the change, with the same names and shapes."
+        return batch.extras
+
+    @property
+    def _family(self) -> Hashable:
+        "Transformations of one family can change the items of one batch in a single call of `_together`."
+        return id(self)
+
+    def _together(
+        self, members: Sequence["Transformation"], batch: Batch, extents: Tensor, seeds: Sequence[int]
+    ) -> Batch:
+        "The batch with each item changed by its own member of this family."
+        return replace(batch, x=self._changed(batch, extents, seeds), extras=self.carried(batch, extents))
+
+    def _redrawn(self, batch: Batch) -> Tensor | None:
+        "If this family draws its inputs afresh, what it draws before any change."
+        return None
+
+    def _check_applies(self, batch: Batch) -> None:
+        if not (suited := self.applies(batch)).all():
+            item = batch.ids[int(suited.int().argmin())] if batch.ids else "of this batch"
+            raise InputError(f"{self.name} is not meant for the item {item}. Use suite[transformation.suits(suite)].")
+
+    def suits(self, suite: Suite) -> Tensor:
+        "A mask of the items of `suite` that this transformation is meant for."
+        return self.applies(_without_pixels(suite))
 
     @property
     def options(self) -> dict[str, Any]:
@@ -101,7 +138,9 @@ class Transformation(ABC):
         ids = batch.ids or [str(i) for i in range(len(batch))]
         seeds = self._seeds(ids, seed)
         extents = self._extents(extent, seeds)
-        return replace(batch, x=self._changed(batch, extents, seeds), ids=self._ids(ids, extents, seed))
+        self._check_applies(batch)
+        changed = self._together([self] * len(batch), batch, extents, seeds)
+        return replace(changed, ids=self._ids(ids, extents, seed))
 
     def _changed(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         x, extents = batch.x, extents.to(batch.x.device)
@@ -119,6 +158,8 @@ class Transformation(ABC):
         seeds = self._seeds(suite.ids, seed)
         extents = self._extents(extent, seeds)
 
+        self._check_applies(items := _without_pixels(suite))
+
         def take(positions: Tensor) -> Tensor:
             return self._changed(suite._batch(positions), extents[positions], [seeds[i] for i in positions.tolist()])
 
@@ -127,14 +168,18 @@ class Transformation(ABC):
         steps = [{**step, "extent": amount, "seed": own} for amount, own in zip(amounts, seeds, strict=True)]
         history = _history(suite, steps).assign(made_by=name, extent=extents.numpy(), seed=seeds)
         ids = self._ids(suite.ids, extents, seed)
-        return suite.replace(x=Rows(len(suite), suite.shape, take), ids=ids, provenance=history)
+        rows, extras = Rows(len(suite), suite.shape, take), self.carried(items, extents)
+        return suite.replace(x=rows, ids=ids, extras=extras, provenance=history)
 
 
-# %% ../../nbs/core/transformation.ipynb #0fd358f1
-def _rebuilt(step: dict[str, Any], using: Iterable[Transformation]) -> Transformation:
-    for given in using:
-        if [type(given).__name__, json.loads(json.dumps(given.options))] == [step["name"], step["options"]]:
-            return given
+# %% ../../nbs/core/transformation.ipynb #ee662a5b
+def _signature(name: str, options: Mapping[str, Any]) -> str:
+    return json.dumps([name, options], sort_keys=True)
+
+
+def _rebuilt(step: dict[str, Any], using: Mapping[str, Transformation]) -> Transformation:
+    if (signature := _signature(step["name"], step["options"])) in using:
+        return using[signature]
     try:
         return _KNOWN[check_choice("transformation", step["name"], _KNOWN)](**step["options"])
     except TypeError as error:
@@ -145,13 +190,14 @@ def replay(provenance: pd.DataFrame, sources: Suite, *, using: Sequence[Transfor
     "The inputs that `provenance` describes, made again from `sources`. `using` supplies transformations with weights."
     if "steps" not in provenance:
         raise InputError("These items were not made by transformations, so there is nothing to replay.")
-    made = [sources[[]].x]
+    made, given = [sources[[]].x], {_signature(type(t).__name__, t.options): t for t in using}
     for source, steps in zip(provenance["source"], provenance["steps"].fillna("[]"), strict=True):
         batch = next(sources[source].batches())
         for step in json.loads(steps):
             if "options" not in step:
                 raise InputError(f"The step {step['name']!r} was a plain function, and cannot be replayed. Save x.")
             extent = torch.tensor([math.nan if step["extent"] is None else step["extent"]])
-            batch = replace(batch, x=_rebuilt(step, using)._changed(batch, extent, [step["seed"]]))
+            change = _rebuilt(step, given)
+            batch = change._together([change], batch, extent, [step["seed"]])
         made.append(batch.x)
     return torch.cat(made)
