@@ -66,7 +66,7 @@ def _extra_parameters(model: Callable[..., Any]) -> dict[str, bool]:
     return {p.name: p.default is p.empty for p in others if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
-# %% ../../nbs/core/subject.ipynb #f4cd264b
+# %% ../../nbs/core/subject.ipynb #e14f320e
 class Subject:
     """A model under test: an `nn.Module`, or any function of a batch (a black box).
 
@@ -151,17 +151,18 @@ class Subject:
             finally:
                 self._evaluating = False
 
+    def _batch_size(self, suite: Suite) -> int:
+        elements = max(math.prod(suite.shape), 3 * math.prod(self.preprocessing.size or ()))
+        elements *= 256 if suite.kind == "tokens" else 1
+        budget = 1_250_000 if self.device.type == "cpu" else 20_000_000  # a CPU is fastest within its cache
+        return self.batch_size or min(512, max(1, budget // elements))
+
     def batches(self, suite: Suite, *, batch_size: int | None = None, task: str = "Predicting") -> Iterator[Batch]:
         "The suite in batches of a size that suits this subject, with a progress bar named `task`."
         if not isinstance(suite, Suite) or not len(suite):
             raise InputError(f"This needs a Suite with at least one item, not {suite!r:.60}.")
-        if batch_size is None:
-            elements = max(math.prod(suite.shape), 3 * math.prod(self.preprocessing.size or ()))
-            elements *= 256 if suite.kind == "tokens" else 1
-            budget = 1_250_000 if self.device.type == "cpu" else 20_000_000  # a CPU is fastest within its cache
-            batch_size = self.batch_size or min(512, max(1, budget // elements))
         with progress(task, total=len(suite), unit="input") as bar:
-            for batch in suite.batches(batch_size):
+            for batch in suite.batches(self._batch_size(suite) if batch_size is None else batch_size):
                 yield batch
                 bar.update(len(batch))
 

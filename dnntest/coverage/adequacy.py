@@ -55,7 +55,7 @@ def _reference(traces: Tensor, classes: Tensor, max_features: int | None) -> _Re
     return _Reference(features, centre[features], traces.index_select(1, features), rows)
 
 
-# %% ../../nbs/coverage/adequacy.ipynb #1ab6c553
+# %% ../../nbs/coverage/adequacy.ipynb #c0dc72dd
 class Surprise(Criterion[Tensor]):
     "A score for each input, and coverage of its buckets. `max_features` keeps only the neurons that vary most."
 
@@ -120,15 +120,23 @@ class Surprise(Criterion[Tensor]):
     def _buckets(self) -> float:
         return math.inf if self.upper is None else math.ceil(self.upper / self.width - 1e-9)
 
-    def merged(self, state: Tensor | None, activations: Activations) -> Tensor:
+    def _bucketed(self, activations: Activations) -> Tensor:
+        "Each input's bucket, or NaN if it falls in none."
         scores = self.scores(activations).cpu()
         if self.upper is not None and (scores < 0).any():
             warnings.warn(f"{self} has negative scores, which fall in no bucket. Leave upper out.", stacklevel=1)
-        buckets = (
-            scores[scores.isfinite() if self.upper is None else (scores >= 0) & (scores < self.upper)] / self.width
-        )
-        hit: Tensor = torch.cat([buckets.floor(), buckets[:0] if state is None else state]).unique()
+        counted = scores.isfinite() if self.upper is None else (scores >= 0) & (scores < self.upper)
+        return (scores / self.width).floor().where(counted, torch.nan)
+
+    def merged(self, state: Tensor | None, activations: Activations) -> Tensor:
+        buckets = self._bucketed(activations)
+        hit: Tensor = torch.cat([buckets[~buckets.isnan()], buckets[:0] if state is None else state]).unique()
         return hit
+
+    def _uncovered(self, activations: Activations) -> Tensor:
+        buckets = self._bucketed(activations)
+        new: Tensor = (buckets if self.state is None else buckets[~torch.isin(buckets, self.state)]).unique()
+        return buckets[:, None] == new
 
     def value(self, state: Tensor) -> float:
         return float(len(state)) if self.upper is None else len(state) / self._buckets

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Criterion"]
 
-# %% ../../nbs/coverage/criterion.ipynb #5f97b959
+# %% ../../nbs/coverage/criterion.ipynb #eff01945
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -13,12 +13,13 @@ from fnmatch import fnmatchcase
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
+from torch import Tensor
 
 from ..core._checks import check_choice
 from ..core.activations import _MEANINGS, Activations
 from ..core.errors import InputError, OutputError
 
-# %% ../../nbs/coverage/criterion.ipynb #b07a3a45
+# %% ../../nbs/coverage/criterion.ipynb #072cacc8
 _State = TypeVar("_State")
 
 
@@ -117,6 +118,24 @@ class Criterion(ABC, Generic[_State]):
     def gain(self, activations: Activations) -> float:
         "How much `update` would change the coverage. Nothing is changed."
         return self.value(self.merged(self.state, self._checked(activations))) - self.compute()
+
+    def _uncovered(self, activations: Activations) -> Tensor | None:
+        "If coverage counts units, (inputs, units): which of those not yet covered each input would cover."
+        return None
+
+    def admit(self, activations: Activations) -> Tensor:
+        "Take the inputs in order, and keep each one that raises the coverage. Returns a mask of those kept."
+        own, kept = self._checked(activations), torch.zeros(len(activations), dtype=torch.bool)
+        self._remember(activations)
+        if (new := self._uncovered(own)) is None:
+            best = self.compute()
+            for i in range(len(own)):
+                if (value := self.value(state := self.merged(self.state, own[i : i + 1]))) > best or self.state is None:
+                    self.state, kept[i], best = state, value > best, value
+        elif new.any():  # an input that is not kept covers nothing, so each unit goes to the first that hits it
+            kept[new[:, new.any(0)].byte().argmax(0).cpu()] = True
+            self.state = self.merged(self.state, own[kept])
+        return kept
 
     def compute(self) -> float:
         "The coverage of the inputs seen; 0 before there are any."

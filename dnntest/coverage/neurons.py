@@ -19,7 +19,7 @@ from ..core.errors import InputError
 from .criterion import Criterion
 
 
-# %% ../../nbs/coverage/neurons.ipynb #4e07a7cc
+# %% ../../nbs/coverage/neurons.ipynb #109e7bb2
 def _scaled(a: Tensor) -> Tensor:
     low, high = a.amin(-1, keepdim=True), a.amax(-1, keepdim=True)
     return (a - low) / (high - low).where(high > low, torch.inf)
@@ -48,12 +48,19 @@ class NC(Criterion[list[Tensor]]):
         peaks = [(_scaled(a) if self.neuron == "channel" else a).amax(0) for a in layers]
         return peaks if state is None else list(map(torch.maximum, state, peaks))
 
+    def _uncovered(self, activations: Activations) -> Tensor | None:
+        if self.neuron == "element":
+            return None
+        layers = [_scaled(a) if self.neuron == "channel" else a for a in activations.layers.values()]
+        hits = torch.cat(layers, 1) > self.threshold
+        return hits if self.state is None else hits & (torch.cat(self.state) <= self.threshold)
+
     def value(self, state: list[Tensor]) -> float:
         scaled = torch.cat([_scaled(sums) for sums in state] if self.neuron == "element" else state)
         return float((scaled > self.threshold).double().mean())
 
 
-# %% ../../nbs/coverage/neurons.ipynb #a74b0032
+# %% ../../nbs/coverage/neurons.ipynb #c1a36f42
 class _TopK(Criterion[Any]):
     def __init__(self, k: int, neuron: str, layers: str | Iterable[str] | None) -> None:
         super().__init__(neuron=neuron, layers=layers)
@@ -77,6 +84,11 @@ class TKNC(_TopK):
         layers = activations.layers.values()
         seen = torch.cat([torch.bincount(self._top(a).flatten(), minlength=a.shape[1]) > 0 for a in layers])
         return seen if state is None else state | seen
+
+    def _uncovered(self, activations: Activations) -> Tensor:
+        layers = activations.layers.values()
+        hits = torch.cat([torch.zeros_like(a, dtype=torch.bool).scatter_(1, self._top(a), True) for a in layers], 1)
+        return hits if self.state is None else hits & ~self.state
 
     def value(self, state: Tensor) -> float:
         return float(state.double().mean())
