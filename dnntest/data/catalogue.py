@@ -71,7 +71,7 @@ def _find(name: str, split: str) -> Copy | None:
     return None
 
 
-# %% ../../nbs/data/catalogue.ipynb #09165a2c
+# %% ../../nbs/data/catalogue.ipynb #dbb0017b
 _ARCHIVES = (".tgz", ".tar.gz")
 
 
@@ -91,7 +91,13 @@ def fetch(name: str, *, split: str = "test") -> Copy:
     split = _split(name, split)
     if copy := _find(name, split):
         return copy
-    entry, folder = _entry(name), make_folder(cache_dir() / "data" / name)
+    if "downloads" not in (entry := _entry(name)):
+        where = (env_path("DNNTEST_DATA") or cache_dir() / "data") / name
+        raise DataError(
+            f"The {split} split of {name} is not on this machine, and dnntest does not download it. "
+            + entry["by_hand"].format(where=where)
+        )
+    folder = make_folder(cache_dir() / "data" / name)
     with FileLock(folder / ".lock"):
         files = {} if _find(name, split) else entry["downloads"][split]  # another process may have fetched it by now
         for file, checksum in files.items():

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["load_texts", "load_suite", "sample_photos"]
 
-# %% ../../nbs/data/loading.ipynb #4edc88f6
+# %% ../../nbs/data/loading.ipynb #bdfa64e7
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -24,12 +24,12 @@ from ..core.preprocessing import Preprocessing
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
 from . import _formats
-from ._folders import image_suite
+from ._folders import image_suite, list_folder, list_pictures
 from .catalogue import Copy, _entries, fetch
 from .images import read_image
 from .text import Vocabulary
 
-# %% ../../nbs/data/loading.ipynb #483fa905
+# %% ../../nbs/data/loading.ipynb #a0008c24
 _TEXT_READERS = {"reviews": _formats.read_reviews, "review-table": _formats.read_review_table}
 _ARRAY_READERS = {"idx": _formats.read_idx, "cifar": _formats.read_cifar, "svhn": _formats.read_svhn}
 
@@ -67,8 +67,15 @@ def _arrays(copy: Copy) -> tuple[Any, Any]:
 
 def _catalogued(name: str, split: str, subject: Subject | None, preprocessing: Preprocessing) -> Suite:
     copy, entry = fetch(name, split=split), _entries()[name]
-    if copy.reader == "folders":
-        suite = image_suite(copy.paths[0], replace(preprocessing, size=preprocessing.size or entry["size"]))
+    if copy.reader in ("folders", "people", "pictures"):
+        framing = replace(preprocessing, size=preprocessing.size or entry["size"])
+        if copy.reader == "people":  # one folder a person, and each split has its own people
+            files = {f"{path.name}/{file}": path.name for path in copy.paths for file in list_folder(path)}
+            suite = image_suite(copy.paths[0].parent, framing, files=files)
+        elif copy.reader == "pictures":
+            suite = image_suite(copy.paths[0], framing, files=list_pictures(copy.paths[0]))
+        else:
+            suite = image_suite(copy.paths[0], framing)
     elif copy.reader in _TEXT_READERS:
         texts = load_texts(name, split=split)
         own = None if subject is None else subject.tokeniser
