@@ -6,6 +6,7 @@ from torch import nn
 
 from dnntest import Subject, Suite, load_suite, transforms
 from dnntest.coverage import DSA, KMNC, LSA, MDSA, NBC, NC, NLC, SNAC, TKNC, TKNP, Watcher, measure
+from dnntest.data import sample_photos
 from dnntest.generators import FGSM, PGD, CarliniWagner, Diversity, segment_fgsm
 from dnntest.metamorphic import Relation, check_relations, time_relations
 from dnntest.models import reference_model
@@ -16,8 +17,9 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA G
 
 def test_transformations_agree_with_the_cpu():
     batch = next(Suite(torch.rand(5, 3, 40, 30)).batches())
-    for name in set(transforms.__all__) - {"Transformation", "replay"}:
-        change = getattr(transforms, name)()
+    others = {"Transformation", "replay", "Style", "AdaIN", "load_styles", "standard_transformations"}
+    plain = [getattr(transforms, name)() for name in set(transforms.__all__) - others]
+    for change in plain + transforms.load_styles(sample_photos()):
         there = change.on_batch(batch.to(torch.device("cuda"))).x
         torch.testing.assert_close(there.cpu(), change.on_batch(batch).x, atol=1e-4, rtol=0)
 

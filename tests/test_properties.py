@@ -7,9 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dnntest import Subject, Suite, transforms
+from dnntest.data import sample_photos
 from dnntest.metamorphic import Relation, check_relations
 
-ALL = [getattr(transforms, name)() for name in transforms.__all__ if name not in ("Transformation", "replay")]
+OTHERS = {"Transformation", "replay", "Style", "AdaIN", "load_styles", "standard_transformations"}
+STYLES = transforms.load_styles(sample_photos())
+ALL = [*(getattr(transforms, name)() for name in transforms.__all__ if name not in OTHERS), STYLES[1]]
+PIXEL = [change for change in ALL if change.category == "pixel"]
 quick = settings(max_examples=12, derandomize=True, deadline=None, database=None)
 shapes = st.tuples(st.integers(1, 6), st.sampled_from([1, 3]), st.integers(1, 20), st.integers(1, 20))
 
@@ -27,13 +31,13 @@ def test_in_range_independent_of_batching_and_replayable(change, shape, seed):
     x = made.x
     assert x.shape == shape and x.dtype == torch.float32 and x.min() >= 0 and x.max() <= 1
     assert torch.equal(torch.cat([batch.x for batch in made.batches(2)]), x)
-    assert torch.equal(transforms.replay(made.provenance, suite), x)
+    assert torch.equal(transforms.replay(made.provenance, suite, using=STYLES), x)
     assert torch.equal(torch.get_rng_state(), state)
     if change.extents:
         assert torch.equal(change(suite, 0).x, suite.x)
 
 
-@pytest.mark.parametrize("change", [c for c in ALL if c.extents and c.name != "noise"], ids=lambda change: change.name)
+@pytest.mark.parametrize("change", [c for c in PIXEL if c.extents and c.name != "noise"], ids=lambda c: c.name)
 def test_an_extent_means_the_same_at_any_size(change):
     def blob(size):
         at = (torch.arange(size) + 0.5) / size
@@ -43,6 +47,24 @@ def test_an_extent_means_the_same_at_any_size(change):
     extent = 0.8 * change.extents[1]
     small, large = change(blob(64), extent).x, torch.nn.functional.avg_pool2d(change(blob(256), extent).x, 4)
     assert (small - large).abs().max() < 0.01 < (small - blob(64).x).abs().max()
+
+
+@pytest.mark.parametrize("change", [c for c in ALL if c not in PIXEL], ids=lambda change: change.name)
+def test_weather_and_style_make_much_the_same_change_at_any_size(change):
+    def coarse(size):
+        photos = sample_photos(size=(size, size))
+        return torch.nn.functional.adaptive_avg_pool2d(change(photos, 0.7).x - photos.x, 8).flatten()
+
+    small, large = coarse(64), coarse(320)
+    assert torch.stack([small, large]).corrcoef()[0, 1] > 0.8 and 0.6 < small.norm() / large.norm() < 1.6
+
+
+@pytest.mark.parametrize("change", [c for c in ALL if c not in PIXEL], ids=lambda change: change.name)
+@pytest.mark.parametrize("shape", [(200, 1, 28, 28), (5, 3, 100, 128), (2, 3, 260, 300)], ids=str)
+def test_weather_and_style_replay_exactly_at_working_sizes(change, shape):
+    suite = images(shape)
+    made = change(suite)
+    assert torch.equal(transforms.replay(made.provenance, suite, using=STYLES), made.x)
 
 
 @quick

@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "standard_transformations",
     "Transformation",
     "replay",
     "Reflection",
@@ -17,12 +18,22 @@ __all__ = [
     "Greyscale",
     "Inversion",
     "Noise",
+    "Cloud",
+    "Fog",
+    "Rain",
+    "Snow",
+    "AdaIN",
+    "Style",
+    "load_styles",
 ]
 
-# %% ../../nbs/transforms/index.ipynb #6e0f4df7
+# %% ../../nbs/transforms/index.ipynb #c3804166
 from ..core.transformation import Transformation, replay
+from .adain import AdaIN
 from .geometric import Reflection, Rotation, Scale, Shear, Translation
 from .photometric import Blur, Brightness, Contrast, Greyscale, Inversion, Noise
+from .style import Style, load_styles
+from .weather import Cloud, Fog, Rain, Snow
 
 _all_ = [
     Transformation,
@@ -38,4 +49,19 @@ _all_ = [
     Greyscale,
     Inversion,
     Noise,
+    Cloud,
+    Fog,
+    Rain,
+    Snow,
+    AdaIN,
+    Style,
+    load_styles,
 ]
+
+
+# %% ../../nbs/transforms/index.ipynb #050f9a7f
+def standard_transformations() -> list[Transformation]:
+    "The nine usual changes of pixels, and the four kinds of weather."
+    photometric = [Noise(), Blur(), Brightness(), Contrast()]
+    geometric = [Translation(), Reflection(), Scale(), Rotation(), Shear()]
+    return [*photometric, *geometric, Rain(), Fog(), Snow(), Cloud()]
