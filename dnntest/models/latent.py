@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["latent_model"]
 
-# %% ../../nbs/models/latent.ipynb #ee7246cf
+# %% ../../nbs/models/latent.ipynb #f2f0f55e
 import math
 
 import torch
@@ -19,16 +19,16 @@ from ..core.seeding import seeded
 from ..core.store import stored
 from ..core.suite import Suite
 from ..data.loading import load_suite
-from ._latent_nets import BATCH, SIZE, Decoder, Reader, train_vae
+from ._latent_nets import BATCH, SIZE, Decoder, Reader, train_gan, train_vae
 
-# %% ../../nbs/models/latent.ipynb #4b1e7a4b
-_STEPS, _TRUNCATION = {"vae": 1200, "gan": 1200}, {"vae": 0.7, "gan": 1.0}
+# %% ../../nbs/models/latent.ipynb #45b41f2f
+_STEPS, _TRUNCATION = {"vae": 1000, "gan": 2000}, 0.7
 _MOST_PIXELS, _MOST_VALUES = 128 * 128, 2**29
 
 
 def _untrained(name: str, shape: tuple[int, ...], classes: int, seed: int) -> tuple[Decoder, Reader]:
     with seeded(seed):
-        return Decoder(shape, classes), Reader(shape, classes)
+        return Decoder(shape, classes), Reader(shape, classes, SIZE if name == "vae" else classes)
 
 
 @stored
@@ -37,7 +37,7 @@ def _latent_weights(name: str, suite: Suite, classes: int, epochs: int, seed: in
     both = nn.ModuleList([decoder, reader]).to(device)
     y = torch.full((len(suite),), -1) if suite.y is None else suite.y
     with seeded(seed), torch.backends.cudnn.flags(enabled=True, deterministic=True), torch.enable_grad():
-        train_vae(decoder, reader, suite.x.to(device), y.to(device), epochs)
+        (train_vae if name == "vae" else train_gan)(decoder, reader, suite.x.to(device), y.to(device), epochs)
     return both.state_dict()
 
 
@@ -50,7 +50,7 @@ def latent_model(
     conditional: bool = True,
     device: str | torch.device | None = None,
 ) -> LatentModel:
-    "A small `vae` or `gan`, trained on a suite or a data set (by default `digits`), by default for about 1,200 steps."
+    "A small `vae` or `gan`, trained on a suite or a data set, by default `digits`, for 1,000 or 2,000 steps or so."
     check_choice("latent model", name, _STEPS)
     suite = data if isinstance(data, Suite) else load_suite("digits" if data is None else data, split="train")
     if suite.kind != "images" or len(suite) < 2 or math.prod(suite.shape[1:]) > _MOST_PIXELS:
@@ -69,5 +69,5 @@ def latent_model(
     nn.ModuleList([decoder, reader]).to(place).eval().requires_grad_(False).load_state_dict(weights)
     encoder = reader if name == "vae" else None
     return LatentModel(
-        decoder, SIZE, encoder=encoder, classes=classes, layers=["hidden"], truncation=_TRUNCATION[name], name=name
+        decoder, SIZE, encoder=encoder, classes=classes, layers=["hidden"], truncation=_TRUNCATION, name=name
     )

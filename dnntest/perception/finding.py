@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ["find_directions"]
 
-# %% ../../nbs/perception/finding.ipynb #7ccce0ea
+# %% ../../nbs/perception/finding.ipynb #17c0aa72
 import math
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..core._checks import check_choice, check_whole
 from ..core._progress import progress
@@ -23,7 +24,7 @@ from .directions import Directions
 from .regions import Region, find_regions
 
 
-# %% ../../nbs/perception/finding.ipynb #d8fb09ca
+# %% ../../nbs/perception/finding.ipynb #0068077b
 def _shrunk(values: Tensor, amount: float) -> Tensor:
     return values.sign() * (values.abs() - amount).clamp(min=0)
 
@@ -45,42 +46,50 @@ def _robust(matrix: Tensor) -> Tensor:
 
 def _split(matrix: Tensor, method: str, energy: float) -> tuple[Tensor, Tensor]:
     "A symmetric matrix's eigenvectors as columns, the largest first: those within its rank, and those beyond."
-    values, vectors = torch.linalg.eigh(_robust(matrix) if method == "robust" else matrix.double())
+    values, vectors = torch.linalg.eigh(_robust(matrix) if method == "robust" else matrix)
     values, order = values.abs().sort(descending=True)
     before = values.cumsum(0) - values
     rank = int((values > 1e-6 * values[0] if method == "robust" else before < energy * values.sum()).sum())
     return vectors[:, order[:rank]].float(), vectors[:, order[rank:]].float()
 
 
-# %% ../../nbs/perception/finding.ipynb #99556bc5
+# %% ../../nbs/perception/finding.ipynb #e566c376
 _LEAST_LEFT = 0.1
 
 
+def _gram(derivatives: Tensor) -> Tensor:
+    rows = derivatives.flatten(0, -2)
+    return rows.T @ rows
+
+
 def _candidates(derivatives: Tensor, method: str, energy: float) -> Iterator[tuple[Tensor, Region]]:
-    "The unit vectors of each region of one image."
+    "The unit vectors of each region of one image, each with its largest entry positive."
     for region in find_regions(derivatives):
-        inside, outside = (derivatives[:, mask].flatten(0, 1) for mask in (region.mask, ~region.mask))
-        vectors, _ = _split(inside.T @ inside, method, energy)
-        if len(outside):
-            _, null = _split(outside.T @ outside, method, energy)
+        inside, outside = (_gram(derivatives[:, mask]) for mask in (region.mask, ~region.mask))
+        vectors, _ = _split(inside, method, energy)
+        if not region.mask.all():
+            _, null = _split(outside, method, energy)
             vectors = null @ (null.T @ vectors)
-        for vector in vectors.T:
-            if (length := vector.norm()) > _LEAST_LEFT:
-                yield vector / length * vector[vector.abs().argmax()].sign(), region
+        local = (vectors * ((inside - outside) @ vectors)).sum(0) > 0
+        vectors = F.normalize(vectors[:, local & (vectors.norm(dim=0) > _LEAST_LEFT)].T, dim=1)
+        for vector in vectors * vectors.gather(1, vectors.abs().argmax(1, keepdim=True)).sign():
+            yield vector, region
 
 
-# %% ../../nbs/perception/finding.ipynb #953c81d7
-def _distinct(vectors: Tensor, similarity: float) -> list[int]:
-    "The positions of the unit rows that are not like an earlier one that was kept."
+# %% ../../nbs/perception/finding.ipynb #27b50748
+def _distinct(vectors: Tensor, gram: Tensor, similarity: float) -> list[int]:
+    "The positions of the unit rows that are not like an earlier one that was kept, in themselves or in their effect."
     kept, free = [], torch.ones(len(vectors), dtype=torch.bool)
+    effects = ((pushed := vectors @ gram) * vectors).sum(1).sqrt()
     while free.any():
         kept.append(first := int(free.byte().argmax()))
         free &= (vectors @ vectors[first]).abs() <= similarity
+        free &= (pushed @ vectors[first]).abs() <= similarity * effects * effects[first]
         free[first] = False
     return kept
 
 
-# %% ../../nbs/perception/finding.ipynb #ef3ed2d4
+# %% ../../nbs/perception/finding.ipynb #4944cbcd
 _MOST_NUMBERS, _SPREAD_SAMPLES = 4096, 128
 
 
@@ -122,11 +131,14 @@ def find_directions(
             if not (spread := _spread(model, layer, own, seed)) > 0:
                 raise InputError(f"{layer!r} gives the same for every latent, so it has no scale. Use another layer.")
             candidates: list[tuple[Tensor, Region]] = []
+            gram = torch.zeros(numbers, numbers)
             for z in model._latents(images, [own], derive_seed(seed, "directions"))[0]:
-                candidates += _candidates(jacobian(model, z, own, layer=layer), method, energy)
+                derivatives = jacobian(model, z, own, layer=layer)
+                candidates += _candidates(derivatives, method, energy)
+                gram += _gram(derivatives)
                 bar.update()
             candidates.sort(key=lambda candidate: candidate[1].kernel)
-            kept = _distinct(torch.stack([vector for vector, _ in candidates]), similarity) if candidates else []
+            kept = _distinct(torch.stack([vector for vector, _ in candidates]), gram, similarity) if candidates else []
             label = None if model.classes is None else own
             for vector, region in (candidates[i] for i in kept):
                 found.append(
