@@ -68,11 +68,26 @@ def _known(suite: "Suite", form: int | None, number: int, draw: random.Random) -
     return Question(form, [png(image) for image in (*top, *bottom)], _OPTIONS, key)
 
 
-# %% ../../nbs/annotation/equivalence.ipynb #08e890a1
+# %% ../../nbs/annotation/equivalence.ipynb #c6d38a71
+def _partners(
+    suite: "Suite", changes: Sequence["Transformation"], firsts: Sequence["Transformation"], draw: random.Random
+) -> list["Transformation"]:
+    "For each of `firsts`, another that can be shown on the same two images, as those of two classes cannot."
+    from dnntest.core._mixing import suited
+
+    masks, found = suited(changes, suite), []
+    for t in firsts:
+        shared = masks[:, t.suits(suite).numpy()].sum(1)
+        if not (others := [u for u, count in zip(changes, shared, strict=True) if u is not t and count > 1]):
+            raise InputError(f"No two images suit both {t.name} and another transformation. Use a larger suite.")
+        found.append(draw.choice(others))
+    return found
+
+
 def _asked(
     suite: "Suite", pair: Sequence["Transformation"], same_image: bool, draw: random.Random
 ) -> tuple[list[bytes], dict[str, Any]]:
-    positions = draw.sample(range(len(suite)), 2)
+    positions = draw.sample((pair[0].suits(suite) & pair[1].suits(suite)).nonzero()[:, 0].tolist(), 2)
     images, key = [], dict[str, Any]()
     for side, change, position in zip(
         ("first", "second"), pair, positions[:1] * 2 if same_image else positions, strict=True
@@ -123,7 +138,7 @@ def equivalence_survey(
     draw = random.Random(seed)
     order = draw.sample(changes, len(changes))
     firsts = [order[i % len(order)] for i in range(pairs)]  # every transformation equally often, as far as may be
-    chosen = [(t, t) for t in firsts] + [(t, draw.choice([u for u in changes if u is not t])) for t in firsts]
+    chosen = [(t, t) for t in firsts] + list(zip(firsts, _partners(suite, changes, firsts, draw), strict=True))
     questions: list[Question] = []
     for same_image in (True, False):
         for number in progress(

@@ -5,29 +5,40 @@
 # %% auto #0
 __all__ = [
     "activity_maps",
+    "boundaries",
     "class_heatmap",
     "composite_scatter",
     "coverage_scatter",
+    "exclusivity_maps",
+    "failure_lines",
     "gallery",
     "kscore_histogram",
+    "property_lines",
+    "repair_scatter",
     "segment_scatter",
     "shaded_rows",
     "shaded_text",
 ]
 
-# %% ../../nbs/plots/index.ipynb #f1c6e3c1
+# %% ../../nbs/plots/index.ipynb #3ce186f7
 from .composites import composite_scatter
 from .coverage import activity_maps, class_heatmap, coverage_scatter
 from .images import gallery
 from .mutation import kscore_histogram, segment_scatter, shaded_rows, shaded_text
+from .properties import boundaries, exclusivity_maps, failure_lines, property_lines, repair_scatter
 
 _all_ = [
     activity_maps,
+    boundaries,
     class_heatmap,
     composite_scatter,
     coverage_scatter,
+    exclusivity_maps,
+    failure_lines,
     gallery,
     kscore_histogram,
+    property_lines,
+    repair_scatter,
     segment_scatter,
     shaded_rows,
     shaded_text,
