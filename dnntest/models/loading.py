@@ -27,7 +27,7 @@ from ..core.subject import Subject
 from ..data.catalogue import _entries
 from .huggingface import from_huggingface
 from .pretrained import from_timm, from_torchvision
-from .reference import _ARCHITECTURES, reference_model
+from .reference import _NAMES, reference_model
 
 
 # %% ../../nbs/models/loading.ipynb #9159e2b6
@@ -51,7 +51,7 @@ def _parse(name: str) -> tuple[str, str]:
         return file, function
     source, _, rest = name.partition(":")
     if not rest:
-        hint = f" Did you mean 'dnntest:{name}'?" if name in _ARCHITECTURES else ""
+        hint = f" Did you mean 'dnntest:{name}'?" if name in _NAMES else ""
         forms = "timm:NAME, torchvision:NAME, hf:NAME, dnntest:NAME or FILE.py:FUNCTION"
         raise InputError(f"{name!r} does not name a model. Write {forms}.{hint}")
     check_choice("source of models", source, ["timm", "torchvision", "hf", "dnntest"])
@@ -63,7 +63,7 @@ def _parse(name: str) -> tuple[str, str]:
         _torchvision_weights(rest)
     elif source == "dnntest":
         architecture, _, data = rest.partition("@")
-        check_choice("reference model", architecture, _ARCHITECTURES)
+        check_choice("reference model", architecture, _NAMES)
         check_choice("data set", data or "digits", _entries())
     return source, rest
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["reference_model"]
 
-# %% ../../nbs/models/reference.ipynb #e228f929
+# %% ../../nbs/models/reference.ipynb #aa2d39a1
 from collections.abc import Callable
 from functools import partial
 
@@ -24,11 +24,12 @@ from ..data.loading import load_suite, load_texts
 from ..data.text import Vocabulary
 from .cifar_nets import cifar_densenet, cifar_resnet
 from .digit_nets import convnet, fcnet
+from .facenet import _facenet
 from .lenet import lenet
 from .readers import Reader
 from .training import train_classifier
 
-# %% ../../nbs/models/reference.ipynb #1fde68be
+# %% ../../nbs/models/reference.ipynb #495963cf
 _ARCHITECTURES: dict[str, tuple[Callable[..., nn.Module], str, float]] = {
     **{f"lenet{number}": (partial(lenet, number), "digits", 5e-3) for number in (1, 4, 5)},
     **{f"fcnet{depth}": (partial(fcnet, depth), "digits", rate) for depth, rate in [(5, 5e-3), (10, 2e-3)]},
@@ -38,6 +39,7 @@ _ARCHITECTURES: dict[str, tuple[Callable[..., nn.Module], str, float]] = {
     **{kind: (partial(Reader, kind), "imdb", 4e-3) for kind in ("lstm", "gru")},
     "lenet5-unpadded": (partial(lenet, 5, padded=False), "digits", 5e-3),
 }
+_NAMES = (*_ARCHITECTURES, "facenet")  # which is no classifier, and has a recipe of its own
 
 
 def _untrained(name: str, suite: Suite, seed: int, device: torch.device) -> Subject:
@@ -69,8 +71,12 @@ def reference_model(
     seed: int = 0,
     device: str | torch.device | None = None,
 ) -> Subject:
-    "A small classifier such as `lenet5`, trained on a suite or a data set, by default for 10 epochs (2 on text)."
-    check_choice("reference model", name, _ARCHITECTURES)
+    """A small model such as `lenet5`, trained on a suite or a data set.
+
+    By default a classifier trains for 10 epochs (2 on text), and `facenet` for about 20,000 images or 100 epochs.
+    """
+    if check_choice("reference model", name, _NAMES) == "facenet":
+        return _facenet("orl_faces" if data is None else data, epochs, seed, choose_device(device))
     data = _ARCHITECTURES[name][1] if data is None else data
     suite = data if isinstance(data, Suite) else load_suite(data, split="train")
     subject = _untrained(name, suite, seed, choose_device(device))
