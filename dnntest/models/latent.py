@@ -21,7 +21,7 @@ from ..core.suite import Suite
 from ..data.loading import load_suite
 from ._latent_nets import BATCH, SIZE, Decoder, Reader, train_gan, train_vae
 
-# %% ../../nbs/models/latent.ipynb #45b41f2f
+# %% ../../nbs/models/latent.ipynb #72f32f54
 _STEPS, _TRUNCATION = {"vae": 1000, "gan": 2000}, 0.7
 _MOST_PIXELS, _MOST_VALUES = 128 * 128, 2**29
 
@@ -67,7 +67,7 @@ def latent_model(
     decoder, reader = _untrained(name, suite.shape, count := len(classes or "0"), seed)
     weights = _latent_weights(name, suite if conditional else suite.replace(y=None), count, epochs, seed, place.type)
     nn.ModuleList([decoder, reader]).to(place).eval().requires_grad_(False).load_state_dict(weights)
-    encoder = reader if name == "vae" else None
+    encoder = reader if name == "vae" else None  # a GAN's reader is its critic
     return LatentModel(
         decoder, SIZE, encoder=encoder, classes=classes, layers=["hidden"], truncation=_TRUNCATION, name=name
     )
