@@ -43,7 +43,7 @@ def _key(layer: str) -> str:
     return layer if layer == "latent" else f"offset:{layer}"
 
 
-# %% ../../nbs/core/latent.ipynb #96f4c2d4
+# %% ../../nbs/core/latent.ipynb #c436871f
 _NOISE, _STARTS = 0.1, 32
 
 
@@ -167,7 +167,7 @@ class LatentModel:
         return activations
 
     def _chunks(self, count: int) -> Sequence[Tensor]:
-        return torch.arange(count).split(max(1, 2**19 // math.prod(self.shape)))
+        return list(torch.arange(count).split(max(1, 2**19 // math.prod(self.shape))))
 
     def _extras(self, z: Tensor, conditions: Tensor) -> dict[str, Tensor]:
         offsets = {_key(layer): torch.zeros(len(z), *self._shapes[layer]) for layer in self.layers}
@@ -194,7 +194,9 @@ class LatentModel:
         "The classes that `condition` names: all of them for None."
         if condition is None:
             return list(range(len(self.classes or "0")))
-        named = list(condition) if isinstance(condition, Iterable) and getattr(condition, "ndim", 1) else [condition]
+        named = (
+            list(condition) if isinstance(condition, Iterable) and getattr(condition, "ndim", 1) != 0 else [condition]
+        )
         if not named or any(isinstance(one, str) for one in named):
             raise InputError(f"A condition is the index of a class, or a list of them, not {condition!r:.40}.")
         self._conditions(named, len(named))

@@ -19,7 +19,7 @@ from ..core._checks import check_choice, check_whole
 from ..core.errors import InputError, OutputError
 from ..core.latent import LatentModel
 
-# %% ../../nbs/perception/derivatives.ipynb #b448c02d
+# %% ../../nbs/perception/derivatives.ipynb #5a04f7f0
 _Draw = Callable[[Tensor], Tensor]
 
 
@@ -39,7 +39,7 @@ def _forward(draw: _Draw, zero: Tensor, batch_size: int) -> Tensor:
 
 
 def _twice_backward(draw: _Draw, zero: Tensor, batch_size: int) -> Tensor:
-    columns = []
+    columns: list[Tensor] = []
     for chunk in _units(zero, batch_size):
         offsets = zero.repeat(len(chunk), 1).requires_grad_()
         u = torch.zeros_like(x := draw(offsets), requires_grad=True)
