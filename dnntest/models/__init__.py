@@ -4,6 +4,11 @@
 
 # %% auto #0
 __all__ = [
+    "Verification",
+    "calibrate_threshold",
+    "train_embedder",
+    "triplet_loss",
+    "verification",
     "from_biggan",
     "from_huggingface",
     "from_stylegan",
@@ -15,7 +20,8 @@ __all__ = [
     "train_classifier",
 ]
 
-# %% ../../nbs/models/index.ipynb #8e8a28b0
+# %% ../../nbs/models/index.ipynb #f01a06f6
+from .embedding import train_embedder, triplet_loss
 from .huggingface import from_huggingface
 from .latent import latent_model
 from .loading import load_subject
@@ -23,8 +29,14 @@ from .pretrained import from_timm, from_torchvision
 from .pretrained_generators import from_biggan, from_stylegan
 from .reference import reference_model
 from .training import train_classifier
+from .verifying import Verification, calibrate_threshold, verification
 
 _all_ = [
+    Verification,
+    calibrate_threshold,
+    train_embedder,
+    triplet_loss,
+    verification,
     from_biggan,
     from_huggingface,
     from_stylegan,

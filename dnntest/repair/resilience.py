@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["rasr", "RepairReport", "evaluate_repair"]
 
-# %% ../../nbs/repair/resilience.ipynb #ee3bd3c3
+# %% ../../nbs/repair/resilience.ipynb #6739825d
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.transformation import Transformation
+from ..models.verifying import verification
 from ..stats import Estimate, clustered, holm, wilson
 
 
@@ -89,17 +90,15 @@ def rasr(
     return _rates(outcomes, changes)
 
 
-# %% ../../nbs/repair/resilience.ipynb #d74a0e32
+# %% ../../nbs/repair/resilience.ipynb #5050fc9b
 def _clean_accuracy(subject: Subject, suite: Suite) -> Estimate:
-    if suite.y is None:
-        return Estimate(math.nan, note="not measured: the suite has no labels")
+    if suite.y is None or subject.output == "values":
+        return Estimate(math.nan, note="not measured: there are no labels")
     if subject.is_classifier:
         return wilson(round(subject.accuracy(suite) * len(suite)), len(suite))
-    suite = suite.sample(2000)
-    assert suite.y is not None and subject.threshold is not None
-    near = torch.pdist(subject.outputs(suite)) <= subject.threshold
-    same = torch.pdist(suite.y[:, None].double()) == 0
-    return Estimate(float(near[same].double().mean() + (~near[~same]).double().mean()) / 2)
+    if not 1 < len(suite.y.unique()) < len(suite):
+        return Estimate(math.nan, note="not measured: it needs two identities, and two images of one")
+    return Estimate(verification(subject, suite.sample(2000)).balanced_accuracy)
 
 
 @dataclass(frozen=True)
