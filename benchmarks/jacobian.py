@@ -24,7 +24,7 @@ def main() -> None:
 
         ours, theirs = with_dnntest(), row_by_row()
         print(f"The Jacobian {tuple(ours.shape)} for the VAE's {layer!r}, on {hardware()}")
-        compare({"dnntest": with_dnntest, "row by row": row_by_row}, 15)
+        compare({"dnntest": with_dnntest, "row by row": row_by_row}, 7)
         print(f"  largest difference: {(ours - theirs).abs().max():.1e}, in entries up to {theirs.abs().max():.2f}")
 
 
