@@ -7,10 +7,12 @@ from torch import nn
 from dnntest import Subject, Suite, load_suite, transforms
 from dnntest.coverage import DSA, KMNC, LSA, MDSA, NBC, NC, NLC, SNAC, TKNC, TKNP, Watcher, measure
 from dnntest.data import sample_photos
+from dnntest.fuzzing import fuzz
 from dnntest.generators import FGSM, PGD, CarliniWagner, Diversity, segment_fgsm
 from dnntest.metamorphic import Relation, check_relations, time_relations
 from dnntest.models import reference_model
 from dnntest.mutation import GF, LA, NS, SGF, SR, WPR, WS, mutate, segment_scores
+from dnntest.repair import evaluate_repair, fine_tune
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
@@ -86,3 +88,15 @@ def test_a_padded_lstm_is_borrowed_differentiated_and_returned():
     there, here = (Watcher(Subject(module, device=device), suite)(batch).trace for device in ("cuda", "cpu"))
     torch.testing.assert_close(there.cpu(), here, atol=1e-3, rtol=0)
     assert module.training and not module.words.weight.is_cuda and torch.backends.cudnn.enabled
+
+
+def test_fuzzing_and_repair_agree_with_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    lenet, digits = reference_model("lenet5", epochs=3), load_suite("digits").sample(200)
+    subjects, changes = [Subject(lenet.model, device=d) for d in ("cuda", "cpu")], transforms.standard_transformations()
+    there, here = (fuzz(subject, digits, changes, iterations=500) for subject in subjects)
+    assert there.log.failed.eq(here.log.failed).mean() > 0.99
+    assert fuzz(subjects[0], digits, changes, objective=NC(), iterations=500).log.kept.any()
+    tuned = fine_tune(subjects[0], there.failures, replay=digits, learning_rate=1e-3)
+    rates = evaluate_repair(subjects[0], tuned, digits, changes).properties
+    assert rates.loss_after.mean() < rates.loss_before.mean()

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from dnntest import Subject, Suite
+from dnntest.core.activations import Activations
 from dnntest.core.suite import Batch
 from dnntest.coverage import LSA, NC, NLC, TKNC
 from dnntest.fuzzing import ARand, Entropy, fuzz
@@ -100,6 +101,18 @@ def test_each_objective_accepts_and_rejects(net, seeds, build):
     reference = Suite(torch.rand(300, 1, 6, 6))
     log = fuzz(Subject(net), seeds, CHANGES, objective=build(), reference=reference, iterations=300).log
     assert set(log.query("not failed").kept) == {True, False} and not log.query("failed").kept.any()
+
+
+def test_nlc_admits_what_its_definition_does():
+    rows = torch.randn(60, 5, generator=torch.Generator().manual_seed(0)).double()
+    kept, expected = list(rows[:1]), []
+    for row in rows[1:]:
+        before, after = (torch.stack(own).T.cov(correction=0).abs().sum() for own in (kept, [*kept, row]))
+        expected.append(bool(after > before))
+        kept += [row] * expected[-1]
+    (criterion := NLC(greedy=1)).update(Activations({"a": rows[:1]}))
+    assert criterion.admit(Activations({"a": rows[1:]})).tolist() == expected and 5 < len(kept) < 55
+    assert criterion.compute() == pytest.approx(torch.stack(kept).T.cov(correction=0).abs().mean().item())
 
 
 def test_batch_size_changes_nothing_and_failures_survive_a_file(net, seeds, tmp_path):

@@ -47,6 +47,20 @@ _MAX_ENTRIES = 2**28
 _Layers = list[_Moments | None]
 
 
+def _one_by_one(old: _Moments, a: Tensor) -> tuple[_Moments, list[bool]]:
+    "Take each row that raises the term, and say which did. This is `_joined` for a group of one, with less overhead."
+    count, mean, covariance, kept = old.count, old.mean, old.covariance, []
+    total = float(covariance.abs().sum())
+    for row in a.double():
+        w, d = 1 / (count + 1), mean - row
+        kept.append(False)
+        if (1 - w) * float(d.abs().sum()) ** 2 > total:  # otherwise, by the triangle inequality, it cannot rise
+            new = covariance.addr(d, d, beta=1 - w, alpha=w * (1 - w))
+            if (reached := float(new.abs().sum())) > total:
+                count, mean, covariance, total, kept[-1] = count + 1, mean - w * d, new, reached, True
+    return _Moments(count, mean, covariance), kept
+
+
 class NLC(Criterion[tuple[_Layers, list[Tensor]]]):
     "The mean absolute covariance of each layer's neurons, summed. `greedy` is the group size of the authors' version."
 
@@ -75,12 +89,24 @@ class NLC(Criterion[tuple[_Layers, list[Tensor]]]):
         moments: _Layers = list(state[0]) if state else [None] * len(layers)
         waiting = list(state[1]) if state else [a[:0] for a in layers]
         for i, a in enumerate(layers):
+            if self.greedy == 1:
+                old = moments[i]
+                moments[i] = (_one_by_one(old, a) if old else _one_by_one(_joined(None, a[:1]), a[1:]))[0]
+                continue
             rows = torch.cat([waiting[i], a])
             size = self.greedy or len(rows)
             for start in range(0, len(rows) - size + 1, size):
                 moments[i] = self._kept(moments[i], rows[start : start + size])
             waiting[i] = rows[len(rows) - len(rows) % size :].clone()  # the start of a group
         return moments, waiting
+
+    def admit(self, activations: Activations) -> Tensor:
+        if self.greedy != 1 or self.state is None:
+            return super().admit(activations)
+        layers = zip(self.state[0], self._checked(activations).layers.values(), strict=True)
+        each = [_one_by_one(old, a) for old, a in layers if old]
+        self.state = [moments for moments, _ in each], self.state[1]
+        return torch.tensor([kept for _, kept in each]).any(0)
 
     def value(self, state: tuple[_Layers, list[Tensor]]) -> float:
         return sum(moments.term for moments in map(self._kept, *state) if moments)

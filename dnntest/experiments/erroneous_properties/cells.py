@@ -65,9 +65,10 @@ def triggering(setup: Setup, *, iterations: int, seed: int) -> list[str]:
 
 @stored
 def direction_quality(setup: Setup, *, seed: int) -> pd.DataFrame:
-    "The locality and failure rate of each direction, and of a random one of the same length in its place."
+    "The locality and failure rate of up to 300 directions, and of a random one of the same length in each one's place."
     tables, images = [], setup.held_out.sample(200, seed=seed)
-    for kind, own in {"found": setup.directions, "random": random_directions(setup.directions, seed=seed)}.items():
+    found = random.Random(seed).sample(setup.directions, min(300, len(setup.directions)))
+    for kind, own in {"found": found, "random": random_directions(found, seed=seed)}.items():
         rates = rasr(setup.subject, images, own, seeds=10, mutations=2, seed=seed)
         tables.append(
             locality(own, images.sample(60, seed=seed), seed=seed).assign(kind=kind, rasr=rates["rasr"].to_numpy())

@@ -106,7 +106,10 @@ def _split(suite: Suite, count: int, by_class: bool, seed: int) -> tuple[Suite, 
 
 
 # %% ../../../nbs/experiments/erroneous_properties/setups.ipynb #944ce715
-_HELD_OUT = 10  # times as many images as there are seeds, at most
+_HELD_OUT, _HELD_OUT_VALUES = (
+    10,
+    2**22,
+)  # at most so many times the seeds, and so many numbers unless that is under them
 
 
 def build(own: Mapping[str, Any]) -> Setup:
@@ -136,6 +139,7 @@ def build(own: Mapping[str, Any]) -> Setup:
     elif generator:
         images = generator.embed(images, seed=seed)
     seeds, held_out = _split(images, count, not subject.is_classifier, seed)
+    held_out = held_out.sample(max(count, _HELD_OUT_VALUES // torch.Size(held_out.shape).numel()), seed=seed)
     if subject.is_classifier and seeds.y is not None:
         seeds = seeds[~subject.differs(subject.predict(seeds), subject.labels(seeds))]
 

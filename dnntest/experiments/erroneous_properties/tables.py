@@ -46,7 +46,7 @@ def overview(found: Sequence[Setup], used: Sequence[Setup]) -> pd.DataFrame:
 
 
 def quality(directions: pd.DataFrame) -> pd.DataFrame:
-    "Found and random directions: how much of the change is inside a local region, how large it is, and the failure rate."
+    "Found and random directions: the share of the change inside a local region, its size, and the failure rate."
     local = directions[directions["area"] < 1].groupby(["model", "kind"], sort=False)
     every = directions.groupby(["model", "kind"], sort=False)
     columns = {
@@ -58,12 +58,17 @@ def quality(directions: pd.DataFrame) -> pd.DataFrame:
 
 
 # %% ../../../nbs/experiments/erroneous_properties/tables.ipynb #ce09f98f
+def _starred(r: float, p: float) -> str:
+    "With a true minus sign, which a spreadsheet does not take for the start of a formula."
+    return f"{r:.2f}{' *' if p < 0.05 else ''}".replace("-", "\N{MINUS SIGN}")
+
+
 def correlations(counts: pd.DataFrame) -> pd.DataFrame:
     "Table 4."
     table: dict[Any, dict[Any, str]] = {}
     for (model, objective), own in counts.groupby(["model", "objective"], sort=False):
         r, p = correlation(own["transformations"], own["failures"])
-        table.setdefault(model, {})[objective] = f"{r.value:+.2f}{' *' if p < 0.05 else ''}" if p == p else "constant"
+        table.setdefault(model, {})[objective] = _starred(r.value, p) if p == p else "constant"
     return pd.DataFrame(table).T[[*ACCUMULATING, *PRIORITISING]].rename_axis("model").reset_index()
 
 

@@ -1,0 +1,94 @@
+"""The paper on erroneous properties, and its parts working together."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from scipy.stats import pearsonr
+from torch import nn
+
+from dnntest import Subject, Suite, load_subject, load_suite
+from dnntest.core.latent import LatentModel
+from dnntest.experiments import erroneous_properties as experiment
+from dnntest.fuzzing import ARand, fuzz
+from dnntest.perception import find_directions
+from dnntest.repair import evaluate_repair, fine_tune
+from dnntest.studies import find_paper
+from dnntest.transforms import Brightness, Noise, Translation, replay
+
+ROOT = Path(__file__).parents[1]
+PAPER = "erroneous-properties"
+REFERENCE = ROOT / "data/reference" / PAPER
+
+
+def test_directions_skip_unfaithful_seeds_and_their_chains_replay():
+    """The generator draws flat grey, so it loses the bright corner that puts the last two seeds in class 1."""
+
+    class Flat(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.full((1, 8, 8), 0.2))
+
+        def forward(self, z):
+            return 0.5 + z[:, :1, None, None] * self.weight
+
+    class Corner(nn.Module):
+        def forward(self, x):
+            return 10 * (x[:, :, 0, 0] - 0.6)
+
+    model, subject, x = (
+        LatentModel(Flat(), 2),
+        Subject(Corner(), output="logit"),
+        torch.full((4, 1, 8, 8), 0.5),
+    )
+    x[2:, :, 0, 0] = 1
+    seeds, directions = model.embed(Suite(x)), list(find_directions(model, images=2))
+    found = fuzz(subject, seeds, [*directions, Brightness()], objective=ARand(), iterations=300, round_size=4)
+    perceptual = found.log[found.log.transformation != "brightness"]
+    assert set(perceptual.source) == {"0", "1"} and perceptual.failed.any()
+    assert set(found.log.source) == set(seeds.ids) and found.failures.provenance.depth.max() > 2
+    torch.testing.assert_close(replay(found.failures.provenance, seeds, using=directions), found.failures.x)
+
+
+@pytest.mark.full
+def test_the_face_model_is_repaired_with_its_triplet_loss(real_data):
+    subject = load_subject("dnntest:facenet")
+    faces, changes = load_suite("orl_faces", subject), [Noise(), Translation()]
+    seeds, held_out = faces[faces.y < 6], faces[faces.y >= 6]
+    failures = fuzz(subject, seeds, changes, iterations=400).failures
+    tuned = fine_tune(subject, failures, sources=seeds, replay=seeds)
+    rates = evaluate_repair(subject, tuned, held_out, changes, seeds=60, mutations=3).properties
+    assert rates.rasr_after.mean() < rates.rasr_before.mean()
+
+
+@pytest.mark.full
+def test_quick_run_and_its_page(tool, tmp_path, page):
+    done = tool("dnntest", "run", PAPER)
+    assert done.returncode == 0, done.stderr
+    tables = tmp_path / "runs" / PAPER / "tables"
+    assert pd.read_csv(tables / "subjects.csv")["can trigger failures"][0] >= 100
+    own = pd.read_csv(tables / "figure4.csv").query("model == 'lenet5' and objective == 'NC'")
+    shown = pd.read_csv(tables / "table4.csv", dtype=str).NC[0]
+    assert float(shown.strip("* ").replace("\N{MINUS SIGN}", "-")) == pytest.approx(pearsonr(own.transformations, own.failures)[0], abs=0.0051)
+    assert own.repeat.nunique() == 3
+    assert pd.read_csv(tables.parent / "claims.csv", index_col="claim").verdict["consistent"] == "not run"
+    page.goto((tables.parent / "paper.html").as_uri())
+    assert page.refused == [] and page.locator("img").count() >= 12
+    links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
+    assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
+
+
+def test_the_reference_run_is_of_the_standard_profile_and_todays_rules():
+    run = json.loads((REFERENCE / "run.json").read_text())
+    assert (run["status"], run["parameters"]) == ("finished", find_paper(PAPER).resolve("standard"))
+    published = [pd.read_csv(ROOT / "data/published" / PAPER / f"table{n}.csv") for n in (4, 5)]
+    recorded = pd.read_csv(REFERENCE / "claims.csv")[["claim", "rule"]].to_numpy().tolist()
+    assert recorded == [[claim.name, str(claim.rule)] for claim in experiment.claims(*published)]
+    assert pd.read_csv(REFERENCE / "tables/subjects.csv")["can trigger failures"].max() >= 500
+
+
+def test_the_paper_profile_asks_for_the_users_files(tool):
+    done = tool("dnntest", "run", PAPER, "--profile", "paper")
+    assert done.returncode == 2 and "subjects.py" in done.stderr
