@@ -6,15 +6,18 @@
 __all__ = ["Generator"]
 
 # %% ../../nbs/generators/generator.ipynb #7c0e66f2
+import math
+import time
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core._checks import described
+from ..core._checks import check_whole, described
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -30,6 +33,9 @@ def _rounded(x: Tensor, seeds: Tensor, radius: float | None) -> Tensor:
 
 
 # %% ../../nbs/generators/generator.ipynb #ca744489
+_Propose = Callable[[Subject, Batch, Tensor, Sequence[int]], Tensor]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Generator(ABC):
     "Makes one test from each seed image. `rounded=False` keeps pixel values that an 8-bit file cannot hold."
@@ -55,13 +61,19 @@ class Generator(ABC):
         "The class and its settings."
         return described(self)
 
-    def _attempt(self, subject: Subject, batch: Batch, labelled: bool, seed: int) -> tuple[Tensor, pd.DataFrame]:
+    def _proposer(self, subject: Subject, seeds: Suite) -> _Propose:
+        "`propose` for one run. A method that remembers something between batches keeps it here."
+        return self.propose
+
+    def _attempt(
+        self, propose: _Propose, subject: Subject, batch: Batch, labelled: bool, seed: int
+    ) -> tuple[Tensor, pd.DataFrame]:
         with torch.no_grad():
             before = subject.answers(subject(batch))
         expected = batch.y.to(before.device) if labelled and batch.y is not None else before
         seed_failed = subject.differs(before, expected)
         seeds = [derive_seed(seed, type(self).__name__, item) for item in batch.ids]
-        x = self.propose(subject, replace(batch, x=batch.x.clone()), expected, seeds).detach().float()
+        x = propose(subject, replace(batch, x=batch.x.clone()), expected, seeds).detach().float()
         if x.shape != batch.x.shape or x.isnan().any():
             raise InputError(
                 f"{self.name} gave NaN, or images not of shape {tuple(batch.x.shape)}. Check the gradients."
@@ -75,15 +87,54 @@ class Generator(ABC):
         table = pd.DataFrame({name: column.cpu().numpy() for name, column in columns.items()}).assign(seed=seeds)
         return ((255 * x).round().byte() if self.rounded else x).cpu(), table
 
-    def __call__(self, subject: Subject, seeds: Suite, *, seed: int = 0, batch_size: int | None = None) -> Suite:
-        "A suite with one item for each seed. `provenance['failed']` says which of them the subject gets wrong."
-        if not isinstance(subject, Subject) or not isinstance(seeds, Suite) or seeds.kind != "images":
+    def _check(self, subject: Subject, seeds: Suite) -> None:
+        if not isinstance(subject, Subject) or not isinstance(seeds, Suite) or seeds.kind != "images" or not len(seeds):
             raise InputError(f"{self.name} takes a Subject and a Suite of images, not {subject!r:.40}, {seeds!r:.60}.")
+
+    def _attempts(
+        self, subject: Subject, seeds: Suite, seed: int, batch_size: int | None
+    ) -> Iterator[tuple[Tensor, pd.DataFrame]]:
         labelled = seeds.y is not None and subject.is_classifier
         inputs = seeds.replace(y=subject.labels(seeds), classes=None) if labelled else seeds
-        batches = subject.batches(inputs, batch_size=self.group or batch_size, task=type(self).__name__)
+        propose = self._proposer(subject, inputs)
+        for batch in subject.batches(inputs, batch_size=self.group or batch_size, task=type(self).__name__):
+            yield self._attempt(propose, subject, batch.to(subject.device), labelled, seed)
+
+    def __call__(self, subject: Subject, seeds: Suite, *, seed: int = 0, batch_size: int | None = None) -> Suite:
+        "A suite with one item for each seed. `provenance['failed']` says which of them the subject gets wrong."
+        self._check(subject, seeds)
         with subject.evaluating():
-            attempts = [self._attempt(subject, batch.to(subject.device), labelled, seed) for batch in batches]
+            return self._joined(seeds, list(self._attempts(subject, seeds, seed, batch_size)), seed)
+
+    def failures(
+        self, subject: Subject, seeds: Suite, count: int, *, seconds: float | None = None, seed: int = 0
+    ) -> Suite:
+        """The first `count` failures made from seeds that the subject handles, or with a warning as many as there are.
+
+        No new batch of seeds is started after `seconds`. `provenance['attempt']` is each one's place among the seeds.
+        """
+        self._check(subject, seeds)
+        if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+            raise InputError(f"seconds must be a number above 0, not {seconds!r}.")
+        size = min(max(check_whole("count", count) // 2, 4), subject._batch_size(seeds))
+        attempts, found, deadline = [], 0, time.monotonic() + (seconds or math.inf)
+        with subject.evaluating():
+            for images, table in self._attempts(subject, seeds, seed, size):
+                attempts.append((images, table))
+                found += int((table["failed"] & ~table["seed_failed"]).sum())
+                if found >= count or time.monotonic() > deadline:
+                    break
+        tests = self._joined(seeds[: sum(len(table) for _, table in attempts)], attempts, seed)
+        if found < count:
+            cure = "more seconds" if len(tests) < len(seeds) else "more seeds or a larger budget"
+            shortfall = (
+                f"{type(self).__name__} found {found} of the {count} failures asked for, from {len(tests)} seeds"
+            )
+            warnings.warn(f"{shortfall}. Give it {cure}.", stacklevel=2)
+        history = tests.provenance.assign(attempt=range(1, len(tests) + 1))
+        return tests.replace(provenance=history)[history["failed"] & ~history["seed_failed"]][:count]
+
+    def _joined(self, seeds: Suite, attempts: Sequence[tuple[Tensor, pd.DataFrame]], seed: int) -> Suite:
         history = pd.concat([table for _, table in attempts], ignore_index=True)
         history.insert(0, "source", seeds.provenance["source"].to_numpy())
         history.insert(1, "made_by", self.name)
