@@ -109,8 +109,10 @@ def _summarise(folder: Path) -> None:
 
     if (folder / "claims.csv").is_file():
         claims = read_written(folder / "claims.csv")
-        typer.echo(f"\nClaims, measured on {claims['measured_on'].iloc[0]}:")
+        heading = None
         for row in claims.to_dict("records"):
+            if row["measured_on"] != heading:
+                typer.echo(f"\nClaims, measured on {(heading := row['measured_on'])}:")
             value = row["note"] if row["verdict"] == "not run" else Estimate(row["measured"], row["low"], row["high"])
             typer.echo(f"  {row['verdict']:<15} {row['statement']}")
             typer.echo(f"  {'':<15} {row['measure']}: {value} (claimed: {row['rule']})")

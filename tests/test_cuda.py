@@ -8,11 +8,23 @@ from dnntest import Subject, Suite, load_suite, transforms
 from dnntest.coverage import DSA, KMNC, LSA, MDSA, NBC, NC, NLC, SNAC, TKNC, TKNP, Watcher, measure
 from dnntest.data import sample_photos
 from dnntest.fuzzing import fuzz
-from dnntest.generators import FGSM, PGD, CarliniWagner, Diversity, segment_fgsm
+from dnntest.generators import (
+    FGSM,
+    PGD,
+    SINVAD,
+    CarliniWagner,
+    DeepJanus,
+    DeepXplore,
+    Diversity,
+    DLFuzz,
+    FeaturePerturbations,
+    segment_fgsm,
+)
 from dnntest.metamorphic import Relation, check_relations, time_relations
-from dnntest.models import reference_model
+from dnntest.models import latent_model, reference_model
 from dnntest.mutation import GF, LA, NS, SGF, SR, WPR, WS, mutate, segment_scores
 from dnntest.repair import evaluate_repair, fine_tune
+from dnntest.validity import DAIV, SelfOracle, SemanticValidator
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
@@ -88,6 +100,22 @@ def test_a_padded_lstm_is_borrowed_differentiated_and_returned():
     there, here = (Watcher(Subject(module, device=device), suite)(batch).trace for device in ("cuda", "cpu"))
     torch.testing.assert_close(there.cpu(), here, atol=1e-3, rtol=0)
     assert module.training and not module.words.weight.is_cuda and torch.backends.cudnn.enabled
+
+
+def test_generators_and_validators_run_there():
+    subject, train, digits = reference_model("lenet1"), load_suite("digits", split="train"), load_suite("digits")[:60]
+    vae, semantic = latent_model(epochs=6), SemanticValidator(steps=300).fit(train)
+    searches = [DeepXplore(validator=semantic), DLFuzz(), SINVAD(vae, generations=5), DeepJanus(generations=50)]
+    for search in [*searches, FeaturePerturbations(vae, growth=0.01, steps=200)]:
+        found = search.failures(subject, digits, 2)
+        assert len(found) == 2 and subject.accuracy(found) == 0
+    for validator in (
+        semantic,
+        DAIV(transforms.Noise()(train, 0.5), epochs=3).fit(train),
+        SelfOracle(epochs=3).fit(train),
+    ):
+        assert validator.device.type == "cuda" and validator.accepts(digits).float().mean() > 0.9
+        assert not validator.accepts(transforms.Noise()(digits, 3)).any()
 
 
 def test_fuzzing_and_repair_agree_with_the_cpu(monkeypatch):

@@ -71,7 +71,9 @@ def test_quick_run_and_its_page(tool, tmp_path, page):
     assert pd.read_csv(tables / "subjects.csv")["can trigger failures"][0] >= 100
     own = pd.read_csv(tables / "figure4.csv").query("model == 'lenet5' and objective == 'NC'")
     shown = pd.read_csv(tables / "table4.csv", dtype=str).NC[0]
-    assert float(shown.strip("* ").replace("\N{MINUS SIGN}", "-")) == pytest.approx(pearsonr(own.transformations, own.failures)[0], abs=0.0051)
+    assert float(shown.strip("* ").replace("\N{MINUS SIGN}", "-")) == pytest.approx(
+        pearsonr(own.transformations, own.failures)[0], abs=0.0051
+    )
     assert own.repeat.nunique() == 3
     assert pd.read_csv(tables.parent / "claims.csv", index_col="claim").verdict["consistent"] == "not run"
     page.goto((tables.parent / "paper.html").as_uri())

@@ -22,6 +22,7 @@ from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import load_suite, load_texts
 from ..data.text import Vocabulary
+from .all_cnn import all_cnn
 from .cifar_nets import cifar_densenet, cifar_resnet
 from .digit_nets import convnet, fcnet
 from .facenet import _facenet
@@ -37,6 +38,8 @@ _ARCHITECTURES: dict[str, tuple[Callable[..., nn.Module], str, float]] = {
     **{f"resnet{depth}": (partial(cifar_resnet, depth), "cifar10", 1e-2) for depth in (8, 20, 56)},
     **{f"densenet{depth}": (partial(cifar_densenet, depth), "cifar10", 1e-2) for depth in (21, 121)},
     **{kind: (partial(Reader, kind), "imdb", 4e-3) for kind in ("lstm", "gru")},
+    "allcnn": (all_cnn, "svhn", 1e-3),
+    "allcnn-narrow": (partial(all_cnn, narrow=True), "svhn", 3e-3),
     "lenet5-unpadded": (partial(lenet, 5, padded=False), "digits", 5e-3),
 }
 _NAMES = (*_ARCHITECTURES, "facenet")  # which is no classifier, and has a recipe of its own

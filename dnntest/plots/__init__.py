@@ -18,6 +18,8 @@ __all__ = [
     "segment_scatter",
     "shaded_rows",
     "shaded_text",
+    "threshold_histograms",
+    "validity_bars",
 ]
 
 # %% ../../nbs/plots/index.ipynb #3ce186f7
@@ -26,6 +28,7 @@ from .coverage import activity_maps, class_heatmap, coverage_scatter
 from .images import gallery
 from .mutation import kscore_histogram, segment_scatter, shaded_rows, shaded_text
 from .properties import boundaries, exclusivity_maps, failure_lines, property_lines, repair_scatter
+from .validity import threshold_histograms, validity_bars
 
 _all_ = [
     activity_maps,
@@ -42,4 +45,6 @@ _all_ = [
     segment_scatter,
     shaded_rows,
     shaded_text,
+    threshold_histograms,
+    validity_bars,
 ]

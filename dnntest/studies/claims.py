@@ -48,7 +48,10 @@ class Rule:
 # %% ../../nbs/studies/claims.ipynb #d5b4026e
 @dataclass(frozen=True)
 class Claim:
-    "`statement` is made at `where` in the paper. `measure` says what is measured; `published` is its value there."
+    """`statement` is made at `where` in the paper. `measure` says what is measured; `published` is its value there.
+
+    A claim with a `source` is measured on that, such as the authors' own data, and the run's stand-ins do not touch it.
+    """
 
     name: str
     statement: str
@@ -57,9 +60,12 @@ class Claim:
     rule: Rule
     published: float = math.nan
     numeric: bool = False
+    source: str = ""
 
     def judge(self, result: Estimate | str, *, measured_on: str, stand_ins: Sequence[str] = ()) -> dict[str, Any]:
         "A row of claims.csv. A `result` that is text is the reason why the claim was not run."
+        if self.source:
+            measured_on, stand_ins = self.source, ()
         if isinstance(result, str):
             estimate, verdict, note = Estimate(math.nan), "not run", result
         else:

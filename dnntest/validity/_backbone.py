@@ -6,6 +6,7 @@
 __all__ = ["Backbone", "fitted_head"]
 
 # %% ../../nbs/validity/backbone.ipynb #7b43ec03
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -36,8 +37,13 @@ def _pretrained(name: str) -> tuple[Any, Any]:
             return network, {key: network.pretrained_cfg[key] for key in ("mean", "std")}
         import transformers
 
-        options = {"use_safetensors": True, "trust_remote_code": False}
-        return transformers.AutoModel.from_pretrained(model, **options), _IMAGENET
+        with ExitStack() as quiet:
+            if transformers.logging.is_progress_bar_enabled():
+                transformers.logging.disable_progress_bar()
+                quiet.callback(transformers.logging.enable_progress_bar)
+            return transformers.AutoModel.from_pretrained(
+                model, use_safetensors=True, trust_remote_code=False
+            ), _IMAGENET
     except ImportError as error:
         raise InputError(f"The backbone {name} needs an extra. Run: pip install 'dnntest[hf]'") from error
     except (OSError, RuntimeError, ValueError) as error:

@@ -31,6 +31,7 @@ __all__ = [
 ]
 
 # %% ../../../nbs/experiments/erroneous_properties/index.ipynb #662c1306
+from .._subjects import per_subject
 from dnntest.experiments.erroneous_properties.cells import (
     ACCUMULATING,
     PRIORITISING,
@@ -41,7 +42,7 @@ from dnntest.experiments.erroneous_properties.cells import (
     repair_outcomes,
     triggering,
 )
-from .setups import Setup, build, per_subject
+from .setups import Setup, build
 from dnntest.experiments.erroneous_properties.tables import (
     correlations,
     endings,

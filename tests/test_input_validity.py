@@ -1,0 +1,146 @@
+"""The paper on input validity: the published answers, the semantic validator's targets, and the whole run."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+
+from dnntest import Subject, Suite, load_subject, load_suite
+from dnntest.annotation import Survey, import_answers
+from dnntest.experiments import input_validity as experiment
+from dnntest.generators import SINVAD, DeepXplore, DLFuzz, FeaturePerturbations, Outline
+from dnntest.models import latent_model
+from dnntest.studies import find_paper
+from dnntest.transforms import Blur, Brightness, Contrast, Noise, Scale
+from dnntest.validity import SemanticValidator, load_validator
+
+ROOT = Path(__file__).parents[1]
+PAPER = "input-validity"
+REFERENCE = ROOT / "data/reference" / PAPER
+
+
+def share(mask):
+    return mask.float().mean().item()
+
+
+@pytest.mark.full
+def test_the_sheets_give_table_iii_and_the_known_baselines(real_data):
+    sheets = experiment.published_verdicts()
+    printed = pd.read_csv(ROOT / "data/published" / PAPER / "table3.csv")
+    assert printed.iloc[:, 3:].size == 112
+    assert experiment.confusions(sheets)[printed.columns].to_numpy().tolist() == printed.to_numpy().tolist()
+    assert experiment.recoded(sheets).item.tolist() == ["dx_47_blackout_e5_p2", "sv_6_e963_p927"]
+    table = experiment.against_baseline(sheets).set_index(["validator", "data"]).round(2)
+    assert table.accuracy["always valid"][["MNIST", "SVHN"]].tolist() == [0.96, 0.81]
+    assert table["balanced accuracy"][:, "MNIST"].tolist() == [0.35, 0.43, 0.5]
+    own = sheets.query("data == 'SVHN'").dropna(subset="valid")
+    assert table.AUROC["DAIV", "SVHN"] == round(roc_auc_score(own.valid.astype(bool), own["DAIV score"]), 2)
+
+
+def test_without_the_sheets_there_is_a_reason():
+    assert "dnntest data fetch tig-validity" in experiment.published_verdicts()
+
+
+@pytest.mark.full
+def test_the_semantic_validator_meets_its_targets_on_mnist(real_data):
+    validator, clean = SemanticValidator().fit(load_suite("mnist", split="train")), load_suite("mnist").sample(2000)
+    images, sheets = experiment.published_images("MNIST"), experiment.published_verdicts()
+    people = sheets.query("data == 'MNIST'").set_index("item").loc[list(images.ids)]
+    agreed, named = people.valid.notna().to_numpy(), (people.preserved.notna() & ~people.split).to_numpy(bool)
+    assert balanced_accuracy_score(people.valid[agreed].astype(bool), validator.accepts(images[agreed])) >= 0.95
+    assert roc_auc_score(people.preserved[named].astype(bool), validator.preservation(images[named])) >= 0.9
+    assert share(validator.accepts(clean)) >= 0.99
+
+    x, draws = (some := clean[:500]).x, torch.Generator().manual_seed(0)
+    scrambled = x.flatten(1)[:, torch.randperm(784, generator=draws)].view_as(x)
+    for suite in Suite(scrambled), Suite(torch.rand(x.shape, generator=draws)), load_suite("fashion-mnist")[:1000]:
+        assert share(validator.accepts(suite)) <= 0.05
+    for suite in Noise()(some, 0.1), Brightness()(some, 0.3), Brightness()(some, -0.2):
+        assert share(validator.accepts(suite)) >= 0.95
+
+
+@pytest.mark.full
+def test_on_photos_it_accepts_mild_changes_and_rejects_ruin(real_data, tmp_path):
+    fitted = SemanticValidator().fit(load_suite("imagenette").sample(120))
+    validator = load_validator(fitted.save(tmp_path / "photos.validator"))
+    photos = load_suite(real_data / "imagenet_val_10", load_subject("timm:resnet18.a1_in1k")).sample(20)
+    for change, mild, extreme in [
+        (Noise(), 0.05, 2),
+        (Blur(), 0.005, 0.2),
+        (Contrast(), -0.3, -0.99),
+        (Scale(), 0.1, -0.95),
+    ]:
+        assert share(validator.accepts(change(photos, mild))) >= 0.9
+        assert share(validator.accepts(change(photos, extreme))) <= 0.1
+    # It was fitted on folders named by WordNet id, and these are labelled by the model's class numbers.
+    assert share(validator.preservation(photos) > 0.5) >= 0.8
+
+
+def test_validator_format_1():
+    validator, x = load_validator(ROOT / "tests/stored/format1.validator"), torch.linspace(0, 1, 128).view(2, 1, 8, 8)
+    expected = json.loads((ROOT / "tests/stored/format1.validator.json").read_text())
+    assert validator.score(Suite(x)).tolist() == pytest.approx(expected["score"], rel=1e-3)
+    assert validator.preservation(Suite(x, [0, 1])).tolist() == pytest.approx(expected["preservation"], rel=1e-3)
+
+
+def test_searches_ignore_batch_size_and_their_failures_survive_a_file(tmp_path):
+    subject, gan = load_subject("dnntest:lenet1"), latent_model("gan", epochs=4)
+    seeds, weights = gan.sample(30), subject.fingerprint()
+    one_by_one = Subject(subject.model, classes=subject.classes, batch_size=7)
+    latent = [SINVAD(gan, generations=3), FeaturePerturbations(gan, steps=30, growth=0.02, learning_rate=0.02)]
+    for search in [DeepXplore(steps=10), DLFuzz(strategy="rarely"), *latent]:
+        tests, again = search(subject, seeds), search(one_by_one, seeds)
+        assert (tests.provenance.failed & ~tests.provenance.seed_failed).any(), search.name
+        assert share((tests.x - again.x).abs().flatten(1).amax(1) < 0.02) >= 0.9, search.name  # rounding may tip a few
+        saved = Suite.load(tests.save(tmp_path / "tests.suite"))
+        assert (subject.predict(saved) != saved.y).tolist() == saved.provenance.failed.tolist()
+    assert subject.fingerprint() == weights and all(weight.grad is None for weight in subject.model.parameters())
+
+
+@pytest.mark.full
+def test_a_browser_draws_an_outline_as_we_do(page, tmp_path):
+    from PIL import Image
+    from torchvision.transforms.functional import to_tensor
+
+    outline = Outline.trace(load_suite("digits").x[8])
+    page.set_content(f"<body style='margin:0'>{outline.svg()}")
+    page.locator("svg").screenshot(path=tmp_path / "eight.png")
+    theirs = to_tensor(Image.open(tmp_path / "eight.png").convert("L").reduce(4))
+    assert (theirs - outline.draw()).abs().max() < 0.06
+
+
+@pytest.mark.full
+def test_quick_run_its_page_and_its_survey(tool, tmp_path, page):
+    done = tool("dnntest", "run", PAPER)
+    assert done.returncode == 0, done.stderr
+    folder = tmp_path / "runs" / PAPER
+    assert (pd.read_csv(folder / "tables/suites.csv").found >= 10).tolist() == [True] * 5
+    verdicts = pd.read_csv(folder / "claims.csv", index_col="claim").verdict
+    assert set(verdicts[["table3", "ours-labels-lost"]]) == {"not run"}
+    page.goto((folder / "paper.html").as_uri())
+    assert page.refused == [] and page.locator("img").count() >= 8
+    links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => decodeURI(a.getAttribute('href').slice(1)))"
+    assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
+
+    # Made-up answers, in a folder that the test throws away: two people read every image as a 6.
+    survey = Survey(next((folder / "surveys").iterdir()))
+    rows = [(q, name, key.get("correct", "6")) for q, key in survey._key.items() for name in ("one", "two")]
+    pd.DataFrame(rows, columns=["question", "assessor", "answer"]).to_csv(tmp_path / "answers.csv", index=False)
+    import_answers(survey, tmp_path / "answers.csv")
+    assert tool("dnntest", "run", PAPER).returncode == 0
+    table2, table3 = (pd.read_csv(folder / f"tables/table{n}.csv") for n in (2, 3))
+    assert table2[["people", "agreed", "preserved"]].drop_duplicates().to_numpy().tolist() == [[100, 100, 0]]
+    assert (100 * table3.query("validator == 'DAIV'").accuracy).tolist() == pytest.approx(
+        table2.DAIV.tolist(), abs=0.01
+    )
+    assert pd.read_csv(folder / "claims.csv", index_col="claim").verdict["ours-labels-lost"] == "reproduced"
+
+
+def test_the_reference_run_is_of_the_standard_profile_and_todays_rules():
+    run = json.loads((REFERENCE / "run.json").read_text())
+    assert (run["status"], run["parameters"]) == ("finished", find_paper(PAPER).resolve("standard"))
+    recorded = pd.read_csv(REFERENCE / "claims.csv")[["claim", "rule"]].to_numpy().tolist()
+    assert recorded == [[claim.name, str(claim.rule)] for claim in experiment.claims()]
