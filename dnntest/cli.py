@@ -6,6 +6,7 @@
 __all__ = ["main"]
 
 # %% ../nbs/cli.ipynb #4a87b1a6
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,14 +33,14 @@ _Settings = Annotated[
 
 
 @contextmanager
-def _reporting() -> Iterator[None]:
+def _reporting(*, resumes: bool = True) -> Iterator[None]:
     "Turn an expected error into one message and an exit status."
     try:
         yield
     except BrokenPipeError:  # as in `dnntest list | head`, which Typer ends quietly
         raise
     except KeyboardInterrupt as error:
-        typer.echo("\nInterrupted. Give the same command again to resume.", err=True)
+        typer.echo("\nInterrupted." + " Give the same command again to resume." * resumes, err=True)
         raise typer.Exit(130) from error
     except (DnntestError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
@@ -155,6 +156,89 @@ def _run(
                 typer.echo(f"Recorded as the reference in {record_reference(folder)}")
         if failures:
             raise RunError("\n\n".join(failures))
+
+
+# %% ../nbs/cli.ipynb #8380923e
+_Model = Annotated[str, typer.Argument(metavar="MODEL", help="Such as timm:NAME, hf:NAME or FILE.py:FUNCTION.")]
+_Images = Annotated[
+    str, typer.Argument(metavar="IMAGES", help="A folder, with or without class folders; a CSV manifest; a data set.")
+]
+_Budget = Annotated[float, typer.Option(metavar="SECONDS", help="The time allowed. The work scales down to fit.")]
+_Classes = Annotated[
+    str | None, typer.Option(metavar="A,B,...", help="The model's classes in order, if it has no names.")
+]
+_Size = Annotated[int | None, typer.Option(metavar="PIXELS", help="The side that images are brought to.")]
+_Weights = Annotated[Path | None, typer.Option(metavar="FILE", help="Safetensors to load, as `repair` writes them.")]
+_Seed = Annotated[int, typer.Option(metavar="N")]
+
+
+@_app.command("audit")
+def _audit(
+    model: _Model,
+    images: _Images,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the report goes.")] = Path("audit"),
+    budget: _Budget = 120,
+    seed: _Seed = 0,
+    max_failure_rate: Annotated[
+        float | None, typer.Option(metavar="RATE", help="Exit with status 1 above this share, such as 0.05.")
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="IMAGES", help="Other images, to fit the validator on.")
+    ] = None,
+    classes: _Classes = None,
+    size: _Size = None,
+    weights: _Weights = None,
+) -> None:
+    "Find what breaks your own model, and write a report."
+    started = time.monotonic()
+    from dnntest.audit._clock import Clock
+    from dnntest.audit._commands import Inputs, run_audit
+
+    with _reporting(resumes=False):
+        clock, inputs = Clock(budget, spent=time.monotonic() - started), Inputs(model, images, classes, size, seed)
+        run_audit(inputs, out, clock, reference, weights, max_failure_rate, typer.echo)
+
+
+@_app.command("compare")
+def _compare(
+    model: _Model,
+    other: Annotated[str, typer.Argument(metavar="OTHER", help="The second model; --weights is for this one.")],
+    images: _Images,
+    budget: _Budget = 120,
+    seed: _Seed = 0,
+    classes: _Classes = None,
+    size: _Size = None,
+    weights: _Weights = None,
+) -> None:
+    "Test two models on the same changed images."
+    started = time.monotonic()
+    from dnntest.audit._clock import Clock
+    from dnntest.audit._commands import Inputs, run_compare
+
+    with _reporting(resumes=False):
+        clock = Clock(budget, spent=time.monotonic() - started)
+        run_compare(Inputs(model, images, classes, size, seed), other, weights, clock, typer.echo)
+
+
+@_app.command("repair")
+def _repair(
+    model: _Model,
+    images: _Images,
+    audit: Annotated[Path, typer.Option(metavar="DIR", help="The audit's folder. The weights go there.")] = Path(
+        "audit"
+    ),
+    epochs: int = 3,
+    learning_rate: float = 1e-4,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="For the comparison after training.")] = 60,
+    seed: _Seed = 0,
+    classes: _Classes = None,
+    size: _Size = None,
+) -> None:
+    "Fine-tune on an audit's failures, and check the result on held-out images."
+    from dnntest.audit._commands import Inputs, run_repair
+
+    with _reporting(resumes=False):
+        run_repair(Inputs(model, images, classes, size, seed), audit, epochs, learning_rate, budget, typer.echo)
 
 
 # %% ../nbs/cli.ipynb #2426b018

@@ -80,8 +80,8 @@ def test_on_photos_it_accepts_mild_changes_and_rejects_ruin(real_data, tmp_path)
 
 
 def test_validator_format_1():
-    validator, x = load_validator(ROOT / "tests/stored/format1.validator"), torch.linspace(0, 1, 128).view(2, 1, 8, 8)
-    expected = json.loads((ROOT / "tests/stored/format1.validator.json").read_text())
+    validator, x = load_validator(ROOT / "tests/stored/format-1.validator"), torch.linspace(0, 1, 128).view(2, 1, 8, 8)
+    expected = json.loads((ROOT / "tests/stored/format-1.validator.json").read_text())
     assert validator.score(Suite(x)).tolist() == pytest.approx(expected["score"], rel=1e-3)
     assert validator.preservation(Suite(x, [0, 1])).tolist() == pytest.approx(expected["preservation"], rel=1e-3)
 

@@ -138,6 +138,11 @@ def _own(path: Path, split: str | None, kind: str | None, preprocessing: Preproc
     return Suite.load(path)
 
 
+def _unmapped(source: str, subject: Subject) -> Suite:
+    "Images framed for `subject`, with their labels left as they are."
+    return load_suite(source, Subject(subject.model, preprocessing=subject.preprocessing, output="values", threshold=0))
+
+
 def load_suite(
     source: str | Path,
     subject: Subject | None = None,

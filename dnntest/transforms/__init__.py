@@ -18,6 +18,7 @@ __all__ = [
     "Greyscale",
     "Inversion",
     "Noise",
+    "Rounding",
     "Cloud",
     "Fog",
     "Rain",
@@ -31,7 +32,7 @@ __all__ = [
 from ..core.transformation import Transformation, replay
 from .adain import AdaIN
 from .geometric import Reflection, Rotation, Scale, Shear, Translation
-from .photometric import Blur, Brightness, Contrast, Greyscale, Inversion, Noise
+from .photometric import Blur, Brightness, Contrast, Greyscale, Inversion, Noise, Rounding
 from .style import Style, load_styles
 from .weather import Cloud, Fog, Rain, Snow
 
@@ -49,6 +50,7 @@ _all_ = [
     Greyscale,
     Inversion,
     Noise,
+    Rounding,
     Cloud,
     Fog,
     Rain,

@@ -146,13 +146,16 @@ class SemanticValidator(Saved):
         "For each input, the probability that it still shows its label."
         return self._probability(self._odds(suite))
 
-    def endorses(self, suite: Suite) -> Tensor:
+    def _verdicts(self, suite: Suite) -> tuple[Tensor, Tensor]:
+        "From one pass: what is accepted, and the preservation, which is NaN for a label that it does not know."
         self._check_ready(suite)
-        if not len(suite):
-            return torch.zeros(0, dtype=torch.bool)
-        logits, positions = self._each(suite, self._logits), self._positions(suite)
-        kept = self._probability(_against_rest(logits, positions)) >= 0.5
-        return (-_against_rest(logits, -1) >= self.threshold) & (kept | (positions < 0))
+        logits, positions = self._each(suite, self._logits) if len(suite) else torch.empty(0, 2), self._positions(suite)
+        kept = self._probability(_against_rest(logits, positions)).where(positions >= 0, torch.nan)
+        return -_against_rest(logits, -1) >= self.threshold, kept
+
+    def endorses(self, suite: Suite) -> Tensor:
+        accepted, kept = self._verdicts(suite)
+        return accepted & ~(kept < 0.5)
 
     def calibrate(self, suite: Suite, answers: pd.DataFrame) -> Self:
         """Follow people's `answers` about the items of `suite`, such as `analyse(survey).questions`.

@@ -21,7 +21,7 @@ from ...core.subject import Subject
 from ...core.suite import Suite
 from ...core.validator import Validator
 from ...data.catalogue import _entries, fetch
-from ...data.loading import load_suite, sample_photos
+from ...data.loading import _unmapped, load_suite, sample_photos
 from .._subjects import supplied
 from ...generators import SINVAD, DeepJanus, DeepXplore, DLFuzz, FeaturePerturbations, Generator
 from ...models import latent_model, reference_model
@@ -70,7 +70,7 @@ def _anomalies(name: str, like: Suite, count: int, seed: int) -> Suite | None:
     found = (
         _patches(count, like.shape[1], seed)
         if name == "patches"
-        else load_suite(name, Subject(abs, preprocessing=framed, output="values", threshold=0))
+        else _unmapped(name, Subject(abs, preprocessing=framed))
     )
     return Suite(torch.cat([framed(batch.x) for batch in found.sample(count, seed=seed).batches()]).clamp(0, 1))
 
