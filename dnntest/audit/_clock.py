@@ -9,7 +9,6 @@ __all__ = ["Clock"]
 import math
 import time
 from collections.abc import Callable, Iterator
-from numbers import Real
 
 from ..core.errors import InputError
 
@@ -19,7 +18,7 @@ class Clock:
     "Counts down from `seconds`, of which `spent` have gone already."
 
     def __init__(self, seconds: float, *, spent: float = 0, now: Callable[[], float] = time.monotonic) -> None:
-        if isinstance(seconds, bool) or not (isinstance(seconds, Real) and seconds > 0):
+        if not (isinstance(seconds, int | float) and seconds > 0):
             raise InputError(f"The budget must be a number of seconds above 0, not {seconds!r}.")
         self.budget, self.now, self._start = float(seconds), now, now() - spent
 

@@ -51,7 +51,8 @@ class Inputs:
 
     def subject(self, name: str, weights: Path | None = None) -> Subject:
         "A model, with the classes and size that were asked for."
-        _parse(name), _check_source(self.images), check_whole("seed", self.seed, least=0)
+        _check_source(self.images)
+        _parse(name), check_whole("seed", self.seed, least=0)
         options = {"classes": [own.strip() for own in self.classes.split(",")]} if self.classes else {}
         subject = load_subject(name, **options)  # type: ignore[arg-type]
         if self.size is not None:

@@ -36,7 +36,7 @@ class Comparison:
     def __repr__(self) -> str:
         shown = dict.fromkeys(("first", "second"), "{:.1%}".format) | {"p": "{:.2g}".format}
         heading = f"Failure rates. First: {self.first}. Second: {self.second}. Verdicts are on the second."
-        return f"{heading}\n{self.table.reset_index().to_string(index=False, formatters=shown)}"  # type: ignore[arg-type]
+        return f"{heading}\n{self.table.reset_index().to_string(index=False, formatters=shown)}"
 
 
 def _paired(tests: pd.DataFrame) -> dict[str, float]:

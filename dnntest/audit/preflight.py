@@ -28,7 +28,7 @@ def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
     "The images with the model's own class numbers, and what each class name became."
     if suite.y is None or not subject.is_classifier:
         return suite.replace(y=None, classes=None), {}
-    mapping, unknown, known = {}, {}, torch.ones(len(suite), dtype=torch.bool)
+    mapping, unknown, known = {}, dict[str, str](), torch.ones(len(suite), dtype=torch.bool)
     for label, first in zip(*np.unique(suite.y.numpy(), return_index=True), strict=True):
         name = suite.classes[label] if suite.classes else str(label)
         try:
@@ -64,8 +64,9 @@ def _likely_cause(subject: Subject, suite: Suite, predicted: Tensor) -> str:
     assert suite.y is not None
     table, some = pd.crosstab(suite.y.numpy(), predicted.numpy()), suite[:16]
     if len(table) > 1 and table.idxmax(axis=1).is_unique and table.max(axis=1).sum() > 0.6 * len(suite):
-        label = table.max(axis=1).idxmax()
-        names = [subject.classes[i] if subject.classes else i for i in (label, table.loc[label].idxmax())]
+        usual = table.idxmax(axis=1)
+        label, answer = np.array(list(usual.items()))[np.argmax(usual.index != usual.to_numpy())].tolist()
+        names = [subject.classes[i] if subject.classes else i for i in (label, answer)]
         return f"It tells the classes apart, but calls {names[0]!r} {names[1]!r}. Give its classes in its own order."
     for remedy, change in _REMEDIES.items():
         try:
@@ -73,7 +74,7 @@ def _likely_cause(subject: Subject, suite: Suite, predicted: Tensor) -> str:
                 answers = subject.answers(subject(replace(batch := next(some.batches()), x=change(batch.x)))).cpu()
         except (DnntestError, RuntimeError):
             continue
-        if (answers == some.y).float().mean() > 0.6 and len(answers.unique()) >= min(2, len(table)):
+        if answers.eq(suite.y[:16]).float().mean() > 0.6 and len(answers.unique()) >= min(2, len(table)):
             return f"It does much better if the images {remedy}. Put that in its preprocessing."
     if predicted.bincount().max() > 0.8 * len(suite):
         return "It gives nearly every image one answer. Check its preprocessing, and that its weights were loaded."

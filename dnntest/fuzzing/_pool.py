@@ -22,8 +22,8 @@ class Hat:
     "Tickets for the inputs of a pool. `allowed[t, seed]` says which transformations suit a seed and its descendants."
 
     def __init__(self, allowed: NDArray[np.bool_], priority: int) -> None:
-        kinds, self._kind = np.unique(allowed, axis=1, return_inverse=True)  # seeds that suit the same ones
-        self._kind, self._priority = self._kind.ravel().tolist(), priority
+        kinds, kind_of = np.unique(allowed, axis=1, return_inverse=True)  # seeds that suit the same ones
+        self._kind, self._priority = kind_of.ravel().tolist(), priority
         self._live: list[list[int]] = [np.flatnonzero(kind).tolist() for kind in kinds.T]
         self.roots: list[int] = []  # the seed that each input descends from
         self.tickets: list[int] = []

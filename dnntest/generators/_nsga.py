@@ -24,7 +24,7 @@ def _crowding(costs: NDArray[Any]) -> NDArray[Any]:
 
 def ranked(costs: NDArray[Any]) -> list[int]:
     "The rows of `costs` (individuals, objectives), the best first."
-    beats = (costs[:, None] <= costs).all(2) & (costs[:, None] < costs).any(2)
+    beats: Any = (costs[:, None] <= costs).all(2) & (costs[:, None] < costs).any(2)
     left, order = np.ones(len(costs), bool), []
     while left.any():
         front = np.flatnonzero(left & ~beats[left].any(0))

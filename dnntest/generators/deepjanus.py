@@ -68,7 +68,7 @@ def _pair(seed: int, *members: _Digit) -> _Pair:
 
 
 def _apart(first: Sequence[_Pair], second: Sequence[_Pair]) -> Tensor:
-    gaps = torch.cdist(*(torch.cat([pair.x for pair in side]) for side in (first, second)))
+    gaps = torch.cdist(torch.cat([pair.x for pair in first]), torch.cat([pair.x for pair in second]))
     gaps = gaps.view(len(first), 2, len(second), 2)
     return (gaps.amin(3).sum(1) + gaps.amin(1).sum(2)) / 4
 

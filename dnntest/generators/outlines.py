@@ -74,7 +74,7 @@ class Outline:
         from matplotlib.path import Path
         from matplotlib.transforms import IdentityTransform
 
-        renderer: Any = RendererAgg(self.size[1], self.size[0], 72)
+        renderer: Any = RendererAgg(self.size[1], self.size[0], 72)  # type: ignore[no-untyped-call]
         if len(self.points):
             (pen := renderer.new_gc()).set_linewidth(0)
             pen.set_snap(False)

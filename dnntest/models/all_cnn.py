@@ -29,4 +29,4 @@ def all_cnn(*, shape: tuple[int, ...] = (3, 32, 32), classes: int = 10, narrow: 
         if stride == 2:
             layers[f"dropout{i}"] = nn.Dropout(dropout)
     layers |= {"logits": nn.Conv2d(width, classes, 1), "pool": nn.AdaptiveAvgPool2d(1), "flatten": nn.Flatten()}
-    return nn.Sequential(layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return nn.Sequential(layers).to(memory_format=torch.channels_last)

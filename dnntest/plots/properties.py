@@ -135,8 +135,9 @@ def boundaries(models: Mapping[str, Subject], seeds: Suite, failures: Suite, *, 
     for (ax, _), model in zip(panels, models.values(), strict=True):
         classes = model.predict(torch.stack([across, up], -1).view(-1, 2)).view_as(across)
         ax.pcolormesh(across, up, classes, cmap="Greys", vmin=0, vmax=6 * max(1, int(classes.max())))
-        ax.scatter(*x.T, s=12, facecolors="none", edgecolors="0.3", linewidths=0.6)
-        ax.scatter(*failures.x.T, c=[colours[name] for name in failures.provenance["made_by"]], s=4, linewidths=0)
+        ax.scatter(x[:, 0], x[:, 1], s=12, facecolors="none", edgecolors="0.3", linewidths=0.6)
+        shades = [colours[name] for name in failures.provenance["made_by"]]
+        ax.scatter(failures.x[:, 0], failures.x[:, 1], c=shades, s=4, linewidths=0)
         ax.set(xticks=[], yticks=[])
     counts = failures.provenance["made_by"].value_counts()
     dots = {

@@ -30,7 +30,7 @@ class Reader(nn.Module):
             layers, width = [*layers, convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)], channels
         cells = math.ceil(shape[1] / 8) * math.ceil(shape[2] / 8)
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(width * cells, classes + 1))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
         spread, mean = torch.std_mean(x, (1, 2, 3), correction=0, keepdim=True)

@@ -140,6 +140,6 @@ def repair_effects(outcomes: pd.DataFrame) -> pd.DataFrame:
 def rasr_ranges(outcomes: pd.DataFrame) -> pd.DataFrame:
     "Table 5: the least and greatest RASR of any transformation, as means over the repeats."
     means = _repairs(outcomes).groupby(["model", "equation"], sort=False).mean()
-    first, sixth = (means.xs(own, level="equation") for own in ("Eq. 1", "Eq. 6"))
+    first, sixth = (pd.DataFrame(means.xs(own, level="equation")) for own in ("Eq. 1", "Eq. 6"))
     parts = [first.iloc[:, :2], first[["min", "max"]].add_prefix("Eq. 1 "), sixth[["min", "max"]].add_prefix("Eq. 6 ")]
     return pd.concat(parts, axis=1).reset_index()

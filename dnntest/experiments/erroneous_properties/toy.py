@@ -8,6 +8,7 @@ __all__ = ["Toy", "toy"]
 # %% ../../../nbs/experiments/erroneous_properties/toy.ipynb #e6624ad0
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -65,9 +66,9 @@ def toy(*, seed: int = 0) -> Toy:
         seeds = Suite(torch.stack([(2 * y - 1) * (0.4 + 0.25 * torch.rand(110)), 1.6 * torch.rand(110) - 0.8], 1), y)
     subject = Subject(_Wave(), output="logit")
     failures = fuzz(subject, seeds, [_Push("left"), _Push("right")], priority=30, seed=seed).failures
-    options = {"optimiser": "sgd", "learning_rate": 0.01, "epochs": 100, "batch_size": len(failures)}
+    options: dict[str, Any] = {"optimiser": "sgd", "learning_rate": 0.01, "epochs": 100, "batch_size": len(failures)}
     tuned = {
         name: fine_tune(subject, failures, weighting=by, **options)
         for name, by in [("Eq. 1", "input"), ("Eq. 6", "property")]
-    }  # type: ignore[arg-type]
+    }
     return Toy(seeds, failures, {"original": subject} | tuned)

@@ -219,7 +219,7 @@ def _testing(counts: pd.DataFrame, curves: pd.DataFrame) -> dict[str, Estimate]:
     pcc = each.apply(lambda own: correlation(own["transformations"], own["failures"])[0].value).unstack()
     failures, ends = each.mean()["failures"].unstack(), _endings(curves).sort_index()
     by_input, by_property = (ends.xs(own, level="orientation").unstack() for own in ("input", "property"))
-    found, spread = (own["found"][every].mean(axis=1) for own in (by_input, by_property))
+    found, spread = (pd.DataFrame(own["found"])[every].mean(axis=1) for own in (by_input, by_property))
     best = failures[["NLC", "Entropy"]].min(axis=1) / failures[["ARand", "NC", "TKNC", "LSC"]].max(axis=1)
     exhausted = by_input["exhausted"]
     return {
@@ -233,7 +233,7 @@ def _testing(counts: pd.DataFrame, curves: pd.DataFrame) -> dict[str, Estimate]:
         "entropy-runs-out": wilson(int(exhausted["Entropy"].sum()), len(exhausted)),
         "properties-find-more": _mean(spread - found),
         "properties-find-all": _mean(spread),
-        "two-tries": _mean((by_property["iteration"] / by_property["properties"])[every].mean(axis=1)),
+        "two-tries": _mean(pd.DataFrame(by_property["iteration"] / by_property["properties"])[every].mean(axis=1)),
     }
 
 
