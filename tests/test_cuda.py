@@ -1,10 +1,13 @@
 """The CUDA paths. These skip without a GPU."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
 
 from dnntest import Subject, Suite, load_suite, transforms
+from dnntest.audit import audit, repair
 from dnntest.coverage import DSA, KMNC, LSA, MDSA, NBC, NC, NLC, SNAC, TKNC, TKNP, Watcher, measure
 from dnntest.data import sample_photos
 from dnntest.fuzzing import fuzz
@@ -116,6 +119,18 @@ def test_generators_and_validators_run_there():
     ):
         assert validator.device.type == "cuda" and validator.accepts(digits).float().mean() > 0.9
         assert not validator.accepts(transforms.Noise()(digits, 3)).any()
+
+
+def test_an_audit_and_its_repair_agree_with_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    lenet, digits = reference_model("lenet5", epochs=3), load_suite("digits")[:100]
+    subjects = [Subject(lenet.model, device=device) for device in ("cuda", "cpu")]
+    there, here = (audit(subject, digits[:30], budget=math.inf) for subject in subjects)
+    assert there.tests.failed.mean() == pytest.approx(here.tests.failed.mean(), abs=0.005) and not there.left_out
+    judged = audit(subjects[0], digits, budget=math.inf, reference=SemanticValidator(steps=200).fit(digits))
+    assert judged.false_alarms.value < 0.1 and "Fix these first" in judged.html()
+    overall = repair(subjects[0], digits, judged.failures, learning_rate=1e-3).comparison.table.loc["overall"]
+    assert overall["second"] < overall["first"]
 
 
 def test_fuzzing_and_repair_agree_with_the_cpu(monkeypatch):

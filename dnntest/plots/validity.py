@@ -43,7 +43,8 @@ def validity_bars(table: pd.DataFrame, *, title: str = "") -> Figure:
     for ax, (name, own) in zip(axes, panels, strict=True):
         own.drop(columns="data").set_index("generator").plot.bar(ax=ax, width=0.8, legend=False, xlabel="")
         ax.set_xticks(ax.get_xticks(), own["generator"], rotation=25, ha="right", fontsize=8)
-        ax.set(title=str(name), ylim=(0, 100), ylabel="% of failures")
+        ax.set_title(str(name).replace(" on ", "\non "), fontsize=10, parse_math=False)
+        ax.set(ylim=(0, 100), ylabel="% of failures")
         ax.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.suptitle(title, fontsize=10, parse_math=False)
