@@ -233,12 +233,15 @@ def _repair(
     seed: _Seed = 0,
     classes: _Classes = None,
     size: _Size = None,
+    weights: _Weights = None,
 ) -> None:
     "Fine-tune on an audit's failures, and check the result on held-out images."
     from dnntest.audit._commands import Inputs, run_repair
 
     with _reporting(resumes=False):
-        run_repair(Inputs(model, images, classes, size, seed), audit, epochs, learning_rate, budget, typer.echo)
+        run_repair(
+            Inputs(model, images, classes, size, seed), audit, weights, epochs, learning_rate, budget, typer.echo
+        )
 
 
 # %% ../nbs/cli.ipynb #2426b018

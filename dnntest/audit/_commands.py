@@ -10,9 +10,11 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
 import safetensors.torch
+from torch import nn
 
 from ._clock import Clock
 from .auditing import _audit
@@ -21,7 +23,7 @@ from .repairing import repair
 from .report import Report, _check_limit
 from ..core._checks import check_whole
 from ..core._files import make_folder
-from ..core.errors import InputError, RunError
+from ..core.errors import InputError, OutputError, RunError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import _check_source, _unmapped
@@ -31,12 +33,26 @@ from ..models.loading import _changed, _parse, load_subject
 _Say = Callable[[str], object]
 
 
+_FLAGS = {
+    "Pass size=(height, width) to load_suite": "Give --size",
+    "Use Subject(model, classes=[...])": "Give --classes A,B,...",
+    "Mend classes=": "Mend --classes",
+    "Give it Preprocessing(size=..., channels=...)": "Give --size, or return a Subject with a Preprocessing",
+    "must be a fitted validator, or a Suite of images of shape": "images must be brought, with --size, to the shape",
+}
+
+
 @contextmanager
 def _noting(say: _Say) -> Iterator[None]:
+    "Show warnings plainly, and give cures as flags. A model's bad output is bad input, not a failed gate."
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Skipped .* files")  # the preflight lists them
         warnings.showwarning = lambda message, *others: say(f"Note: {message}")  # type: ignore[assignment]
-        yield
+        try:
+            yield
+        except (InputError, OutputError) as error:
+            message = reduce(lambda text, pair: text.replace(*pair), _FLAGS.items(), str(error))
+            raise InputError(message) from error
 
 
 @dataclass(frozen=True)
@@ -59,6 +75,10 @@ class Inputs:
             sides = (check_whole("size", self.size), self.size)
             framing = replace(subject.preprocessing, size=sides, resize=None)
             subject = _changed(subject, {"preprocessing": framing, "name": subject.name, "device": subject._device})
+        layers = subject.model.modules() if isinstance(subject.model, nn.Module) else ()
+        entry = next((layer for layer in layers if isinstance(layer, nn.Conv2d)), None)
+        if entry and entry.in_channels in (1, 3) and subject.preprocessing.channels is None:
+            subject.preprocessing = replace(subject.preprocessing, channels=entry.in_channels)  # folders mix the two
         if weights:
             try:
                 subject.require_module("Loading weights").load_state_dict(safetensors.torch.load_file(weights))
@@ -70,10 +90,7 @@ class Inputs:
 
     def suite(self, subject: Subject, source: str | None = None) -> Suite:
         "Images as `subject` takes them, with their own class names."
-        try:
-            return _unmapped(source or self.images, subject)
-        except InputError as error:
-            raise InputError(str(error).replace("Pass size=(height, width) to load_suite", "Give --size")) from error
+        return _unmapped(source or self.images, subject)
 
 
 def run_audit(
@@ -90,7 +107,8 @@ def run_audit(
         )
     say(f"\n{report}\n\nRead the report at {report.save(out) / 'report.html'}")
     try:
-        report.check(1 if limit is None else limit)
+        with _noting(say):
+            report.check(1 if limit is None else limit)
     except AssertionError as error:
         raise RunError(str(error)) from error
     return report
@@ -104,12 +122,19 @@ def run_compare(inputs: Inputs, other: str, weights: Path | None, clock: Clock, 
         say(repr(_compare(first, second, inputs.suite(first), clock, None, inputs.seed)))
 
 
-def run_repair(inputs: Inputs, folder: Path, epochs: int, learning_rate: float, budget: float, say: _Say) -> None:
+def run_repair(
+    inputs: Inputs, folder: Path, weights: Path | None, epochs: int, learning_rate: float, budget: float, say: _Say
+) -> None:
     "Repair from the failures in an audit's folder, and write the weights there."
     if not (folder / "failures.suite").is_file():
         raise InputError(f"{folder} holds no audit. Run `dnntest audit` first, and give its folder as --audit.")
+    if weights and weights.resolve() == (folder / "weights.safetensors").resolve():
+        raise InputError(f"The new weights would replace {weights}. Move that file first.")
     with _noting(say):
-        suite, failures = inputs.suite(subject := inputs.subject(inputs.model)), Suite.load(folder / "failures.suite")
+        suite, failures = (
+            inputs.suite(subject := inputs.subject(inputs.model, weights)),
+            Suite.load(folder / "failures.suite"),
+        )
         done = repair(
             subject, suite, failures, epochs=epochs, learning_rate=learning_rate, budget=budget, seed=inputs.seed
         )

@@ -69,7 +69,7 @@ def _affordable(
         backbone(x.to(device)).cpu()
         each = 2.6 * (clock.now() - started) / len(x)
     room = (end - clock.now()) / len(parts) / max(each, 1e-6)
-    sizes = [100, 200, 400, 800, 1600, 3000] if small else [_LEAST, 30, 45, 70, 100, 200, 400]
+    sizes = [100, 200, 400, 800] if small else [_LEAST, 30, 45, 70, 100, 200, 400]
     if not (size := max((size for size in sizes if size <= room), default=0)):
         raise InputError("the budget was too small to fit a validator")
     fitted = (SemanticValidator(steps=size if small else 1, seed=seed, device=device) for _ in parts)

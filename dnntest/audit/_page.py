@@ -74,6 +74,7 @@ _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="view
 {% if clean_accuracy is none %}without labels, so a failure is any change of answer.
 {% else %}that the model gets right. Its clean accuracy is {{ clean_accuracy|pc }}.{% endif %}
 Brackets hold 95% intervals over images.</p>
+{% if warning %}<p class="warning">{{ warning }}</p>{% endif %}
 {% if not validity.assessed %}<p class="warning">Validity was not assessed: {{ validity.how }}.
 Some of these failures may be images that a person could not recognise either.</p>{% endif %}
 {% if images_tested < 30 %}<p class="warning">With so few images the ranking is rough. Use more images or a larger budget.</p>{% endif %}

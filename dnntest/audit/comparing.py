@@ -55,6 +55,8 @@ def _compare(
     seen, subjects = images[: facts.predicted], [first, second]
     answers, clean = second.predict(seen), pd.DataFrame({"source": list(seen.ids), "property": "clean"})
     clean["first"] = clean["source"].isin(facts.wrong)
+    if unlabelled := seen.y is None and first.is_classifier:
+        seen = seen.replace(y=sources.answers, classes=first.classes)
     clean["second"] = False if seen.y is None else second.differs(answers, second.labels(seen)).numpy()
     if not (both := ~(clean["first"] | clean["second"]).to_numpy()).any():
         raise InputError(f"{second.name} gets none of these images right. Audit it alone to find the cause.")
@@ -71,6 +73,10 @@ def _compare(
     whole = ({} if seen.y is None else {"clean": _paired(clean)}) | {"overall": _paired(tests)}
     table = pd.concat([pd.DataFrame.from_dict(whole, orient="index"), each]).rename_axis("property")
     table["verdict"] = np.where(table["p"] < 0.05, np.where(table.pop("worse"), "worse", "better"), "no clear change")
+    if seen.y is not None and (clean["second"] & ~clean["first"]).sum() > (~clean["first"]).sum() / 2:
+        table.loc[table.index != "clean", "verdict"] = "not comparable"  # a broken model can be very consistent
+    if unlabelled:
+        table.loc["clean", "verdict"] = "no labels: the share of clean answers that differ"
     return Comparison(first.name, second.name, table)
 
 

@@ -29,13 +29,13 @@ def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
     if suite.y is None or not subject.is_classifier:
         return suite.replace(y=None, classes=None), {}
     mapping, unknown, known = {}, dict[str, str](), torch.ones(len(suite), dtype=torch.bool)
+    if subject.classes is None:
+        subject.predict(suite.sample(16))  # which shows how many outputs it has
     for label, first in zip(*np.unique(suite.y.numpy(), return_index=True), strict=True):
         name = suite.classes[label] if suite.classes else str(label)
         try:
-            output = int(subject.labels(suite[first]))
+            output = int(subject._possible(subject.labels(suite[first])))
             mapping[name] = f"output {output}" + (f", {subject.classes[output]}" if subject.classes else "")
-        except IndexError as error:
-            raise InputError(f"The label {name} is not an output of {subject.name}. Number them as it does.") from error
         except InputError as error:
             if "ambiguous" in str(error):
                 raise
@@ -87,7 +87,7 @@ def _check_above_chance(subject: Subject, suite: Suite, predicted: Tensor) -> No
     chance = float(suite.y.bincount(minlength=width).double() @ predicted.bincount(minlength=width).double())
     chance = chance / len(suite) ** 2 if len(suite.y.unique()) > 1 else 0.0
     if not accuracy or (len(suite) >= 10 and accuracy - chance < 0.15 * (1 - chance)):
-        verdict = f"{subject.name} gets {accuracy:.0%} of {len(suite):,} clean images right, which is near chance."
+        verdict = f"{subject.name} gets {accuracy:.0%} of {len(suite):,} clean images right: near chance, or below."
         raise InputError(f"{verdict} {_likely_cause(subject, suite, predicted)}")
 
 
@@ -106,12 +106,13 @@ class Preflight:
     predicted: int
     accuracy: Estimate
     wrong: tuple[str, ...]
+    warning: str = ""
 
     def facts(self) -> dict[str, str]:
         "The same in words."
         absent = f"; {self.absent_classes:,} of the model's classes have no images" if self.absent_classes else ""
         labels = (
-            f"{len(self.mapping):,} classes{absent}" if self.mapping else "none, so answers are judged by consistency"
+            f"{len(self.mapping):,} matched{absent}" if self.mapping else "none, so answers are judged by consistency"
         )
         own = self.accuracy
         accuracy = f"{own.value:.1%} ({own.low:.1%} to {own.high:.1%}) on {self.predicted:,} images"
@@ -122,7 +123,7 @@ class Preflight:
             "Images": f"{self.images:,} read, {len(self.skipped):,} skipped",
             "Labels": labels,
             "Clean accuracy": accuracy if self.mapping else "not measured",
-        }
+        } | ({"Warning": self.warning} if self.warning else {})
 
     def __repr__(self) -> str:
         def some(lines: list[str], most: int) -> list[str]:
@@ -150,6 +151,12 @@ def _described(subject: Subject, suite: Suite) -> str:
     steps += [f"{height} x {width} pixels, {channels} channel{'s' * (channels > 1)}, values in [0, 1]"]
     mean, std = (", ".join(f"{value:.3g}" for value in values) for values in (own.mean, own.std))
     return "; ".join([*steps, "no normalisation" if (mean, std) == ("0", "1") else f"less ({mean}), over ({std})"])
+
+
+_ONE_ANSWER = (
+    "Every clean image gets the same answer. Unless they are all of one class, check the weights and the "
+    "preprocessing: a model that ignores its input is perfectly consistent, and passes this audit."
+)
 
 
 def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[Preflight, Suite, _Sources]:
@@ -183,5 +190,6 @@ def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[P
         len(seen),
         wilson(int((~wrong).sum()), len(seen)) if mapping else Estimate(math.nan),
         seen[wrong].ids,
+        _ONE_ANSWER if seen.y is None and len(seen) >= 5 and (answers == answers[0]).all() else "",
     )
     return facts, suite, _Sources(seen[~wrong], answers[~wrong], float(np.median(paces)))

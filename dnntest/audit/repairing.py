@@ -67,6 +67,10 @@ def repair(
     images = _mapped(subject, suite)[0]
     if failures.shape != images.shape or not failures.provenance["source"].isin(images.ids).all():
         raise InputError("These failures were not made from these images. Give the model and images that were audited.")
+    if not len(failures):
+        raise InputError("The audit found no failures, so there is nothing to repair.")
+    if subject.accuracy(failures.sample(20)) > 0.25:
+        raise InputError(f"{subject.name} does not have these failures. Give the model and weights that were audited.")
     trained = images.provenance["source"].map(_half).eq(0).to_numpy(bool)
     clean, held_out = images[trained], images[~trained]
     if not len(own := failures[failures.provenance["source"].isin(clean.ids).to_numpy(bool)]) or not len(held_out):

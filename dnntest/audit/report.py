@@ -8,6 +8,7 @@ __all__ = ["Report"]
 # %% ../../nbs/audit/report.ipynb #5ac8dcae
 import json
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -96,6 +97,9 @@ class Report:
         _check_limit(max_failure_rate)
         if (rate := self.failure_rate.value) > max_failure_rate:
             raise AssertionError(f"The failure rate of {rate:.2%} is above {max_failure_rate:.2%}. {self._worst()}")
+        if (high := self.failure_rate.high) > max_failure_rate > 0:
+            doubt = f"The gate is passed, but the true rate could be as high as {high:.1%}."
+            warnings.warn(f"{doubt} Use more images or a larger budget to be sure.", stacklevel=2)
 
     def _worst(self) -> str:
         worst = self.properties.query("rate > 0")[:3]
@@ -128,6 +132,7 @@ class Report:
             "label_mapping": dict(facts.mapping),
             "images": facts.images,
             "skipped": [{"file": name, "reason": why} for name, why in facts.skipped.items()],
+            "warning": facts.warning or None,
             "images_predicted": facts.predicted,
             "clean_accuracy": facts.accuracy.value if facts.mapping else None,
             "wrong_already": sorted(facts.wrong),

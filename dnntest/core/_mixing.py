@@ -30,7 +30,7 @@ from .transformation import Transformation, _without_pixels
 def checked(subject: Any, suite: Any, transformations: Any) -> list[Transformation]:
     "The transformations as a list, if the three arguments are what they should be."
     if not isinstance(subject, Subject):
-        raise InputError(f"The first argument is a Subject, not a {type(subject).__name__}. Use Subject(model).")
+        raise InputError(f"The model must be a Subject, not a {type(subject).__name__}. Use Subject(model).")
     if not isinstance(suite, Suite) or not len(suite):
         raise InputError(f"This needs a Suite with at least one item, not {suite!r:.60}.")
     listed = list(transformations) if isinstance(transformations, Iterable) else [transformations]

@@ -73,7 +73,8 @@ def prioritise(
     sources, watcher = sources[list(names)], None
     if {"KL", "JS"} & set(wanted):
         watcher = Watcher(subject, sources, layers=layer)
-        watcher = watcher.view(layers=watcher.layers[len(watcher.layers) // 2])
+        place = len(watcher.layers) // 2 if len(watcher.layers) > 2 else 0  # the last may be a single number
+        watcher = watcher.view(layers=watcher.layers[place])
 
     def read(batch: Batch) -> tuple[Tensor, Tensor]:
         outputs = (seen := watcher(batch)).outputs if watcher else subject(batch)

@@ -82,6 +82,8 @@ class DeepXplore(Climb):
         for i, neurons in enumerate(watched):
             logits, values, own = neurons(batch)
             logits, values = logits.to(y.device), values.to(y.device)
+            if logits.shape[1] != max(watched[0].subject._width or 0, 2):
+                raise InputError(f"{neurons.subject.name} has another number of classes. Compare models of one task.")
             uncovered = ((neurons.times == 0) | neurons.times.all()).nonzero()[:, 0].to(y.device)
             neuron = values.gather(1, uncovered[(draws * len(uncovered)).long()][:, None])
             weight = 1 if i else -self.difference_weight

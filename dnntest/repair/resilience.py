@@ -8,7 +8,7 @@ __all__ = ["rasr", "RepairReport", "evaluate_repair"]
 # %% ../../nbs/repair/resilience.ipynb #6739825d
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -141,6 +141,10 @@ def evaluate_repair(
     "The RASR and loss of each transformation for two models, on the same mutants, and their accuracy on `held_out`."
     changes = checked(after, held_out, checked(before, held_out, transformations))
     old, new = _outcomes([before, after], held_out, changes, _mutants(held_out, changes, seeds, mutations, seed))
-    return RepairReport(
-        _compared(old, new, changes), _clean_accuracy(before, held_out), _clean_accuracy(after, held_out)
-    )
+    if held_out.y is None and before.is_classifier:  # or a model that had learnt one answer would look perfect
+        held_out = held_out.replace(y=before.predict(held_out), classes=before.classes)
+        note = "no labels: agreement with the original"
+    else:
+        note = ""
+    first, second = (_clean_accuracy(subject, held_out) for subject in (before, after))
+    return RepairReport(_compared(old, new, changes), first, replace(second, note=note or second.note))

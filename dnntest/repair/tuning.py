@@ -111,6 +111,8 @@ def fine_tune(
         raise InputError(f"learning_rate must be a number above 0, not {learning_rate!r}.")
     kind = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[check_choice("optimiser", optimiser, ["adam", "sgd"])]
     steps = check_whole("epochs", epochs) * math.ceil(len(failures) / check_whole("batch_size", batch_size))
+    if replay is not None and replay.y is None and subject.is_classifier:
+        suites[1] = replay.replace(y=subject.predict(replay), classes=subject.classes)  # it should keep its answers
     weights, tuned = _weights(failures, weighting), _copied(subject)
     module, repeatable = (
         tuned.require_module("Fine-tuning"),
