@@ -120,7 +120,7 @@ def _compared(before: pd.DataFrame, after: pd.DataFrame, changes: Sequence[Trans
     shared = before.index.intersection(after.index)
     before, after = before.loc[shared], after.loc[shared]
     old, new = _rates(before, changes), _rates(after, changes)
-    table = old.iloc[:, :3].join(old.iloc[:, 3:].join(new.iloc[:, 3:], lsuffix="_before", rsuffix="_after"))
+    table = old.iloc[:, :3].join([old.iloc[:, 3:].add_suffix("_before"), new.iloc[:, 3:].add_suffix("_after")])
     moved = (after["failed"].astype(int) - before["failed"]).groupby([before["made_by"], before["source"]]).sum()
     worse, better = ((side > 0).groupby("made_by").sum().reindex(table.index, fill_value=0) for side in (moved, -moved))
     table["p"] = holm([binomtest(a, a + b).pvalue if a + b else 1.0 for a, b in zip(worse, better, strict=True)])
