@@ -31,6 +31,13 @@ def isolated(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
+def trained_once(monkeypatch, tmp_path_factory):
+    """One cache for all the tests that ask, so that each small model is trained once in a run."""
+    base = tmp_path_factory.getbasetemp()
+    monkeypatch.setenv("DNNTEST_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared"))
+
+
+@pytest.fixture
 def missing(request):
     return pytest.fail if request.config.getoption("--require-all") else pytest.skip
 

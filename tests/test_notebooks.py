@@ -20,7 +20,9 @@ def cells(path):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=relative)
-def test_notebook_runs(path, tool):
+def test_notebook_runs(path, tool, request):
+    if path.parent.name not in ("core", "data", "models", "studies"):  # these test the cache itself
+        request.getfixturevalue("trained_once")
     done = tool("nbdev-test", path, cwd=ROOT)
     assert done.returncode == 0 and "Success." in done.stdout, done.stdout + done.stderr
 

@@ -94,12 +94,15 @@ class Trial:
 
 
 def sweep(
-    subjects: Sequence[Subject], sources: Suite, plan: Ladders, clock: Clock, seconds: float, seed: int
+    subjects: Sequence[Subject], sources: Suite, plan: Ladders, clock: Clock, seconds: float, seed: int, pace: float = 1
 ) -> Iterator[Trial]:
-    "The caller's time between trials counts too."
+    "The caller's time between trials counts too. Two images are always tested, or at this `pace` a moment's worth."
     count, size = len(sources), min(subject._batch_size(sources) for subject in subjects)
     for chunk in clock.chunks(
-        count * max(map(len, plan.values())), seconds, first=min(2, count), most=min(size, count)
+        count * max(map(len, plan.values())),
+        seconds,
+        first=min(count, max(2, min(size, int(0.3 / (pace * len(plan) + 1e-9))))),
+        most=min(size, count),
     ):
         at = torch.arange(chunk.start, chunk.stop)
         whole, passes = sources._batch(at % count).to(subjects[0].device), at // count

@@ -69,7 +69,7 @@ def _audit(
         1 + min(1.5, clock.budget / 15),
     )
     with progress("Testing", unit="image") as bar:
-        for trial in sweep([subject], right, plan, clock, clock.share(0.87) - writing, seed):
+        for trial in sweep([subject], right, plan, clock, clock.share(0.87) - writing, seed, sources.pace):
             counted = (failed := subject.differs(trial.answers[0], sources.answers[trial.rows])).clone()
             if judge.validators and failed.any():
                 counted[failed] = judge(trial.x[failed], right[trial.rows[failed]])

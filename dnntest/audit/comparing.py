@@ -62,7 +62,9 @@ def _compare(
         raise InputError(f"{second.name} gets none of these images right. Audit it alone to find the cause.")
     right, expected = seen[both], [sources.answers[both[~clean["first"]].tolist()], answers[both.tolist()]]
     tables = []
-    for trial in sweep(subjects, right, ladders(first, right, transformations), clock, clock.share(0.97), seed):
+    for trial in sweep(
+        subjects, right, ladders(first, right, transformations), clock, clock.share(0.97), seed, 2 * sources.pace
+    ):
         failed = (
             s.differs(a, e[trial.rows]).numpy() for s, a, e in zip(subjects, trial.answers, expected, strict=True)
         )
