@@ -22,10 +22,10 @@ demo: .venv/.base
 	$(BIN)/dnntest run all --profile quick --out runs
 
 test: setup
-	$(BIN)/pytest -n 2 -m "not full"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not full"
 
 test-all: setup
-	$(BIN)/pytest -n 2 --require-all
+	$(BIN)/pytest -n 2 --dist worksteal --require-all
 
 lint: setup
 	$(BIN)/ruff check .
