@@ -175,7 +175,7 @@ def test_quick_run_and_its_page(tool, tmp_path, page):
 
 @pytest.mark.full
 def test_a_reader_of_reviews_learns_and_has_its_words(real_data):
-    subject = reference_model("lstm", epochs=1)
+    subject = reference_model("lstm")
     reviews = load_suite("imdb", subject).sample(1000)
     assert subject.accuracy(reviews) > 0.8
     scores = mutation.segment_scores(subject, reviews[0], mutation.SGF(), mutations=5)
