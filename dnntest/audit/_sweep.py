@@ -67,7 +67,7 @@ def ladders(subject: Subject, suite: Suite, wanted: Wanted) -> Ladders:
 def changed(t: Transformation, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batch:
     "The batch changed and rounded."
     made = t._together([t] * len(batch), batch, extents, seeds)
-    return replace(made, x=(255 * made.x).round_().div_(255))
+    return replace(made, x=transforms.Rounding().apply(made, extents, seeds))
 
 
 def answers_of(subject: Subject, batch: Batch) -> Tensor:

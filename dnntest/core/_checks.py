@@ -38,10 +38,10 @@ def check_whole(what: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
-def check_share(value: object, what: str = "false_alarms") -> float:
+def check_share(value: object) -> float:
     "`value`, if it lies strictly between 0 and 1."
     if not isinstance(value, int | float) or not 0 < value < 1:
-        raise InputError(f"{what} must be a share between 0 and 1, such as 0.01, not {value!r}.")
+        raise InputError(f"false_alarms must be a share between 0 and 1, such as 0.01, not {value!r}.")
     return float(value)
 
 

@@ -18,7 +18,7 @@ from ..core.subject import Subject
 from ..core.suite import Batch, Suite
 from ..core.validator import Validator
 from ._attack import check_number
-from .generator import Generator
+from .generator import Generator, _rounded
 
 
 # %% ../../nbs/generators/search.ipynb #9745858e
@@ -51,7 +51,7 @@ class Search(Generator):
 
     def _shown(self, x: Tensor) -> Tensor:
         "Images as they will be returned."
-        return (255 * x.clamp(0, 1)).round() / 255 if self.rounded else x.clamp(0, 1)
+        return _rounded(x, x, None) if self.rounded else x.clamp(0, 1)
 
     def _near(self, x: Tensor, seeds: Tensor) -> Tensor:
         if self.max_distance is None:
