@@ -348,6 +348,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'dnntest/core/subject.py'),
                                       'dnntest.core.subject.Subject._batch_size': ( 'core/subject.html#subject._batch_size',
                                                                                     'dnntest/core/subject.py'),
+                                      'dnntest.core.subject.Subject._batches': ( 'core/subject.html#subject._batches',
+                                                                                 'dnntest/core/subject.py'),
                                       'dnntest.core.subject.Subject._call': ('core/subject.html#subject._call', 'dnntest/core/subject.py'),
                                       'dnntest.core.subject.Subject._differentiable': ( 'core/subject.html#subject._differentiable',
                                                                                         'dnntest/core/subject.py'),

@@ -22,6 +22,7 @@ from torch.nn import functional as F
 from . import _tasks
 from ._checks import check_choice, check_whole
 from ._hashing import digest, module_digest
+from ._memory import capped, is_shortage, within_memory
 from ._progress import progress
 from .classes import _in_order, _wordnet_id, match_classes
 from .devices import choose_device
@@ -155,14 +156,18 @@ class Subject:
         elements = max(math.prod(suite.shape), 3 * math.prod(self.preprocessing.size or ()))
         elements *= 256 if suite.kind == "tokens" else 1
         budget = 1_250_000 if self.device.type == "cpu" else 20_000_000  # a CPU is fastest within its cache
-        return self.batch_size or min(512, max(1, budget // elements))
+        return capped(self, self.batch_size or min(512, max(1, budget // elements)), max(len(suite), 64))
 
     def batches(self, suite: Suite, *, batch_size: int | None = None, task: str = "Predicting") -> Iterator[Batch]:
         "The suite in batches of a size that suits this subject, with a progress bar named `task`."
         if not isinstance(suite, Suite) or not len(suite):
             raise InputError(f"This needs a Suite with at least one item, not {suite!r:.60}.")
+        size = self._batch_size(suite) if batch_size is None else check_whole("batch_size", batch_size)
+        return self._batches(suite, capped(self, size, len(suite)), task)
+
+    def _batches(self, suite: Suite, size: int, task: str) -> Iterator[Batch]:
         with progress(task, total=len(suite), unit="input") as bar:
-            for batch in suite.batches(self._batch_size(suite) if batch_size is None else batch_size):
+            for batch in suite.batches(size):
                 yield batch
                 bar.update(len(batch))
 
@@ -182,7 +187,8 @@ class Subject:
             try:
                 return self.model(x, **extras)
             except RuntimeError as error:
-                if not any(word in str(error).lower() for word in ("shape", "size", "channels", "dimension")):
+                shaped = any(word in str(error).lower() for word in ("shape", "size", "channels", "dimension"))
+                if is_shortage(error) or not shaped:
                     raise
                 raise InputError(
                     f"{self.name} cannot take inputs of shape {tuple(x.shape)}: {error}. "
@@ -210,6 +216,7 @@ class Subject:
         self._width = rows.shape[1]
         return rows
 
+    @within_memory
     def _each(self, suite: Suite | Tensor, batch_size: int | None, keep: Callable[[Tensor], Tensor]) -> Tensor:
         batches = self.batches(suite if isinstance(suite, Suite) else Suite(suite), batch_size=batch_size)
         with self.evaluating(), torch.no_grad():

@@ -14,6 +14,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from ._memory import capped, within_memory
 from ._progress import progress
 from .errors import InputError
 from .suite import Suite
@@ -70,8 +71,9 @@ class Validator(ABC):
     def _set_threshold(self, threshold: float) -> None:
         self.threshold, self.false_alarm_rate = threshold, float((self._clean < threshold).double().mean())
 
+    @within_memory
     def _each(self, suite: Suite, read: Callable[[Tensor], Tensor]) -> Tensor:
-        size = max(1, min(256, 2**20 // math.prod(suite.shape)))
+        size = capped(self, max(1, min(256, 2**20 // math.prod(suite.shape))), len(suite))
         batches = progress("Validating", suite.batches(size), total=math.ceil(len(suite) / size), unit="batch")
         with torch.no_grad():
             return torch.cat([read(batch.x).float().cpu() for batch in batches] or [torch.empty(0)])

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from ..core._memory import within_memory
 from ..core.activations import Activations, Watcher, watch
 from ..core.errors import InputError
 from ..core.subject import Subject
@@ -57,6 +58,7 @@ def _listed(subject: Subject, criteria: Any, layers: _Layers) -> tuple[list[Any]
 
 
 # %% ../../nbs/coverage/measuring.ipynb #cb991070
+@within_memory
 def fit_criteria(
     subject: Subject,
     reference: Suite,
@@ -79,6 +81,7 @@ def fit_criteria(
             raise
 
 
+@within_memory
 def measure(
     subject: Subject,
     suite: Suite,
@@ -104,6 +107,7 @@ def measure(
 
 
 # %% ../../nbs/coverage/measuring.ipynb #d6db15d8
+@within_memory
 def surprise(
     subject: Subject,
     suite: Suite,

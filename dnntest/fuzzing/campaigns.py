@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from ..core._checks import check_choice, check_whole
+from ..core._memory import within_memory
 from ..core._mixing import Steps, apply_each, checked, extent_at, fair
 from ..core._progress import progress
 from ..core._shelf import Shelf
@@ -141,6 +142,7 @@ def _sound(subject: Subject, seeds: Suite) -> tuple[Suite, Tensor, tuple[str, ..
 _MAX_TICKETS = 10_000_000
 
 
+@within_memory
 def fuzz(
     subject: Subject,
     seeds: Suite,

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..core._checks import check_choice, check_whole
+from ..core._memory import within_memory
 from ..core._mixing import checked, fair, planned
 from ..core.activations import Watcher
 from ..core.errors import InputError
@@ -53,6 +54,7 @@ def _js(log_p: Tensor, log_q: Tensor) -> Tensor:
 _METRICS = ("KL", "JS", "PRand", "DeepGini")
 
 
+@within_memory
 def prioritise(
     subject: Subject,
     mutants: Suite,

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from ..core._checks import check_whole, described
+from ..core._memory import within_memory
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -97,15 +98,22 @@ class Generator(ABC):
         labelled = seeds.y is not None and subject.is_classifier
         inputs = seeds.replace(y=subject.labels(seeds), classes=None) if labelled else seeds
         propose = self._proposer(subject, inputs)
-        for batch in subject.batches(inputs, batch_size=self.group or batch_size, task=type(self).__name__):
+        task = type(self).__name__
+        for batch in (
+            subject._batches(inputs, self.group, task)  # a group is part of the algorithm, so memory may not split it
+            if self.group
+            else subject.batches(inputs, batch_size=batch_size, task=task)
+        ):
             yield self._attempt(propose, subject, batch.to(subject.device), labelled, seed)
 
+    @within_memory
     def __call__(self, subject: Subject, seeds: Suite, *, seed: int = 0, batch_size: int | None = None) -> Suite:
         "A suite with one item for each seed. `provenance['failed']` says which of them the subject gets wrong."
         self._check(subject, seeds)
         with subject.evaluating():
             return self._joined(seeds, list(self._attempts(subject, seeds, seed, batch_size)), seed)
 
+    @within_memory
     def failures(
         self, subject: Subject, seeds: Suite, count: int, *, seconds: float | None = None, seed: int = 0
     ) -> Suite:
@@ -116,7 +124,8 @@ class Generator(ABC):
         self._check(subject, seeds)
         if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
             raise InputError(f"seconds must be a number above 0, not {seconds!r}.")
-        size = min(max(check_whole("count", count) // 2, 4), subject._batch_size(seeds))
+        size = max(check_whole("count", count) // 2, 4)
+        size = self.group or min(size, subject._batch_size(seeds))
         attempts, found, deadline = [], 0, time.monotonic() + (seconds or math.inf)
         with subject.evaluating():
             for images, table in self._attempts(subject, seeds, seed, size):
@@ -130,7 +139,7 @@ class Generator(ABC):
             shortfall = (
                 f"{type(self).__name__} found {found} of the {count} failures asked for, from {len(tests)} seeds"
             )
-            warnings.warn(f"{shortfall}. Give it {cure}.", stacklevel=2)
+            warnings.warn(f"{shortfall}. Give it {cure}.", stacklevel=3)
         history = tests.provenance.assign(attempt=range(1, len(tests) + 1))
         return tests.replace(provenance=history)[history["failed"] & ~history["seed_failed"]][:count]
 

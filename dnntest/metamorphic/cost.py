@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 
 from ..core._checks import check_whole
+from ..core._memory import within_memory
 from ..core._progress import progress
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
@@ -43,6 +44,7 @@ def _timed(subject: Subject, batches: list[Batch], relation: Relation | None, se
     return inputs, generate, predict
 
 
+@within_memory
 def time_relations(
     subject: Subject, suite: Suite, relations: Sequence[Relation], *, repeats: int = 10, seed: int = 0
 ) -> pd.DataFrame:

@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..core._memory import within_memory
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
@@ -47,6 +48,7 @@ def _outcomes(subject: Subject, batch: Batch, answers: Tensor, relation: Relatio
     return {"id": np.array(batch.ids, dtype=object), **{name: value.cpu().numpy() for name, value in columns.items()}}
 
 
+@within_memory
 def check_relations(
     subject: Subject, suite: Suite, relations: Sequence[Relation], *, seed: int = 0, batch_size: int | None = None
 ) -> pd.DataFrame:

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from ..core._checks import check_whole
 from ..core._files import cache_dir, env_path
+from ..core._memory import within_memory
 from ..core.devices import choose_device
 from ..core.errors import DataError, InputError
 from ..core.preprocessing import Preprocessing
@@ -45,6 +46,7 @@ class Extractor:
     subject: Subject
     comparable: bool = False
 
+    @within_memory
     def __call__(self, suite: Suite, *, batch_size: int | None = None) -> Features:
         "The features of every image."
         subject, seen = self.subject, {}

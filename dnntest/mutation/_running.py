@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from ..core._hashing import _BOOKKEEPING
+from ..core._memory import within_memory
 from ..core._progress import progress
 from ..core.errors import OutputError
 from ..core.subject import Subject
@@ -159,6 +160,7 @@ class Outcome:
     broken: Tensor
 
 
+@within_memory
 def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch_size: int | None = None) -> Outcome:
     "Run every mutant on every input. Without labels, the original's answers count as correct."
     _twin(subject)  # refuses what cannot be mutated, before any work

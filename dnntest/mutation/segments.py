@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..core._checks import check_whole
+from ..core._memory import capped, within_memory
 from ..core._progress import progress
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
@@ -39,6 +40,7 @@ def segment_mutants(operator: Dynamic, item: str, segment: int, *, mutations: in
     return [Mutant(operator, start + number, segment) for number in range(count)]
 
 
+@within_memory
 def segment_scores(
     subject: Subject, suite: Suite, operator: Dynamic, *, mutations: int = 100, seed: int = 0
 ) -> pd.DataFrame:
@@ -58,9 +60,9 @@ def segment_scores(
                 seeds = [
                     mutant.seed for mutant in segment_mutants(operator, item, segment, mutations=mutations, seed=seed)
                 ]
-                parts = []
-                for start in range(0, len(seeds), 512):
-                    randoms = list(map(np.random.default_rng, seeds[start : start + 512]))
+                parts, size = [], capped(subject, 512, len(seeds))
+                for start in range(0, len(seeds), size):
+                    randoms = list(map(np.random.default_rng, seeds[start : start + size]))
                     with Patch(twin.require_module("Mutation")) as patch:
                         operator._install(patch, segment, randoms)
                         patch._resume(memories)

@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 
 from ..core._checks import check_whole
+from ..core._memory import within_memory
 from ..core._mixing import checked, fair, planned, suited
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
@@ -40,6 +41,7 @@ def _mutants(suite: Suite, changes: Sequence[Transformation], seeds: int, mutati
     return planned(suite, changes, plan, seed)
 
 
+@within_memory
 def _outcomes(
     subjects: Sequence[Subject], suite: Suite, changes: Sequence[Transformation], mutants: Suite
 ) -> list[pd.DataFrame]:
