@@ -5,7 +5,7 @@ import torch
 from _timing import compare
 
 from dnntest import load_subject, load_suite
-from dnntest.core.devices import hardware
+from dnntest.core._devices import hardware
 from dnntest.generators import PGD
 
 EPSILON, STEPS, STEP_SIZE = 0.1, 40, 0.01

@@ -17,7 +17,7 @@ from PIL import Image
 from dnntest import load_subject, load_suite
 from dnntest.audit._clock import Clock
 from dnntest.audit._sweep import ladders, sweep
-from dnntest.core.devices import hardware
+from dnntest.core._devices import hardware
 from dnntest.data import sample_photos
 
 MODEL, BUDGET = "timm:resnet18.a1_in1k", 60

@@ -6,7 +6,7 @@ import torch
 from _timing import compare
 
 from dnntest import Suite, load_subject
-from dnntest.core.devices import hardware
+from dnntest.core._devices import hardware
 from dnntest.coverage import KMNC, NBC, NC, NLC, SNAC, TKNC, fit_criteria, measure
 from dnntest.data import sample_photos
 from dnntest.transforms import Rotation

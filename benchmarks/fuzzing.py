@@ -10,7 +10,7 @@ import torch
 from _timing import compare
 
 from dnntest import Subject, Suite, load_subject, load_suite
-from dnntest.core.devices import hardware
+from dnntest.core._devices import hardware
 from dnntest.core.suite import Batch
 from dnntest.coverage import NC
 from dnntest.data import sample_photos

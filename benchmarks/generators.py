@@ -7,7 +7,7 @@ import torch
 from _timing import compare
 
 from dnntest import load_subject, load_suite
-from dnntest.core.devices import hardware
+from dnntest.core._devices import hardware
 from dnntest.generators import SINVAD, DeepJanus, DeepXplore, DLFuzz, FeaturePerturbations
 from dnntest.models import latent_model
 

@@ -3,7 +3,7 @@
 import torch
 from _timing import compare
 
-from dnntest.core.devices import hardware
+from dnntest.core._devices import hardware
 from dnntest.models import latent_model
 from dnntest.perception import jacobian
 

@@ -8,9 +8,9 @@ import torch
 from _timing import compare
 
 from dnntest import Subject, Suite, load_subject, load_suite
-from dnntest.core.devices import hardware
+from dnntest.core._devices import hardware
 from dnntest.models import reference_model
-from dnntest.models.readers import Reader
+from dnntest.models._readers import Reader
 from dnntest.mutation import (
     GF,
     LA,

@@ -9,7 +9,7 @@ from _timing import compare
 from torchvision.transforms.v2.functional import to_pil_image
 
 from dnntest import Subject, load_subject, load_suite
-from dnntest.core.devices import hardware
+from dnntest.core._devices import hardware
 from dnntest.data import sample_photos
 from dnntest.experiments.composite_relations import design
 from dnntest.metamorphic import check_relations

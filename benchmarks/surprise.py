@@ -10,7 +10,7 @@ from dnn_tip import surprise as tip
 from scipy.stats import gaussian_kde
 
 from dnntest import Suite, load_subject, load_suite
-from dnntest.core.devices import hardware
+from dnntest.core._devices import hardware
 from dnntest.coverage import DSA, LSA, Activations, Watcher, fit_criteria, surprise
 from dnntest.transforms import Rotation
 

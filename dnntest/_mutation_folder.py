@@ -26,7 +26,7 @@ from .data._tables import read_table
 from .data.loading import _check_source, load_suite
 from .models.loading import load_subject
 from .mutation.mutant import _KNOWN
-from .mutation.recurrent import Dynamic
+from .mutation.recurrent import _Dynamic
 from .plots import kscore_histogram, segment_scatter
 
 # %% ../nbs/mutation_folder.ipynb #9bb0a009
@@ -72,7 +72,7 @@ def mutate_into(
 ) -> str:
     "Do the work of `dnntest mutate`, and return what to tell the user."
     operator = _operator(name, options)
-    if (dynamic := isinstance(operator, Dynamic)) and threshold is not None:
+    if (dynamic := isinstance(operator, _Dynamic)) and threshold is not None:
         raise InputError(f"{name} is dynamic, and its mutants are not filtered. Leave --threshold out.")
     number = check_whole("--number", (100 if dynamic else 200) if number is None else number)
     inputs = (50 if dynamic else None) if inputs is None else check_whole("--inputs", inputs)
@@ -84,7 +84,7 @@ def mutate_into(
     make_folder(out)
     subject = load_subject(model)
     suite = load_suite(data, subject, kind=kind)
-    if isinstance(operator, Dynamic):
+    if isinstance(operator, _Dynamic):
         if suite.y is not None and subject.is_classifier:
             suite = suite[subject.predict(suite) == subject.labels(suite)]
         if not len(suite):

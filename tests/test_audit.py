@@ -17,7 +17,7 @@ from dnntest.annotation import validity_survey
 from dnntest.audit import audit
 from dnntest.audit._sweep import _usual
 from dnntest.models import train_classifier
-from dnntest.models.lenet import lenet
+from dnntest.models._lenet import lenet
 from dnntest.transforms import Brightness, Noise, replay
 from dnntest.validity import SemanticValidator
 

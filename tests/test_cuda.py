@@ -82,7 +82,7 @@ def test_mutation_agrees_with_the_cpu(monkeypatch):
             assert there.eq(here).float().mean() > 0.99 and there.any()
     there, here = (segment_scores(s, digits[:2], SGF(std=1), mutations=5)["kscore2"].tolist() for s in subjects)
     assert there == pytest.approx(here, abs=1e-4)
-    there, here = (segment_fgsm(s, digits[:2], step_size=0.2, max_steps=5)["steps"] for s in subjects)
+    there, here = (segment_fgsm(s, digits[:2], step_size=0.2, steps=5)["steps"] for s in subjects)
     assert there.eq(here).mean() > 0.9
 
 

@@ -59,7 +59,7 @@ def test_the_face_model_is_repaired_with_its_triplet_loss(real_data):
     seeds, held_out = faces[faces.y < 6], faces[faces.y >= 6]
     failures = fuzz(subject, seeds, changes, iterations=400).failures
     tuned = fine_tune(subject, failures, sources=seeds, replay=seeds, learning_rate=1e-3)
-    rates = evaluate_repair(subject, tuned, held_out, changes, seeds=60, mutations=3).properties
+    rates = evaluate_repair(subject, tuned, held_out, changes, inputs=60, mutations=3).properties
     assert rates.rasr_after.mean() < rates.rasr_before.mean()
 
 

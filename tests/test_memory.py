@@ -46,10 +46,10 @@ TECHNIQUES = {
     "attack": lambda s: PGD(0.1, steps=3)(s, SUITE).x,
     "failures": lambda s: FGSM(0.3).failures(s, SUITE, 20).x,
     "fuzzing": lambda s: fuzz(s, SUITE[:4], CHANGES, objective=NC(), iterations=40).log,
-    "priorities": lambda s: prioritise(s, random_mutants(s, SUITE[:4], CHANGES, per_seed=9), SUITE),
+    "priorities": lambda s: prioritise(s, random_mutants(s, SUITE[:4], CHANGES, mutations=9), SUITE),
     "mutation": lambda s: mutate(s, SUITE, GF(0.2), count=3, threshold=0).kills.matrix,
     "segments": lambda s: segment_scores(s, SUITE[:1], SGF(std=1), mutations=20),
-    "rasr": lambda s: rasr(s, SUITE, CHANGES, seeds=4, mutations=5),
+    "rasr": lambda s: rasr(s, SUITE, CHANGES, inputs=4, mutations=5),
     "features": lambda s: Extractor(s)(SUITE).pooled,
 }
 

@@ -16,8 +16,8 @@ from torch import nn
 from dnntest import Subject, Suite, load_suite, mutation
 from dnntest.experiments import mutation_testing as experiment
 from dnntest.models import reference_model
-from dnntest.models.lenet import lenet
-from dnntest.models.readers import Reader
+from dnntest.models._lenet import lenet
+from dnntest.models._readers import Reader
 from dnntest.mutation import GF, LA, LD, LR, NAI, NEB, NS, WS, Mutants, kill_matrix, mutate
 from dnntest.studies import find_paper
 

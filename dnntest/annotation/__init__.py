@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "Results",
     "analyse",
     "human_estimates",
     "equivalence_survey",
@@ -21,7 +22,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dnntest.annotation.analysis import analyse, human_estimates
+    from dnntest.annotation.analysis import Results, analyse, human_estimates
     from dnntest.annotation.equivalence import equivalence_survey
     from dnntest.annotation.exchange import merge_answers
     from dnntest.annotation.published import import_validity_sheet
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from dnntest.annotation.widget import annotate
 
 _all_ = [
+    "Results",
     "analyse",
     "human_estimates",
     "equivalence_survey",
@@ -43,7 +45,7 @@ _all_ = [
     "annotate",
 ]
 _HOMES = {
-    **dict.fromkeys(["analyse", "human_estimates"], "analysis"),
+    **dict.fromkeys(["Results", "analyse", "human_estimates"], "analysis"),
     **dict.fromkeys(["export_answers", "import_answers"], "sheets"),
     "merge_answers": "exchange",
     "equivalence_survey": "equivalence",

@@ -90,7 +90,7 @@ class Inputs:
 
     def suite(self, subject: Subject, source: str | None = None) -> Suite:
         "Images as `subject` takes them, with their own class names."
-        return _unmapped(source or self.images, subject)
+        return _unmapped(source or self.images, subject.preprocessing)
 
 
 def run_audit(

@@ -108,7 +108,7 @@ class Preflight:
     wrong: tuple[str, ...]
     warning: str = ""
 
-    def facts(self) -> dict[str, str]:
+    def _facts(self) -> dict[str, str]:
         "The same in words."
         absent = f"; {self.absent_classes:,} of the model's classes have no images" if self.absent_classes else ""
         labels = (
@@ -132,7 +132,7 @@ class Preflight:
         below = {"Images": some([f"  {name}: {why}" for name, why in self.skipped.items()], 5)}
         below["Labels"] = some([f"  {name} -> {output}" for name, output in self.mapping.items()], 20)
         return "\n".join(
-            line for name, fact in self.facts().items() for line in [f"{name}: {fact}", *below.get(name, [])]
+            line for name, fact in self._facts().items() for line in [f"{name}: {fact}", *below.get(name, [])]
         )
 
 

@@ -160,7 +160,7 @@ class Report:
                 before, after = picture(self.sources[row["source"]].x[0]), picture(self.failures[i].x[0])
                 own.append(row | {"before": before, "after": after})
         return page(
-            self._contents, facts=self.preflight.facts(), examples=examples, small=max(self.sources.shape) <= 64
+            self._contents, facts=self.preflight._facts(), examples=examples, small=max(self.sources.shape) <= 64
         )
 
     def _repr_html_(self) -> str:

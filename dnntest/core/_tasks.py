@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .classes import match_classes
+from ._classes import match_classes
 from .errors import InputError, OutputError
 
 

@@ -17,9 +17,9 @@ import torch
 from torch import Tensor, nn
 
 from ._checks import check_choice, check_whole
+from ._classes import _in_order, match_classes
 from ._hashing import digest, module_digest
 from ._progress import progress
-from .classes import _in_order, match_classes
 from .errors import InputError, OutputError
 from .seeding import derive_seed
 from .subject import _borrowed, _home

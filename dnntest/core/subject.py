@@ -21,11 +21,11 @@ from torch.nn import functional as F
 
 from . import _tasks
 from ._checks import check_choice, check_whole
+from ._classes import _in_order, _wordnet_id, match_classes
+from ._devices import choose_device
 from ._hashing import digest, module_digest
 from ._memory import capped, is_shortage, within_memory
 from ._progress import progress
-from .classes import _in_order, _wordnet_id, match_classes
-from .devices import choose_device
 from .errors import BlackBoxError, InputError, OutputError
 from .preprocessing import Preprocessing
 from .suite import Batch, Suite

@@ -21,9 +21,9 @@ from torch import Tensor
 
 from . import _suite_file
 from ._checks import check_choice, check_whole
+from ._classes import _in_order
 from ._hashing import digest, tensor_bytes
 from ._rows import Rows, chain, to_unit
-from .classes import _in_order
 from .errors import InputError
 from .seeding import derive_seed
 

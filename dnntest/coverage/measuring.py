@@ -13,11 +13,11 @@ import pandas as pd
 import torch
 
 from ..core._memory import within_memory
-from ..core.activations import Activations, Watcher, watch
+from ..core.activations import Activations, Watcher, _watch
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
-from .adequacy import Surprise
+from .adequacy import _Surprise
 from .criterion import Criterion, _named
 
 # %% ../../nbs/coverage/measuring.ipynb #ac362891
@@ -40,7 +40,7 @@ def _stream(
     values = done = 0
     with subject.evaluating():
         for batch in subject.batches(suite, batch_size=batch_size, task=task):
-            waiting.append(watch(list(watchers.values()), batch))
+            waiting.append(_watch(list(watchers.values()), batch))
             values += sum(a.numel() for seen in waiting[-1] for a in seen.layers.values())
             if (done := done + len(batch)) == len(suite) or values >= _CHUNK:
                 chunks = dict(zip(watchers, map(Activations.concat, zip(*waiting, strict=True)), strict=True))
@@ -111,7 +111,7 @@ def measure(
 def surprise(
     subject: Subject,
     suite: Suite,
-    criteria: Iterable[Surprise],
+    criteria: Iterable[_Surprise],
     *,
     reference: Suite | None = None,
     layers: _Layers = None,
@@ -119,13 +119,13 @@ def surprise(
 ) -> pd.DataFrame:
     "Each input's surprise, with a column for each criterion. The arguments are those of `measure`."
     listed, layers = _listed(subject, criteria, layers)
-    if not all(isinstance(criterion, Surprise) for criterion in listed):
+    if not all(isinstance(criterion, _Surprise) for criterion in listed):
         raise InputError("Only LSA, DSA and MDSA score single inputs. For the other criteria, use measure.")
     if reference is not None:
         fit_criteria(subject, reference, listed, layers=layers, batch_size=batch_size)
     scores: dict[Any, list[torch.Tensor]] = {criterion: [] for criterion in listed}
     for criterion, chunk in _stream(subject, suite, listed, layers, batch_size, "Scoring surprise"):
-        assert isinstance(criterion, Surprise)
+        assert isinstance(criterion, _Surprise)
         scores[criterion].append(criterion.scores(chunk).cpu())
     columns = torch.stack([torch.cat(scores[criterion]) for criterion in listed], 1)
     return pd.DataFrame(columns.numpy(), index=suite.provenance.index, columns=[repr(c) for c in listed])

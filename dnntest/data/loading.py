@@ -8,9 +8,10 @@ __all__ = ["load_texts", "load_suite", "sample_photos"]
 # %% ../../nbs/data/loading.ipynb #bdfa64e7
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -138,9 +139,20 @@ def _own(path: Path, split: str | None, kind: str | None, preprocessing: Preproc
     return Suite.load(path)
 
 
-def _unmapped(source: str, subject: Subject) -> Suite:
-    "Images framed for `subject`, with their labels left as they are."
-    return load_suite(source, Subject(subject.model, preprocessing=subject.preprocessing, output="values", threshold=0))
+# %% ../../nbs/data/loading.ipynb #fc155b48
+def _reader(
+    source: str | Path, subject: Subject | None = None, split: str | None = None, kind: str | None = None
+) -> Callable[[Preprocessing], Suite]:
+    "A function that reads `source` with some framing."
+    _check_source(source)
+    if source in _entries():
+        return partial(_catalogued, str(source), split or "test", subject)
+    return partial(_own, Path(source).expanduser(), split, kind)
+
+
+def _unmapped(source: str, preprocessing: Preprocessing) -> Suite:
+    "Images framed for a model, with their labels left as they are."
+    return _reader(source)(preprocessing)
 
 
 def load_suite(
@@ -159,13 +171,10 @@ def load_suite(
     """
     if subject is not None and not isinstance(subject, Subject):
         raise InputError(f"The second argument is a Subject, not {subject!r:.40}. Use Subject(model), or split=.")
-    _check_source(source)
+    read = _reader(source, subject, split, kind)
     preprocessing = subject.preprocessing if subject else Preprocessing()
     preprocessing = replace(preprocessing, size=size, resize=None) if size else preprocessing
-    if source in _entries():
-        suite = _catalogued(str(source), split or "test", subject, preprocessing)
-    else:
-        suite = _own(Path(source).expanduser(), split, kind, preprocessing)
+    suite = read(preprocessing)
     if size and suite.shape[1:] != preprocessing.size:
         raise InputError(f"size= frames image files, but {source} holds arrays of {suite.shape}. Leave it out.")
     if kind not in (None, suite.kind):

@@ -29,13 +29,13 @@ from .objectives import _log_probabilities
 
 # %% ../../nbs/fuzzing/prioritisation.ipynb #d26089b2
 def random_mutants(
-    subject: Subject, seeds: Suite, transformations: Iterable[Transformation], *, per_seed: int = 20, seed: int = 0
+    subject: Subject, seeds: Suite, transformations: Iterable[Transformation], *, mutations: int = 20, seed: int = 0
 ) -> Suite:
-    "Mutants of each seed that the subject handles, each by one transformation and extent drawn uniformly."
+    "`mutations` mutants of each seed that the subject handles, each by one transformation and extent drawn uniformly."
     changes, draws = checked(subject, seeds, transformations), random.Random(check_whole("seed", seed, least=0))
     seeds, outputs, _ = _sound(subject, seeds)
     allowed = [np.flatnonzero(own).tolist() for own in fair(subject, changes, seeds, subject.answers(outputs)).T]
-    tries = range(check_whole("per_seed", per_seed))
+    tries = range(check_whole("mutations", mutations))
     if not (plan := [(draws.choice(own), item, n) for item, own in enumerate(allowed) if own for n in tries]):
         raise InputError("None of the transformations suits any seed. Perceptual ones need seeds with latents.")
     return planned(seeds, changes, plan, seed)

@@ -66,5 +66,5 @@ class Attack(Generator):
         if torch.is_inference_mode_enabled():
             raise InputError("There are no gradients inside torch.inference_mode(). Run the attack outside it.")
         if self.diversity and self.group:
-            return self.diversity.attach(subject, like)
+            return self.diversity._attach(subject, like)
         return lambda batch: (subject._differentiable(batch), 0.0)

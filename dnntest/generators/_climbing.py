@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ..core._checks import check_choice, check_whole
-from ..core.activations import Watcher, watch
+from ..core.activations import Watcher, _watch
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
@@ -38,7 +38,7 @@ class Neurons:
 
     def __call__(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         "The logits and the neurons' values, both differentiable, and the scaled values."
-        seen = watch(self.watchers, batch, gradients=True)
+        seen = _watch(self.watchers, batch, gradients=True)
         scaled = [a.detach() for a in seen[0].layers.values()]
         if len(seen) == 1:
             scaled = [(a - (low := a.amin(1, True))) / (a.amax(1, True) - low).clamp_min(1e-12) for a in scaled]

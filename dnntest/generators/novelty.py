@@ -19,8 +19,8 @@ from ._search import check_model
 
 # %% ../../nbs/generators/novelty.ipynb #a47659f5
 def novel_seeds(
-    model: LatentModel,
     subject: Subject,
+    model: LatentModel,
     count: int,
     *,
     condition: int | Sequence[int] | None = None,

@@ -47,16 +47,16 @@ def _steps(subject: Subject, one: Batch, kind: str, step_size: float, max_steps:
     return found.tolist()
 
 
-def segment_fgsm(subject: Subject, suite: Suite, *, step_size: float = 0.05, max_steps: int = 100) -> pd.DataFrame:
-    "For each input and segment: the `steps` taken, which are `max_steps` if the attack never `succeeded`."
+def segment_fgsm(subject: Subject, suite: Suite, *, step_size: float = 0.05, steps: int = 100) -> pd.DataFrame:
+    "For each input and segment: the `steps` taken, which are all of them if the attack never `succeeded`."
     check_number("step_size", step_size)
-    check_whole("max_steps", max_steps)
+    check_whole("steps", steps)
     subject.require_module("Attacking segments")
     if not isinstance(suite, Suite) or suite.kind == "vectors" or not subject.is_classifier:
         raise InputError("Attacking segments needs a classifier, and a Suite of tokens, sequences or images.")
     rows = []
     with subject.evaluating():
         for one in progress("Attacking segments", suite.batches(1), total=len(suite), unit="input"):
-            steps = _steps(subject, one, suite.kind, step_size, max_steps)
-            rows += [(one.ids[0], segment, step or max_steps, step > 0) for segment, step in enumerate(steps)]
+            taken = _steps(subject, one, suite.kind, step_size, steps)
+            rows += [(one.ids[0], segment, step or steps, step > 0) for segment, step in enumerate(taken)]
     return pd.DataFrame(rows, columns=["id", "segment", "steps", "succeeded"])

@@ -21,7 +21,7 @@ from ..core.errors import InputError
 from ..core.latent import LatentModel
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
-from ..coverage.adequacy import Surprise
+from ..coverage.adequacy import _Surprise
 from ..coverage.measuring import fit_criteria
 from ._attack import check_number
 from ._search import Search, check_model, latents_of, picked
@@ -58,7 +58,7 @@ class SINVAD(Search):
     population: int = 50
     kept: int = 20
     spread: float = 0.7
-    surprise: Surprise | None = None
+    surprise: _Surprise | None = None
     reference: Suite | None = None
 
     def __post_init__(self) -> None:
@@ -67,7 +67,7 @@ class SINVAD(Search):
         check_whole("generations", self.generations)
         check_whole("population", self.population, least=check_whole("kept", self.kept) + 1)
         check_number("spread", self.spread)
-        if not isinstance(self.surprise, Surprise | None) or (self.surprise is None) != (self.reference is None):
+        if not isinstance(self.surprise, _Surprise | None) or (self.surprise is None) != (self.reference is None):
             raise InputError("To be guided by surprise, give both surprise=, such as DSA(), and reference=.")
 
     def _proposer(self, subject: Subject, seeds: Suite) -> _Propose:
@@ -83,7 +83,7 @@ class SINVAD(Search):
     @torch.no_grad()
     def _evolve(
         self,
-        guide: tuple[Watcher, Surprise] | None,
+        guide: tuple[Watcher, _Surprise] | None,
         size: int,
         subject: Subject,
         batch: Batch,

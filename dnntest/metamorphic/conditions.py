@@ -21,11 +21,11 @@ def _composable(composite: Composite, subject: Subject, suite: Suite, seed: int)
     inputs, outputs = [], []
     for batch in subject.batches(suite, task="Checking composability"):
         answers = subject.predict(suite[list(batch.ids)]) if _limits_answers(composite) else torch.zeros(len(batch))
-        inside = inner.takes_inputs(batch.x) & inner.takes_answers(answers)
+        inside = inner._takes_inputs(batch.x) & inner._takes_answers(answers)
         if inside.any():
-            inputs.append(bool(outer.takes_inputs(inner.follow_up(batch[inside], seed=seed).x).all()))
+            inputs.append(bool(outer._takes_inputs(inner.follow_up(batch[inside], seed=seed).x).all()))
             outputs.append(
-                not _limits_answers(outer) or bool(outer.takes_answers(inner.expected(answers[inside])).all())
+                not _limits_answers(outer) or bool(outer._takes_answers(inner.expected(answers[inside])).all())
             )
     return (all(inputs), all(outputs)) if inputs else (None, None)
 
@@ -34,10 +34,10 @@ def _limits_answers(relation: Relation) -> bool:
     return any(not (part._output is None or callable(part._output)) for part in relation.components)
 
 
-def guideline(composite: Composite, subject: Subject, suite: Suite, *, seed: int = 0) -> pd.Series:
+def guideline(subject: Subject, suite: Suite, composite: Composite, *, seed: int = 0) -> pd.Series:
     "Whether each condition holds (True, False or unknown), and whether all do, for a composite's outermost step."
     if not isinstance(composite, Composite):
-        raise InputError(f"The guideline is about composites, such as x @ y, not {composite!r}.")
+        raise InputError(f"Give a subject, a suite, and then a composite such as x @ y, not {composite!r}.")
     outer, inner = composite.outer, composite.inner
     inputs, outputs = _composable(composite, subject, suite, seed)
     everywhere = all(part._domain is None for part in composite.components)

@@ -67,14 +67,14 @@ class Relation:
         "The simple relations that this is made of, the last applied first."
         return (self,)
 
-    def takes_inputs(self, x: Tensor) -> Tensor:
+    def _takes_inputs(self, x: Tensor) -> Tensor:
         "Which inputs lie in the domain of the input mapping."
         inside = torch.ones(len(x)) if self._domain is None else torch.as_tensor(self._domain(x))
         if inside.shape != (len(x),):
             raise InputError(f"The domain of {self.name} must give one True or False an input.")
         return inside.bool().cpu()
 
-    def takes_answers(self, answers: Tensor) -> Tensor:
+    def _takes_answers(self, answers: Tensor) -> Tensor:
         "Which answers lie in the domain of the output mapping."
         if isinstance(self._output, Mapping):
             return torch.isin(answers, answers.new_tensor(list(self._output))).cpu()
@@ -144,20 +144,20 @@ class Composite(Relation):
                 "outside the domain of the first. Narrow the suite, or the domain of the second."
             )
 
-    def takes_inputs(self, x: Tensor) -> Tensor:
-        return self.inner.takes_inputs(x)
+    def _takes_inputs(self, x: Tensor) -> Tensor:
+        return self.inner._takes_inputs(x)
 
-    def takes_answers(self, answers: Tensor) -> Tensor:
-        return self.inner.takes_answers(answers)
+    def _takes_answers(self, answers: Tensor) -> Tensor:
+        return self.inner._takes_answers(answers)
 
     def follow_up(self, batch: Batch, *, seed: int = 0) -> Batch:
         between = self.inner.follow_up(batch, seed=seed)
-        self._require(self.outer.takes_inputs(between.x), "follow-ups")
+        self._require(self.outer._takes_inputs(between.x), "follow-ups")
         return self.outer.follow_up(between, seed=seed)
 
     def expected(self, answers: Tensor) -> Tensor:
         between = self.inner.expected(answers)
-        self._require(self.outer.takes_answers(between), "expected answers")
+        self._require(self.outer._takes_answers(between), "expected answers")
         return self.outer.expected(between)
 
     def follow_ups(self, suite: Suite, *, seed: int = 0) -> Suite:

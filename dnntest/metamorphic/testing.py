@@ -35,7 +35,7 @@ def _checked(relations: Sequence[Relation]) -> list[Relation]:
 
 
 def _outcomes(subject: Subject, batch: Batch, answers: Tensor, relation: Relation, seed: int) -> dict[str, Any]:
-    inside = relation.takes_inputs(batch.x) & relation.takes_answers(answers)
+    inside = relation._takes_inputs(batch.x) & relation._takes_answers(answers)
     if not inside.all():
         batch, answers = batch[inside], answers[inside.to(answers.device)]
     expected = relation.expected(answers)

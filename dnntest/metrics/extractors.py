@@ -18,9 +18,9 @@ import torch
 from torch import Tensor, nn
 
 from ..core._checks import check_whole
+from ..core._devices import choose_device
 from ..core._files import cache_dir, env_path
 from ..core._memory import within_memory
-from ..core.devices import choose_device
 from ..core.errors import DataError, InputError
 from ..core.preprocessing import Preprocessing
 from ..core.subject import Subject

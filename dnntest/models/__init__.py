@@ -4,6 +4,8 @@
 
 # %% auto #0
 __all__ = [
+    "LatentModel",
+    "imagenet_classes",
     "Verification",
     "calibrate_threshold",
     "train_embedder",
@@ -21,6 +23,8 @@ __all__ = [
 ]
 
 # %% ../../nbs/models/index.ipynb #f01a06f6
+from ..core._classes import imagenet_classes
+from ..core.latent import LatentModel
 from .embedding import train_embedder, triplet_loss
 from .huggingface import from_huggingface
 from .latent import latent_model
@@ -32,6 +36,8 @@ from .training import train_classifier
 from .verifying import Verification, calibrate_threshold, verification
 
 _all_ = [
+    LatentModel,
+    imagenet_classes,
     Verification,
     calibrate_threshold,
     train_embedder,

@@ -7,8 +7,10 @@ __all__ = ["from_huggingface"]
 
 # %% ../../nbs/models/huggingface.ipynb #c9a8ee5d
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -87,3 +89,22 @@ def from_huggingface(model: Any, processor: Any, **options: Any) -> Subject:
     if hasattr(processor, "get_vocab"):
         return Subject(_Masked(model), tokeniser=options.pop("tokeniser", partial(_tokenise, processor)), **options)
     return Subject(model, preprocessing=options.pop("preprocessing", None) or _preprocessing(processor), **options)
+
+
+# %% ../../nbs/models/huggingface.ipynb #7af1973b
+@contextmanager
+def _quiet_loading() -> Iterator[None]:
+    logging, hub = import_module("transformers.utils.logging"), import_module("huggingface_hub.utils")
+    shown, downloads_hidden = logging.is_progress_bar_enabled(), hub.are_progress_bars_disabled()
+
+    def switch(on: bool) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that HF_HUB_DISABLE_PROGRESS_BARS has the last word
+            (logging.enable_progress_bar if on else logging.disable_progress_bar)()  # this sets the hub's bars too
+            (hub.disable_progress_bars if downloads_hidden else hub.enable_progress_bars)()
+
+    switch(False)
+    try:
+        yield
+    finally:
+        switch(shown)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core._checks import check_choice, check_whole
-from ..core.devices import choose_device
+from ..core._devices import choose_device
 from ..core.errors import InputError
 from ..core.latent import LatentModel
 from ..core.seeding import seeded

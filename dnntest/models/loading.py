@@ -20,12 +20,12 @@ import torch
 from torch import nn
 
 from ..core._checks import check_choice
+from ..core._devices import choose_device
 from ..core._hashing import digest
-from ..core.devices import choose_device
 from ..core.errors import DataError, DnntestError, InputError
 from ..core.subject import Subject
 from ..data.catalogue import _entries
-from .huggingface import from_huggingface
+from .huggingface import _quiet_loading, from_huggingface
 from .pretrained import from_timm, from_torchvision
 from .reference import _NAMES, reference_model
 
@@ -104,7 +104,8 @@ def _huggingface(name: str, device: torch.device, options: dict[str, Any]) -> Su
         loaders = transformers.AutoModelForSequenceClassification, transformers.AutoTokenizer
     else:
         raise InputError(f"{name} is a {kinds or 'bare model'}, with no classification head. Choose a classifier.")
-    model, processor = (loader.from_pretrained(name, trust_remote_code=False) for loader in loaders)
+    with _quiet_loading():
+        model, processor = (loader.from_pretrained(name, trust_remote_code=False) for loader in loaders)
     return from_huggingface(model.to(device).eval(), processor, **options)
 
 

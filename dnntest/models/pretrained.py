@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import nn
 
-from ..core.classes import imagenet_classes
+from ..core._classes import imagenet_classes
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.subject import Subject

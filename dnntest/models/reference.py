@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core._checks import check_choice
-from ..core.devices import choose_device
+from ..core._devices import choose_device
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.seeding import seeded
@@ -22,12 +22,12 @@ from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import load_suite, load_texts
 from ..data.text import Vocabulary
-from .all_cnn import all_cnn
-from .cifar_nets import cifar_densenet, cifar_resnet
-from .digit_nets import convnet, fcnet
-from .facenet import _facenet
-from .lenet import lenet
-from .readers import Reader
+from ._all_cnn import all_cnn
+from ._cifar_nets import cifar_densenet, cifar_resnet
+from ._digit_nets import convnet, fcnet
+from ._facenet import _facenet
+from ._lenet import lenet
+from ._readers import Reader
 from .training import train_classifier
 
 # %% ../../nbs/models/reference.ipynb #495963cf

@@ -10,6 +10,7 @@ __all__ = [
     "kill_matrix",
     "Mutant",
     "Operator",
+    "Patch",
     "sort_data",
     "sort_segment",
     "segment_mutants",
@@ -37,7 +38,7 @@ __all__ = [
 from .generation import Mutants, mutate
 from .kills import Kills, kill_matrix
 from .layers import LA, LD, LR
-from .mutant import Mutant, Operator
+from .mutant import Mutant, Operator, Patch
 from .ranking import sort_data, sort_segment
 from .recurrent import GC, GGF, GPR, SC, SGF, SPR, SR, WGF, WPR
 from .segments import segment_mutants, segment_scores
@@ -50,6 +51,7 @@ _all_ = [
     kill_matrix,
     Mutant,
     Operator,
+    Patch,
     sort_data,
     sort_segment,
     segment_mutants,

@@ -21,7 +21,7 @@ from ..core._taps import is_weighted
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
-from .mutant import Operator, Patch, Place
+from .mutant import Operator, Patch, _Place
 
 
 # %% ../../nbs/mutation/layers.ipynb #eaa1a07e
@@ -44,7 +44,7 @@ def _calls(subject: Subject, suite: Suite) -> tuple[dict[str, bool], list[str]]:
     return keeps, weighted
 
 
-def _named(patch: Patch, place: Place) -> str:
+def _named(patch: Patch, place: _Place) -> str:
     if place is None:
         raise InputError("A mutant of a layer needs a place. Take one from operator.places(subject, suite).")
     return check_choice("layer", str(place), patch.modules)
@@ -69,7 +69,7 @@ class _OnShapeKeeping(Operator):
     def is_random(self) -> bool:
         return False
 
-    def places(self, subject: Subject, suite: Suite) -> Sequence[Place]:
+    def places(self, subject: Subject, suite: Suite) -> Sequence[_Place]:
         keeps, weighted = _calls(subject, suite)
         modules = dict(subject.require_module("Mutation").named_modules())
         ends = {modules[name] for name in weighted[:1] + weighted[-1:]}
@@ -82,7 +82,7 @@ class _OnShapeKeeping(Operator):
 class LR(_OnShapeKeeping):
     "Layer removal."
 
-    def apply(self, patch: Patch, place: Place, random: np.random.Generator) -> None:
+    def apply(self, patch: Patch, place: _Place, random: np.random.Generator) -> None:
         patch.assign(_named(patch, place), "forward", _skip)
         patch.hook(_named(patch, place), _notice)
 
@@ -91,7 +91,7 @@ class LR(_OnShapeKeeping):
 class LD(_OnShapeKeeping):
     "Layer duplication."
 
-    def apply(self, patch: Patch, place: Place, random: np.random.Generator) -> None:
+    def apply(self, patch: Patch, place: _Place, random: np.random.Generator) -> None:
         patch.hook(_named(patch, place), _repeat)
 
 
@@ -116,11 +116,11 @@ class LA(Operator):
     def is_random(self) -> bool:
         return self.activation is None
 
-    def places(self, subject: Subject, suite: Suite) -> Sequence[Place]:
+    def places(self, subject: Subject, suite: Suite) -> Sequence[_Place]:
         keeps, weighted = _calls(subject, suite)
         hidden = [name for name in dict.fromkeys(weighted) if name in keeps and name != weighted[-1]]
         return self._among(hidden, "a hidden convolution or dense layer")
 
-    def apply(self, patch: Patch, place: Place, random: np.random.Generator) -> None:
+    def apply(self, patch: Patch, place: _Place, random: np.random.Generator) -> None:
         activation = getattr(nn, self.activation or _ACTIVATIONS[random.integers(len(_ACTIVATIONS))])()
         patch.hook(_named(patch, place), partial(_activate, activation))

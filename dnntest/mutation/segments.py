@@ -22,7 +22,7 @@ from ..core.subject import Subject
 from ..core.suite import Suite, _repeated
 from .kills import _check_size
 from .mutant import Mutant, Patch, _twin
-from .recurrent import Dynamic
+from .recurrent import _Dynamic
 
 
 # %% ../../nbs/mutation/segments.ipynb #bd1f668b
@@ -33,7 +33,9 @@ def _probabilities(subject: Subject, outputs: Tensor) -> Tensor:
     return probabilities[:, 1:] if outputs.shape[1] == 1 else probabilities
 
 
-def segment_mutants(operator: Dynamic, item: str, segment: int, *, mutations: int = 100, seed: int = 0) -> list[Mutant]:
+def segment_mutants(
+    operator: _Dynamic, item: str, segment: int, *, mutations: int = 100, seed: int = 0
+) -> list[Mutant]:
     "The mutants that `segment_scores` runs for one segment of the input whose id is `item`."
     count = check_whole("mutations", mutations) if operator.is_random else 1
     start = derive_seed(seed, type(operator).__name__, item, segment) // 2
@@ -42,10 +44,10 @@ def segment_mutants(operator: Dynamic, item: str, segment: int, *, mutations: in
 
 @within_memory
 def segment_scores(
-    subject: Subject, suite: Suite, operator: Dynamic, *, mutations: int = 100, seed: int = 0
+    subject: Subject, suite: Suite, operator: _Dynamic, *, mutations: int = 100, seed: int = 0
 ) -> pd.DataFrame:
     "For each input and segment: its `kscore2`, and the share of its mutants that `flipped` the answer."
-    if not isinstance(operator, Dynamic):
+    if not isinstance(operator, _Dynamic):
         raise InputError(f"Segments need a dynamic operator (SC, SR, SGF, SPR, GC, GGF or GPR), not {operator!r:.60}.")
     _check_size(1, suite)
     _twin(subject)

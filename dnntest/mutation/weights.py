@@ -21,7 +21,7 @@ from ..core._taps import is_weighted
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
-from .mutant import Operator, Patch, Place
+from .mutant import Operator, Patch, _Place
 
 
 # %% ../../nbs/mutation/weights.ipynb #d3593adf
@@ -84,7 +84,7 @@ class _OnWeights(Operator):
         layers = set(self._among((matrix.layer for matrix in matrices), needs))
         return [matrix for matrix in matrices if matrix.layer in layers]
 
-    def places(self, subject: Subject, suite: Suite) -> Sequence[Place]:
+    def places(self, subject: Subject, suite: Suite) -> Sequence[_Place]:
         self._own(dict(subject.require_module("Mutation").named_modules()))
         return [None]
 
@@ -101,7 +101,7 @@ class GF(_OnWeights):
         super().__post_init__()
         _check("std", self.std)
 
-    def apply(self, patch: Patch, place: Place, random: np.random.Generator) -> None:
+    def apply(self, patch: Patch, place: _Place, random: np.random.Generator) -> None:
         matrices = self._own(patch.modules)
         for i, positions in _picked([matrix.shape.numel() for matrix in matrices], self.ratio, random):
             _fuzz(patch.writable(matrices[i].layer, matrices[i].weight), positions, self.std, random)
@@ -116,7 +116,7 @@ class _OnNeurons(_OnWeights):
     def _change(self, parts: list[Tensor], rows: NDArray[np.int64], random: np.random.Generator) -> None:
         "Change these `rows` of the weight and, if there is one, of the bias."
 
-    def apply(self, patch: Patch, place: Place, random: np.random.Generator) -> None:
+    def apply(self, patch: Patch, place: _Place, random: np.random.Generator) -> None:
         matrices = self._own(patch.modules, self._least)
         for i, rows in _picked([matrix.shape[matrix.axis] for matrix in matrices], self.ratio, random):
             layer, weight, bias, axis, _ = matrices[i]

@@ -30,7 +30,7 @@ def mutual_exclusivity(
     transformations: Iterable[Transformation],
     *,
     limit: int = 16,
-    seeds: int = 20,
+    inputs: int = 20,
     mutations: int = 5,
     seed: int = 0,
     **tuning: Any,
@@ -40,7 +40,7 @@ def mutual_exclusivity(
     A row uses at most `limit` failures, and a transformation without any has no row. `tuning` goes to `fine_tune`.
     """
     changes = checked(subject, held_out, transformations)
-    names, mutants = [t.name for t in changes], _mutants(held_out, changes, seeds, mutations, seed)
+    names, mutants = [t.name for t in changes], _mutants(held_out, changes, inputs, mutations, seed)
     made_by = failures.provenance["made_by"] if isinstance(failures, Suite) else pd.Series()
     if not (present := [name for name in names if made_by.eq(name).any()]):
         raise InputError("None of the failures was made by these transformations. Give a campaign's failures.")

@@ -27,13 +27,13 @@ from ..stats import Estimate, clustered, holm, wilson
 
 
 # %% ../../nbs/repair/resilience.ipynb #2c8c2d52
-def _mutants(suite: Suite, changes: Sequence[Transformation], seeds: int, mutations: int, seed: int) -> Suite:
+def _mutants(suite: Suite, changes: Sequence[Transformation], inputs: int, mutations: int, seed: int) -> Suite:
     order = np.argsort([derive_seed(seed, "sample", item) for item in suite.ids])
-    seeds, tries = check_whole("seeds", seeds), range(check_whole("mutations", mutations))
+    inputs, tries = check_whole("inputs", inputs), range(check_whole("mutations", mutations))
     plan = [
         (t, item, number)
         for t, own in enumerate(suited(changes, suite))
-        for item in order[own[order]][:seeds].tolist()
+        for item in order[own[order]][:inputs].tolist()
         for number in tries
     ]
     if not plan:
@@ -79,16 +79,16 @@ def rasr(
     suite: Suite,
     transformations: Iterable[Transformation],
     *,
-    seeds: int = 20,
+    inputs: int = 20,
     mutations: int = 10,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Each transformation's rate on `mutations` mutants each of `seeds` items that it suits, with its interval.
+    """Each transformation's rate on `mutations` mutants each of `inputs` items that it suits, with its interval.
 
     `loss` is the mutants' mean cross-entropy, or for an embedding their mean distance from their seeds.
     """
     changes = checked(subject, suite, transformations)
-    [outcomes] = _outcomes([subject], suite, changes, _mutants(suite, changes, seeds, mutations, seed))
+    [outcomes] = _outcomes([subject], suite, changes, _mutants(suite, changes, inputs, mutations, seed))
     return _rates(outcomes, changes)
 
 
@@ -136,13 +136,13 @@ def evaluate_repair(
     held_out: Suite,
     transformations: Iterable[Transformation],
     *,
-    seeds: int = 20,
+    inputs: int = 20,
     mutations: int = 10,
     seed: int = 0,
 ) -> RepairReport:
     "The RASR and loss of each transformation for two models, on the same mutants, and their accuracy on `held_out`."
     changes = checked(after, held_out, checked(before, held_out, transformations))
-    old, new = _outcomes([before, after], held_out, changes, _mutants(held_out, changes, seeds, mutations, seed))
+    old, new = _outcomes([before, after], held_out, changes, _mutants(held_out, changes, inputs, mutations, seed))
     if held_out.y is None and before.is_classifier:  # or a model that had learnt one answer would look perfect
         held_out = held_out.replace(y=before.predict(held_out), classes=before.classes)
         note = "no labels: agreement with the original"

@@ -62,7 +62,7 @@ class Study:
     "A run of `paper`. `namespace` holds its parameters cell (`profile`, `out`, `settings`, ...): pass `globals()`."
 
     def __init__(self, paper: str, namespace: Mapping[str, Any]) -> None:
-        from dnntest.core.devices import hardware
+        from dnntest.core._devices import hardware
 
         found = find_paper(paper)
         given = {

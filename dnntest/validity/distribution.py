@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..core._checks import check_choice, check_share, check_whole
-from ..core.devices import choose_device
+from ..core._devices import choose_device
 from ..core.errors import InputError
 from ..core.latent import _normal
 from ..core.preprocessing import Preprocessing

@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core._checks import check_share, check_whole
-from ..core.classes import match_classes
-from ..core.devices import choose_device
+from ..core._classes import match_classes
+from ..core._devices import choose_device
 from ..core.errors import InputError
 from ..core.seeding import seeded
 from ..core.suite import Suite

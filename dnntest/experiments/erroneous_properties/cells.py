@@ -69,7 +69,7 @@ def direction_quality(setup: Setup, *, seed: int) -> pd.DataFrame:
     tables, images = [], setup.held_out.sample(200, seed=seed)
     found = random.Random(seed).sample(setup.directions, min(300, len(setup.directions)))
     for kind, own in {"found": found, "random": random_directions(found, seed=seed)}.items():
-        rates = rasr(setup.subject, images, own, seeds=10, mutations=2, seed=seed)
+        rates = rasr(setup.subject, images, own, inputs=10, mutations=2, seed=seed)
         tables.append(
             locality(own, images.sample(60, seed=seed), seed=seed).assign(kind=kind, rasr=rates["rasr"].to_numpy())
         )
@@ -94,7 +94,7 @@ def failure_counts(
         own = derive_seed(seed, count)
         if objective == "priorities":  # twice as many mutants are made as are tested
             per_seed = math.ceil(2 * iterations / len(setup.seeds))
-            mutants = random_mutants(setup.subject, setup.seeds, order[:count], per_seed=per_seed, seed=own)
+            mutants = random_mutants(setup.subject, setup.seeds, order[:count], mutations=per_seed, seed=own)
             table = prioritise(setup.subject, mutants.sample(2 * iterations, seed=own), setup.seeds, seed=own)
             tested = {metric: table.nlargest(iterations, metric)["failed"] for metric in PRIORITISING}
         else:
@@ -145,7 +145,7 @@ def repair_outcomes(
         options = {"weighting": weighting, "sources": setup.seeds, "replay": clean, "seed": seed, **tuning}
         tuned = fine_tune(setup.subject, found.failures, **options)
         report = evaluate_repair(
-            setup.subject, tuned, setup.held_out, changes, seeds=seeds, mutations=mutations, seed=seed
+            setup.subject, tuned, setup.held_out, changes, inputs=seeds, mutations=mutations, seed=seed
         )
         accuracy = {"accuracy_before": report.accuracy_before.value, "accuracy_after": report.accuracy_after.value}
         tables.append(report.properties.assign(equation=equation, failures=found.properties["failures"], **accuracy))
@@ -158,7 +158,7 @@ def exclusivity(
 ) -> pd.DataFrame:
     "A row for each pair: the change in one transformation's loss after tuning on another's failures."
     changes, found = _for_repair(setup, directions, seed, iterations=iterations, round_size=round_size)
-    options = {"sources": setup.seeds, "seeds": seeds, "seed": seed, **tuning}
+    options = {"sources": setup.seeds, "inputs": seeds, "seed": seed, **tuning}
     matrix = mutual_exclusivity(setup.subject, found.failures, setup.held_out, changes, **options)
     table = matrix.reset_index().melt("tuned on", value_name="change").dropna()
     categories = {t.name: t.category for t in changes}

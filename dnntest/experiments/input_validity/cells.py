@@ -147,7 +147,7 @@ def advice(setup: Setup, *, seed: int) -> pd.DataFrame:
         generator, drawn = setup.generators["FeaturePerturbations"]
         condition = int(drawn.extras["condition"][0]) if generator.model.classes else None
         seeds = novel_seeds(
-            generator.model, subject, 2 * count, condition=condition, validator=setup.semantic, seed=seed
+            subject, generator.model, 2 * count, condition=condition, validator=setup.semantic, seed=seed
         )
         plans["DLFuzz, from novel seeds"] = setup.generators["DLFuzz"][0], seeds
     for name, (generator, seeds) in sorted(plans.items()):

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ...core.classes import match_classes
+from ...core._classes import match_classes
 from ...core.errors import DataError, InputError
 from ...core.latent import LatentModel
 from ...core.preprocessing import Preprocessing
@@ -67,11 +67,7 @@ def _anomalies(name: str, like: Suite, count: int, seed: int) -> Suite | None:
     if name == "none":
         return None
     framed = Preprocessing(size=(like.shape[1], like.shape[2]), channels=like.shape[0])
-    found = (
-        _patches(count, like.shape[1], seed)
-        if name == "patches"
-        else _unmapped(name, Subject(abs, preprocessing=framed))
-    )
+    found = _patches(count, like.shape[1], seed) if name == "patches" else _unmapped(name, framed)
     return Suite(torch.cat([framed(batch.x) for batch in found.sample(count, seed=seed).batches()]).clamp(0, 1))
 
 

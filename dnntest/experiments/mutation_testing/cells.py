@@ -52,7 +52,7 @@ from dnntest.mutation import (
     mutate,
     segment_scores,
 )
-from ...mutation.recurrent import Dynamic
+from ...mutation.recurrent import _Dynamic
 
 
 # %% ../../../nbs/experiments/mutation_testing/cells.ipynb #1fe78b5a
@@ -91,7 +91,7 @@ def segment_outcomes(
 ) -> pd.DataFrame:
     "Each segment's KScore2 under state fuzzing, and the steps of FGSM that it takes to change the answer there."
     scores = segment_scores(subject, suite, SGF(std=std), mutations=mutations, seed=seed)
-    return scores.merge(segment_fgsm(subject, suite, step_size=step_size, max_steps=cap), on=["id", "segment"])
+    return scores.merge(segment_fgsm(subject, suite, step_size=step_size, steps=cap), on=["id", "segment"])
 
 
 # %% ../../../nbs/experiments/mutation_testing/cells.ipynb #33ce0a39
@@ -111,7 +111,7 @@ def operator_summary(
     if len(mutants) and mutants.kills:
         row |= {"accuracy": sum(mutants.accuracies) / len(mutants), "mutation score": mutants.kills.mutation_score()}
         row |= {"mean KScore1": float(mutants.kills.kscore1().mean())}
-    if isinstance(operator, Dynamic):
+    if isinstance(operator, _Dynamic):
         row["mean KScore2"] = float(
             segment_scores(subject, few, operator, mutations=count, seed=seed)["kscore2"].mean()
         )
