@@ -18,7 +18,7 @@ from ..core.seeding import derive_seed
 from ..core.suite import Suite
 from ..core.validator import _LEAST, Validator
 from ..stats import Estimate, wilson
-from ..validity._backbone import Backbone
+from ..validity._backbone import load_backbone
 from ..validity._reader import reader_weights
 from ..validity.semantic import _DINO, _SMALL, SemanticValidator
 
@@ -65,7 +65,7 @@ def _affordable(
         reader_weights.function(*probe, 8, seed, device.type)
         each = (clock.now() - started) / 8
     else:
-        backbone, started = Backbone(_DINO).to(device), clock.now()
+        backbone, started = load_backbone(_DINO, device), clock.now()  # held here, so the validators share it
         backbone(x.to(device)).cpu()
         each = 2.6 * (clock.now() - started) / len(x)
     room = (end - clock.now()) / len(parts) / max(each, 1e-6)

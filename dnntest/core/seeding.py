@@ -32,3 +32,10 @@ def seeded(seed: int) -> Iterator[None]:
         if devices:
             torch.cuda.manual_seed_all(seed % 2**64)
         yield
+
+
+# %% ../../nbs/core/seeding.ipynb #11ef9c02
+@contextmanager
+def _training(seed: int) -> Iterator[None]:
+    with seeded(seed), torch.backends.cudnn.flags(enabled=True, deterministic=True), torch.enable_grad():
+        yield

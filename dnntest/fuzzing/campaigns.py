@@ -10,14 +10,13 @@ import math
 import random
 import time
 from collections.abc import Iterable, Sequence
-from numbers import Real
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_whole
+from ..core._checks import check_choice, check_number, check_whole
 from ..core._memory import within_memory
 from ..core._mixing import Steps, apply_each, checked, extent_at, fair
 from ..core._progress import progress
@@ -166,8 +165,8 @@ def fuzz(
     check_choice("orientation", orientation, ["input", "property"])
     if not isinstance(objective, Objective | Criterion | None):
         raise InputError(f"The objective is a criterion such as NC(), Entropy() or ARand(), not {objective!r:.40}.")
-    if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
-        raise InputError(f"seconds must be a number above 0, not {seconds!r}.")
+    if seconds is not None:
+        check_number("seconds", seconds)
     if check_whole("priority", priority) * len(seeds) > _MAX_TICKETS:
         raise InputError(f"The seeds' priorities add up to more than {_MAX_TICKETS:,}. Lower it, or sample the seeds.")
     budget = check_whole("iterations", iterations) if iterations is not None else math.inf if seconds else 5000

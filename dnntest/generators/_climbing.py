@@ -14,13 +14,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_whole
+from ..core._checks import check_choice, check_number, check_whole
 from ..core.activations import Watcher, _watch
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
-from ._attack import check_number, gradient
-from ._search import Search
+from ._attack import gradient
+from ._search import Prepared
 from .generator import _Propose
 
 
@@ -64,7 +64,7 @@ def normalised(objective: Tensor, x: Tensor, subject: Subject) -> Tensor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Climb(Search):
+class Climb(Prepared):
     "`neuron` is `channel`, or `deepxplore` for the originals' slower meaning."
 
     steps: int
@@ -99,6 +99,3 @@ class Climb(Search):
             if not model.is_classifier:
                 raise InputError(f"{type(self).__name__} needs a classifier. For {model.name}, use PGD.")
         return partial(self._round, [Neurons(model, seeds, self.neuron, self.threshold) for model in models])
-
-    def propose(self, subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]) -> Tensor:
-        return self._proposer(subject, Suite(batch.x, extras=batch.extras))(subject, batch, expected, seeds)

@@ -12,10 +12,10 @@ from dataclasses import KW_ONLY, dataclass, replace
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_whole
+from ..core._checks import check_choice, check_number, check_whole
 from ..core.subject import Subject
 from ..core.suite import Batch
-from ._attack import Attack, check_number, gradient, uniform_noise
+from ._attack import Attack, gradient, uniform_noise
 
 
 # %% ../../nbs/generators/carlini_wagner.ipynb #2b05b3a8

@@ -18,14 +18,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..core._checks import check_whole
+from ..core._checks import check_number, check_whole
 from ..core._files import write_text
 from ..core._tasks import class_margin
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
-from ._attack import check_number
 from ._nsga import ranked
 from ._search import Search, outputs_of
 from .outlines import Outline

@@ -14,11 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice
+from ..core._checks import check_choice, check_number
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch
-from ._attack import check_number
 from ._climbing import Climb, Neurons, normalised
 from ._search import picked
 

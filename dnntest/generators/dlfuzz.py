@@ -13,10 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_whole
+from ..core._checks import check_choice, check_number, check_whole
 from ..core.subject import Subject
 from ..core.suite import Batch
-from ._attack import check_number
 from ._climbing import Climb, Neurons, normalised
 from ._search import picked
 

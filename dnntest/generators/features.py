@@ -15,12 +15,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_whole
+from ..core._checks import check_choice, check_number, check_whole
 from ..core.latent import LatentModel, _normal
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
-from ._attack import check_number, gradient
-from ._search import Search, check_model, latents_of, picked
+from ._attack import gradient
+from ._search import Prepared, check_model, latents_of, picked
 from .generator import _Propose
 
 
@@ -48,7 +48,7 @@ def _observed(model: LatentModel, layer: str, scale: str, samples: int) -> _Rang
 
 # %% ../../nbs/generators/features.ipynb #766200f6
 @dataclass(frozen=True)
-class FeaturePerturbations(Search):
+class FeaturePerturbations(Prepared):
     """Perturbs the `layers` of `model`: by default its latent and the layers that it names.
 
     The ball's radius is `start + growth * step`, in units of each feature's `range` or `deviation` over `samples`
@@ -78,9 +78,6 @@ class FeaturePerturbations(Search):
         subject.require_module("FeaturePerturbations")
         layers = [self.layers] if isinstance(self.layers, str) else self.layers or ("latent", *self.model.layers)
         return partial(self._descend, {name: _observed(self.model, name, self.scale, self.samples) for name in layers})
-
-    def propose(self, subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]) -> Tensor:
-        return self._proposer(subject, Suite(batch.x))(subject, batch, expected, seeds)
 
     def _drawn(self, ranges: dict[str, _Range], z: Tensor, conditions: Tensor, delta: Tensor) -> Tensor:
         parts = delta.split([own.low.numel() for own in ranges.values()], 1)

@@ -11,12 +11,12 @@ from dataclasses import replace
 import pandas as pd
 import torch
 
-from ..core._checks import check_whole
+from ..core._checks import check_number, check_whole
 from ..core._progress import progress
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite, _repeated
-from ._attack import check_number, gradient
+from ._attack import gradient
 from .sign import _objective
 
 

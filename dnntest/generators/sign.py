@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..core._checks import check_whole
+from ..core._checks import check_number, check_whole
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch
-from ._attack import Attack, check_number, gradient, uniform_noise
+from ._attack import Attack, gradient, uniform_noise
 
 
 # %% ../../nbs/generators/sign.ipynb #42a7f076
@@ -35,7 +35,7 @@ class _Bounded(Attack):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("epsilon", self.epsilon, most=1, zero=True)
+        check_number("epsilon", self.epsilon, most=1, zero=True, why="pixels lie in [0, 1]")
         if self.rounded and self.epsilon < 0.9999 / 255:
             raise InputError(
                 f"epsilon={self.epsilon} is under one grey level, so rounding undoes it. Use rounded=False."
@@ -82,7 +82,7 @@ class PGD(_Bounded):
         super().__post_init__()
         check_whole("steps", self.steps)
         if self.step_size is not None:
-            check_number("step_size", self.step_size, most=1)
+            check_number("step_size", self.step_size, most=1, why="pixels lie in [0, 1]")
 
     def propose(self, subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]) -> Tensor:
         x = batch.x + self.epsilon * uniform_noise(batch.x, seeds) if self.random_start else batch.x

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core._checks import check_whole
+from ..core._checks import check_number, check_whole
 from ..core.activations import Watcher
 from ..core.errors import InputError
 from ..core.latent import LatentModel
@@ -23,8 +23,7 @@ from ..core.subject import Subject
 from ..core.suite import Batch, Suite
 from ..coverage.adequacy import _Surprise
 from ..coverage.measuring import fit_criteria
-from ._attack import check_number
-from ._search import Search, check_model, latents_of, picked
+from ._search import Prepared, check_model, latents_of, picked
 from .generator import _Propose
 
 
@@ -46,7 +45,7 @@ _PASSING, _SIGMA = 1e12, 0.1
 
 
 @dataclass(frozen=True)
-class SINVAD(Search):
+class SINVAD(Prepared):
     """Searches the latents of `model`, starting within `spread` of the seed's. The fittest `kept` survive.
 
     With `surprise`, such as `DSA()`, and the training data as `reference`, it seeks the most surprising failure.
@@ -76,9 +75,6 @@ class SINVAD(Search):
         fit_criteria(subject, self.reference, [criterion := copy.deepcopy(self.surprise)])
         watcher = Watcher(subject, seeds, neuron=criterion.neuron, layers=criterion.layers)
         return partial(self._evolve, (watcher, criterion), subject._batch_size(seeds))
-
-    def propose(self, subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]) -> Tensor:
-        return self._proposer(subject, Suite(batch.x, extras=batch.extras))(subject, batch, expected, seeds)
 
     @torch.no_grad()
     def _evolve(

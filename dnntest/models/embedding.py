@@ -13,12 +13,10 @@ import torch
 from torch import Tensor
 
 from ..core._checks import check_whole
-from ..core._progress import progress
 from ..core.errors import InputError
-from ..core.seeding import seeded
 from ..core.subject import Subject
 from ..core.suite import Suite
-from .training import _augmented
+from .training import _augmented, _descent
 
 
 # %% ../../nbs/models/embedding.ipynb #6e199410
@@ -75,16 +73,10 @@ def train_embedder(
     seed: int = 0,
 ) -> list[float]:
     "Train the subject's module in place on a suite labelled by identity, and return the mean loss of each epoch."
-    module, identities = subject.require_module("Training"), _identities(subject, suite)
+    identities = _identities(subject, suite)
     count = math.ceil(len(suite) / check_whole("batch_size", batch_size, least=8))
     steps, losses = check_whole("epochs", epochs) * count, []
-    repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-    bar = progress(f"Training {subject.name}", total=steps, unit="step")
-    with subject.evaluating(), seeded(seed), repeatable, torch.enable_grad(), bar:
-        module.train()  # `evaluating` puts the modes and the device back afterwards
-        optimiser = torch.optim.Adam(module.parameters(), learning_rate, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, learning_rate, total_steps=steps)
-        optimiser.zero_grad()
+    with _descent(subject, steps, learning_rate, seed) as step:
         for _ in range(epochs):
             total, triplets = 0.0, 0
             for positions in _in_handfuls(identities).tensor_split(count):
@@ -93,11 +85,7 @@ def train_embedder(
                 embeddings = subject(replace(batch, x=_augmented(batch.x)) if augment else batch).cpu()
                 chosen = _triplets(embeddings.detach(), identities[positions])
                 loss = triplet_loss(*(embeddings.index_select(0, rows) for rows in chosen), margin=margin)
-                (loss.sum() / max(1, len(loss))).backward()
-                optimiser.step()
-                optimiser.zero_grad()
-                schedule.step()
+                step(loss.sum() / max(1, len(loss)))
                 total, triplets = total + loss.sum().item(), triplets + len(loss)
-                bar.update()
             losses.append(total / max(1, triplets))
     return losses

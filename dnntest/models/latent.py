@@ -15,7 +15,7 @@ from ..core._checks import check_choice, check_whole
 from ..core._devices import choose_device
 from ..core.errors import InputError
 from ..core.latent import LatentModel
-from ..core.seeding import seeded
+from ..core.seeding import _training, seeded
 from ..core.store import stored
 from ..core.suite import Suite
 from ..data.loading import load_suite
@@ -36,7 +36,7 @@ def _latent_weights(name: str, suite: Suite, classes: int, epochs: int, seed: in
     decoder, reader = _untrained(name, suite.shape, classes, seed)
     both = nn.ModuleList([decoder, reader]).to(device)
     y = torch.full((len(suite),), -1) if suite.y is None else suite.y
-    with seeded(seed), torch.backends.cudnn.flags(enabled=True, deterministic=True), torch.enable_grad():
+    with _training(seed):
         (train_vae if name == "vae" else train_gan)(decoder, reader, suite.x.to(device), y.to(device), epochs)
     return both.state_dict()
 

@@ -7,6 +7,8 @@ __all__ = ["train_classifier"]
 
 # %% ../../nbs/models/training.ipynb #ad286248
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -15,7 +17,7 @@ from torch.nn import functional as F
 
 from ..core._checks import check_whole
 from ..core._progress import progress
-from ..core.seeding import seeded
+from ..core.seeding import _training
 from ..core.subject import Subject
 from ..core.suite import Suite
 
@@ -31,6 +33,26 @@ def _augmented(x: Tensor) -> Tensor:
 
 
 # %% ../../nbs/models/training.ipynb #78f13547
+@contextmanager
+def _descent(subject: Subject, steps: int, learning_rate: float, seed: int) -> Iterator[Callable[[Tensor], None]]:
+    "Put the module in training mode, and give a function that takes one of the `steps` down a loss."
+    module, bar = subject.require_module("Training"), progress(f"Training {subject.name}", total=steps, unit="step")
+    with subject.evaluating(), _training(seed), bar:
+        module.train()  # `evaluating` puts the modes and the device back afterwards
+        optimiser = torch.optim.Adam(module.parameters(), learning_rate, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, learning_rate, total_steps=steps)
+
+        def step(loss: Tensor) -> None:
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            schedule.step()
+            bar.update()
+
+        optimiser.zero_grad()
+        yield step
+
+
 def train_classifier(
     subject: Subject,
     suite: Suite,
@@ -42,27 +64,16 @@ def train_classifier(
     seed: int = 0,
 ) -> list[float]:
     "Train the subject's module in place, and return the mean loss of each epoch."
-    module, suite = subject.require_module("Training"), suite.replace(y=subject.labels(suite), classes=None)
+    suite = suite.replace(y=subject.labels(suite), classes=None)
     steps = check_whole("epochs", epochs) * math.ceil(len(suite) / check_whole("batch_size", batch_size))
     losses = []
-    repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-    bar = progress(f"Training {subject.name}", total=steps, unit="step")
-    with subject.evaluating(), seeded(seed), repeatable, torch.enable_grad(), bar:
-        module.train()  # `evaluating` puts the modes and the device back afterwards
-        optimiser = torch.optim.Adam(module.parameters(), learning_rate, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, learning_rate, total_steps=steps)
-        optimiser.zero_grad()
+    with _descent(subject, steps, learning_rate, seed) as step:
         for _ in range(epochs):
             total = 0.0
             for batch in suite[torch.randperm(len(suite))].batches(batch_size):
                 assert batch.y is not None
                 outputs = subject(replace(batch, x=_augmented(batch.x)) if augment else batch)
-                loss = subject.loss(outputs, batch.y).mean()
-                loss.backward()
-                optimiser.step()
-                optimiser.zero_grad()
-                schedule.step()
+                step(loss := subject.loss(outputs, batch.y).mean())
                 total += loss.item() * len(batch)
-                bar.update()
             losses.append(total / len(suite))
     return losses

@@ -17,13 +17,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..core._checks import check_choice, check_whole
+from ..core._checks import check_choice, check_number, check_whole
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ._cells import GATES, Fault, run_steps
 from .mutant import Operator, Patch, _Place, _twin
-from .weights import _check, _fuzz, _picked
+from .weights import _fuzz, _picked
 
 
 # %% ../../nbs/mutation/recurrent.ipynb #f93c3b83
@@ -46,7 +46,7 @@ class _Static(Operator):
     gate: str | None = None
 
     def __post_init__(self) -> None:
-        _check("ratio", self.ratio, 1)
+        check_number("ratio", self.ratio, most=1)
 
     @abstractmethod
     def _change(self, weight: Tensor, positions: NDArray[np.int64], random: np.random.Generator) -> None: ...
@@ -77,7 +77,7 @@ class WGF(_Static):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check("std", self.std)
+        check_number("std", self.std)
 
     def _change(self, weight: Tensor, positions: NDArray[np.int64], random: np.random.Generator) -> None:
         _fuzz(weight, positions, self.std, random)
@@ -129,7 +129,7 @@ class _Dynamic(Operator):
     def __post_init__(self) -> None:
         for name in {"step", "decimals", "bits"} & {name for name, value in vars(self).items() if value is not None}:
             check_whole(name, getattr(self, name), 0)
-        _check("std", getattr(self, "std", 1))
+        check_number("std", getattr(self, "std", 1))
 
     @abstractmethod
     def _changed(self, value: Tensor, strike: _Strike, history: list[Tensor], counts: Tensor) -> Tensor: ...

@@ -6,30 +6,24 @@
 __all__ = ["GF", "WS", "NEB", "NAI", "NS"]
 
 # %% ../../nbs/mutation/weights.ipynb #f98b0f72
-import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ..core._checks import check_number
 from ..core._taps import is_weighted
-from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from .mutant import Operator, Patch, _Place
 
 
 # %% ../../nbs/mutation/weights.ipynb #d3593adf
-def _check(what: str, value: Any, most: float = math.inf) -> None:
-    if isinstance(value, str | None) or not (0 < value <= most and math.isfinite(value)):
-        raise InputError(f"{what} must be above 0{f' and at most {most:g}' if most < math.inf else ''}, not {value!r}.")
-
-
 def _picked(sizes: Sequence[int], ratio: float, random: np.random.Generator) -> Iterator[tuple[int, NDArray[np.int64]]]:
     "A share of all the items of several groups: each group that has some, with their positions in it."
     ends = np.cumsum(sizes)
@@ -76,7 +70,7 @@ class _OnWeights(Operator):
     ratio: float = 0.01
 
     def __post_init__(self) -> None:
-        _check("ratio", self.ratio, 1)
+        check_number("ratio", self.ratio, most=1)
 
     def _own(self, modules: Mapping[str, nn.Module], least: int = 1) -> list[_Matrix]:
         matrices = [matrix for matrix in _matrices(modules) if matrix.shape[matrix.axis] >= least]
@@ -99,7 +93,7 @@ class GF(_OnWeights):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check("std", self.std)
+        check_number("std", self.std)
 
     def apply(self, patch: Patch, place: _Place, random: np.random.Generator) -> None:
         matrices = self._own(patch.modules)

@@ -9,16 +9,15 @@ __all__ = ["fine_tune"]
 import copy
 import math
 from collections.abc import Callable, Iterator
-from numbers import Real
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_whole
+from ..core._checks import check_choice, check_number, check_whole
 from ..core._progress import progress
 from ..core.errors import InputError, OutputError
-from ..core.seeding import seeded
+from ..core.seeding import _training
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..models.embedding import triplet_loss
@@ -107,17 +106,13 @@ def fine_tune(
     suites = [failures] if replay is None else [failures, replay]
     if not all(isinstance(suite, Suite) and len(suite) for suite in suites):
         raise InputError(f"Give the failures, and any replay, as Suites with at least one item, not {suites!r:.90}.")
-    if not (isinstance(learning_rate, Real) and 0 < learning_rate < math.inf):
-        raise InputError(f"learning_rate must be a number above 0, not {learning_rate!r}.")
+    check_number("learning_rate", learning_rate)
     kind = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[check_choice("optimiser", optimiser, ["adam", "sgd"])]
     steps = check_whole("epochs", epochs) * math.ceil(len(failures) / check_whole("batch_size", batch_size))
     if replay is not None and replay.y is None and subject.is_classifier:
         suites[1] = replay.replace(y=subject.predict(replay), classes=subject.classes)  # it should keep its answers
     weights, tuned = _weights(failures, weighting), _copied(subject)
-    module, repeatable = (
-        tuned.require_module("Fine-tuning"),
-        torch.backends.cudnn.flags(enabled=True, deterministic=True),
-    )
+    module = tuned.require_module("Fine-tuning")
     if not (trained := [parameter for parameter in module.parameters() if parameter.requires_grad]):
         raise InputError(f"{subject.name} has no weights to train. Use the original module.")
     if any(parameter.dtype == torch.float16 for parameter in trained):
@@ -129,7 +124,7 @@ def fine_tune(
         return _triplet_losses(tuned, suite, sources, margin, replayed=suite is replay)
 
     bar = progress("Fine-tuning", total=steps, unit="step")
-    with tuned.evaluating(), seeded(seed), repeatable, torch.enable_grad(), bar:
+    with tuned.evaluating(), _training(seed), bar:
         descent, clean = kind(trained, learning_rate), _endless(len(suites[-1]), batch_size)
         descent.zero_grad()
         for _ in range(epochs):

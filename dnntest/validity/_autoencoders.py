@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from ..core._progress import progress
 from ..core.errors import OutputError
-from ..core.seeding import seeded
+from ..core.seeding import _training
 from ..core.store import stored
 from ..core.suite import Suite
 from ..models._latent_nets import divergence
@@ -74,7 +74,7 @@ def autoencoder_weights(
 ) -> dict[str, Tensor]:
     "The weights after training with Adam, in batches of 128."
     bar = progress("Training the validator", total=epochs * math.ceil(len(train) / 128), unit="step")
-    with seeded(seed), torch.backends.cudnn.flags(enabled=True, deterministic=True), torch.enable_grad(), bar:
+    with _training(seed), bar:
         net = Autoencoder(train.shape, architecture, error).to(device)
         optimiser = torch.optim.Adam(net.parameters(), 1e-3, fused=True)
         for rows in (rows for _ in range(epochs) for rows in torch.randperm(len(train)).split(128)):

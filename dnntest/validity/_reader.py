@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core._progress import progress
-from ..core.seeding import seeded
+from ..core.seeding import _training
 from ..core.store import stored
 from ._changes import harmless, ruined
 
@@ -55,8 +55,7 @@ def _lessons(x: Tensor, y: Tensor, classes: int) -> tuple[Tensor, Tensor]:
 @stored
 def reader_weights(x: Tensor, y: Tensor, classes: int, steps: int, seed: int, device: str) -> dict[str, Tensor]:
     "The weights after `steps` on 8-bit images, with every class drawn equally often."
-    repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-    with seeded(seed), repeatable, torch.enable_grad():
+    with _training(seed):
         reader, odds = Reader(tuple(x.shape[1:]), classes).to(device), 1 / y.bincount()[y]
         optimiser = torch.optim.AdamW(reader.parameters(), weight_decay=0.05, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, steps + 1, pct_start=0.15)

@@ -21,6 +21,7 @@ from ..core.seeding import seeded
 from ..core.suite import Suite
 from ._autoencoders import Autoencoder, autoencoder_weights
 from ._file import Saved
+from ._thresholds import best_f_measure
 
 
 # %% ../../nbs/validity/distribution.ipynb #dbe341de
@@ -54,13 +55,6 @@ class _Distribution(Saved):
 
 
 # %% ../../nbs/validity/distribution.ipynb #a7d15957
-def _best_f_measure(clean: Tensor, anomalous: Tensor) -> float:
-    values = torch.cat([clean, anomalous]).double().unique()
-    cuts = torch.cat([values[:1], (values[1:] + values[:-1]) / 2])
-    hits, false = (len(own) - torch.searchsorted(own.double().sort().values, cuts) for own in (clean, anomalous))
-    return float(cuts[(2 * hits / (hits + false + len(clean))).argmax()])
-
-
 class DAIV(_Distribution):
     """Fitting needs `anomalies`: images of other things, which are resized to match.
 
@@ -91,7 +85,7 @@ class DAIV(_Distribution):
     def cut(self, clean: Tensor) -> float:
         assert self.anomalies is not None
         framed = Preprocessing(size=(self.shape[1], self.shape[2]), channels=self.shape[0])
-        return _best_f_measure(clean, self._each(self.anomalies.sample(len(clean)), lambda x: self.scores(framed(x))))
+        return best_f_measure(clean, self._each(self.anomalies.sample(len(clean)), lambda x: self.scores(framed(x))))
 
 
 # %% ../../nbs/validity/distribution.ipynb #0f7fcc32

@@ -22,21 +22,13 @@ from ..core._devices import choose_device
 from ..core.errors import InputError
 from ..core.seeding import seeded
 from ..core.suite import Suite
-from ._backbone import Backbone, fitted_head
+from ._backbone import fitted_head, load_backbone
 from ._file import Saved
 from ._reader import Reader, reader_weights
+from ._thresholds import best_balanced
 
 
 # %% ../../nbs/validity/semantic.ipynb #2bdf75ec
-def _best_balanced(scores: Tensor, valid: Tensor) -> float:
-    values = scores.double().unique()
-    cuts = torch.cat([values[:1], (values[1:] + values[:-1]) / 2])
-    below, refused = (
-        torch.searchsorted(own.double().sort().values, cuts) / len(own) for own in (scores[valid], scores[~valid])
-    )
-    return float(cuts[(refused - below).argmax()])
-
-
 def _answered(suite: Suite, answers: pd.DataFrame, column: str) -> tuple[Suite, Tensor] | None:
     "The items with an answer in this column, if there are three of each answer."
     own = answers[answers["item"].isin(suite.ids)].dropna(subset=column) if column in answers else answers[:0]
@@ -86,17 +78,15 @@ class SemanticValidator(Saved):
             x = torch.cat([(255 * part).round().byte() for part in train._shards()])
             self._restore(values, reader_weights(x, y, len(present), self._settings["steps"], seed, self.device.type))
         else:
-            backbone = Backbone(name).to(self.device)
-            self._restore(values, fitted_head(backbone, train, y, seed, self.device), backbone)
+            backbone = load_backbone(name, self.device)
+            self._restore(values, fitted_head(backbone, train, y, seed, self.device))
 
     def _learnt(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         return self._values, self._head.state_dict()
 
-    def _restore(self, values: dict[str, Any], tensors: dict[str, Tensor], backbone: Backbone | None = None) -> None:
+    def _restore(self, values: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         self._values, classes = values, len(values["labels"] or [0])
-        self._backbone = (
-            None if values["backbone"] == "none" else backbone or Backbone(values["backbone"]).to(self.device)
-        )
+        self._backbone = None if values["backbone"] == "none" else load_backbone(values["backbone"], self.device)
         with seeded(0):
             self._head = (
                 nn.Linear(tensors["weight"].shape[1], classes + 1) if self._backbone else Reader(self.shape, classes)
@@ -176,7 +166,8 @@ class SemanticValidator(Saved):
                 raise InputError("These answers run against the preservation scores. Check the suite's labels.")
             self._values = self._values | {"platt": [fit.coef_.item(), fit.intercept_.item()]}
         if valid:
-            self._set_threshold(_best_balanced(self.score(valid[0]), valid[1]))
+            scores = self.score(valid[0])
+            self._set_threshold(best_balanced(scores[valid[1]], scores[~valid[1]]))
         return self
 
 
