@@ -81,9 +81,10 @@ def mcnemar(first: ArrayLike, second: ArrayLike) -> float:
 
 def holm(p_values: ArrayLike) -> NDArray[np.float64]:
     "The p-values of a family of tests, corrected by Holm's method."
-    from statsmodels.stats.multitest import multipletests
-
-    return np.asarray(multipletests(p_values, method="holm")[1])
+    p = np.asarray(p_values, dtype=float)  # statsmodels has this too, but collects garbage on every call
+    order, corrected = p.argsort(), np.empty_like(p)
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
+    return corrected
 
 
 # %% ../nbs/stats.ipynb #cca60d4b

@@ -22,6 +22,7 @@ import torch
 from ..core._checks import suggest
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
+from ..core.store import stored
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
 from . import _formats
@@ -57,6 +58,28 @@ def load_texts(name: str, *, split: str = "test") -> pd.DataFrame:
         return _TEXT_READERS[copy.reader](copy.paths)
 
 
+@stored
+def _common_words(texts: list[str]) -> list[str]:
+    return list(Vocabulary.fit(texts).words)
+
+
+def _vocabulary(name: str) -> Vocabulary:
+    "That of a data set's training texts."
+    return Vocabulary(tuple(_common_words(load_texts(name, split="train")["text"].tolist())))
+
+
+@stored
+def _tokens(vocabulary: Vocabulary, texts: list[str]) -> dict[str, torch.Tensor]:
+    return dict(zip(("tokens", "lengths"), vocabulary(texts), strict=True))
+
+
+def _tokenised(tokeniser: Any, texts: list[str]) -> Any:
+    if type(tokeniser) is not Vocabulary:
+        return tokeniser(texts)
+    found = _tokens(tokeniser, texts)
+    return found["tokens"], found["lengths"]
+
+
 def _arrays(copy: Copy) -> tuple[Any, Any]:
     with _reading(copy):
         if copy.reader == "digits":
@@ -82,7 +105,7 @@ def _catalogued(name: str, split: str, subject: Subject | None, preprocessing: P
     elif copy.reader in _TEXT_READERS:
         texts = load_texts(name, split=split)
         own = None if subject is None else subject.tokeniser
-        tokens, lengths = (own or Vocabulary.fit(load_texts(name, split="train")["text"]))(texts["text"].tolist())
+        tokens, lengths = _tokenised(own or _vocabulary(name), texts["text"].tolist())
         suite = Suite(tokens, texts["label"], ids=texts.index, classes=entry["classes"], extras={"lengths": lengths})
     else:
         x, y = _arrays(copy)

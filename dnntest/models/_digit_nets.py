@@ -12,6 +12,7 @@ from collections import OrderedDict
 from torch import nn
 
 from ..core._checks import check_choice
+from ._pooling import Pool1d, Pool2d
 
 # %% ../../nbs/models/digit_nets.ipynb #69ca6ade
 _HIDDEN = {"5": (256, 128, 64, 20), "10": (698, 612, 526, 440, 354, 268, 182, 96, 20)}
@@ -40,7 +41,7 @@ def convnet(axes: int, *, shape: tuple[int, ...] = (1, 28, 28), classes: int = 1
     width, sides = shape[0], [math.prod(shape[1:])] if flat else list(shape[1:])
     for i, channels in enumerate((20, 50), 1):
         layers[f"conv{i}"] = (nn.Conv1d if flat else nn.Conv2d)(width, channels, 5)
-        layers[f"pool{i}"] = nn.MaxPool1d(2) if flat else nn.MaxPool2d(2)
+        layers[f"pool{i}"] = Pool1d() if flat else Pool2d()
         layers[f"relu{i}"] = nn.ReLU()  # it commutes with the pooling, and after it has less to do
         width, sides = channels, [(side - 4) // 2 for side in sides]
     layers["flatten"], layers["dense1"] = nn.Flatten(), nn.Linear(width * math.prod(sides), 500)

@@ -11,6 +11,7 @@ from collections import OrderedDict
 from torch import nn
 
 from ..core._checks import check_choice
+from ._pooling import Pool2d
 
 # %% ../../nbs/models/lenet.ipynb #16c31ffb
 _SIZES = {"1": ((4, 12), ()), "4": ((6, 16), (84,)), "5": ((6, 16), (120, 84))}
@@ -25,7 +26,7 @@ def lenet(
     width, *sides = shape
     for i, channels in enumerate(convolutions, 1):
         layers[f"conv{i}"] = nn.Conv2d(width, channels, 5, padding=2 if padded else 0)
-        layers[f"relu{i}"], layers[f"pool{i}"] = nn.ReLU(), nn.MaxPool2d(2)
+        layers[f"relu{i}"], layers[f"pool{i}"] = nn.ReLU(), Pool2d()
         width, sides = channels, [(side - (0 if padded else 4)) // 2 for side in sides]
     layers["flatten"], width = nn.Flatten(), width * sides[0] * sides[1]
     for i, units in enumerate(hidden, 1):

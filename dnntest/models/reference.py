@@ -20,8 +20,7 @@ from ..core.seeding import seeded
 from ..core.store import stored
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ..data.loading import load_suite, load_texts
-from ..data.text import Vocabulary
+from ..data.loading import _vocabulary, load_suite
 from ._all_cnn import all_cnn
 from ._cifar_nets import cifar_densenet, cifar_resnet
 from ._digit_nets import convnet, fcnet
@@ -84,7 +83,7 @@ def reference_model(
     suite = data if isinstance(data, Suite) else load_suite(data, split="train")
     subject = _untrained(name, suite, seed, choose_device(device))
     if suite.kind == "tokens" and isinstance(data, str):
-        subject.tokeniser = Vocabulary.fit(load_texts(data, split="train")["text"])
+        subject.tokeniser = _vocabulary(data)
     epochs = (2 if suite.kind == "tokens" else 10) if epochs is None else epochs
     weights = _trained_weights(name, suite, epochs, seed, subject.device.type)
     subject.require_module("Loading weights").load_state_dict(weights)
