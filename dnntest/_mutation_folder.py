@@ -29,7 +29,7 @@ from .mutation.mutant import _KNOWN
 from .mutation.recurrent import _Dynamic
 from .plots import kscore_histogram, segment_scatter
 
-# %% ../nbs/mutation_folder.ipynb #9bb0a009
+# %% ../nbs/mutation_folder.ipynb #bace1305
 _VERSION = 1
 
 
@@ -111,7 +111,7 @@ def mutate_into(
     return f"{mutants}.\nMutation score: {kills.mutation_score():.3f}. Rank the inputs with: dnntest sort-data {out}"
 
 
-# %% ../nbs/mutation_folder.ipynb #fc085d8c
+# %% ../nbs/mutation_folder.ipynb #705af550
 def _summary(table: pd.DataFrame, place: Path, name: str) -> str:
     worst = table.tail(10).iloc[::-1].to_string(index=False)
     return f"The least robust:\n{worst}\n\nAll {len(table):,} are in {place / name}.csv and .npy, and plotted in .png."

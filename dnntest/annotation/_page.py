@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["SCRIPT", "STYLE"]
 
-# %% ../../nbs/annotation/page.ipynb #fdd0bd82
+# %% ../../nbs/annotation/page.ipynb #77ebe4f2
 SCRIPT = """
 function render({ model, el }) {
   const make = (parent, tag, className, text) => {
@@ -121,7 +121,7 @@ function render({ model, el }) {
 export default { render };
 """
 
-# %% ../../nbs/annotation/page.ipynb #3772cda0
+# %% ../../nbs/annotation/page.ipynb #6145170b
 STYLE = """
 .dnntest-annotator {
   box-sizing: border-box; max-width: 1180px; margin: 8px auto; padding: 16px 20px; text-align: center; outline: none;

@@ -72,6 +72,7 @@ def _prepare(folder: Path, port: int, token: str) -> None:
         write_text(folder / name, json.dumps(contents))
 
 
+# %% ../../nbs/annotation/server.ipynb #451655f7
 def _free_port(port: int) -> int:
     try:
         with socket.create_server(("127.0.0.1", port)) as probe:

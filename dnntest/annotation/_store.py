@@ -108,6 +108,7 @@ class Store:
         self.append(Answer(tag + uuid.uuid4().hex, assessor, question, answer, at, seconds))
 
 
+# %% ../../nbs/annotation/store.ipynb #b57d67a5
 @contextmanager
 def opened(path: Path, survey: str, *, write: bool = False, name: Path | None = None) -> Iterator[Store]:
     "The store of the survey with this id. Reading one that does not exist makes no file. Errors call it `name`."

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import count
 from pathlib import Path
 
 import safetensors.torch
@@ -55,6 +56,7 @@ def _noting(say: _Say) -> Iterator[None]:
             raise InputError(message) from error
 
 
+# %% ../../nbs/audit/commands.ipynb #256bf322
 @dataclass(frozen=True)
 class Inputs:
     "The arguments that the three commands share."
@@ -93,6 +95,19 @@ class Inputs:
         return _unmapped(source or self.images, subject.preprocessing)
 
 
+# %% ../../nbs/audit/commands.ipynb #c87d6902
+def _set_aside(out: Path, weights: Path | None) -> Path | None:
+    "Move an earlier repair's files out of the way, and say where to."
+    table, repaired = out / "repair.csv", out / "weights.safetensors"
+    if not table.is_file() or (weights and weights.resolve() == repaired.resolve()):
+        return None
+    place = make_folder(next(path for number in count(1) if not (path := out / f"repair-{number}").exists()))
+    for file in filter(Path.is_file, (repaired, table)):
+        file.rename(place / file.name)
+    return place
+
+
+# %% ../../nbs/audit/commands.ipynb #0833d3e1
 def run_audit(
     inputs: Inputs, out: Path, clock: Clock, reference: str | None, weights: Path | None, limit: float | None, say: _Say
 ) -> Report:
@@ -106,6 +121,8 @@ def run_audit(
             subject, suite, clock, inputs.suite(subject, reference) if reference else None, None, inputs.seed, say
         )
     say(f"\n{report}\n\nRead the report at {report.save(out) / 'report.html'}")
+    if place := _set_aside(out, weights):
+        say(f"The earlier repair's files are now in {place}")
     try:
         with _noting(say):
             report.check(1 if limit is None else limit)
@@ -114,6 +131,7 @@ def run_audit(
     return report
 
 
+# %% ../../nbs/audit/commands.ipynb #e5551760
 def run_compare(inputs: Inputs, other: str, weights: Path | None, clock: Clock, say: _Say) -> None:
     "Compare, and print the table."
     _parse(other)
@@ -131,10 +149,8 @@ def run_repair(
     if weights and weights.resolve() == (folder / "weights.safetensors").resolve():
         raise InputError(f"The new weights would replace {weights}. Move that file first.")
     with _noting(say):
-        suite, failures = (
-            inputs.suite(subject := inputs.subject(inputs.model, weights)),
-            Suite.load(folder / "failures.suite"),
-        )
+        suite = inputs.suite(subject := inputs.subject(inputs.model, weights))
+        failures = Suite.load(folder / "failures.suite")
         done = repair(
             subject, suite, failures, epochs=epochs, learning_rate=learning_rate, budget=budget, seed=inputs.seed
         )

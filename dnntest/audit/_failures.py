@@ -22,7 +22,7 @@ from ..core.suite import Suite
 from ..core.transformation import Transformation
 from ..transforms import Rounding
 
-# %% ../../nbs/audit/failures.ipynb #d594e58d
+# %% ../../nbs/audit/failures.ipynb #dff7c7ab
 _HALVINGS, _MOST, _MOST_BYTES = 5, 2000, 2**25
 
 

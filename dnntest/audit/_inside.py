@@ -20,7 +20,7 @@ from ..generators import PGD
 from ..mutation import GF, mutate
 from ..stats import wilson
 
-# %% ../../nbs/audit/inside.ipynb #b3b41697
+# %% ../../nbs/audit/inside.ipynb #0c46294c
 _STEPS, _MUTANTS = 5, 10
 
 
@@ -31,6 +31,7 @@ def _room(sources: _Sources, seconds: float, passes: float, least: int, most: in
     return min(count, len(sources.suite))
 
 
+# %% ../../nbs/audit/inside.ipynb #20813c57
 def adversarial(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> list[dict[str, Any]]:
     "The share of images that PGD breaks, at two limits on the change to a pixel."
     levels, seconds, tables = (1, 4) if sources.suite.shape[0] == 3 else (8, 25), clock.share(0.12), []
@@ -46,6 +47,7 @@ def adversarial(subject: Subject, sources: _Sources, clock: Clock, seed: int) ->
     ]
 
 
+# %% ../../nbs/audit/inside.ipynb #0baca87a
 def coverage(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> dict[str, Any]:
     "Two criteria on clean images."
     some = sources.suite[: _room(sources, clock.share(0.04), 1.5, 8, 1000)]
@@ -53,6 +55,7 @@ def coverage(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> di
     return {"images": len(some), "neuron_coverage": nc, "top_3_neuron_coverage": tknc}
 
 
+# %% ../../nbs/audit/inside.ipynb #64ae7130
 def mutation(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> dict[str, Any]:
     "The share of slightly damaged copies of the model that clean images tell from it."
     weights = sum(weight.numel() for weight in subject.require_module("Mutation").parameters())

@@ -22,12 +22,16 @@ from ..validity._backbone import load_backbone
 from ..validity._reader import reader_weights
 from ..validity.semantic import _DINO, _SMALL, SemanticValidator
 
-# %% ../../nbs/audit/judge.ipynb #82afca70
-_MOST_FALSE_ALARMS = 0.25
 
-
+# %% ../../nbs/audit/judge.ipynb #fd3119da
 def _half(source: str) -> int:
     return derive_seed(0, "fold", source) % 2
+
+
+def _lessons(images: Suite, reference: Suite | None) -> list[Suite]:
+    "What each validator is fitted on. Validator `i` judges half `i`, so it gets the other."
+    halves = torch.tensor([_half(source) for source in images.provenance["source"]])
+    return [images[halves == 1], images[halves == 0]] if reference is None else [reference]
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Judge:
         return valid
 
 
+# %% ../../nbs/audit/judge.ipynb #0857f80c
 def _affordable(
     parts: list[Suite], clock: Clock, seconds: float, seed: int, device: torch.device
 ) -> tuple[Validator, ...]:
@@ -76,6 +81,10 @@ def _affordable(
     return tuple(own.fit(part.sample(5000 if small else size)) for own, part in zip(fitted, parts, strict=True))
 
 
+# %% ../../nbs/audit/judge.ipynb #c8211ea8
+_MOST_FALSE_ALARMS = 0.25
+
+
 def judge_for(
     images: Suite, reference: Suite | Validator | None, clock: Clock, seed: int, device: torch.device
 ) -> Judge:
@@ -84,9 +93,7 @@ def judge_for(
         reference._check_ready(images)
         judge = Judge(f"by the given {type(reference).__name__}", (reference,))
     else:
-        halves = torch.tensor([_half(source) for source in images.provenance["source"]])
-        parts = [images[halves == 1], images[halves == 0]] if reference is None else [reference]
-        if min(map(len, parts)) < _LEAST:
+        if min(map(len, parts := _lessons(images, reference))) < _LEAST:
             return Judge(f"it needs {_LEAST} reference images, or about {5 * _LEAST // 2} to audit")
         if clock.share(0.4) < (2 if max(images.shape) <= _SMALL else 12):
             return Judge("the budget was too small to fit a validator")

@@ -26,6 +26,7 @@ def picture(x: Tensor) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
+# %% ../../nbs/audit/page.ipynb #0f5092f7
 def _curve(rows: Sequence[Mapping[str, Any]], top: float) -> dict[str, Any]:
     "Coordinates in a box of 200 by 100. No change has no failures, by definition."
     rows = sorted(
@@ -43,7 +44,7 @@ def _curve(rows: Sequence[Mapping[str, Any]], top: float) -> dict[str, Any]:
     return {"valid": line("rate", rows), "raw": line("raw_rate", rows), "band": band, "least": least, "most": most}
 
 
-# %% ../../nbs/audit/page.ipynb #cbfd3e46
+# %% ../../nbs/audit/page.ipynb #fc7c2208
 _STYLE = """
 body{font:15px/1.5 system-ui,sans-serif;color:#1d2430;background:#fff;max-width:62em;margin:1.5em auto;padding:0 1em}
 h1{font-size:1.5em;margin-bottom:.2em}h2{margin-top:1.8em;border-bottom:1px solid #dde}h3{margin:1.2em 0 .3em}
@@ -135,6 +136,7 @@ _UNITS = {
 }
 
 
+# %% ../../nbs/audit/page.ipynb #96e0fde1
 def page(report: Mapping[str, Any], **more: Any) -> str:
     "The page for the contents of report.json, with `facts`, `examples` and whether the images are `small`."
     graded = [row for row in report["by_extent"] if row["extent"] is not None]

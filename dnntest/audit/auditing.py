@@ -26,7 +26,7 @@ from ..core.suite import Suite
 from ..core.validator import Validator
 
 
-# %% ../../nbs/audit/auditing.ipynb #a959b28b
+# %% ../../nbs/audit/auditing.ipynb #6ff8c78a
 def _white_box(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> tuple[dict[str, Any], dict[str, str]]:
     found, left_out = {}, {}
     parts: dict[str, Callable[[Subject, _Sources, Clock, int], Any]] = {
@@ -45,6 +45,7 @@ def _white_box(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> 
     return found, left_out
 
 
+# %% ../../nbs/audit/auditing.ipynb #7f998a26
 def _audit(
     subject: Subject,
     suite: Suite,
@@ -63,11 +64,8 @@ def _audit(
     judge = judge_for(images, reference, clock, seed, subject.device)
     white_box, left_out = _white_box(subject, sources, clock, seed)
 
-    failures, tables, writing = (
-        Failures(subject, right, sources.answers, len(plan)),
-        [],
-        1 + min(1.5, clock.budget / 15),
-    )
+    failures, tables = Failures(subject, right, sources.answers, len(plan)), []
+    writing = 1 + min(1.5, clock.budget / 15)
     with progress("Testing", unit="image") as bar:
         for trial in sweep([subject], right, plan, clock, clock.share(0.87) - writing, seed, sources.pace):
             counted = (failed := subject.differs(trial.answers[0], sources.answers[trial.rows])).clone()

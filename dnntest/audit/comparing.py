@@ -39,6 +39,7 @@ class Comparison:
         return f"{heading}\n{self.table.reset_index().to_string(index=False, formatters=shown)}"
 
 
+# %% ../../nbs/audit/comparing.ipynb #e0f29c19
 def _paired(tests: pd.DataFrame) -> dict[str, float]:
     each = tests.groupby(["source", "property"])[["first", "second"]].mean().groupby("source").mean()
     gap = (each["second"] - each["first"]).round(9)
@@ -46,6 +47,7 @@ def _paired(tests: pd.DataFrame) -> dict[str, float]:
     return {"images": len(each), **rates, "p": mcnemar(gap > 0, gap < 0), "worse": (gap > 0).sum() > (gap < 0).sum()}
 
 
+# %% ../../nbs/audit/comparing.ipynb #08237b87
 def _compare(
     first: Subject, second: Subject, suite: Suite, clock: Clock, transformations: Wanted, seed: int
 ) -> Comparison:

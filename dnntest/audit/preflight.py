@@ -7,16 +7,16 @@ __all__ = ["Preflight"]
 
 # %% ../../nbs/audit/preflight.ipynb #a719e1ff
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
+from ._chance import check_above_chance
 from ._clock import Clock
-from ..core.errors import DnntestError, InputError
+from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
@@ -46,49 +46,6 @@ def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
     origin, kept = suite.origin or Origin("images", "memory", len(suite)), suite[known]
     origin = replace(origin, skipped={**origin.skipped, **unknown})
     return kept.replace(y=subject.labels(kept), classes=subject.classes, origin=origin), mapping
-
-
-# %% ../../nbs/audit/preflight.ipynb #69bd3e3b
-_MEAN, _STD = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
-_REMEDIES: dict[str, Callable[[Tensor], Tensor]] = {
-    "are inverted": lambda x: 1 - x,
-    "are scaled to [-1, 1]": lambda x: 2 * x - 1,
-    "are scaled to [0, 255]": lambda x: 255 * x,
-    "are divided by 255 again": lambda x: x / 255,
-    "get ImageNet's normalisation": lambda x: (x - _MEAN[: x.shape[1]]) / _STD[: x.shape[1]],
-    "have their channels reversed": lambda x: x.flip(1),
-}
-
-
-def _likely_cause(subject: Subject, suite: Suite, predicted: Tensor) -> str:
-    assert suite.y is not None
-    table, some = pd.crosstab(suite.y.numpy(), predicted.numpy()), suite[:16]
-    if len(table) > 1 and table.idxmax(axis=1).is_unique and table.max(axis=1).sum() > 0.6 * len(suite):
-        usual = table.idxmax(axis=1)
-        label, answer = np.array(list(usual.items()))[np.argmax(usual.index != usual.to_numpy())].tolist()
-        names = [subject.classes[i] if subject.classes else i for i in (label, answer)]
-        return f"It tells the classes apart, but calls {names[0]!r} {names[1]!r}. Give its classes in its own order."
-    for remedy, change in _REMEDIES.items():
-        try:
-            with torch.no_grad():
-                answers = subject.answers(subject(replace(batch := next(some.batches()), x=change(batch.x)))).cpu()
-        except (DnntestError, RuntimeError):
-            continue
-        if answers.eq(suite.y[:16]).float().mean() > 0.6 and len(answers.unique()) >= min(2, len(table)):
-            return f"It does much better if the images {remedy}. Put that in its preprocessing."
-    if predicted.bincount().max() > 0.8 * len(suite):
-        return "It gives nearly every image one answer. Check its preprocessing, and that its weights were loaded."
-    return "Check that its weights were loaded, its preprocessing, and that these are the classes it was trained on."
-
-
-def _check_above_chance(subject: Subject, suite: Suite, predicted: Tensor) -> None:
-    assert suite.y is not None
-    accuracy, width = float((predicted == suite.y).double().mean()), int(max(suite.y.max(), predicted.max())) + 1
-    chance = float(suite.y.bincount(minlength=width).double() @ predicted.bincount(minlength=width).double())
-    chance = chance / len(suite) ** 2 if len(suite.y.unique()) > 1 else 0.0
-    if not accuracy or (len(suite) >= 10 and accuracy - chance < 0.15 * (1 - chance)):
-        verdict = f"{subject.name} gets {accuracy:.0%} of {len(suite):,} clean images right: near chance, or below."
-        raise InputError(f"{verdict} {_likely_cause(subject, suite, predicted)}")
 
 
 # %% ../../nbs/audit/preflight.ipynb #500e867c
@@ -136,6 +93,7 @@ class Preflight:
         )
 
 
+# %% ../../nbs/audit/preflight.ipynb #50d79ef2
 @dataclass(frozen=True)
 class _Sources:
     "The images that the subject handles, in a random order, with its answers and its seconds for one image."
@@ -163,11 +121,8 @@ def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[P
     if not isinstance(subject, Subject) or not isinstance(suite, Suite) or suite.kind != "images" or not len(suite):
         raise InputError(f"An audit takes a Subject and a Suite of images, not {subject!r:.40} and {suite!r:.60}.")
     suite, mapping = _mapped(subject, suite)
-    suite, size = (
-        suite[np.argsort([derive_seed(seed, "audit", item) for item in suite.ids])],
-        subject._batch_size(suite),
-    )
-    parts, paces = [], []
+    suite = suite[np.argsort([derive_seed(seed, "audit", item) for item in suite.ids])]
+    size, parts, paces = subject._batch_size(suite), [], []
     for rows in clock.chunks(len(suite), clock.share(0.3), first=16, most=max(size, 32)):
         started = clock.now()
         parts.append(subject.predict(suite[rows.start : rows.stop]))
@@ -175,7 +130,7 @@ def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[P
     seen = suite[: len(answers := torch.cat(parts))]
     wrong = torch.zeros(len(seen), dtype=torch.bool) if seen.y is None else subject.differs(answers, seen.y)
     if seen.y is not None:
-        _check_above_chance(subject, seen, answers)
+        check_above_chance(subject, seen, answers)
     facts = Preflight(
         subject.name + (", a black box" if subject.is_black_box else ""),
         _described(subject, suite),

@@ -47,7 +47,7 @@ def _bounded(estimate: Estimate) -> dict[str, float]:
     return {"rate": estimate.value, "low": estimate.low, "high": estimate.high}
 
 
-# %% ../../nbs/audit/report.ipynb #dfb1ef44
+# %% ../../nbs/audit/report.ipynb #727cf615
 @dataclass(frozen=True, repr=False)
 class Report:
     """`tests` has a row for each changed image, and `failures` the mildest valid failures, made from `sources`.

@@ -18,7 +18,7 @@ from ..core._files import read_text
 from ..core.errors import InputError
 
 
-# %% ../../nbs/data/tables.ipynb #c612e43b
+# %% ../../nbs/data/tables.ipynb #b8059e75
 def _heading(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.casefold())
 
@@ -44,6 +44,7 @@ def _header(text: str, columns: Mapping[str, Sequence[str]]) -> tuple[str, int, 
     return max(candidates, key=lambda c: (len(set(c[2]) - {None}), len(c[2])), default=None)
 
 
+# %% ../../nbs/data/tables.ipynb #811f772b
 def read_table(path: Path, columns: Mapping[str, Sequence[str]], *, limit_mb: int = 100) -> pd.DataFrame:
     "The `columns` (each with its other names; the first is required) as text, indexed by line number."
     text, required = read_text(path, limit_mb=limit_mb), next(iter(columns))

@@ -57,7 +57,7 @@ class Hat:
         return any(self._live)
 
 
-# %% ../../nbs/fuzzing/pool.ipynb #dc5a3846
+# %% ../../nbs/fuzzing/pool.ipynb #f04b029b
 class Pile:
     "Inputs with their extras, which grow in number."
 

@@ -57,12 +57,14 @@ class Neurons:
         return torch.cat(means).to(self.times.device)
 
 
+# %% ../../nbs/generators/climbing.ipynb #08805835
 def normalised(objective: Tensor, x: Tensor, subject: Subject) -> Tensor:
     "The gradient of each input's objective, over its root mean square."
     g = gradient(objective.sum(), x, subject)
     return g / (g.square().mean((1, 2, 3), keepdim=True).sqrt() + 1e-5)
 
 
+# %% ../../nbs/generators/climbing.ipynb #8cabb32d
 @dataclass(frozen=True, kw_only=True)
 class Climb(Prepared):
     "`neuron` is `channel`, or `deepxplore` for the originals' slower meaning."

@@ -16,16 +16,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from ._figures import finished
 from ..stats import correlation
 
 
-# %% ../../nbs/plots/coverage.ipynb #ae10607b
-def _finished(figure: Figure, title: str) -> Figure:
-    figure.suptitle(title, fontsize=10, parse_math=False, wrap=True)
-    plt.close(figure)
-    return figure
-
-
+# %% ../../nbs/plots/coverage.ipynb #7e879848
 def coverage_scatter(suites: pd.DataFrame, x: str, y: str, *, title: str = "") -> Figure:
     "Columns `x` against `y`, with a panel for each `attack` and `model`, coloured by `weight`."
     attacks, models = suites["attack"].unique(), suites["model"].unique()
@@ -49,10 +44,10 @@ def coverage_scatter(suites: pd.DataFrame, x: str, y: str, *, title: str = "") -
     figure.supxlabel(x, fontsize=9)
     figure.supylabel(y, fontsize=9)
     sns.despine(figure)
-    return _finished(figure, title)
+    return finished(figure, title)
 
 
-# %% ../../nbs/plots/coverage.ipynb #21db0c01
+# %% ../../nbs/plots/coverage.ipynb #c1d21a62
 def activity_maps(activity: pd.DataFrame, *, threshold: float = 0.2, title: str = "") -> Figure:
     "A square for each neuron (row) of each suite (column), from values in [0, 1]."
     figure, grid = plt.subplots(
@@ -67,9 +62,10 @@ def activity_maps(activity: pd.DataFrame, *, threshold: float = 0.2, title: str 
         )
         ax.set_axis_off()
     figure.colorbar(image, ax=grid[0], label="scaled activation", shrink=0.8)
-    return _finished(figure, title)
+    return finished(figure, title)
 
 
+# %% ../../nbs/plots/coverage.ipynb #41f6a32c
 def class_heatmap(counts: pd.DataFrame, *, title: str = "") -> Figure:
     "The share of predictions in each class (column) for each setting (row), and the last row as bars."
     shares = 100 * counts.div(counts.sum(axis=1), axis=0)
@@ -80,4 +76,4 @@ def class_heatmap(counts: pd.DataFrame, *, title: str = "") -> Figure:
     right.axhline(100 / shares.shape[1], color="0.4", linestyle="--", linewidth=1)
     right.set(xlabel=counts.columns.name, ylabel=f"% at {counts.index.name} {counts.index[-1]}")
     sns.despine(ax=right)
-    return _finished(figure, title)
+    return finished(figure, title)

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from ..core.errors import InputError
-from .coverage import _finished
+from ._figures import finished
 
 
 # %% ../../nbs/plots/mutation.ipynb #d9b79e4a
@@ -30,7 +30,7 @@ def kscore_histogram(scores: ArrayLike, *, counts: ArrayLike | None = None, titl
     ax.hist(values[values > 0] - 1e-6, 20, range=(0, 1), weights=weights[values > 0], rwidth=0.9)
     ax.set(xlabel=f"KScore1 ({weights[values == 0].sum():,.0f} more inputs kill no mutant)", ylabel="inputs")
     sns.despine(figure)
-    return _finished(figure, title)
+    return finished(figure, title)
 
 
 def segment_scatter(scores: pd.DataFrame, *, x: str = "segment", by: str | None = None, title: str = "") -> Figure:
@@ -46,10 +46,10 @@ def segment_scatter(scores: pd.DataFrame, *, x: str = "segment", by: str | None 
     grid[0, 0].set_ylabel("KScore2 (at least 1e-8)")
     grid[0, 0].legend(fontsize=8)
     sns.despine(figure)
-    return _finished(figure, title)
+    return finished(figure, title)
 
 
-# %% ../../nbs/plots/mutation.ipynb #bc006df7
+# %% ../../nbs/plots/mutation.ipynb #ba33f074
 def shaded_text(words: Sequence[str], scores: ArrayLike) -> HTML:
     "The words, each as red as its score is near the highest. Hovering shows the score."
     values = np.asarray(scores, dtype=float)
@@ -65,7 +65,7 @@ def shaded_text(words: Sequence[str], scores: ArrayLike) -> HTML:
     )
 
 
-# %% ../../nbs/plots/mutation.ipynb #b73ef6d8
+# %% ../../nbs/plots/mutation.ipynb #10e85ea3
 def shaded_rows(image: ArrayLike, scores: ArrayLike) -> Figure:
     "An image (C, H, W) that is read row by row, with each row's score as a shade and as a bar."
     pixels, values = np.asarray(image).transpose(1, 2, 0), np.asarray(scores, dtype=float)
@@ -79,4 +79,4 @@ def shaded_rows(image: ArrayLike, scores: ArrayLike) -> Figure:
     right.set_xlabel("KScore2")
     right.locator_params("x", nbins=3)
     sns.despine(ax=right)
-    return _finished(figure, "")
+    return finished(figure, "")

@@ -6,52 +6,23 @@
 __all__ = ["failure_lines", "property_lines", "exclusivity_maps", "repair_scatter", "boundaries"]
 
 # %% ../../nbs/plots/properties.ipynb #1fda26fb
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import seaborn as sns
 import torch
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from ..core.subject import Subject
 from ..core.suite import Suite
-from .coverage import _finished
+from ._figures import add_legend, colours_of, finished, model_panels
 
 
 # %% ../../nbs/plots/properties.ipynb #c73b5a0b
-def _panels(table: pd.DataFrame, *, height: float = 2.7) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
-    "A panel for each model, four to a row."
-    groups = list(table.groupby("model", sort=False))
-    rows, columns = -(-len(groups) // 4), min(len(groups), 4)
-    size = (2.5 * columns + 1.6, height * rows + 0.3)
-    figure, grid = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
-    for ax in grid.flat[len(groups) :]:
-        ax.remove()
-    for ax, (name, _) in zip(grid.flat, groups, strict=False):
-        ax.set_title(str(name), fontsize=9, parse_math=False)
-        ax.tick_params(labelsize=8)
-    sns.despine(figure)
-    return figure, zip(grid.flat, (own for _, own in groups), strict=False)
-
-
-def _colours(names: "pd.Series[Any]") -> dict[Any, Any]:
-    colours = dict(zip(names.unique(), sns.color_palette("tab10", names.nunique()), strict=True))
-    return colours | ({"none": "black"} if "none" in colours else {})
-
-
-def _legend(figure: Figure, lines: Mapping[str, Mapping[str, Any]]) -> None:
-    handles = [Line2D([], [], label=name, **style) for name, style in lines.items()]
-    figure.legend(handles=handles, loc="outside right center", fontsize=8, frameon=False)
-
-
 def failure_lines(counts: pd.DataFrame, *, title: str = "") -> Figure:
     "The mean `failures` of each `objective` against the number of `transformations`, with a panel for each `model`."
-    (figure, panels), colours = _panels(counts), _colours(counts["objective"])
+    (figure, panels), colours = model_panels(counts), colours_of(counts["objective"])
     for ax, own in panels:
         for name, line in own.groupby("objective"):
             ax.plot(line.groupby("transformations")["failures"].mean(), ".-", color=colours[name], linewidth=1)
@@ -60,13 +31,13 @@ def failure_lines(counts: pd.DataFrame, *, title: str = "") -> Figure:
         ax.set_xticks(sizes, map(str, sizes))
         ax.minorticks_off()
     figure.axes[0].set_ylabel("failures")
-    _legend(figure, {name: {"color": colour} for name, colour in colours.items()})
-    return _finished(figure, title)
+    add_legend(figure, {name: {"color": colour} for name, colour in colours.items()})
+    return finished(figure, title)
 
 
 def property_lines(curves: pd.DataFrame, *, title: str = "") -> Figure:
     "`properties` against `iteration` for each `objective`, dashed if the `orientation` is input. A dot ends each."
-    (figure, panels), colours = _panels(curves), _colours(curves["objective"])
+    (figure, panels), colours = model_panels(curves), colours_of(curves["objective"])
     styles = {"input": "--", "property": "-"}
     for ax, own in panels:
         ax.axhline(own["offered"].max(), color="0.7", linewidth=0.8)
@@ -76,14 +47,14 @@ def property_lines(curves: pd.DataFrame, *, title: str = "") -> Figure:
         ax.set(xlabel="iteration", ylim=(0, None))
     figure.axes[0].set_ylabel("erroneous properties")
     kinds = {f"by {name}": {"color": "0.4", "linestyle": style} for name, style in styles.items()}
-    _legend(figure, {name: {"color": colour} for name, colour in colours.items()} | kinds)
-    return _finished(figure, title)
+    add_legend(figure, {name: {"color": colour} for name, colour in colours.items()} | kinds)
+    return finished(figure, title)
 
 
-# %% ../../nbs/plots/properties.ipynb #1e45822e
+# %% ../../nbs/plots/properties.ipynb #7d8e01a2
 def exclusivity_maps(pairs: pd.DataFrame, *, title: str = "") -> Figure:
     "For each `model`, red where the `loss of` one transformation rose after it was `tuned on` another."
-    figure, panels = _panels(pairs, height=2.9)
+    figure, panels = model_panels(pairs, height=2.9)
     for ax, own in panels:
         rows, columns = (
             own.groupby(a, sort=False)[b].first() for a, b in [("tuned on", "category"), ("loss of", "other")]
@@ -106,13 +77,13 @@ def exclusivity_maps(pairs: pd.DataFrame, *, title: str = "") -> Figure:
         ax.set_xlabel("loss of")
     figure.axes[0].set_ylabel("tuned on")
     shades = {"rose": 0.86, "fell": 0.14}
-    _legend(figure, {name: {"color": plt.get_cmap("coolwarm")(at), "linewidth": 8} for name, at in shades.items()})
-    return _finished(figure, title)
+    add_legend(figure, {name: {"color": plt.get_cmap("coolwarm")(at), "linewidth": 8} for name, at in shades.items()})
+    return finished(figure, title)
 
 
 def repair_scatter(outcomes: pd.DataFrame, *, title: str = "") -> Figure:
     "Each transformation's change in RASR against its change in loss, by `equation`, with a panel for each `model`."
-    (figure, panels), colours = _panels(outcomes), _colours(outcomes["equation"])
+    (figure, panels), colours = model_panels(outcomes), colours_of(outcomes["equation"])
     for ax, own in panels:
         x, y = own["loss_after"] - own["loss_before"], own["rasr_after"] - own["rasr_before"]
         ax.scatter(x, y, c=[colours[name] for name in own["equation"]], s=10, alpha=0.5, linewidths=0)
@@ -121,15 +92,15 @@ def repair_scatter(outcomes: pd.DataFrame, *, title: str = "") -> Figure:
         ax.set_xlabel("change in loss")
         ax.locator_params("x", nbins=4)
     figure.axes[0].set_ylabel("change in RASR")
-    _legend(figure, {name: {"color": colour, "marker": ".", "linestyle": ""} for name, colour in colours.items()})
-    return _finished(figure, title)
+    add_legend(figure, {name: {"color": colour, "marker": ".", "linestyle": ""} for name, colour in colours.items()})
+    return finished(figure, title)
 
 
 # %% ../../nbs/plots/properties.ipynb #4ff1c0b7
 def boundaries(models: Mapping[str, Subject], seeds: Suite, failures: Suite, *, title: str = "") -> Figure:
     "A panel for each classifier of points in a plane, with the seeds, and failures coloured by what made them."
-    figure, panels = _panels(pd.DataFrame({"model": list(models)}), height=2.9)
-    colours, x = _colours(failures.provenance["made_by"]), seeds.x
+    figure, panels = model_panels(pd.DataFrame({"model": list(models)}), height=2.9)
+    colours, x = colours_of(failures.provenance["made_by"]), seeds.x
     low, high = x.amin(0) - 0.05, x.amax(0) + 0.05
     across, up = torch.meshgrid(*map(torch.linspace, low.tolist(), high.tolist(), (200, 200)), indexing="xy")
     for (ax, _), model in zip(panels, models.values(), strict=True):
@@ -144,5 +115,5 @@ def boundaries(models: Mapping[str, Subject], seeds: Suite, failures: Suite, *, 
         f"{counts[name]} by {name}": {"color": colour, "marker": ".", "linestyle": ""}
         for name, colour in colours.items()
     }
-    _legend(figure, {"seeds": {"color": "0.3", "marker": "o", "fillstyle": "none", "linestyle": ""}} | dots)
-    return _finished(figure, title)
+    add_legend(figure, {"seeds": {"color": "0.3", "marker": "o", "fillstyle": "none", "linestyle": ""}} | dots)
+    return finished(figure, title)

@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ._figures import finished
 
-# %% ../../nbs/plots/validity.ipynb #24c88fd9
+
+# %% ../../nbs/plots/validity.ipynb #11fa1ae6
 def threshold_histograms(scores: pd.DataFrame, *, title: str = "") -> Figure:
     "A panel for each `validator`, with the `score` of each kind of `inputs`, and its `threshold`."
     panels = list(scores.groupby("validator", sort=False))
@@ -27,11 +29,10 @@ def threshold_histograms(scores: pd.DataFrame, *, title: str = "") -> Figure:
         ax.set(title=str(name), xlabel="score; the end bars hold all beyond", yticks=[])
         ax.spines[["top", "right", "left"]].set_visible(False)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.suptitle(title, fontsize=10, parse_math=False)
-    plt.close(figure)
-    return figure
+    return finished(figure, title)
 
 
+# %% ../../nbs/plots/validity.ipynb #25961d34
 def validity_bars(table: pd.DataFrame, *, title: str = "") -> Figure:
     "A panel for each `data`, with a group of bars for each `generator`. Every other column is a percentage."
     panels = list(table.groupby("data", sort=False))
@@ -47,6 +48,4 @@ def validity_bars(table: pd.DataFrame, *, title: str = "") -> Figure:
         ax.set(ylim=(0, 100), ylabel="% of failures")
         ax.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.suptitle(title, fontsize=10, parse_math=False)
-    plt.close(figure)
-    return figure
+    return finished(figure, title)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-# %% ../../nbs/validity/changes.ipynb #738d17db
+# %% ../../nbs/validity/changes.ipynb #a51a2653
 def _between(x: Tensor, low: float, high: float, *, chance: float = 1) -> Tensor:
     "A number for each image, or with the remaining `chance` zero."
     return (low + (high - low) * torch.rand(len(x), 1, 1, 1)) * (torch.rand(len(x), 1, 1, 1) < chance)
@@ -62,7 +62,7 @@ def harmless(x: Tensor) -> Tensor:
     return lit(_smudged(x.clamp_min(1e-4) ** _between(x, -0.5, 0.5, chance=0.5).exp()))
 
 
-# %% ../../nbs/validity/changes.ipynb #bbaa8c6b
+# %% ../../nbs/validity/changes.ipynb #fc30213c
 def _shuffled(x: Tensor) -> Tensor:
     "Tiles in a random order, from single pixels up to a quarter of the side."
     (count, _, height, width), side = x.shape, max(1, min(x.shape[2:]) // int(torch.randint(4, 17, ())))

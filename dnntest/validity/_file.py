@@ -20,7 +20,7 @@ from ..core._hashing import code_digest, digest
 from ..core.errors import InputError
 from ..core.validator import Validator
 
-# %% ../../nbs/validity/file.ipynb #ed2980a6
+# %% ../../nbs/validity/file.ipynb #15e38e83
 _VERSION, _MOST_BYTES = 1, 2**30
 _KINDS: dict[str, type["Saved"]] = {}
 
@@ -62,6 +62,7 @@ class Saved(Validator):
         return path
 
 
+# %% ../../nbs/validity/file.ipynb #46e5eb61
 def read_validator(path: Path) -> Saved:
     "The validator in a file."
     if not path.is_file() or path.stat().st_size > _MOST_BYTES:

@@ -28,6 +28,25 @@ from ._reader import Reader, reader_weights
 from ._thresholds import best_balanced
 
 
+# %% ../../nbs/validity/semantic.ipynb #978ff2d4
+def _against_rest(logits: Tensor, own: Tensor | int) -> Tensor:
+    "The log-odds of one class for each row."
+    index = torch.as_tensor(own, device=logits.device).expand(len(logits))[:, None] % logits.shape[1]
+    return logits.gather(1, index)[:, 0] - logits.scatter(1, index, -torch.inf).logsumexp(1)
+
+
+# %% ../../nbs/validity/semantic.ipynb #15ece526
+def _among(classes: Sequence[str], i: int, names: Sequence[str]) -> int:
+    "Which of `names` means `classes[i]`. Either side may use WordNet ids or short forms."
+    if classes[i] in names:
+        return names.index(classes[i])
+    with suppress(InputError):
+        return match_classes([classes[i]], names)[0]
+    with suppress(ValueError):
+        return match_classes(names, classes).index(i)
+    return -1
+
+
 # %% ../../nbs/validity/semantic.ipynb #2bdf75ec
 def _answered(suite: Suite, answers: pd.DataFrame, column: str) -> tuple[Suite, Tensor] | None:
     "The items with an answer in this column, if there are three of each answer."
@@ -66,10 +85,8 @@ class SemanticValidator(Saved):
         self.device = choose_device(device)
 
     def learn(self, train: Suite) -> None:
-        name, seed = (
-            self._settings["backbone"] or ("none" if max(self.shape[1:]) <= _SMALL else _DINO),
-            self._settings["seed"],
-        )
+        name = self._settings["backbone"] or ("none" if max(self.shape[1:]) <= _SMALL else _DINO)
+        seed = self._settings["seed"]
         train = train.sample(_MOST_VALUES // math.prod(self.shape) if name == "none" else _MOST_PHOTOS, seed=seed)
         present, y = (torch.zeros(len(train)).long() if train.y is None else train.y).unique(return_inverse=True)
         values = {"backbone": name, "labels": None if train.y is None else present.tolist(), "platt": [1.0, 0.0]}
@@ -169,20 +186,3 @@ class SemanticValidator(Saved):
             scores = self.score(valid[0])
             self._set_threshold(best_balanced(scores[valid[1]], scores[~valid[1]]))
         return self
-
-
-def _against_rest(logits: Tensor, own: Tensor | int) -> Tensor:
-    "The log-odds of one class for each row."
-    index = torch.as_tensor(own, device=logits.device).expand(len(logits))[:, None] % logits.shape[1]
-    return logits.gather(1, index)[:, 0] - logits.scatter(1, index, -torch.inf).logsumexp(1)
-
-
-def _among(classes: Sequence[str], i: int, names: Sequence[str]) -> int:
-    "Which of `names` means `classes[i]`. Either side may use WordNet ids or short forms."
-    if classes[i] in names:
-        return names.index(classes[i])
-    with suppress(InputError):
-        return match_classes([classes[i]], names)[0]
-    with suppress(ValueError):
-        return match_classes(names, classes).index(i)
-    return -1
