@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+import toy as toy_paper
 
 # Two workers share two cores. This must be set before PyTorch is imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -78,6 +79,15 @@ def tool(tmp_path):
         return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
 
     return run
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    """The folder that a run of the toy paper writes."""
+    toy_paper.write(tmp_path)
+    monkeypatch.setenv("DNNTEST_PAPERS", str(tmp_path))
+    monkeypatch.setenv("DNNTEST_SETTINGS", str(tmp_path / "mine.ini"))
+    return tmp_path / "runs" / "toy"
 
 
 @pytest.fixture

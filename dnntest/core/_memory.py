@@ -46,7 +46,7 @@ def within_memory(function: Callable[_P, _R]) -> Callable[_P, _R]:
         args = tuple(list(value) if isinstance(value, Iterator) else value for value in args)
         kwargs = {name: list(value) if isinstance(value, Iterator) else value for name, value in kwargs.items()}
         while True:
-            token = _tried.set(tried := [])
+            token = _tried.set(tried := list[tuple[Any, int]]())
             try:
                 return function(*args, **kwargs)
             except (MemoryError, RuntimeError) as error:

@@ -9,6 +9,7 @@ __all__ = ["stored", "stored_timing"]
 import functools
 import inspect
 import json
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
@@ -18,9 +19,11 @@ import safetensors.torch
 import torch
 from filelock import FileLock
 
+from . import _ledger
 from ._devices import choose_device, hardware
 from ._files import atomic, cache_dir, make_folder, write_text
 from ._hashing import code_digest, digest
+from ._memory import within_memory
 from .errors import BlackBoxError, InputError
 from .subject import Subject
 from .suite import Suite
@@ -32,7 +35,7 @@ def _write(stem: Path, value: Any) -> None:
         value.save(stem.with_suffix(".suite"))
     elif isinstance(value, pd.DataFrame):
         with atomic(stem.with_suffix(".parquet")) as temporary:
-            value.to_parquet(temporary, write_page_checksum=True)
+            temporary.write_bytes(value.to_parquet(write_page_checksum=True))
     elif isinstance(value, Mapping) and value and all(isinstance(item, torch.Tensor) for item in value.values()):
         with atomic(stem.with_suffix(".safetensors")) as temporary:
             tensors = {name: item.detach().cpu().contiguous().clone() for name, item in value.items()}
@@ -52,14 +55,17 @@ _READERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
+def _files(stem: Path) -> list[Path]:
+    return [path for suffix in _READERS if (path := stem.with_suffix(suffix)).exists()]
+
+
 def _read(stem: Path) -> list[Any]:
     "The entry's value in a list, which is empty if there is no sound entry."
-    for suffix, read in _READERS.items():
-        if (path := stem.with_suffix(suffix)).exists():
-            try:
-                return [read(path)]
-            except (OSError, ValueError, KeyError, safetensors.SafetensorError):
-                path.unlink()
+    for path in _files(stem):
+        try:
+            return [_READERS[path.suffix](path)]
+        except (OSError, ValueError, KeyError, safetensors.SafetensorError):
+            path.unlink(missing_ok=True)
     return []
 
 
@@ -89,17 +95,31 @@ class _Stored(Generic[_P, _R]):
         "A hash of the function's code."
         return code_digest(self.function, {id(self): (0, self)})
 
-    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def _entry(self, *args: _P.args, **kwargs: _P.kwargs) -> Path | None:
+        "Where the result belongs. Nothing shows whether a black box has changed, so its results belong nowhere."
         try:
-            key = self.key(*args, **kwargs)
-        except BlackBoxError:  # nothing shows whether a black box has changed, so it is always asked again
-            return self.function(*args, **kwargs)
-        stem = make_folder(cache_dir() / "store" / _LAYOUT / self.function.__name__.strip("<>_")) / key
-        with FileLock(stem.with_suffix(".lock")):
-            if not (found := _read(stem)):
-                _write(stem, self.function(*args, **kwargs))
-                found = _read(stem)
+            return cache_dir() / "store" / _LAYOUT / self.function.__name__.strip("<>_") / self.key(*args, **kwargs)
+        except BlackBoxError:
+            return None
+
+    def _at(self, stem: Path | None, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        found = _read(stem) if stem else []
+        if not found:
+            _ledger.check_may_compute(self.function.__name__.strip("<>_"), stem and stem.name)
+        if stem is None:
+            return within_memory(self.function)(*args, **kwargs)
+        while not found:  # another run may finish it while this one waits, or clear the cache
+            with FileLock(make_folder(stem.parent) / f"{stem.name}.lock"):
+                if not (found := _read(stem)):
+                    started = time.monotonic()
+                    _write(stem, within_memory(self.function)(*args, **kwargs))
+                    _ledger.note(stem, time.monotonic() - started)
+                    found = [_READERS[path.suffix](path) for path in _files(stem)]
+        _ledger.note(stem)
         return cast(_R, found[0])
+
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        return self._at(self._entry(*args, **kwargs), *args, **kwargs)
 
 
 def stored(function: Callable[_P, _R]) -> _Stored[_P, _R]:

@@ -266,6 +266,13 @@ class Suite:
         history = self.provenance.to_csv(lineterminator="\n")
         return digest(inputs.hexdigest(), self.kind, self.shape, self.y, self.classes, self.extras, history)
 
+    def __getstate__(self) -> dict[str, Any]:
+        "A suite that is sent to another process takes its inputs along, since their files may not be there."
+        shards = [_suite_file.compact(x) if self.kind == "images" else x for x in self._shards()]
+        if len({x.dtype for x in shards}) > 1:
+            shards = list(map(to_unit, shards))
+        return {**vars(self), "_rows": Rows.of(torch.cat(shards))}
+
     def save(self, path: str | Path) -> Path:
         "Write the suite to one file, by convention `NAME.suite`."
         if (path := Path(path)).is_dir():

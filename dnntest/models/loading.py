@@ -6,7 +6,6 @@
 __all__ = ["load_subject"]
 
 # %% ../../nbs/models/loading.ipynb #591d68ee
-import importlib.util
 import inspect
 import re
 import sys
@@ -21,10 +20,13 @@ from torch import nn
 
 from ..core._checks import check_choice
 from ..core._devices import choose_device
+from ..core._extras import require
+from ..core._files import offline
 from ..core._hashing import digest
 from ..core.errors import DataError, DnntestError, InputError
 from ..core.subject import Subject
 from ..data.catalogue import _entries
+from ._stand_ins import architectures, random_model
 from .huggingface import _quiet_loading, from_huggingface
 from .pretrained import from_timm, from_torchvision
 from .reference import _NAMES, reference_model
@@ -54,16 +56,16 @@ def _parse(name: str) -> tuple[str, str]:
         hint = f" Did you mean 'dnntest:{name}'?" if name in _NAMES else ""
         forms = "timm:NAME, torchvision:NAME, hf:NAME, dnntest:NAME or FILE.py:FUNCTION"
         raise InputError(f"{name!r} does not name a model. Write {forms}.{hint}")
-    check_choice("source of models", source, ["timm", "torchvision", "hf", "dnntest"])
+    check_choice("source of models", source, ["timm", "torchvision", "hf", "dnntest", "random"])
     if source == "timm" and ":" not in rest:
         import timm
 
         check_choice("timm model", rest, timm.list_pretrained() if "." in rest else timm.list_models())
     elif source == "torchvision":
         _torchvision_weights(rest)
-    elif source == "dnntest":
+    elif source in ("dnntest", "random"):
         architecture, _, data = rest.partition("@")
-        check_choice("reference model", architecture, _NAMES)
+        check_choice("reference model", architecture, _NAMES if source == "dnntest" else architectures())
         check_choice("data set", data or "digits", _entries())
     return source, rest
 
@@ -82,17 +84,22 @@ def _timm(name: str, device: torch.device, options: dict[str, Any]) -> Subject:
     return from_timm(_placed(timm.create_model(name, pretrained=True), device), **options)
 
 
+def _torchvision_file(weights: Any) -> Path:
+    return Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
+
+
 def _torchvision(name: str, device: torch.device, options: dict[str, Any]) -> Subject:
     from torchvision.models import get_model
 
     weights = _torchvision_weights(name)
+    if offline() and not _torchvision_file(weights).is_file():
+        raise OSError("DNNTEST_OFFLINE is set")
     weights.get_state_dict(weights_only=True, check_hash=True)  # refuses a file that holds anything but tensors
     return from_torchvision(_placed(get_model(name.partition(".")[0], weights=weights), device), weights, **options)
 
 
 def _huggingface(name: str, device: torch.device, options: dict[str, Any]) -> Subject:
-    if importlib.util.find_spec("transformers") is None:
-        raise InputError("Hugging Face models need transformers. Run `pip install transformers`.")
+    require("hf", "A Hugging Face model", "transformers")
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -151,6 +158,10 @@ def load_subject(name: str, *, device: str | torch.device | None = None, **optio
         subject = built if isinstance(built, Subject) else Subject(built)
         where = device or subject._device or (None if subject.is_black_box else chosen)
         return _changed(subject, {"name": f"{Path(source).name}:{rest}", "device": where, **options})
+    if source == "random":
+        architecture, _, data = rest.partition("@")
+        options = {"name": f"{architecture} with random weights", **options}
+        return _changed(random_model(architecture, data or None, chosen), options)
     options = {"name": name, **options}
     if source == "dnntest":
         architecture, _, data = rest.partition("@")

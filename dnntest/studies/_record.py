@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ..core._files import make_folder, write_text
+from ..core._files import atomic, make_folder, write_text
 from ..core.errors import InputError
 
 # %% ../../nbs/studies/record.ipynb #ac13ab5d
@@ -59,7 +59,8 @@ def copy_results(source: Path, target: Path, *, pages: bool = False) -> None:
     "Replace the results in `target` with those in `source`."
     clear(target, pages=pages)
     for file in [*(page for page in _PAGES if pages and (source / page).is_file()), *result_files(source)]:
-        shutil.copyfile(source / file, make_folder((target / file).parent) / file.name)
+        with atomic(target / file) as temporary:
+            shutil.copyfile(source / file, temporary)
 
 
 def set_aside(folder: Path, *, pages: bool = False) -> None:

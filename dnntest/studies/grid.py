@@ -5,29 +5,60 @@
 # %% auto #0
 __all__ = ["run_grid"]
 
-# %% ../../nbs/studies/grid.ipynb #1edea62b
-from collections.abc import Callable, Hashable, Mapping
+# %% ../../nbs/studies/grid.ipynb #dc4bcfed
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
+from ..core import _ledger
+from ..core._files import is_full
 from ..core._progress import progress
+from . import _cluster
 
-# %% ../../nbs/studies/grid.ipynb #6f23eb33
+# %% ../../nbs/studies/grid.ipynb #1e947dc0
 _K = TypeVar("_K", bound=Hashable)
 _R = TypeVar("_R")
 
 
+def _outcomes(function: Any, calls: Mapping[_K, Mapping[str, Any]]) -> Iterator[tuple[_K, Any]]:
+    "Each cell with its result or its error, as it ends."
+    from dnntest.core.store import Stored, _read
+
+    entries: dict[_K, Path | None] = {}
+
+    def here(name: _K) -> Any:
+        try:
+            return function._at(entries[name], **calls[name]) if name in entries else function(**calls[name])
+        except Exception as error:
+            return error
+
+    missing = {}
+    if (where := _cluster.wanted()) and isinstance(function, Stored) and not function.timed:
+        entries |= {name: function._entry(**arguments) for name, arguments in calls.items()}
+        missing = {name: (stem, calls[name]) for name, stem in entries.items() if stem and not _read(stem)}
+    yield from ((name, here(name)) for name in calls if name not in missing)
+    if where and missing:
+        yield from ((name, error or here(name)) for name, error in _cluster.compute(where, function.function, missing))
+
+
 def run_grid(function: Callable[..., _R], cells: Mapping[_K, Mapping[str, Any]], /, **shared: Any) -> dict[_K, _R]:
     "Each cell's result, from its own arguments and the `shared` ones. If some raise, the rest still finish first."
-    results: dict[_K, _R] = {}
-    errors: dict[_K, Exception] = {}
-    title = function.__name__.replace("_", " ").capitalize()
-    for name, arguments in progress(title, cells.items(), unit="cell", delay=0):
-        try:
-            results[name] = function(**shared, **arguments)
-        except Exception as error:
-            errors[name] = error
-    if errors:
-        name, first = next(iter(errors.items()))
-        first.add_note(f"In the grid cell {name!r}; {len(results)} of {len(cells)} grid cells finished.")
-        raise first
-    return results
+    calls, outcomes = {name: dict(**shared, **arguments) for name, arguments in cells.items()}, dict[_K, Any]()
+    if _ledger.is_dry():  # look for every cell, not only as far as the first that is missing
+        for name, arguments in calls.items():
+            with suppress(_ledger.NotStoredError):
+                outcomes[name] = function(**arguments)
+        if len(outcomes) < len(calls):
+            raise _ledger.NotStoredError
+        return outcomes
+    title = function.__name__.replace("_", " ").strip().capitalize()
+    for name, outcome in progress(title, _outcomes(function, calls), total=len(calls), unit="cell", delay=0):
+        outcomes[name] = outcome
+        if isinstance(outcome, OSError) and is_full(outcome):
+            break  # the others could not be kept either
+    if failed := [name for name in calls if isinstance(outcomes.get(name), Exception)]:
+        finished = len(outcomes) - len(failed)
+        outcomes[failed[0]].add_note(f"In the grid cell {failed[0]!r}; {finished} of {len(calls)} grid cells finished.")
+        raise outcomes[failed[0]]
+    return {name: outcomes[name] for name in calls}

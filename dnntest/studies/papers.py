@@ -46,6 +46,13 @@ class Paper:
         self, profile: str = "quick", overrides: Mapping[str, Any] | None = None, *, settings: str | Path | None = None
     ) -> dict[str, Any]:
         "The checked value of every parameter: from `overrides` if it is there, else from the profile."
+        values = self._typed(profile, overrides, settings)
+        for name, value in values.items():
+            _check_name(self.parameters[name], value)
+        return values
+
+    def _typed(self, profile: str, overrides: Mapping[str, Any] | None, settings: str | Path | None) -> dict[str, Any]:
+        "The same, without looking whether the models and data that they name exist."
         given: dict[str, Any] = profile_values(read_settings(settings, _paths()), self.name, profile)
         for what, names in {"parameter": overrides or {}, "parameter (in the settings file)": given}.items():
             for name in names:
@@ -53,10 +60,7 @@ class Paper:
         given |= overrides or {}
         if missing := [name for name in self.parameters if name not in given]:
             raise InputError(f"The profile {profile!r} does not set {', '.join(missing)}. Add `extends = quick` to it.")
-        values = {name: parameter.convert(given[name]) for name, parameter in self.parameters.items()}
-        for name, value in values.items():
-            _check_name(self.parameters[name], value)
-        return values
+        return {name: parameter.convert(given[name]) for name, parameter in self.parameters.items()}
 
 
 def find_paper(name: str) -> Paper:

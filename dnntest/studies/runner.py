@@ -6,10 +6,14 @@
 __all__ = ["run_paper", "record_reference"]
 
 # %% ../../nbs/studies/runner.ipynb #81da763d
+import logging
 import os
 import re
+import signal
 import sys
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +32,12 @@ from .papers import find_paper
 
 # %% ../../nbs/studies/runner.ipynb #3c218cf5
 class _ThisPython(AsyncKernelManager):
+    latest: "_ThisPython | None" = None
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        _ThisPython.latest = self
+
     @property
     def kernel_spec(self) -> KernelSpec:
         launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
@@ -37,6 +47,36 @@ class _ThisPython(AsyncKernelManager):
             "MPLBACKEND": "module://matplotlib_inline.backend_inline",
         }
         return KernelSpec(argv=launch + options, env=environment, language="python", display_name="Python")
+
+
+# %% ../../nbs/studies/runner.ipynb #0859d150
+@contextmanager
+def _stopping_on_ctrl_c() -> Iterator[Callable[[], None]]:
+    "Yields a function to call before each cell, in case Ctrl-C came before there was a kernel to kill."
+    pressed: list[int] = []
+
+    def stop() -> None:
+        kernel = _ThisPython.latest
+        if pressed and kernel and (process := getattr(kernel.provisioner, "process", None)):
+            with suppress(OSError):
+                process.kill()
+
+    def on_signal(number: int, frame: object) -> None:
+        pressed.append(number)
+        stop()
+
+    ours = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGINT, on_signal) if ours else None
+    try:
+        yield stop
+    finally:
+        if ours:
+            signal.signal(signal.SIGINT, before)
+        if pressed:
+            raise KeyboardInterrupt from None
+
+
+logging.getLogger("papermill").addHandler(logging.NullHandler())  # a dead kernel is reported below, once
 
 
 # %% ../../nbs/studies/runner.ipynb #c3910686
@@ -71,21 +111,23 @@ def run_paper(
     notebook, started = folder / "paper.ipynb", []
 
     def on_cell_start(cell: Any, cell_index: int) -> None:
+        stop_if_asked()
         started.append(cell)
         for heading in _headings(cell):
             on_section(heading)
 
     try:
-        executed = papermill.execute_notebook(
-            nbformat.read(paper.path, as_version=4),
-            str(notebook).replace("{", "{{").replace("}", "}}"),  # papermill fills in braces
-            parameters={"profile": profile, "out": str(out), "settings": str(settings or ""), **values},
-            kernel_name="python3",
-            language="python",
-            kernel_manager_class=_ThisPython,
-            progress_bar=False,
-            on_cell_start=on_cell_start,
-        )
+        with _stopping_on_ctrl_c() as stop_if_asked:
+            executed = papermill.execute_notebook(
+                nbformat.read(paper.path, as_version=4),
+                str(notebook).replace("{", "{{").replace("}", "}}"),  # papermill fills in braces
+                parameters={"profile": profile, "out": str(out), "settings": str(settings or ""), **values},
+                kernel_name="python3",
+                language="python",
+                kernel_manager_class=_ThisPython,
+                progress_bar=False,
+                on_cell_start=on_cell_start,
+            )
     except (papermill.PapermillExecutionError, DeadKernelError) as error:
         cause = "The kernel died, perhaps for want of memory."
         if not isinstance(error, DeadKernelError):

@@ -19,12 +19,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 from IPython.display import HTML
 
+from ..core import _ledger
 from ..core._checks import check_choice
 from ..core._csv import read_written, write_table
 from ..core._files import bundled
 from ..core.errors import BlackBoxError
 from ..stats import Estimate
-from . import _record
+from . import _cluster, _record
 from .claims import Claim
 from .display import _claims_page, show_tables
 from .papers import find_paper
@@ -84,12 +85,13 @@ class Study:
             "data": [],
             "tables": [],
         }
+        self._work = _ledger.Ledger()
         _record.set_aside(self.folder)
         self._write("unfinished")
 
     def _write(self, status: str) -> None:
         seconds = round(time.monotonic() - self._started, 1)
-        _record.write_run(self.folder, {"status": status, "seconds": seconds, **self._run})
+        _record.write_run(self.folder, {"status": status, "seconds": seconds, **self._run, "work": self._work.totals()})
 
     def _repr_html_(self) -> str:
         runs = {_title(name, run): run["parameters"] for name, run in self._runs().items()}
@@ -162,5 +164,6 @@ class Study:
 
     def finish(self) -> None:
         "Mark the run as finished."
+        _cluster.close()
         self._write("finished")
         _record.drop_previous(self.folder)
