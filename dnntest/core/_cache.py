@@ -11,6 +11,7 @@ import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ._checks import check_choice
 from ._files import bundled, cache_dir
@@ -22,7 +23,7 @@ def _results() -> dict[str, Path]:
 
 
 def _downloads() -> dict[str, Path]:
-    known = tomllib.loads(bundled("data", "catalogue.toml").read_text("utf-8")) | {"format_version": {}}
+    known: dict[str, Any] = tomllib.loads(bundled("data", "catalogue.toml").read_text("utf-8")) | {"format_version": {}}
     found = sorted((cache_dir() / "data").glob("*"))
     # A data set that is never downloaded was put there by hand, and could not be had again.
     return {p.name: p for p in found if p.suffix == ".pth" or (p.is_dir() and "downloads" in known.get(p.name, {}))}

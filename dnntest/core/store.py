@@ -105,7 +105,7 @@ class _Stored(Generic[_P, _R]):
     def _at(self, stem: Path | None, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         found = _read(stem) if stem else []
         if not found:
-            _ledger.check_may_compute(self.function.__name__.strip("<>_"), stem and stem.name)
+            _ledger.check_may_compute(self.function.__name__.strip("<>_"), stem.name if stem else None)
         if stem is None:
             return within_memory(self.function)(*args, **kwargs)
         while not found:  # another run may finish it while this one waits, or clear the cache

@@ -19,7 +19,7 @@ from ..core.errors import DnntestError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..models._stand_ins import untrained
-from ..models.loading import load_subject
+from ..models.loading import _placed, load_subject
 from ..models.pretrained import from_timm
 from ..models.reference import _ARCHITECTURES
 
@@ -40,7 +40,7 @@ def network(model: str, data: str) -> Subject:
     if source == "timm":
         import timm
 
-        return from_timm(timm.create_model(name).to(choose_device(), memory_format=torch.channels_last).eval())
+        return from_timm(_placed(timm.create_model(name), choose_device()))
     if source in ("dnntest", "random", "torchvision"):
         name = "resnet8" if name == "facenet" else name.partition(".")[0]
         return untrained(name, _example(data) if name in _ARCHITECTURES else None, choose_device())

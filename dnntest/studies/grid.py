@@ -23,7 +23,7 @@ _R = TypeVar("_R")
 
 def _outcomes(function: Any, calls: Mapping[_K, Mapping[str, Any]]) -> Iterator[tuple[_K, Any]]:
     "Each cell with its result or its error, as it ends."
-    from dnntest.core.store import Stored, _read
+    from dnntest.core.store import _read, _Stored
 
     entries: dict[_K, Path | None] = {}
 
@@ -34,7 +34,7 @@ def _outcomes(function: Any, calls: Mapping[_K, Mapping[str, Any]]) -> Iterator[
             return error
 
     missing = {}
-    if (where := _cluster.wanted()) and isinstance(function, Stored) and not function.timed:
+    if (where := _cluster.wanted()) and isinstance(function, _Stored) and not function.timed:
         entries |= {name: function._entry(**arguments) for name, arguments in calls.items()}
         missing = {name: (stem, calls[name]) for name, stem in entries.items() if stem and not _read(stem)}
     yield from ((name, here(name)) for name in calls if name not in missing)

@@ -108,7 +108,7 @@ def run_paper(
     values = paper.resolve(profile, parameters, settings=settings)
     folder = Path(out).expanduser() / name
     _record.set_aside(folder, pages=True)
-    notebook, started = folder / "paper.ipynb", []
+    notebook, started = folder / "paper.ipynb", list[Any]()
 
     def on_cell_start(cell: Any, cell_index: int) -> None:
         stop_if_asked()

@@ -33,8 +33,9 @@ def _add(made: Plan, p: SimpleNamespace, repaired: bool) -> None:
         return campaigns(2) + changes * (net.training(16 * p.tuning_epochs, 8) + net.forward(judged))
 
     def repair() -> float:
+        repeats: int = p.repeats
         tuning = net.training(0.4 * p.iterations * p.tuning_epochs, 8)
-        return p.repeats * (campaigns(2) + 2 * (tuning + mutants(2 * changes * p.rasr_seeds * p.rasr_mutations)))
+        return repeats * (campaigns(2) + 2 * (tuning + mutants(2 * changes * p.rasr_seeds * p.rasr_mutations)))
 
     if p.generators != "none":
         what = f"{name}: Jacobians of {p.direction_images} images a class"
