@@ -8,12 +8,14 @@ __all__ = ["claims", "measure_claims", "stand_ins"]
 # %% ../../../nbs/experiments/composite_relations/verdicts.ipynb #ee17070a
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ...core.store import stored
 from ...core.subject import Subject
 from ...core.suite import Suite
 from .cells import Design
@@ -181,6 +183,11 @@ def _estimate(name: str, suites: list[_Array], rounds: _Array, seed: int) -> Est
     return bootstrap(statistic, [rounds, *suites], seed=seed)
 
 
+@stored
+def _estimates(suites: list[_Array], rounds: _Array, seed: int) -> dict[str, Any]:
+    return {name: astuple(_estimate(name, suites, rounds, seed)) for name in _OF_RATES | _OF_TIMES | _OF_BOTH}
+
+
 def measure_claims(
     outcomes: Mapping[str, pd.DataFrame],
     timings: Mapping[str, pd.DataFrame],
@@ -192,7 +199,7 @@ def measure_claims(
     "An estimate for every claim."
     suites = [_failures(results, plan) for results in outcomes.values()]
     rounds = np.concatenate([_rounds(timed, plan) for timed in timings.values()])
-    found = {name: _estimate(name, suites, rounds, seed) for name in _OF_RATES | _OF_TIMES | _OF_BOTH}
+    found = {name: Estimate(*own) for name, own in _estimates(suites, rounds, seed).items()}
     found["generation-negligible"] = bootstrap(lambda t: t[..., 3].sum() / t[..., 2].sum(), [rounds], seed=seed)
     met = guidelines["guideline met"]
     certain, possible = met.fillna(False).mean(), met.fillna(True).mean()

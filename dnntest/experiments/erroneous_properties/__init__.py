@@ -20,6 +20,7 @@ __all__ = [
     "measure_claims",
     "overview",
     "per_subject",
+    "pilot_survey",
     "property_curves",
     "quality",
     "rasr_ranges",
@@ -42,6 +43,7 @@ from dnntest.experiments.erroneous_properties.cells import (
     repair_outcomes,
     triggering,
 )
+from .pilot import pilot_survey
 from .setups import Setup, build
 from dnntest.experiments.erroneous_properties.tables import (
     correlations,
@@ -73,6 +75,7 @@ _all_ = [
     measure_claims,
     overview,
     per_subject,
+    pilot_survey,
     property_curves,
     quality,
     rasr_ranges,

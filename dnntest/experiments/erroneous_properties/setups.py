@@ -6,6 +6,7 @@
 __all__ = ["Setup", "build"]
 
 # %% ../../../nbs/experiments/erroneous_properties/setups.ipynb #f86fdb88
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -56,6 +57,12 @@ class Setup:
     def directions(self) -> list[Any]:
         "The perception-based transformations."
         return [t for t in self.transformations if t.category == "perception"]
+
+    @property
+    def paired(self) -> list[Any]:
+        "The directions that share their class with another, as an unlike pair of the pilot study must."
+        counts = Counter(d.condition for d in self.directions)
+        return [d for d in self.directions if counts[d.condition] > 1]
 
     def only(self, names: Sequence[str]) -> "Setup":
         "This set-up with the named transformations alone."

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.seeding import seeded
+from ...core.store import stored
 from ...core.subject import Subject
 from ...core.suite import Batch, Suite
 from ...core.transformation import Transformation
@@ -59,16 +60,24 @@ class Toy:
     models: dict[str, Subject]
 
 
+@stored
+def _failures(subject: Subject, seeds: Suite, seed: int) -> Suite:
+    return fuzz(subject, seeds, [_Push("left"), _Push("right")], priority=30, seed=seed).failures
+
+
+@stored
+def _tuned_weights(subject: Subject, failures: Suite, weighting: str) -> dict[str, Tensor]:
+    options: dict[str, Any] = {"optimiser": "sgd", "learning_rate": 0.01, "epochs": 100, "batch_size": len(failures)}
+    return fine_tune(subject, failures, weighting=weighting, **options).require_module("Tuning").state_dict()
+
+
 def toy(*, seed: int = 0) -> Toy:
     "Ten times as many seeds on the right as on the left, so that one property makes most of the failures."
     with seeded(seed):
         y = (torch.arange(110) >= 10).long()
         seeds = Suite(torch.stack([(2 * y - 1) * (0.4 + 0.25 * torch.rand(110)), 1.6 * torch.rand(110) - 0.8], 1), y)
-    subject = Subject(_Wave(), output="logit")
-    failures = fuzz(subject, seeds, [_Push("left"), _Push("right")], priority=30, seed=seed).failures
-    options: dict[str, Any] = {"optimiser": "sgd", "learning_rate": 0.01, "epochs": 100, "batch_size": len(failures)}
-    tuned = {
-        name: fine_tune(subject, failures, weighting=by, **options)
-        for name, by in [("Eq. 1", "input"), ("Eq. 6", "property")]
-    }
-    return Toy(seeds, failures, {"original": subject} | tuned)
+    models = {name: Subject(_Wave(), output="logit") for name in ("original", "Eq. 1", "Eq. 6")}
+    failures = _failures(models["original"], seeds, seed)
+    for name, by in [("Eq. 1", "input"), ("Eq. 6", "property")]:
+        models[name].require_module("Tuning").load_state_dict(_tuned_weights(models["original"], failures, by))
+    return Toy(seeds, failures, models)

@@ -5,6 +5,7 @@
 # %% auto #0
 __all__ = [
     "Setup",
+    "accuracy",
     "advice",
     "against_baseline",
     "build",
@@ -28,6 +29,7 @@ __all__ = [
 ]
 
 # %% ../../../nbs/experiments/input_validity/index.ipynb #dd23ab22
+from .._predictions import accuracy
 from .._subjects import per_subject
 from dnntest.experiments.input_validity.cells import (
     advice,
@@ -53,6 +55,7 @@ from .verdicts import claims, measure_claims
 
 _all_ = [
     Setup,
+    accuracy,
     advice,
     against_baseline,
     build,

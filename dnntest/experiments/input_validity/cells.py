@@ -35,6 +35,7 @@ from .setups import Setup
 from .sheets import human_verdicts
 from .tables import auroc
 from ...generators import Generator, novel_seeds
+from ...studies.grid import run_grid
 from ...transforms import Blur, Brightness, Contrast, Noise, Scale
 from ...validity import SemanticValidator
 
@@ -76,9 +77,9 @@ def on_published_images(setup: Setup, images: Suite, verdicts: pd.DataFrame) -> 
 
 
 # %% ../../../nbs/experiments/input_validity/cells.ipynb #bd859afd
-def synthetic_cases(setup: Setup, *, seed: int) -> dict[tuple[str, str], Suite]:
+def synthetic_cases(images: Suite, anomalies: Suite | None, *, seed: int) -> dict[tuple[str, str], Suite]:
     "Suites that a validator should `accept` or `reject`."
-    clean = Suite(x := setup.clean.x)
+    clean = Suite(x := images.x)
     with seeded(seed):
         order = torch.rand(len(x), 1, x[0, 0].numel()).argsort(2)
         lost = {
@@ -96,13 +97,23 @@ def synthetic_cases(setup: Setup, *, seed: int) -> dict[tuple[str, str], Suite]:
         "no contrast": Contrast()(clean, -0.995),
         "a speck": Scale()(clean, -0.95),
     }
-    lost |= {} if setup.anomalies is None else {"the anomaly set": setup.anomalies}
+    lost |= {} if anomalies is None else {"the anomaly set": anomalies}
     return {("accept", name): own for name, own in kept.items()} | {("reject", name): own for name, own in lost.items()}
+
+
+@stored
+def _synthetic_verdicts(
+    clean: Suite, anomalies: Suite | None, validators: Mapping[str, Validator], seed: int
+) -> pd.DataFrame:
+    cases = synthetic_cases(clean, anomalies, seed=seed)
+    tables = {key: judged.function(suite, validators) for key, suite in cases.items()}
+    return pd.concat(tables, names=["should", "case"]).droplevel(2).reset_index()
 
 
 def synthetic_validity(setup: Setup, *, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     "The share of each case that each validator accepts, and the scores behind Figure 1."
-    tables = {key: judged(suite, setup.validators) for key, suite in synthetic_cases(setup, seed=seed).items()}
+    verdicts = _synthetic_verdicts(setup.clean, setup.anomalies, setup.validators, seed)
+    tables = {key: own.reset_index(drop=True) for key, own in verdicts.groupby(["should", "case"], sort=False)}
     shares = pd.DataFrame({key: table[list(setup.validators)].mean() for key, table in tables.items()}).T
     shown = [key for key in tables if key[1] in ("clean", "noise" if setup.anomalies is None else "the anomaly set")]
     scores = [
@@ -127,12 +138,19 @@ def synthetic_labels(validator: SemanticValidator, model: LatentModel, clean: Su
     rows = []
     for label in clean.y.unique().tolist():
         own = scores[:, clean.y == label]
-        area = auroc(own.flatten(), torch.arange(own.numel()) < own.shape[1])
+        area = auroc(own.flatten(), torch.arange(own.numel()) < own.shape[1], interval=False)
         rows.append((clean.classes[label] if clean.classes else str(label), own.numel(), area.value))
     return pd.DataFrame(rows, columns=["class", "synthetic cases", "AUROC"])
 
 
 # %% ../../../nbs/experiments/input_validity/cells.ipynb #f846d393
+@stored
+def _novel(
+    subject: Subject, model: LatentModel, count: int, condition: int | None, validator: Validator, seed: int
+) -> Suite:
+    return novel_seeds(subject, model, count, condition=condition, validator=validator, seed=seed)
+
+
 def advice(setup: Setup, *, seed: int) -> pd.DataFrame:
     "What a bound, a validator in the loop and novel seeds do to half as many failures."
     count, subject, plans, rows = max(1, setup.count // 2), setup.subject, dict[str, tuple[Any, Suite]](), []
@@ -146,12 +164,12 @@ def advice(setup: Setup, *, seed: int) -> pd.DataFrame:
     if "FeaturePerturbations" in setup.generators:
         generator, drawn = setup.generators["FeaturePerturbations"]
         condition = int(drawn.extras["condition"][0]) if generator.model.classes else None
-        seeds = novel_seeds(
-            subject, generator.model, 2 * count, condition=condition, validator=setup.semantic, seed=seed
-        )
+        seeds = _novel(subject, generator.model, 2 * count, condition, setup.semantic, seed)
         plans["DLFuzz, from novel seeds"] = setup.generators["DLFuzz"][0], seeds
-    for name, (generator, seeds) in sorted(plans.items()):
-        found = generated(generator, subject, seeds, count, seed=seed) if len(seeds) else seeds
+    cells = {name: {"generator": own, "seeds": seeds} for name, (own, seeds) in sorted(plans.items()) if len(seeds)}
+    failures = run_grid(generated, cells, subject=subject, count=count, seed=seed)
+    for name, (_, seeds) in sorted(plans.items()):
+        found = failures.get(name, seeds)
         starts = seeds[list(found.provenance["source"])] if len(found) else found
         row = {
             "generator": name,

@@ -8,8 +8,11 @@ __all__ = ["Setup", "build"]
 # %% ../../../nbs/experiments/input_validity/setups.ipynb #588cb9bd
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import safetensors.torch
 import torch
 
 from ...core._classes import match_classes
@@ -17,6 +20,7 @@ from ...core.errors import DataError, InputError
 from ...core.latent import LatentModel
 from ...core.preprocessing import Preprocessing
 from ...core.seeding import seeded
+from ...core.store import stored
 from ...core.subject import Subject
 from ...core.suite import Suite
 from ...core.validator import Validator
@@ -26,7 +30,7 @@ from .._subjects import supplied
 from ...generators import SINVAD, DeepJanus, DeepXplore, DLFuzz, FeaturePerturbations, Generator
 from ...models import latent_model, reference_model
 from ...models.loading import load_subject
-from ...validity import DAIV, SelfOracle, SemanticValidator
+from ...validity import DAIV, SelfOracle, SemanticValidator, load_validator
 
 
 # %% ../../../nbs/experiments/input_validity/setups.ipynb #61b3242a
@@ -125,6 +129,20 @@ def _stand_ins(own: Mapping[str, Any], name: str) -> str:
     return f"{name}, {', '.join(parts)}"
 
 
+@stored
+def _validator_file(kind: str, train: Suite, options: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    kinds: dict[str, Any] = {"DAIV": DAIV, "SelfOracle": SelfOracle, "Semantic": SemanticValidator}
+    with TemporaryDirectory() as folder:
+        return safetensors.torch.load(kinds[kind](**options).fit(train).save(Path(folder, kind)).read_bytes())
+
+
+def _fitted(kind: str, train: Suite, **options: Any) -> Any:
+    "A fitted validator, whose threshold is stored with its weights."
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, kind)).write_bytes(safetensors.torch.save(_validator_file(kind, train, options)))
+        return load_validator(path)
+
+
 def build(parameters: Mapping[str, Any]) -> Setup:
     "The set-up for one subject's parameters. Everything that it trains is stored."
     own = _available(parameters)
@@ -136,9 +154,9 @@ def build(parameters: Mapping[str, Any]) -> Setup:
     validators: dict[str, Validator] = {}
     if anomalies is not None:  # half set DAIV's threshold, and the rest test it
         options = {"epochs": own["vae_epochs"], "seed": seed}
-        validators["DAIV"] = DAIV(anomalies[1::2], **options).fit(train)
-        validators["SelfOracle"] = SelfOracle(false_alarms=own["false_alarms"], **options).fit(train)
-    validators["Semantic"] = semantic = SemanticValidator(steps=own["semantic_steps"], seed=seed).fit(train)
+        validators["DAIV"] = _fitted("DAIV", train, anomalies=anomalies[1::2], **options)
+        validators["SelfOracle"] = _fitted("SelfOracle", train, false_alarms=own["false_alarms"], **options)
+    validators["Semantic"] = semantic = _fitted("Semantic", train, steps=own["semantic_steps"], seed=seed)
     name, clean = f"{subject.name.rpartition(':')[2]} on {own['data']}", rest.sample(own["tested"], seed=seed)
     generators, others = _generators(own, train, seeds, label), None if anomalies is None else anomalies[::2]
     return Setup(

@@ -93,15 +93,18 @@ def fisher_tests(verdicts: pd.DataFrame) -> pd.DataFrame:
 
 
 # %% ../../../nbs/experiments/input_validity/tables.ipynb #80aff27a
-def auroc(scores: Any, truth: Any) -> Estimate:
-    "The chance that a positive outscores a negative, with a bootstrap interval."
+def auroc(scores: Any, truth: Any, *, interval: bool = True) -> Estimate:
+    "The chance that a positive outscores a negative, with a bootstrap `interval`."
     from scipy.stats import rankdata
 
     def area(high: Any, low: Any) -> float:
         return float((rankdata(np.concatenate([high, low]))[: len(high)].mean() - (len(high) + 1) / 2) / len(low))
 
     scores, truth = np.asarray(scores, float), np.asarray(truth, bool)
-    return bootstrap(area, [scores[truth], scores[~truth]]) if 0 < truth.sum() < len(truth) else Estimate(math.nan)
+    if not 0 < truth.sum() < len(truth):
+        return Estimate(math.nan)
+    groups = [scores[truth], scores[~truth]]
+    return bootstrap(area, groups) if interval else Estimate(area(*groups))
 
 
 def against_baseline(verdicts: pd.DataFrame) -> pd.DataFrame:
@@ -110,7 +113,7 @@ def against_baseline(verdicts: pd.DataFrame) -> pd.DataFrame:
     for data, own in verdicts.dropna(subset="valid").groupby("data", sort=False):
         own, truth = own.assign(**{"always valid": True, "always valid score": 0}), own["valid"].astype(bool)
         for name in _validators(own):
-            right, area = own[name].astype(bool) == truth, auroc(own[f"{name} score"], truth)
+            right, area = own[name].astype(bool) == truth, auroc(own[f"{name} score"], truth, interval=False)
             balanced = (right[truth].mean() + right[~truth].mean()) / 2
             rows.append((data, name, len(own), int((~truth).sum()), right.mean(), balanced, area.value))
     return pd.DataFrame(

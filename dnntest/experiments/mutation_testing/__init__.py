@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "accuracy",
     "trained",
     "adversarial_scores",
     "handled",
@@ -22,6 +23,7 @@ __all__ = [
 ]
 
 # %% ../../../nbs/experiments/mutation_testing/index.ipynb #750c1bc0
+from .._predictions import accuracy
 from .._subjects import trained
 from dnntest.experiments.mutation_testing.cells import (
     adversarial_scores,
@@ -37,6 +39,7 @@ from .tables import detection, killing_ranges, segment_robustness
 from .verdicts import claims, measure_claims, stand_ins
 
 _all_ = [
+    accuracy,
     trained,
     adversarial_scores,
     handled,

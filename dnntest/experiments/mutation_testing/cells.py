@@ -27,6 +27,7 @@ from ...core.errors import InputError
 from ...core.store import stored, stored_timing
 from ...core.subject import Subject
 from ...core.suite import Suite
+from .._predictions import correct
 from ...generators import FGSM, PGD, segment_fgsm
 from dnntest.mutation import (
     GC,
@@ -66,7 +67,7 @@ def operators(kind: str) -> list[Operator]:
 def handled(subject: Subject, suite: Suite, count: int, *, seed: int) -> Suite:
     "A random sample of `count` inputs that the subject gets right."
     pool = suite.sample(4 * count + 100, seed=seed)
-    return pool[subject.predict(pool) == subject.labels(pool)].sample(count, seed=seed)
+    return pool[correct(subject, pool)].sample(count, seed=seed)
 
 
 def _margins(subject: Subject, suite: Suite) -> Any:

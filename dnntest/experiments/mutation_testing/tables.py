@@ -7,6 +7,7 @@ __all__ = ["killing_ranges", "rank_correlation", "segment_robustness", "detectio
 
 # %% ../../../nbs/experiments/mutation_testing/tables.ipynb #e19d248d
 from collections.abc import Mapping
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import rankdata, spearmanr
 
+from ...core.store import stored
 from ...stats import Estimate, bootstrap, correlation
 
 
@@ -31,11 +33,10 @@ def killing_ranges(scores: Mapping[float, pd.DataFrame]) -> pd.DataFrame:
 
 
 # %% ../../../nbs/experiments/mutation_testing/tables.ipynb #0f601859
-def rank_correlation(segments: pd.DataFrame, *, within_positions: bool = False, seed: int = 0) -> Estimate:
-    "Spearman's correlation of KScore2 with the attack's steps, over all segments."
-    values, positions = segments[["kscore2", "steps"]].to_numpy(float), segments["segment"].to_numpy()
-    inputs = list(segments.reset_index(drop=True).groupby("id").indices.values())
-
+@stored
+def _resampled(
+    values: NDArray[Any], positions: NDArray[Any], inputs: list[Any], within_positions: bool, seed: int
+) -> list[Any]:
     def statistic(drawn: NDArray[Any]) -> float:
         rows = np.concatenate([inputs[i] for i in drawn])
         ranks, own = rankdata(values[rows], axis=0).T, positions[rows]
@@ -43,7 +44,14 @@ def rank_correlation(segments: pd.DataFrame, *, within_positions: bool = False, 
             ranks = [(r - (np.bincount(own, r) / np.bincount(own).clip(1))[own]).round(6) for r in ranks]
         return correlation(*ranks)[0].value
 
-    return bootstrap(statistic, [np.arange(len(inputs))], seed=seed, resamples=500)
+    return list(astuple(bootstrap(statistic, [np.arange(len(inputs))], seed=seed, resamples=500)))
+
+
+def rank_correlation(segments: pd.DataFrame, *, within_positions: bool = False, seed: int = 0) -> Estimate:
+    "Spearman's correlation of KScore2 with the attack's steps, over all segments."
+    values, positions = segments[["kscore2", "steps"]].to_numpy(float), segments["segment"].to_numpy()
+    inputs = list(segments.reset_index(drop=True).groupby("id").indices.values())
+    return Estimate(*_resampled(values, positions, inputs, within_positions, seed))
 
 
 def segment_robustness(segments: Mapping[str, pd.DataFrame], *, seed: int = 0) -> pd.DataFrame:
@@ -70,6 +78,14 @@ def _auc(bad: NDArray[Any], good: NDArray[Any]) -> float:
     return float((ranks.mean() - (len(bad) + 1) / 2) / len(good))
 
 
+@stored
+def _lead(bad: NDArray[Any], good: NDArray[Any], seed: int) -> list[Any]:
+    def statistic(b: NDArray[Any], g: NDArray[Any]) -> float:
+        return _auc(b[:, 0], g[:, 0]) - _auc(b[:, 1], g[:, 1])
+
+    return list(astuple(bootstrap(statistic, [bad, good], seed=seed, resamples=500)))
+
+
 def detection(tasks: Mapping[str, tuple[pd.DataFrame, pd.DataFrame]], *, seed: int = 0) -> pd.DataFrame:
     "For each pair of bad and good inputs: the AUC of a high KScore1 and of a low margin, and which is better."
     rows = []
@@ -77,9 +93,7 @@ def detection(tasks: Mapping[str, tuple[pd.DataFrame, pd.DataFrame]], *, seed: i
         if not all(map(len, pair)):
             continue
         bad, good = (table[["kscore1", "margin"]].to_numpy() * [1, -1] for table in pair)
-        lead = bootstrap(
-            lambda b, g: _auc(b[:, 0], g[:, 0]) - _auc(b[:, 1], g[:, 1]), [bad, good], seed=seed, resamples=500
-        )
+        lead = Estimate(*_lead(bad, good, seed))
         better = "KScore1" if lead.low > 0 else "margin" if lead.high < 0 else "cannot tell"
         areas = {"KScore1": _auc(bad[:, 0], good[:, 0]), "margin": _auc(bad[:, 1], good[:, 1])}
         rows.append({"inputs": name, "count": len(bad), **areas, "difference": str(lead), "better": better})

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 
 from ...core.activations import Watcher
+from ...core.store import stored
 from ...core.subject import Subject
 from ...core.suite import Suite
 from ...coverage import NC, measure
@@ -30,6 +31,7 @@ def layer_activity(subject: Subject, suites: Mapping[str, Suite], layer: str) ->
 
 
 # %% ../../../nbs/experiments/neuron_coverage/inside.ipynb #a00113c8
+@stored
 def class_ranks(subject: Subject, images: Suite) -> pd.DataFrame:
     "Table 5.5: the classes from most to least preferred."
     labels, criteria = subject.labels(images), [NC(t / 10, neuron="element") for t in range(10)]
@@ -38,6 +40,7 @@ def class_ranks(subject: Subject, images: Suite) -> pd.DataFrame:
     return ranks.rename_axis("class").rename("rank").reset_index()
 
 
+@stored
 def class_shares(subject: Subject, suites: Mapping[float, Suite]) -> pd.DataFrame:
     "For each diversity weight: the suite's NC at 0.2, its output diversity, and the images put in each class."
     rows = []

@@ -18,6 +18,7 @@ from ...core.subject import Subject
 from ...core.suite import Suite
 from ...data.catalogue import _entries
 from ...data.loading import load_suite
+from .._predictions import accuracy
 from .._subjects import trained
 
 
@@ -61,19 +62,21 @@ def prepare(
     train = load_suite(data, subject, split="train") if data in _entries() else test
     seeds = balanced(test, per_class, seed=seed)
     order = torch.randperm(len(train), generator=torch.Generator().manual_seed(seed))
-    return Target(subject, test, seeds, train[order[:reference_size]], _spread(Watcher(subject, seeds).layers, layers))
+    return Target(
+        subject, test, seeds, train[order[:reference_size]], _spread(Watcher(subject, seeds[:2]).layers, layers)
+    )
 
 
 def last_hidden(target: Target) -> str:
     "The name of the layer before the logits."
-    return Watcher(target.subject, target.seeds).layers[-2:][0]
+    return Watcher(target.subject, target.seeds[:2]).layers[-2:][0]
 
 
 def architectures(targets: dict[str, Target]) -> pd.DataFrame:
     "The thesis's Table 3.1 for these models."
     rows = []
     for name, target in targets.items():
-        table = Watcher(target.subject, target.seeds, neuron="element").table()
+        table = Watcher(target.subject, target.seeds[:2], neuron="element").table()
         data = target.test.origin.name if target.test.origin else "own data"
-        rows.append((name, data, len(table), table["neurons"].sum(), 100 * target.subject.accuracy(target.test)))
+        rows.append((name, data, len(table), table["neurons"].sum(), 100 * accuracy(target.subject, target.test)))
     return pd.DataFrame(rows, columns=["model", "data", "layers", "neurons", "accuracy"])
