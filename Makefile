@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+QUARTO := $(if $(shell command -v quarto),,.venv/quarto/bin/quarto)
 
-.PHONY: setup demo test test-all lint export check-export papers lab benchmark
+.PHONY: setup demo test test-all lint export check-export papers lab benchmark site
 
 setup: .venv/.dev
 
@@ -24,7 +25,7 @@ demo: .venv/.base
 test: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m "not full"
 
-test-all: setup
+test-all: setup $(QUARTO)
 	$(BIN)/pytest -n 2 --dist worksteal --require-all
 
 lint: setup
@@ -55,4 +56,11 @@ lab: setup
 	$(BIN)/jupyter lab papers
 
 benchmark: setup
-	for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script || exit 1; done
+	$(BIN)/python benchmarks
+
+.venv/quarto/bin/quarto: | $(BIN)/python
+	@command -v micromamba >/dev/null || { echo "Install quarto (quarto.org), or micromamba, which fetches it."; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/quarto --channel conda-forge quarto
+
+site: setup $(QUARTO)
+	$(BIN)/python website/build.py _site

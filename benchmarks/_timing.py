@@ -1,8 +1,11 @@
 """Timing several pieces of work in turns, so that a change in the machine's speed hits them all."""
 
+import json
+import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import torch
 
@@ -15,12 +18,28 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def compare(works: Mapping[str, Callable[[], object]], rounds: int) -> float:
-    """Print each work's time as a ratio to the first's (median and range of the rounds), and return the first's."""
+def figure(value: float) -> str:
+    return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
+
+
+def record(work: str, peer: str, values: float | Sequence[float], target: float | None = None, unit: str = "") -> None:
+    """One row of the table: the median of `values`, which is to be no more than `target`."""
+    values = values if isinstance(values, Sequence) else [values]
+    middle = statistics.median(values)
+    spread = f" ({figure(min(values))} to {figure(max(values))})" if len(values) > 1 else ""
+    missed = f"**{figure(target)}{unit}: missed by {middle / target - 1:.0%}**" if target and middle > target else ""
+    row = [work, peer, figure(middle) + unit + spread, missed or (figure(target) + unit if target else "")]
+    print(" | ".join(row), flush=True)
+    if rows := os.environ.get("BENCHMARK_ROWS"):
+        with Path(rows).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
+
+
+def compare(
+    works: Mapping[str, Callable[[], object]], rounds: int, about: str = "", target: float | None = None
+) -> None:
+    """Record each work's time as a ratio to the first's."""
     peer, *others = names = list(works)
     times = [{name: seconds(works[name]) for name in (names if i % 2 else names[::-1])} for i in range(rounds)]
-    print(f"  {peer}: {(base := statistics.median(own[peer] for own in times)):.3f} s")
     for name in others:
-        ratios = [own[name] / own[peer] for own in times]
-        print(f"  {name}: {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
-    return base
+        record(" ".join(filter(None, [name, about])), peer, [own[name] / own[peer] for own in times], target)

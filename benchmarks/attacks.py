@@ -2,10 +2,9 @@
 
 import foolbox
 import torch
-from _timing import compare
+from _timing import compare, record
 
 from dnntest import load_subject, load_suite
-from dnntest.core._devices import hardware
 from dnntest.generators import PGD
 
 EPSILON, STEPS, STEP_SIZE = 0.1, 40, 0.01
@@ -29,9 +28,9 @@ def main() -> None:
     def with_dnntest() -> None:
         failures["dnntest"].append(int(ours(subject, digits, seed=len(failures["dnntest"])).provenance["failed"].sum()))
 
-    print(f"{ours.name} on LeNet-5, {len(digits):,} digits in batches of {len(batches[0])}, on {hardware()}")
-    compare({"foolbox": with_foolbox, "dnntest": with_dnntest}, 7)
-    print(f"  failures from each random start: {failures}")
+    works = {f"foolbox {foolbox.__version__}": with_foolbox, f"{STEPS} steps of PGD": with_dnntest}
+    compare(works, 5, f"on {len(digits):,} digits with LeNet-5", 1)
+    record("its failures, in number", "foolbox's", sum(failures["dnntest"]) / sum(failures["foolbox"]))
 
 
 if __name__ == "__main__":

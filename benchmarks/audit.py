@@ -11,13 +11,12 @@ import time
 from pathlib import Path
 
 import torch
-from _timing import compare
+from _timing import compare, record
 from PIL import Image
 
 from dnntest import load_subject, load_suite
 from dnntest.audit._clock import Clock
 from dnntest.audit._sweep import ladders, sweep
-from dnntest.core._devices import hardware
 from dnntest.data import sample_photos
 
 MODEL, BUDGET = "timm:resnet18.a1_in1k", 60
@@ -33,7 +32,6 @@ def write_photos(folder: Path, count: int) -> Path:
 
 
 def main() -> None:
-    print(f"{MODEL}, on {hardware()}")
     with tempfile.TemporaryDirectory() as temporary:
         peaks = []
         for count in (500, 5000):
@@ -43,8 +41,9 @@ def main() -> None:
             _, status, usage = os.wait4(child.pid, 0)
             assert status == 0
             peaks.append(usage.ru_maxrss)
-            print(f"  the whole command on {count:,} photos: {(time.perf_counter() - start) / BUDGET:.2f}x its budget")
-        print(f"  peak memory, 5,000 photos over 500: {peaks[1] / peaks[0]:.2f}x")
+            share = (time.perf_counter() - start) / BUDGET
+            record(f"`dnntest audit` of ResNet-18 on {count:,} photos", f"its budget of {BUDGET} s", share, 1.1)
+        record("its peak memory on 5,000 photos", "on 500", peaks[1] / peaks[0], 1.2)
 
         subject = load_subject(MODEL)
         photos = load_suite(Path(temporary, "500"), subject)[:10]
@@ -60,7 +59,8 @@ def main() -> None:
             for _ in sweep([subject], photos, plan, Clock(1e6), 1e6, 0):
                 pass
 
-        compare({"bare passes": bare, "reading, changing and testing as many images": tested}, 5)
+        work = f"reading 10 JPEG files, changing each in {len(plan)} ways and testing them, without the validator"
+        compare({"bare batched passes": bare, work: tested}, 5, target=1.25)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import torch
 from _timing import compare
 
 from dnntest import Suite, load_subject
-from dnntest.core._devices import hardware
 from dnntest.coverage import KMNC, NBC, NC, NLC, SNAC, TKNC, fit_criteria, measure
 from dnntest.data import sample_photos
 from dnntest.transforms import Rotation
@@ -29,8 +28,9 @@ def main() -> None:
             module(x)
 
     fit_criteria(subject, suite[:32], criteria)
-    print(f"{subject.name}, {len(suite)} images in batches of {len(ready[0])}, on {hardware()}")
-    compare({"bare forward pass": bare, "measure": lambda: measure(subject, suite, criteria)}, arguments.rounds)
+    work = "NC, KMNC, NBC, SNAC, TKNC and NLC together"
+    works = {"one bare forward pass": bare, work: lambda: measure(subject, suite, criteria)}
+    compare(works, arguments.rounds, f"on {len(suite)} images with {subject.name}, the reference already read", 1.25)
 
 
 if __name__ == "__main__":

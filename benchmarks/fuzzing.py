@@ -10,7 +10,6 @@ import torch
 from _timing import compare
 
 from dnntest import Subject, Suite, load_subject, load_suite
-from dnntest.core._devices import hardware
 from dnntest.core.suite import Batch
 from dnntest.coverage import NC
 from dnntest.data import sample_photos
@@ -52,11 +51,7 @@ def one_at_a_time(net: torch.nn.Module, seeds: Suite, changes: list[Transformati
 def main() -> None:
     changes = [t for t in standard_transformations() if t.category == "pixel"]
     lenet, digits = load_subject("dnntest:lenet5", device="cpu"), Suite(load_suite("digits").sample(500).x)
-    print(f"LeNet-5, 500 seeds and 5,000 mutants, on {hardware()}")
-    works = {
-        "one at a time": lambda: one_at_a_time(lenet.model, digits, changes, 5000),
-        "fuzz": lambda: fuzz(lenet, digits, changes, objective=NC()),
-        "fuzz in rounds of 500": lambda: fuzz(lenet, digits, changes, objective=NC(), round_size=500),
+lambda: fuzz(lenet, digits, changes, objective=NC(), round_size=500),
     }
     compare(works, 7)
 
@@ -69,9 +64,11 @@ def main() -> None:
             for _ in range(320 // len(x)):
                 resnet.model(x)
 
-    print("ResNet-18 with random weights, 16 seeds and 320 mutants of 224 pixels, the campaign's set-up included")
-    options = {"iterations": 320, "priority": 20}
-    compare({"bare passes": bare, "fuzz": lambda: fuzz(resnet, photos, changes, objective=NC(), **options)}, 5)
+    def campaign() -> None:
+        fuzz(resnet, photos, changes, objective=NC(), iterations=320, priority=20)
+
+    works = {"bare batched passes": bare, "320 mutants": campaign}
+    compare(works, 3, "on ResNet-18 with random weights, the set-up included", 1.5)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,9 @@ import time
 from functools import partial
 
 import torch
-from _timing import compare
+from _timing import compare, record
 
 from dnntest import load_subject, load_suite
-from dnntest.core._devices import hardware
 from dnntest.generators import SINVAD, DeepJanus, DeepXplore, DLFuzz, FeaturePerturbations
 from dnntest.models import latent_model
 
@@ -17,7 +16,6 @@ STEPS = 30
 def main() -> None:
     subject, digits = load_subject("dnntest:lenet5", device="cpu"), load_suite("digits")
     seeds = digits[subject.predict(digits) == digits.y][:100]
-    print(f"LeNet-5 and 100 seeds, on {hardware()}")
 
     def bare(x: torch.Tensor = seeds.x) -> None:
         for _ in range(STEPS + 1):
@@ -27,13 +25,15 @@ def main() -> None:
     options = {"steps": STEPS, "step_size": 1e-6}
     stepping = {"DeepXplore": DeepXplore(**options), "DLFuzz": DLFuzz(starts=1, **options)}
     works = {name: partial(generator, subject, seeds) for name, generator in stepping.items()}
-    compare({f"{STEPS + 1} bare forward and backward passes": bare, **works}, 9)
+    about = f"for {STEPS} steps on 100 digits with LeNet-5, the set-up included"
+    compare({"bare forward and backward passes": bare, **works}, 9, about, 1.5)
 
     plain, conditional = (latent_model(conditional=told, device="cpu") for told in (False, True))
     for generator in DeepXplore(), DLFuzz(), SINVAD(plain), FeaturePerturbations(conditional), DeepJanus():
         start = time.perf_counter()
         found = int(generator(subject, seeds).provenance["failed"].sum())
-        print(f"  {type(generator).__name__}: {found} failures, {found / (time.perf_counter() - start):.1f} a second")
+        work = f"{type(generator).__name__} with its defaults, which broke {found} of 100 digits"
+        record(work, "", found / (time.perf_counter() - start), unit=" failures a second")
 
 
 if __name__ == "__main__":

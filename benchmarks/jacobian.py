@@ -3,7 +3,6 @@
 import torch
 from _timing import compare
 
-from dnntest.core._devices import hardware
 from dnntest.models import latent_model
 from dnntest.perception import jacobian
 
@@ -23,9 +22,9 @@ def main() -> None:
             return jacobian(model, z, condition, layer=layer).flatten(0, 2)
 
         ours, theirs = with_dnntest(), row_by_row()
-        print(f"The Jacobian {tuple(ours.shape)} for the VAE's {layer!r}, on {hardware()}")
-        compare({"dnntest": with_dnntest, "row by row": row_by_row}, 7)
-        print(f"  largest difference: {(ours - theirs).abs().max():.1e}, in entries up to {theirs.abs().max():.2f}")
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+        works = {"row-by-row autograd": row_by_row, "the small VAE's Jacobian": with_dnntest}
+        compare(works, 5, f"for its {layer} layer", 1 / 20)
 
 
 if __name__ == "__main__":

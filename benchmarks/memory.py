@@ -26,15 +26,16 @@ def peak(work: str, count: int) -> None:
 
 
 def main() -> None:
+    from _timing import record  # here, so that the measured processes do not import it
+
     def run(work: str, count: int) -> int:
         return int(subprocess.run([sys.executable, __file__, work, str(count)], check=True, capture_output=True).stdout)
 
     run("predict", 1)  # trains the model, if it must
     peaks = {work: [run(work, count) for count in SIZES] for work in ("predict", "measure")}
-    print(f"Peak resident memory of a process with LeNet-5, on {SIZES[0]:,} and {SIZES[1]:,} digits")
     for work, (small, large) in peaks.items():
-        beside = f"{small / peaks['predict'][0]:.2f}x and {large / peaks['predict'][1]:.2f}x of predict's"
-        print(f"  {work}: {large / small:.2f}x as the suite grows" + (f"; {beside}" if work == "measure" else ""))
+        what = "nine criteria" if work == "measure" else "predicting alone"
+        record(f"peak memory of {what} with LeNet-5, on {SIZES[1]:,} digits", f"on {SIZES[0]:,}", large / small)
 
 
 if __name__ == "__main__":

@@ -5,10 +5,9 @@ import subprocess
 import sys
 
 import torch
-from _timing import compare
+from _timing import compare, record
 
 from dnntest import Subject, Suite, load_subject, load_suite
-from dnntest.core._devices import hardware
 from dnntest.models import reference_model
 from dnntest.models._readers import Reader
 from dnntest.mutation import (
@@ -31,7 +30,9 @@ from dnntest.mutation import (
 )
 
 
-def matrices(title: str, subject: Subject, suite: Suite, operators: list[Operator], count: int) -> None:
+def matrices(
+    title: str, subject: Subject, suite: Suite, operators: list[Operator], count: int, target: float = 1
+) -> None:
     places = {operator: operator.places(subject, suite) for operator in operators}
     mutants = [
         Mutant(operator, seed, own[seed * 7 % len(own)]) for operator, own in places.items() for seed in range(count)
@@ -45,13 +46,13 @@ def matrices(title: str, subject: Subject, suite: Suite, operators: list[Operato
     def patched() -> None:
         found["patched"] = kill_matrix(subject, suite, mutants).matrix
 
-    print(f"{title} on {subject.name}: {len(mutants)} mutants, {len(suite):,} inputs")
-    compare({"whole copies": whole, "kill_matrix": patched}, 3)
+    works = {"a whole copy for each mutant": whole, f"{len(mutants)} {title} mutants": patched}
+    compare(works, 3, f"of {subject.name}, on {len(suite):,} inputs", target)
     assert torch.equal(found["whole"], found["patched"])
 
 
 def segments(subject: Subject, review: Suite) -> None:
-    """The peer does every 16th segment, so its time is for a sixteenth of the work."""
+    """The peer does every 16th segment, so ten times faster is a ratio of 1.6."""
     found = {}
 
     def whole() -> None:
@@ -64,8 +65,8 @@ def segments(subject: Subject, review: Suite) -> None:
     def resumed() -> None:
         found["ours"] = segment_scores(subject, review, SGF(std=1))["kscore2"]
 
-    print(f"Segments of one 80-word input on {subject.name}, 100 mutations each")
-    compare({"whole copies, 5 segments": whole, "segment_scores, all 80": resumed}, 3)
+    works = {"whole copies, for only 5 of the segments": whole, "all 80 segments of one input": resumed}
+    compare(works, 3, "to that LSTM, with 100 mutations each", 1.6)
     assert all(abs(found[segment] - found["ours"][segment]) < 1e-6 for segment in range(15, 80, 16))
 
 
@@ -76,9 +77,8 @@ def peak(count: int) -> None:
 
 
 def main() -> None:
-    print(hardware())
     lenet, digits = load_subject("dnntest:lenet5"), load_suite("digits")
-    matrices("WS, NEB, NAI and NS", lenet, digits, [WS(), NEB(), NAI(), NS()], 25)
+    matrices("WS, NEB, NAI and NS", lenet, digits, [WS(), NEB(), NAI(), NS()], 25, 1 / 3)
     for operator in (GF(), LA()):
         matrices(operator.name, lenet, digits, [operator], 40)
     matrices("LR and LD", reference_model("resnet8", data="digits", epochs=1), digits[::5], [LR(), LD()], 6)
@@ -94,7 +94,7 @@ def main() -> None:
         int(subprocess.run([sys.executable, __file__, n], check=True, capture_output=True).stdout)
         for n in ("10", "1000")
     )
-    print(f"Peak resident memory with 1,000 GF mutants of ResNet-18: {many / few:.2f}x of that with 10")
+    record("peak memory with 1,000 GF mutants of ResNet-18", "with 10", many / few, 2)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from _timing import compare
 from torchvision.transforms.v2.functional import to_pil_image
 
 from dnntest import Subject, load_subject, load_suite
-from dnntest.core._devices import hardware
 from dnntest.data import sample_photos
 from dnntest.experiments.composite_relations import design
 from dnntest.metamorphic import check_relations
@@ -32,9 +31,8 @@ def benchmark(subject: Subject, folder: Path, rounds: int) -> None:
         check_relations(subject, suite, relations)
 
     check_relations(subject, suite[: len(ready[0])], relations)  # a warm-up
-    print(f"{subject.name} on {subject.device}, {len(suite)} photos in batches of {len(ready[0])}")
-    seconds = compare({"bare forward passes": bare, "check_relations": ours}, rounds)
-    print(f"  bare speed: {len(suite) * (1 + len(relations)) / seconds:.1f} images a second")
+    about = f"on {len(suite)} JPEG files with {subject.name}, reading and tabulating included"
+    compare({"the bare forward passes that they need": bare, f"{len(relations)} relations": ours}, rounds, about, 1.15)
 
 
 def main() -> None:
@@ -43,7 +41,6 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=16)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    print(hardware())
     photos = sample_photos(size=(320, 427)).x
     with tempfile.TemporaryDirectory() as folder:
         for i in range(arguments.images):

@@ -1,19 +1,14 @@
-"""`dnntest --help` beside an empty Python and beside importing PyTorch. The target is half a second."""
+"""How long `dnntest --help` takes."""
 
 import subprocess
 import sys
-import timeit
 from functools import partial
 from pathlib import Path
-from statistics import median
 
-COMMANDS = {
-    "python -c pass": [sys.executable, "-c", "pass"],
-    "dnntest --help": [str(Path(sys.executable).with_name("dnntest")), "--help"],
-    "import torch": [sys.executable, "-c", "import torch"],
-}
+from _timing import record, seconds
 
 if __name__ == "__main__":
-    for name, command in COMMANDS.items():
-        run = partial(subprocess.run, command, check=True, capture_output=True)
-        print(f"{name}: {median(timeit.repeat(run, number=1, repeat=5)):.2f} s")
+    run = partial(subprocess.run, check=True, capture_output=True)
+    ours = partial(run, [Path(sys.executable).with_name("dnntest"), "--help"])
+    record("`dnntest --help`", "", [seconds(ours) for _ in range(5)], 0.5, " s")
+    record("importing PyTorch", "", seconds(partial(run, [sys.executable, "-c", "import torch"])), unit=" s")

@@ -10,8 +10,7 @@ from dnn_tip import surprise as tip
 from scipy.stats import gaussian_kde
 
 from dnntest import Suite, load_subject, load_suite
-from dnntest.core._devices import hardware
-from dnntest.coverage import DSA, LSA, Activations, Watcher, fit_criteria, surprise
+from dnntest.coverage import DSA, LSA, Activations, Watcher, surprise
 from dnntest.transforms import Rotation
 
 CRITERIA = {"LSA": LSA, "LSA, Scott's rule": partial(LSA, bandwidth="scott"), "DSA": DSA}
@@ -33,8 +32,7 @@ def against_dnn_tip(name: str, known: Activations, new: Activations) -> None:
         criterion.fit(known)
         criterion.scores(new)
 
-    print(f"{name}: fitting and scoring {len(new):,} inputs, from the same activations:")
-    compare({"dnn-tip": theirs, "dnntest": ours}, 3)
+    compare({"dnn-tip 0.1.1": theirs, name: ours}, 3, f"fitted, and scoring {len(new):,} from given activations", 1)
 
 
 def main() -> None:
@@ -48,21 +46,13 @@ def main() -> None:
         for x in batches:
             module(x)
 
-    print(f"LeNet-5, all layers, {len(reference):,} reference inputs and {len(suite):,} to score, on {hardware()}")
-    fitted = {name: make() for name, make in CRITERIA.items()}
-    fit_criteria(subject, reference, fitted.values())
-    surprise(subject, suite, fitted.values())
-    print("With the reference already read:")
-    works = {name: partial(surprise, subject, suite, [criterion]) for name, criterion in fitted.items()}
-    compare({"bare forward pass": partial(bare, ready), **works}, 7)
-
-    print("From nothing, beside a forward pass over both suites:")
     both = ready + [batch.x for batch in subject.batches(reference)]
     cold = {
         name: lambda make=make: surprise(subject, suite, [make()], reference=reference)
         for name, make in CRITERIA.items()
     }
-    compare({"bare forward pass": partial(bare, both), **cold}, 7)
+    about = f"on all layers of LeNet-5, reading {len(reference):,} inputs and scoring {len(suite):,}"
+    compare({"a bare forward pass over both": partial(bare, both), **cold}, 7, about, 2)
 
     watcher = Watcher(subject, suite)
     known, new = watcher(reference.x), watcher(suite.x)

@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from _timing import record
 from playwright.sync_api import sync_playwright
 
 from dnntest import Suite, transforms
@@ -55,9 +56,11 @@ def in_browser(folder: Path) -> None:
             page.goto(next(found[0] for line in server.stdout or () if (found := re.search(r"http\S+", line))))
             page.get_by_role("button", name="Start").click()
             page.wait_for_selector(".dnntest-annotator img")
-            print(f"  dnntest annotate, from launch to the first question: {time.perf_counter() - start:.1f} s")
+            record(
+                "from launching `dnntest annotate` to the first question", "", time.perf_counter() - start, unit=" s"
+            )
             steps = sorted(page.evaluate(STEP) for _ in range(300))
-            print(f"  key press to next question: median {steps[150]:.0f} ms, 99th percentile {steps[296]:.0f} ms")
+            record("from a key press to the next question in Chromium, the answer on disk", "", steps, 100, " ms")
         finally:
             server.terminate()
 
@@ -69,13 +72,13 @@ def main() -> None:
         survey = equivalence_survey(folder, photos, changes, warm_up=0)
         for number in range(17):
             survey.script(f"script {number}", lambda question: question.get("correct", "yes"))
-        print("3,000 questions of four 128 px photos, with 17 of the 18 seats already answered:")
         peer = fresh_python("import anywidget")
         ours = fresh_python(
             f"from dnntest.annotation import annotate\n"
             f"annotate({str(folder)!r}, assessor='a', scripted=True)._ipython_display_()"
         )
-        print(f"  a new Python that opens and shows it: {ours:.2f} s, {ours / peer:.2f}x of one that imports anywidget")
+        record("a new Python that opens a survey of 3,000 questions and shows it", "", ours, 2, " s")
+        record("the same", "one that only imports anywidget", ours / peer)
         in_browser(folder)
 
 

@@ -4,7 +4,9 @@ import json
 import re
 from pathlib import Path
 
+import nbformat
 import pytest
+from forked import run_notebook
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
@@ -19,12 +21,17 @@ def cells(path):
     return json.loads(path.read_text("utf-8"))["cells"]
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=relative)
-def test_notebook_runs(path, tool, request):
+@pytest.mark.parametrize("path", [path for path in NOTEBOOKS if path.parent.name != "lessons"], ids=relative)
+def test_notebook_runs(path, tmp_path, request):
     if path.parent.name not in ("core", "data", "models", "studies"):  # these test the cache itself
         request.getfixturevalue("trained_once")
-    done = tool("nbdev-test", path, cwd=ROOT)
-    assert done.returncode == 0 and "Success." in done.stdout, done.stdout + done.stderr
+    assert run_notebook(path, tmp_path / "log"), (tmp_path / "log").read_text()
+
+
+def test_a_failing_notebook_is_noticed(tmp_path):
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")]), tmp_path / "bad.ipynb")
+    assert not run_notebook(tmp_path / "bad.ipynb", tmp_path / "log")
+    assert "ZeroDivisionError" in (tmp_path / "log").read_text()
 
 
 def test_notebooks_mirror_the_package():

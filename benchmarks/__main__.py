@@ -1,0 +1,53 @@
+"""Run the benchmarks named, or all of them, and rewrite their tables in docs/performance.md."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+from dnntest.core._devices import hardware
+
+HERE = Path(__file__).parent
+PAGE, START, END = HERE.parent / "docs/performance.md", "<!-- table -->", "<!-- end of table -->"
+HEAD = ["| script | work | beside | result | target, at most |", "|---|---|---|---|---|"]
+
+
+def rows_of(script: Path) -> list[str] | None:
+    with tempfile.TemporaryDirectory() as folder:
+        own = {"BENCHMARK_ROWS": str(rows := Path(folder, "rows")), "DNNTEST_PROGRESS": "off"}
+        if subprocess.run([sys.executable, script], env=os.environ | own).returncode:
+            return None
+        lines = rows.read_text("utf-8").splitlines()
+    return [f"| {script.stem} | {' | '.join(json.loads(line))} |" for line in lines]
+
+
+def main(names: list[str]) -> str | None:
+    scripts = {path.stem: path for path in sorted(HERE.glob("[a-z]*.py"))}
+    if unknown := set(names) - set(scripts):
+        return f"There is no benchmark {', '.join(sorted(unknown))}. Choose from: {', '.join(scripts)}."
+    own, failed = hardware(), []
+    machine = f"Measured on {own['cores']} cores of {own['cpu']}, with {own['threads']} threads"
+    machine += f", {own['gpu']}" * bool(own["gpu"]) + f" and PyTorch {torch.__version__.partition('+')[0]}."
+    for name in names or scripts:
+        print(f"== {name}", flush=True)
+        if (rows := rows_of(scripts[name])) is None:
+            failed.append(name)
+            continue
+        before, table, after = re.split(f"{START}|{END}", PAGE.read_text("utf-8"))
+        old = table.splitlines() if machine in table else []  # one table never mixes two machines
+        lines = [
+            line
+            for script in scripts
+            for line in (rows if script == name else [line for line in old if line.startswith(f"| {script} |")])
+        ]
+        PAGE.write_text("\n".join([before + START, machine, "", *HEAD, *lines, "", END + after]), "utf-8")
+    return f"These failed, and their rows were not rewritten: {', '.join(failed)}." if failed else None
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

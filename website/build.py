@@ -1,0 +1,96 @@
+"""Build the site: `python website/build.py FOLDER [PAGE]...`. Nothing is run; pages show the stored outputs."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import yaml
+from nbdev.processors import FilterDefaults
+
+from dnntest.teaching._course import without_solutions
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent
+# These would replace each function by its signature, which needs every notebook run. The site shows the source.
+SKIPPED = "add_show_docs,exec_show_docs,rm_export,add_links,add_fold,mv_exports"
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def pages() -> list[Path]:
+    found = [path for pattern in ("docs/*.md", "papers/*.ipynb", "nbs/**/*.ipynb") for path in ROOT.glob(pattern)]
+    return sorted(path.relative_to(ROOT) for path in found if ".ipynb_checkpoints" not in path.parts)
+
+
+def stage_notebook(source: Path, target: Path) -> None:
+    notebook = json.loads(source.read_text("utf-8"))
+    if source.parent.name == "lessons":
+        notebook["cells"] = without_solutions(notebook["cells"])
+    for cell in notebook["cells"]:
+        if "outputs" in cell:
+            cell["outputs"] = [output for output in cell["outputs"] if WIDGET not in output.get("data", {})]
+    options = [f"skip_procs: {SKIPPED}", *["code-fold: true"] * (source.parent.name == "papers")]
+    front = {"cell_type": "raw", "id": "front", "metadata": {}, "source": "\n".join(["---", *options, "---"])}
+    notebook["cells"].insert(0, front)
+    target.write_text(json.dumps(notebook), "utf-8")
+    processor = FilterDefaults().nb_proc(target)
+    processor.process()
+    target.write_text(json.dumps(processor.nb, default=lambda value: value.__dict__), "utf-8")
+
+
+def sidebar(folder: Path) -> list[object]:
+    """A folder's own page, its notebooks, and then its subfolders."""
+    files = sorted((ROOT / folder).glob("*.ipynb"), key=lambda path: (path.stem not in ("index", "package"), path))
+    parts = [path for path in sorted((ROOT / folder).glob("[a-z]*/")) if path.is_dir() and path.name != "lessons"]
+    inner = [{"section": part.name, "contents": own} for part in parts if (own := sidebar(folder / part.name))]
+    return [*(path.relative_to(ROOT).as_posix() for path in files), *inner]
+
+
+def stage(folder: Path, only: list[str]) -> None:
+    """Lay the pages out as they are in the repository, so that its relative links hold."""
+    readme = (ROOT / "README.md").read_text("utf-8")
+    (folder / "index.md").write_text(readme, "utf-8")
+    for page in pages():
+        (folder / page).parent.mkdir(parents=True, exist_ok=True)
+        if page.suffix == ".md":
+            (folder / page).write_text((ROOT / page).read_text("utf-8").replace("../README.md", "../index.md"), "utf-8")
+        else:
+            stage_notebook(ROOT / page, folder / page)
+    for name in ("LICENSE", "CITATION.cff", "settings.ini", "data/catalogue.toml", *ROOT.glob("docs/*.png")):
+        (target := folder / (ROOT / name).relative_to(ROOT)).parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / name, target)
+    shutil.copy(HERE / "style.scss", folder)
+    config = yaml.safe_load((HERE / "quarto.yml").read_text("utf-8"))
+    config["project"]["render"] = only or ["index.md", *(page.as_posix() for page in pages())]
+    config["website"]["sidebar"]["contents"] = [
+        {"text": "Home", "href": "index.md"},
+        {"section": "Papers", "contents": sidebar(Path("papers"))},
+        {"section": "Lessons", "contents": sidebar(Path("nbs/lessons"))},
+        {"section": "Manual", "contents": re.findall(r"^\| \[.*?\]\((docs/.*?)\)", readme, re.MULTILINE)},
+        {"section": "Library", "contents": sidebar(Path("nbs"))},
+    ]
+    (folder / "_quarto.yml").write_text(yaml.safe_dump(config), "utf-8")
+
+
+def quarto() -> list[str]:
+    if shutil.which("quarto"):
+        return ["quarto"]
+    if not (own := Path(sys.prefix, "quarto")).is_dir():
+        sys.exit("Install quarto, or run `make site`, which fetches it with micromamba.")
+    return ["micromamba", "run", "--prefix", str(own), "quarto"]
+
+
+def main(out: str = "_site", *only: str) -> None:
+    with tempfile.TemporaryDirectory() as temporary:
+        command = [*quarto(), "render", "--no-execute"]
+        stage(folder := Path(temporary), list(only))
+        subprocess.run(command, cwd=folder, check=True)
+        shutil.copytree(folder / "_site", out, dirs_exist_ok=True)
+    print(f"The site is at {Path(out, 'index.html')}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
