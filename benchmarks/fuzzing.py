@@ -51,9 +51,12 @@ def one_at_a_time(net: torch.nn.Module, seeds: Suite, changes: list[Transformati
 def main() -> None:
     changes = [t for t in standard_transformations() if t.category == "pixel"]
     lenet, digits = load_subject("dnntest:lenet5", device="cpu"), Suite(load_suite("digits").sample(500).x)
-lambda: fuzz(lenet, digits, changes, objective=NC(), round_size=500),
+    works = {
+        "a lean loop that takes one at a time": lambda: one_at_a_time(lenet.model, digits, changes, 5000),
+        "the default rounds of 64": lambda: fuzz(lenet, digits, changes, objective=NC()),
+        "rounds of 500": lambda: fuzz(lenet, digits, changes, objective=NC(), round_size=500),
     }
-    compare(works, 7)
+    compare(works, 5, "in an NC-guided campaign of 5,000 mutants on LeNet-5", 1 / 8)
 
     torch.manual_seed(0)
     resnet: Subject = from_timm(timm.create_model("resnet18").to(memory_format=torch.channels_last).eval())

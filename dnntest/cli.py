@@ -421,6 +421,19 @@ def _sort_segment(folder: _Folder, out: _Elsewhere = None) -> None:
 
 
 # %% ../nbs/cli.ipynb #e46bea38
+@_app.command("copy")
+def _copy(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where they go. No file is overwritten.")],
+    solutions: Annotated[bool, typer.Option("--solutions", help="Keep the exercises' solutions.")] = False,
+) -> None:
+    "Copy the lessons and the papers into a folder of your own."
+    from dnntest.teaching._course import copy_course
+
+    with _reporting(resumes=False):
+        typer.echo(copy_course(folder, solutions=solutions))
+
+
+# %% ../nbs/cli.ipynb #2daff261
 _data = typer.Typer(help="Show or download data sets.", no_args_is_help=True, rich_markup_mode=None)
 _app.add_typer(_data, name="data")
 

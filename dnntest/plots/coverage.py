@@ -25,7 +25,10 @@ def coverage_scatter(suites: pd.DataFrame, x: str, y: str, *, title: str = "") -
     "Columns `x` against `y`, with a panel for each `attack` and `model`, coloured by `weight`."
     attacks, models = suites["attack"].unique(), suites["model"].unique()
     size = (max(5.5, 1.75 * len(models) + 1.2), 1.75 * len(attacks) + 0.7)
-    figure, grid = plt.subplots(len(attacks), len(models), figsize=size, squeeze=False, layout="constrained")
+    width, height = size  # margins in inches: a constrained layout of a dozen panels is slow
+    margins = {"left": 0.7 / width, "right": 1 - 0.95 / width, "bottom": 0.5 / height, "top": 1 - 0.75 / height}
+    spacing = {**margins, "wspace": 0.4, "hspace": 0.55}
+    figure, grid = plt.subplots(len(attacks), len(models), figsize=size, squeeze=False, gridspec_kw=spacing)
     weights = sorted(suites["weight"].unique())
     colours = dict(zip(weights, sns.color_palette("viridis", len(weights)), strict=True))
     for (row, column), ax in np.ndenumerate(grid):
@@ -36,11 +39,12 @@ def coverage_scatter(suites: pd.DataFrame, x: str, y: str, *, title: str = "") -
             ax.set_ylim(ax.get_ylim())  # the line may leave the range of the data
             ax.plot(ends, np.polyval(np.polyfit(own[x], own[y], 1), ends), color="0.3", linewidth=1)
         strength = "undefined" if math.isnan(r) else f"= {r:.2f}"
-        ax.set_title(f"{models[column]}, {attacks[row]}\nr {strength}", fontsize=8, parse_math=False)
+        ax.set_title(f"{models[column]}, {attacks[row]}\nr {strength}", fontsize=8, parse_math=False, y=1)
         ax.tick_params(labelsize=7)
         ax.xaxis.set_major_locator(MaxNLocator(3))
+        ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     marks = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours.values()]
-    figure.legend(marks, [f"{w:,g}" for w in weights], title="weight", loc="outside right center", fontsize=8)
+    figure.legend(marks, [f"{w:,g}" for w in weights], title="weight", loc="center right", fontsize=8)
     figure.supxlabel(x, fontsize=9)
     figure.supylabel(y, fontsize=9)
     sns.despine(figure)
