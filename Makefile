@@ -51,6 +51,7 @@ check-export: export
 papers: setup
 	for paper in papers/*.ipynb; do DNNTEST_PROGRESS=off $(BIN)/jupyter execute --inplace $$paper || exit 1; done
 	$(BIN)/nbdev-clean --fname papers
+	$(BIN)/python website/picture.py
 
 lab: setup
 	$(BIN)/jupyter lab papers

@@ -30,6 +30,10 @@ def stage_notebook(source: Path, target: Path) -> None:
     if source.parent.name == "lessons":
         notebook["cells"] = without_solutions(notebook["cells"])
     for cell in notebook["cells"]:
+        if cell["cell_type"] == "markdown":  # Jupyter's anchors keep capitals and punctuation, and Quarto's do not
+            cell["source"] = re.sub(
+                r"(?<=\]\(#)[^)]+", lambda m: re.sub(r"[^\w-]", "", m[0].lower()), "".join(cell["source"])
+            )
         if "outputs" in cell:
             cell["outputs"] = [output for output in cell["outputs"] if WIDGET not in output.get("data", {})]
     options = [f"skip_procs: {SKIPPED}", *["code-fold: true"] * (source.parent.name == "papers")]

@@ -1,0 +1,31 @@
+"""The site: every page is prepared, and one of each kind is rendered and opened."""
+
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    "index.md",
+    "docs/batch.md",
+    "papers/composite-relations.ipynb",
+    "nbs/lessons/2-coverage.ipynb",
+    "nbs/coverage/neurons.ipynb",
+]
+
+
+@pytest.mark.full
+def test_the_site_builds_and_needs_no_network(tool, tmp_path, page):
+    done = tool("python", ROOT / "website/build.py", "site", *PAGES)
+    assert done.returncode == 0, done.stderr
+    text, maths = {}, {}
+    for name in PAGES:
+        page.goto((tmp_path / "site" / name).with_suffix(".html").as_uri())
+        assert page.evaluate("[...document.images].filter(image => !image.naturalWidth).length") == 0
+        links = "[...document.querySelectorAll('main a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
+        assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
+        text[name], maths[name] = page.locator("main").text_content(), page.locator("math").count()
+    _, _, paper, lesson, library = PAGES
+    assert page.refused == [] and maths[paper] > 10 and "This run: quick" in text[paper]
+    assert "put your code" in text[lesson] and "SOLUTION" not in text[lesson]
+    assert "class TKNC" in text[library] and "default_exp" not in text[library]
