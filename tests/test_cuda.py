@@ -32,6 +32,22 @@ from dnntest.validity import DAIV, SelfOracle, SemanticValidator
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
 
+@pytest.fixture(autouse=True)
+def automatic_device(isolated, monkeypatch):
+    monkeypatch.delenv("DNNTEST_DEVICE")
+
+
+def test_running_out_of_memory_lowers_the_batch_size(request):
+    wide = nn.Sequential(nn.Conv2d(1, 512, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())  # 8 MB an image
+    subject, images = Subject(wide.cuda(), batch_size=256), Suite(torch.rand(256, 1, 64, 64))
+    expected = subject.outputs(images)
+    torch.cuda.empty_cache()
+    request.addfinalizer(lambda: torch.cuda.set_per_process_memory_fraction(1.0))
+    torch.cuda.set_per_process_memory_fraction(1e9 / torch.cuda.get_device_properties(0).total_memory)
+    with pytest.warns(match="Out of memory"):
+        torch.testing.assert_close(subject.outputs(images), expected, atol=1e-3, rtol=0)
+
+
 def test_transformations_agree_with_the_cpu():
     batch = next(Suite(torch.rand(5, 3, 40, 30)).batches())
     others = {"Transformation", "replay", "Style", "AdaIN", "load_styles", "standard_transformations"}
