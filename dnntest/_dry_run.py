@@ -6,6 +6,7 @@
 __all__ = ["duration", "report", "report_sweep"]
 
 # %% ../nbs/dry_run.ipynb #0da973c3
+import ast
 import importlib.util
 import io
 import json
@@ -39,7 +40,9 @@ def _rehearse(paper: Paper, given: Mapping[str, Any]) -> Ledger:
     ):
         for cell in cells:
             with suppress(Exception, NotStoredError):
-                exec("".join(cell["source"]), names)
+                # One statement at a time, as IPython compiles them: a function then has the same bytecode, and key.
+                for statement in ast.parse("".join(cell["source"])).body:
+                    exec(compile(ast.Module([statement], []), "<cell>", "exec"), names)
             if "parameters" in cell["metadata"].get("tags", ()):
                 names |= {**given, "out": out}
     return ledger

@@ -7,6 +7,7 @@ __all__ = ["main"]
 
 # %% ../nbs/cli.ipynb #4a87b1a6
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -135,10 +136,12 @@ def _chosen(name: str, given: dict[str, str]) -> dict[str, dict[str, str]]:
 
 def _check_machines() -> None:
     "Find a wrong device, an absent scheduler or an unfit worker before any work."
-    from dnntest.core._devices import choose_device
     from dnntest.studies import _cluster
 
-    choose_device()
+    if os.environ.get("DNNTEST_DEVICE", "cpu") != "cpu":
+        from dnntest.core._devices import choose_device
+
+        choose_device()
     if isinstance(where := _cluster.wanted(), str):
         _cluster.Cluster(where).close()
 
@@ -500,4 +503,6 @@ def _cache_clear(
 
 def main() -> None:
     "The `dnntest` command."
+    # jsonschema would spend seconds on building this optional parser of IRIs, which no notebook needs.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     _app(prog_name="dnntest")

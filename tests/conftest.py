@@ -1,6 +1,8 @@
 """Every test runs offline, in a cache of its own, and sees real data only by asking for it."""
 
+import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -77,6 +79,21 @@ def tool(tmp_path):
     def run(name, *words, cwd=tmp_path):
         command = [Path(sys.executable).with_name(name), *map(str, words)]
         return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
+
+    return run
+
+
+@pytest.fixture
+def quick_run(tool, tmp_path):
+    """Run a paper. A dry run must then list just the cells that it used, and find them all in the cache."""
+
+    def run(paper, *words):
+        done = tool("dnntest", "run", paper, *words)
+        assert done.returncode == 0, done.stderr
+        work = json.loads((tmp_path / "runs" / paper / "run.json").read_text())["work"]
+        dry = tool("dnntest", "run", paper, *words, "--dry-run").stdout
+        rows = re.findall(r"^  (\w+) +(\d+) +(\d+) ", dry, re.MULTILINE)
+        assert len(rows) > 1 and rows == [(name, *[str(work[name]["cells"])] * 2) for name, *_ in rows], dry
 
     return run
 

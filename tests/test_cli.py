@@ -28,6 +28,7 @@ PAPER = "composite-relations"
         (["run", PAPER, "--workers", "0"], "from 1 to 256"),
         (["run", PAPER, "--workers", "2", "--scheduler", "tcp://127.0.0.1:1"], "not both"),
         (["run", PAPER, "--scheduler", "pigeon://127.0.0.1"], "no Dask scheduler"),
+        (["run", PAPER, "--scheduler", "tcp://127.0.0.1"], "no Dask scheduler"),
         (["run", PAPER, "--device", "cuda:99"], "not available"),
         (["sweep", "absent.toml"], "Cannot read absent.toml"),
         (["data", "fetch", "cifar"], "Did you mean 'cifar10'?"),

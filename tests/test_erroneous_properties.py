@@ -64,9 +64,8 @@ def test_the_face_model_is_repaired_with_its_triplet_loss(real_data):
 
 
 @pytest.mark.full
-def test_quick_run_and_its_page(tool, tmp_path, page):
-    done = tool("dnntest", "run", PAPER)
-    assert done.returncode == 0, done.stderr
+def test_quick_run_and_its_page(tmp_path, page, quick_run):
+    quick_run(PAPER)
     tables = tmp_path / "runs" / PAPER / "tables"
     assert pd.read_csv(tables / "subjects.csv")["can trigger failures"][0] >= 100
     own = pd.read_csv(tables / "figure4.csv").query("model == 'lenet5' and objective == 'NC'")

@@ -116,9 +116,8 @@ def test_a_browser_draws_an_outline_as_we_do(page, tmp_path):
 
 
 @pytest.mark.full
-def test_quick_run_its_page_and_its_survey(tool, tmp_path, page):
-    done = tool("dnntest", "run", PAPER)
-    assert done.returncode == 0, done.stderr
+def test_quick_run_its_page_and_its_survey(tool, tmp_path, page, quick_run):
+    quick_run(PAPER)
     folder = tmp_path / "runs" / PAPER
     assert (pd.read_csv(folder / "tables/suites.csv").found >= 10).tolist() == [True] * 5
     verdicts = pd.read_csv(folder / "claims.csv", index_col="claim").verdict

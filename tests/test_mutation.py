@@ -158,9 +158,8 @@ def test_the_commands(tool, tmp_path):
 
 
 @pytest.mark.full
-def test_quick_run_and_its_page(tool, tmp_path, page):
-    done = tool("dnntest", "run", PAPER)
-    assert done.returncode == 0, done.stderr
+def test_quick_run_and_its_page(tmp_path, page, quick_run):
+    quick_run(PAPER)
     tables = tmp_path / "runs" / PAPER / "tables"
     assert pd.read_csv(tables / "operators.csv").dropna(subset="mutants").operator.nunique() == 17
     lstm = pd.read_csv(tables / "segments.csv").query("model == 'lstm'")

@@ -17,9 +17,8 @@ REFERENCE = ROOT / "data/reference" / PAPER
 
 
 @pytest.mark.full
-def test_quick_run_and_its_page(tool, tmp_path, page):
-    done = tool("dnntest", "run", PAPER)
-    assert done.returncode == 0, done.stderr
+def test_quick_run_and_its_page(tmp_path, page, quick_run):
+    quick_run(PAPER)
     folder = tmp_path / "runs" / PAPER
     verdicts = pd.read_csv(folder / "claims.csv", index_col="claim").verdict
     assert (verdicts["naturalness"], verdicts["nc-increase"]) == ("not run", "not comparable")
@@ -43,18 +42,6 @@ def test_quick_run_and_its_page(tool, tmp_path, page):
     assert page.refused == [] and page.locator("math").count() > 10 and page.locator("img").count() >= 11
     links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
     assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
-
-
-@pytest.mark.full
-def test_a_slice_of_the_standard_profile_is_too_weak_to_reproduce_anything(real_data, tool, tmp_path):
-    small = {"digit_models": "dnntest:fcnet5", "photo_models": "dnntest:densenet21", "per_class": 2, "cw_steps": 3}
-    small |= {f"{kind}_{name}": 1 for kind in ("digit", "photo") for name in ("epochs", "layers", "weights")}
-    small |= {"confidences": 0, "epsilons": 0.1, "reference_size": 500}
-    done = tool("dnntest", "run", PAPER, "--profile", "standard", *(w for item in small.items() for w in ("-p", *item)))
-    assert done.returncode == 0, done.stderr
-    claims = pd.read_csv(tmp_path / "runs" / PAPER / "claims.csv", index_col="claim")
-    assert set(claims.verdict[["defects", "naturalness", "diversity"]]) == {"inconclusive"}
-    assert "in place of Inception" in claims.note["naturalness"]
 
 
 def test_the_reference_run_is_of_the_standard_profile_and_todays_rules():

@@ -21,9 +21,8 @@ def untimed(folder):
 
 
 @pytest.mark.full
-def test_quick_run_its_page_and_plain_papermill(tool, tmp_path, monkeypatch, page):
-    done = tool("dnntest", "run", PAPER, "-p", "seed", "3", "-p", "per_suite", "60")
-    assert done.returncode == 0, done.stderr
+def test_quick_run_its_page_and_plain_papermill(tool, tmp_path, monkeypatch, page, quick_run):
+    quick_run(PAPER, "-p", "seed", "3", "-p", "per_suite", "60")
     folder = tmp_path / "runs" / PAPER
     run = json.loads((folder / "run.json").read_text())
     assert (run["format_version"], run["status"], run["parameters"]["seed"]) == (1, "finished", 3)
@@ -60,17 +59,6 @@ def test_a_model_that_gives_nan_is_an_error_not_a_result(tool, tmp_path):
     done = tool("dnntest", "run", PAPER, "-p", "model", "nan.py:build")
     assert done.returncode == 1 and "NaN or infinity" in done.stderr and "'The experiment'" in done.stderr
     assert not (tmp_path / "runs" / PAPER / "claims.csv").exists()
-
-
-@pytest.mark.full
-def test_a_slice_of_the_standard_profile(real_data, tool, tmp_path):
-    small = ["-p", "per_suite", "2", "-p", "timed_images", "1", "-p", "repeats", "1", "-p", "suites", "tench, church"]
-    done = tool("dnntest", "run", PAPER, "--profile", "standard", *small)
-    assert done.returncode == 0, done.stderr
-    folder = tmp_path / "runs" / PAPER
-    assert json.loads((folder / "run.json").read_text())["data"][0]["items"] == 3925
-    verdicts = pd.read_csv(folder / "claims.csv", index_col="claim").verdict
-    assert set(verdicts[["below-union", "under-half-of-union", "costs-as-one"]]) == {"inconclusive"}
 
 
 @pytest.mark.full

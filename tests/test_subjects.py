@@ -8,7 +8,7 @@ from PIL import Image
 from torch import nn
 
 from dnntest import Subject, Suite, load_subject, load_suite
-from dnntest.core.errors import InputError, OutputError
+from dnntest.core.errors import DataError, InputError, OutputError
 from dnntest.core.seeding import seeded
 from dnntest.metamorphic import Relation, check_relations
 from dnntest.transforms import Noise, Reflection
@@ -151,11 +151,15 @@ def test_an_exported_program():
     torch.testing.assert_close(Subject(program.module()).outputs(SUITE), EXPECTED)
 
 
-def test_torchvision_by_name(monkeypatch):
+def test_torchvision_by_name(monkeypatch, tmp_path):
     """With random weights in place of the download."""
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     from torchvision import models
 
     own = models.squeezenet1_1().eval()
+    with pytest.raises(DataError, match="DNNTEST_OFFLINE"):
+        load_subject("torchvision:squeezenet1_1")
+    monkeypatch.delenv("DNNTEST_OFFLINE")
     monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda self, **options: own.state_dict())
     subject, x = load_subject("torchvision:squeezenet1_1"), torch.rand(1, 3, 256, 300)
     expected = own(models.SqueezeNet1_1_Weights.DEFAULT.transforms()(x))

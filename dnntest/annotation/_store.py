@@ -109,12 +109,22 @@ class Store:
 
 
 # %% ../../nbs/annotation/store.ipynb #b57d67a5
+def _is_set_up(path: Path) -> bool:
+    "A file is empty until its first writer commits. A reader must not try to set it up too."
+    if not path.exists():
+        return False
+    with closing(sqlite3.connect(path, 30)) as db:
+        return bool(db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0])
+
+
 @contextmanager
 def opened(path: Path, survey: str, *, write: bool = False, name: Path | None = None) -> Iterator[Store]:
     "The store of the survey with this id. Reading one that does not exist makes no file. Errors call it `name`."
     name = name or path
     try:
-        with closing(sqlite3.connect(path if write or path.exists() else ":memory:", 30, isolation_level=None)) as db:
+        with closing(
+            sqlite3.connect(path if write or _is_set_up(path) else ":memory:", 30, isolation_level=None)
+        ) as db:
             db.execute("PRAGMA synchronous = FULL")
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:

@@ -10,6 +10,7 @@ import ast
 import hashlib
 import importlib.util
 import inspect
+import io
 import json
 import logging
 import re
@@ -174,6 +175,8 @@ def code_digest(code: Any, seen: _Seen | None = None) -> str:
         return digest(parts, _state((code.__bases__, members), seen))
     body = list(_bytecode(code.__code__))
     named = {name: code.__globals__[name] for part in body for name in part[1] if name in code.__globals__}
+    if getattr(named.get("open"), "__wrapped__", None) is io.open:  # IPython puts a wrapper of it in every notebook
+        del named["open"]
     return digest(parts, body, _state((named, code.__defaults__, code.__kwdefaults__), seen))
 
 

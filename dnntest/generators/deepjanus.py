@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -183,10 +182,11 @@ class DeepJanus(Search):
         with subject.evaluating():
             batch, own = next(seeds.batches(len(seeds))), derive_seed(seed, "DeepJanus", seeds.ids[0])
             archive = self._search(subject, batch.to(subject.device), expected.to(subject.device), own)
-        sources, sides = seeds[[pair.seed for pair in archive]], []
+        rows, sides = [pair.seed for pair in archive], []  # one seed may have several pairs
+        y, extras = None if seeds.y is None else seeds.y[rows], {name: own[rows] for name, own in seeds.extras.items()}
         for i, side in enumerate(("inside", "outside")):
-            x = torch.cat([sources[:0].x, *(pair.members[i].x.expand(1, *seeds.shape) for pair in archive)])
-            history = pd.DataFrame({"source": sources.provenance["source"]}).assign(made_by=self.name, failed=bool(i))
-            ids = [f"{item} > {self.name} pair {n} {side}" for n, item in enumerate(sources.ids)]
-            sides.append(sources.replace(x=x, ids=ids, provenance=history))
+            x = torch.cat([seeds[:0].x, *(pair.members[i].x.expand(1, *seeds.shape) for pair in archive)])
+            history = seeds.provenance[["source"]].iloc[rows].assign(made_by=self.name, failed=bool(i))
+            ids = [f"{seeds.ids[row]} > {self.name} pair {n} {side}" for n, row in enumerate(rows)]
+            sides.append(seeds.replace(x=x, y=y, extras=extras, ids=ids, provenance=history.reset_index(drop=True)))
         return Frontier(sides[0], sides[1], [(pair.members[0].outline, pair.members[1].outline) for pair in archive])

@@ -8,6 +8,7 @@ __all__ = ["wanted", "Cluster", "connect", "close", "compute"]
 # %% ../../nbs/studies/cluster.ipynb #6d5e149a
 import logging
 import os
+import socket
 import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -51,6 +52,14 @@ def _local(count: int) -> Any:
     return LocalCluster(n_workers=count, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options)
 
 
+def _reachable(address: str) -> str:
+    "A client that fails to connect is slow to give up, and complains as Python exits. So the port is tried first."
+    from distributed.comm import get_address_host_port
+
+    socket.create_connection(get_address_host_port(address), timeout=15).close()
+    return address
+
+
 class Cluster:
     "A connection to workers that have been checked, and the parcels that they have been `sent`."
 
@@ -67,7 +76,7 @@ class Cluster:
         with ExitStack() as stack, warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
             stack.enter_context(dask.config.set(_CONFIG))
             try:
-                address = stack.enter_context(_local(where)) if isinstance(where, int) else where
+                address = stack.enter_context(_local(where)) if isinstance(where, int) else _reachable(where)
                 self.client = stack.enter_context(Client(address, timeout=15, set_as_default=False))
             except (OSError, ValueError, RuntimeError) as error:
                 raise InputError(

@@ -42,7 +42,7 @@ def table_spread(tables: Sequence[pd.DataFrame]) -> pd.DataFrame | None:
     spread = long.groupby([long.index, "column"], sort=False)["value"].agg(runs="count", **_SPREAD)  # type: ignore[call-overload]
     return (
         first[keys]
-        .join(spread.reset_index("column"), how="right", lsuffix=" (row)")
+        .merge(spread.reset_index("column"), how="right", left_index=True, right_index=True, suffixes=(" (row)", ""))
         .sort_index(kind="stable")
         .reset_index(drop=True)
     )
