@@ -8,7 +8,8 @@ import pytest
 
 from dnntest._dry_run import _plan
 from dnntest.core.errors import InputError
-from dnntest.studies import find_paper, list_papers, record_reference
+from dnntest.studies import find_paper, list_papers
+from dnntest.studies.runner import record_reference
 
 
 def planned(name):

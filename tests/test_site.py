@@ -27,5 +27,6 @@ def test_the_site_builds_and_needs_no_network(tool, tmp_path, page):
         text[name], maths[name] = page.locator("main").text_content(), page.locator("math").count()
     _, _, paper, lesson, library = PAGES
     assert page.refused == [] and maths[paper] > 10 and "This run: quick" in text[paper]
+    assert "A rerun of" in text[paper]
     assert "put your code" in text[lesson] and "SOLUTION" not in text[lesson]
     assert "class TKNC" in text[library] and "default_exp" not in text[library]

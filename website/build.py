@@ -9,15 +9,22 @@ import tempfile
 from pathlib import Path
 
 import yaml
+from fastcore.nbio import read_nb, write_nb
 from nbdev.processors import FilterDefaults
 
 from dnntest.teaching._course import without_solutions
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent
-# These would replace each function by its signature, which needs every notebook run. The site shows the source.
-SKIPPED = "add_show_docs,exec_show_docs,rm_export,add_links,add_fold,mv_exports"
 WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+class WithSource(FilterDefaults):
+    """nbdev's processors, less those that run every notebook to show signatures in place of the source."""
+
+    def base_procs(self) -> list[object]:
+        skipped = {"add_show_docs", "exec_show_docs", "rm_export", "add_links", "add_fold", "mv_exports"}
+        return [processor for processor in super().base_procs() if processor.__name__ not in skipped]
 
 
 def pages() -> list[Path]:
@@ -36,13 +43,22 @@ def stage_notebook(source: Path, target: Path) -> None:
             )
         if "outputs" in cell:
             cell["outputs"] = [output for output in cell["outputs"] if WIDGET not in output.get("data", {})]
-    options = [f"skip_procs: {SKIPPED}", *["code-fold: true"] * (source.parent.name == "papers")]
-    front = {"cell_type": "raw", "id": "front", "metadata": {}, "source": "\n".join(["---", *options, "---"])}
-    notebook["cells"].insert(0, front)
+    # nbdev takes the title and description from the first cell, and drops the rest of it.
+    first = notebook["cells"][0]
+    first["source"], rest = re.match(r"(# .*\n*(?:> .*)?)([\s\S]*)", first["source"]).groups()
+    notebook["cells"].insert(1, first | {"id": "introduction", "source": rest})
+    if source.parent.name == "papers":
+        notebook["cells"].insert(
+            0, {"cell_type": "raw", "id": "fold", "metadata": {}, "source": "---\ncode-fold: true\n---"}
+        )
     target.write_text(json.dumps(notebook), "utf-8")
-    processor = FilterDefaults().nb_proc(target)
-    processor.process()
-    target.write_text(json.dumps(processor.nb, default=lambda value: value.__dict__), "utf-8")
+    WithSource()(processed := read_nb(target))
+    write_nb(processed, target)
+
+
+def titled(markdown: str) -> str:
+    heading, _, body = markdown.replace("../README.md", "../index.md").partition("\n")
+    return f"---\ntitle: {json.dumps(heading.removeprefix('# '))}\n---\n{body}"
 
 
 def sidebar(folder: Path) -> list[object]:
@@ -56,11 +72,11 @@ def sidebar(folder: Path) -> list[object]:
 def stage(folder: Path, only: list[str]) -> None:
     """Lay the pages out as they are in the repository, so that its relative links hold."""
     readme = (ROOT / "README.md").read_text("utf-8")
-    (folder / "index.md").write_text(readme, "utf-8")
+    (folder / "index.md").write_text(titled(readme), "utf-8")
     for page in pages():
         (folder / page).parent.mkdir(parents=True, exist_ok=True)
         if page.suffix == ".md":
-            (folder / page).write_text((ROOT / page).read_text("utf-8").replace("../README.md", "../index.md"), "utf-8")
+            (folder / page).write_text(titled((ROOT / page).read_text("utf-8")), "utf-8")
         else:
             stage_notebook(ROOT / page, folder / page)
     for name in ("LICENSE", "CITATION.cff", "settings.ini", "data/catalogue.toml", *ROOT.glob("docs/*.png")):

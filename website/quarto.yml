@@ -12,7 +12,8 @@ website:
 format:
   html:
     theme: [default, style.scss]
-    from: markdown+gfm_auto_identifiers+lists_without_preceding_blankline-smart
+    from: markdown+gfm_auto_identifiers+lists_without_preceding_blankline-smart-implicit_figures
+    code-overflow: wrap
     html-math-method: mathml
     html-table-processing: none
     toc: true
