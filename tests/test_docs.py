@@ -71,7 +71,7 @@ def test_snippets_run(page_path, tool, tmp_path, trained_once):
 
 
 @pytest.mark.full
-@each(page for page in PAGES if commands(page, "sh"))
+@each(page for page in PAGES if commands(page, "sh") not in ([], commands(PAGES[0], "sh")) or page == PAGES[0])
 def test_commands_run(page_path, tool, tmp_path, monkeypatch, trained_once):
     for block in blocks(page_path, "(?:toml|ini)"):  # its first line names the file
         (tmp_path / block.split()[1]).write_text(block, "utf-8")

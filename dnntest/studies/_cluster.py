@@ -54,7 +54,7 @@ def _local(count: int) -> Any:
 
 def _reachable(address: str) -> str:
     "A client that fails to connect is slow to give up, and complains as Python exits. So the port is tried first."
-    from distributed.comm import get_address_host_port
+    from distributed.comm.addressing import get_address_host_port
 
     socket.create_connection(get_address_host_port(address), timeout=15).close()
     return address

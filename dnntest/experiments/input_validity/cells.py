@@ -113,7 +113,8 @@ def _synthetic_verdicts(
 def synthetic_validity(setup: Setup, *, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     "The share of each case that each validator accepts, and the scores behind Figure 1."
     verdicts = _synthetic_verdicts(setup.clean, setup.anomalies, setup.validators, seed)
-    tables = {key: own.reset_index(drop=True) for key, own in verdicts.groupby(["should", "case"], sort=False)}
+    groups = verdicts.groupby(["should", "case"], sort=False)
+    tables = {(str(should), str(case)): own.reset_index(drop=True) for (should, case), own in groups}
     shares = pd.DataFrame({key: table[list(setup.validators)].mean() for key, table in tables.items()}).T
     shown = [key for key in tables if key[1] in ("clean", "noise" if setup.anomalies is None else "the anomaly set")]
     scores = [
