@@ -77,5 +77,5 @@ def read_sweep(path: str | Path, settings: str | Path | None = None) -> Sweep:
     if (count := math.prod(map(len, swept.values()))) > _MOST_RUNS:
         raise InputError(f"{path} makes {count:,} runs, and the limit is {_MOST_RUNS:,}. Split it.")
     runs = [dict(zip(swept, values, strict=True)) for values in itertools.product(*swept.values())]
-    paper._typed(profile, fixed | runs[0], settings)
-    return Sweep(paper.name, profile, settings, fixed, runs)
+    typed = paper._typed(profile, fixed | runs[0], settings)
+    return Sweep(paper.name, profile, settings, {name: typed[name] for name in fixed}, runs)
