@@ -19,7 +19,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def figure(value: float) -> str:
-    return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
+    return f"{value:.0f}" if value >= 10 or value == int(value) else f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
 
 
 def record(work: str, peer: str, values: float | Sequence[float], target: float | None = None, unit: str = "") -> None:

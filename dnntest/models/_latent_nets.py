@@ -6,14 +6,16 @@
 __all__ = ["SIZE", "BATCH", "Decoder", "Reader", "divergence", "train_vae", "train_gan"]
 
 # %% ../../nbs/models/latent_nets.ipynb #35233b89
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core._progress import progress
+from ..core.errors import InputError
 
 # %% ../../nbs/models/latent_nets.ipynb #77e9deb4
 SIZE, BATCH = 24, 64
@@ -77,12 +79,11 @@ def _start_grey(decoder: Decoder, x: Tensor) -> None:
     nn.init.constant_(decoder.get_parameter("pixels.0.bias"), float(x.mean().logit(0.01)))
 
 
-def train_vae(decoder: Decoder, encoder: Reader, x: Tensor, y: Tensor, epochs: int) -> None:
-    "Train both networks in place, with draws from the global generator of the CPU."
+def _vae_learns(decoder: Decoder, encoder: Reader, x: Tensor, y: Tensor, epochs: int, rate: float) -> bool:
     _start_grey(decoder, x)
     variance = 3 * x.var(0).mean().clamp(min=1e-4)
     optimiser = torch.optim.Adam([*decoder.parameters(), *encoder.parameters()], fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, epochs * math.ceil(len(x) / BATCH) + 1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, epochs * math.ceil(len(x) / BATCH) + 1)
     for images, labels in _batches("VAE", x, y, epochs):
         mean, log_variance = encoder(images, labels)
         z = mean + (log_variance / 2).exp() * torch.randn(mean.shape).to(mean.device)
@@ -91,6 +92,20 @@ def train_vae(decoder: Decoder, encoder: Reader, x: Tensor, y: Tensor, epochs: i
         (error / (2 * variance) + divergence(mean, log_variance)).mean().backward()
         optimiser.step()
         schedule.step()
+    return all(weight.isfinite().all() for net in (decoder, encoder) for weight in net.parameters())
+
+
+def train_vae(
+    decoder: Decoder, encoder: Reader, x: Tensor, y: Tensor, epochs: int, rates: Sequence[float] = (1e-2, 3e-3, 1e-3)
+) -> None:
+    "Train both networks in place, with draws from the global generator of the CPU."
+    both = nn.ModuleList([decoder, encoder])
+    start = copy.deepcopy(both.state_dict())
+    for rate in rates:  # the first suits digits; on photos the variance can overflow, and then it starts again
+        if _vae_learns(decoder, encoder, x, y, epochs, rate):
+            return
+        both.load_state_dict(start)
+    raise InputError("The VAE's training diverged at every learning rate. Try another seed, or a model of your own.")
 
 
 # %% ../../nbs/models/latent_nets.ipynb #d57f61d2
