@@ -111,7 +111,7 @@ def _split(words: list[str]) -> tuple[str, dict[str, str]]:
         elif word.startswith("-"):
             known = "profile out settings record workers scheduler device dry-run"
             hint = suggest(word, [*(f"--{option}" for option in known.split()), "-p"])
-            raise InputError(f"Unknown option {word}. {hint} A paper's parameters are set with -p NAME VALUE.")
+            raise InputError(f"Unknown option {word}. A parameter is set with: -p {word.lstrip('-')} VALUE. {hint}")
         else:
             names.append(word)
     if not names:
@@ -148,7 +148,7 @@ def _check_machines() -> None:
 
 def _summarise(folder: Path) -> None:
     from dnntest.core._csv import read_written
-    from dnntest.stats import Estimate
+    from dnntest.studies.display import _measurement
 
     if (folder / "claims.csv").is_file():
         claims = read_written(folder / "claims.csv")
@@ -156,9 +156,8 @@ def _summarise(folder: Path) -> None:
         for row in claims.to_dict("records"):
             if row["measured_on"] != heading:
                 typer.echo(f"\nClaims, measured on {(heading := row['measured_on'])}:")
-            value = row["note"] if row["verdict"] == "not run" else Estimate(row["measured"], row["low"], row["high"])
             typer.echo(f"  {row['verdict']:<15} {row['statement']}")
-            typer.echo(f"  {'':<15} {row['measure']}: {value} (claimed: {row['rule']})")
+            typer.echo(f"  {'':<15} {row['measure']}: {_measurement(row)} (claimed: {row['rule']})")
         for note in claims.loc[claims["verdict"] != "not run", "note"].dropna().unique():
             typer.echo(f"Stand-ins: {note}.")
     typer.echo(f"\nRead the paper at {folder / 'paper.html'}")
@@ -171,7 +170,7 @@ def _summarise(folder: Path) -> None:
 )
 def _run(
     context: typer.Context,
-    profile: Annotated[str, typer.Option(metavar="NAME", help="quick, standard, paper, or your own.")] = "quick",
+    profile: Annotated[str, typer.Option(metavar="NAME", help="quick, standard, paper, slice, or your own.")] = "quick",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Results go to DIR/PAPER.")] = Path("runs"),
     settings: _Settings = None,
     record: Annotated[bool, typer.Option("--record", help="Keep a standard run as the reference run.")] = False,

@@ -54,7 +54,7 @@ def test_an_installation_runs_a_paper_and_an_audit(route, tool, tmp_path, monkey
     else:
         for words in (["init"], ["add", "."], ["-c", "user.name=t", "-c", "user.email=t@t.test", "commit", "-m", "t"]):
             run("git", *words, cwd=clone)
-        source = f"git+{clone.as_uri()}"
+        source = f"dnntest @ git+file://localhost{clone}"  # as in docs/install.md
     assert "Successfully installed dnntest-" in run(
         sys.executable, "-m", "pip", "--python", scripts / "python", "install", source
     )

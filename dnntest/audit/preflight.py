@@ -35,7 +35,8 @@ def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
         name = suite.classes[label] if suite.classes else str(label)
         try:
             output = int(subject._possible(subject.labels(suite[first])))
-            mapping[name] = f"output {output}" + (f", {subject.classes[output]}" if subject.classes else "")
+            own = subject.classes[output] if subject.classes else str(output)
+            mapping[name] = f"output {output}" + f", {own}" * (own != str(output))
         except InputError as error:
             if "ambiguous" in str(error):
                 raise

@@ -101,7 +101,8 @@ def _match(name: str, classes: Sequence[str] | None) -> int:
                     f"The class {name!r} is ambiguous: it may be output {' or '.join(map(str, found))}. "
                     "Name it by its WordNet id."
                 )
-    cure = "use the class's name, not its number" if name.isdecimal() else "rename it, or leave it out"
+    numbered = name.isdecimal() and not all(own.isdecimal() for own in classes)
+    cure = "use the class's name, not its number" if numbered else "rename it, or leave it out"
     raise InputError(f"No class is called {name!r}: {cure}. {suggest(name, classes)}".strip())
 
 

@@ -62,6 +62,10 @@ def read_sweep(path: str | Path, settings: str | Path | None = None) -> Sweep:
     path = Path(path).expanduser()
     file = {key.lower(): value for key, value in _parsed(path).items()}
     for key in file:
+        if not isinstance(file[key], dict) and key not in ("paper", "profile", "parameters", "sweep"):
+            raise InputError(
+                f"In {path}, only paper and profile go at the top. Put {key} under [parameters] or [sweep]."
+            )
         check_choice(f"entry (in {path.name})", key, ["paper", "profile", "parameters", "sweep"])
     fixed, swept = _section(file, "parameters"), _section(file, "sweep")
     if "paper" not in file or not swept:

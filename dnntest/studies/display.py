@@ -50,11 +50,19 @@ def show_source(function: Callable[..., Any]) -> Markdown:
 _COLOURS = {"reproduced": "#1b7837", "contradicted": "#b2182b"}
 
 
+def _measurement(row: Any) -> str:
+    "A claim's value and interval, or why it has none."
+    if row["verdict"] == "not run":
+        return str(row["note"])
+    lacking = row["verdict"] == "inconclusive" and math.isinf(row["low"]) and math.isinf(row["high"])
+    return str(Estimate(row["measured"], row["low"], row["high"], "too little data for an interval" * lacking))
+
+
 def _outcome(claims: pd.DataFrame, name: str) -> str:
     if name not in set(claims["claim"]):
         return "not recorded"
     row = claims[claims["claim"] == name].iloc[0]
-    value = escape(row["note"]) if row["verdict"] == "not run" else Estimate(row["measured"], row["low"], row["high"])
+    value = escape(_measurement(row)).replace(" (too", "<br>(too")
     return f'<b style="color:{_COLOURS.get(row["verdict"], "inherit")}">{escape(row["verdict"])}</b><br>{value}'
 
 

@@ -23,7 +23,7 @@ from . import _record
 from ._gathering import claim_spread, table_spread
 from ._overview import VERDICTS, link, page
 from ._sweep_file import Sweep, read_sweep, shown
-from .display import _number
+from .display import _number, _outcome
 from .papers import find_paper
 
 
@@ -64,6 +64,19 @@ def _labelled(table: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     return table.assign(**labels)[[*labels, *table]]
 
 
+def _side_by_side(claims: pd.DataFrame) -> str:
+    "A row for each claim, and a column for each run."
+    runs = claims.filter(like="sweep.").rename(columns=lambda name: name.removeprefix("sweep."))
+    own = claims.assign(run=[_label({str(k): v for k, v in values.items()}) for values in runs.to_dict("records")])
+    columns = {
+        escape(str(run)): {escape(name): _outcome(rows, name) for name in rows["claim"]}
+        for run, rows in own.groupby("run", sort=False)
+    }
+    table = pd.DataFrame(columns)
+    table.insert(0, "claim", [escape(text) for text in claims.drop_duplicates("claim")["statement"]])
+    return table.to_html(index=False, escape=False, na_rep="", border=0, justify="left")
+
+
 def _page(sweep: Sweep, gathered: Mapping[str, pd.DataFrame], failures: Mapping[str, str]) -> str:
     over = "seeds" if "seed" in sweep.runs[0] else "runs"
     body = f"<p>{len(sweep.runs)} runs of the {escape(sweep.profile)} profile. {escape(_label(sweep.fixed))}</p>"
@@ -75,6 +88,7 @@ def _page(sweep: Sweep, gathered: Mapping[str, pd.DataFrame], failures: Mapping[
         table = table.rename(columns=lambda name: name.removeprefix("sweep.")).rename(columns={"statement": "claim"})
         body += f"<section><h2>Claims, with their mean and standard deviation over {over}</h2>"
         body += table.to_html(index=False, float_format=_number, na_rep="", border=0, justify="left")
+        body += f'<h2>Each run</h2><div style="overflow-x:auto">{_side_by_side(gathered["claims.csv"])}</div>'
         measured = gathered["claims.csv"].query("verdict != 'not run'").fillna({"note": ""})
         for on, note in dict.fromkeys(zip(measured["measured_on"], measured["note"], strict=True)):
             body += f"<p>{escape(f'Measured on {on}.' + f' Stand-ins: {note}.' * bool(note))}</p>"
