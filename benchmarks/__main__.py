@@ -20,6 +20,7 @@ HEAD = ["| script | work | beside | result | target, at most |", "|---|---|---|-
 def rows_of(script: Path) -> list[str] | None:
     with tempfile.TemporaryDirectory() as folder:
         own = {"BENCHMARK_ROWS": str(rows := Path(folder, "rows")), "DNNTEST_PROGRESS": "off"}
+        own["OMP_NUM_THREADS"] = str(os.cpu_count()) if script.stem == "papers" else "1"
         if subprocess.run([sys.executable, script], env=os.environ | own).returncode:
             return None
         lines = rows.read_text("utf-8").splitlines()
@@ -31,8 +32,8 @@ def main(names: list[str]) -> str | None:
     if unknown := set(names) - set(scripts):
         return f"There is no benchmark {', '.join(sorted(unknown))}. Choose from: {', '.join(scripts)}."
     own, failed = hardware(), []
-    machine = f"Measured on {own['cores']} cores of {own['cpu']}, with {own['threads']} threads"
-    machine += f", {own['gpu']}" * bool(own["gpu"]) + f" and PyTorch {torch.__version__.partition('+')[0]}."
+    machine = f"Measured on {own['cores']} cores of {own['cpu']}"
+    machine += f" and {own['gpu']}" * bool(own["gpu"]) + f", with PyTorch {torch.__version__.partition('+')[0]}."
     for name in names or scripts:
         print(f"== {name}", flush=True)
         if (rows := rows_of(scripts[name])) is None:

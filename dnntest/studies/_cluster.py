@@ -41,6 +41,7 @@ _CONFIG = {
     "distributed.scheduler.worker-saturation": 1.0,  # cells are long, so none should queue behind another
     "distributed.scheduler.worker-ttl": None,
     "distributed.admin.tick.limit": "1h",
+    "distributed.worker.profile.enabled": False,
 }
 
 
