@@ -26,12 +26,14 @@ def _add(made: Plan, p: SimpleNamespace) -> None:
     if p.anomalies != "none":
         made.needs_data("none" if p.anomalies == "patches" else p.anomalies)
         what = f"{name}: DAIV and SelfOracle, {p.vae_epochs} epochs"
-        made.add("autoencoder_weights", 2, what, lambda: 0.5 * small.training(2 * p.vae_epochs * train))
+        made.add("validator_file", 2, what, lambda: 0.5 * small.training(2 * p.vae_epochs * train))
     if trained_here:
         what = f"{name}: Semantic, {p.semantic_steps:,} steps"
-        made.add("reader_weights", 1, what, lambda: 0.6 * small.training(64 * p.semantic_steps))
+        made.add("validator_file", 1, what, lambda: 0.6 * small.training(64 * p.semantic_steps))
     else:
         made.needs_weights("hf:facebook/dinov2-small")
+        backbone, what = Network("random:resnet18", ""), f"{name}: Semantic, on DINOv2"
+        made.add("validator_file", 1, what, lambda: backbone.forward(3 * min(train, 2000)))
     latent, batch = p.latent_models != "none", max(4, p.counts // 2)
 
     def seconds() -> float:
