@@ -17,6 +17,8 @@ from dnntest.teaching._course import without_solutions
 HERE = Path(__file__).parent
 ROOT = HERE.parent
 WIDGET = "application/vnd.jupyter.widget-view+json"
+# Quarto fetches these for any notebook with an HTML output, in case it is a widget. Ours are plain tables.
+LOADERS = re.compile(r"""<script [^>]*(/npm/(jquery|requirejs)@[^>]*>|>define\('jquery'[^<]*)</script>""")
 
 
 class WithSource(FilterDefaults):
@@ -108,6 +110,8 @@ def main(out: str = "_site", *only: str) -> None:
         command = [*quarto(), "render", "--no-execute"]
         stage(folder := Path(temporary), list(only))
         subprocess.run(command, cwd=folder, check=True)
+        for page in (folder / "_site").rglob("*.html"):
+            page.write_text(LOADERS.sub("", page.read_text("utf-8")), "utf-8")
         shutil.copytree(folder / "_site", out, dirs_exist_ok=True)
     print(f"The site is at {Path(out, 'index.html')}")
 
