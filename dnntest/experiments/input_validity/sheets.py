@@ -40,6 +40,8 @@ def _sheet(path: Path) -> pd.DataFrame:
     cells = read_table(path, dict.fromkeys(_COLUMNS, ())).map(str.casefold).drop_duplicates().set_index("ID")
     try:
         daiv, loss = (cells[name].str.replace(",", ".").astype(float) for name in _COLUMNS[1:3])
+        if not np.isfinite([daiv, loss]).all():
+            raise ValueError("a loss is not a finite number")
         valid = key["authors_verdict"].map({"valid": True, "invalid": False}).astype("boolean")
         table = {"generator": key["generator"].map(_TOOLS.__getitem__), "valid": valid}
         table["preserved"] = cells["Misclass Humans"].eq("yes").astype("boolean").where(valid.fillna(False))
