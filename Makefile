@@ -1,16 +1,22 @@
-PYTHON ?= python3
-BIN := .venv/bin
+# On Windows, run this from Git Bash or MSYS2.
+WINDOWS := $(filter Windows_NT,$(OS))
+PYTHON ?= $(if $(WINDOWS),python,python3)
+SCRIPTS := $(if $(WINDOWS),Scripts,bin)
+BIN := .venv/$(SCRIPTS)
+LOWEST := .venv-lowest
+TESTS ?= -n 2 --dist worksteal -m "not full"
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 QUARTO := $(if $(shell command -v quarto),,.venv/quarto/bin/quarto)
 
-.PHONY: setup demo test test-all lint export check-export papers lab benchmark site
+.PHONY: setup demo test test-all test-lowest lint export check-export papers lab benchmark site
 
 setup: .venv/.dev
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+.venv/pyvenv.cfg $(LOWEST)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11, 4) else "dnntest needs Python 3.11.4 or later, not %s. Name another: make PYTHON=python3.12" % sys.version.split()[0])'
+	$(PYTHON) -m venv $(@D)
 
-.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.base: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing dnntest into .venv (PyTorch takes a few minutes)"
 	$(PIP) --editable .
 	@touch $@
@@ -23,10 +29,19 @@ demo: .venv/.base
 	$(BIN)/dnntest run all --profile quick --out runs
 
 test: setup
-	$(BIN)/pytest -n 2 --dist worksteal -m "not full"
+	$(BIN)/pytest $(TESTS)
 
 test-all: setup $(QUARTO)
 	$(BIN)/pytest -n 2 --dist worksteal --require-all
+
+# Every "name>=version" in pyproject.toml is installed at just that version, in an environment of its own.
+$(LOWEST)/.dev: pyproject.toml | $(LOWEST)/pyvenv.cfg
+	sed -n '/^dependencies/,/^dev =/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/"//g; s/\[.*\]//; s/>=/==/' > $(LOWEST)/pins.txt
+	$(LOWEST)/$(SCRIPTS)/python -m pip install --quiet --no-compile --constraint $(LOWEST)/pins.txt --editable ".[dev]"
+	@touch $@
+
+test-lowest: $(LOWEST)/.dev
+	$(LOWEST)/$(SCRIPTS)/pytest $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -59,7 +74,7 @@ lab: setup
 benchmark: setup
 	$(BIN)/python benchmarks
 
-.venv/quarto/bin/quarto: | $(BIN)/python
+.venv/quarto/bin/quarto: | .venv/pyvenv.cfg
 	@command -v micromamba >/dev/null || { echo "Install quarto (quarto.org), or micromamba, which fetches it."; exit 1; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/quarto --channel conda-forge quarto
 

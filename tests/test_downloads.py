@@ -15,7 +15,7 @@ import pytest
 
 from dnntest import load_suite
 from dnntest.core.errors import DataError
-from dnntest.data import catalogue, fetch, load_texts
+from dnntest.data import _downloads, catalogue, fetch, load_texts
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -24,6 +24,13 @@ class Handler(BaseHTTPRequestHandler):
         server.asked.append(name)
         if name not in server.files:
             return self.send_error(404)
+        mishap = server.mishaps.pop(0) if server.mishaps else None
+        if isinstance(mishap, int):
+            return self.send_error(mishap)
+        if mishap == "silent":
+            return self.rfile.read()  # until the client gives up
+        if mishap == "hangs up":
+            return None
         body, cut = server.files[name], server.cuts > 0
         server.cuts -= 1
         self.send_response(200)
@@ -31,7 +38,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         time.sleep(server.pause)
-        self.wfile.write(body[: len(body) // 2] if cut else body)
+        self.wfile.write(body[: len(body) // 2] if cut or mishap else body)
+        if mishap == "stalls":
+            self.rfile.read()
 
     def log_message(self, *args):
         pass
@@ -40,12 +49,13 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        vars(server).update(files={}, asked=[], cuts=0, says_length=True, pause=0)
+        vars(server).update(files={}, asked=[], mishaps=[], cuts=0, says_length=True, pause=0)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         server.url = f"http://127.0.0.1:{server.server_port}/"
         monkeypatch.setenv("DNNTEST_MIRROR", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("DNNTEST_OFFLINE")
+        monkeypatch.setattr(_downloads, "_PAUSES", (0, 0, 0))
         yield server
         server.shutdown()
 
@@ -105,6 +115,24 @@ def test_a_transfer_always_cut_off_leaves_nothing_behind(server, publish, says_l
     assert downloaded() == []
     server.cuts = 0
     assert len(load_suite("mnist")) == 200
+
+
+@pytest.mark.parametrize("mishap", ["silent", "stalls", "hangs up", 503, 429])
+def test_a_passing_fault_is_tried_again_after_the_next_mirror(server, publish, monkeypatch, mishap):
+    name = next(iter(FILES))
+    publish("mnist", FILES)["urls"] = [server.url, f"{server.url}gone-"]
+    monkeypatch.delenv("DNNTEST_MIRROR")
+    monkeypatch.setattr(_downloads, "_TIMEOUT", 1)
+    server.mishaps = [mishap]
+    assert len(load_suite("mnist")) == 200 and server.asked[:3] == [name, f"gone-{name}", name]
+
+
+def test_a_missing_file_is_asked_for_once(server, publish):
+    publish("mnist", FILES)
+    server.files.clear()
+    with pytest.raises(DataError, match="answered 404"):
+        fetch("mnist")
+    assert len(server.asked) == 1
 
 
 def test_the_makers_next_address_is_tried(server, publish, monkeypatch):

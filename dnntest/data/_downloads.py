@@ -6,10 +6,10 @@
 __all__ = ["download", "unpack"]
 
 # %% ../../nbs/data/downloads.ipynb #b9ffb224
-import os
 import shutil
 import tarfile
 import tempfile
+import time
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,50 +17,53 @@ from pathlib import Path
 import pooch
 import requests
 
-from ..core._files import make_folder
+from ..core._files import make_folder, offline
 from ..core._progress import progress
 from ..core.errors import DataError, InputError
 
 # %% ../../nbs/data/downloads.ipynb #da214cda
-_CUT_OFF = "the transfer was cut off"
+_TIMEOUT = 30
+_PAUSES = (0, 1, 3)
 
 
-def _transfer(url: str, checksum: str, target: Path) -> str | None:
-    "Try one transfer, and say what went wrong, if anything did."
+def _transfer(url: str, checksum: str, target: Path) -> tuple[str, bool] | None:
+    "Try one transfer. If it fails, say why, and whether another try might work."
     logger = pooch.get_logger()
     level = logger.level
     logger.setLevel("WARNING")
     try:
         with progress(target.name, total=1, unit="B", unit_scale=True) as bar:  # pooch sets the real total
-            downloader = pooch.HTTPDownloader(progressbar=bar, timeout=30, chunk_size=1 << 16)
+            downloader = pooch.HTTPDownloader(progressbar=bar, timeout=_TIMEOUT, chunk_size=1 << 16)
             pooch.retrieve(url, checksum, fname=target.name, path=target.parent, downloader=downloader)
     except requests.HTTPError as error:
-        return f"the server answered {getattr(error.response, 'status_code', 'with an error')}"
+        status = getattr(error.response, "status_code", 500)
+        return f"the server answered {status}", status >= 500 or status in (408, 429)
     except requests.exceptions.ChunkedEncodingError:
-        return _CUT_OFF
+        return "the transfer was cut off", True
     except requests.RequestException:
-        return "no connection"
+        return f"no connection, or nothing came for {_TIMEOUT} seconds", True
     except ValueError:
-        return "the checksum is wrong, so the file is incomplete or has changed"
+        return "the checksum is wrong, so the file is incomplete or has changed", False
     finally:
         logger.setLevel(level)
     return None
 
 
+# %% ../../nbs/data/downloads.ipynb #0a61643c
 def download(urls: Sequence[str], checksum: str, target: Path) -> None:
-    "Fetch `target` from the first of `urls` that gives it. A transfer that is cut off is tried three times."
-    if os.environ.get("DNNTEST_OFFLINE", "") not in ("", "0"):
+    "Fetch `target` from the first of `urls` that gives it. One that stalls, breaks off or is busy gets three tries."
+    if offline():
         raise DataError("DNNTEST_OFFLINE is set")
     make_folder(target.parent)
-    problems = {}
-    for url in urls:
-        for _ in range(3):
+    problems = dict.fromkeys(urls, ("", True))
+    for pause in _PAUSES:
+        hopeful = [url for url, (_, passing) in problems.items() if passing]
+        time.sleep(pause if hopeful else 0)
+        for url in hopeful:
             if (problem := _transfer(url, checksum, target)) is None:
                 return
             problems[url] = problem
-            if problem != _CUT_OFF:
-                break
-    raise DataError("; ".join(f"{url}: {problem}" for url, problem in problems.items()))
+    raise DataError("; ".join(f"{url}: {reason}" for url, (reason, _) in problems.items()))
 
 
 # %% ../../nbs/data/downloads.ipynb #06fa45ba
