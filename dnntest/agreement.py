@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .core._values import as_categories, as_numbers, check_paired
 from .core.errors import InputError
 from .stats import Estimate, bootstrap
 
@@ -19,10 +20,10 @@ from .stats import Estimate, bootstrap
 # %% ../nbs/agreement.ipynb #e209eb35
 def _coded(ratings: ArrayLike) -> tuple[NDArray[Any], int]:
     "Ratings as the numbers of their categories, and how many categories there are."
-    table = np.asarray(ratings, dtype=object)
-    if table.size and (table.ndim != 2 or table.shape[1] < 2 or any(v is None or v != v for v in table.flat)):
+    table = as_categories("ratings", ratings, axes=2)
+    if table.size and table.shape[1] < 2:
         raise InputError("Give a row for each item, with an answer from each of the same two or more assessors.")
-    categories, codes = np.unique(table.astype(str), return_inverse=True)
+    categories, codes = np.unique(table, return_inverse=True)
     return codes.reshape(table.shape), len(categories)
 
 
@@ -50,9 +51,9 @@ def cohen_kappa(first: ArrayLike, second: ArrayLike) -> Estimate:
     "Cohen's kappa of two assessors' answers to the same items."
     from statsmodels.stats.inter_rater import cohens_kappa
 
-    if np.shape(first) != np.shape(second):
-        raise InputError("Cohen's kappa needs both assessors' answers to the same items.")
-    codes, categories = _coded(np.stack([np.asarray(side, dtype=object) for side in (first, second)], 1))
+    sides = as_categories("first", first), as_categories("second", second)
+    check_paired(first, second)
+    codes, categories = _coded(np.stack(sides, 1))
     if categories < 2:
         return _undefined(categories)
     table = np.zeros((categories, categories))
@@ -72,7 +73,9 @@ def fisher(first: tuple[int, int], second: tuple[int, int]) -> tuple[Estimate, f
     from scipy.stats import fisher_exact
     from scipy.stats.contingency import odds_ratio
 
-    table = np.array([first, second])
+    table = as_numbers("The groups", [first, second], within=(0, math.inf), whole=True, axes=2).astype(int)
+    if table.shape != (2, 2):
+        raise InputError(f"Give each group as (successes, failures), not {first!r:.40} and {second!r:.40}.")
     if not table.sum(1).all():
         return Estimate(math.nan, note="undefined: a group is empty"), math.nan
     if not table.sum(0).all():

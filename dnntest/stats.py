@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .core._values import as_categories, as_flags, as_numbers, check_paired
 from .core.errors import InputError
 
 
@@ -39,8 +40,10 @@ def wilson(count: float, total: int) -> Estimate:
     "The rate `count / total`, with Wilson's score interval."
     from statsmodels.stats.proportion import proportion_confint
 
+    count = float(as_numbers("count", count, axes=0))
+    total = int(as_numbers("total", total, whole=True, axes=0))
     if not 0 <= count <= total:
-        raise InputError(f"A count must lie between 0 and its total, but {count} of {total} does not.")
+        raise InputError(f"A count must lie between 0 and its total, but {count:g} of {total} does not.")
     if total == 0:
         return Estimate(math.nan, 0.0, 1.0)
     low, high = proportion_confint(count, total, method="wilson")
@@ -52,10 +55,9 @@ def clustered(outcomes: ArrayLike, groups: ArrayLike) -> Estimate:
     "The rate of yes-or-no outcomes that come in `groups`, such as the mutants of one image, and may go together."
     from scipy.stats import t
 
-    flags = np.asarray(outcomes, dtype=float)
-    _, group, sizes = np.unique(np.asarray(groups), return_inverse=True, return_counts=True)
-    if flags.shape != group.shape:
-        raise InputError(f"Give one group for each of the {flags.size} outcomes, not {group.size}.")
+    flags = as_numbers("outcomes", outcomes, within=(0, 1))
+    _, group, sizes = np.unique(as_categories("groups", groups), return_inverse=True, return_counts=True)
+    check_paired(outcomes, groups)
     if not (count := len(sizes)):
         return wilson(0, 0)
     rate, effective = float(flags.mean()), float(count)
@@ -72,16 +74,15 @@ def mcnemar(first: ArrayLike, second: ArrayLike) -> float:
     "The two-sided p-value that two yes-or-no outcomes on the same inputs have the same rate."
     from scipy.stats import binomtest
 
-    a, b = np.asarray(first, dtype=bool), np.asarray(second, dtype=bool)
-    if a.shape != b.shape:
-        raise InputError(f"A paired test needs the same inputs on both sides, not {a.size} and {b.size}.")
+    a, b = as_flags("first", first), as_flags("second", second)
+    check_paired(first, second)
     disagreements = int((a != b).sum())
     return float(binomtest(int((a & ~b).sum()), disagreements).pvalue) if disagreements else 1.0
 
 
 def holm(p_values: ArrayLike) -> NDArray[np.float64]:
     "The p-values of a family of tests, corrected by Holm's method."
-    p = np.asarray(p_values, dtype=float)  # statsmodels has this too, but collects garbage on every call
+    p = as_numbers("p_values", p_values, within=(0, 1))  # statsmodels has this too, but collects garbage each call
     order, corrected = p.argsort(), np.empty_like(p)
     corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
     return corrected
@@ -98,11 +99,12 @@ def _correlation_interval(r: float, count: int, *, level: float = 0.95) -> Estim
 
 
 def correlation(x: ArrayLike, y: ArrayLike) -> tuple[Estimate, float]:
-    "Pearson's r with its interval, and the two-sided p-value. Both are NaN if `x` or `y` does not vary."
+    "Pearson's r with its interval, and the two-sided p-value. Both are NaN if `x` or `y` has a gap or is constant."
     from scipy.stats import pearsonr
 
-    a, b = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
-    if len(a) < 2 or any(np.ptp(values) <= 1e-9 * np.abs(values).max() for values in (a, b)):
+    a, b = as_numbers("x", x, gaps=True), as_numbers("y", y, gaps=True)
+    check_paired(x, y)
+    if len(a) < 2 or not all(np.ptp(values) > 1e-9 * np.abs(values).max() for values in (a, b)):
         return _correlation_interval(math.nan, len(a)), math.nan
     result = pearsonr(a, b)
     return _correlation_interval(float(result.statistic), len(a)), float(result.pvalue)

@@ -125,7 +125,7 @@ def opened(path: Path, survey: str, *, write: bool = False, name: Path | None = 
         with closing(
             sqlite3.connect(path if write or _is_set_up(path) else ":memory:", 30, isolation_level=None)
         ) as db:
-            db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA synchronous = EXTRA")
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
                 for statement in _SCHEMA:

@@ -170,7 +170,12 @@ def analyse(survey: Survey | str | Path, *, scripted: bool = False) -> Results:
     real = [name for name, key in survey._key.items() if "correct" not in key]
     answers = answers[answers["question"].isin(real)].merge(whole[["assessor", "form"]])
     votes = answers.groupby("question")["answer"].agg(list).to_dict()
-    rows = {name: _judged(survey.kind, survey._key[name], votes[name]) for name in real if name in votes}
+    try:
+        rows = {name: _judged(survey.kind, survey._key[name], votes[name]) for name in real if name in votes}
+    except KeyError as error:
+        raise InputError(
+            f"{survey.folder / 'key.json'} is damaged: it lacks {error}. Put the original back."
+        ) from error
     questions = pd.DataFrame.from_dict(rows, orient="index").rename_axis("question")
     return Results(survey.kind, scripted, screening, answers, questions)
 

@@ -18,7 +18,7 @@ from ..core._csv import unguarded, write_table
 from ..core.errors import InputError
 
 
-# %% ../../nbs/annotation/sheets.ipynb #92816bbb
+# %% ../../nbs/annotation/sheets.ipynb #68b61932
 def _assessor_id(name: str) -> str:
     return "p" + hashlib.sha256(folded(name).encode()).hexdigest()[:8]
 
@@ -70,7 +70,7 @@ def import_answers(survey: Survey | str | Path, path: str | Path, *, on_conflict
     changed, problems, earlier = 0, [], dict[tuple[str, str], tuple[object, str]]()
     with survey._store(write=True) as store:
         current, known = store.current(), {key: scripted for key, (_, scripted) in store.assessors().items()}
-        for line, cells in table[table["answer"] != ""].to_dict("index").items():
+        for line, cells in table[table["answer"].map(folded) != ""].to_dict("index").items():
             row = {str(column): cell for column, cell in cells.items()}
             try:
                 name, question, answer, scripted = _parsed(survey, row)

@@ -16,7 +16,8 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ._folder import read_json
+from ._folder import fits, read_json
+from ._seating import Seating
 from ._store import Store, folded, opened
 from ..core._checks import check_choice
 from ..core._files import make_folder
@@ -48,6 +49,7 @@ class Survey:
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.folder / 'survey.json'} is damaged. Copy it again from the original.") from error
         self.forms = dict(sorted(forms.items()))
+        self._seatings: dict[bool, Seating] = {}
 
     def _store(self, *, write: bool = False) -> AbstractContextManager[Store]:
         return opened(self._place / "answers.sqlite", self.id, write=write)
@@ -59,6 +61,8 @@ class Survey:
             return {}
         if (contents := read_json(path)).get("id") != self.id:
             raise InputError(f"{path} is the key of another survey. Put this survey's key.json back.")
+        if not fits(contents["questions"], self._questions):
+            raise InputError(f"{path} is damaged: it does not fit the survey's questions. Put the original back.")
         return dict(contents["questions"])
 
     def _seats(self, store: Store) -> list[tuple[str, int]]:
@@ -69,6 +73,17 @@ class Survey:
             key=lambda seat: max(places.get((seat[0], name), len(places)) for name in self.forms[seat[1]]),
         )
 
+    def _screened(self, form: int, given: dict[str, str]) -> dict[str, Any]:
+        "How far the answers `given` to a form go, and whether they pass its checks."
+        checks = {name: key["correct"] for name in self.forms[form] if "correct" in (key := self._key.get(name, {}))}
+        passed = sum(given.get(name) == correct for name, correct in checks.items())
+        status = "failed checks" if passed < self.pass_mark * len(checks) - 1e-9 else "accepted"
+        counts = {"answered": len(given), "questions": len(self.forms[form]), "passed": passed, "checks": len(checks)}
+        return counts | {"status": "unfinished" if len(given) < len(self.forms[form]) else status}
+
+    def _status(self, form: int, given: dict[str, str]) -> str:
+        return str(self._screened(form, given)["status"])
+
     def _standing(self, store: Store, scripted: bool) -> list[dict[str, Any]]:
         "A row for each seat: how far its assessor is, and whether their answers count."
         assessors, answers, counted, rows = store.assessors(), store.current(), Counter[int](), []
@@ -76,38 +91,23 @@ class Survey:
             if assessors[assessor][1] != scripted:
                 continue
             given = {name: answers[assessor, name].answer for name in self.forms[form] if (assessor, name) in answers}
-            checks = {
-                name: key["correct"] for name in self.forms[form] if "correct" in (key := self._key.get(name, {}))
-            }
-            passed = sum(given.get(name) == correct for name, correct in checks.items())
-            status = "accepted" if counted[form] < self.assessors else "surplus"
-            status = "failed checks" if passed < self.pass_mark * len(checks) - 1e-9 else status
-            status = "unfinished" if len(given) < len(self.forms[form]) else status
-            counted[form] += status == "accepted"
-            counts = {
-                "answered": len(given),
-                "questions": len(self.forms[form]),
-                "passed": passed,
-                "checks": len(checks),
-            }
-            rows.append({"assessor": assessors[assessor][0], "form": form, **counts, "status": status})
+            row = {"assessor": assessors[assessor][0], "form": form, **self._screened(form, given)}
+            counted[form] += row["status"] == "accepted"
+            surplus = row["status"] == "accepted" and counted[form] > self.assessors
+            rows.append(row | {"status": "surplus"} if surplus else row)
         return rows
 
     def _free_form(self, store: Store, assessor: str, scripted: bool) -> int | None:
         "The form that this assessor should take next, if any still needs them."
-        rows = self._standing(store, scripted)
-        own = [row for row in rows if folded(row["assessor"]) == assessor]
-        if not self._key or any(row["status"] == "failed checks" for row in own):
-            return None  # a copy is for the forms that it was handed out with
-        done = Counter(row["form"] for row in rows if row["status"] == "accepted")
-        taken = done + Counter(row["form"] for row in rows if row["status"] == "unfinished")
-        had = {row["form"] for row in own}
-        wanting = [form for form in self.forms if done[form] < self.assessors and form not in had]
-        return min(wanting, key=lambda f: -taken[f] if taken[f] < self.assessors else taken[f], default=None)
+        seating = Seating(self.forms, self.assessors, self._status, scripted)
+        return seating.free_form(store, assessor) if self._key else None  # a copy is for the forms that it came with
 
     def _take(self, store: Store, name: str, scripted: bool) -> int:
+        "Seat an assessor. Writers take turns, so they can share one seating."
         assessor = store.enrol(name, scripted)
-        if (form := self._free_form(store, assessor, scripted)) is None:
+        if scripted not in self._seatings:
+            self._seatings[scripted] = Seating(self.forms, self.assessors, self._status, scripted)
+        if not self._key or (form := self._seatings[scripted].free_form(store, assessor)) is None:
             raise InputError(f"There is no form left for {name!r} in {self.folder}. See survey.progress().")
         store.seat(assessor, form)
         return form

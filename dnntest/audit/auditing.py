@@ -15,6 +15,7 @@ from ._clock import Clock
 from ._failures import Failures
 from ._inside import adversarial, coverage, mutation
 from ._judge import judge_for
+from ._photos import past_unreadable
 from ._sweep import Wanted, ladders, sweep
 from .preflight import _checked, _mapped, _Sources
 from .report import Report
@@ -46,6 +47,7 @@ def _white_box(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> 
 
 
 # %% ../../nbs/audit/auditing.ipynb #7f998a26
+@past_unreadable
 def _audit(
     subject: Subject,
     suite: Suite,

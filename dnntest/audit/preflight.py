@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ._chance import check_above_chance
 from ._clock import Clock
+from ._photos import check_size
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -121,6 +122,7 @@ _ONE_ANSWER = (
 def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[Preflight, Suite, _Sources]:
     if not isinstance(subject, Subject) or not isinstance(suite, Suite) or suite.kind != "images" or not len(suite):
         raise InputError(f"An audit takes a Subject and a Suite of images, not {subject!r:.40} and {suite!r:.60}.")
+    check_size(subject, suite)
     suite, mapping = _mapped(subject, suite)
     suite = suite[np.argsort([derive_seed(seed, "audit", item) for item in suite.ids])]
     size, parts, paces = subject._batch_size(suite), [], []

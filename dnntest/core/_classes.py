@@ -64,7 +64,7 @@ def imagenet_classes() -> tuple[str, ...]:
     return tuple(names[0] for names in _imagenet().values())
 
 
-# %% ../../nbs/core/classes.ipynb #2442be57
+# %% ../../nbs/core/classes.ipynb #b7398957
 @cache
 def _index(classes: tuple[str, ...]) -> list[dict[str, set[int]]]:
     "The classes that each name may mean: first by their main names, then by their synonyms."
@@ -82,6 +82,24 @@ def _index(classes: tuple[str, ...]) -> list[dict[str, set[int]]]:
     return tiers
 
 
+def _only(name: str, position: int, classes: Sequence[str]) -> int:
+    "`position`, unless `name` is a list of classes and not of one class's synonyms."
+    synonyms = _names(wnid) if (wnid := _wordnet_id(name)) else []
+    keys, unknown = list(map(_key, re.split(r"[,;|/+&]|\s(?=n\d{8})|(?<=n\d{8})\s", name))), set()
+    for key in keys:
+        meant = {own for tier in _index(tuple(classes)) for own in tier.get(key, ())}
+        if meant and position not in meant and key not in synonyms:
+            both = f"{classes[position]!r} and {classes[min(meant)]!r}"
+            raise InputError(f"The label {name!r} is ambiguous: it names both {both}. Give each input one class.")
+        if key and not meant:
+            unknown.add(key)
+    if unknown and not wnid and not any(set(keys) - {""} <= set(_names(own)) for own in _imagenet()):
+        cure = f"If it is one class, call it {classes[position]!r}."
+        raise InputError(f"The label {name!r} is ambiguous: it seems to list several classes. {cure}")
+    return position
+
+
+# %% ../../nbs/core/classes.ipynb #3a4179d1
 def _match(name: str, classes: Sequence[str] | None) -> int:
     if classes is None:
         if name.strip().isdecimal():
@@ -95,7 +113,7 @@ def _match(name: str, classes: Sequence[str] | None) -> int:
     for key in _names(name):
         for tier in _index(tuple(classes)):
             if len(found := sorted(tier.get(key, ()))) == 1:
-                return found[0]
+                return _only(name, found[0], classes) if key != _key(name) else found[0]
             if found:
                 raise InputError(
                     f"The class {name!r} is ambiguous: it may be output {' or '.join(map(str, found))}. "

@@ -16,13 +16,18 @@ __all__ = [
     "read_text",
 ]
 
-# %% ../../nbs/core/files.ipynb #05127d99
+# %% ../../nbs/core/files.ipynb #2af828ca
 import errno
+import gzip
 import importlib.resources
+import math
 import os
+import re
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 import platformdirs
@@ -99,20 +104,24 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8", newline="")
 
 
-# %% ../../nbs/core/files.ipynb #5979b79f
-def read_text(path: Path, *, limit_mb: int) -> str:
-    "The text of a user's file, in any common encoding and with any line endings."
+# %% ../../nbs/core/files.ipynb #5c78dd68
+def read_text(path: Path, *, limit_mb: int, newline: str | None = None) -> str:
+    "The text of a user's file, which may be gzipped. As for `open`, an empty `newline` leaves line endings alone."
+    from charset_normalizer import from_bytes
+
     try:
-        if path.stat().st_size > limit_mb << 20:
-            raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file. Split it.")
-        raw = path.read_bytes()
+        size = path.stat().st_size
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            pieces = islice(iter(lambda: file.read(1 << 20), b""), limit_mb + 1)
+            raw = b"".join(pieces if size <= limit_mb << 20 else ())
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is damaged ({error}). Replace it.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}). Check the path.") from error
-    for encoding in ["utf-16"] if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else ["utf-8-sig", "cp1252"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8.")
+    if max(size, len(raw)) > limit_mb << 20:
+        raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file. Split it.")
+    known = ["utf_8", "utf_16", "cp1252"]
+    found = from_bytes(raw, 1, 1, math.inf, cp_isolation=known, preemptive_behaviour=False).best()
+    if found is None or re.match(r'[^"\n]*\0', str(found)):
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(found) if newline == "" else str(found).replace("\r\n", "\n").replace("\r", "\n")

@@ -96,7 +96,7 @@ class Steps:
     "Writes the provenance of steps by any of `transformations`."
 
     def __init__(self, transformations: Sequence[Transformation]) -> None:
-        self._starts = [json.dumps({"name": type(t).__name__, "options": t.options})[:-1] for t in transformations]
+        self._starts = [json.dumps(t._step)[:-1] for t in transformations]
 
     def __call__(self, which: int, extent: float, seed: int) -> str:
         return f'{self._starts[which]}, "extent": {"null" if math.isnan(extent) else extent}, "seed": {seed}}}'

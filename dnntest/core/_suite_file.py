@@ -8,20 +8,66 @@ __all__ = ["compact", "write", "read"]
 # %% ../../nbs/core/suite_file.ipynb #3335d12c
 import io
 import json
+import math
+import shutil
+import struct
+import tempfile
+import threading
+import weakref
 import zipfile
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from ._files import atomic
+from ._files import atomic, cache_dir, make_folder
 from ._rows import Rows, chain, to_unit
 from .errors import InputError
+
+# %% ../../nbs/core/suite_file.ipynb #da298a77
+_IN_MEMORY = 64 << 20
+_OPEN: "weakref.WeakSet[_File]" = weakref.WeakSet()
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self.path, self.lock = path.resolve(), threading.Lock()
+        if path.stat().st_size <= _IN_MEMORY:
+            self._hold(io.BytesIO(path.read_bytes()))
+        else:
+            self._hold(path.open("rb"))
+            _OPEN.add(self)
+
+    def _hold(self, stream: IO[bytes]) -> None:
+        self.close = weakref.finalize(self, stream.close)
+        self.stream, self.archive = stream, zipfile.ZipFile(stream)
+
+    def let_go(self) -> None:
+        with self.lock:
+            self.stream.seek(0)
+            copy = tempfile.TemporaryFile(dir=make_folder(cache_dir()))  # noqa: SIM115
+            shutil.copyfileobj(self.stream, copy)
+            self.close()
+            self._hold(copy)
+        _OPEN.discard(self)
+
+    def member(self, name: str) -> bytes:
+        "A whole member, with its checksum verified."
+        if self.archive.getinfo(name).file_size > _MEMBER_LIMIT:
+            raise zipfile.BadZipFile(f"{name} exceeds the limit of 2 GB")
+        with self.lock:
+            return self.archive.read(name)
+
+    def part(self, start: int, size: int) -> bytes:
+        with self.lock:
+            self.stream.seek(start)
+            return self.stream.read(size)
+
 
 # %% ../../nbs/core/suite_file.ipynb #6558bcc3
 _VERSION = 1
@@ -37,6 +83,8 @@ def write(
     path: Path, header: dict[str, Any], items: pd.DataFrame, tensors: dict[str, Tensor], shards: Iterable[Tensor]
 ) -> None:
     "Write a suite's parts, whole or not at all."
+    if sum(tensor.numel() * tensor.element_size() + 4096 for tensor in tensors.values()) > _MEMBER_LIMIT:
+        raise InputError("The suite's extra tensors exceed the limit of 2 GB. Save it in slices.")
     counts: list[int] = []
     with atomic(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for x in shards:
@@ -47,44 +95,61 @@ def write(
         archive.writestr("tensors.safetensors", safetensors.torch.save(copies))
         archive.writestr("items.parquet", items.to_parquet())
         if max(member.file_size for member in archive.infolist()) > _MEMBER_LIMIT:
-            raise InputError("The suite's extra tensors exceed the limit of 2 GB. Save it in slices.")
+            raise InputError("One input, or the suite's provenance, exceeds the limit of 2 GB. Save it in slices.")
         archive.writestr("suite.json", json.dumps({**header, "format_version": _VERSION, "shards": counts}))
+        for file in [file for file in _OPEN if file.path == path.resolve()]:
+            file.let_go()
+
+
+# %% ../../nbs/core/suite_file.ipynb #a0ef9f39
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, JSON, Parquet and safetensors each have their own
+        cure = "Restore it, or save the suite again."
+        raise InputError(f"{path} is damaged or is not a saved suite ({error}). {cure}") from error
+
+
+def _shard(file: _File, name: str, count: int, shape: tuple[int, ...], images: bool) -> Rows:
+    verified: list[tuple[int, torch.dtype]] = []  # where its rows start in the file, and their type
+
+    def stored(positions: Tensor) -> Tensor:
+        if not verified:
+            x, member = safetensors.torch.load(file.member(name))["x"].view(count, *shape), file.archive.getinfo(name)
+            if member.compress_type == zipfile.ZIP_STORED and x.numel():
+                start = member.header_offset + 30 + sum(struct.unpack("<HH", file.part(member.header_offset + 26, 4)))
+                verified.append((start + member.file_size - x.nbytes, x.dtype))
+            return x[positions]
+        (start, dtype), wanted = verified[0], positions.tolist()
+        size, (first, last) = math.prod(shape) * dtype.itemsize, (min(wanted, default=0), max(wanted, default=0))
+        if close := last - first <= 4 * len(wanted):
+            data = bytearray(file.part(start + first * size, (last - first + 1) * size))
+        else:
+            data = bytearray().join(file.part(start + position * size, size) for position in wanted)
+        x = torch.frombuffer(data, dtype=dtype).view(last - first + 1 if close else len(wanted), *shape)
+        return x[positions - first] if close else x
+
+    def take(positions: Tensor) -> Tensor:
+        with _reading(file.path):
+            return to_unit(stored(positions)) if images else stored(positions)
+
+    return Rows(count, shape, take)
 
 
 # %% ../../nbs/core/suite_file.ipynb #e56ed57f
-def _damaged(path: Path, error: Exception) -> InputError:
-    return InputError(f"{path} is damaged or is not a saved suite ({error}). Restore it, or save the suite again.")
-
-
-def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    try:
-        if archive.getinfo(name).file_size > _MEMBER_LIMIT:
-            raise zipfile.BadZipFile(f"{name} exceeds the limit of 2 GB")
-        return archive.read(name)
-    except (KeyError, zipfile.BadZipFile, EOFError) as error:
-        raise _damaged(Path(archive.filename or ""), error) from error
-
-
 def read(path: Path) -> tuple[dict[str, Any], pd.DataFrame, dict[str, Tensor], Rows]:
-    "The header, items, tensors and (still on disk) inputs of a suite file."
+    "The header, items, tensors and (not yet unpacked) inputs of a suite file."
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
-    try:
-        archive = zipfile.ZipFile(path)
-    except zipfile.BadZipFile as error:
-        raise _damaged(path, error) from error
-    header = json.loads(_member(archive, "suite.json"))
-    if header["format_version"] > _VERSION:
-        raise InputError(f"{path} has suite format {header['format_version']}, from a newer dnntest. Upgrade dnntest.")
-
-    @lru_cache(maxsize=2)
-    def shard(number: int) -> Tensor:
-        return safetensors.torch.load(_member(archive, f"x/{number}.safetensors"))["x"]
-
-    def rows(number: int, count: int) -> Rows:
-        convert = to_unit if header["kind"] == "images" else Tensor.contiguous
-        return Rows(count, tuple(header["shape"]), lambda positions: convert(shard(number)[positions]))
-
-    items = pd.read_parquet(io.BytesIO(_member(archive, "items.parquet")))
-    tensors = safetensors.torch.load(_member(archive, "tensors.safetensors"))
-    return header, items, tensors, chain([rows(*numbered) for numbered in enumerate(header["shards"])])
+    with _reading(path):
+        header = json.loads((file := _File(path)).member("suite.json"))
+        if (version := header["format_version"]) > _VERSION:
+            raise InputError(f"{path} has suite format {version}, from a newer dnntest. Upgrade dnntest.")
+        items = pd.read_parquet(io.BytesIO(file.member("items.parquet")))
+        tensors = safetensors.torch.load(file.member("tensors.safetensors"))
+        shape, images = tuple(header["shape"]), header["kind"] == "images"
+        shards = [_shard(file, f"x/{i}.safetensors", count, shape, images) for i, count in enumerate(header["shards"])]
+        return header, items, tensors, chain(shards)

@@ -6,6 +6,7 @@
 __all__ = ["Preprocessing"]
 
 # %% ../../nbs/core/preprocessing.ipynb #d81d8bcc
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +18,10 @@ from torch.nn import functional as F
 from ._checks import check_choice
 from .errors import InputError
 
-
 # %% ../../nbs/core/preprocessing.ipynb #5832692d
+_LONG = 8
+
+
 def _with_channels(x: Tensor, channels: int | None) -> Tensor:
     if channels in (None, x.shape[1]):
         return x
@@ -73,7 +76,15 @@ class Preprocessing:
             image = image.convert("L" if self.channels == 1 else "RGB")
         if self.size is not None:
             height, width, top, left = self._frame(image.height, image.width, self.size)
-            image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
+            box = [0.0, 0.0, image.width, image.height]
+            if width > _LONG * self.size[1]:  # of a long strip, resize only what the crop keeps
+                box[::2] = (image.width * edge / width for edge in (left, left + self.size[1]))
+                width, left = self.size[1], 0
+            if height > _LONG * self.size[0]:
+                box[1::2] = (image.height * edge / height for edge in (top, top + self.size[0]))
+                height, top = self.size[0], 0
+            method = Image.Resampling[self.interpolation.upper()]
+            image = image.resize((width, height), method, (box[0], box[1], box[2], box[3]))
             image = image.crop((left, top, left + self.size[1], top + self.size[0]))
         return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
 
@@ -81,6 +92,10 @@ class Preprocessing:
         "Images (N, C, H, W) in [0, 1] as the network takes them: always a new tensor."
         x = _with_channels(x, self.channels or (3 if len(self.mean) == 3 else None))
         if self.size is not None and x.shape[2:] != self.size:
+            if not isinstance(self.resize, tuple | list):  # the ends of a long strip are never seen
+                most = _LONG * max(self.size) * (min(x.shape[2:]) / min(self.resize or math.inf, *self.size))
+                down, across = (max(0, side - math.ceil(most)) // 2 for side in x.shape[2:])
+                x = x[:, :, down : x.shape[2] - down, across : x.shape[3] - across]
             height, width, top, left = self._frame(x.shape[2], x.shape[3], self.size)
             mode = {"nearest": "nearest-exact", "lanczos": "bicubic"}.get(self.interpolation, self.interpolation)
             x = F.interpolate(x, (height, width), mode=mode, antialias=mode != "nearest-exact").clamp(0, 1)

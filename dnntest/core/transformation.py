@@ -6,25 +6,46 @@
 __all__ = ["Transformation", "replay"]
 
 # %% ../../nbs/core/transformation.ipynb #c1629051
+import inspect
 import json
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from itertools import zip_longest
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from ._checks import check_choice
+from ._hashing import _state, digest
+from ._registry import Registry, stable_id
 from ._rows import Rows
-from .errors import InputError
+from .errors import BlackBoxError, InputError
 from .seeding import derive_seed
 from .suite import Batch, Suite
 
 # %% ../../nbs/core/transformation.ipynb #f98af860
-_KNOWN: dict[str, type["Transformation"]] = {}
+_HASHED = "hash:"
+_KNOWN: Registry["Transformation"] = Registry("transformation")
+
+
+def _recorded(value: Any) -> Any:
+    "An option as provenance holds it: itself if it is plain, and otherwise its hash."
+    if value is None or isinstance(value, str | int | float | np.generic):
+        return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_recorded, value))
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _recorded(item) for key, item in value.items()}
+    try:
+        return f"{_HASHED}{digest(_state(value, {}))[:12]}"
+    except BlackBoxError:
+        return f"{_HASHED}{type(value).__name__}"
 
 
 def _history(suite: Suite, steps: Sequence[dict[str, Any]]) -> pd.DataFrame:
@@ -38,7 +59,7 @@ def _without_pixels(suite: Suite) -> Batch:
     return Batch(torch.empty(len(suite), 0), suite.y, suite.ids, suite.extras)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Transformation(ABC):
     "Maps a batch of items, with one extent and one seed each, to new inputs of the same shape."
 
@@ -50,7 +71,33 @@ class Transformation(ABC):
     bijective: ClassVar[bool | None] = None
 
     def __init_subclass__(cls) -> None:
-        _KNOWN[cls.__name__] = cls
+        _KNOWN.add(cls)
+        if "__init__" in vars(cls) and "__eq__" not in vars(cls):  # a dataclass would compare its fields alone
+            cls.__eq__, cls.__hash__ = Transformation.__eq__, Transformation.__hash__  # type: ignore[method-assign]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        made = super().__new__(cls)
+        if cls.options is Transformation.options:  # `__init__` may keep its arguments under other names, or not at all
+            call = inspect.signature(cls.__init__).bind_partial(made, *args, **kwargs)
+            call.apply_defaults()
+            named = {name for name, own in call.signature.parameters.items() if own.kind is not own.VAR_KEYWORD}
+            given = {name: value for name, value in list(call.arguments.items())[1:] if name in named}
+            given |= {name: value for name, value in kwargs.items() if name not in named}
+            if given := {name: value for name, value in given.items() if name not in cls.__dataclass_fields__}:
+                vars(made)["_arguments"] = _recorded(given)
+        return made
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or not isinstance(other, Transformation) or type(other) is not type(self):
+            return self is other
+        return self.options == other.options and _HASHED not in str(self.options)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def fingerprint(self) -> str:
+        "A hash of its code and all its attributes."
+        return digest(_state((type(self), vars(self)), {id(self): (0, self)}))
 
     @abstractmethod
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -91,7 +138,14 @@ class Transformation(ABC):
     @property
     def options(self) -> dict[str, Any]:
         "What a replay needs besides the extent and seed. One with weights puts their hash here."
-        return {name: value for name, value in vars(self).items() if name[0] != "_"}
+        arguments = vars(self).get("_arguments", {})
+        own = {name: _recorded(value) for name, value in vars(self).items() if name[0] != "_"}
+        return own | {name: value for name, value in arguments.items() if name not in own}
+
+    @property
+    def _step(self) -> dict[str, Any]:
+        "What provenance says of it."
+        return {"name": type(self).__name__, "class": stable_id(type(self)), "options": self.options}
 
     @property
     def name(self) -> str:
@@ -164,7 +218,7 @@ class Transformation(ABC):
             return self._changed(suite._batch(positions), extents[positions], [seeds[i] for i in positions.tolist()])
 
         amounts = [None if math.isnan(amount) else amount for amount in extents.tolist()]
-        step, name = {"name": type(self).__name__, "options": self.options}, self.name
+        step, name = self._step, self.name
         steps = [{**step, "extent": amount, "seed": own} for amount, own in zip(amounts, seeds, strict=True)]
         history = _history(suite, steps).assign(made_by=name, extent=extents.numpy(), seed=seeds)
         ids = self._ids(suite.ids, extents, seed)
@@ -172,32 +226,59 @@ class Transformation(ABC):
         return suite.replace(x=rows, ids=ids, extras=extras, provenance=history)
 
 
+# %% ../../nbs/core/transformation.ipynb #86a400d2
+def _fits(change: Transformation, step: Mapping[str, Any]) -> bool:
+    "Whether `change` has the options that a step records."
+    own = json.loads(json.dumps(change.options))
+    return all(name in own and json.dumps(own[name]) == json.dumps(value) for name, value in step["options"].items())
+
+
+def _rebuilt(step: Mapping[str, Any], using: Sequence[Transformation]) -> Transformation:
+    if "options" not in step:
+        raise InputError(f"The step {step['name']!r} was a plain function, and cannot be replayed. Save x.")
+    stored, options = step.get("class"), step["options"]
+    given = [t for t in using if type(t).__name__ == step["name"] and _fits(t, step)]
+    for t in sorted(given, key=lambda t: stable_id(type(t)) != stored):
+        if not stored or stored.startswith("dnntest.") == stable_id(type(t)).startswith("dnntest."):
+            return t
+    kind = _KNOWN.find(step["name"], stored)
+    takes = inspect.signature(kind.__init__).parameters
+    anything = any(own.kind is own.VAR_KEYWORD for own in takes.values())
+    arguments = {name: value for name, value in options.items() if anything or name in takes}
+    with suppress(TypeError, ValueError):
+        if _HASHED not in str(arguments) and _fits(change := kind(**arguments), step):
+            return change
+    raise InputError(f"{step['name']} cannot be rebuilt from {options}. Pass it in using=[...].")
+
+
 # %% ../../nbs/core/transformation.ipynb #ee662a5b
-def _signature(name: str, options: Mapping[str, Any]) -> str:
-    return json.dumps([name, options], sort_keys=True)
-
-
-def _rebuilt(step: dict[str, Any], using: Mapping[str, Transformation]) -> Transformation:
-    if (signature := _signature(step["name"], step["options"])) in using:
-        return using[signature]
-    try:
-        return _KNOWN[check_choice("transformation", step["name"], _KNOWN)](**step["options"])
-    except TypeError as error:
-        raise InputError(f"{step['name']} cannot be rebuilt from {step['options']}. Pass it in using=[...].") from error
+def _advance(batch: Batch, change: Transformation, steps: Mapping[int, Mapping[str, Any]]) -> None:
+    "Take the `steps`, by position, in place."
+    mask = torch.zeros(len(batch), dtype=torch.bool).index_fill(0, torch.tensor(list(steps)), True)
+    extents = torch.tensor([math.nan if step["extent"] is None else step["extent"] for step in steps.values()])
+    made = change._together([change] * len(steps), batch[mask], extents, [step["seed"] for step in steps.values()])
+    batch.x[mask] = made.x
+    for name, value in made.extras.items():
+        batch.extras[name][mask] = value.to(batch.extras[name])
 
 
 def replay(provenance: pd.DataFrame, sources: Suite, *, using: Sequence[Transformation] = ()) -> Tensor:
     "The inputs that `provenance` describes, made again from `sources`. `using` supplies transformations with weights."
     if "steps" not in provenance:
         raise InputError("These items were not made by transformations, so there is nothing to replay.")
-    made, given = [sources[[]].x], {_signature(type(t).__name__, t.options): t for t in using}
-    for source, steps in zip(provenance["source"], provenance["steps"].fillna("[]"), strict=True):
-        batch = next(sources[source].batches())
-        for step in json.loads(steps):
-            if "options" not in step:
-                raise InputError(f"The step {step['name']!r} was a plain function, and cannot be replayed. Save x.")
-            extent = torch.tensor([math.nan if step["extent"] is None else step["extent"]])
-            change = _rebuilt(step, given)
-            batch = change._together([change], batch, extent, [step["seed"]])
+    sources = sources[provenance["source"].unique().tolist()]
+    positions = torch.from_numpy(sources.provenance.index.get_indexer(pd.Index(provenance["source"])))
+    chains, changes, made = provenance["steps"].fillna("[]").tolist(), {}, []
+    for rows in torch.arange(len(chains)).split(max(1, 2**19 // max(1, math.prod(sources.shape)))):
+        batch = sources._batch(positions[rows])
+        for steps in zip_longest(*(json.loads(chains[row]) for row in rows.tolist())):
+            groups = defaultdict[str, dict[int, Any]](dict)
+            for place, step in enumerate(steps):
+                if step is not None:
+                    groups[key := str([step.get(part) for part in ("name", "class", "options")])][place] = step
+                    if key not in changes:
+                        changes[key] = _rebuilt(step, using)
+            for key, own in groups.items():
+                _advance(batch, changes[key], own)
         made.append(batch.x)
     return torch.cat(made)

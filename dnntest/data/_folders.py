@@ -10,6 +10,7 @@ import os
 import re
 import unicodedata
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,12 +19,12 @@ import torch
 from torch import Tensor
 
 from ..core._progress import progress
-from ..core._rows import Rows
+from ..core._rows import Rows, UnreadableError
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.suite import Origin, Suite
 from ._tables import read_table
-from .images import read_image
+from .images import _framed, _Header, _header, _holds_floats
 
 # %% ../../nbs/data/folders.ipynb #e45326e9
 _MAX_FILES = 2_000_000
@@ -70,72 +71,140 @@ def _existing(root: Path, name: str) -> str:
     return next((spelling for spelling in spellings if os.path.lexists(root / spelling)), name)
 
 
+def _check_one_each(path: Path, lines: Mapping[str, int]) -> None:
+    "Commas may part one class's synonyms, but not names that are classes of their own, or that come in any order."
+    names, lists = {label.casefold() for label in lines}, set()
+    for label, line in lines.items():
+        parts = frozenset(part.strip(" []'\"") for part in re.split("[,;|]", label.casefold())) - {""}
+        if len(parts) > 1 and (len(parts & names) > 1 or parts in lists):
+            raise InputError(f"{path}, line {line}: {label!r} lists several classes. Give each image one.")
+        lists.add(parts)
+
+
 def list_manifest(path: Path) -> dict[str, str | None]:
     "Each file that a manifest names, with its label."
     table = read_table(path, _COLUMNS)
     labels = table["label"] if "label" in table else [""] * len(table)
     files: dict[str, str | None] = {}
-    spellings: dict[str, str] = {}
+    spellings, lines = dict[str, str](), dict[str, int]()
     for line, name, cell in zip(table.index, table["file"], labels, strict=True):
         text = unicodedata.normalize("NFC", " ".join(cell.split()))
         text = re.sub(r"^(\d+)[.,]0+$", r"\1", text)  # a spreadsheet may write class 3 as 3.0
         label = spellings.setdefault(text.casefold(), text) or None
+        lines.setdefault(label or "", line)
         if not name:
             raise InputError(f"{path}, line {line}: no file is named. Fill it in, or delete the row.")
         if files.setdefault(_existing(path.parent, name), label) != label:
             raise InputError(f"{path}, line {line}: {name} already has another label. Keep one of its rows.")
+    _check_one_each(path, lines)
     return files
 
 
-# %% ../../nbs/data/folders.ipynb #f31d3e73
-def _survey(root: Path, files: Mapping[str, str | None]) -> tuple[dict[str, tuple[str, int, int]], dict[str, str]]:
-    "The mode, height and width of each usable file, and why each of the others is not."
+# %% ../../nbs/data/folders.ipynb #94ef2478
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_HOLDERS = {"images", "imgs", "img", "jpegimages", "photos", "pictures", "data"}
+
+
+def _check_layout(source: Path, files: Mapping[str, str | None]) -> None:
+    "Raise unless the first level of folders, if any, is plainly the classes of these images."
+    inside = defaultdict[str, set[str]](set)  # each folder's own folders, and "" if it holds images itself
+    for top, *rest in (name.split("/") for name, label in files.items() if label):
+        inside[top].add(rest[0] if rest[1:] else "")
+    tops, loose = {top.lower() for top in inside}, sum(label is None for label in files.values())
+    shared = set.intersection(*inside.values()) if inside else set()
+    listed, cure = ", ".join(sorted(inside)[:5]), "Choose one of its folders, or list the files in a manifest."
+    nested = any(top.lower() in _SPLITS and "" not in own for top, own in inside.items())
+    if tops and (tops <= _SPLITS or len(tops & _SPLITS) > 1 or (nested and len(shared) != 1)):
+        raise InputError(f"{source} holds splits ({', '.join(sorted(tops & _SPLITS))}), not classes. {cure}")
+    if len(shared) > 1 and "" not in shared:
+        deeper = ", ".join(sorted(shared)[:5])
+        raise InputError(f"The classes in {source} could be its folders ({listed}) or theirs ({deeper}). {cure}")
+    if tops and loose >= len(files) - loose:
+        cure = "Move them all into class folders, or list the files in a manifest."
+        raise InputError(f"{source} has {loose:,} images beside its folders ({listed}), so with no class. {cure}")
+    if len(tops) == 1 and tops <= _HOLDERS:
+        raise InputError(f"All the images in {source} are in {listed}, which is hardly a class. Choose that folder.")
+
+
+# %% ../../nbs/data/folders.ipynb #f55c13c8
+def _survey(root: Path, files: Mapping[str, str | None]) -> tuple[dict[str, _Header], dict[str, str]]:
+    "The header of each usable file, and why each of the others is not."
     usable, skipped = {}, {}
     for name in progress("Checking images", files, unit="file"):
         try:
-            image = read_image(root / name)
-            usable[name] = (image.mode, image.height, image.width)
+            usable[name] = _header(root / name)
         except InputError as error:
-            skipped[name] = str(error).removeprefix(f"{root / name}: ")
-    if any(files[name] is not None for name in usable):
-        skipped |= {name: "has no class, while others do." for name in usable if files[name] is None}
-    return {name: facts for name, facts in usable.items() if name not in skipped}, skipped
+            table = name.lower().endswith((".csv", ".tsv"))
+            reason = str(error).removeprefix(f"{root / name}: ")
+            skipped[name] = (
+                "is a table. If it holds the labels, give its path and not the folder's." if table else reason
+            )
+    if odd := next((name for name in skipped if _holds_floats(root / name) and "scale" in skipped[name]), None):
+        skipped |= {
+            name: f"holds floats, as does {odd}, on no known scale." for name in usable if _holds_floats(root / name)
+        }
+    return {name: header for name, header in usable.items() if name not in skipped}, skipped
 
 
+# %% ../../nbs/data/folders.ipynb #970e55ba
+_KEPT_BYTES = 256 << 20
+
+
+def _id(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _rows(root: Path, usable: Mapping[str, _Header], framing: Preprocessing, shape: tuple[int, ...]) -> Rows:
+    names, kept = list(usable), dict[str, Tensor]()
+
+    def frame(name: str) -> Tensor:
+        if name in kept:
+            return kept[name]
+        try:
+            image = _framed(root / name, framing)
+        except InputError as error:
+            raise UnreadableError(str(error), _id(name)) from error
+        large = usable[name].height * usable[name].width > max(2**18, 4 * shape[1] * shape[2])
+        if large and len(kept) * image.numel() < _KEPT_BYTES:
+            kept[name] = image
+        return image
+
+    def take(positions: Tensor) -> Tensor:
+        images = [frame(names[i]) for i in positions.tolist()]
+        return torch.stack(images) if images else torch.empty(0, *shape)
+
+    return Rows(len(names), shape, take)
+
+
+# %% ../../nbs/data/folders.ipynb #f31d3e73
 def image_suite(source: Path, preprocessing: Preprocessing, *, files: Mapping[str, str | None] | None = None) -> Suite:
     "The images of a folder or a manifest, or just its `files`, framed and labelled with their own class names."
     root, listed = (source, list_folder) if source.is_dir() else (source.parent, list_manifest)
-    files = listed(source) if files is None else files
-    splits = {(label or "").lower() for label in files.values()} - {""}
-    if source.is_dir() and splits and splits <= {"train", "training", "test", "testing", "val", "valid", "validation"}:
-        raise InputError(
-            f"{source} holds splits ({', '.join(sorted(splits))}), not classes. Choose one of its folders."
-        )
+    by_layout, files = files is None and source.is_dir(), listed(source) if files is None else files
     usable, skipped = _survey(root, files)
+    if by_layout:
+        _check_layout(source, {name: files[name] for name in usable})
+    if any(files[name] is not None for name in usable):
+        skipped |= {name: "has no class, while others do." for name in usable if files[name] is None}
+    usable = {name: header for name, header in usable.items() if name not in skipped}
     example = next((f" For example, {name}: {reason}" for name, reason in skipped.items()), "")
     if not usable:
         raise InputError(f"{source} has no readable images.{example or ' Check the path.'}")
     if skipped:
         warnings.warn(f"Skipped {len(skipped)} of {len(files)} files; see suite.origin.skipped.{example}", stacklevel=4)
-    sizes = {facts[1:] for facts in usable.values()}
+    sizes = {(header.height, header.width) for header in usable.values()}
     if preprocessing.size is None and len(sizes) > 1:
         raise InputError(f"The images in {source} have {len(sizes)} sizes. Pass size=(height, width) to load_suite.")
-    channels = preprocessing.channels or (3 if any(facts[0] == "RGB" for facts in usable.values()) else 1)
-    preprocessing = replace(preprocessing, channels=channels)
-    shape, names, root = (channels, *(preprocessing.size or sizes.pop())), list(usable), root.absolute()
-
-    def take(positions: Tensor) -> Tensor:
-        images = [preprocessing.frame(read_image(root / names[i])) for i in positions.tolist()]
-        return torch.stack(images) if images else torch.empty(0, *shape)
-
+    channels = preprocessing.channels or (3 if any(header.mode == "RGB" for header in usable.values()) else 1)
+    shape, names = (channels, *(preprocessing.size or sizes.pop())), list(usable)
     labels = [label for name in names if (label := files[name]) is not None]
     ordered = sorted(set(labels), key=lambda label: (label.zfill(20) if label.isdecimal() else label, label))
     classes = {label: number for number, label in enumerate(ordered)}
     return Suite(
-        Rows(len(names), shape, take),
+        _rows(root.absolute(), usable, replace(preprocessing, channels=channels), shape),
         [classes[label] for label in labels] or None,
         kind="images",
-        ids=[os.fsencode(name).decode(errors="backslashreplace") for name in names],
+        ids=map(_id, names),
         classes=classes or None,
         origin=Origin(source.absolute().name, source.absolute().name, len(names), skipped=skipped),
     )

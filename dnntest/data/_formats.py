@@ -9,17 +9,19 @@ __all__ = [
     "read_idx",
     "read_cifar",
     "read_svhn",
+    "opened_npz",
     "read_npz",
     "read_reviews",
     "read_review_table",
 ]
 
-# %% ../../nbs/data/formats.ipynb #33c51e1e
+# %% ../../nbs/data/formats.ipynb #48b45b6b
 import gzip
 import importlib.resources
 import pickletools
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,7 @@ from numpy.typing import NDArray
 from ..core._checks import check_choice
 from ..core._progress import progress
 from ..core.errors import InputError
+from ._tables import read_table
 
 # %% ../../nbs/data/formats.ipynb #83926d07
 Arrays = tuple[NDArray[Any], NDArray[Any]]
@@ -94,8 +97,24 @@ def read_svhn(paths: Sequence[Path]) -> Arrays:
     return np.ascontiguousarray(data["X"].transpose(3, 2, 0, 1)), data["y"].ravel() % 10
 
 
-# %% ../../nbs/data/formats.ipynb #10281ec3
+# %% ../../nbs/data/formats.ipynb #e310deae
 _MAX_ARRAY_GB = 8
+
+
+@contextmanager
+def opened_npz(path: Path) -> Iterator[Any]:
+    "An .npz file, in which whatever cannot be read is an InputError."
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is missing, damaged, or not an .npz file. Save it again with numpy.savez.")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > _MAX_ARRAY_GB << 30:
+                raise InputError(f"{path} unpacks to over the limit of {_MAX_ARRAY_GB} GB. Use a folder of images.")
+            yield archive
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, zlib and NumPy's parser of headers raise a dozen kinds between them
+        raise InputError(f"{path} is damaged or holds Python objects ({error}). Save plain arrays again.") from error
 
 
 def _channels_first(x: NDArray[Any]) -> NDArray[Any]:
@@ -104,26 +123,20 @@ def _channels_first(x: NDArray[Any]) -> NDArray[Any]:
     return x.transpose(0, 3, 1, 2) if x.ndim == 4 and x.shape[1] not in (1, 3) and x.shape[3] in (1, 3) else x
 
 
+# %% ../../nbs/data/formats.ipynb #eae60ae4
 _INPUTS, _LABELS = ["x", "images", "image", "data", "arr_0"], ["y", "labels", "label", "targets", "target", "arr_1"]
 
 
 def read_npz(path: Path, split: str | None, *, images: bool = True) -> tuple[NDArray[Any], NDArray[Any] | None]:
     "The inputs and any labels in an .npz file; those of `split` (by default the test split) if it has splits."
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is damaged, or is not an .npz file. Save it again with numpy.savez.")
-    with np.load(path, allow_pickle=False) as archive:
-        if sum(member.file_size for member in archive.zip.infolist()) > _MAX_ARRAY_GB << 30:
-            raise InputError(f"{path} unpacks to over the limit of {_MAX_ARRAY_GB} GB. Use a folder of images.")
+    with opened_npz(path) as archive:
         keys = {key.lower(): key for key in archive.files}
         splits = [key[2:] for key in keys if key.startswith("x_")]
         if splits or split:
             split = check_choice(f"split of {path.name}", split or ("test" if len(splits) > 1 else splits[0]), splits)
         wanted = [[f"x_{split}"], [f"y_{split}"]] if split else [_INPUTS, _LABELS]
-        try:
-            x, y = (next((archive[keys[name]] for name in names if name in keys), None) for names in wanted)
-        except (ValueError, zipfile.BadZipFile) as error:
-            raise InputError(f"{path} is damaged or holds Python objects. Save plain arrays of numbers.") from error
-    if x is None:
+        x, y = (next((np.asarray(archive[keys[name]]) for name in names if name in keys), None) for names in wanted)
+    if x is None or not x.ndim:
         raise InputError(f"{path} holds {list(keys.values())}. Save the inputs as x and the labels as y.")
     if not images or x.ndim < 3:
         return x, y
@@ -132,7 +145,7 @@ def read_npz(path: Path, split: str | None, *, images: bool = True) -> tuple[NDA
     return _channels_first(x), y
 
 
-# %% ../../nbs/data/formats.ipynb #a1ad477b
+# %% ../../nbs/data/formats.ipynb #7544d7e0
 def _ordered(reviews: pd.DataFrame) -> pd.DataFrame:
     reviews = reviews.sort_values(["id", "label"])
     names = reviews["label"].map({0: "neg/", 1: "pos/"}) + reviews["id"].astype(str)
@@ -148,7 +161,14 @@ def read_reviews(paths: Sequence[Path]) -> pd.DataFrame:
 
 def read_review_table(paths: Sequence[Path]) -> pd.DataFrame:
     "The reviews in a table with the columns text, label and, optionally, id."
-    reviews = pd.read_csv(paths[0], keep_default_na=False, dtype={"text": str})
-    if not reviews["label"].isin([0, 1]).all():
-        raise ValueError("labels must be 0 or 1")
-    return _ordered(reviews if "id" in reviews else reviews.assign(id=range(len(reviews))))
+    reviews = read_table(path := paths[0], {"text": ["review"], "label": ["class", "sentiment"], "id": []})
+    if "label" not in reviews:
+        raise InputError(
+            f"{path} has no column called label. Add one, with 0 for a negative review and 1 for a positive."
+        )
+    if len(bad := reviews["label"][~reviews["label"].str.fullmatch(r"[01](?:[.,]0+)?")]):
+        raise InputError(f"{path}, line {bad.index[0]}: the label must be 0 or 1, not {bad.iloc[0]!r}.")
+    ids = reviews["id"].tolist() if "id" in reviews else list(map(str, range(len(reviews))))
+    ids = list(map(int, ids)) if all(map(str.isdecimal, ids)) else ids
+    labels = [int(label[0]) for label in reviews["label"]]
+    return _ordered(pd.DataFrame({"text": reviews["text"].tolist(), "label": labels, "id": ids}))

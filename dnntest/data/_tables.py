@@ -5,64 +5,65 @@
 # %% auto #0
 __all__ = ["read_table"]
 
-# %% ../../nbs/data/tables.ipynb #a5651bce
-import csv
-import io
+# %% ../../nbs/data/tables.ipynb #a6f236e6
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import islice, product
 from pathlib import Path
 
 import pandas as pd
 
+from ..core._csv import Row, rows
 from ..core._files import read_text
 from ..core.errors import InputError
 
 
-# %% ../../nbs/data/tables.ipynb #b8059e75
+# %% ../../nbs/data/tables.ipynb #f0b9d978
 def _heading(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.casefold())
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    "The line number and trimmed cells of each row that is not blank."
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield reader.line_num, cells
-
-
-def _header(text: str, columns: Mapping[str, Sequence[str]]) -> tuple[str, int, list[str | None]] | None:
-    "The delimiter, line and column names of the row near the top that names the most wanted columns."
+def _header(text: str, columns: Mapping[str, Sequence[str]]) -> tuple[str, int, int, list[str | None]] | None:
+    "The delimiter, line, position and column names of the row near the top that names the most wanted columns."
     names = {_heading(alias): name for name, aliases in columns.items() for alias in (name, *aliases)}
-    top = "\n".join(text.split("\n", 50)[:50])
-    candidates = [
-        (delimiter, line, [names.get(_heading(cell)) for cell in cells])
-        for delimiter in ",;\t|"
-        for line, cells in _records(top, delimiter)
-    ]
-    candidates = [candidate for candidate in candidates if next(iter(columns)) in candidate[2]]
-    return max(candidates, key=lambda c: (len(set(c[2]) - {None}), len(c[2])), default=None)
+    starts = [0, *(found.end() for found in islice(re.finditer(r"\r\n?|\n", text), 49))]
+    candidates = []
+    for delimiter, (line, start) in product(",;\t|", enumerate(starts, 1)):
+        with suppress(InputError, StopIteration):
+            cells = next(rows(Path(), text, delimiter, start=start)).cells
+            candidates.append((delimiter, line, start, [names.get(_heading(cell)) for cell in cells]))
+    candidates = [candidate for candidate in candidates if next(iter(columns)) in candidate[3]]
+    return max(candidates, key=lambda c: (len(set(c[3]) - {None}), len(c[3])), default=None)
 
 
-# %% ../../nbs/data/tables.ipynb #811f772b
+# %% ../../nbs/data/tables.ipynb #fbfb6b97
+def _swallows_rows(row: Row, header: Row, delimiter: str) -> bool:
+    if not row.quoted or len(lines := re.split(r"[\r\n]+", row.text.strip("\r\n"))) < 2:
+        return False
+    marks = {(line.count(delimiter), line.count(f"{delimiter} ")) for line in (header.text, lines[0], lines[-1])}
+    return len(marks) == 1
+
+
+# %% ../../nbs/data/tables.ipynb #70751a8c
 def read_table(path: Path, columns: Mapping[str, Sequence[str]], *, limit_mb: int = 100) -> pd.DataFrame:
     "The `columns` (each with its other names; the first is required) as text, indexed by line number."
-    text, required = read_text(path, limit_mb=limit_mb), next(iter(columns))
-    try:
-        if (found := _header(text, columns)) is None:
-            names = " or ".join([required, *columns[required]])
-            raise InputError(f"{path} has no column called {names}. Add a header row.")
-        delimiter, start, header = found
-        records = [(line, cells) for line, cells in _records(text, delimiter) if line >= start]
-    except csv.Error as error:
-        raise InputError(f"{path} is not a readable CSV file ({error}). Look for an unclosed quote.") from error
-    if twice := [name for name in columns if header.count(name) > 1]:
+    text, required = read_text(path, limit_mb=limit_mb, newline=""), next(iter(columns))
+    if (found := _header(text, columns)) is None:
+        raise InputError(
+            f"{path} has no column called {' or '.join([required, *columns[required]])}. Add a header row."
+        )
+    delimiter, line, start, names = found
+    if twice := [name for name in columns if names.count(name) > 1]:
         raise InputError(f"{path} has two columns that could be {twice[0]!r}. Rename one.")
-    rows = {}
-    for line, cells in records[1:]:
-        if any(cells[len(header) :]):
-            raise InputError(f"{path}, line {line}: more cells than headings. Quote text that holds {delimiter!r}.")
-        if cells != records[0][1]:  # sheets pasted together repeat their header
-            rows[line] = [*cells, *[""] * len(header)][: len(header)]
-    table = pd.DataFrame(list(rows.values()), index=list(rows), columns=header, dtype=object)
-    return table[[name for name in columns if name in header]]
+    header, kept = next(body := rows(path, text, delimiter, start=start, line=line)), {}
+    for row in body:
+        if any(row.cells[len(names) :]):
+            raise InputError(f"{path}, line {row.line}: more cells than headings. Quote text that holds {delimiter!r}.")
+        if _swallows_rows(row, header, delimiter):
+            cure = "Delete the stray quotes, or else the line breaks in that cell."
+            raise InputError(f"{path}, line {row.line}: a quote runs on over lines that look like rows. {cure}")
+        if any(row.cells) and row.cells != header.cells:  # sheets pasted together repeat their header
+            kept[row.line] = [*row.cells, *[""] * len(names)][: len(names)]
+    table = pd.DataFrame(list(kept.values()), index=list(kept), columns=names, dtype=object)
+    return table[[name for name in columns if name in names]]

@@ -6,56 +6,176 @@
 __all__ = ["read_image"]
 
 # %% ../../nbs/data/images.ipynb #5d437a49
+import math
+import mmap
+import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
+from torch import Tensor
 
 from ..core.errors import InputError
+from ..core.preprocessing import Preprocessing
 
 # %% ../../nbs/data/images.ipynb #22f21da1
 _MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
 
 
-def _plain(image: Image.Image) -> Image.Image:
-    "`image` as 8-bit grey or RGB, on white where it is transparent."
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.asarray(image, dtype=np.float64)
-        tops = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))  # 32-bit files state no range
-        top = next((top for top in tops if values.max() <= top), 65535)
-        return Image.fromarray((values * 255 / top).round().clip(0, 255).astype(np.uint8))
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert(mode)
-
-
-def read_image(path: str | Path) -> Image.Image:
-    "The upright picture in a file, as 8-bit grey or RGB. One of over 80 million pixels is refused before decoding."
-    heic = Path(path).suffix.lower() in (".heic", ".heif")
-    if heic:
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    if heic := path.suffix.lower() in (".heic", ".heif"):
         with suppress(ImportError):
             import pillow_heif
 
             pillow_heif.register_heif_opener()
     Image.init()
-    too_large = InputError(f"{path}: over the limit of {_MAX_PIXELS:,} pixels. Scale it down.")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            image = Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
-        with image:
-            if image.width * image.height <= _MAX_PIXELS:
-                return _plain(ImageOps.exif_transpose(image))
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise OSError("it is not an ordinary file")
+        formats = [name for name in _FORMATS if name in Image.OPEN]
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as image:
+            if image.width * image.height > _MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
     except Image.DecompressionBombError as error:
-        raise too_large from error
+        raise InputError(f"{path}: over the limit of {_MAX_PIXELS:,} pixels. Scale it down.") from error
     except UnidentifiedImageError as error:
         cure = "Run `pip install pillow-heif`." if heic else "Save it as PNG or JPEG."
         raise InputError(f"{path}: empty, or not in a known image format. {cure}") from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's parsers raise many kinds
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({reason}). Replace it.") from error
-    raise too_large
+
+
+# %% ../../nbs/data/images.ipynb #ecf4026e
+def _eight_bit(path: Path, image: Any) -> Image.Image:
+    values, tags = np.asarray(image, dtype=np.float32), getattr(image, "tag_v2", {})
+    white = 1 if image.mode == "F" else 2 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
+    if (tags and image.mode == "I") or not -1e-3 <= values.min() <= values.max() <= white + 1e-3:
+        cure = "Save it with 8 or 16 unsigned bits, or as floats from 0 to 1."
+        raise InputError(f"{path}: holds {values.min():g} to {values.max():g}, on no known scale. {cure}")
+    values = white - values if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else values  # 0 is white
+    values = np.where(values == image.info.get("transparency"), white, values)
+    return Image.fromarray((values * 255 / white).round().clip(0, 255).astype(np.uint8))
+
+
+def _mode(image: Image.Image) -> str:
+    return "L" if image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I") else "RGB"
+
+
+def _plain(path: Path, image: Image.Image) -> Image.Image:
+    "`image` as 8-bit grey or RGB, on white where it is transparent."
+    if image.mode.startswith("I") or image.mode == "F":
+        return _eight_bit(path, image)
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert(
+            _mode(image)
+        )
+    return image.convert(_mode(image))
+
+
+# %% ../../nbs/data/images.ipynb #3942dc0c
+_TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM"}
+_SIDEWAYS = {5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
+
+
+def _orientation(image: Image.Image) -> Any:
+    with suppress(Exception):  # the base class's method, since a PNG's own would decode the file
+        return 1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    return 1
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    return (image.width, image.height) if _orientation(image) in _SIDEWAYS else (image.height, image.width)
+
+
+def _decoded(path: Path, image: Image.Image) -> Image.Image:
+    image.load()
+    turn = (_TURNS | _SIDEWAYS).get(_orientation(image))
+    return _plain(path, image).transpose(Image.Transpose[turn]) if turn else _plain(path, image)
+
+
+def read_image(path: str | Path) -> Image.Image:
+    "The upright picture in a file, as 8-bit grey or RGB. One of over 80 million pixels is refused before decoding."
+    with _opened(Path(path)) as image:
+        return _decoded(Path(path), image)
+
+
+# %% ../../nbs/data/images.ipynb #c6a25ff8
+_STRAY_MARKER = re.compile(rb"\xff[^\x00\xff\xc4\xd0-\xda\xdd]")
+
+
+def _looks_whole(image: Any, data: mmap.mmap) -> bool:
+    if image.format in ("JPEG", "MPO"):
+        start = image.fp.tell()  # where the header ends
+        end = data.rfind(b"\xff\xd9", start)
+        return end > 0 and not _STRAY_MARKER.search(data, start, min(end, start + 2**16))
+    if image.format == "PNG":
+        late_exif = data.find(b"eXIf", image.tile[0][2]) > 0
+        image.verify()  # its checksums
+        return not late_exif
+    if image.format == "TIFF":
+        starts, sizes = (image.tag_v2.get(strips) or image.tag_v2[tiles] for strips, tiles in ((273, 324), (279, 325)))
+        return image.mode not in ("I", "F") and bool(max(map(sum, zip(starts, sizes, strict=True))) <= len(data))
+    if image.format in ("BMP", "PPM") and image.tile[0][0] == "raw":
+        _, _, start, layout = image.tile[0]
+        row = layout[1] if image.format == "BMP" else image.width * len(image.mode) * (1 + (image.mode == "I"))
+        return image.mode != "F" and bool(start + row * image.height <= len(data))
+    if image.format in ("AVIF", "HEIF"):
+        box = data.find(b"mdat") - 4  # its length comes before its name, or after it if that is 1
+        size = int.from_bytes(data[box : box + 4])
+        return box > 0 and box + (int.from_bytes(data[box + 8 : box + 16]) if size == 1 else size) <= len(data)
+    return image.format == "WEBP" or (image.format == "GIF" and data[-2:] == b"\0;")
+
+
+# %% ../../nbs/data/images.ipynb #999fc8f6
+class _Header(NamedTuple):
+    mode: str
+    height: int
+    width: int
+
+
+def _header(path: Path) -> _Header:
+    "The mode and size that `read_image` would give."
+    with _opened(path) as image, suppress(Exception), path.open("rb") as file:
+        header = _Header(_mode(image), *_upright_size(image))
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if _looks_whole(image, data):
+                return header
+    picture = read_image(path)
+    return _Header(picture.mode, picture.height, picture.width)
+
+
+def _holds_floats(path: Path) -> bool:
+    with suppress(InputError), _opened(path) as image:
+        return bool(image.mode == "F")
+    return False
+
+
+# %% ../../nbs/data/images.ipynb #a6c7c3a2
+_LARGE = 2**21
+
+
+def _framed(path: Path, framing: Preprocessing) -> Tensor:
+    "A file's picture, framed."
+    with _opened(path) as image:
+        if framing.size is None or image.width * image.height <= _LARGE or framing.interpolation == "nearest":
+            return framing.frame(_decoded(path, image))
+        upright = _upright_size(image)
+        resized = framing._frame(*upright, framing.size)
+        share = 2 * max(resized[0] / upright[0], resized[1] / upright[1])
+        image.draft(None, (math.ceil(share * image.width), math.ceil(share * image.height)))
+        picture = _decoded(path, image)
+    drafted = (
+        picture.height * picture.width < upright[0] * upright[1]
+    )  # its sides were rounded, so keep the file's shape
+    return (replace(framing, resize=resized[:2]) if drafted else framing).frame(picture)

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from ..core._checks import check_whole
+from ..core._values import as_numbers
 from ..core.errors import InputError
 from ..core.seeding import seeded
 from .extractors import Features
@@ -39,6 +40,8 @@ class Score:
 def _check(features: Features, least: int) -> None:
     if not isinstance(features, Features) or len(features.pooled) < least:
         raise InputError(f"This needs the features of {least} or more images. Use load_extractor()(suite).")
+    for values in (features.pooled, features.logits):
+        as_numbers("The sum of each image's features", values.sum(1))
 
 
 # %% ../../nbs/metrics/naturalness.ipynb #0543a953
@@ -47,11 +50,16 @@ def inception_score(features: Features, *, splits: int = 1, seed: int = 0) -> Sc
     from torchmetrics.image.inception import InceptionScore
 
     _check(features, 2 * check_whole("splits", splits))
+    logs = features.logits.double().log_softmax(1).clamp_min(-100)  # a probability of 0 would give NaN
+    scores = []
     with warnings.catch_warnings(), seeded(seed):
         warnings.simplefilter("ignore", UserWarning)  # about its buffer, and the spread of one split
-        metric = InceptionScore(nn.Identity(), splits=splits)
-        metric.update(features.logits.double().log_softmax(1).clamp_min(-100))  # a probability of 0 would give NaN
-        return Score(float(metric.compute()[0]), features.extractor, features.comparable)
+        order = torch.randperm(len(logs), generator=torch.Generator().set_state(torch.get_rng_state()))
+        for part in order.tensor_split(splits):  # torchmetrics' own splits are uneven, and may be fewer
+            metric = InceptionScore(nn.Identity(), splits=1)
+            metric.update(logs[part.sort().values])
+            scores.append(float(metric.compute()[0]))
+    return Score(sum(scores) / splits, features.extractor, features.comparable)
 
 
 # %% ../../nbs/metrics/naturalness.ipynb #ce167fd6

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..core._checks import check_whole
+from ..core._values import as_numbers
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
@@ -32,11 +33,9 @@ def attack_success_rate(subject: Subject, suite: Suite) -> Estimate:
 # %% ../../nbs/metrics/outcomes.ipynb #9b26b4f8
 def output_diversity(predictions: Tensor, *, classes: int) -> float:
     "1 if the `predictions` fall evenly on all the `classes`, and 0 if they fall on one."
-    predictions = torch.as_tensor(predictions)
-    check_whole("classes", classes, least=2)
-    if predictions.ndim != 1 or predictions.is_floating_point() or not len(predictions):
+    within = 0, check_whole("classes", classes, least=2) - 1
+    indices = torch.from_numpy(as_numbers("predictions", predictions, within=within, whole=True))
+    if not len(indices):
         raise InputError("Output diversity takes one or more class indices, as subject.predict(suite) gives them.")
-    if predictions.min() < 0 or predictions.max() >= classes:
-        raise InputError(f"The predictions must lie from 0 to {classes - 1}. Give the model's number of classes=.")
-    shares = predictions.long().bincount().double() / len(predictions)
+    shares = indices.long().bincount().double() / len(indices)
     return float(torch.special.entr(shares).sum()) / math.log(classes)

@@ -16,9 +16,10 @@ from typing import Any
 
 import torch
 
-from ..core._checks import check_choice, check_whole
+from ..core._checks import check_whole
 from ..core._files import read_text, write_text
 from ..core._hashing import digest
+from ..core._registry import stable_id
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject, _tensors
@@ -74,6 +75,7 @@ class Mutants:
         contents = {
             "format_version": _VERSION,
             "operator": type(self.operator).__name__,
+            "class": stable_id(type(self.operator)),
             "options": vars(self.operator),
         }
         contents |= {name: getattr(self, name) for name in ("original_accuracy", "threshold", "rejected", "weights")}
@@ -89,7 +91,7 @@ class Mutants:
             saved = json.loads(text)
             if saved["format_version"] > _VERSION:
                 raise InputError(f"{path} is from a newer dnntest. Upgrade dnntest.")
-            operator = _KNOWN[check_choice("operator", saved["operator"], _KNOWN)](**saved["options"])
+            operator = _KNOWN.find(saved["operator"], saved.get("class"))(**saved["options"])
             kept = tuple(Mutant(operator, check_whole("seed", seed, 0), place) for seed, place, _ in saved["mutants"])
             rest = (saved[name] for name in ("original_accuracy", "threshold", "rejected", "weights"))
             return Mutants(operator, kept, tuple(row[2] for row in saved["mutants"]), *rest)

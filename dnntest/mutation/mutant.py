@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from ..core._checks import check_choice, described
+from ..core._registry import Registry
 from ..core.errors import InputError
 from ..core.subject import Subject, _tensors
 from ..core.suite import Suite
@@ -101,7 +102,7 @@ class Patch(ExitStack):
 
 
 # %% ../../nbs/mutation/mutant.ipynb #efdfa881
-_KNOWN: dict[str, type["Operator"]] = {}
+_KNOWN: Registry["Operator"] = Registry("operator")
 _Place = str | int | None
 
 
@@ -112,7 +113,7 @@ class Operator(ABC):
     layers: str | Sequence[str] | None = None
 
     def __init_subclass__(cls) -> None:
-        _KNOWN[cls.__name__] = cls
+        _KNOWN.add(cls)
 
     @abstractmethod
     def places(self, subject: Subject, suite: Suite) -> Sequence[_Place]:

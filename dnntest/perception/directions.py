@@ -108,10 +108,10 @@ class Directions(Sequence[Direction]):
         "Write the set to one file, by convention `NAME.directions`."
         if (path := Path(path)).is_dir():
             raise InputError(f"{path} is a folder. Give a file name, such as {path / 'found.directions'}.")
-        if len(data := safetensors.torch.save(self.tensors())) > _MOST_BYTES:
+        if sum(d.vector.nbytes + d.region.mask.nbytes + 24 for d in self) + 4096 > _MOST_BYTES:
             raise InputError("These directions exceed the limit of 1 GB for a file. Save them in slices.")
         with atomic(path) as temporary:
-            temporary.write_bytes(data)
+            temporary.write_bytes(safetensors.torch.save(self.tensors()))
         return path
 
     @staticmethod

@@ -98,7 +98,7 @@ class Parameter:
             if not listed:
                 return convert(_unquoted(str(value)))
             if not isinstance(value, list | tuple):
-                line = str(value).strip().removeprefix("[").removesuffix("]").replace("\n", ",")
+                line = _unquoted(str(value)).removeprefix("[").removesuffix("]").replace("\n", ",")
                 value = [item for item in next(csv.reader([line], skipinitialspace=True)) if item.strip()]
             if kind == "ModelName" and [str(item).strip().lower() for item in value] in ([], ["none"]):
                 return []

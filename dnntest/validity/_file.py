@@ -17,12 +17,13 @@ from torch import Tensor
 
 from ..core._files import atomic
 from ..core._hashing import code_digest, digest
+from ..core._registry import Registry, stable_id
 from ..core.errors import InputError
 from ..core.validator import Validator
 
 # %% ../../nbs/validity/file.ipynb #15e38e83
 _VERSION, _MOST_BYTES = 1, 2**30
-_KINDS: dict[str, type["Saved"]] = {}
+_KINDS: Registry["Saved"] = Registry("validator")
 
 
 class Saved(Validator):
@@ -31,7 +32,7 @@ class Saved(Validator):
     _settings: dict[str, Any]
 
     def __init_subclass__(cls) -> None:
-        _KINDS.setdefault(cls.__name__, cls)
+        _KINDS.add(cls)
 
     @abstractmethod
     def _learnt(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -44,6 +45,7 @@ class Saved(Validator):
         self._check_ready()
         values, tensors = self._learnt()
         header = {"format_version": _VERSION, "kind": type(self).__name__, "settings": self._settings}
+        header |= {"class": stable_id(type(self))}
         header |= {"shape": self.shape, "threshold": self.threshold, "learnt": values}
         tensors = {f"learnt/{name}": own.detach().cpu().contiguous() for name, own in tensors.items()}
         return tensors | {"header": torch.tensor(list(json.dumps(header).encode())).byte(), "held_out": self._clean}
@@ -72,7 +74,7 @@ def read_validator(path: Path) -> Saved:
         header = json.loads(bytes(tensors.pop("header").tolist()))
         if header["format_version"] > _VERSION:
             raise InputError(f"{path} has format {header['format_version']}, from a newer dnntest. Upgrade dnntest.")
-        validator = _KINDS[header["kind"]](**header["settings"])
+        validator = _KINDS.find(header["kind"], header.get("class"))(**header["settings"])
         validator.shape, validator._clean = tuple(header["shape"]), tensors.pop("held_out")
         validator._restore(header["learnt"], {name.removeprefix("learnt/"): own for name, own in tensors.items()})
         validator._set_threshold(float(header["threshold"]))
