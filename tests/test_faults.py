@@ -107,14 +107,17 @@ def test_a_full_disk_and_then_a_truncated_entry(toy, tool, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("result", [Suite(torch.rand(3, 2)), {"w": torch.ones(9)}, list(range(9))], ids=type)
-def test_every_kind_of_entry_is_computed_again_wherever_it_is_cut(result):
+def test_every_kind_of_entry_is_computed_again_however_it_is_damaged(result):
     cell = stored(lambda: result)
     cell()
-    [entry] = (path for path in Path(os.environ["DNNTEST_CACHE"]).rglob("*.*") if path.suffix != ".lock")
-    size = entry.stat().st_size
-    for kept in (0, 1, size // 2, size - 1):
-        entry.write_bytes(entry.read_bytes()[:kept])
-        assert len(cell()) == len(result) and entry.stat().st_size == size
+    [entry] = (path for path in Path(os.environ["DNNTEST_CACHE"]).rglob("*.*") if path.suffix not in (".lock", ".sum"))
+    size = len(sound := entry.read_bytes())
+    flipped = [sound[:i] + bytes([sound[i] ^ 1]) + sound[i + 1 :] for i in (0, size // 2, size - 4)]
+    for damaged in [*(sound[:kept] for kept in (0, 1, size // 2, size - 1)), *flipped]:
+        entry.write_bytes(damaged)
+        with pytest.warns(UserWarning, match="damaged") as said:
+            assert len(cell()) == len(cell()) == len(result)
+        assert len(said) == 1 and entry.stat().st_size == size and entry.read_bytes() != damaged
 
 
 def test_two_runs_share_one_cache_and_a_command_clears_it(toy, tool, tmp_path, monkeypatch):

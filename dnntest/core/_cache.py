@@ -17,7 +17,7 @@ from ._checks import check_choice
 from ._files import bundled, cache_dir
 
 
-# %% ../../nbs/core/cache.ipynb #256449d3
+# %% ../../nbs/core/cache.ipynb #1ce5ac18
 def _results() -> dict[str, Path]:
     return {path.name: path for path in sorted((cache_dir() / "store" / "v1").glob("*/")) if path.is_dir()}
 
@@ -35,7 +35,7 @@ def _measured(path: Path) -> tuple[int, int]:
     for file in [path, *path.rglob("*")]:
         with suppress(FileNotFoundError):  # a run may be at work
             size += file.stat().st_size if file.is_file() else 0
-            count += file.is_file() and file.suffix not in (".lock", ".part", "")
+            count += file.is_file() and file.suffix not in (".lock", ".part", ".sum", "")
     return count, size
 
 

@@ -5,12 +5,15 @@
 # %% auto #0
 __all__ = ["stored", "stored_timing"]
 
-# %% ../../nbs/core/store.ipynb #7e799132
+# %% ../../nbs/core/store.ipynb #48fef685
 import functools
+import hashlib
 import inspect
 import json
 import time
+import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
@@ -24,12 +27,14 @@ from ._devices import choose_device, hardware
 from ._files import atomic, cache_dir, make_folder, write_text
 from ._hashing import code_digest, digest
 from ._memory import within_memory
+from ._probing import behaviour
+from ._source import source_digest
 from .errors import BlackBoxError, InputError
 from .subject import Subject
 from .suite import Suite
 
 
-# %% ../../nbs/core/store.ipynb #ec7123b3
+# %% ../../nbs/core/store.ipynb #60941104
 def _write(stem: Path, value: Any) -> None:
     if isinstance(value, Suite):
         value.save(stem.with_suffix(".suite"))
@@ -59,17 +64,30 @@ def _files(stem: Path) -> list[Path]:
     return [path for suffix in _READERS if (path := stem.with_suffix(suffix)).exists()]
 
 
+def _checksum(stem: Path) -> bytes:
+    sums = []
+    for path in _files(stem):
+        with path.open("rb") as file:
+            sums.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return " ".join(sums).encode()
+
+
+def _seal(stem: Path) -> None:
+    write_text(stem.with_suffix(".sum"), _checksum(stem).decode())
+
+
 def _read(stem: Path) -> list[Any]:
     "The entry's value in a list, which is empty if there is no sound entry."
-    for path in _files(stem):
-        try:
-            return [_READERS[path.suffix](path)]
-        except (OSError, ValueError, KeyError, safetensors.SafetensorError):
-            path.unlink(missing_ok=True)
+    with suppress(FileNotFoundError):
+        if (sealed := stem.with_suffix(".sum")).read_bytes() == _checksum(stem):
+            return [_READERS[path.suffix](path) for path in _files(stem)]
+        sealed.unlink()
+        if _files(stem):
+            warnings.warn(f"A stored result of {stem.parent.name} was damaged, and is computed again.", stacklevel=2)
     return []
 
 
-# %% ../../nbs/core/store.ipynb #d4f2aabd
+# %% ../../nbs/core/store.ipynb #a3c33379
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _LAYOUT = "v1"
@@ -89,7 +107,8 @@ class _Stored(Generic[_P, _R]):
         subjects = [value for value in call.arguments.values() if isinstance(value, Subject)]
         devices = [subject.device.type for subject in subjects] or [choose_device().type]
         machine = [hardware(), [subject.batch_size for subject in subjects]] if self.timed else None
-        return digest(self.fingerprint(), call.arguments, torch.__version__, devices, machine)
+        code = [self.fingerprint(), *(source_digest(noun.__module__, noun.__name__) for noun in (Subject, Suite))]
+        return digest(code, call.arguments, behaviour(call.arguments), torch.__version__, devices, machine)
 
     def fingerprint(self) -> str:
         "A hash of the function's code."
@@ -113,6 +132,7 @@ class _Stored(Generic[_P, _R]):
                 if not (found := _read(stem)):
                     started = time.monotonic()
                     _write(stem, within_memory(self.function)(*args, **kwargs))
+                    _seal(stem)
                     _ledger.note(stem, time.monotonic() - started)
                     found = [_READERS[path.suffix](path) for path in _files(stem)]
         _ledger.note(stem)
