@@ -5,6 +5,8 @@
 # %% auto #0
 __all__ = [
     "Claim",
+    "Control",
+    "Evidence",
     "Rule",
     "show_source",
     "show_tables",
@@ -21,8 +23,8 @@ __all__ = [
     "Study",
 ]
 
-# %% ../../nbs/studies/index.ipynb #c1c0ad39
-from .claims import Claim, Rule
+# %% ../../nbs/studies/index.ipynb #f5e46bfd
+from .claims import Claim, Control, Evidence, Rule
 from .display import show_source, show_tables
 from .grid import run_grid
 from .papers import find_paper, list_papers
@@ -31,6 +33,8 @@ from .study import Study
 
 _all_ = [
     Claim,
+    Control,
+    Evidence,
     Rule,
     show_source,
     show_tables,

@@ -117,7 +117,7 @@ def close() -> None:
         _connected.pop().close()
 
 
-# %% ../../nbs/studies/cluster.ipynb #9cbe408b
+# %% ../../nbs/studies/cluster.ipynb #21fa6d2f
 _K = TypeVar("_K", bound=Hashable)
 
 
@@ -127,6 +127,7 @@ def compute(
     "Store each cell's result at its path. Yields the cells as they end, each with its error if it had one."
     from distributed import as_completed
 
+    from dnntest.core.store import _seal
     from dnntest.studies import _parcels, _worker
 
     cluster, names = connect(where), dict[Any, list[_K]]()
@@ -145,6 +146,7 @@ def compute(
             suffix, contents, seconds, said = future.result()
             with atomic((stem := cells[own[0]][0]).with_suffix(suffix)) as temporary:
                 temporary.write_bytes(contents)
+            _seal(stem)
             _ledger.note(stem, seconds)
             for message, category in said:
                 warnings.warn(message, category, stacklevel=1)

@@ -20,8 +20,9 @@ __all__ = [
     "stand_ins",
 ]
 
-# %% ../../../nbs/experiments/composite_relations/index.ipynb #3ed9c802
+# %% ../../../nbs/experiments/composite_relations/index.ipynb #5fc5059f
 from .cells import class_suites, design, relation_outcomes, relation_timings
+from .evidence import measure_claims, stand_ins
 from .published import denominators, row_counts
 from dnntest.experiments.composite_relations.tables import (
     comparisons,
@@ -30,7 +31,7 @@ from dnntest.experiments.composite_relations.tables import (
     paired_summary,
     pooled_rates,
 )
-from .verdicts import claims, measure_claims, stand_ins
+from .verdicts import claims
 
 _all_ = [
     class_suites,

@@ -23,7 +23,7 @@ def plan(p: SimpleNamespace) -> Plan:
         return net.forward(inputs) + small.forward(2 * inputs)
 
     what = f"{suites} suites of about {size:,} images, with 5 relations and 8 composites: {8 * suites} rows of Table 2"
-    made.add("relation_outcomes", suites, what, lambda: tested(18 * suites * size))
+    made.add("relation_outcomes", suites, what, lambda: tested(suites * (14 * size + 5 * min(size, 50))))
     what = f"{timed:,} images of each suite, {p.repeats} times"
     made.add("relation_timings", suites, what, lambda: tested(14 * suites * timed * p.repeats))
     return made

@@ -59,9 +59,10 @@ def class_suites(suite: Suite, names: Sequence[str], *, limit: int | None = None
 # %% ../../../nbs/experiments/composite_relations/cells.ipynb #22009c46
 @stored
 def relation_outcomes(subject: Subject, suite: Suite, *, angle: float, shear: float) -> pd.DataFrame:
-    "Every relation's outcome on every image of one suite, beside the image's label."
+    "Each relation's outcome on every image of one suite, beside its label. The dropped ones are tried on 50 images."
     plan = design(angle=angle, shear=shear)
-    results = check_relations(subject, suite, [*plan.components, *plan.composites, *plan.dropped])
+    kept = check_relations(subject, suite, [*plan.components, *plan.composites])
+    results = pd.concat([kept, check_relations(subject, suite.sample(50), plan.dropped)], ignore_index=True)
     return results.assign(label=results["id"].map(dict(zip(suite.ids, subject.labels(suite).tolist(), strict=True))))
 
 
