@@ -93,6 +93,8 @@ def _catalogued(name: str, split: str, subject: Subject | None, preprocessing: P
     copy, entry = fetch(name, split=split), _entries()[name]
     if copy.reader == "sheets":
         raise InputError(f"{name} holds people's answers, not inputs. Read them with import_validity_sheet.")
+    if copy.reader == "weights":
+        raise InputError(f"{name} holds a model, not inputs. Load it with load_subject('published:{name}').")
     if copy.reader in ("folders", "people", "pictures"):
         framing = replace(preprocessing, size=preprocessing.size or entry["size"])
         if copy.reader == "people":  # one folder a person, and each split has its own people

@@ -21,14 +21,14 @@ from .sign import _objective
 
 
 # %% ../../nbs/generators/segments.ipynb #8bdf41a0
-def _steps(subject: Subject, one: Batch, kind: str, step_size: float, max_steps: int) -> list[int]:
-    "For each segment, the step at which the answer changed, or 0."
+def _steps(subject: Subject, one: Batch, kind: str, step_size: float, max_steps: int) -> list[tuple[int, float]]:
+    "For each segment: the step at which the answer changed, or 0, and the size of its first gradient."
     x = subject.embed(one) if kind == "tokens" else one.x.to(subject.device)  # its last two axes are (segments, width)
     count = int(one.extras["lengths"]) if "lengths" in one.extras and kind != "images" else x.shape[-2]
     with torch.no_grad():
         answer = subject.answers(subject(one))
     segments, found = torch.arange(count, device=x.device), torch.zeros(count, dtype=torch.long, device=x.device)
-    x = x.expand(count, *x.shape[1:]).clone()
+    x, sizes = x.expand(count, *x.shape[1:]).clone(), list[float]()
     for step in range(max_steps + 1):
         batch, expected = _repeated(one, len(x)), answer.expand(len(x))
         with torch.enable_grad():
@@ -42,13 +42,15 @@ def _steps(subject: Subject, one: Batch, kind: str, step_size: float, max_steps:
                 break
             slope = gradient(_objective(subject, outputs, expected, sign_only=True).sum(), x, subject)
         own = torch.arange(x.shape[-2], device=x.device) == segments[:, None]
-        x = x.detach() + step_size * slope.sign() * own.view(len(x), *[1] * (x.ndim - 3), -1, 1)
+        slope = slope * own.view(len(x), *[1] * (x.ndim - 3), -1, 1)
+        sizes = sizes or slope.abs().flatten(1).sum(1).tolist()
+        x = x.detach() + step_size * slope.sign()
         x, segments = (x.clamp(0, 1) if kind == "images" else x)[holding], segments[holding]
-    return found.tolist()
+    return list(zip(found.tolist(), sizes, strict=True))
 
 
 def segment_fgsm(subject: Subject, suite: Suite, *, step_size: float = 0.05, steps: int = 100) -> pd.DataFrame:
-    "For each input and segment: the `steps` taken, which are all of them if the attack never `succeeded`."
+    "For each segment: the `steps` taken (all, if the attack never `succeeded`), and the L1 norm of its `gradient`."
     check_number("step_size", step_size)
     check_whole("steps", steps)
     subject.require_module("Attacking segments")
@@ -58,5 +60,5 @@ def segment_fgsm(subject: Subject, suite: Suite, *, step_size: float = 0.05, ste
     with subject.evaluating():
         for one in progress("Attacking segments", suite.batches(1), total=len(suite), unit="input"):
             taken = _steps(subject, one, suite.kind, step_size, steps)
-            rows += [(one.ids[0], segment, step or steps, step > 0) for segment, step in enumerate(taken)]
-    return pd.DataFrame(rows, columns=["id", "segment", "steps", "succeeded"])
+            rows += [(one.ids[0], i, step or steps, step > 0, size) for i, (step, size) in enumerate(taken)]
+    return pd.DataFrame(rows, columns=["id", "segment", "steps", "succeeded", "gradient"])

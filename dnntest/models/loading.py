@@ -26,6 +26,7 @@ from ..core._hashing import digest
 from ..core.errors import DataError, DnntestError, InputError
 from ..core.subject import Subject
 from ..data.catalogue import _entries
+from ._published import PUBLISHED, published_model
 from ._stand_ins import architectures, random_model
 from .huggingface import _quiet_loading, from_huggingface
 from .pretrained import from_timm, from_torchvision
@@ -54,15 +55,17 @@ def _parse(name: str) -> tuple[str, str]:
     source, _, rest = name.partition(":")
     if not rest:
         hint = f" Did you mean 'dnntest:{name}'?" if name in _NAMES else ""
-        forms = "timm:NAME, torchvision:NAME, hf:NAME, dnntest:NAME or FILE.py:FUNCTION"
+        forms = "timm:NAME, torchvision:NAME, hf:NAME, dnntest:NAME, published:NAME or FILE.py:FUNCTION"
         raise InputError(f"{name!r} does not name a model. Write {forms}.{hint}")
-    check_choice("source of models", source, ["timm", "torchvision", "hf", "dnntest", "random"])
+    check_choice("source of models", source, ["timm", "torchvision", "hf", "dnntest", "published", "random"])
     if source == "timm" and ":" not in rest:
         import timm
 
         check_choice("timm model", rest, timm.list_pretrained() if "." in rest else timm.list_models())
     elif source == "torchvision":
         _torchvision_weights(rest)
+    elif source == "published":
+        check_choice("published model", rest, PUBLISHED)
     elif source in ("dnntest", "random"):
         architecture, _, data = rest.partition("@")
         check_choice("reference model", architecture, _NAMES if source == "dnntest" else architectures())
@@ -163,6 +166,8 @@ def load_subject(name: str, *, device: str | torch.device | None = None, **optio
         options = {"name": f"{architecture} with random weights", **options}
         return _changed(random_model(architecture, data or None, chosen), options)
     options = {"name": name, **options}
+    if source == "published":
+        return _changed(published_model(rest, chosen), options)
     if source == "dnntest":
         architecture, _, data = rest.partition("@")
         return _changed(reference_model(architecture, data=data or None, device=chosen), options)

@@ -18,6 +18,7 @@ from ..core._ledger import Ledger, NotStoredError
 from ..core.errors import DnntestError
 from ..core.subject import Subject
 from ..core.suite import Suite
+from ..models._published import published_model
 from ..models._stand_ins import untrained
 from ..models.loading import _placed, load_subject
 from ..models.pretrained import from_timm
@@ -41,6 +42,8 @@ def network(model: str, data: str) -> Subject:
         import timm
 
         return from_timm(_placed(timm.create_model(name), choose_device()))
+    if source == "published":
+        return published_model(name, choose_device(), weights=False)
     if source in ("dnntest", "random", "torchvision"):
         name = "resnet8" if name == "facenet" else name.partition(".")[0]
         return untrained(name, _example(data) if name in _ARCHITECTURES else None, choose_device())

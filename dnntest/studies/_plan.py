@@ -48,6 +48,8 @@ def _lacks_weights(model: str) -> str:
     from huggingface_hub import try_to_load_from_cache
 
     source, name = _parse(model)
+    if source == "published":
+        return "" if _find(name, "test") else "will be downloaded"
     if source == "torchvision":
         return "" if _torchvision_file(_torchvision_weights(name)).is_file() else "will be downloaded"
     if source == "timm":

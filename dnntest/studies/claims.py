@@ -151,7 +151,7 @@ def _verdict(claim: Claim, evidence: Evidence, control: Control | None, stand_in
     if evidence.unlike or (claim.numeric and stand_ins):
         return "not comparable", evidence.unlike or "a published number, measured on stand-ins"
     if not took:
-        return "inconclusive", f"nothing was tested, since it is not so that {needed}"
+        return "inconclusive", f"its precondition failed (that {needed})"
     if said not in DECIDED:
         measured = _has_interval(evidence.estimate)
         return said, "the interval allows either answer" if measured else "too little data for an interval"

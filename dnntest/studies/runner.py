@@ -140,8 +140,9 @@ def run_paper(
 
 # %% ../../nbs/studies/runner.ipynb #ccca7f8c
 def _check_recordable(name: str, profile: str, values: Mapping[str, Any]) -> None:
-    if profile != "standard" or values != find_paper(name).resolve("standard", settings=bundled("settings.ini")):
-        raise InputError("Only the bundled standard profile can be the reference. Use it, with no parameter changed.")
+    paper, settings = find_paper(name), bundled("settings.ini")
+    if profile not in ("reference", "standard") or values != paper.resolve(profile, settings=settings):
+        raise InputError("Only the bundled reference or standard profile can be recorded, with no parameter changed.")
 
 
 def record_reference(folder: str | Path) -> Path:

@@ -108,6 +108,9 @@ def _worlds(
 
 
 # %% ../../../nbs/experiments/composite_relations/evidence.ipynb #cca1c6a3
+_PUBLISHED_MODEL = "torchvision:resnet50.IMAGENET1K_V1"
+
+
 def _set_up(results: pd.DataFrame, guidelines: pd.DataFrame, original: bool) -> dict[str, Evidence]:
     def missed(answers: pd.Series, labels: pd.Series) -> Estimate:
         return wilson(int((answers.to_numpy() != labels.to_numpy()).sum()), len(labels))
@@ -172,7 +175,6 @@ def measure_claims(
 
 
 # %% ../../../nbs/experiments/composite_relations/evidence.ipynb #b9469c04
-_PUBLISHED_MODEL = "torchvision:resnet50.IMAGENET1K_V1"
 _PUBLISHED_CLASSES = {"gas pump", "tench", "cassette player", "chain saw", "church", "french horn"}
 
 

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = [
     "accuracy",
+    "correct",
     "trained",
+    "trainings",
     "adversarial_scores",
     "handled",
     "input_scores",
@@ -14,17 +16,23 @@ __all__ = [
     "operators",
     "segment_outcomes",
     "segment_timings",
-    "detection",
-    "killing_ranges",
-    "segment_robustness",
-    "claims",
-    "measure_claims",
+    "input_evidence",
+    "layer_evidence",
+    "segment_evidence",
+    "shipped_evidence",
     "stand_ins",
+    "detection",
+    "segment_robustness",
+    "shipped_scores",
+    "side_by_side",
+    "within_reviews",
+    "claims",
+    "rival_scores",
 ]
 
 # %% ../../../nbs/experiments/mutation_testing/index.ipynb #750c1bc0
-from .._predictions import accuracy
-from .._subjects import trained
+from .._predictions import accuracy, correct
+from .._subjects import trained, trainings
 from dnntest.experiments.mutation_testing.cells import (
     adversarial_scores,
     handled,
@@ -35,12 +43,28 @@ from dnntest.experiments.mutation_testing.cells import (
     segment_outcomes,
     segment_timings,
 )
-from .tables import detection, killing_ranges, segment_robustness
-from .verdicts import claims, measure_claims, stand_ins
+from dnntest.experiments.mutation_testing.evidence import (
+    input_evidence,
+    layer_evidence,
+    segment_evidence,
+    shipped_evidence,
+    stand_ins,
+)
+from dnntest.experiments.mutation_testing.tables import (
+    detection,
+    segment_robustness,
+    shipped_scores,
+    side_by_side,
+    within_reviews,
+)
+from .verdicts import claims
+from .words import rival_scores
 
 _all_ = [
     accuracy,
+    correct,
     trained,
+    trainings,
     adversarial_scores,
     handled,
     input_scores,
@@ -49,10 +73,16 @@ _all_ = [
     operators,
     segment_outcomes,
     segment_timings,
-    detection,
-    killing_ranges,
-    segment_robustness,
-    claims,
-    measure_claims,
+    input_evidence,
+    layer_evidence,
+    segment_evidence,
+    shipped_evidence,
     stand_ins,
+    detection,
+    segment_robustness,
+    shipped_scores,
+    side_by_side,
+    within_reviews,
+    claims,
+    rival_scores,
 ]

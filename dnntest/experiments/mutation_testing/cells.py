@@ -58,10 +58,9 @@ from ...mutation.recurrent import _Dynamic
 
 # %% ../../../nbs/experiments/mutation_testing/cells.ipynb #1fe78b5a
 def operators(kind: str) -> list[Operator]:
-    "The `feed-forward`, `layer` or `recurrent` operators, with their default settings."
-    layer: list[Operator] = [LR(), LA(), LD()]
+    "The `feed-forward` or `recurrent` operators, with their default settings."
     recurrent: list[Operator] = [WGF(), WPR(), SC(), SR(), SGF(), SPR(), GC(), GGF(), GPR()]
-    return {"feed-forward": [GF(), WS(), NEB(), NAI(), NS(), *layer], "layer": layer, "recurrent": recurrent}[kind]
+    return {"feed-forward": [GF(), WS(), NEB(), NAI(), NS(), LR(), LA(), LD()], "recurrent": recurrent}[kind]
 
 
 def handled(subject: Subject, suite: Suite, count: int, *, seed: int) -> Suite:
@@ -79,10 +78,11 @@ def _margins(subject: Subject, suite: Suite) -> Any:
 def input_scores(
     subject: Subject, suite: Suite, *, operator: Operator, count: int, threshold: float, seed: int
 ) -> pd.DataFrame:
-    "Each input's KScore1, whether the original gets it right, and its softmax margin."
+    "Each input's KScore1, the first mutant that it kills, whether the original gets it right, and its softmax margin."
     mutants = mutate(subject, suite, operator, count=count, threshold=threshold, seed=seed)
     assert mutants.kills is not None
     table = mutants.kills.kscore1(correct_only=False).reset_index()
+    table["first"] = mutants.kills.matrix.byte().argmax(0).numpy()
     return table.assign(correct=mutants.kills.correct.numpy(), margin=_margins(subject, suite), mutants=len(mutants))
 
 
