@@ -55,6 +55,22 @@ def test_floats_on_another_scale_are_refused_with_their_darker_neighbours(tmp_pa
         load_suite(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [(["1,0", "2,0"], [1, 2]), (["1.0", "2"], [1, 2]), (["1,0", "2"], None), (["1,0", "1,2"], None)],
+)
+def test_a_decimal_comma_is_told_from_a_list_of_classes(tmp_path, cells, labels):
+    for i in range(2):
+        Image.new("L", (2, 2)).save(tmp_path / f"{i}.png")
+    (path := tmp_path / "m.csv").write_text(f"file;label\n0.png;{cells[0]}\n1.png;{cells[1]}\n")
+    subject = Subject(nn.Sequential(nn.Flatten(), nn.Linear(4, 3)), output="logits")
+    if labels:
+        assert load_suite(path, subject).y.tolist() == labels
+    else:
+        with pytest.raises(InputError, match="line 2: '1,0' lists several classes"):
+            load_suite(path, subject)
+
+
 def test_listing_decodes_nothing_and_sets_bad_files_aside(tmp_path, monkeypatch):
     for ending in ("jpg", "png", "tiff", "bmp", "webp"):
         Image.fromarray(PIXELS).save(tmp_path / f"good.{ending}")

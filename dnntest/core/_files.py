@@ -122,6 +122,6 @@ def read_text(path: Path, *, limit_mb: int, newline: str | None = None) -> str:
         raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file. Split it.")
     known = ["utf_8", "utf_16", "cp1252"]
     found = from_bytes(raw, 1, 1, math.inf, cp_isolation=known, preemptive_behaviour=False).best()
-    if found is None or re.match(r'[^"\n]*\0', str(found)):
+    if found is None or re.match(r'ï»¿|[^"\n]*\0', str(found)):  # marked as UTF-8 but not so, or binary
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return str(found) if newline == "" else str(found).replace("\r\n", "\n").replace("\r", "\n")

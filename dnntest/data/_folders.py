@@ -72,11 +72,11 @@ def _existing(root: Path, name: str) -> str:
 
 
 def _check_one_each(path: Path, lines: Mapping[str, int]) -> None:
-    "Commas may part one class's synonyms, but not names that are classes of their own, or that come in any order."
+    "Commas may part one class's synonyms, but not numbers, other classes' names, or names in any order."
     names, lists = {label.casefold() for label in lines}, set()
     for label, line in lines.items():
         parts = frozenset(part.strip(" []'\"") for part in re.split("[,;|]", label.casefold())) - {""}
-        if len(parts) > 1 and (len(parts & names) > 1 or parts in lists):
+        if len(parts) > 1 and (len(parts & names) > 1 or parts in lists or all(map(str.isdecimal, parts))):
             raise InputError(f"{path}, line {line}: {label!r} lists several classes. Give each image one.")
         lists.add(parts)
 
@@ -87,9 +87,10 @@ def list_manifest(path: Path) -> dict[str, str | None]:
     labels = table["label"] if "label" in table else [""] * len(table)
     files: dict[str, str | None] = {}
     spellings, lines = dict[str, str](), dict[str, int]()
+    point = "," if all(re.fullmatch(r"(\d+,0+)?", cell) for cell in labels) else r"\."  # or else 1,0 is two classes
     for line, name, cell in zip(table.index, table["file"], labels, strict=True):
         text = unicodedata.normalize("NFC", " ".join(cell.split()))
-        text = re.sub(r"^(\d+)[.,]0+$", r"\1", text)  # a spreadsheet may write class 3 as 3.0
+        text = re.sub(rf"^(\d+){point}0+$", r"\1", text)  # a spreadsheet may write class 3 as 3.0
         label = spellings.setdefault(text.casefold(), text) or None
         lines.setdefault(label or "", line)
         if not name:

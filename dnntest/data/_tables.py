@@ -41,8 +41,8 @@ def _header(text: str, columns: Mapping[str, Sequence[str]]) -> tuple[str, int, 
 def _swallows_rows(row: Row, header: Row, delimiter: str) -> bool:
     if not row.quoted or len(lines := re.split(r"[\r\n]+", row.text.strip("\r\n"))) < 2:
         return False
-    marks = {(line.count(delimiter), line.count(f"{delimiter} ")) for line in (header.text, lines[0], lines[-1])}
-    return len(marks) == 1
+    usual, first, *later = [(line.count(delimiter), line.count(f"{delimiter} ")) for line in (header.text, *lines)]
+    return later[-1] == usual and (first == usual or (row.quoted[-1] > 0 and set(later) == {usual}))
 
 
 # %% ../../nbs/data/tables.ipynb #70751a8c
