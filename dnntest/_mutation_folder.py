@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ["mutate_into", "sort_data_in", "sort_segment_in"]
 
-# %% ../nbs/mutation_folder.ipynb #c0c1a098
-import io
+# %% ../nbs/mutation_folder.ipynb #a9732d92
 import json
 import zipfile
+import zlib
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,14 @@ import torch
 from . import mutation
 from .core._checks import check_choice, check_whole
 from .core._csv import unguarded, write_table
-from .core._files import atomic, make_folder, read_text, write_text
+from .core._files import read_text, write_text
+from .core._output import OutputFolder
 from .core.errors import InputError, RunError
 from .data._tables import read_table
 from .data.loading import _check_source, load_suite
 from .models.loading import load_subject
 from .mutation.mutant import _KNOWN
+from .mutation.ranking import _files, _written
 from .mutation.recurrent import _Dynamic
 from .plots import kscore_histogram, segment_scatter
 
@@ -56,7 +58,44 @@ def _record(folder: Path) -> dict[str, Any]:
     return record
 
 
-# %% ../nbs/mutation_folder.ipynb #7bbab184
+# %% ../nbs/mutation_folder.ipynb #85cebfe9
+def _mutate(stage: Path, operator: mutation.Operator, record: dict[str, Any]) -> str:
+    number, inputs, threshold, seed = (record[key] for key in ("number", "inputs", "threshold", "seed"))
+    subject = load_subject(record["model"])
+    suite = load_suite(record["data"], subject, kind=record["kind"])
+    if isinstance(operator, _Dynamic):
+        if suite.y is not None and subject.is_classifier:
+            suite = suite[subject.predict(suite) == subject.labels(suite)]
+        if not len(suite):
+            raise InputError(f"{subject.name} gets no input of {record['data']} right. Check the labels.")
+        suite = suite.sample(inputs or len(suite), seed=seed)
+        scores = mutation.segment_scores(subject, suite, operator, mutations=number, seed=seed)
+        if decode := getattr(subject.tokeniser, "decode", None):
+            scores["word"] = [word for row in suite.x for word in decode(row)]
+        write_table(stage / "segments.csv", scores, digits=9)
+        return f"Scored {len(scores):,} segments of {len(suite):,} inputs. Rank them with: dnntest sort-segment"
+    suite = suite.sample(inputs, seed=seed) if inputs else suite
+    mutants = mutation.mutate(
+        subject, suite, operator, count=number, threshold=0.9 if threshold is None else threshold, seed=seed
+    )
+    if not len(mutants) or (kills := mutants.kills) is None:
+        raise RunError(f"{mutants}. Lower --threshold, --ratio or --std.")
+    mutants.save(stage / "mutants.json")
+    arrays: dict[str, Any] = {key: np.asarray(value) for key, value in vars(kills).items()}
+    np.savez_compressed(stage / "kills.npz", **arrays)
+    return f"{mutants}.\nMutation score: {kills.mutation_score():.3f}. Rank the inputs with: dnntest sort-data"
+
+
+# %% ../nbs/mutation_folder.ipynb #df8eb442
+def _mutation_in(folder: Path) -> list[str]:
+    "The files of `dnntest mutate`, if its own mutation.json is here."
+    try:
+        dynamic = issubclass(_KNOWN[_record(folder)["operator"].partition("(")[0]], _Dynamic)
+    except (InputError, KeyError, AttributeError):
+        return []
+    return ["mutation.json", *(["segments.csv"] if dynamic else ["mutants.json", "kills.npz"])]
+
+
 def mutate_into(
     out: Path,
     model: str,
@@ -78,40 +117,17 @@ def mutate_into(
     inputs = (50 if dynamic else None) if inputs is None else check_whole("--inputs", inputs)
     record = {"format_version": _VERSION, "model": model, "data": data, "operator": operator.name, "number": number}
     record |= {"threshold": threshold, "inputs": inputs, "seed": check_whole("--seed", seed, 0), "kind": kind}
-    if out.is_dir() and any(out.iterdir()) and (not (out / "mutation.json").is_file() or _record(out) != record):
-        raise InputError(f"{out} already holds something else. Choose a new --out.")
     _check_source(data)
-    make_folder(out)
-    subject = load_subject(model)
-    suite = load_suite(data, subject, kind=kind)
-    if isinstance(operator, _Dynamic):
-        if suite.y is not None and subject.is_classifier:
-            suite = suite[subject.predict(suite) == subject.labels(suite)]
-        if not len(suite):
-            raise InputError(f"{subject.name} gets no input of {data} right. Check the labels.")
-        suite = suite.sample(inputs or len(suite), seed=seed)
-        scores = mutation.segment_scores(subject, suite, operator, mutations=number, seed=seed)
-        if decode := getattr(subject.tokeniser, "decode", None):
-            scores["word"] = [word for row in suite.x for word in decode(row)]
-        write_text(out / "mutation.json", json.dumps(record, indent=2) + "\n")
-        write_table(out / "segments.csv", scores, digits=9)
-        return f"Scored {len(scores):,} segments of {len(suite):,} inputs. Rank them with: dnntest sort-segment {out}"
-    suite = suite.sample(inputs, seed=seed) if inputs else suite
-    mutants = mutation.mutate(
-        subject, suite, operator, count=number, threshold=0.9 if threshold is None else threshold, seed=seed
-    )
-    if not len(mutants) or (kills := mutants.kills) is None:
-        raise RunError(f"{mutants}. Lower --threshold, --ratio or --std.")
-    write_text(out / "mutation.json", json.dumps(record, indent=2) + "\n")
-    mutants.save(out / "mutants.json")
-    arrays: dict[str, Any] = {key: np.asarray(value) for key, value in vars(kills).items()}
-    np.savez_compressed(file := io.BytesIO(), **arrays)
-    with atomic(out / "kills.npz") as temporary:
-        temporary.write_bytes(file.getvalue())
-    return f"{mutants}.\nMutation score: {kills.mutation_score():.3f}. Rank the inputs with: dnntest sort-data {out}"
+    names = ["mutation.json", *(["segments.csv"] if dynamic else ["mutants.json", "kills.npz"])]
+    with OutputFolder(out, names, _mutation_in) as folder:
+        if (folder.path / "mutation.json").is_file() and _record(folder.path) != record:
+            raise InputError(f"{out} already holds other mutants. Choose a new --out.")
+        with folder.publishing(drop=[*_files("kscore1"), *_files("kscore2")]) as stage:
+            write_text(stage / "mutation.json", json.dumps(record, indent=2) + "\n")
+            return f"{_mutate(stage, operator, record)} {out}"
 
 
-# %% ../nbs/mutation_folder.ipynb #705af550
+# %% ../nbs/mutation_folder.ipynb #fcf3ee27
 def _summary(table: pd.DataFrame, place: Path, name: str) -> str:
     worst = table.tail(10).iloc[::-1].to_string(index=False)
     return f"The least robust:\n{worst}\n\nAll {len(table):,} are in {place / name}.csv and .npy, and plotted in .png."
@@ -122,7 +138,7 @@ def _kills(path: Path) -> mutation.Kills:
         with np.load(path, allow_pickle=False) as saved:
             tensors = {name: torch.from_numpy(saved[name]) for name in ("matrix", "answers", "correct")}
             return mutation.Kills(ids=tuple(saved["ids"].tolist()), **tensors)
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is missing or damaged. Run `dnntest mutate` again, or give --data.") from error
 
 
@@ -137,10 +153,9 @@ def sort_data_in(folder: Path, data: str | None, out: Path | None) -> str:
         subject = load_subject(record["model"])
         suite = load_suite(data, subject, kind=record.get("kind"))
         kills = mutation.kill_matrix(subject, suite, mutation.Mutants.load(folder / "mutants.json"))
-    table = mutation.sort_data(kills, out=(out := out or folder))
-    kscore_histogram(table["kscore1"], title=f"{record['model']}, {record['operator']}").savefig(
-        out / "kscore1.png", dpi=150
-    )
+    table = mutation.sort_data(kills)
+    plot = kscore_histogram(table["kscore1"], title=f"{record['model']}, {record['operator']}")
+    _written(table, out := out or folder, "kscore1", plot)
     return _summary(table, out, "kscore1")
 
 
@@ -157,6 +172,7 @@ def sort_segment_in(folder: Path, out: Path | None) -> str:
         if len(bad := table[column][~numbers.between(0, 1e300)]):
             raise InputError(f"{path}, row {bad.index[0]}: {column} must be a number, not {bad.iloc[0]!r}.")
         table[column] = numbers
-    table = mutation.sort_segment(table, out=(out := out or folder))
-    segment_scatter(table, title=f"{record['model']}, {record['operator']}").savefig(out / "kscore2.png", dpi=150)
+    table = mutation.sort_segment(table)
+    plot = segment_scatter(table, title=f"{record['model']}, {record['operator']}")
+    _written(table, out := out or folder, "kscore2", plot)
     return _summary(table, out, "kscore2")

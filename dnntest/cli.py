@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["main"]
 
-# %% ../nbs/cli.ipynb #4a87b1a6
+# %% ../nbs/cli.ipynb #94ca68bb
 import os
 import sys
 import time
@@ -17,9 +17,9 @@ from typing import Annotated, Any
 import typer
 
 from .core._checks import check_choice, suggest
-from .core.errors import DataError, DnntestError, InputError, RunError
+from .core.errors import _FROM_MODEL, DataError, DnntestError, EvidenceError, InputError, RunError
 
-# %% ../nbs/cli.ipynb #2f976d7f
+# %% ../nbs/cli.ipynb #cfbb03bd
 _STYLE = {"help_option_names": ["-h", "--help"]}
 _app = typer.Typer(
     help="Test deep neural networks, and rerun the papers on testing them.",
@@ -72,9 +72,15 @@ def _reporting(*, resumes: bool = True) -> Iterator[None]:
     except KeyboardInterrupt as error:
         typer.echo("\nInterrupted." + " Give the same command again to resume." * resumes, err=True)
         raise typer.Exit(130) from error
-    except (DnntestError, OSError) as error:
+    except Exception as error:
+        if notes := [note for note in getattr(error, "__notes__", ()) if note.startswith(_FROM_MODEL)]:
+            typer.echo(f"Error: {type(error).__name__}: {error}\n{notes[-1]} Mend the model.", err=True)
+            raise typer.Exit(2) from error
+        if not isinstance(error, DnntestError | OSError):
+            raise
         typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from error
+        status = 3 if isinstance(error, EvidenceError) else 2 if isinstance(error, InputError) else 1
+        raise typer.Exit(status) from error
 
 
 # %% ../nbs/cli.ipynb #3d90f128
@@ -245,7 +251,7 @@ def _sweep(
         typer.echo(f"\nThe claims across all runs are at {folder / 'index.html'}")
 
 
-# %% ../nbs/cli.ipynb #8380923e
+# %% ../nbs/cli.ipynb #bf03fb3a
 _Model = Annotated[str, typer.Argument(metavar="MODEL", help="Such as timm:NAME, hf:NAME or FILE.py:FUNCTION.")]
 _Images = Annotated[
     str, typer.Argument(metavar="IMAGES", help="A folder, with or without class folders; a CSV manifest; a data set.")
@@ -267,7 +273,7 @@ def _audit(
     budget: _Budget = 120,
     seed: _Seed = 0,
     max_failure_rate: Annotated[
-        float | None, typer.Option(metavar="RATE", help="Exit with status 1 above this share, such as 0.05.")
+        float | None, typer.Option(metavar="RATE", help="Exit 1 above this share, such as 0.05; 3 if in doubt.")
     ] = None,
     reference: Annotated[
         str | None, typer.Option(metavar="IMAGES", help="Other images, to fit the validator on.")
@@ -319,6 +325,9 @@ def _repair(
     epochs: int = 3,
     learning_rate: float = 1e-4,
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="For the comparison after training.")] = 60,
+    only_these_classes: Annotated[
+        bool, typer.Option("--only-these-classes", help="Write weights though some classes have no images.")
+    ] = False,
     seed: _Seed = 0,
     classes: _Classes = None,
     size: _Size = None,
@@ -329,9 +338,8 @@ def _repair(
     from dnntest.audit._commands import Inputs, run_repair
 
     with _reporting(resumes=False):
-        run_repair(
-            Inputs(model, images, classes, size, seed), audit, weights, epochs, learning_rate, budget, typer.echo
-        )
+        inputs = Inputs(model, images, classes, size, seed)
+        run_repair(inputs, audit, weights, epochs, learning_rate, budget, typer.echo, only_these_classes)
 
 
 # %% ../nbs/cli.ipynb #2426b018

@@ -83,7 +83,7 @@ def test_the_command_on_an_untidy_folder(folder, tool, tmp_path):
     reasons = {row["file"]: row["reason"] for row in report["skipped"]}
     assert len(reasons) == 3 + 6 and "pillow-heif" in reasons["day/phone.heic"]
     assert "No class is called 'unsorted'" in reasons["unsorted/deep.png"]
-    assert report["adversarial"][0]["rate"] == 0 and report["tests"] == 12 * (11 * 6 + 1)
+    assert report["adversarial"][0]["rate"] == 0 and report["tests"] == 12 * 11 * 6
 
     # A grey of 90 or 165 is 0.147 from the boundary, which two of the three rungs on its side cross.
     assert next(row for row in report["properties"] if row["property"] == "brightness")["rate"] == pytest.approx(1 / 3)
@@ -126,7 +126,6 @@ class Ending(nn.Module):
         return self.end(self.net(x))
 
 
-@pytest.mark.filterwarnings("ignore:Guessed output")
 def test_however_a_model_ends_it_gets_the_same_audit():
     torch.manual_seed(0)
     net, images = nn.Sequential(nn.Flatten(), nn.Dropout(0.5), nn.Linear(16, 3)), Suite(torch.rand(10, 1, 4, 4))
@@ -182,4 +181,4 @@ def test_a_hugging_face_vit_on_real_photos(real_data, tool, tmp_path):
     done = tool("dnntest", "audit", "hf:google/vit-base-patch16-224", "photos", "--budget", "30")
     assert done.returncode == 0 and "n01440764 -> output 0, tench" in done.stdout, done.stderr
     report = json.loads((tmp_path / "audit/report.json").read_text())
-    assert report["clean_accuracy"] > 0.6 and len(report["properties"]) == 13 and "tests" in report["left_out"]
+    assert report["clean_accuracy"] > 0.6 and len(report["properties"]) == 11 and "tests" in report["left_out"]

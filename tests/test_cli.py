@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -61,7 +63,21 @@ def test_own_interpreter_odd_folder_and_progress(toy, tool, tmp_path, monkeypatc
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
     monkeypatch.delenv("DNNTEST_PROGRESS")
     done = tool("dnntest", "run", "toy", "--out", "my {résults}")
-    assert done.returncode == 0, done.stderr
-    assert "Square:" in done.stderr and "0/3" in done.stderr
+    assert done.returncode == 0 and done.stderr == "", done.stderr  # a pipe gets no bars
     folder = tmp_path / "my {résults}" / "toy"
-    assert "0/3" not in (folder / "paper.ipynb").read_text() and (folder / "tables/squares.csv").exists()
+    assert (folder / "tables/squares.csv").exists()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_papers_progress(toy, tmp_path, monkeypatch):
+    import termios
+
+    monkeypatch.delenv("DNNTEST_PROGRESS")
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    subprocess.run([Path(sys.executable).with_name("dnntest"), "run", "toy"], cwd=tmp_path, stderr=terminal, check=True)
+    os.write(terminal, b"\n")  # so that there is always something to read
+    shown = os.read(screen, 10_000).decode(errors="replace")
+    os.close(screen), os.close(terminal)
+    assert "Square:" in shown and "0/3" in shown
+    assert "0/3" not in (tmp_path / "runs/toy/paper.ipynb").read_text()

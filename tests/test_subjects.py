@@ -42,7 +42,6 @@ ENDINGS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Guessed")
 @pytest.mark.parametrize("batch_size", [1, 10, None])
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_every_ending_and_batch_size_gives_the_same_margins(ending, batch_size):

@@ -5,47 +5,28 @@
 # %% auto #0
 __all__ = ["check_above_chance"]
 
-# %% ../../nbs/audit/chance.ipynb #d5ba4762
-from collections.abc import Callable
-from dataclasses import replace
-
+# %% ../../nbs/audit/chance.ipynb #c7409728
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
-from ..core.errors import DnntestError, InputError
+from ._feeding import better_feed
+from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
 
-# %% ../../nbs/audit/chance.ipynb #24d11dab
-_MEAN, _STD = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
-_REMEDIES: dict[str, Callable[[Tensor], Tensor]] = {
-    "are inverted": lambda x: 1 - x,
-    "are scaled to [-1, 1]": lambda x: 2 * x - 1,
-    "are scaled to [0, 255]": lambda x: 255 * x,
-    "are divided by 255 again": lambda x: x / 255,
-    "get ImageNet's normalisation": lambda x: (x - _MEAN[: x.shape[1]]) / _STD[: x.shape[1]],
-    "have their channels reversed": lambda x: x.flip(1),
-}
 
-
+# %% ../../nbs/audit/chance.ipynb #6b281a22
 def _likely_cause(subject: Subject, suite: Suite, predicted: Tensor) -> str:
     assert suite.y is not None
-    table, some = pd.crosstab(suite.y.numpy(), predicted.numpy()), suite[:16]
+    table = pd.crosstab(suite.y.numpy(), predicted.numpy())
     if len(table) > 1 and table.idxmax(axis=1).is_unique and table.max(axis=1).sum() > 0.6 * len(suite):
         usual = table.idxmax(axis=1)
         label, answer = np.array(list(usual.items()))[np.argmax(usual.index != usual.to_numpy())].tolist()
         names = [subject.classes[i] if subject.classes else i for i in (label, answer)]
         return f"It tells the classes apart, but calls {names[0]!r} {names[1]!r}. Give its classes in its own order."
-    for remedy, change in _REMEDIES.items():
-        try:
-            with torch.no_grad():
-                answers = subject.answers(subject(replace(batch := next(some.batches()), x=change(batch.x)))).cpu()
-        except (DnntestError, RuntimeError):
-            continue
-        if answers.eq(suite.y[:16]).float().mean() > 0.6 and len(answers.unique()) >= min(2, len(table)):
-            return f"It does much better if the images {remedy}. Put that in its preprocessing."
+    if feed := better_feed(subject, suite[:32], (predicted != suite.y)[:32]):
+        return f"It does much better if the images {feed.words}. Put that in its preprocessing."
     if predicted.bincount().max() > 0.8 * len(suite):
         return "It gives nearly every image one answer. Check its preprocessing, and that its weights were loaded."
     return "Check that its weights were loaded, its preprocessing, and that these are the classes it was trained on."

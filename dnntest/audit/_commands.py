@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Inputs", "run_audit", "run_compare", "run_repair"]
 
-# %% ../../nbs/audit/commands.ipynb #8e5d9e32
+# %% ../../nbs/audit/commands.ipynb #2a23cc42
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,25 +18,28 @@ import safetensors.torch
 from torch import nn
 
 from ._clock import Clock
+from ._folder import REPAIR, REPORT, audit_folder
 from .auditing import _audit
 from .comparing import _compare
-from .repairing import repair
+from .preflight import _mapped
+from .repairing import _check_classes, _halves, repair
 from .report import Report, _check_limit
 from ..core._checks import check_whole
-from ..core._files import make_folder
-from ..core.errors import InputError, OutputError, RunError
+from ..core._output import OutputFolder
+from ..core.errors import EvidenceError, InputError, OutputError, RunError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import _check_source, _unmapped
 from ..models.loading import _changed, _parse, load_subject
 
-# %% ../../nbs/audit/commands.ipynb #214b2f10
+# %% ../../nbs/audit/commands.ipynb #052a5c0e
 _Say = Callable[[str], object]
 
 
 _FLAGS = {
     "Pass size=(height, width) to load_suite": "Give --size",
     "Use Subject(model, classes=[...])": "Give --classes A,B,...",
+    "pass only_these_classes=True": "give --only-these-classes",
     "Mend classes=": "Mend --classes",
     "Give it Preprocessing(size=..., channels=...)": "Give --size, or return a Subject with a Preprocessing",
     "must be a fitted validator, or a Suite of images of shape": "images must be brought, with --size, to the shape",
@@ -95,43 +98,47 @@ class Inputs:
         return _unmapped(source or self.images, subject.preprocessing)
 
 
-# %% ../../nbs/audit/commands.ipynb #c87d6902
-def _set_aside(out: Path, weights: Path | None) -> Path | None:
-    "Move an earlier repair's files out of the way, and say where to."
-    table, repaired = out / "repair.csv", out / "weights.safetensors"
-    if not table.is_file() or (weights and weights.resolve() == repaired.resolve()):
-        return None
-    place = make_folder(next(path for number in count(1) if not (path := out / f"repair-{number}").exists()))
-    for file in filter(Path.is_file, (repaired, table)):
-        file.rename(place / file.name)
-    return place
+# %% ../../nbs/audit/commands.ipynb #2257dad8
+def _aside(folder: OutputFolder, weights: Path | None) -> dict[str, str]:
+    "Where an earlier repair's files go."
+    if weights and weights.resolve() == (folder.path / "weights.safetensors").resolve():
+        return {}
+    place = next(name for number in count(1) if not (folder.path / (name := f"repair-{number}")).exists())
+    return {name: f"{place}/{name}" for name in folder.ours(REPAIR)}
 
 
-# %% ../../nbs/audit/commands.ipynb #0833d3e1
+# %% ../../nbs/audit/commands.ipynb #826a015a
 def run_audit(
     inputs: Inputs, out: Path, clock: Clock, reference: str | None, weights: Path | None, limit: float | None, say: _Say
 ) -> Report:
     "Audit, write the report, and then apply the gate."
     _check_limit(1 if limit is None else limit)
     _check_source(reference or inputs.images)
-    with _noting(say):
-        suite = inputs.suite(subject := inputs.subject(inputs.model, weights))
-        make_folder(out)
-        report = _audit(
-            subject, suite, clock, inputs.suite(subject, reference) if reference else None, None, inputs.seed, say
-        )
-    say(f"\n{report}\n\nRead the report at {report.save(out) / 'report.html'}")
-    if place := _set_aside(out, weights):
-        say(f"The earlier repair's files are now in {place}")
+    _check_source(inputs.images)
+    _parse(inputs.model)
+    with audit_folder(out, REPORT) as folder:
+        with _noting(say):
+            suite = inputs.suite(subject := inputs.subject(inputs.model, weights))
+            others = inputs.suite(subject, reference) if reference else None
+            report = _audit(subject, suite, clock, others, None, inputs.seed, say)
+        say(f"\n{report}")
+        with folder.publishing(move=(aside := _aside(folder, weights))) as stage:
+            report._write(stage)
+    say(f"\nRead the report at {folder.path / 'report.html'}")
+    if aside:
+        say(f"The earlier repair's files are now in {(folder.path / min(aside.values())).parent}")
     try:
         with _noting(say):
-            report.check(1 if limit is None else limit)
+            if limit is not None:
+                report.check(limit)
+    except EvidenceError:
+        raise
     except AssertionError as error:
         raise RunError(str(error)) from error
     return report
 
 
-# %% ../../nbs/audit/commands.ipynb #e5551760
+# %% ../../nbs/audit/commands.ipynb #91f9b283
 def run_compare(inputs: Inputs, other: str, weights: Path | None, clock: Clock, say: _Say) -> None:
     "Compare, and print the table."
     _parse(other)
@@ -141,17 +148,30 @@ def run_compare(inputs: Inputs, other: str, weights: Path | None, clock: Clock, 
 
 
 def run_repair(
-    inputs: Inputs, folder: Path, weights: Path | None, epochs: int, learning_rate: float, budget: float, say: _Say
+    inputs: Inputs,
+    folder: Path,
+    weights: Path | None,
+    epochs: int,
+    learning_rate: float,
+    budget: float,
+    say: _Say,
+    only_these_classes: bool = False,
 ) -> None:
     "Repair from the failures in an audit's folder, and write the weights there."
     if not (folder / "failures.suite").is_file():
         raise InputError(f"{folder} holds no audit. Run `dnntest audit` first, and give its folder as --audit.")
     if weights and weights.resolve() == (folder / "weights.safetensors").resolve():
         raise InputError(f"The new weights would replace {weights}. Move that file first.")
-    with _noting(say):
+    with audit_folder(folder, REPAIR) as owned, _noting(say):
         suite = inputs.suite(subject := inputs.subject(inputs.model, weights))
         failures = Suite.load(folder / "failures.suite")
+        if subject.is_classifier and suite.y is not None and not only_these_classes:  # before training is wasted
+            _check_classes(_halves(subject, _mapped(subject, suite)[0])[2])
         done = repair(
             subject, suite, failures, epochs=epochs, learning_rate=learning_rate, budget=budget, seed=inputs.seed
         )
-    say(f"{done}\n\nThe weights are in {done.save(folder) / 'weights.safetensors'}")
+        say(repr(done))
+        _check_classes(() if only_these_classes else done.comparison.unchecked)
+        with owned.publishing() as stage:
+            done._write(stage)
+    say(f"\nThe weights are in {folder / 'weights.safetensors'}")

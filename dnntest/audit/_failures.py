@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Failures"]
 
-# %% ../../nbs/audit/failures.ipynb #3f8e9e2b
+# %% ../../nbs/audit/failures.ipynb #849ecad0
 import math
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ._asking import surviving
 from ._clock import Clock
 from ._sweep import Trial, answers_of, changed
 from ..core._mixing import Steps
@@ -22,7 +23,7 @@ from ..core.suite import Suite
 from ..core.transformation import Transformation
 from ..transforms import Rounding
 
-# %% ../../nbs/audit/failures.ipynb #dff7c7ab
+# %% ../../nbs/audit/failures.ipynb #b9401095
 _HALVINGS, _MOST, _MOST_BYTES = 5, 2000, 2**25
 
 
@@ -73,7 +74,8 @@ class Failures:
         queue = [f for own in each for f in own[:3]] + [f for own in each for f in own[3:]]
         for chunk in clock.chunks(len(queue), seconds, first=1, most=self.subject._batch_size(self.sources)):
             for _, own in groupby(queue[chunk.start : chunk.stop], lambda f: f.change.name):
-                self._bisect(list(own))
+                with surviving():  # if the model raises, these stay as they were found
+                    self._bisect(list(own))
 
     def suite(self, ranking: list[str]) -> Suite:
         "The failures, labelled with the answers that they should get."

@@ -44,7 +44,7 @@ def _curve(rows: Sequence[Mapping[str, Any]], top: float) -> dict[str, Any]:
     return {"valid": line("rate", rows), "raw": line("raw_rate", rows), "band": band, "least": least, "most": most}
 
 
-# %% ../../nbs/audit/page.ipynb #fc7c2208
+# %% ../../nbs/audit/page.ipynb #dd7025c7
 _STYLE = """
 body{font:15px/1.5 system-ui,sans-serif;color:#1d2430;background:#fff;max-width:62em;margin:1.5em auto;padding:0 1em}
 h1{font-size:1.5em;margin-bottom:.2em}h2{margin-top:1.8em;border-bottom:1px solid #dde}h3{margin:1.2em 0 .3em}
@@ -76,6 +76,7 @@ _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="view
 {% else %}that the model gets right. Its clean accuracy is {{ clean_accuracy|pc }}.{% endif %}
 Brackets hold 95% intervals over images.</p>
 {% if warning %}<p class="warning">{{ warning }}</p>{% endif %}
+{% for r in calls[:3] %}<p class="warning">The model raised {{ r.error }} in {{ r.calls }} call(s).</p>{% endfor %}
 {% if not validity.assessed %}<p class="warning">Validity was not assessed: {{ validity.how }}.
 Some of these failures may be images that a person could not recognise either.</p>{% endif %}
 {% if images_tested < 30 %}<p class="warning">With so few images the ranking is rough. Use more images or a larger budget.</p>{% endif %}
@@ -120,6 +121,7 @@ to mean more defects found (Harel-Canada 2019). Do not gate a release on them.</
 {% for line in lines[:500] %}<li>{{ line }}{% endfor %}{% if lines[500:] %}<li>report.json has the rest.{% endif %}</ul></details>{% endif %}{% endmacro %}
 {{ listed('Label mapping', label_mapping.items()|map('join', ': ')|list) }}
 {{ listed('Wrong before any change, and so not counted above', wrong_already) }}
+{{ listed('Images that the model raised for', error_lines) }}
 {{ listed('Skipped files', skipped_lines) }}</html>
 """  # noqa: E501
 
@@ -136,7 +138,7 @@ _UNITS = {
 }
 
 
-# %% ../../nbs/audit/page.ipynb #96e0fde1
+# %% ../../nbs/audit/page.ipynb #fe4b6cb0
 def page(report: Mapping[str, Any], **more: Any) -> str:
     "The page for the contents of report.json, with `facts`, `examples` and whether the images are `small`."
     graded = [row for row in report["by_extent"] if row["extent"] is not None]
@@ -146,6 +148,8 @@ def page(report: Mapping[str, Any], **more: Any) -> str:
     }
     more["curves"] = {name: _curve(rows, top) for name, rows in each.items() if rows}
     more["skipped_lines"] = [f"{row['file']}: {row['reason']}" for row in report["skipped"]]
+    more["error_lines"] = [f"{row['source']}, {row['property']}: {row['error']}" for row in report.get("errors", ())]
+    more["calls"] = report.get("raised", [])
     jinja = Environment(autoescape=True, undefined=StrictUndefined)
     jinja.filters["pc"] = "{:.1%}".format
     return jinja.from_string(_PAGE).render(**report, **more, style=_STYLE, units=_UNITS, top=top)

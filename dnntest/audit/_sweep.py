@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ["RUNGS", "Ladders", "Wanted", "ladders", "changed", "answers_of", "Trial", "sweep"]
 
-# %% ../../nbs/audit/sweep.ipynb #5a13bf1d
+# %% ../../nbs/audit/sweep.ipynb #b0103585
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import pandas as pd
@@ -16,30 +17,31 @@ import torch
 from torch import Tensor
 
 from .. import transforms
+from ._asking import ask, said, surviving
 from ._clock import Clock
 from ..core._mixing import checked
+from ..core._repeating import FEW, confirm
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
 from ..core.transformation import Transformation
 
-# %% ../../nbs/audit/sweep.ipynb #7b95e4e7
+# %% ../../nbs/audit/sweep.ipynb #6f28e8f5
 RUNGS = 6
 Ladders = dict[Transformation, list[float]]
 Wanted = Iterable[Transformation] | Mapping[Transformation, tuple[float, float] | None] | None
 
 
 def _usual(shape: tuple[int, ...]) -> dict[Transformation, tuple[float, float] | None]:
-    t, colour, large = transforms, shape[0] == 3, max(shape) > 64
+    t, large = transforms, max(shape) > 64
     ranges: dict[Transformation, tuple[float, float] | None] = {
         t.Noise(): (0, 0.18),
         t.Blur(): (0, 0.012 if large else 0.036),
     }
     ranges |= {t.Brightness(): (-0.3, 0.3), t.Contrast(): (-0.6, 0.9), t.Translation("diagonally"): (-0.12, 0.12)}
     ranges |= {t.Scale(): (-0.3, 0.3), t.Rotation(): (-30, 30), t.Shear(): (-0.45, 0.45)}
-    ranges |= {weather(): (0, 0.6) for weather in (t.Fog, t.Rain, t.Snow)}
-    return ranges | ({t.Greyscale(): None} if colour else {}) | ({t.Reflection(): None} if colour and large else {})
+    return ranges | {weather(): (0, 0.6) for weather in (t.Fog, t.Rain, t.Snow)}
 
 
 def ladders(subject: Subject, suite: Suite, wanted: Wanted) -> Ladders:
@@ -63,7 +65,7 @@ def ladders(subject: Subject, suite: Suite, wanted: Wanted) -> Ladders:
     return found
 
 
-# %% ../../nbs/audit/sweep.ipynb #c4fcb763
+# %% ../../nbs/audit/sweep.ipynb #22b4ae6c
 def changed(t: Transformation, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batch:
     "The batch changed and rounded."
     made = t._together([t] * len(batch), batch, extents, seeds)
@@ -78,7 +80,7 @@ def answers_of(subject: Subject, batch: Batch) -> Tensor:
 
 @dataclass(frozen=True)
 class Trial:
-    "One property on some `rows` of the sources. `answers` has those of each subject."
+    "One property on `rows` of the sources. `answers` has those of each subject. Tests in `errors` got none."
 
     change: Transformation
     rows: Tensor
@@ -86,6 +88,7 @@ class Trial:
     seeds: list[int]
     x: Tensor
     answers: list[Tensor]
+    errors: Sequence[dict[str, Any]] = ()
 
     def table(self, **columns: Any) -> pd.DataFrame:
         "A row for each test."
@@ -93,11 +96,40 @@ class Trial:
         return pd.DataFrame({"row": self.rows.numpy(), "property": self.change.name, "extent": extents, **columns})
 
 
+def _trial(
+    subjects: Sequence[Subject], t: Transformation, batch: Batch, rows: Tensor, extents: Tensor, seed: int
+) -> tuple[Trial, Batch, list[Tensor]]:
+    "A trial, with its changed images and each subject's outputs for them."
+    name = t.name
+    seeds = [derive_seed(seed, name, item) for item in batch.ids]
+    made = changed(t, batch, extents, seeds)
+    replies = [ask(subject, made) for subject in subjects]
+    errors = [
+        {"source": batch.ids[i], "property": name, "extent": float(f"{extents[i]:.6g}"), "error": said(error)}
+        for i, error in {i: error for reply in replies for i, error in reply.errors.items()}.items()
+    ]
+    kept = torch.stack([reply.answered for reply in replies]).all(0)
+    outputs = [reply.outputs[kept[reply.answered]] for reply in replies]
+    if errors:
+        made, rows, extents, seeds = made[kept], rows[kept], extents[kept], list(compress(seeds, kept))
+    answers = [subject.answers(own) for subject, own in zip(subjects, outputs, strict=True)]
+    return Trial(t, rows, extents, seeds, made.x, answers, errors), made, outputs
+
+
+# %% ../../nbs/audit/sweep.ipynb #a611ad93
 def sweep(
-    subjects: Sequence[Subject], sources: Suite, plan: Ladders, clock: Clock, seconds: float, seed: int, pace: float = 1
+    subjects: Sequence[Subject],
+    sources: Suite,
+    plan: Ladders,
+    clock: Clock,
+    seconds: float,
+    seed: int,
+    pace: float = 1,
+    expected: Sequence[Tensor] = (),
 ) -> Iterator[Trial]:
     "The caller's time between trials counts too. Two images are always tested, or at this `pace` a moment's worth."
     count, size = len(sources), min(subject._batch_size(sources) for subject in subjects)
+    doubted = [0] * len(expected)
     for chunk in clock.chunks(
         count * max(map(len, plan.values())),
         seconds,
@@ -111,7 +143,11 @@ def sweep(
                 continue
             rows, batch = (at % count)[due], whole if due.all() else whole[due]
             extents = torch.tensor(ladder)[(rows + passes[due] + number) % len(ladder)]
-            name = t.name
-            seeds = [derive_seed(seed, name, item) for item in batch.ids]
-            made = changed(t, batch, extents, seeds)
-            yield Trial(t, rows, extents, seeds, made.x, [answers_of(subject, made) for subject in subjects])
+            trial, made, outputs = _trial(subjects, t, batch, rows, extents, seed)
+            for i, subject in enumerate(subjects[: len(expected)]):
+                if doubted[i] < FEW:
+                    failed = subject.differs(trial.answers[i], expected[i][trial.rows])
+                    doubted[i] += int(failed.sum())
+                    with surviving():
+                        confirm(subject, made, outputs[i], failed)
+            yield trial

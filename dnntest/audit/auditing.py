@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ["audit"]
 
-# %% ../../nbs/audit/auditing.ipynb #1c77f213
+# %% ../../nbs/audit/auditing.ipynb #4edc6682
 from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 
+from ._asking import said, tallied, tallying
 from ._clock import Clock
 from ._failures import Failures
 from ._inside import adversarial, coverage, mutation
@@ -20,13 +21,13 @@ from .preflight import _checked, _mapped, _Sources
 from .report import Report
 from ..core._checks import check_whole
 from ..core._progress import progress
-from ..core.errors import DnntestError, InputError
+from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.validator import Validator
 
 
-# %% ../../nbs/audit/auditing.ipynb #6ff8c78a
+# %% ../../nbs/audit/auditing.ipynb #cef22d3a
 def _white_box(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> tuple[dict[str, Any], dict[str, str]]:
     found, left_out = {}, {}
     parts: dict[str, Callable[[Subject, _Sources, Clock, int], Any]] = {
@@ -40,12 +41,13 @@ def _white_box(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> 
             continue
         try:
             found[part.__name__] = part(subject, sources, clock, seed)
-        except (DnntestError, RuntimeError) as error:  # such as a layer with no gradient: the rest is still of use
-            left_out[title] = str(error).partition("\n")[0].rstrip(".")
+        except Exception as error:  # such as a layer with no gradient: the rest is still of use
+            left_out[title] = said(error)
     return found, left_out
 
 
-# %% ../../nbs/audit/auditing.ipynb #7f998a26
+# %% ../../nbs/audit/auditing.ipynb #a0b694ae
+@tallying()
 def _audit(
     subject: Subject,
     suite: Suite,
@@ -65,9 +67,12 @@ def _audit(
     white_box, left_out = _white_box(subject, sources, clock, seed)
 
     failures, tables = Failures(subject, right, sources.answers, len(plan)), []
+    errors = [{"source": item, "property": "clean", "error": error} for item, error in facts.errors.items()]
     writing = 1 + min(1.5, clock.budget / 15)
     with progress("Testing", unit="image") as bar:
-        for trial in sweep([subject], right, plan, clock, clock.share(0.87) - writing, seed, sources.pace):
+        seconds = clock.share(0.87) - writing
+        for trial in sweep([subject], right, plan, clock, seconds, seed, sources.pace, [sources.answers]):
+            errors += trial.errors
             counted = (failed := subject.differs(trial.answers[0], sources.answers[trial.rows])).clone()
             if judge.validators and failed.any():
                 counted[failed] = judge(trial.x[failed], right[trial.rows[failed]])
@@ -75,6 +80,8 @@ def _audit(
             tables.append(trial.table(failed=failed.numpy(), valid_failure=counted.numpy()))
             bar.update(len(failed))
     rows = (tests := pd.concat(tables, ignore_index=True)).pop("row").to_numpy()
+    if tests.empty:
+        raise InputError(f"{subject.name} answered no changed image. It raised {errors[-1]['error']}. Mend the model.")
     tests.insert(0, "source", right.provenance.index[rows])
     if subject.is_classifier:
         names = [subject.classes[i] if subject.classes else str(i) for i in sources.answers.tolist()]
@@ -85,13 +92,17 @@ def _audit(
     found, whole = failures.suite(ranking), len(right) * sum(map(len, plan.values()))
     unshrunk = int((~found.provenance["smallest"].astype(bool) & found.provenance["extent"].notna()).sum())
     short = {
-        "clean images": (facts.images - facts.predicted, facts.images),
-        "tests": (whole - len(tests), whole),
+        "clean images": (facts.images - facts.predicted - len(facts.errors), facts.images),
+        "tests": (whole - len(tests) - len(errors) + len(facts.errors), whole),
         "smallest changes": (unshrunk, len(found)),
     }
     left_out |= {name: f"{lost:,} of {total:,} did not fit the budget" for name, (lost, total) in short.items() if lost}
+    if errors:
+        left_out["unanswered images"] = f"the model raised for {len(errors):,}"
+    unanswered = pd.DataFrame(errors, columns=["source", "property", "extent", "error"])
     validity = judge.how, judge.false_alarms if judge.validators else None
-    return Report(facts, tests, found, images, *validity, white_box, left_out, clock.budget, clock.spent, seed)
+    ending = clock.budget, clock.spent, seed, unanswered, tallied()
+    return Report(facts, tests, found, images, *validity, white_box, left_out, *ending)
 
 
 def audit(

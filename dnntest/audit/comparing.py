@@ -5,38 +5,51 @@
 # %% auto #0
 __all__ = ["Comparison", "compare"]
 
-# %% ../../nbs/audit/comparing.ipynb #c00d8e5a
+# %% ../../nbs/audit/comparing.ipynb #d2f316b2
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ._asking import surviving
 from ._clock import Clock
+from ._feeding import check_feeding
 from ._rates import overall
 from ._sweep import Wanted, ladders, sweep
-from .preflight import _checked
+from .preflight import _checked, _predicted
+from ..core._classes import thin_classes, too_few
+from ..core._repeating import check_repeatable
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..stats import holm, mcnemar
 
 
-# %% ../../nbs/audit/comparing.ipynb #7ed25146
+# %% ../../nbs/audit/comparing.ipynb #a1e3ee42
 @dataclass(frozen=True, repr=False)
 class Comparison:
     """A `table` of both models' failure rates: on `clean` images, `overall`, and for each property.
 
-    Its `verdict` says whether the second is `better` or `worse` than the first.
+    Its `verdict` says whether the second is `better` or `worse` than the first. It says nothing of the
+    `unchecked` classes, which had too few images, nor of the `unanswered` images, for which a model raised.
     """
 
     first: str
     second: str
     table: pd.DataFrame
+    unchecked: tuple[str, ...] = ()
+    unanswered: int = 0
 
     def __repr__(self) -> str:
         shown = dict.fromkeys(("first", "second"), "{:.1%}".format) | {"p": "{:.2g}".format}
         heading = f"Failure rates. First: {self.first}. Second: {self.second}. Verdicts are on the second."
-        return f"{heading}\n{self.table.reset_index().to_string(index=False, formatters=shown)}"
+        lines = [heading, self.table.reset_index().to_string(index=False, formatters=shown)]
+        lines += [f"Not checked: {too_few(self.unchecked)}."] if self.unchecked else []
+        lines += [f"Left out: {self.unanswered:,} images for which a model raised."] if self.unanswered else []
+        return "\n".join(lines)
 
 
 # %% ../../nbs/audit/comparing.ipynb #e0f29c19
@@ -47,43 +60,72 @@ def _paired(tests: pd.DataFrame) -> dict[str, float]:
     return {"images": len(each), **rates, "p": mcnemar(gap > 0, gap < 0), "worse": (gap > 0).sum() > (gap < 0).sum()}
 
 
-# %% ../../nbs/audit/comparing.ipynb #08237b87
+# %% ../../nbs/audit/comparing.ipynb #1c93074f
+def _judged(groups: Iterable[tuple[Any, pd.DataFrame]]) -> pd.DataFrame:
+    "A row for each group of tests, as one family."
+    table = pd.DataFrame.from_dict({name: _paired(own) for name, own in groups}, orient="index")
+    table["p"] = holm(table["p"])
+    table["verdict"] = np.where(table["p"] < 0.05, np.where(table.pop("worse"), "worse", "better"), "no clear change")
+    return table
+
+
+def _table(clean: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
+    parts = [_judged([("overall", tests)]), _judged(tests.groupby("property")).sort_values("first", ascending=False)]
+    if "class" in clean:
+        parts.insert(0, _judged([("clean", clean)]))
+        if clean["class"].nunique() > 1:
+            moved = clean.groupby("class").filter(lambda own: own["second"].sum() > own["first"].sum())
+            if len(moved):
+                parts.insert(1, _judged(moved.groupby("class")).query("verdict == 'worse'").rename("clean {}".format))
+    table = pd.concat(parts).rename_axis("property")
+    if "class" in clean and (clean["second"] & ~clean["first"]).sum() > (~clean["first"]).sum() / 2:
+        table.loc[table.index != "clean", "verdict"] = "not comparable"  # a broken model can be very consistent
+    return table
+
+
+# %% ../../nbs/audit/comparing.ipynb #ce5df87b
 def _compare(
     first: Subject, second: Subject, suite: Suite, clock: Clock, transformations: Wanted, seed: int
 ) -> Comparison:
     facts, images, sources = _checked(first, suite, Clock(max(clock.share(0.6), 1e-3)), seed)
     if not isinstance(second, Subject) or first.is_classifier != second.is_classifier:
         raise InputError(f"The second model must be a Subject that does the same job, not {second!r:.60}.")
-    seen, subjects = images[: facts.predicted], [first, second]
-    answers, clean = second.predict(seen), pd.DataFrame({"source": list(seen.ids), "property": "clean"})
-    clean["first"] = clean["source"].isin(facts.wrong)
+    seen = images[: facts.predicted + len(facts.errors)]
+    theirs, errors = _predicted(second, seen[~seen.provenance.index.isin(facts.errors)], Clock(math.inf))
+    seen, subjects, unanswered = theirs.suite, [first, second], len(facts.errors) + len(errors)
+    with surviving():
+        check_repeatable(second, seen)
+    if second.preprocessing is not first.preprocessing:  # a tuned copy shares it, and it has been checked
+        own = seen if seen.y is None else seen.replace(y=second.labels(seen), classes=second.classes)
+        check_feeding(second, own[:128], theirs.answers[:128])
+    clean = pd.DataFrame({"source": list(seen.ids), "property": "clean", "second": False})
+    clean["first"], ours = clean["source"].isin(facts.wrong), sources.suite.provenance.index
     if unlabelled := seen.y is None and first.is_classifier:
-        seen = seen.replace(y=sources.answers, classes=first.classes)
-    clean["second"] = False if seen.y is None else second.differs(answers, second.labels(seen)).numpy()
+        seen = seen.replace(y=sources.answers[ours.get_indexer(seen.provenance.index)], classes=first.classes)
+    if seen.y is not None:
+        clean["second"] = second.differs(theirs.answers, second.labels(seen)).numpy()
+        clean["class"] = [f"class {first.classes[i] if first.classes else i}" for i in seen.y.tolist()]
     if not (both := ~(clean["first"] | clean["second"]).to_numpy()).any():
         raise InputError(f"{second.name} gets none of these images right. Audit it alone to find the cause.")
-    right, expected = seen[both], [sources.answers[both[~clean["first"]].tolist()], answers[both.tolist()]]
-    tables = []
-    for trial in sweep(
-        subjects, right, ladders(first, right, transformations), clock, clock.share(0.97), seed, 2 * sources.pace
-    ):
+    right, tables = seen[both], []
+    expected = [sources.answers[ours.get_indexer(right.provenance.index)], theirs.answers[both.tolist()]]
+    plan = ladders(first, right, transformations)
+    for trial in sweep(subjects, right, plan, clock, clock.share(0.97), seed, 2 * sources.pace, expected):
         failed = (
             s.differs(a, e[trial.rows]).numpy() for s, a, e in zip(subjects, trial.answers, expected, strict=True)
         )
         tables.append(trial.table(**dict(zip(["first", "second"], failed, strict=True))))
-    tests = pd.concat(tables).rename(columns={"row": "source"})
-    each = pd.DataFrame.from_dict({name: _paired(own) for name, own in tests.groupby("property")}, orient="index")
-    each = each.assign(p=holm(each["p"])).sort_values("first", ascending=False)
-    whole = ({} if seen.y is None else {"clean": _paired(clean)}) | {"overall": _paired(tests)}
-    table = pd.concat([pd.DataFrame.from_dict(whole, orient="index"), each]).rename_axis("property")
-    table["verdict"] = np.where(table["p"] < 0.05, np.where(table.pop("worse"), "worse", "better"), "no clear change")
-    if seen.y is not None and (clean["second"] & ~clean["first"]).sum() > (~clean["first"]).sum() / 2:
-        table.loc[table.index != "clean", "verdict"] = "not comparable"  # a broken model can be very consistent
+        unanswered += len(trial.errors)
+    if (tests := pd.concat(tables).rename(columns={"row": "source"})).empty:
+        raise InputError(f"No changed image got both answers: {trial.errors[0]['error']}. Audit each model alone.")
+    table = _table(clean, tests)
     if unlabelled:
         table.loc["clean", "verdict"] = "no labels: the share of clean answers that differ"
-    return Comparison(first.name, second.name, table)
+    unchecked = () if seen.y is None else thin_classes(seen.y.tolist(), first._class_count, first.classes)
+    return Comparison(first.name, second.name, table, unchecked, unanswered)
 
 
+# %% ../../nbs/audit/comparing.ipynb #9e8fd22b
 def compare(
     first: Subject, second: Subject, suite: Suite, *, budget: float = 120, transformations: Wanted = None, seed: int = 0
 ) -> Comparison:

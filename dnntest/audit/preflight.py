@@ -5,17 +5,20 @@
 # %% auto #0
 __all__ = ["Preflight"]
 
-# %% ../../nbs/audit/preflight.ipynb #a719e1ff
+# %% ../../nbs/audit/preflight.ipynb #504c5680
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ._asking import ask, said, silence, surviving
 from ._chance import check_above_chance
 from ._clock import Clock
+from ._feeding import check_feeding
+from ..core._repeating import check_repeatable
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -23,14 +26,14 @@ from ..core.suite import Origin, Suite
 from ..stats import Estimate, wilson
 
 
-# %% ../../nbs/audit/preflight.ipynb #bf96233d
+# %% ../../nbs/audit/preflight.ipynb #a2b9dacb
 def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
     "The images with the model's own class numbers, and what each class name became."
     if suite.y is None or not subject.is_classifier:
         return suite.replace(y=None, classes=None), {}
     mapping, unknown, known = {}, dict[str, str](), torch.ones(len(suite), dtype=torch.bool)
     if subject.classes is None:
-        subject.predict(suite.sample(16))  # which shows how many outputs it has
+        ask(subject, next(suite.sample(16).batches(subject._batch_size(suite))))  # which shows how many outputs it has
     for label, first in zip(*np.unique(suite.y.numpy(), return_index=True), strict=True):
         name = suite.classes[label] if suite.classes else str(label)
         try:
@@ -49,10 +52,13 @@ def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
     return kept.replace(y=subject.labels(kept), classes=subject.classes, origin=origin), mapping
 
 
-# %% ../../nbs/audit/preflight.ipynb #500e867c
+# %% ../../nbs/audit/preflight.ipynb #63c89683
 @dataclass(frozen=True, repr=False)
 class Preflight:
-    "What the audit understood. Of the readable `images`, `predicted` were classified, and those in `wrong` wrongly."
+    """What the audit understood. Of the readable `images`, `predicted` were classified, and those in `wrong` wrongly.
+
+    `errors` has what the model raised for any that it would not answer.
+    """
 
     model: str
     preprocessing: str
@@ -65,6 +71,7 @@ class Preflight:
     accuracy: Estimate
     wrong: tuple[str, ...]
     warning: str = ""
+    errors: Mapping[str, str] = field(default_factory=dict)
 
     def _facts(self) -> dict[str, str]:
         "The same in words."
@@ -94,7 +101,7 @@ class Preflight:
         )
 
 
-# %% ../../nbs/audit/preflight.ipynb #50d79ef2
+# %% ../../nbs/audit/preflight.ipynb #e1be5d44
 @dataclass(frozen=True)
 class _Sources:
     "The images that the subject handles, in a random order, with its answers and its seconds for one image."
@@ -114,24 +121,48 @@ def _described(subject: Subject, suite: Suite) -> str:
 
 _ONE_ANSWER = (
     "Every clean image gets the same answer. Unless they are all of one class, check the weights and the "
-    "preprocessing: a model that ignores its input is perfectly consistent, and passes this audit."
+    "preprocessing: a model that ignores its input is perfectly consistent. Without labels, no gate is passed."
 )
 
 
+def _predicted(subject: Subject, suite: Suite, clock: Clock) -> tuple[_Sources, dict[str, str]]:
+    "The first images that there is time for and that get an answer, and the errors of any that got none."
+    size, replies, paces, errors = subject._batch_size(suite), [], [], dict[str, Exception]()
+    for rows in clock.chunks(len(suite), clock.share(0.3), first=16, most=max(size, 32)):
+        started = clock.now()
+        for batch in suite[rows.start : rows.stop].batches(subject._batch_size(suite)):
+            replies.append(reply := ask(subject, batch))
+            errors |= {batch.ids[i]: error for i, error in reply.errors.items()}
+        paces.append((clock.now() - started) / len(rows))
+        if len(errors) == rows.stop:
+            raise silence(subject, next(iter(errors.values())))
+    answered = torch.cat([reply.answered for reply in replies])
+    answers = subject.answers(torch.cat([reply.outputs for reply in replies if len(reply.outputs)]))
+    seen = _Sources(suite[: len(answered)][answered], answers, float(np.median(paces)))
+    return seen, {item: said(error) for item, error in errors.items()}
+
+
+def _check_set_up(subject: Subject, seen: _Sources, wrong: Tensor, clock: Clock) -> None:
+    with surviving():
+        check_repeatable(subject, seen.suite)
+    if seen.suite.y is not None:
+        check_above_chance(subject, seen.suite, seen.answers)
+    mistakes = max(clock.share(0.1) / (7 * seen.pace + 1e-9), 12 * subject.preprocessing._assumed)
+    count = max(1, min(256, int((wrong.cumsum(0) <= mistakes).sum())))  # each mistake is tried in up to seven ways
+    check_feeding(subject, seen.suite[:count], seen.answers[:count])
+
+
+# %% ../../nbs/audit/preflight.ipynb #134cfa66
 def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[Preflight, Suite, _Sources]:
     if not isinstance(subject, Subject) or not isinstance(suite, Suite) or suite.kind != "images" or not len(suite):
         raise InputError(f"An audit takes a Subject and a Suite of images, not {subject!r:.40} and {suite!r:.60}.")
     suite, mapping = _mapped(subject, suite)
     suite = suite[np.argsort([derive_seed(seed, "audit", item) for item in suite.ids])]
-    size, parts, paces = subject._batch_size(suite), [], []
-    for rows in clock.chunks(len(suite), clock.share(0.3), first=16, most=max(size, 32)):
-        started = clock.now()
-        parts.append(subject.predict(suite[rows.start : rows.stop]))
-        paces.append((clock.now() - started) / len(rows))
-    seen = suite[: len(answers := torch.cat(parts))]
-    wrong = torch.zeros(len(seen), dtype=torch.bool) if seen.y is None else subject.differs(answers, seen.y)
-    if seen.y is not None:
-        check_above_chance(subject, seen, answers)
+    with subject.evaluating():
+        predicted, errors = _predicted(subject, suite, clock)
+        seen, answers = predicted.suite, predicted.answers
+        wrong = torch.zeros(len(seen), dtype=torch.bool) if seen.y is None else subject.differs(answers, seen.y)
+        _check_set_up(subject, predicted, wrong, clock)
     facts = Preflight(
         subject.name + (", a black box" if subject.is_black_box else ""),
         _described(subject, suite),
@@ -147,5 +178,6 @@ def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[P
         wilson(int((~wrong).sum()), len(seen)) if mapping else Estimate(math.nan),
         seen[wrong].ids,
         _ONE_ANSWER if seen.y is None and len(seen) >= 5 and (answers == answers[0]).all() else "",
+        errors,
     )
-    return facts, suite, _Sources(seen[~wrong], answers[~wrong], float(np.median(paces)))
+    return facts, suite, _Sources(seen[~wrong], answers[~wrong], predicted.pace)

@@ -5,26 +5,38 @@
 # %% auto #0
 __all__ = ["Repair", "repair"]
 
-# %% ../../nbs/audit/repairing.ipynb #f5342e59
+# %% ../../nbs/audit/repairing.ipynb #7658565f
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import safetensors.torch
 
 from ._clock import Clock
-from ._judge import _half
+from ._folder import REPAIR, audit_folder
 from ._sweep import Wanted, ladders
 from .comparing import Comparison, _compare
 from .preflight import _mapped
+from ..core._classes import thin_classes, too_few
 from ..core._csv import write_table
-from ..core._files import atomic, make_folder
 from ..core.errors import InputError
+from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..repair import fine_tune
 
 
-# %% ../../nbs/audit/repairing.ipynb #e63f1a5d
+# %% ../../nbs/audit/repairing.ipynb #a43425b9
+def _check_classes(unchecked: Sequence[str]) -> None:
+    if unchecked:
+        raise InputError(
+            f"Among the held-out images, {too_few(unchecked)}, so a repair could harm them unseen. Give images of "
+            "every class, and the budget to test them. If no other class matters, pass only_these_classes=True."
+        )
+
+
 @dataclass(frozen=True, repr=False)
 class Repair:
     "The repaired `subject`, the number of failures it was `trained_on`, and its `comparison` with the original."
@@ -36,17 +48,35 @@ class Repair:
     def __repr__(self) -> str:
         return f"Fine-tuned on {self.trained_on:,} failures, and tested on held-out images.\n{self.comparison}"
 
-    def save(self, folder: str | Path) -> Path:
-        "Write the module's `weights.safetensors`, and the comparison as `repair.csv`."
-        folder, weights = make_folder(Path(folder).expanduser()), self.subject.require_module("Saving").state_dict()
-        with atomic(folder / "weights.safetensors") as temporary:
-            copies = {name: weight.detach().cpu().contiguous().clone() for name, weight in weights.items()}
-            temporary.write_bytes(safetensors.torch.save(copies, {"format_version": "1"}))
+    def _write(self, stage: Path) -> None:
+        weights = self.subject.require_module("Saving").state_dict()
+        copies = {name: weight.detach().cpu().contiguous().clone() for name, weight in weights.items()}
+        (stage / "weights.safetensors").write_bytes(safetensors.torch.save(copies, {"format_version": "1"}))
         table = self.comparison.table.rename(columns={"first": "before", "second": "after"})
-        write_table(folder / "repair.csv", table.reset_index())
-        return folder
+        write_table(stage / "repair.csv", table.reset_index())
+
+    def save(self, folder: str | Path, *, only_these_classes: bool = False) -> Path:
+        "Write `weights.safetensors` and `repair.csv`, if every class was checked or `only_these_classes` matter."
+        _check_classes(() if only_these_classes else self.comparison.unchecked)
+        with audit_folder(folder, REPAIR) as owned, owned.publishing() as stage:
+            self._write(stage)
+        return owned.path
 
 
+# %% ../../nbs/audit/repairing.ipynb #e1b27ff5
+def _halves(subject: Subject, images: Suite) -> tuple[Suite, Suite, tuple[str, ...]]:
+    "Labelled images to train on, with the classes taking turns; the images held out; and the classes that those lack."
+    labels = subject.predict(images) if images.y is None else images.y
+    table = pd.DataFrame({"source": list(images.provenance["source"]), "label": labels.numpy()})
+    table["draw"] = [derive_seed(0, "fold", source) for source in table["source"]]
+    sources = table.drop_duplicates("source").sort_values("draw").set_index("source")
+    turns = table["source"].map(sources.groupby("label").cumcount()).to_numpy()
+    order, held = np.argsort(turns, kind="stable"), turns % 2 == 0
+    trained = images.replace(y=labels, classes=subject.classes)[order[~held[order]]]
+    return trained, images[held], thin_classes(labels[held.tolist()].tolist(), subject._class_count, subject.classes)
+
+
+# %% ../../nbs/audit/repairing.ipynb #8942a958
 def repair(
     subject: Subject,
     suite: Suite,
@@ -71,12 +101,13 @@ def repair(
         raise InputError("The audit found no failures, so there is nothing to repair.")
     if subject.accuracy(failures.sample(20)) > 0.25:
         raise InputError(f"{subject.name} does not have these failures. Give the model and weights that were audited.")
-    trained = images.provenance["source"].map(_half).eq(0).to_numpy(bool)
-    clean, held_out = images[trained], images[~trained]
+    clean, held_out, _ = _halves(subject, images)
     if not len(own := failures[failures.provenance["source"].isin(clean.ids).to_numpy(bool)]) or not len(held_out):
         raise InputError("There are too few failures to train on and still hold half of the images out. Audit more.")
-    clean = clean.sample(epochs * len(own) if isinstance(epochs, int) and epochs > 0 else 1, seed=seed)
-    if clean.y is None:
-        clean = clean.replace(y=subject.predict(clean), classes=subject.classes)
+    clean = clean[: max(epochs * len(own) if isinstance(epochs, int) else 0, subject._class_count)]
     tuned = fine_tune(subject, own, replay=clean, epochs=epochs, learning_rate=learning_rate, batch_size=16, seed=seed)
-    return Repair(tuned, len(own), _compare(subject, tuned, held_out, Clock(budget), transformations, seed))
+    comparison = _compare(subject, tuned, held_out, Clock(budget), transformations, seed)
+    if comparison.unchecked:
+        checked = f"on {subject._class_count - len(comparison.unchecked):,} of {subject._class_count:,} classes"
+        comparison.table.loc[comparison.table["verdict"] == "better", "verdict"] = f"fewer failures {checked}"
+    return Repair(tuned, len(own), comparison)

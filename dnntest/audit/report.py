@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ["Report"]
 
-# %% ../../nbs/audit/report.ipynb #5ac8dcae
+# %% ../../nbs/audit/report.ipynb #88789595
 import json
 import math
-import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
 from importlib.metadata import version
@@ -20,11 +19,12 @@ from typing import Any
 
 import pandas as pd
 
+from ._folder import REPORT, audit_folder
 from ._page import page, picture
 from ._rates import overall, rates
 from .preflight import Preflight
-from ..core._files import make_folder, write_text
-from ..core.errors import InputError
+from ..core._files import write_text
+from ..core.errors import EvidenceError, InputError
 from ..core.suite import Suite
 from ..stats import Estimate
 
@@ -47,13 +47,15 @@ def _bounded(estimate: Estimate) -> dict[str, float]:
     return {"rate": estimate.value, "low": estimate.low, "high": estimate.high}
 
 
-# %% ../../nbs/audit/report.ipynb #727cf615
+# %% ../../nbs/audit/report.ipynb #b902d1b0
 @dataclass(frozen=True, repr=False)
 class Report:
     """`tests` has a row for each changed image, and `failures` the mildest valid failures, made from `sources`.
 
     `validity` says how failures were judged, or why not; if not, `false_alarms` is `None` and every failure counts.
     `white_box` holds `adversarial`, `coverage` and `mutation`, unless they are in `left_out`.
+    `errors` has a row for each clean or changed image that the model raised for, and so did not answer.
+    `raised` counts its commonest errors, those that went away when it was asked again too.
     """
 
     preflight: Preflight
@@ -67,6 +69,8 @@ class Report:
     budget: float
     seconds: float
     seed: int
+    errors: pd.DataFrame = field(default_factory=pd.DataFrame)
+    raised: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def failure_rate(self) -> Estimate:
@@ -92,14 +96,29 @@ class Report:
         return self._ranked("class") if "class" in self.tests else pd.DataFrame()
 
     def check(self, max_failure_rate: float) -> None:
-        "Raise an `AssertionError`, which pytest shows as a failed test, if `failure_rate` is above the limit."
+        """Raise an `AssertionError`, which pytest shows as a failed test, if `failure_rate` is above the limit.
+
+        It is an `EvidenceError` if the audit shows neither that, nor that the true rate is within the limit.
+        """
         __tracebackhide__ = True
         _check_limit(max_failure_rate)
         if (rate := self.failure_rate.value) > max_failure_rate:
             raise AssertionError(f"The failure rate of {rate:.2%} is above {max_failure_rate:.2%}. {self._worst()}")
-        if (high := self.failure_rate.high) > max_failure_rate > 0:
-            doubt = f"The gate is passed, but the true rate could be as high as {high:.1%}."
-            warnings.warn(f"{doubt} Use more images or a larger budget to be sure.", stacklevel=2)
+        if self.preflight.warning:
+            raise EvidenceError(self.preflight.warning)
+        clean, lost = self.preflight.predicted, len(self.preflight.errors)
+        answered = clean / (clean + lost) * len(self.tests) / (len(self.tests) + len(self.errors) - lost)
+        high = self.failure_rate.high if max_failure_rate else 0  # no sample could prove a rate of 0
+        if high > max_failure_rate:
+            raise EvidenceError(
+                f"The failure rate is {rate:.2%}, but on {self.tests['source'].nunique():,} images the true rate could "
+                f"be {high:.2%}, which is above {max_failure_rate:.2%}. Use more images or a larger budget."
+            )
+        if len(self.errors) and (worst := 1 - (1 - high) * answered) > max_failure_rate:
+            raise EvidenceError(
+                f"The model raised for {len(self.errors):,} images. If those are failures, the rate could be "
+                f"{worst:.2%}, which is above {max_failure_rate:.2%}. The report lists them: mend the model."
+            )
 
     def _worst(self) -> str:
         worst = self.properties.query("rate > 0")[:3]
@@ -113,7 +132,9 @@ class Report:
             lines = [f"Failures: {size}", f"Validity was not assessed: {self.validity}."]
         else:
             lines = [f"Valid failures: {size}; all failures: {overall(self.tests, 'failed').value:.1%}"]
-        return "\n".join([*lines, self._worst(), *(f"Left out: {part}: {why}." for part, why in self.left_out.items())])
+        lines += [self._worst(), *(f"Left out: {part}: {why}." for part, why in self.left_out.items())]
+        lines += [f"The model raised {error} in {calls:,} call(s)." for error, calls in self.raised.items()][:3]
+        return "\n".join(lines)
 
     def _name(self, label: int) -> str:
         return self.failures.classes[label].split(", ")[0] if self.failures.classes else str(label)
@@ -147,6 +168,8 @@ class Report:
             "failures": _records(listed[["source", "property", "extent", "smallest"]].assign(**named)),
             **{part: self.white_box.get(part) for part in ("adversarial", "coverage", "mutation")},
             "left_out": dict(self.left_out),
+            "errors": _records(self.errors[:2000]),
+            "raised": [{"error": error, "calls": calls} for error, calls in self.raised.items()],
             "budget": self.budget if math.isfinite(self.budget) else None,
             "seconds": round(self.seconds, 1),
             "seed": self.seed,
@@ -167,10 +190,13 @@ class Report:
         style = "width:100%;height:700px;border:1px solid #dde"
         return f'<iframe title="Audit" sandbox style="{style}" srcdoc="{escape(self.html())}"></iframe>'
 
+    def _write(self, stage: Path) -> None:
+        self.failures.save(stage / "failures.suite")
+        write_text(stage / "report.json", json.dumps(self._contents, indent=1, allow_nan=False) + "\n")
+        write_text(stage / "report.html", self.html())
+
     def save(self, folder: str | Path) -> Path:
-        "Write `report.html`, `report.json` and `failures.suite`, over any that are there."
-        folder, text = make_folder(Path(folder).expanduser()), self.html()
-        self.failures.save(folder / "failures.suite")
-        write_text(folder / "report.json", json.dumps(self._contents, indent=1, allow_nan=False) + "\n")
-        write_text(folder / "report.html", text)
-        return folder
+        "Write `report.html`, `report.json` and `failures.suite`, in place of an earlier audit's but of nothing else."
+        with audit_folder(folder, REPORT) as owned, owned.publishing() as stage:
+            self._write(stage)
+        return owned.path

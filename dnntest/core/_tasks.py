@@ -31,6 +31,8 @@ def extract(result: Any, key: str | int | None, classes: Sequence[str] | None) -
         if not usual and len(result) != 1:
             raise OutputError(f"The model returned the entries {list(result)}. Choose one with output_key=.")
         result = result[(usual or list(result))[0]]
+    if isinstance(result, tuple) and hasattr(result, "indices"):
+        raise OutputError("The model returned the values and indices of max or topk. Choose one with output_key=.")
     if isinstance(result, tuple) and result and isinstance(result[0], Tensor | np.ndarray):
         result = result[0]
     elif isinstance(result, list) and result and isinstance(result[0], Tensor):
@@ -47,7 +49,7 @@ def extract(result: Any, key: str | int | None, classes: Sequence[str] | None) -
         raise OutputError(f"The model's output ({kind}) is not one row of numbers an input. {error}") from error
 
 
-# %% ../../nbs/core/tasks.ipynb #77436c73
+# %% ../../nbs/core/tasks.ipynb #db2744ff
 VECTORS = ("embedding", "values")
 OUTPUTS = ("logits", "probabilities", "logit", "probability", "labels", *VECTORS)
 
@@ -57,18 +59,34 @@ def _are_probabilities(out: Tensor) -> bool:
     return in_range and (out.shape[1] == 1 or bool(((out.sum(1) - 1).abs() < 0.01).all()))
 
 
-def guess_output(out: Tensor) -> str:
-    "The kind of classifier output that `out` looks like."
-    rows = out.reshape(len(out), -1)
-    if rows.shape[1] > 1:
-        return "probabilities" if _are_probabilities(rows) else "logits"
-    if not out.is_floating_point():
-        return "labels"
-    if len(rows) > 1 and rows.min() >= 0 and rows.max() > 1 and torch.equal(rows, rows.round()):
-        return "labels"
-    return "probability" if _are_probabilities(rows) else "logit"
+def guess_output(rows: Tensor, head: Tensor | None = None, classes: Sequence[str] | None = None) -> str:
+    "The kind of classifier output that `rows` must be. Raises if they could be two things."
+    scores = None
+    if head is not None and head.numel() == rows.numel() and rows.is_floating_point():
+        scores = head.reshape(rows.shape).to(rows)
+    raw = scores is not None and torch.equal(scores, rows)
+    squashed = scores is not None and not raw and torch.allclose(scores.sigmoid(), rows, atol=1e-3, rtol=0.01)
+    whole = not rows.is_floating_point() or (not raw and bool(((rows >= 0) & (rows == rows.round())).all()))
+    if rows.shape[1] == 1:
+        if squashed or whole:
+            return "probability" if squashed else "labels"
+        if len(classes or ()) == 2 and (raw or rows.min() < 0):
+            return "logit"
+        doubt = "one number an input, which could be a 'logit', a 'probability' or one of its 'values'"
+    elif not raw and _are_probabilities(rows) and (rows.is_floating_point() or rows.shape[1] > 2):
+        return "probabilities"
+    elif whole and (not rows.is_floating_point() or bool(rows.sort(1).values.diff(dim=1).all())):
+        doubt = (
+            "several whole numbers an input, which could be class numbers (return the best, as 'labels') or 'logits'"
+        )
+    elif squashed:
+        doubt = "a sigmoid for each class, so several may be true at once. If just one is, they can stand as 'logits'"
+    else:
+        return "logits"
+    raise OutputError(f"The model gives {doubt}. Say which, with Subject(model, output=...).")
 
 
+# %% ../../nbs/core/tasks.ipynb #075db665
 def as_rows(out: Tensor, ids: Sequence[str]) -> Tensor:
     "`out` as one finite row an input."
     if out.ndim == 0 or len(out) != len(ids) or out.numel() == 0 or sum(size > 1 for size in out.shape[1:]) > 1:
@@ -88,9 +106,10 @@ def check_output(rows: Tensor, output: str, classes: Sequence[str] | None) -> No
     if output in VECTORS:
         return
     if (width > 1) != (output in ("logits", "probabilities")):
-        raise OutputError(f"{width} numbers an input cannot be {output!r}. Try output={guess_output(rows)!r}.")
+        others = "'logits' or 'probabilities'" if width > 1 else "'logit', 'probability' or 'labels'"
+        raise OutputError(f"{width} numbers an input cannot be {output!r}. Try output={others}.")
     if output.startswith("probabilit") and not _are_probabilities(rows):
-        raise OutputError(f"The outputs are not {output}. Try output={guess_output(rows)!r}.")
+        raise OutputError(f"The outputs are not {output}. Try output='logit{'s' * (width > 1)}'.")
     if output == "labels":
         if (rows != rows.long()).any() or rows.min() < 0 or (classes and rows.max() >= len(classes)):
             raise OutputError("The model's labels are not the numbers of its classes. Mend classes= or output=.")

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ["Preprocessing"]
 
-# %% ../../nbs/core/preprocessing.ipynb #d81d8bcc
-from dataclasses import dataclass
+# %% ../../nbs/core/preprocessing.ipynb #22e0c84c
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from ._checks import check_choice
 from .errors import InputError
 
 
-# %% ../../nbs/core/preprocessing.ipynb #5832692d
+# %% ../../nbs/core/preprocessing.ipynb #890a14f1
 def _with_channels(x: Tensor, channels: int | None) -> Tensor:
     if channels in (None, x.shape[1]):
         return x
@@ -43,6 +43,7 @@ class Preprocessing:
     channels: int | None = None
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    _assumed: bool = field(default=False, repr=False, compare=False)  # a Subject was given none
 
     def __post_init__(self) -> None:
         check_choice("interpolation", self.interpolation, ["nearest", "bilinear", "bicubic", "lanczos"])

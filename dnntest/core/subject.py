@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ["Subject"]
 
-# %% ../../nbs/core/subject.ipynb #003fa438
+# %% ../../nbs/core/subject.ipynb #58759e3b
 import inspect
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -26,7 +25,8 @@ from ._devices import choose_device
 from ._hashing import digest, module_digest
 from ._memory import capped, is_shortage, within_memory
 from ._progress import progress
-from .errors import BlackBoxError, InputError, OutputError
+from ._rows import to_unit
+from .errors import _FROM_MODEL, BlackBoxError, InputError, OutputError
 from .preprocessing import Preprocessing
 from .suite import Batch, Suite
 
@@ -67,13 +67,24 @@ def _extra_parameters(model: Callable[..., Any]) -> dict[str, bool]:
     return {p.name: p.default is p.empty for p in others if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
-# %% ../../nbs/core/subject.ipynb #e14f320e
+# %% ../../nbs/core/subject.ipynb #543d79c1
+@contextmanager
+def _noting_head(model: Callable[..., Any]) -> Iterator[list[Tensor]]:
+    "Collects the outputs of a module's last dense or convolutional layer, if it has one."
+    layers, seen = model.modules() if isinstance(model, nn.Module) else (), list[Tensor]()
+    with ExitStack() as hooks:
+        for head in [layer for layer in layers if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d)][-1:]:
+            hooks.enter_context(head.register_forward_hook(lambda layer, args, out: seen.append(out.detach().clone())))
+        yield seen
+
+
+# %% ../../nbs/core/subject.ipynb #4d7f83e8
 class Subject:
     """A model under test: an `nn.Module`, or any function of a batch (a black box).
 
     `output` is `logits`, `probabilities`, `logit`, `probability`, `labels`, `embedding` or `values`. Left out, it is
-    read from the first batch, with a warning unless it is logits or labels. Two embeddings or values differ when they
-    are more than `threshold` apart. `tokeniser` maps texts to padded ids and their lengths.
+    read from the first batch if that leaves no doubt. Two embeddings or values differ when they are more than
+    `threshold` apart. `tokeniser` maps texts to padded ids and their lengths.
     """
 
     def __init__(
@@ -97,7 +108,7 @@ class Subject:
         if (output in _tasks.VECTORS) != (threshold is not None) or not (threshold or 0) >= 0:
             raise InputError("Give a threshold of 0 or more with output='embedding' or 'values', and with no other.")
         self.model, self.output_key, self.threshold, self.tokeniser = model, output_key, threshold, tokeniser
-        self.preprocessing = preprocessing or Preprocessing()
+        self.preprocessing = preprocessing or Preprocessing(_assumed=True)
         self.classes = _in_order(classes)
         self.output = self._declared = None if output is None else check_choice("output", output, _tasks.OUTPUTS)
         self.batch_size = None if batch_size is None else check_whole("batch_size", batch_size)
@@ -176,6 +187,7 @@ class Subject:
             raise InputError(f"{self.name} also takes {missing[0]!r}. Use Suite(x, extras={{{missing[0]!r}: ...}}).")
         device = self.device
         x = batch.x.to(device)
+        x = to_unit(x) if x.ndim == 4 and x.dtype == torch.uint8 else x
         if x.ndim == 3 and self.preprocessing.size:
             raise InputError(f"{self.name} takes a batch (N, C, H, W), not {tuple(x.shape)}. For one image: x[None].")
         x = self.preprocessing(x) if x.ndim == 4 else x.clone()  # a copy either way: models may write to their input
@@ -186,9 +198,10 @@ class Subject:
         with self.evaluating():
             try:
                 return self.model(x, **extras)
-            except RuntimeError as error:
+            except Exception as error:
                 shaped = any(word in str(error).lower() for word in ("shape", "size", "channels", "dimension"))
-                if is_shortage(error) or not shaped:
+                if is_shortage(error) or not (shaped and isinstance(error, RuntimeError)):
+                    error.add_note(f"{_FROM_MODEL} {self.name}, on inputs of shape {tuple(x.shape)}.")
                     raise
                 raise InputError(
                     f"{self.name} cannot take inputs of shape {tuple(x.shape)}: {error}. "
@@ -200,15 +213,13 @@ class Subject:
         if not isinstance(inputs, Batch | Tensor):
             raise InputError("Calling a subject takes one batch or tensor. For a suite, use predict or outputs.")
         batch = inputs if isinstance(inputs, Batch) else Batch(inputs)
-        out = _tasks.extract(self._call(batch), self.output_key, self.classes)
+        with nullcontext(list[Tensor]()) if self.output else _noting_head(self.model) as heads:
+            out = _tasks.extract(self._call(batch), self.output_key, self.classes)
         if len(batch) == 1 and out.ndim <= 1:
             out = out.reshape(1, -1)  # the model squeezed its batch axis away
         rows = _tasks.as_rows(out, batch.ids or [str(i) for i in range(len(batch))])
         if self.output is None:
-            self.output = _tasks.guess_output(rows)
-            if self.output not in ("logits", "labels"):
-                guess = f"Guessed output={self.output!r} for {self.name} from its first batch."
-                warnings.warn(f"{guess} Pass output= to say what it gives.", stacklevel=2)
+            self.output = _tasks.guess_output(rows.detach(), heads[-1] if heads else None, self.classes)
         if self._width not in (None, rows.shape[1]):
             raise OutputError(f"The model gave {self._width} numbers an input, then {rows.shape[1]}. It must not vary.")
         rows = rows.float()
@@ -246,9 +257,13 @@ class Subject:
             return self.margin(answers, expected) < 0
         return answers != self._possible(expected).to(answers.device)
 
+    @property
+    def _class_count(self) -> int:
+        "How many classes there are, or 0 if that is not known."
+        return len(self.classes or ()) or (0 if self.output == "labels" or not self._width else max(self._width, 2))
+
     def _possible(self, expected: Tensor) -> Tensor:
-        count = len(self.classes or ()) or (0 if self.output == "labels" or not self._width else max(self._width, 2))
-        if count and (impossible := expected[(expected < 0) | (expected >= count)]).numel():
+        if (count := self._class_count) and (impossible := expected[(expected < 0) | (expected >= count)]).numel():
             raise InputError(
                 f"Class {int(impossible[0])} is expected, but those of {self.name} are numbered 0 to {count - 1}. "
                 "Number the labels as the model does, or name its classes with classes=."

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from ._checks import check_choice
-from ._rows import Rows
+from ._rows import Rows, made_images
 from .errors import InputError
 from .seeding import derive_seed
 from .suite import Batch, Suite
@@ -147,7 +147,7 @@ class Transformation(ABC):
         changed = self.apply(replace(batch, x=x.clone()), extents, seeds) if len(x) else x
         if changed.shape != x.shape or changed.isnan().any():
             raise InputError(f"{self.name} must return inputs of shape {tuple(x.shape)} with no NaN. Mend its apply.")
-        changed = changed.clamp(0, 1) if self.kind == "images" else changed
+        changed = made_images(changed, type(self).__name__).clamp(0, 1) if self.kind == "images" else changed
         unchanged = (extents == 0).view(-1, *[1] * (x.ndim - 1))
         return (torch.where(unchanged, x, changed) if unchanged.any() else changed).to(x.dtype).contiguous()
 

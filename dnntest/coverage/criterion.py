@@ -38,6 +38,7 @@ class Criterion(ABC, Generic[_State]):
     needs_reference: ClassVar[bool] = False
     _widths: dict[str, int] | None = None
     _learnt = False
+    _fitted_to: int | None = None  # a mark of the weights that gave the reference, if they are known
 
     def __init__(self, *, neuron: str = "channel", layers: str | Iterable[str] | None = None) -> None:
         self.neuron = check_choice("meaning of neuron", neuron, _MEANINGS)
@@ -101,7 +102,7 @@ class Criterion(ABC, Generic[_State]):
     def fit(self, activations: Activations, *, more: bool = False) -> None:
         "Start afresh with these activations as the reference, or add them to it if `more`."
         if first := not (more and self._learnt):
-            self._widths, self._learnt = None, False
+            self._widths, self._learnt, self._fitted_to = None, False, None
         self.learn(self._checked(activations, fitting=True), first=first)
         self._remember(activations)
         self.state, self._learnt = None, True

@@ -48,6 +48,18 @@ def _stream(
                 yield from ((c, chunks[c.neuron, c.layers]) for c in dict.fromkeys(criteria))
 
 
+def _mark(subject: Subject) -> int:
+    "A cheap hash of a few values of each weight, which any training moves."
+    weights = subject.require_module("Coverage").parameters()
+    return hash(tuple(value for weight in weights for value in weight.detach().flatten()[:32].nan_to_num().tolist()))
+
+
+def _check_reference(subject: Subject, criteria: Sequence[Criterion[Any]]) -> None:
+    for criterion in criteria:
+        if criterion._fitted_to is not None and criterion._fitted_to != _mark(subject):
+            raise InputError(f"{criterion} has the reference of a model with other weights. Pass reference= again.")
+
+
 def _listed(subject: Subject, criteria: Any, layers: _Layers) -> tuple[list[Any], _Layers]:
     if not isinstance(subject, Subject):
         raise InputError(f"The first argument is a Subject, not a {type(subject).__name__}. Use Subject(model).")
@@ -79,6 +91,8 @@ def fit_criteria(
             for criterion in started:
                 criterion._learnt = False  # part of a reference would give wrong values without a sign
             raise
+        for criterion in needy:
+            criterion._fitted_to = _mark(subject)
 
 
 @within_memory
@@ -98,6 +112,7 @@ def measure(
     listed, layers = _listed(subject, criteria, layers)
     if reference is not None:
         fit_criteria(subject, reference, listed, layers=layers, batch_size=batch_size)
+    _check_reference(subject, listed)
     for criterion in listed:
         criterion.reset()
     for criterion, chunk in _stream(subject, suite, listed, layers, batch_size, "Measuring coverage"):
@@ -123,6 +138,7 @@ def surprise(
         raise InputError("Only LSA, DSA and MDSA score single inputs. For the other criteria, use measure.")
     if reference is not None:
         fit_criteria(subject, reference, listed, layers=layers, batch_size=batch_size)
+    _check_reference(subject, listed)
     scores: dict[Any, list[torch.Tensor]] = {criterion: [] for criterion in listed}
     for criterion, chunk in _stream(subject, suite, listed, layers, batch_size, "Scoring surprise"):
         assert isinstance(criterion, _Surprise)

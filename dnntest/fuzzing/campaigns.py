@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["fuzz"]
 
-# %% ../../nbs/fuzzing/campaigns.ipynb #4520dced
+# %% ../../nbs/fuzzing/campaigns.ipynb #33318131
 import math
 import random
 import time
@@ -20,6 +20,7 @@ from ..core._checks import check_choice, check_number, check_whole
 from ..core._memory import within_memory
 from ..core._mixing import Steps, apply_each, checked, extent_at, fair
 from ..core._progress import progress
+from ..core._repeating import check_repeatable
 from ..core._shelf import Shelf
 from ..core.activations import Activations
 from ..core.errors import InputError
@@ -127,9 +128,10 @@ def _results(run: _Run) -> tuple[Suite, pd.DataFrame]:
     return suite, log.astype({"failed": bool, "kept": bool})
 
 
-# %% ../../nbs/fuzzing/campaigns.ipynb #2c1e72ca
+# %% ../../nbs/fuzzing/campaigns.ipynb #37893c73
 def _sound(subject: Subject, seeds: Suite) -> tuple[Suite, Tensor, tuple[str, ...]]:
     "The seeds that the subject handles, their outputs, and the ids of the others."
+    check_repeatable(subject, seeds)
     outputs = subject.outputs(seeds)
     if seeds.y is None or not subject.is_classifier:
         return seeds, outputs, ()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["random_mutants", "prioritise"]
 
-# %% ../../nbs/fuzzing/prioritisation.ipynb #0bba1bc3
+# %% ../../nbs/fuzzing/prioritisation.ipynb #1bf45cdb
 import random
 from collections.abc import Iterable
 
@@ -17,6 +17,7 @@ from torch import Tensor
 from ..core._checks import check_choice, check_whole
 from ..core._memory import within_memory
 from ..core._mixing import checked, fair, planned
+from ..core._repeating import check_repeatable
 from ..core.activations import Watcher
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
@@ -41,7 +42,7 @@ def random_mutants(
     return planned(seeds, changes, plan, seed)
 
 
-# %% ../../nbs/fuzzing/prioritisation.ipynb #e1e3da77
+# %% ../../nbs/fuzzing/prioritisation.ipynb #a98882d5
 def _kl(log_p: Tensor, log_q: Tensor) -> Tensor:
     return (log_p.exp() * (log_p - log_q)).sum(1)
 
@@ -73,6 +74,7 @@ def prioritise(
         raise InputError("Give a Suite of mutants, and the Suite that they were made from.")
     own, names = pd.factorize(mutants.provenance["source"])
     sources, watcher = sources[list(names)], None
+    check_repeatable(subject, sources)
     if {"KL", "JS"} & set(wanted):
         watcher = Watcher(subject, sources, layers=layer)
         place = len(watcher.layers) // 2 if len(watcher.layers) > 2 else 0  # the last may be a single number

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Frontier", "DeepJanus"]
 
-# %% ../../nbs/generators/deepjanus.ipynb #cb19b740
+# %% ../../nbs/generators/deepjanus.ipynb #3a122de8
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +19,8 @@ from torch import Tensor
 
 from ..core._checks import check_number, check_whole
 from ..core._files import write_text
+from ..core._output import OutputFolder
+from ..core._repeating import check_repeatable
 from ..core._tasks import class_margin
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
@@ -88,7 +90,7 @@ def _costs(pairs: Sequence[_Pair], archive: Sequence[_Pair]) -> NDArray[Any]:
     return np.array([(0.1 * pair.width - far, product if product >= 0 else -0.1) for pair, far, product in rows])
 
 
-# %% ../../nbs/generators/deepjanus.ipynb #a63c2d50
+# %% ../../nbs/generators/deepjanus.ipynb #34f13a8a
 @dataclass(frozen=True, repr=False)
 class Frontier:
     "Item `i` of `inside` is read rightly, and item `i` of `outside` wrongly. `outlines[i]` has their two outlines."
@@ -104,9 +106,10 @@ class Frontier:
         "Write `N-inside.svg` and `N-outside.svg` for each pair, into a folder that has no such files."
         if next((folder := Path(folder).expanduser()).glob("*side.svg"), None):
             raise InputError(f"{folder} already holds a frontier. Choose another folder.")
-        for i, pair in enumerate(self.outlines):
-            for side, outline in zip(("inside", "outside"), pair, strict=True):
-                write_text(folder / f"{i}-{side}.svg", outline.svg())
+        with OutputFolder(folder) as owned, owned.publishing() as stage:
+            for i, pair in enumerate(self.outlines):
+                for side, outline in zip(("inside", "outside"), pair, strict=True):
+                    write_text(stage / f"{i}-{side}.svg", outline.svg())
         return folder
 
 
@@ -178,6 +181,7 @@ class DeepJanus(Search):
     def frontier(self, subject: Subject, seeds: Suite, *, seed: int = 0) -> Frontier:
         "The whole archive of one search over all the `seeds`."
         self._check(subject, seeds)
+        check_repeatable(subject, seeds)
         expected = subject.predict(seeds) if seeds.y is None else subject.labels(seeds)
         with subject.evaluating():
             batch, own = next(seeds.batches(len(seeds))), derive_seed(seed, "DeepJanus", seeds.ids[0])

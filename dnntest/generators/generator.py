@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Generator"]
 
-# %% ../../nbs/generators/generator.ipynb #7c0e66f2
+# %% ../../nbs/generators/generator.ipynb #7b409a4e
 import math
 import time
 import warnings
@@ -19,6 +19,8 @@ from torch import Tensor
 
 from ..core._checks import check_whole, described
 from ..core._memory import within_memory
+from ..core._repeating import check_repeatable
+from ..core._rows import made_images
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -33,7 +35,7 @@ def _rounded(x: Tensor, seeds: Tensor, radius: float | None) -> Tensor:
     return levels.clamp(0, 255) / 255
 
 
-# %% ../../nbs/generators/generator.ipynb #ca744489
+# %% ../../nbs/generators/generator.ipynb #82a8f1ad
 _Propose = Callable[[Subject, Batch, Tensor, Sequence[int]], Tensor]
 
 
@@ -74,7 +76,9 @@ class Generator(ABC):
         expected = batch.y.to(before.device) if labelled and batch.y is not None else before
         seed_failed = subject.differs(before, expected)
         seeds = [derive_seed(seed, type(self).__name__, item) for item in batch.ids]
-        x = propose(subject, replace(batch, x=batch.x.clone()), expected, seeds).detach().float()
+        x = made_images(
+            propose(subject, replace(batch, x=batch.x.clone()), expected, seeds).detach(), self.name
+        ).float()
         if x.shape != batch.x.shape or x.isnan().any():
             raise InputError(
                 f"{self.name} gave NaN, or images not of shape {tuple(batch.x.shape)}. Check the gradients."
@@ -97,6 +101,7 @@ class Generator(ABC):
     ) -> Iterator[tuple[Tensor, pd.DataFrame]]:
         labelled = seeds.y is not None and subject.is_classifier
         inputs = seeds.replace(y=subject.labels(seeds), classes=None) if labelled else seeds
+        check_repeatable(subject, inputs, batch_size)
         propose = self._proposer(subject, inputs)
         task = type(self).__name__
         for batch in (

@@ -5,22 +5,23 @@
 # %% auto #0
 __all__ = ["Relation", "Composite"]
 
-# %% ../../nbs/metamorphic/relations.ipynb #638dc280
-from collections.abc import Callable, Mapping
+# %% ../../nbs/metamorphic/relations.ipynb #ba62ba52
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 
 import torch
 from torch import Tensor
 
-from ..core._rows import Rows
+from ..core._rows import Rows, to_unit
 from ..core.errors import InputError
 from ..core.seeding import derive_seed, seeded
 from ..core.suite import Batch, Suite
 from ..core.transformation import Transformation, _history
 
 
-# %% ../../nbs/metamorphic/relations.ipynb #f21ec6f4
+# %% ../../nbs/metamorphic/relations.ipynb #e32736f6
 class Relation:
     """When `change` is applied to an input, `output` is applied to its answer.
 
@@ -80,14 +81,33 @@ class Relation:
             return torch.isin(answers, answers.new_tensor(list(self._output))).cpu()
         return torch.ones(len(answers), dtype=torch.bool)
 
+    def _mapped(
+        self, change: Callable[[Tensor], Tensor], x: Tensor, seed: int, ids: Sequence[str]
+    ) -> tuple[Tensor, bool]:
+        "What a plain function makes of `x`, and whether it drew at random."
+        state = partial(torch.cuda.get_rng_state, x.device) if x.is_cuda else torch.get_rng_state
+        with seeded(derive_seed(seed, self.name, *ids)):
+            before, made = torch.cat([torch.get_rng_state(), state()]), change(x.clone())
+            drew = not before.equal(torch.cat([torch.get_rng_state(), state()]))
+        if not isinstance(made, Tensor) or len(made) != len(x) or not made.isfinite().all():
+            raise InputError(f"The input mapping of {self.name} must return a tensor with one finite input a source.")
+        if x.ndim != 4 or not made.numel():
+            return made, drew
+        if (made := to_unit(made)).min() < -0.75 or made.max() > 2:
+            raise InputError(
+                f"The input mapping of {self.name} gave pixels from {made.min():.3g} to {made.max():.3g}. It must "
+                "return floats in [0, 1], or uint8: clamp them, or scale them."
+            )
+        return made.clamp(0, 1), drew
+
     def follow_up(self, batch: Batch, *, seed: int = 0) -> Batch:
         "The input mapping, applied to a batch."
         if isinstance(self._change, Transformation):
             return self._change.on_batch(batch, self._extent, seed=seed)
-        with seeded(derive_seed(seed, self.name, *batch.ids)):  # a function that draws at random then repeats itself
-            x = self._change(batch.x.clone())
-        if not isinstance(x, Tensor) or len(x) != len(batch) or not x.isfinite().all():
-            raise InputError(f"The input mapping of {self.name} must return a tensor with one finite input a source.")
+        x, drew = self._mapped(self._change, batch.x, seed, batch.ids[:1])
+        if drew and len(batch) > 1:  # an item's draws must not depend on the rest of its batch
+            items = zip(batch.x.split(1), batch.ids or map(str, range(len(batch))), strict=True)
+            x = torch.cat([self._mapped(self._change, own, seed, [item])[0] for own, item in items])
         return replace(batch, x=x, ids=[f"{item} > {self.name}" for item in batch.ids])
 
     def expected(self, answers: Tensor) -> Tensor:

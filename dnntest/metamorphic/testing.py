@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["check_relations", "failure_rates", "compare_composite"]
 
-# %% ../../nbs/metamorphic/testing.ipynb #2375a894
+# %% ../../nbs/metamorphic/testing.ipynb #b0eaf895
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from ..core._memory import within_memory
+from ..core._repeating import FEW, confirm
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
@@ -23,7 +24,7 @@ from .relations import Composite, Relation
 from ..stats import mcnemar, wilson
 
 
-# %% ../../nbs/metamorphic/testing.ipynb #f7a19974
+# %% ../../nbs/metamorphic/testing.ipynb #a0a066eb
 def _checked(relations: Sequence[Relation]) -> list[Relation]:
     listed: list[Relation] = [relations] if isinstance(relations, Relation) else list(relations)
     if not listed or not all(isinstance(relation, Relation) for relation in listed):
@@ -34,20 +35,29 @@ def _checked(relations: Sequence[Relation]) -> list[Relation]:
     return listed
 
 
-def _outcomes(subject: Subject, batch: Batch, answers: Tensor, relation: Relation, seed: int) -> dict[str, Any]:
-    inside = relation._takes_inputs(batch.x) & relation._takes_answers(answers)
-    if not inside.all():
-        batch, answers = batch[inside], answers[inside.to(answers.device)]
-    expected = relation.expected(answers)
-    actual = subject.answers(subject(relation.follow_up(batch, seed=seed))) if len(batch) else expected
+def _outcomes(
+    subject: Subject, batch: Batch, outputs: Tensor, relation: Relation, seed: int, doubting: bool
+) -> dict[str, Any]:
+    answers = subject.answers(outputs)
+    inside = (relation._takes_inputs(batch.x) & relation._takes_answers(answers)).to(answers.device)
+    sources, answers = (batch, answers) if inside.all() else (batch[inside.cpu()], answers[inside])
+    actual = expected = relation.expected(answers)
+    failed = inside[:0]
+    if len(sources):
+        actual = subject.answers(later := subject(follow_up := relation.follow_up(sources, seed=seed)))
+        failed = subject.differs(actual, expected)
+        if doubting:
+            confirm(subject, follow_up, later, failed)
+            confirm(subject, batch, outputs, inside.masked_scatter(inside, failed))
     if subject.is_classifier:
         columns = {"source": answers, "expected": expected, "follow_up": actual}
     else:
         columns = {"distance": torch.linalg.vector_norm(actual - expected, dim=1)}
-    columns["failed"] = subject.differs(actual, expected) if len(batch) else inside[:0]
-    return {"id": np.array(batch.ids, dtype=object), **{name: value.cpu().numpy() for name, value in columns.items()}}
+    columns["failed"] = failed
+    return {"id": np.array(sources.ids, dtype=object), **{name: value.cpu().numpy() for name, value in columns.items()}}
 
 
+# %% ../../nbs/metamorphic/testing.ipynb #ae6bb563
 @within_memory
 def check_relations(
     subject: Subject, suite: Suite, relations: Sequence[Relation], *, seed: int = 0, batch_size: int | None = None
@@ -59,12 +69,14 @@ def check_relations(
     if not isinstance(subject, Subject):
         raise InputError(f"This needs a Subject, not a {type(subject).__name__}. Use Subject(model).")
     parts: dict[Relation, list[dict[str, Any]]] = {relation: [] for relation in _checked(relations)}
+    batches, failures = subject.batches(suite, batch_size=batch_size, task="Checking relations"), 0
     with subject.evaluating(), torch.no_grad():
-        for batch in subject.batches(suite, batch_size=batch_size, task="Checking relations"):
-            batch = batch.to(subject.device)
-            answers = subject.answers(subject(batch))
+        for number, batch in enumerate(batches):
+            outputs = subject(batch := batch.to(subject.device)).clone()  # a black box may reuse its buffer
+            confirm(subject, batch, outputs, torch.full((len(batch),), number == 0))
             for relation, found in parts.items():
-                found.append(_outcomes(subject, batch, answers, relation, seed))
+                found.append(_outcomes(subject, batch, outputs, relation, seed, doubting=failures < FEW))
+                failures += int(found[-1]["failed"].sum())
     tables = [
         pd.DataFrame({"relation": relation.name, **{key: np.concatenate([p[key] for p in found]) for key in found[0]}})
         for relation, found in parts.items()

@@ -21,6 +21,7 @@ from ..core._checks import check_whole
 from ..core._devices import choose_device
 from ..core._files import cache_dir, env_path
 from ..core._memory import within_memory
+from ..core._progress import text_bars
 from ..core.errors import DataError, InputError
 from ..core.preprocessing import Preprocessing
 from ..core.subject import Subject
@@ -95,7 +96,7 @@ def _inception(device: torch.device) -> Extractor:
             if os.environ.get("DNNTEST_OFFLINE", "") not in ("", "0"):
                 raise OSError("DNNTEST_OFFLINE is set")
             path.parent.mkdir(parents=True, exist_ok=True)
-            torch.hub.download_url_to_file(_URL, str(path), hash_prefix=path.stem.rpartition("-")[2])
+            torch.hub.download_url_to_file(_URL, str(path), path.stem.rpartition("-")[2], progress=text_bars())
         model = _Inception(torch.load(path, map_location="cpu", weights_only=True))
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
         reason = str(error).partition("\n")[0][:100]
@@ -107,13 +108,13 @@ def _inception(device: torch.device) -> Extractor:
 def load_extractor(
     name: str = "inception",
     *,
-    fallback: str | None = "timm:resnet18.a1_in1k",
+    fallback: str | None = None,
     size: int | None = None,
     device: str | torch.device | None = None,
 ) -> Extractor:
     """The standard `inception` network, or any model as `load_subject` names it.
 
-    If Inception's weights cannot be had, `fallback` is used, with a warning. Other networks see the whole image,
+    If Inception's weights cannot be had, that is an error unless a `fallback` is named. Others see the whole image,
     uncropped, at their own size or at `size` pixels a side.
     """
     if name == "inception":
@@ -121,7 +122,7 @@ def load_extractor(
             return _inception(choose_device(device))
         except DataError as error:
             if fallback is None:
-                raise
+                raise DataError(f"{error} Or name another extractor, such as 'timm:resnet18.a1_in1k'.") from error
             warnings.warn(f"{error} Using {fallback}, whose scores are not comparable to published ones.", stacklevel=2)
             name = fallback
     subject = load_subject(name, device=device)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["from_huggingface"]
 
-# %% ../../nbs/models/huggingface.ipynb #c9a8ee5d
+# %% ../../nbs/models/huggingface.ipynb #3dd31a3d
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,11 +18,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.subject import Subject
 
 
-# %% ../../nbs/models/huggingface.ipynb #491b7a49
+# %% ../../nbs/models/huggingface.ipynb #9a82db5c
 def _translate(config: dict[str, Any]) -> Preprocessing:
     def sides(size: Any) -> Any:
         return size if isinstance(size, int) else size.get("shortest_edge") or (size["height"], size["width"])
@@ -52,10 +53,9 @@ def _preprocessing(processor: Any) -> Preprocessing:
     ours = preprocessing(preprocessing.frame(card)[None] / 255)
     theirs = processor(images=card, return_tensors="pt")["pixel_values"]
     if ours.shape != theirs.shape or (ours - theirs).abs().mean() > 0.02 * theirs.std():
-        warnings.warn(
-            f"{type(processor).__name__} does something that dnntest cannot follow, so accuracy may suffer. "
-            "Pass preprocessing=Preprocessing(...) to correct it.",
-            stacklevel=3,
+        raise InputError(
+            f"{type(processor).__name__} does something that dnntest cannot follow, so the model would be fed wrongly. "
+            "Use from_huggingface(model, processor, preprocessing=Preprocessing(...)), and put the rest in the model."
         )
     return preprocessing
 

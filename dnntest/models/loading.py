@@ -23,6 +23,7 @@ from ..core._devices import choose_device
 from ..core._extras import require
 from ..core._files import offline
 from ..core._hashing import digest
+from ..core._progress import text_bars
 from ..core.errors import DataError, DnntestError, InputError
 from ..core.subject import Subject
 from ..data.catalogue import _entries
@@ -94,7 +95,7 @@ def _torchvision(name: str, device: torch.device, options: dict[str, Any]) -> Su
     weights = _torchvision_weights(name)
     if offline() and not _torchvision_file(weights).is_file():
         raise OSError("DNNTEST_OFFLINE is set")
-    weights.get_state_dict(weights_only=True, check_hash=True)  # refuses a file that holds anything but tensors
+    weights.get_state_dict(weights_only=True, check_hash=True, progress=text_bars())  # refuses all but tensors
     return from_torchvision(_placed(get_model(name.partition(".")[0], weights=weights), device), weights, **options)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Outcome", "run_mutants"]
 
-# %% ../../nbs/mutation/running.ipynb #874556ad
+# %% ../../nbs/mutation/running.ipynb #f7e7069a
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 from ..core._hashing import _BOOKKEEPING
 from ..core._memory import within_memory
 from ..core._progress import progress
+from ..core._repeating import check_repeatable
 from ..core.errors import OutputError
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
@@ -120,7 +121,7 @@ class _Replayer:
         return self.twin(batch)
 
 
-# %% ../../nbs/mutation/running.ipynb #ec50b245
+# %% ../../nbs/mutation/running.ipynb #31b89c1d
 _BUDGET = 256 << 20
 _Kept = tuple[Batch, list[_Call], Tensor]
 
@@ -165,6 +166,7 @@ def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch
     "Run every mutant on every input. Without labels, the original's answers count as correct."
     _twin(subject)  # refuses what cannot be mutated, before any work
     batches = subject.batches(suite, batch_size=batch_size, task="Reading inputs")
+    check_repeatable(subject, suite, batch_size)
     labels = subject.labels(suite) if getattr(suite, "y", None) is not None and subject.is_classifier else None
     killed, hits, broken = [], torch.zeros(len(mutants), dtype=torch.long), torch.zeros(len(mutants), dtype=torch.bool)
     answers, correct, done = [], [], 0

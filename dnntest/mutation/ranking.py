@@ -5,31 +5,47 @@
 # %% auto #0
 __all__ = ["sort_data", "sort_segment"]
 
-# %% ../../nbs/mutation/ranking.ipynb #cfdad46f
+# %% ../../nbs/mutation/ranking.ipynb #f251566f
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..core._csv import write_table
-from ..core._files import atomic
+from ..core._output import OutputFolder
 from ..core.errors import InputError
 from .kills import Kills
 
 
-# %% ../../nbs/mutation/ranking.ipynb #6f1b256f
-def _written(table: pd.DataFrame, out: str | Path | None, name: str) -> pd.DataFrame:
+# %% ../../nbs/mutation/ranking.ipynb #1614b8d6
+def _files(name: str) -> list[str]:
+    return [f"{name}.{ending}" for ending in ("csv", "npy", "png")]
+
+
+def _holds_ranking(folder: Path, name: str) -> bool:
+    "Whether a table of the scores `name` is here in both of our forms."
+    try:
+        with (folder / f"{name}.csv").open("rb") as file:
+            header = file.readline(1000).decode("utf-8-sig").strip().split(",")
+        columns = np.load(folder / f"{name}.npy", mmap_mode="r").dtype.names
+    except (OSError, ValueError, EOFError, AttributeError):
+        return False
+    return name in header and columns == tuple(header)
+
+
+def _written(table: pd.DataFrame, out: str | Path | None, name: str, plot: Any = None) -> pd.DataFrame:
     if out is not None:
-        write_table(Path(out).expanduser() / f"{name}.csv", table, digits=9)
-        np.save(
-            file := io.BytesIO(),
-            np.rec.fromarrays(
-                [np.array(table[c].tolist()) for c in table], names=",".join(table.columns), formats=None
-            ),
-        )
-        with atomic(Path(out).expanduser() / f"{name}.npy") as temporary:
-            temporary.write_bytes(file.getvalue())
+        files = _files(name)[: 3 if plot else 2]
+        owner = OutputFolder(out, files, lambda folder: files if _holds_ranking(folder, name) else [])
+        with owner, owner.publishing(drop=_files(name)) as stage:
+            write_table(stage / f"{name}.csv", table, digits=9)
+            columns = [np.array(table[column].tolist()) for column in table]
+            np.save(file := io.BytesIO(), np.rec.fromarrays(columns, names=",".join(table.columns), formats=None))
+            (stage / f"{name}.npy").write_bytes(file.getvalue())
+            if plot:
+                plot.savefig(stage / f"{name}.png", dpi=150)
     return table
 
 

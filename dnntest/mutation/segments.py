@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["segment_mutants", "segment_scores"]
 
-# %% ../../nbs/mutation/segments.ipynb #3144635b
+# %% ../../nbs/mutation/segments.ipynb #13c2fb76
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch import Tensor
 from ..core._checks import check_whole
 from ..core._memory import capped, within_memory
 from ..core._progress import progress
+from ..core._repeating import check_repeatable
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -25,7 +26,7 @@ from .mutant import Mutant, Patch, _twin
 from .recurrent import _Dynamic
 
 
-# %% ../../nbs/mutation/segments.ipynb #bd1f668b
+# %% ../../nbs/mutation/segments.ipynb #cb16c32f
 def _probabilities(subject: Subject, outputs: Tensor) -> Tensor:
     if not subject.is_classifier:
         return outputs
@@ -51,6 +52,7 @@ def segment_scores(
         raise InputError(f"Segments need a dynamic operator (SC, SR, SGF, SPR, GC, GGF or GPR), not {operator!r:.60}.")
     _check_size(1, suite)
     _twin(subject)
+    check_repeatable(subject, suite[:2], 1)
     rows = []
     with subject.evaluating(), torch.no_grad():
         twin = _twin(subject)

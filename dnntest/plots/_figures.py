@@ -17,10 +17,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 
-# %% ../../nbs/plots/figures.ipynb #e4ba36f7
+# %% ../../nbs/plots/figures.ipynb #eba51b29
 def finished(figure: Figure, title: str) -> Figure:
     "The figure with its title, and out of pyplot's hands."
-    figure.suptitle(title, fontsize=10, parse_math=False, wrap=True)
+    figure.suptitle(title.replace("$", r"\$"), fontsize=10, wrap=True)  # wrapping ignores parse_math=False
     plt.close(figure)
     return figure
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["rasr", "RepairReport", "evaluate_repair"]
 
-# %% ../../nbs/repair/resilience.ipynb #6739825d
+# %% ../../nbs/repair/resilience.ipynb #8224fdcc
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,8 +15,10 @@ import pandas as pd
 import torch
 
 from ..core._checks import check_whole
+from ..core._classes import thin_classes, too_few
 from ..core._memory import within_memory
 from ..core._mixing import checked, fair, planned, suited
+from ..core._repeating import check_repeatable
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -26,7 +28,7 @@ from ..models.verifying import verification
 from ..stats import Estimate, clustered, holm, wilson
 
 
-# %% ../../nbs/repair/resilience.ipynb #2c8c2d52
+# %% ../../nbs/repair/resilience.ipynb #a8122cdd
 def _mutants(suite: Suite, changes: Sequence[Transformation], inputs: int, mutations: int, seed: int) -> Suite:
     order = np.argsort([derive_seed(seed, "sample", item) for item in suite.ids])
     inputs, tries = check_whole("inputs", inputs), range(check_whole("mutations", mutations))
@@ -49,6 +51,8 @@ def _outcomes(
     own, names = pd.factorize(mutants.provenance["source"])
     which = pd.Index([t.name for t in changes]).get_indexer(pd.Index(mutants.provenance["made_by"]))
     sources, tables = suite[list(names)], []
+    for subject in subjects:
+        check_repeatable(subject, sources)
     with torch.no_grad():
         batches = subjects[0].batches(mutants, task="Trying mutants")
         seen = list(zip(*([subject(batch).cpu() for subject in subjects] for batch in batches), strict=True))
@@ -92,7 +96,7 @@ def rasr(
     return _rates(outcomes, changes)
 
 
-# %% ../../nbs/repair/resilience.ipynb #5050fc9b
+# %% ../../nbs/repair/resilience.ipynb #6662da1c
 def _clean_accuracy(subject: Subject, suite: Suite) -> Estimate:
     if suite.y is None or subject.output == "values":
         return Estimate(math.nan, note="not measured: there are no labels")
@@ -110,10 +114,13 @@ class RepairReport:
     properties: pd.DataFrame
     accuracy_before: Estimate
     accuracy_after: Estimate
+    unchecked: tuple[str, ...] = ()  # classes with too few held-out inputs, of which this says nothing
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{n} {verdict}" for verdict, n in self.properties["verdict"].value_counts().items())
-        return f"RepairReport(properties: {counts}; clean accuracy {self.accuracy_before} to {self.accuracy_after})"
+        accuracy = f"clean accuracy {self.accuracy_before} to {self.accuracy_after}"
+        unchecked = f"; not checked: {too_few(self.unchecked)}" if self.unchecked else ""
+        return f"RepairReport(properties: {counts}; {accuracy}{unchecked})"
 
 
 def _compared(before: pd.DataFrame, after: pd.DataFrame, changes: Sequence[Transformation]) -> pd.DataFrame:
@@ -149,4 +156,6 @@ def evaluate_repair(
     else:
         note = ""
     first, second = (_clean_accuracy(subject, held_out) for subject in (before, after))
-    return RepairReport(_compared(old, new, changes), first, replace(second, note=note or second.note))
+    labels = before.labels(held_out).tolist() if before.is_classifier else []
+    thin = thin_classes(labels, before._class_count, before.classes) if labels else ()
+    return RepairReport(_compared(old, new, changes), first, replace(second, note=note or second.note), thin)

@@ -1,0 +1,142 @@
+"""Commands replace only their own files, publish whole or not at all, and let one writer in at a time."""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from dnntest import Suite, load_subject
+from dnntest.audit import audit
+from dnntest.cli import _app
+from dnntest.core._output import OutputFolder
+
+STORED = Path(__file__).parent / "stored"
+MODEL = """
+import torch
+from torch import nn
+
+
+def build():
+    net = nn.Sequential(nn.Flatten(), nn.Linear(64, 2))
+    net[1].weight.data, net[1].bias.data = torch.tensor([[0.0], [0.1]]).repeat(1, 64), torch.tensor([3.2, 0])
+    return net
+"""
+SHARED = ["mine.py:build", "greys.suite"]
+COMMANDS = {
+    "audit": ["audit", *SHARED, "--out", "out"],
+    "repair": ["repair", *SHARED, "--audit", "out", "--epochs", "1"],
+    "mutate": ["mutate", *SHARED, "--operator", "GF", "--number", "3", "--threshold", "0", "--out", "out"],
+    "sort-data": ["sort-data", "out"],
+}
+FILES = {
+    "audit": ["report.html", "report.json", "failures.suite"],
+    "repair": ["weights.safetensors", "repair.csv"],
+    "mutate": ["mutation.json", "mutants.json", "kills.npz"],
+    "sort-data": ["kscore1.csv", "kscore1.npy", "kscore1.png"],
+}
+NEEDS = {"repair": "audit", "sort-data": "mutate"}
+
+
+@pytest.fixture(autouse=True)
+def out(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(MODEL)
+    y = torch.arange(4) % 2
+    Suite((0.35 + 0.3 * y).view(4, 1, 1, 1).repeat(1, 1, 8, 8), y).save("greys.suite")
+    return tmp_path / "out"
+
+
+def run(command, status=0):
+    done = CliRunner().invoke(_app, COMMANDS[command], catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done.output
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and ".dnntest" not in path.parts)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_users_file_is_refused_by_name(command, out):
+    out.mkdir()
+    if command in NEEDS:
+        run(NEEDS[command])
+    for name in FILES[command]:
+        (out / name).write_text('{"mine": 1}')
+        before = contents(out)
+        assert name in run(command, status=2) and contents(out) == before
+        (out / name).unlink()
+    (out / "notes.txt").write_text("mine")
+    run(command), run(command)
+    assert {"notes.txt", *FILES[command]} <= contents(out).keys()
+
+    with (out / FILES[command][-1]).open("ab") as file:
+        file.write(b"my edit")
+    before = contents(out)
+    assert FILES[command][-1] in run(command, status=2) and contents(out) == before
+    with OutputFolder(out):
+        assert "Another dnntest" in run(command, status=2)
+
+
+def test_an_audit_of_format_1_is_still_ours(out):
+    before = contents(shutil.copytree(STORED / "audit-format-1", out))
+    assert len(Suite.load(out / "failures.suite")) == len(json.loads(before["report.json"])["failures"]) > 0
+    run("audit")
+    after = contents(out)
+    assert all(after[name] != before[name] for name in FILES["audit"])
+    assert all(after[f"repair-1/{name}"] == before[name] and name not in after for name in FILES["repair"])
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_result_with_no_record_is_known_by_its_contents(command, out):
+    for step in filter(None, [NEEDS.get(command), command]):
+        run(step)
+    shutil.rmtree(out / ".dnntest")
+    run(command)
+    assert OutputFolder(out).ours(FILES[command]) == FILES[command]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+def test_no_room_leaves_the_old_audit_whole(out):
+    import resource
+
+    subject, greys = load_subject("mine.py:build"), Suite.load("greys.suite")
+    before = contents(audit(subject, greys[:2], budget=math.inf).save(out))
+    report, limits = audit(subject, greys, budget=math.inf), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for size in sorted(map(len, contents(report.save("whole")).values())):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size - 1, limits[1]))
+        try:
+            with pytest.raises(OSError, match="no room"):
+                report.save(out)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert contents(out) == before
+
+
+KILLED = """
+import os, pathlib, sys
+from dnntest.core._output import OutputFolder
+
+left, rename = iter(range(int(sys.argv[2]))), pathlib.Path.rename
+pathlib.Path.rename = lambda *both: os._exit(9) if next(left, None) is None else rename(*both)
+with OutputFolder("out", "ab") as folder, folder.publishing() as stage:
+    for name in "ab":
+        (stage / name).write_text(sys.argv[1])
+"""
+
+
+def test_a_writer_that_is_killed_never_leaves_old_beside_new(out):
+    subprocess.run([sys.executable, "-c", KILLED, "old", "99"], check=True)
+    for renames in range(6):
+        assert subprocess.run([sys.executable, "-c", KILLED, "new", str(renames)]).returncode == 9
+        assert len(set(contents(out).values())) <= 1
+        with OutputFolder(out, "ab"):
+            assert contents(out) == {"a": b"old", "b": b"old"}
