@@ -79,6 +79,8 @@ def guess_output(rows: Tensor, head: Tensor | None = None, classes: Sequence[str
         doubt = (
             "several whole numbers an input, which could be class numbers (return the best, as 'labels') or 'logits'"
         )
+    elif not raw and rows.is_floating_point() and bool(((rows.norm(dim=1) - 1).abs() < 1e-3).all()):
+        doubt = "rows of length 1, which could be an 'embedding' or 'logits'"
     elif squashed:
         doubt = "a sigmoid for each class, so several may be true at once. If just one is, they can stand as 'logits'"
     else:

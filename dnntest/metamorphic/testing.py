@@ -8,6 +8,7 @@ __all__ = ["check_relations", "failure_rates", "compare_composite"]
 # %% ../../nbs/metamorphic/testing.ipynb #b0eaf895
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..core._repeating import FEW, confirm
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
+from ..core.transformation import Transformation
 from .relations import Composite, Relation
 from ..stats import mcnemar, wilson
 
@@ -40,6 +42,9 @@ def _outcomes(
 ) -> dict[str, Any]:
     answers = subject.answers(outputs)
     inside = (relation._takes_inputs(batch.x) & relation._takes_answers(answers)).to(answers.device)
+    for change in (part._change for part in relation.components):
+        if isinstance(change, Transformation) and (redrawn := change._redrawn(batch)) is not None:
+            inside &= ~subject.differs(subject.answers(subject(replace(batch, x=redrawn))), answers)
     sources, answers = (batch, answers) if inside.all() else (batch[inside.cpu()], answers[inside])
     actual = expected = relation.expected(answers)
     failed = inside[:0]

@@ -83,6 +83,12 @@ def _tokenise(tokenizer: Any, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
 def from_huggingface(model: Any, processor: Any, **options: Any) -> Subject:
     "A classifier as a subject, with its image processor or its tokenizer. `options` go to `Subject`."
     names = [name for _, name in sorted(model.config.id2label.items())]
+    problem = getattr(model.config, "problem_type", None)
+    if "output" not in options and (problem == "regression" or (problem == "multi_label_classification" and names[1:])):
+        raise InputError(
+            f"{type(model).__name__} was trained for {problem}, so its greatest output is not its answer. "
+            "Pass output='values' and a threshold=, or output='logits' if just one class is ever true."
+        )
     unnamed = len(names) == 1 or all(name.startswith("LABEL_") for name in names)
     own = {"classes": None if unnamed else names, "output": "logits" if len(names) > 1 else "logit"}
     options = {**own, "name": type(model).__name__, **options}

@@ -158,4 +158,7 @@ def evaluate_repair(
     first, second = (_clean_accuracy(subject, held_out) for subject in (before, after))
     labels = before.labels(held_out).tolist() if before.is_classifier else []
     thin = thin_classes(labels, before._class_count, before.classes) if labels else ()
-    return RepairReport(_compared(old, new, changes), first, replace(second, note=note or second.note), thin)
+    table, chance = _compared(old, new, changes), 0 if before.is_classifier else 0.5
+    if second.value - chance < (first.value - chance) / 2:  # a broken model can be very consistent
+        table.loc[table["verdict"] == "better", "verdict"] = "not comparable"
+    return RepairReport(table, first, replace(second, note=note or second.note), thin)
