@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ["Preprocessing"]
 
-# %% ../../nbs/core/preprocessing.ipynb #d81d8bcc
+# %% ../../nbs/core/preprocessing.ipynb #22e0c84c
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from ._checks import check_choice
 from .errors import InputError
 
-# %% ../../nbs/core/preprocessing.ipynb #5832692d
+# %% ../../nbs/core/preprocessing.ipynb #890a14f1
 _LONG = 8
 
 
@@ -46,6 +46,7 @@ class Preprocessing:
     channels: int | None = None
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    _assumed: bool = field(default=False, repr=False, compare=False)  # a Subject was given none
 
     def __post_init__(self) -> None:
         check_choice("interpolation", self.interpolation, ["nearest", "bilinear", "bicubic", "lanczos"])

@@ -24,7 +24,7 @@ from torch import Tensor
 
 from ._hashing import _state, digest
 from ._registry import Registry, stable_id
-from ._rows import Rows
+from ._rows import Rows, made_images
 from .errors import BlackBoxError, InputError
 from .seeding import derive_seed
 from .suite import Batch, Suite
@@ -201,7 +201,7 @@ class Transformation(ABC):
         changed = self.apply(replace(batch, x=x.clone()), extents, seeds) if len(x) else x
         if changed.shape != x.shape or changed.isnan().any():
             raise InputError(f"{self.name} must return inputs of shape {tuple(x.shape)} with no NaN. Mend its apply.")
-        changed = changed.clamp(0, 1) if self.kind == "images" else changed
+        changed = made_images(changed, type(self).__name__).clamp(0, 1) if self.kind == "images" else changed
         unchanged = (extents == 0).view(-1, *[1] * (x.ndim - 1))
         return (torch.where(unchanged, x, changed) if unchanged.any() else changed).to(x.dtype).contiguous()
 
@@ -226,7 +226,7 @@ class Transformation(ABC):
         return suite.replace(x=rows, ids=ids, extras=extras, provenance=history)
 
 
-# %% ../../nbs/core/transformation.ipynb #86a400d2
+# %% ../../nbs/core/transformation.ipynb #0efaee31
 def _fits(change: Transformation, step: Mapping[str, Any]) -> bool:
     "Whether `change` has the options that a step records."
     own = json.loads(json.dumps(change.options))
@@ -251,7 +251,7 @@ def _rebuilt(step: Mapping[str, Any], using: Sequence[Transformation]) -> Transf
     raise InputError(f"{step['name']} cannot be rebuilt from {options}. Pass it in using=[...].")
 
 
-# %% ../../nbs/core/transformation.ipynb #ee662a5b
+# %% ../../nbs/core/transformation.ipynb #83ca5ffe
 def _advance(batch: Batch, change: Transformation, steps: Mapping[int, Mapping[str, Any]]) -> None:
     "Take the `steps`, by position, in place."
     mask = torch.zeros(len(batch), dtype=torch.bool).index_fill(0, torch.tensor(list(steps)), True)
