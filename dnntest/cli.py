@@ -147,19 +147,16 @@ def _check_machines() -> None:
 
 
 def _summarise(folder: Path) -> None:
-    from dnntest.core._csv import read_written
-    from dnntest.studies.display import _measurement
+    from dnntest.studies._cards import measured_on, measurement, sentence
+    from dnntest.studies._verdicts import read_verdicts
 
-    if (folder / "claims.csv").is_file():
-        claims = read_written(folder / "claims.csv")
-        heading = None
-        for row in claims.to_dict("records"):
-            if row["measured_on"] != heading:
-                typer.echo(f"\nClaims, measured on {(heading := row['measured_on'])}:")
-            typer.echo(f"  {row['verdict']:<15} {row['statement']}")
-            typer.echo(f"  {'':<15} {row['measure']}: {_measurement(row)} (claimed: {row['rule']})")
-        for note in claims.loc[claims["verdict"] != "not run", "note"].dropna().unique():
-            typer.echo(f"Stand-ins: {note}.")
+    if (run := read_verdicts(folder)).rows:
+        shown = [row for row in run.rows.values() if row["headline"]] or list(run.rows.values())
+        typer.echo(f"\n{'Headlines' if shown[0]['headline'] else 'Claims'} in this run{run.caution}:")
+        for row in shown:
+            value = measurement(row) and f"{row['measure']}: {measurement(row)} (claimed: {row['rule']}). "
+            typer.echo(f"  {row['verdict']:<15} {row['statement']}\n  {'':<15} {value}{sentence(row['note'])}")
+        typer.echo("\n".join(measured_on(run, [row["claim"] for row in shown])))
     typer.echo(f"\nRead the paper at {folder / 'paper.html'}")
 
 
@@ -170,10 +167,14 @@ def _summarise(folder: Path) -> None:
 )
 def _run(
     context: typer.Context,
-    profile: Annotated[str, typer.Option(metavar="NAME", help="quick, standard, paper, slice, or your own.")] = "quick",
+    profile: Annotated[
+        str, typer.Option(metavar="NAME", help="quick, standard, reference, paper, slice, or your own.")
+    ] = "quick",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Results go to DIR/PAPER.")] = Path("runs"),
     settings: _Settings = None,
-    record: Annotated[bool, typer.Option("--record", help="Keep a standard run as the reference run.")] = False,
+    record: Annotated[
+        bool, typer.Option("--record", help="Keep a reference or standard run as the recorded one.")
+    ] = False,
     workers: _Workers = None,
     scheduler: _Scheduler = None,
     device: _Device = None,
@@ -209,9 +210,7 @@ def _run(
             if record:
                 typer.echo(f"Recorded as the reference in {record_reference(folder)}")
         if name == "all":
-            from dnntest.studies._overview import write_index
-
-            typer.echo(f"\nEvery paper's claims are at {write_index(out.expanduser(), list(runs), failures)}")
+            typer.echo(f"\nEvery paper's claims are at {out.expanduser() / 'index.html'}")
         if failures:
             raise RunError("\n\n".join(f"{paper}: {error}" for paper, error in failures.items()))
 

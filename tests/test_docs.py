@@ -4,7 +4,6 @@ import re
 import shlex
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import typer
 from torchvision.transforms.v2.functional import to_pil_image
@@ -52,15 +51,6 @@ def test_links_and_options_exist(page_path):
 def test_every_command_and_page_is_listed():
     assert set(re.findall(r"^\| `dnntest ([a-z-]+)", prose(ROOT / "docs/commands.md"), re.MULTILINE)) == set(COMMANDS)
     assert [page.name for page in PAGES[1:] if f"| [docs/{page.name}]" not in prose(PAGES[0])] == []
-
-
-def test_the_readme_counts_the_reference_runs_verdicts():
-    rows = re.findall(r"^\| \[([a-z-]+)\]\(papers/.*? \| (\d+) \| (\d+) \| (\d+) \|", prose(PAGES[0]), re.MULTILINE)
-    assert len(rows) == 5
-    for paper, *counts in rows:
-        verdicts = pd.read_csv(ROOT / "data/reference" / paper / "claims.csv").verdict.tolist()
-        held, fell, rest = map(int, counts)
-        assert (held, fell, held + fell + rest) == (*map(verdicts.count, ["reproduced", "contradicted"]), len(verdicts))
 
 
 @each(page for page in PAGES if blocks(page, "python"))

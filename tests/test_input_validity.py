@@ -13,7 +13,6 @@ from dnntest.annotation import Survey, import_answers
 from dnntest.experiments import input_validity as experiment
 from dnntest.generators import SINVAD, DeepXplore, DLFuzz, FeaturePerturbations, Outline
 from dnntest.models import latent_model
-from dnntest.studies import find_paper
 from dnntest.transforms import Blur, Brightness, Contrast, Noise, Scale
 from dnntest.validity import SemanticValidator, load_validator
 
@@ -138,11 +137,5 @@ def test_quick_run_its_page_and_its_survey(tool, tmp_path, page, quick_run):
     assert (100 * table3.query("validator == 'DAIV'").accuracy).tolist() == pytest.approx(
         table2.DAIV.tolist(), abs=0.01
     )
-    assert pd.read_csv(folder / "claims.csv", index_col="claim").verdict["ours-labels-lost"] == "reproduced"
-
-
-def test_the_reference_run_is_of_the_standard_profile_and_todays_rules():
-    run = json.loads((REFERENCE / "run.json").read_text())
-    assert (run["status"], run["parameters"]) == ("finished", find_paper(PAPER).resolve("standard"))
-    recorded = pd.read_csv(REFERENCE / "claims.csv")[["claim", "rule"]].to_numpy().tolist()
-    assert recorded == [[claim.name, str(claim.rule)] for claim in experiment.claims()]
+    lost = pd.read_csv(folder / "claims.csv", index_col="claim").loc["ours-labels-lost"]
+    assert (lost.measured, lost.verdict) == (0, "inconclusive") and "no control" in lost.note

@@ -39,7 +39,8 @@ EDITS = {  # a file, some text in it and its replacement, and the keys that must
 def test_only_an_edit_to_the_method_changes_a_key(edit, tmp_path):
     file, old, new, changed = EDITS[edit]
     shutil.copytree(ROOT / "dnntest", tmp_path / "dnntest", ignore=shutil.ignore_patterns("__pycache__"))
-    assert old in (text := (tmp_path / "dnntest" / file).read_text("utf-8"))
+    text = (tmp_path / "dnntest" / file).read_text("utf-8")
+    assert old in text
     (tmp_path / "dnntest" / file).write_text(text.replace(old, new), "utf-8")
     cells = [TRAINING, GENERATING, RELATING]
     assert [c for c in cells if _source.source_digest(*c, tmp_path) != _source.source_digest(*c)] == changed

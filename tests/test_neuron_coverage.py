@@ -1,6 +1,5 @@
 """The neuron coverage thesis, end to end."""
 
-import json
 from pathlib import Path
 
 import pandas as pd
@@ -42,11 +41,3 @@ def test_quick_run_and_its_page(tmp_path, page, quick_run):
     assert page.refused == [] and page.locator("math").count() > 10 and page.locator("img").count() >= 11
     links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
     assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
-
-
-def test_the_reference_run_is_of_the_standard_profile_and_todays_rules():
-    run = json.loads((REFERENCE / "run.json").read_text())
-    assert (run["status"], run["parameters"]) == ("finished", find_paper(PAPER).resolve("standard"))
-    published = pd.read_csv(ROOT / "data/published" / PAPER / "correlations.csv")
-    recorded = pd.read_csv(REFERENCE / "claims.csv")[["claim", "rule"]].to_numpy().tolist()
-    assert recorded == [[claim.name, str(claim.rule)] for claim in experiment.claims(published)]

@@ -29,7 +29,10 @@ def test_the_paper_profiles_are_the_published_grids():
     assert counts["scored_suites"] == 35 + 6 and f"it is {35 * 7 * 6:,}" in plan.notes[0]
 
     _, counts = planned("mutation-testing")
-    assert (counts["input_scores"], counts["segment_outcomes"]) == (3, 2)  # three ratios; an LSTM and a GRU
+    assert (counts["input_scores"], counts["segment_outcomes"]) == (
+        4,
+        10,
+    )  # a control too; five seeds
 
     plan, counts = planned("erroneous-properties")
     assert counts["triggering"] == 8 and plan.missing["the file subjects.py"] == "you supply it"

@@ -8,7 +8,7 @@ import os, resource, time
 import pandas as pd
 from dnntest.core.store import stored
 from dnntest.stats import Estimate
-from dnntest.studies import FROM_PROFILE, Claim, Count, Rule, Seed, Study, run_grid
+from dnntest.studies import FROM_PROFILE, Claim, Control, Count, Evidence, Rule, Seed, Study, run_grid
 ---
 profile = "quick"
 out = "runs"
@@ -36,7 +36,8 @@ squares = pd.concat(run_grid(square, {n: {"n": n + p.seed} for n in range(p.coun
 study.table("squares", squares.assign(place=range(p.count))[["place", "square"]])
 total = float(squares["square"].sum())
 claim = Claim("large", "The sum is <large>.", "nowhere", "the sum", Rule(low=10))
-study.judge([claim], {"large": Estimate(total, total, total)}, measured_on="numbers")
+found = Evidence(Estimate(total, total, total), if_false=Control("no numbers", Estimate(0, 0, 0)))
+study.judge([claim], {"large": found}, measured_on="numbers")
 study.finish()
 """
 

@@ -34,6 +34,7 @@ _TEMPLATE = """
 {%- block html_head_js_mathjax -%}{%- endblock -%}
 {%- block html_head_js_mermaidjs -%}{%- endblock -%}
 {%- block input_group -%}<details class="code"><summary>code</summary>{{ super() }}</details>{%- endblock -%}
+{%- block body_header -%}{{ super() }}<nav><a href="{{ resources.index }}">&larr; Index</a></nav>{%- endblock -%}
 {%- block html_head_css -%}
 <style>
 main { max-width: 1080px; margin: auto; }
@@ -42,15 +43,22 @@ math[display="block"] { margin: 1em 0; font-size: 1.15em; }
 .jp-RenderedMarkdown pre { font-family: var(--jp-code-font-family); }
 details.code > summary { color: #757575; font-size: 11px; cursor: pointer; }
 .jp-CodeCell.jp-Cell { padding-top: 0; padding-bottom: 0; }
+nav { font: 14px var(--jp-ui-font-family); padding: 0 5px; } nav a { color: var(--jp-content-link-color); }
+.jp-Collapser { display: none; }
+.jp-RenderedHTMLCommon { padding-right: 0; }
+.jp-RenderedMarkdown, math[display="block"] { overflow-x: auto; overflow-y: hidden; }
+.jp-RenderedHTMLCommon table { table-layout: auto; }
+.jp-RenderedHTMLCommon :is(td, th) { overflow-wrap: normal; word-break: normal; }
+body.jp-Notebook { padding: 10px; }
 </style>
 {%- endblock -%}
 """
 
 
-def to_html(notebook: nbformat.NotebookNode, title: str) -> str:
-    "The page of an executed notebook."
+def to_html(notebook: nbformat.NotebookNode, title: str, index: str) -> str:
+    "The page of an executed notebook, with a link back to `index`."
     filters: dict[str, Any] = {"markdown2html": _markdown}
     exporter = HTMLExporter(
         raw_template=_TEMPLATE, filters=filters, exclude_input_prompt=True, exclude_output_prompt=True
     )
-    return str(exporter.from_notebook_node(notebook, {"metadata": {"name": title}})[0])
+    return str(exporter.from_notebook_node(notebook, {"metadata": {"name": title}, "index": index})[0])

@@ -94,17 +94,20 @@ class Plan:
         elif ":" in model and (how := _lacks_weights(model)):
             self.missing[f"the weights of {model}"] = how
 
-    def subject(self, model: str, data: str, epochs: int | None = None, size: int | None = None) -> Network:
-        "A model that is tested on `data`. Given `epochs`, a bare reference model is trained on that data too."
+    def subject(
+        self, model: str, data: str, epochs: int | None = None, size: int | None = None, *, seeds: int = 1
+    ) -> Network:
+        "A model that is tested on `data`. Given `epochs`, a bare reference model is trained on it, once a seed."
         self.needs_data(data)
         self.needs_weights(model)
         name, _, own = model.removeprefix("dnntest:").partition("@")
         if model.startswith("dnntest:"):
             if own or epochs is None:
-                data, epochs = own or (_ARCHITECTURES[name][1] if name in _ARCHITECTURES else "orl_faces"), 10
+                data = own or (_ARCHITECTURES[name][1] if name in _ARCHITECTURES else "orl_faces")
+                epochs, seeds = 10, 1
             self.needs_data(data, "train")
             net, inputs = Network(model, data), epochs * min(size or 10**9, items(data, "train"))
             what = f"{name} on {data}, {epochs} epochs"
             if not any(cells.what == what for cells in self.cells):
-                self.add("trained_weights", 1, what, lambda: net.training(inputs))
+                self.add("trained_weights", seeds, what, lambda: net.training(seeds * inputs))
         return Network(model, data)

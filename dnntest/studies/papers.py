@@ -36,6 +36,7 @@ class Paper:
     path: Path
     title: str
     parameters: Mapping[str, Parameter]
+    names: tuple[str, ...]  # everything that its parameters cell sets
 
     def profiles(self, *, settings: str | Path | None = None) -> dict[str, dict[str, str]]:
         "The text of the values in each profile."
@@ -73,9 +74,9 @@ def find_paper(name: str) -> Paper:
     prose = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
     code = "\n".join("".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
     title = re.search(r"^# (.+)", prose, re.MULTILINE)
-    return Paper(
-        name, path, title[1] if title else name, {line[0]: Parameter(*line) for line in _DECLARATION.findall(code)}
-    )
+    parameters = {line[0]: Parameter(*line) for line in _DECLARATION.findall(code)}
+    names = ("profile", "out", "settings", *re.findall(r"^(\w+) *[:=]", code, re.MULTILINE))
+    return Paper(name, path, title[1] if title else name, parameters, tuple(dict.fromkeys(names)))
 
 
 def list_papers() -> list[Paper]:

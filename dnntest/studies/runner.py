@@ -26,6 +26,7 @@ from nbclient.exceptions import DeadKernelError
 from ..core._files import bundled, write_text
 from ..core.errors import InputError, RunError
 from . import _record
+from ._overview import write_index
 from ._page import to_html
 from .papers import find_paper
 
@@ -102,8 +103,12 @@ def run_paper(
     out: str | Path = "runs",
     settings: str | Path | None = None,
     on_section: Callable[[str], object] = lambda heading: None,
+    index: str | None = None,
 ) -> Path:
-    "Run a paper into `out/NAME`, and return that folder. `on_section` hears each heading as it is reached."
+    """Run a paper into `out/NAME`, and return that folder. `on_section` hears each heading as it is reached.
+
+    The page links back to `index`. By default that is `out/index.html`, which is brought up to date.
+    """
     paper = find_paper(name)
     values = paper.resolve(profile, parameters, settings=settings)
     folder = Path(out).expanduser() / name
@@ -133,8 +138,16 @@ def run_paper(
         if not isinstance(error, DeadKernelError):
             cause = f"{error.ename}: {error.evalue}"
         kept = f"The partly run notebook is {notebook}. A rerun reuses any grid cells that finished."
-        raise RunError(f"{_failure(started, cause)}\n{kept}") from error
-    write_text(folder / "paper.html", to_html(executed, paper.title))
+        failure = _failure(started, cause)
+        _record.write_run(
+            folder, {"status": "unfinished", "profile": profile} | _record.read_run(folder) | {"error": failure}
+        )
+        raise RunError(f"{failure}\n{kept}") from error
+    else:
+        write_text(folder / "paper.html", to_html(executed, paper.title, index or "../index.html"))
+    finally:
+        if index is None:
+            write_index(folder.parent)
     return folder
 
 

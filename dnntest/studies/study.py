@@ -25,9 +25,13 @@ from ..core._csv import read_written, write_table
 from ..core._files import bundled
 from ..core.errors import BlackBoxError
 from ..stats import Estimate
-from . import _cluster, _record
-from .claims import Claim
-from .display import _claims_page, show_tables
+from . import _cluster, _notebook, _record
+from ._cards import SMALL, cards
+from ._headlines import headlines
+from ._surveys import same_survey
+from ._verdicts import Verdicts, read_verdicts
+from .claims import Claim, Evidence, check_claims
+from .display import show_tables
 from .papers import find_paper
 from .parameters import FROM_PROFILE
 
@@ -66,6 +70,8 @@ class Study:
         from dnntest.core._devices import hardware
 
         found = find_paper(paper)
+        _notebook.check_injected(namespace, found.names)
+        _notebook.keep_figures()
         given = {
             name: namespace[name] for name in found.parameters if namespace.get(name, FROM_PROFILE) is not FROM_PROFILE
         }
@@ -97,7 +103,14 @@ class Study:
         runs = {_title(name, run): run["parameters"] for name, run in self._runs().items()}
         table = pd.DataFrame({title: pd.Series(values, dtype=object) for title, values in runs.items()})
         table = table.map(lambda v: ", ".join(map(str, v)) if isinstance(v, list) else "all" if v is None else str(v))
-        return str(show_tables({"Parameters": table.rename_axis("parameter")}).data)
+        return str(show_tables({"Parameters": table.rename_axis("parameter")}, folded=True).data)
+
+    def overview(self, claims: Sequence[Claim]) -> HTML:
+        "A paper's first screen: its headlines as the recorded run found them, and this run's parameters folded away."
+        stated = [claim.judge("", measured_on="") for claim in claims]
+        this = f"Further down, this run{Verdicts(self.profile, {}).caution} stands beside the reference run."
+        first = headlines(stated, read_verdicts(self._reference))
+        return HTML(f'{first}<p style="{SMALL};margin:0">{this}</p>{self._repr_html_()}')
 
     def _runs(self) -> dict[str, dict[str, Any]]:
         runs = {"Reference run": _record.read_run(self._reference), "This run": self._run}
@@ -126,12 +139,8 @@ class Study:
         return {_title(label, run): tables[label] for label, run in self._runs().items() if label in tables}
 
     def survey(self, name: str, build: Callable[[Path], "Survey"]) -> "Survey":
-        "The survey that `build(folder)` wrote on the first run with these parameters. Reruns keep it and its answers."
-        from dnntest.annotation.survey import Survey
-        from dnntest.core._hashing import digest
-
-        folder = self.folder / "surveys" / f"{name}-{digest(self._run['parameters'])[:8]}"
-        survey = Survey(folder) if (folder / "survey.json").is_file() else build(folder)
+        "The survey that `build(folder)` writes, with any answers that it was given after an earlier run."
+        survey = same_survey(self.folder / "surveys", name, build)
         people = survey.progress().query("status == 'accepted'")["assessor"].nunique()
         self._run.setdefault("surveys", {})[name] = {"id": survey.id, "folder": survey.folder.name, "people": people}
         self._write("unfinished")
@@ -145,22 +154,22 @@ class Study:
     def judge(
         self,
         claims: Sequence[Claim],
-        results: Mapping[str, Estimate | str],
+        results: Mapping[str, Evidence | Estimate | str],
         *,
         measured_on: str,
         stand_ins: Sequence[str] = (),
     ) -> HTML:
         "Write claims.csv from each claim's result, and show the verdicts beside the reference run's."
+        check_claims(claims)
         rows = [
             claim.judge(
                 results[check_choice("claim", claim.name, results)], measured_on=measured_on, stand_ins=stand_ins
             )
             for claim in claims
         ]
-        write_table(self.folder / "claims.csv", table := pd.DataFrame(rows))
-        path = self._reference / "claims.csv"
-        recorded = {"Reference run": read_written(path)} if path.is_file() else {}
-        return _claims_page({**recorded, "This run": table})
+        write_table(self.folder / "claims.csv", pd.DataFrame(rows))
+        runs = {"Reference run": read_verdicts(self._reference), "This run": read_verdicts(self.folder)}
+        return HTML(cards({title: run for title, run in runs.items() if run.rows}) if rows else "")
 
     def finish(self) -> None:
         "Mark the run as finished."

@@ -20,10 +20,12 @@ from ..core._files import make_folder, write_text
 from ..core._hashing import digest
 from ..core.errors import InputError, RunError
 from . import _record
+from ._cards import measured_on, outcome
 from ._gathering import claim_spread, table_spread
 from ._overview import VERDICTS, link, page
 from ._sweep_file import Sweep, read_sweep, shown
-from .display import _number, _outcome
+from ._verdicts import read_verdicts
+from .display import _number
 from .papers import find_paper
 
 
@@ -64,20 +66,19 @@ def _labelled(table: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     return table.assign(**labels)[[*labels, *table]]
 
 
-def _side_by_side(claims: pd.DataFrame) -> str:
-    "A row for each claim, and a column for each run."
-    runs = claims.filter(like="sweep.").rename(columns=lambda name: name.removeprefix("sweep."))
-    own = claims.assign(run=[_label({str(k): v for k, v in values.items()}) for values in runs.to_dict("records")])
-    columns = {
-        escape(str(run)): {escape(name): _outcome(rows, name) for name in rows["claim"]}
-        for run, rows in own.groupby("run", sort=False)
-    }
-    table = pd.DataFrame(columns)
-    table.insert(0, "claim", [escape(text) for text in claims.drop_duplicates("claim")["statement"]])
-    return table.to_html(index=False, escape=False, na_rep="", border=0, justify="left")
+def _each_run(sweep: Sweep, out: Path, finished: list[dict[str, Any]]) -> str:
+    "A row for each claim and a column for each run, and then what they were measured on."
+    runs = {_label(values): read_verdicts(out / _folder(values) / sweep.paper) for values in finished}
+    claims = {name: escape(row["statement"]) for run in runs.values() for name, row in run.rows.items()}
+    columns = {escape(label + run.caution): [outcome(run, name) for name in claims] for label, run in runs.items()}
+    with pd.option_context("display.max_colwidth", None):
+        table = pd.DataFrame({"claim": list(claims.values())} | columns)
+        body = table.to_html(index=False, escape=False, border=0, justify="left")
+    lines = dict.fromkeys(line for run in runs.values() for line in measured_on(run, list(claims)))
+    return f'<div style="overflow-x:auto">{body}</div>' + "".join(f"<p>{escape(line)}</p>" for line in lines)
 
 
-def _page(sweep: Sweep, gathered: Mapping[str, pd.DataFrame], failures: Mapping[str, str]) -> str:
+def _page(sweep: Sweep, gathered: Mapping[str, pd.DataFrame], each_run: str, failures: Mapping[str, str]) -> str:
     over = "seeds" if "seed" in sweep.runs[0] else "runs"
     body = f"<p>{len(sweep.runs)} runs of the {escape(sweep.profile)} profile. {escape(_label(sweep.fixed))}</p>"
     if (spread := gathered.get("spread/claims.csv")) is not None:
@@ -88,11 +89,7 @@ def _page(sweep: Sweep, gathered: Mapping[str, pd.DataFrame], failures: Mapping[
         table = table.rename(columns=lambda name: name.removeprefix("sweep.")).rename(columns={"statement": "claim"})
         body += f"<section><h2>Claims, with their mean and standard deviation over {over}</h2>"
         body += table.to_html(index=False, float_format=_number, na_rep="", border=0, justify="left")
-        body += f'<h2>Each run</h2><div style="overflow-x:auto">{_side_by_side(gathered["claims.csv"])}</div>'
-        measured = gathered["claims.csv"].query("verdict != 'not run'").fillna({"note": ""})
-        for on, note in dict.fromkeys(zip(measured["measured_on"], measured["note"], strict=True)):
-            body += f"<p>{escape(f'Measured on {on}.' + f' Stand-ins: {note}.' * bool(note))}</p>"
-        body += "</section>"
+        body += f"<h2>Each run</h2>{each_run}</section>"
     body += "<h2>Runs</h2><ul>"
     for values in sweep.runs:
         label = _label(values)
@@ -139,11 +136,19 @@ def run_sweep(
     for number, values in enumerate(sweep.runs, 1):
         on_run(f"Run {number} of {len(sweep.runs)}: {_label(values)}")
         try:
-            own = sweep.fixed | values
-            run_paper(sweep.paper, profile=sweep.profile, parameters=own, out=out / _folder(values), settings=settings)
+            own, back = sweep.fixed | values, "../../../index.html"
+            run_paper(
+                sweep.paper,
+                profile=sweep.profile,
+                parameters=own,
+                out=out / _folder(values),
+                settings=settings,
+                index=back,
+            )
         except RunError as error:
             failures[_label(values)] = str(error)
-    gathered = _gather(sweep, out, [values for values in sweep.runs if _label(values) not in failures])
+    finished = [values for values in sweep.runs if _label(values) not in failures]
+    gathered = _gather(sweep, out, finished)
     for path in earlier:
         path.unlink(missing_ok=True)
     runs = [{"values": v, "folder": _folder(v), "finished": _label(v) not in failures} for v in sweep.runs]
@@ -153,7 +158,7 @@ def run_sweep(
     )
     for name, table in gathered.items():
         write_table(out / name, table)
-    write_text(out / "index.html", _page(sweep, gathered, failures))
+    write_text(out / "index.html", _page(sweep, gathered, _each_run(sweep, out, finished), failures))
     if failures:
         lead = f"{len(failures)} of {len(sweep.runs)} runs failed. The rest are gathered in {out / 'index.html'}."
         raise RunError("\n\n".join([lead, *(f"{label}: {error}" for label, error in failures.items())]))

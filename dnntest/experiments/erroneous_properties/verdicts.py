@@ -6,21 +6,20 @@
 __all__ = ["claims", "measure_claims", "stand_ins"]
 
 # %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #d103cddf
-import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
-from scipy import stats
 
 from ...annotation.analysis import Results, human_estimates
 from ...annotation.survey import Survey
 from .cells import ACCUMULATING
 from .setups import Setup
 from .tables import _endings, _others, _repairs
-from ...stats import Estimate, bootstrap, correlation, wilson
-from ...studies.claims import Claim, Rule
+from ...stats import Estimate, bootstrap, correlation, student, wilson
+from ...studies.claims import Claim, Evidence, Rule
 
 # %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #523499c7
 _RANKED = ["PRand", "KL", "JS"]
@@ -55,7 +54,7 @@ def _testing_claims(table4: pd.DataFrame) -> list[Claim]:
     return [
         Claim(
             "accumulation-falls",
-            "Under accumulation, more transformations give fewer failures.",
+            "When testing piles up changes, more transformations give fewer failures.",
             "Table 4",
             pcc,
             Rule(high=0),
@@ -86,7 +85,7 @@ def _testing_claims(table4: pd.DataFrame) -> list[Claim]:
         Claim("inputs-miss", "Input-oriented testing leaves properties unfound.", "§7.2.2", share, Rule(high=0.99)),
         Claim(
             "accumulation-traps",
-            "It is accumulation that hides them.",
+            "It is accumulation that hides properties.",
             "§7.2.2",
             f"{share}, less that with no accumulation",
             Rule(high=0),
@@ -108,10 +107,18 @@ def _testing_claims(table4: pd.DataFrame) -> list[Claim]:
             f"{share}, less input-oriented testing's",
             Rule(low=0),
         ),
-        Claim("properties-find-all", "It finds them all.", "§7.3", share, Rule(low=0.99), 1.0, numeric=True),
+        Claim(
+            "properties-find-all",
+            "Property-oriented testing finds every property.",
+            "§7.3",
+            share,
+            Rule(low=0.99),
+            1.0,
+            numeric=True,
+        ),
         Claim(
             "two-tries",
-            "It takes under two mutants a property.",
+            "Property-oriented testing takes under two mutants a property.",
             "§7.3",
             "Mutants for each property found",
             Rule(high=2),
@@ -122,9 +129,16 @@ def _testing_claims(table4: pd.DataFrame) -> list[Claim]:
 
 def _repair_claims(table5: pd.DataFrame) -> list[Claim]:
     worst = {name: float(table5[f"{name} max"].mean()) for name in ("original", "Eq. 1", "Eq. 6")}
-    rose, greatest = "Share of the others whose loss rises", "Greatest RASR after it, less"
+    rose, greatest = "Share of the others whose loss rises", "Greatest failure rate (RASR) after it, less"
     return [
-        Claim("exclusivity-common", "Mutual exclusivity is pervasive.", "§8.1.2", rose, Rule(low=0.25), 0.5),
+        Claim(
+            "exclusivity-common",
+            "Repairing a model for one transformation harms it for many others.",
+            "§8.1.2",
+            rose,
+            Rule(low=0.25),
+            0.5,
+        ),
         Claim(
             "exclusivity-half",
             "Half of the others are exclusive with each transformation.",
@@ -143,7 +157,7 @@ def _repair_claims(table5: pd.DataFrame) -> list[Claim]:
         ),
         Claim(
             "losses-rise",
-            "Under Eq. 1 the loss of about 30% of transformations rises.",
+            "Tuning on every failure (Eq. 1) raises the loss of about 30% of transformations.",
             "§8.2.2",
             "Share whose loss rises",
             Rule.near(0.3, margin=0.1),
@@ -159,7 +173,7 @@ def _repair_claims(table5: pd.DataFrame) -> list[Claim]:
         ),
         Claim(
             "eq1-harms",
-            "Eq. 1 raises the greatest RASR.",
+            "Tuning on every failure (Eq. 1) makes the worst transformation worse.",
             "Table 5",
             f"{greatest} before",
             Rule(low=0),
@@ -167,7 +181,7 @@ def _repair_claims(table5: pd.DataFrame) -> list[Claim]:
         ),
         Claim(
             "eq6-helps",
-            "Eq. 6 lowers the greatest RASR.",
+            "Tuning that weights properties equally (Eq. 6) makes the worst transformation less harmful.",
             "Table 5",
             f"{greatest} before",
             Rule(high=0),
@@ -200,21 +214,35 @@ def _repair_claims(table5: pd.DataFrame) -> list[Claim]:
     ]
 
 
+_HEADLINES = {  # what the abstract says, with the variants of each
+    "accumulation-falls": ["prioritisation-flat"],
+    "properties-find-more": ["inputs-miss", "accumulation-traps", "properties-find-all", "two-tries"],
+    "exclusivity-common": ["exclusivity-half", "pixels-exclude-others"],
+    "eq6-helps": ["eq6-beats-eq1", "eq6-spares-all", "accuracy-kept"],
+}
+_TUNED = ("exclusivity-common", *_HEADLINES["exclusivity-common"])
+
+
 def claims(table4: pd.DataFrame, table5: pd.DataFrame) -> list[Claim]:
     "The paper's claims."
-    return [*_pilot_claims(), *_testing_claims(table4), *_repair_claims(table5)]
+    under = {variant: name for name, variants in _HEADLINES.items() for variant in variants}
+    return [replace(claim, unit="pairs of images") for claim in _pilot_claims()] + [
+        replace(
+            claim,
+            headline=claim.name in _HEADLINES,
+            under=under.get(claim.name, ""),
+            unit="transformations tuned on" if claim.name in _TUNED else "repeats, of all subjects together",
+        )
+        for claim in (*_testing_claims(table4), *_repair_claims(table5))
+    ]
 
 
 # %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #209025d9
-def _mean(values: "pd.Series[float]") -> Estimate:
-    values = values.dropna()
-    if len(values) < 3 or values.nunique() < 2:
-        return Estimate(float(values.mean()) if len(values) else math.nan)
-    reach = float(stats.t.ppf(0.975, len(values) - 1) * values.std() / math.sqrt(len(values)))
-    return Estimate(mean := float(values.mean()), mean - reach, mean + reach)
+def _mean(values: "pd.Series[float]") -> Evidence:
+    return Evidence(student(values), units=int(values.count()))
 
 
-def _testing(counts: pd.DataFrame, curves: pd.DataFrame) -> dict[str, Estimate]:
+def _testing(counts: pd.DataFrame, curves: pd.DataFrame) -> dict[str, Evidence]:
     each, every = counts.groupby(["model", "repeat", "objective"])[["transformations", "failures"]], list(ACCUMULATING)
     pcc = each.apply(lambda own: correlation(own["transformations"], own["failures"])[0].value).unstack()
     failures, ends = each.mean()["failures"].unstack(), _endings(curves).sort_index()
@@ -229,17 +257,18 @@ def _testing(counts: pd.DataFrame, curves: pd.DataFrame) -> dict[str, Estimate]:
         "nlc-entropy-best": _mean(best),
         "inputs-miss": _mean(found),
         "accumulation-traps": _mean(found - by_input["found"]["none"]),
-        "nlc-runs-out": wilson(int(exhausted["NLC"].sum()), len(exhausted)),
-        "entropy-runs-out": wilson(int(exhausted["Entropy"].sum()), len(exhausted)),
+        "nlc-runs-out": Evidence(wilson(int(exhausted["NLC"].sum()), len(exhausted)), units=len(exhausted)),
+        "entropy-runs-out": Evidence(wilson(int(exhausted["Entropy"].sum()), len(exhausted)), units=len(exhausted)),
         "properties-find-more": _mean(spread - found),
         "properties-find-all": _mean(spread),
         "two-tries": _mean(pd.DataFrame(by_property["iteration"] / by_property["properties"])[every].mean(axis=1)),
     }
 
 
-def _repair(pairs: pd.DataFrame, outcomes: pd.DataFrame, seed: int) -> dict[str, Estimate]:
+def _repair(pairs: pd.DataFrame, outcomes: pd.DataFrame, seed: int) -> dict[str, Evidence]:
     others = _others(pairs)
-    share = bootstrap(lambda own: own.mean(), [others.groupby(["model", "tuned on"])["rose"].mean()], seed=seed)
+    tuned = others.groupby(["model", "tuned on"])["rose"].mean()
+    share = Evidence(bootstrap(lambda own: own.mean(), [tuned], seed=seed), units=len(tuned))
     pixel = others[others["category"] == "pixel"]
     own, rest = (
         pixel[(pixel["other"] == "pixel") == same].groupby(["model", "tuned on"])["rose"].mean()
@@ -268,7 +297,7 @@ def measure_claims(
     outcomes: pd.DataFrame,
     *,
     seed: int = 0,
-) -> dict[str, Estimate | str]:
+) -> dict[str, Evidence | Estimate | str]:
     "An estimate for every claim, or the reason why there is none."
     asked: dict[str, Any] = {}
     for name, measure in {"consistent": "consistency", "unique": "uniqueness"}.items():

@@ -14,8 +14,8 @@ import pandas as pd
 
 from ...annotation.analysis import _rate
 from .tables import _validators, confusions, three_ways
-from ...stats import Estimate, wilson
-from ...studies.claims import Claim, Rule
+from ...stats import Estimate
+from ...studies.claims import Claim, Evidence, Rule
 
 # %% ../../../nbs/experiments/input_validity/verdicts.ipynb #f6bc081f
 _SHEETS = "the study's published answers"
@@ -38,7 +38,7 @@ _FINDINGS = [
     ),
     (
         "pixels-fail",
-        "On MNIST they accept fewer of the pixel generators' inputs.",
+        "On MNIST the validators accept fewer of the pixel generators' inputs.",
         "RQ1",
         "Share that both accept, less that of the other generators",
         Rule(high=0),
@@ -50,7 +50,13 @@ _FINDINGS = [
         "Share valid, less that of the other generators",
         Rule(low=0),
     ),
-    ("labels-lost", "Valid inputs do not always keep their labels.", "RQ3", "Share preserved", Rule(high=0.95)),
+    (
+        "labels-lost",
+        "Valid inputs do not always keep their labels.",
+        "RQ3",
+        "Share of valid inputs that keep their label",
+        Rule(high=0.95),
+    ),
     (
         "latents-lose-more",
         "On MNIST, latent generators lose the most labels.",
@@ -67,7 +73,7 @@ _FINDINGS = [
     ),
     (
         "good-match",
-        "The validators match people well.",
+        "The validators match people well: better than calling every input valid.",
         "RQ4",
         "Where SelfOracle and 'always valid' differ, the share on which it is right",
         Rule(low=0.5),
@@ -83,66 +89,81 @@ def claims() -> list[Claim]:
         ("table3", "Table III follows from the sheets.", "Table III", "Share of its 112 counts that do", whole, 1.0),
         (
             "accuracy",
-            "The validators' accuracy is 78%.",
+            "The validators agree with people on 78% of inputs.",
             "RQ4",
-            "Mean over the data sets of each one's mean",
+            "Accuracy, as a mean over the data sets",
             Rule.near(0.78, margin=0.01),
             0.78,
         ),
     ]
     published = [*(Claim(*own, numeric=True) for own in checks), *(Claim(*own) for own in _FINDINGS)]
-    ours = [Claim(f"ours-{name}", *rest) for name, *rest in _FINDINGS]  # type: ignore[arg-type]
-    return [*(replace(claim, source=_SHEETS) for claim in published), *ours]
+    ours = [
+        Claim(f"ours-{name}", f"On our own suites: {said}", *rest, under=name, unit="images")
+        for name, said, *rest in _FINDINGS
+    ]
+    recounts = [
+        replace(
+            claim,
+            source=_SHEETS,
+            origin="reanalysis",
+            headline=claim.name in ("all-can", "labels-lost", "accuracy", "good-match"),
+            unit="cells" if claim.name.startswith("table") else "images",
+        )
+        for claim in published
+    ]
+    return [*recounts, *ours]
 
 
 # %% ../../../nbs/experiments/input_validity/verdicts.ipynb #de3f1081
-def _difference(flags: "pd.Series[Any]", first: "pd.Series[bool]") -> Estimate:
+def _share(flags: "pd.Series[Any]") -> Evidence:
+    return Evidence(_rate(flags), units=int(flags.count()))
+
+
+def _difference(flags: "pd.Series[Any]", first: "pd.Series[bool]") -> Evidence:
     a, b = _rate(flags[first]), _rate(flags[~first])
     below, above = math.hypot(a.value - a.low, b.high - b.value), math.hypot(a.high - a.value, b.value - b.low)
-    return Estimate(gap := a.value - b.value, gap - below, gap + above)
+    return Evidence(Estimate(gap := a.value - b.value, gap - below, gap + above), units=int(flags.count()))
 
 
-def _wins(own: pd.DataFrame, rival: "pd.Series[Any] | bool") -> Estimate:
+def _wins(own: pd.DataFrame, rival: "pd.Series[Any] | bool") -> Evidence:
     differing = own[own["SelfOracle"].ne(rival)]
-    return wilson(int(differing["SelfOracle"].eq(differing["valid"]).sum()), len(differing))
+    return _share(differing["SelfOracle"].eq(differing["valid"]))
 
 
-def _findings(verdicts: pd.DataFrame) -> dict[str, Estimate | str]:
+def _findings(verdicts: pd.DataFrame) -> dict[str, Evidence | str]:
     first = verdicts[verdicts["data"].isin(verdicts["data"][:1])]
     scored = verdicts.dropna(subset=_VAES) if set(_VAES) <= set(_validators(verdicts)) else verdicts[:0]
     scored = scored.reindex(columns=[*{*scored, *_VAES}])
     both, asked = scored[_VAES].astype(bool).all(axis=1), scored.dropna(subset="valid")
     suites = scored[scored["generator"].isin(_PIXEL + _LATENT)].groupby(["data", "generator"])
     lowest = min(
-        (_rate(own[name]) for _, own in suites for name in _VAES), key=lambda e: e.value, default=Estimate(math.nan)
+        (_share(own[name]) for _, own in suites for name in _VAES),
+        key=lambda e: e.estimate.value,
+        default=Evidence(Estimate(math.nan)),
     )
     by_machine = {
         "all-can": lowest,
-        "sinvad-passes": _rate(both[scored["generator"] == "SINVAD"]),
+        "sinvad-passes": _share(both[scored["generator"] == "SINVAD"]),
         "pixels-fail": _difference(both.reindex(first.index), first["generator"].isin(_PIXEL)),
     }
     by_people = {
         "dlfuzz-valid": _difference(verdicts["valid"], verdicts["generator"] == "DLFuzz"),
-        "labels-lost": _rate(verdicts["preserved"]),
+        "labels-lost": _share(verdicts["preserved"]),
         "latents-lose-more": _difference(first["preserved"], first["generator"].isin(_LATENT)),
         "selforacle-better": _wins(asked, asked["DAIV"]),
         "good-match": _wins(asked, True),
     }
-    found: dict[str, Estimate | str] = {
-        name: "this run has no such inputs" if math.isnan(own.value) else own
+    found: dict[str, Evidence | str] = {
+        name: "this run has no such inputs" if math.isnan(own.estimate.value) else own
         for name, own in (by_machine | by_people).items()
     }
     waiting = dict.fromkeys(by_people, "people have not yet completed a form of the survey")
     return found | waiting if verdicts["split"].isna().all() else found
 
 
-def _exact(value: float) -> Estimate:
-    return Estimate(value, value, value)
-
-
 def measure_claims(
     published: pd.DataFrame | str, ours: pd.DataFrame, table2: pd.DataFrame, table3: pd.DataFrame
-) -> dict[str, Estimate | str]:
+) -> dict[str, Evidence | str]:
     "An estimate for every claim, or the reason why there is none."
     found = {f"ours-{name}": own for name, own in _findings(ours).items()}
     if isinstance(published, str):
@@ -150,8 +171,9 @@ def measure_claims(
     cells, counts = three_ways(published, table2), confusions(published).set_index(list(table3.columns[:3]))
     printed = table3.set_index(list(table3.columns[:3]))
     checks = {
-        "table2": cells["Table II"].eq(cells["coding"]).mean(),
-        "table3": printed.eq(counts.reindex_like(printed)).to_numpy().mean(),
-        "accuracy": counts.groupby(["validator", "data"])["accuracy"].mean().mean(),
+        "table2": (cells["Table II"].eq(cells["coding"]).mean(), len(cells)),
+        "table3": (printed.eq(counts.reindex_like(printed)).to_numpy().mean(), printed.size),
+        "accuracy": (counts.groupby(["validator", "data"])["accuracy"].mean().mean(), int(published["valid"].count())),
     }
-    return {name: _exact(float(value)) for name, value in checks.items()} | _findings(published) | found
+    exact = {name: Evidence(Estimate(*[float(value)] * 3), units=units) for name, (value, units) in checks.items()}
+    return exact | _findings(published) | found

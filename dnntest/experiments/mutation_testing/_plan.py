@@ -8,25 +8,34 @@ __all__ = ["plan"]
 # %% ../../../nbs/experiments/mutation_testing/plan.ipynb #e59de6ce
 from types import SimpleNamespace
 
+from .._subjects import is_trained_here
 from ...studies._pace import Network
 from ...studies._plan import Plan, items
 
 
 # %% ../../../nbs/experiments/mutation_testing/plan.ipynb #70e106b4
-def _compare(made: Plan, p: SimpleNamespace, net: Network, operators: int) -> None:
-    inputs = operators * min(p.compared_inputs, items(net.data))
+def _trainings(p: SimpleNamespace, model: str) -> int:
+    return int(p.training_seeds) if is_trained_here(model) else 1
+
+
+def _compare(made: Plan, p: SimpleNamespace, net: Network, operators: int, trainings: int = 1) -> None:
+    inputs = operators * trainings * min(p.compared_inputs, items(net.data))
     what = f"{operators} operators on {net.model}, {p.compared_mutants} mutants each"
-    made.add("operator_summary", operators, what, lambda: net.forward(inputs * (p.compared_mutants + 2)))
+    made.add("operator_summary", operators * trainings, what, lambda: net.forward(inputs * (p.compared_mutants + 2)))
 
 
 def _reader(made: Plan, p: SimpleNamespace, model: str) -> None:
-    net, steps = made.subject(model, p.sequence_data, p.sequence_epochs), 80 if p.sequence_data == "imdb" else 28
-    segments = p.sequences * steps
+    net, trainings = (
+        made.subject(model, p.sequence_data, p.sequence_epochs, seeds=p.training_seeds),
+        _trainings(p, model),
+    )
+    segments = trainings * p.sequences * (steps := 80 if p.sequence_data == "imdb" else 28)
 
     def seconds() -> float:
         return net.forward(segments * p.mutations, p.mutations) + net.backward(segments * p.attack_cap, steps)
 
-    made.add("segment_outcomes", 1, f"{model}: {p.sequences} inputs, {p.mutations} mutations a segment", seconds)
+    what = f"{model}: {p.sequences} inputs, {p.mutations} mutations a segment"
+    made.add("segment_outcomes", trainings, what, seconds)
     _compare(made, p, net, 9)
 
 
@@ -34,10 +43,10 @@ def plan(p: SimpleNamespace) -> Plan:
     "The plan for these parameters."
     made = Plan()
     net, inputs = made.subject(p.model, p.data, p.epochs), min(p.inputs or 10**9, items(p.data))
-    what = f"{p.mutants} mutants at each of {len(p.ratios)} ratios, on {inputs:,} inputs"
-    made.add("input_scores", len(p.ratios), what, lambda: net.forward(len(p.ratios) * p.mutants * inputs))
+    what = f"{p.mutants} mutants at each of {len(p.ratios)} ratios and a control, on {inputs:,} inputs"
+    made.add("input_scores", sets := len(p.ratios) + 1, what, lambda: net.forward(sets * p.mutants * inputs))
     _compare(made, p, net, 8)
-    _compare(made, p, made.subject(p.block_model, "digits", 2), 3)
+    _compare(made, p, made.subject(p.block_model, "digits", 2, seeds=p.training_seeds), 8, _trainings(p, p.block_model))
     for model in p.sequence_models:
         _reader(made, p, model)
     few = min(inputs, p.compared_inputs)

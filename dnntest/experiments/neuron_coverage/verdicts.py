@@ -16,7 +16,7 @@ from .subjects import Target
 from .tables import OUTCOMES
 from ...metrics import Extractor
 from ...stats import Estimate, _correlation_interval, bootstrap, wilson
-from ...studies.claims import Claim, Rule
+from ...studies.claims import Claim, Evidence, Rule
 
 # %% ../../../nbs/experiments/neuron_coverage/verdicts.ipynb #a9fe5ee4
 _HYPOTHESES = {
@@ -51,8 +51,26 @@ def claims(published: pd.DataFrame) -> list[Claim]:
         r = _signed(published, name)["r"]
         statement = f"Neuron coverage is not strongly and positively correlated with {good}."
         found += [
-            Claim(name, statement, where, f"{strong}, by the thesis's NC", Rule(high=0.5), float((r > 0.7).mean())),
-            Claim(f"{name}-default-nc", statement, where, f"{strong}, by the default NC", Rule(high=0.5)),
+            Claim(
+                name,
+                statement,
+                where,
+                f"{strong}, by the thesis's NC",
+                Rule(high=0.5),
+                float((r > 0.7).mean()),
+                headline=True,
+                unit="correlations",
+            ),
+            Claim(
+                f"{name}-default-nc",
+                f"Nor is dnntest's default NC, with {good}.",
+                where,
+                f"{strong}, by the default NC",
+                Rule(high=0.5),
+                origin="extension",
+                under=name,
+                unit="correlations",
+            ),
             Claim(
                 f"{name}-harmed",
                 f"In most settings, more coverage means {worse}.",
@@ -60,6 +78,8 @@ def claims(published: pd.DataFrame) -> list[Claim]:
                 "Share of correlations below 0",
                 Rule(low=0.5),
                 float((r < 0).mean()),
+                under=name,
+                unit="correlations",
             ),
         ]
     return [
@@ -70,6 +90,8 @@ def claims(published: pd.DataFrame) -> list[Claim]:
             "§3.4",
             "Mean % increase of NC at 0.2 over the same attack without it",
             Rule(low=0),
+            headline=True,
+            unit="target layers",
         ),
         Claim(
             "preferred-class-gains",
@@ -77,6 +99,7 @@ def claims(published: pd.DataFrame) -> list[Claim]:
             "§5.3.3",
             "Mean gain in that class's share of predictions over the same attack without the regulariser",
             Rule(low=0),
+            unit="target layers",
         ),
         Claim(
             "nc-increase",
@@ -86,6 +109,8 @@ def claims(published: pd.DataFrame) -> list[Claim]:
             Rule.near(14.72, margin=5),
             14.72,
             numeric=True,
+            under="regulariser-raises-nc",
+            unit="target layers",
         ),
         Claim(
             "preferred-class-share",
@@ -95,17 +120,19 @@ def claims(published: pd.DataFrame) -> list[Claim]:
             Rule.near(0.45, margin=0.1),
             0.45,
             numeric=True,
+            under="preferred-class-gains",
+            unit="predictions",
         ),
     ]
 
 
 # %% ../../../nbs/experiments/neuron_coverage/verdicts.ipynb #5c801aaa
-def _over_layers(suites: pd.DataFrame, values: "pd.Series[float]", seed: int) -> Estimate:
+def _over_layers(suites: pd.DataFrame, values: "pd.Series[float]", seed: int) -> Evidence:
     means = values.groupby([suites["model"], suites["layer"]]).mean()
-    return bootstrap(np.mean, [means.to_numpy()], seed=seed)
+    return Evidence(bootstrap(np.mean, [means.to_numpy()], seed=seed), units=len(means))
 
 
-def _effects(suites: pd.DataFrame, preferred: Mapping[str, int], seed: int) -> dict[str, Estimate]:
+def _effects(suites: pd.DataFrame, preferred: Mapping[str, int], seed: int) -> dict[str, Evidence]:
     counts = [np.array(text.split(), dtype=int) for text in suites["predicted"]]
     shares = [row[preferred[model]] / row.sum() for row, model in zip(counts, suites["model"], strict=True)]
     suites = suites.assign(share=shares, nc=suites["NC 0.2"])
@@ -121,7 +148,7 @@ def _effects(suites: pd.DataFrame, preferred: Mapping[str, int], seed: int) -> d
     return {
         "regulariser-raises-nc": _over_layers(pairs, 100 * (pairs["nc"] / pairs["nc_plain"] - 1), seed),
         "preferred-class-gains": _over_layers(pairs, pairs["share"] - pairs["share_plain"], seed),
-        "nc-increase": bootstrap(np.sum, [rows], seed=seed),
+        "nc-increase": Evidence(bootstrap(np.sum, [rows], seed=seed), units=len(rows)),
     }
 
 
@@ -133,19 +160,24 @@ def measure_claims(
     *,
     shown: str,
     seed: int = 0,
-) -> dict[str, Estimate | str]:
+) -> dict[str, Evidence | str]:
     "An estimate for every claim, from the suites, their correlations, and the class shares of the model `shown`."
     preferred = {model: int(own["class"].iloc[0]) for model, own in ranks.items()}
-    found: dict[str, Estimate | str] = {**_effects(suites, preferred, seed)}
+    found: dict[str, Evidence | str] = {**_effects(suites, preferred, seed)}
     for name in _HYPOTHESES:
         if (own := _signed(table, name)).empty:
             reason = "the thesis excludes digits, and this run has no photos"
             found |= dict.fromkeys([name, f"{name}-default-nc", f"{name}-harmed"], reason)
             continue
-        found[name], found[f"{name}-harmed"] = _share_above(own, 0.7), _share_above(own, 0, -1)
-        found[f"{name}-default-nc"] = _share_above(_signed(table, name, "default NC"), 0.7)
+        shares_of = {
+            "": (own, 0.7, 1),
+            "-harmed": (own, 0, -1),
+            "-default-nc": (_signed(table, name, "default NC"), 0.7, 1),
+        }
+        found |= {name + end: Evidence(_share_above(*given), units=len(given[0])) for end, given in shares_of.items()}
     counts = shares.sort_values("weight").iloc[-1].loc["0":]
-    return found | {"preferred-class-share": wilson(int(counts[str(preferred[shown])]), int(counts.sum()))}
+    share = wilson(int(counts[str(preferred[shown])]), total := int(counts.sum()))
+    return found | {"preferred-class-share": Evidence(share, units=total)}
 
 
 # %% ../../../nbs/experiments/neuron_coverage/verdicts.ipynb #15b483c8

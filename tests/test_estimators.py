@@ -1,0 +1,97 @@
+"""Each kind of estimator behind a verdict, in 200 seeded experiments whose truth is known.
+
+An honest 95% interval decides wrongly in 5% of experiments at most, which is 10 of 200, give or take 3. So 16 are
+allowed: more than that has a chance of 2%.
+"""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import norm
+
+from dnntest.experiments.input_validity.verdicts import _difference
+from dnntest.experiments.mutation_testing.evidence import killing
+from dnntest.experiments.mutation_testing.tables import _lead
+from dnntest.experiments.mutation_testing.words import concordance
+from dnntest.stats import Estimate, bootstrap, clustered, correlation, student, wilson
+from dnntest.studies import Claim, Control, Evidence, Rule
+
+
+def a_rate(random, effect):
+    return wilson(random.binomial(120, 0.5 + effect), 120), 0.5 + effect
+
+
+def a_rate_in_clusters(random, effect):
+    own = 0.5 + effect + random.uniform(-0.25, 0.25, (40, 1))
+    return clustered((random.random((40, 8)) < own).ravel(), np.repeat(range(40), 8)), 0.5 + effect
+
+
+def a_difference_of_rates(random, effect):
+    first = pd.Series(np.arange(300) < 100)
+    return _difference(pd.Series(random.random(300) < 0.4 + effect * first), first).estimate, effect
+
+
+def a_correlation(random, effect):
+    x, noise, r = *random.standard_normal((2, 60)), 2 * effect
+    return correlation(x, r * x + (1 - r**2) ** 0.5 * noise)[0], r
+
+
+def a_mean_over_five_seeds(random, effect):
+    return student(random.normal(effect, 0.1, 5)), effect
+
+
+def a_bootstrapped_ratio(random, effect):
+    """Two suites, in which a composite finds a share of what the union finds."""
+    draws = random.random((2, 150, 2))
+    union = draws[..., 0] < [[0.3], [0.6]]
+    suites = np.stack([union & (draws[..., 1] < 0.5 + effect), union], axis=2)
+    share = bootstrap(lambda *own: np.divide(*sum(s.mean(0) for s in own)), list(suites), seed=0, resamples=300)
+    return share, 0.5 + effect
+
+
+def a_bootstrapped_mean_of_few(random, effect):
+    """As for rounds of timing, which are few and skewed."""
+    return bootstrap(np.mean, [effect + random.gamma(4, 0.1, 30)], seed=0, resamples=300), 0.4 + effect
+
+
+def a_lead_in_area_under_the_curve(random, effect):
+    shift = 2**0.5 * norm.ppf(0.5 + effect)
+    bad, good = random.standard_normal((60, 2)) + np.array([shift, 0]), random.standard_normal((100, 2))
+    return Estimate(*_lead.__wrapped__(bad, good, 0)), effect
+
+
+def agreement_within_reviews(random, effect):
+    """Reviews differ widely in both score and steps, which a pooled correlation would take for an effect."""
+    r = np.sin(np.pi * effect / 2)  # the correlation at which two normal variables have a Somers' D of `effect`
+    level, (x, noise) = random.normal(0, 2, (5, 6, 1)), random.standard_normal((2, 5, 6, 20))
+    scores, steps = x - level, r * x + (1 - r**2) ** 0.5 * noise + level
+    seeds = [
+        [concordance(*own, [True] * 20) for own in zip(*pair, strict=True)] for pair in zip(scores, steps, strict=True)
+    ]
+    return student(np.mean(seeds, axis=1)), effect
+
+
+def a_share_that_kills(random, effect):
+    """Fresh inputs and fresh mutants, of which a few are much easier to kill than the rest."""
+
+    def scores(weak):
+        kills = (random.random((50, 400)) < 0.03 * (random.random((50, 1)) < 0.5)) & (random.random(400) < weak)
+        return pd.DataFrame({"kscore1": kills.mean(0), "first": kills.argmax(0), "correct": True, "mutants": 50})
+
+    return killing(scores(0.3 + effect), scores(0.3)), effect * (1 - (1 - 0.015) ** 50)
+
+
+KINDS = [value for name, value in list(globals().items()) if name.startswith(("a_", "agreement_"))]
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+def test_no_effect_is_seldom_decided_and_a_planted_one_is_covered_and_found(kind):
+    random = np.random.default_rng(0)
+    none, planted = ([kind(random, effect) for _ in range(200)] for effect in (0, 0.2))
+    claim = Claim("effect", "There is an effect.", "nowhere", kind.__name__, Rule(low=none[0][1]))
+    assert sum(claim.rule.verdict(estimate) != "inconclusive" for estimate, _ in none) <= 16
+    assert sum(estimate.low <= truth <= estimate.high for estimate, truth in planted) >= 180
+
+    pairs = zip(planted, none, strict=True)
+    evidence = [Evidence(real, if_false=Control("no effect", control)) for (real, _), (control, _) in pairs]
+    assert sum(claim.judge(own, measured_on="")["verdict"] == "reproduced" for own in evidence) >= 100
