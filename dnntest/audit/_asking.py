@@ -17,6 +17,7 @@ from torch import Tensor
 
 from ..core._memory import is_shortage
 from ..core._repeating import RandomModelError
+from ..core._rows import UnreadableError
 from ..core.errors import DnntestError, InputError, OutputError
 from ..core.subject import Subject
 from ..core.suite import Batch
@@ -54,7 +55,8 @@ def surviving() -> Iterator[list[Exception]]:
     try:
         yield caught
     except Exception as error:
-        if isinstance(error, RandomModelError) or (isinstance(error, OutputError) and "NaN" not in str(error)):
+        misshapen = isinstance(error, OutputError) and "NaN" not in str(error)
+        if misshapen or isinstance(error, RandomModelError | UnreadableError):
             raise
         caught.append(error.with_traceback(None))
         if (tally := _tally.get()) is not None:

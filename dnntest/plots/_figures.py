@@ -15,11 +15,15 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 
 # %% ../../nbs/plots/figures.ipynb #eba51b29
 def finished(figure: Figure, title: str) -> Figure:
     "The figure with its title, and out of pyplot's hands."
+    for text in figure.findobj(Text):
+        if "$" in text.get_text() and "\\" not in text.get_text():  # unless it is escaped, or a logarithmic tick
+            text.set_parse_math(False)
     figure.suptitle(title.replace("$", r"\$"), fontsize=10, wrap=True)  # wrapping ignores parse_math=False
     plt.close(figure)
     return figure
