@@ -1,13 +1,13 @@
-"""Each kind of estimator behind a verdict, in 200 seeded experiments whose truth is known.
+"""Each kind of estimator behind a verdict, in 200 seeded experiments whose truth is known (2,000 if it is quick).
 
-An honest 95% interval decides wrongly in 5% of experiments at most, which is 10 of 200, give or take 3. So 16 are
-allowed: more than that has a chance of 2%.
+An honest 95% interval decides wrongly in 5% of experiments. The count allowed is the 98th percentile for that rate:
+16 of 200, or 120 of 2,000.
 """
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import norm
+from scipy.stats import binom, norm
 
 from dnntest.experiments.input_validity.verdicts import _difference
 from dnntest.experiments.mutation_testing.evidence import killing
@@ -81,17 +81,23 @@ def a_share_that_kills(random, effect):
     return killing(scores(0.3 + effect), scores(0.3)), effect * (1 - (1 - 0.015) ** 50)
 
 
-KINDS = [value for name, value in list(globals().items()) if name.startswith(("a_", "agreement_"))]
+QUICK = [a_rate, a_mean_over_five_seeds]
+SLOW = [a_rate_in_clusters, a_difference_of_rates, a_correlation, a_bootstrapped_ratio, a_bootstrapped_mean_of_few]
+SLOW += [
+    agreement_within_reviews,
+    a_share_that_kills,
+    pytest.param(a_lead_in_area_under_the_curve, marks=pytest.mark.full),
+]
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("kind", QUICK + SLOW)
 def test_no_effect_is_seldom_decided_and_a_planted_one_is_covered_and_found(kind):
-    random = np.random.default_rng(0)
-    none, planted = ([kind(random, effect) for _ in range(200)] for effect in (0, 0.2))
+    random, count = np.random.default_rng(0), 2000 if kind in QUICK else 200
+    none, planted = ([kind(random, effect) for _ in range(count)] for effect in (0, 0.2))
     claim = Claim("effect", "There is an effect.", "nowhere", kind.__name__, Rule(low=none[0][1]))
-    assert sum(claim.rule.verdict(estimate) != "inconclusive" for estimate, _ in none) <= 16
-    assert sum(estimate.low <= truth <= estimate.high for estimate, truth in planted) >= 180
+    assert sum(claim.rule.verdict(estimate) != "inconclusive" for estimate, _ in none) <= binom.ppf(0.98, count, 0.05)
+    assert sum(estimate.low <= truth <= estimate.high for estimate, truth in planted) >= 0.9 * count
 
     pairs = zip(planted, none, strict=True)
     evidence = [Evidence(real, if_false=Control("no effect", control)) for (real, _), (control, _) in pairs]
-    assert sum(claim.judge(own, measured_on="")["verdict"] == "reproduced" for own in evidence) >= 100
+    assert sum(claim.judge(own, measured_on="")["verdict"] == "reproduced" for own in evidence) >= count / 2
