@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["from_huggingface"]
 
-# %% ../../nbs/models/huggingface.ipynb #c9a8ee5d
+# %% ../../nbs/models/huggingface.ipynb #3dd31a3d
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,11 +18,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.subject import Subject
 
 
-# %% ../../nbs/models/huggingface.ipynb #491b7a49
+# %% ../../nbs/models/huggingface.ipynb #9a82db5c
 def _translate(config: dict[str, Any]) -> Preprocessing:
     def sides(size: Any) -> Any:
         return size if isinstance(size, int) else size.get("shortest_edge") or (size["height"], size["width"])
@@ -52,10 +53,9 @@ def _preprocessing(processor: Any) -> Preprocessing:
     ours = preprocessing(preprocessing.frame(card)[None] / 255)
     theirs = processor(images=card, return_tensors="pt")["pixel_values"]
     if ours.shape != theirs.shape or (ours - theirs).abs().mean() > 0.02 * theirs.std():
-        warnings.warn(
-            f"{type(processor).__name__} does something that dnntest cannot follow, so accuracy may suffer. "
-            "Pass preprocessing=Preprocessing(...) to correct it.",
-            stacklevel=3,
+        raise InputError(
+            f"{type(processor).__name__} does something that dnntest cannot follow, so the model would be fed wrongly. "
+            "Use from_huggingface(model, processor, preprocessing=Preprocessing(...)), and put the rest in the model."
         )
     return preprocessing
 
@@ -83,6 +83,12 @@ def _tokenise(tokenizer: Any, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
 def from_huggingface(model: Any, processor: Any, **options: Any) -> Subject:
     "A classifier as a subject, with its image processor or its tokenizer. `options` go to `Subject`."
     names = [name for _, name in sorted(model.config.id2label.items())]
+    problem = getattr(model.config, "problem_type", None)
+    if "output" not in options and (problem == "regression" or (problem == "multi_label_classification" and names[1:])):
+        raise InputError(
+            f"{type(model).__name__} was trained for {problem}, so its greatest output is not its answer. "
+            "Pass output='values' and a threshold=, or output='logits' if just one class is ever true."
+        )
     unnamed = len(names) == 1 or all(name.startswith("LABEL_") for name in names)
     own = {"classes": None if unnamed else names, "output": "logits" if len(names) > 1 else "logit"}
     options = {**own, "name": type(model).__name__, **options}
