@@ -739,6 +739,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'dnntest.data.images._opened': ('data/images.html#_opened', 'dnntest/data/images.py'),
                                      'dnntest.data.images._orientation': ('data/images.html#_orientation', 'dnntest/data/images.py'),
                                      'dnntest.data.images._plain': ('data/images.html#_plain', 'dnntest/data/images.py'),
+                                     'dnntest.data.images._turned': ('data/images.html#_turned', 'dnntest/data/images.py'),
                                      'dnntest.data.images._upright_size': ('data/images.html#_upright_size', 'dnntest/data/images.py'),
                                      'dnntest.data.images.read_image': ('data/images.html#read_image', 'dnntest/data/images.py')},
             'dnntest.data.loading': { 'dnntest.data.loading._archive': ('data/loading.html#_archive', 'dnntest/data/loading.py'),

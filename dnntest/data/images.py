@@ -98,10 +98,14 @@ def _upright_size(image: Image.Image) -> tuple[int, int]:
     return (image.width, image.height) if _orientation(image) in _SIDEWAYS else (image.height, image.width)
 
 
+def _turned(picture: Image.Image, orientation: Any) -> Image.Image:
+    turn = (_TURNS | _SIDEWAYS).get(orientation)
+    return picture.transpose(Image.Transpose[turn]) if turn else picture
+
+
 def _decoded(path: Path, image: Image.Image) -> Image.Image:
     image.load()
-    turn = (_TURNS | _SIDEWAYS).get(_orientation(image))
-    return _plain(path, image).transpose(Image.Transpose[turn]) if turn else _plain(path, image)
+    return _turned(_plain(path, image), _orientation(image))
 
 
 def read_image(path: str | Path) -> Image.Image:
@@ -161,7 +165,7 @@ def _holds_floats(path: Path) -> bool:
     return False
 
 
-# %% ../../nbs/data/images.ipynb #a6c7c3a2
+# %% ../../nbs/data/images.ipynb #2b6fe24e
 _LARGE = 2**21
 
 
@@ -171,11 +175,12 @@ def _framed(path: Path, framing: Preprocessing) -> Tensor:
         if framing.size is None or image.width * image.height <= _LARGE or framing.interpolation == "nearest":
             return framing.frame(_decoded(path, image))
         upright = _upright_size(image)
-        resized = framing._frame(*upright, framing.size)
-        share = 2 * max(resized[0] / upright[0], resized[1] / upright[1])
-        image.draft(None, (math.ceil(share * image.width), math.ceil(share * image.height)))
-        picture = _decoded(path, image)
-    drafted = (
-        picture.height * picture.width < upright[0] * upright[1]
-    )  # its sides were rounded, so keep the file's shape
-    return (replace(framing, resize=resized[:2]) if drafted else framing).frame(picture)
+        height, width, *_ = framing._frame(*upright, framing.size)
+        share = 2 * max(height / upright[0], width / upright[1])
+        wanted = math.ceil(share * image.width), math.ceil(share * image.height)
+        if share > 0.5 or (draft := image.draft(None, wanted)) is None:
+            return framing.frame(_decoded(path, image))
+        size = (height, width) if _orientation(image) in _SIDEWAYS else (width, height)
+        method, box = Image.Resampling[framing.interpolation.upper()], draft[1]  # the last pixels may be partial ones
+        picture = _turned(_plain(path, image).resize(size, method, box), _orientation(image))
+    return replace(framing, resize=(height, width)).frame(picture)
