@@ -36,7 +36,7 @@ def rows(path: Path, text: str, delimiter: str = ",", *, start: int = 0, line: i
     bare = rf'((?: *"[^"{ends}]*"|(?! *"))[^{ends}]*)'  # which may start with a quotation, as in: "big" cat
     cell = re.compile(rf"(?:{quoted}|{bare})(\r\n|[{ends}]|\Z)")
     while start < len(text):
-        cells, marked, at, more = [], [], start, True
+        cells, marked, at, more = list[str](), [], start, True
         while more:
             if (found := cell.match(text, at)) is None:
                 cure = "Close it or delete it. Inside quotes, write a quote twice."

@@ -10,7 +10,7 @@ import math
 import re
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -63,7 +63,7 @@ def as_flags(what: str, values: Any) -> NDArray[np.bool_]:
 # %% ../../nbs/core/values.ipynb #f0c5afa5
 def _category(value: Any) -> str:
     if isinstance(value, Real | Decimal | np.bool_):
-        return str(int(value)) if float(value).is_integer() else f"{float(value):.7g}"
+        return str(int(cast(float, value))) if float(value).is_integer() else f"{float(value):.7g}"
     text = re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip())
     return {"True": "1", "False": "0"}.get(text, text)
 
