@@ -59,7 +59,7 @@ def test_kill_9_at_random_moments(toy, tool, tmp_path, monkeypatch):
 def test_ctrl_c_says_how_to_resume(moment, toy, tool, tmp_path, monkeypatch):
     monkeypatch.setenv("PAUSE", "1")
     with subprocess.Popen(RUN, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
-        wait_for(run, (lambda: 1 in calls(tmp_path)) if moment == "in a cell" else (toy / "paper.ipynb").exists)
+        wait_for(run, (lambda: 1 in calls(tmp_path)) if moment == "in a cell" else psutil.Process(run.pid).children)
         kernels = psutil.Process(run.pid).children(recursive=True)
         os.killpg(run.pid, signal.SIGINT)
         errors = run.communicate(timeout=60)[1]

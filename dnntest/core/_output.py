@@ -80,8 +80,14 @@ class OutputFolder:
     """
 
     def __init__(
-        self, path: str | Path, names: Iterable[str] = (), unrecorded: Callable[[Path], Iterable[str]] = lambda path: ()
+        self,
+        path: str | Path,
+        names: Iterable[str] = (),
+        unrecorded: Callable[[Path], Iterable[str]] = lambda path: (),
+        *,
+        wait: float = 0,
     ) -> None:
+        self._wait = wait  # seconds, for another writer to finish
         self.path, self._names, self._unrecorded = Path(path).expanduser(), list(names), unrecorded
 
     def __enter__(self) -> Self:
@@ -89,7 +95,7 @@ class OutputFolder:
             self.check(self._names)  # a refusal leaves no trace
         self._lock = FileLock(make_folder(make_folder(self.path) / ".dnntest") / "lock")
         try:
-            self._lock.acquire(timeout=0)
+            self._lock.acquire(timeout=self._wait)
         except Timeout as error:
             raise InputError(f"Another dnntest is writing to {self.path}. Wait, or choose another folder.") from error
         try:

@@ -14,6 +14,10 @@ class DnntestError(Exception):
 class InputError(DnntestError, ValueError):
     "An argument or a file cannot be used as given. The command line exits with status 2."
 
+    def _render_traceback_(self) -> list[str]:
+        "What Jupyter shows. The message says what to change, and our own stack would only bury it."
+        return [f"{type(self).__name__}: {self}", *getattr(self, "__notes__", ())]
+
 
 class BlackBoxError(InputError):
     "A technique needs gradients or layers, and the subject is a plain callable."

@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
@@ -26,9 +27,9 @@ from nbclient.exceptions import DeadKernelError
 from ..core._files import bundled, write_text
 from ..core.errors import InputError, RunError
 from . import _record
-from ._overview import write_index
+from ._overview import index_folder, write_index
 from ._page import to_html
-from .papers import find_paper
+from .papers import Paper, find_paper
 
 
 # %% ../../nbs/studies/runner.ipynb #3c218cf5
@@ -94,7 +95,37 @@ def _failure(cells: list[Any], cause: str) -> str:
     return "\n".join([f"Cell In [{number}] failed, in the section {section!r}, at `{first_line}`:", cause, *notes])
 
 
-# %% ../../nbs/studies/runner.ipynb #4e1b7f66
+# %% ../../nbs/studies/runner.ipynb #f9a16105
+def _execute(paper: Paper, notebook: Path, parameters: dict[str, Any], on_section: Callable[[str], object]) -> str:
+    "Run a paper into the file `notebook`. Returns what went wrong, if anything did."
+    started: list[Any] = []
+
+    def on_cell_start(cell: Any, cell_index: int) -> None:
+        stop_if_asked()
+        started.append(cell)
+        for heading in _headings(cell):
+            on_section(heading)
+
+    try:
+        with _stopping_on_ctrl_c() as stop_if_asked:
+            papermill.execute_notebook(
+                nbformat.read(paper.path, as_version=4),
+                str(notebook).replace("{", "{{").replace("}", "}}"),  # papermill fills in braces
+                parameters=parameters,
+                kernel_name="python3",
+                language="python",
+                kernel_manager_class=_ThisPython,
+                progress_bar=False,
+                on_cell_start=on_cell_start,
+            )
+    except papermill.PapermillExecutionError as error:
+        return _failure(started, f"{error.ename}: {error.evalue}")
+    except DeadKernelError:
+        return _failure(started, "The kernel died, perhaps for want of memory.")
+    return ""
+
+
+# %% ../../nbs/studies/runner.ipynb #c4c1ee01
 def run_paper(
     name: str,
     *,
@@ -109,45 +140,31 @@ def run_paper(
 
     The page links back to `index`. By default that is `out/index.html`, which is brought up to date.
     """
-    paper = find_paper(name)
-    values = paper.resolve(profile, parameters, settings=settings)
-    folder = Path(out).expanduser() / name
-    _record.set_aside(folder, pages=True)
-    notebook, started = folder / "paper.ipynb", list[Any]()
-
-    def on_cell_start(cell: Any, cell_index: int) -> None:
-        stop_if_asked()
-        started.append(cell)
-        for heading in _headings(cell):
-            on_section(heading)
-
-    try:
-        with _stopping_on_ctrl_c() as stop_if_asked:
-            executed = papermill.execute_notebook(
-                nbformat.read(paper.path, as_version=4),
-                str(notebook).replace("{", "{{").replace("}", "}}"),  # papermill fills in braces
-                parameters={"profile": profile, "out": str(out), "settings": str(settings or ""), **values},
-                kernel_name="python3",
-                language="python",
-                kernel_manager_class=_ThisPython,
-                progress_bar=False,
-                on_cell_start=on_cell_start,
+    paper, folder = find_paper(name), Path(out).expanduser() / name
+    given = {"profile": profile, "out": str(out), "settings": str(settings or "")}
+    given |= paper.resolve(profile, parameters, settings=settings)
+    index_folder(folder.parent).check(["index.html"])
+    _record.release(folder)
+    _record.owner(folder).check(["paper.ipynb", "paper.html"])
+    with _record.owner(folder) as output:
+        _record.set_aside(output)
+    with TemporaryDirectory() as temporary:
+        failure = _execute(paper, notebook := Path(temporary, "paper.ipynb"), given, on_section)
+        executed = nbformat.read(notebook, as_version=4)
+    executed.metadata.papermill.output_path = "paper.ipynb"
+    with _record.owner(folder) as output, output.publishing() as stage:
+        nbformat.write(executed, stage / "paper.ipynb")
+        if failure:
+            _record.write_run(
+                stage, {"profile": profile, **_record.read_run(folder), "status": "unfinished", "error": failure}
             )
-    except (papermill.PapermillExecutionError, DeadKernelError) as error:
-        cause = "The kernel died, perhaps for want of memory."
-        if not isinstance(error, DeadKernelError):
-            cause = f"{error.ename}: {error.evalue}"
-        kept = f"The partly run notebook is {notebook}. A rerun reuses any grid cells that finished."
-        failure = _failure(started, cause)
-        _record.write_run(
-            folder, {"status": "unfinished", "profile": profile} | _record.read_run(folder) | {"error": failure}
-        )
-        raise RunError(f"{failure}\n{kept}") from error
-    else:
-        write_text(folder / "paper.html", to_html(executed, paper.title, index or "../index.html"))
-    finally:
-        if index is None:
-            write_index(folder.parent)
+        else:
+            write_text(stage / "paper.html", to_html(executed, paper.title, index or "../index.html"))
+    if index is None:
+        write_index(folder.parent)
+    if failure:
+        kept = f"The partly run notebook is {folder / 'paper.ipynb'}. A rerun reuses any grid cells that finished."
+        raise RunError(f"{failure}\n{kept}")
     return folder
 
 

@@ -28,6 +28,7 @@ from ..stats import Estimate
 from . import _cluster, _notebook, _record
 from ._cards import SMALL, cards
 from ._headlines import headlines
+from ._overview import refresh_index
 from ._surveys import same_survey
 from ._verdicts import Verdicts, read_verdicts
 from .claims import Claim, Evidence, check_claims
@@ -92,12 +93,18 @@ class Study:
             "tables": [],
         }
         self._work = _ledger.Ledger()
-        _record.set_aside(self.folder)
+        _record.release(self.folder)
+        _record.set_aside(_record.held(self.folder))
         self._write("unfinished")
+        refresh_index(self.folder.parent)
 
-    def _write(self, status: str) -> None:
+    def _write(self, status: str, tables: Mapping[str, pd.DataFrame] = {}) -> None:
+        "Write run.json, and in the same step `tables`, which are by the names of their files."
         seconds = round(time.monotonic() - self._started, 1)
-        _record.write_run(self.folder, {"status": status, "seconds": seconds, **self._run, "work": self._work.totals()})
+        with _record.held(self.folder).publishing() as stage:
+            _record.write_run(stage, {"status": status, "seconds": seconds, **self._run, "work": self._work.totals()})
+            for name, table in tables.items():
+                write_table(stage / name, table)
 
     def _repr_html_(self) -> str:
         runs = {_title(name, run): run["parameters"] for name, run in self._runs().items()}
@@ -127,8 +134,7 @@ class Study:
     def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
         "Write `tables/NAME.csv`. By convention a table that holds timings has `timings` in its name."
         self._run["tables"] = sorted({*self._run["tables"], name})
-        self._write("unfinished")
-        write_table(self.folder / "tables" / f"{name}.csv", table)
+        self._write("unfinished", {f"tables/{name}.csv": table})
         return table
 
     def beside_reference(self, name: str, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -167,7 +173,7 @@ class Study:
             )
             for claim in claims
         ]
-        write_table(self.folder / "claims.csv", pd.DataFrame(rows))
+        self._write("unfinished", {"claims.csv": pd.DataFrame(rows)})
         runs = {"Reference run": read_verdicts(self._reference), "This run": read_verdicts(self.folder)}
         return HTML(cards({title: run for title, run in runs.items() if run.rows}) if rows else "")
 
@@ -175,4 +181,6 @@ class Study:
         "Mark the run as finished."
         _cluster.close()
         self._write("finished")
-        _record.drop_previous(self.folder)
+        _record.drop_previous(_record.held(self.folder))
+        _record.release(self.folder)
+        refresh_index(self.folder.parent)

@@ -16,8 +16,9 @@ from typing import Any
 import pandas as pd
 
 from ..core._csv import read_written, write_table
-from ..core._files import make_folder, write_text
+from ..core._files import write_text
 from ..core._hashing import digest
+from ..core._output import OutputFolder
 from ..core.errors import InputError, RunError
 from . import _record
 from ._cards import measured_on, outcome
@@ -106,17 +107,32 @@ def _page(sweep: Sweep, gathered: Mapping[str, pd.DataFrame], each_run: str, fai
 _VERSION = 1
 
 
-def _earlier_files(out: Path) -> list[Path]:
+def _earlier_files(out: Path) -> list[str]:
     if not (path := out / "sweep.json").is_file():
         return []
     try:
         record = json.loads(path.read_bytes())
-        newer, files = record["format_version"] > _VERSION, [out / name for name in record["files"]]
+        newer, files = record["format_version"] > _VERSION, [str(name) for name in record["files"]]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} was not written by dnntest, or is damaged. Choose another folder.") from error
     if newer:
         raise InputError(f"{path} has sweep format {record['format_version']}, from a newer dnntest. Upgrade dnntest.")
-    return [file for file in files if file.suffix == ".csv" and file.resolve().is_relative_to(out.resolve())]
+    inside = [name for name in files if name.endswith(".csv") and (out / name).resolve().is_relative_to(out.resolve())]
+    return ["sweep.json", "index.html", *inside]
+
+
+def _publish(sweep: Sweep, output: OutputFolder, failures: Mapping[str, str]) -> None:
+    finished = [values for values in sweep.runs if _label(values) not in failures]
+    gathered, each_run = _gather(sweep, output.path, finished), _each_run(sweep, output.path, finished)
+    runs = [{"values": values, "folder": _folder(values), "finished": values in finished} for values in sweep.runs]
+    record = {"paper": sweep.paper, "profile": sweep.profile, "parameters": sweep.fixed, "runs": runs}
+    with output.publishing(drop=_earlier_files(output.path)) as stage:
+        write_text(
+            stage / "sweep.json", json.dumps({"format_version": _VERSION, **record, "files": list(gathered)}, indent=2)
+        )
+        for name, table in gathered.items():
+            write_table(stage / name, table)
+        write_text(stage / "index.html", _page(sweep, gathered, each_run, failures))
 
 
 def run_sweep(
@@ -132,33 +148,16 @@ def run_sweep(
     sweep, failures = read_sweep(file, settings), dict[str, str]()
     for values in sweep.runs:
         find_paper(sweep.paper).resolve(sweep.profile, sweep.fixed | values, settings=settings)
-    earlier = _earlier_files(out := make_folder(Path(out or Path("sweeps", Path(file).stem)).expanduser()))
-    for number, values in enumerate(sweep.runs, 1):
-        on_run(f"Run {number} of {len(sweep.runs)}: {_label(values)}")
-        try:
-            own, back = sweep.fixed | values, "../../../index.html"
-            run_paper(
-                sweep.paper,
-                profile=sweep.profile,
-                parameters=own,
-                out=out / _folder(values),
-                settings=settings,
-                index=back,
-            )
-        except RunError as error:
-            failures[_label(values)] = str(error)
-    finished = [values for values in sweep.runs if _label(values) not in failures]
-    gathered = _gather(sweep, out, finished)
-    for path in earlier:
-        path.unlink(missing_ok=True)
-    runs = [{"values": v, "folder": _folder(v), "finished": _label(v) not in failures} for v in sweep.runs]
-    record = {"paper": sweep.paper, "profile": sweep.profile, "parameters": sweep.fixed, "runs": runs}
-    write_text(
-        out / "sweep.json", json.dumps({"format_version": _VERSION, **record, "files": list(gathered)}, indent=2)
-    )
-    for name, table in gathered.items():
-        write_table(out / name, table)
-    write_text(out / "index.html", _page(sweep, gathered, _each_run(sweep, out, finished), failures))
+    out, shared = Path(out or Path("sweeps", Path(file).stem)).expanduser(), dict[str, Any](settings=settings)
+    shared |= {"profile": sweep.profile, "index": "../../../index.html"}
+    with OutputFolder(out, ["sweep.json", "index.html", "claims.csv"], _earlier_files) as output:
+        for number, values in enumerate(sweep.runs, 1):
+            on_run(f"Run {number} of {len(sweep.runs)}: {_label(values)}")
+            try:
+                run_paper(sweep.paper, parameters=sweep.fixed | values, out=out / _folder(values), **shared)
+            except RunError as error:
+                failures[_label(values)] = str(error)
+        _publish(sweep, output, failures)
     if failures:
         lead = f"{len(failures)} of {len(sweep.runs)} runs failed. The rest are gathered in {out / 'index.html'}."
         raise RunError("\n\n".join([lead, *(f"{label}: {error}" for label, error in failures.items())]))
