@@ -8,7 +8,7 @@ import pandas as pd
 ROOT = Path(__file__).parents[1]
 PANELS = {
     "As published": "data/published/composite-relations/table2.csv",
-    "Rerun: ResNet-50, 900 photos": "data/reference/composite-relations/tables/table2.csv",
+    "Rerun: ResNet-50, 2,352 photos": "data/reference/composite-relations/tables/table2.csv",
 }
 
 
