@@ -138,7 +138,7 @@ def student(values: ArrayLike) -> Estimate:
     "The mean of one value for each independent unit, leaving out NaN. An interval needs three, and some variation."
     from scipy.stats import t
 
-    known = (numbers := np.asarray(values, dtype=float))[~np.isnan(numbers)]
+    known = (numbers := as_numbers("values", values, gaps=True))[~np.isnan(numbers)]
     mean = float(known.mean()) if len(known) else math.nan
     if len(known) < 3 or np.ptp(known) == 0:
         return Estimate(mean)

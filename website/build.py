@@ -16,6 +16,7 @@ from dnntest.teaching._course import without_solutions
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent
+PAGES = ("CHANGELOG.md", "docs/*.md", "papers/*.ipynb", "nbs/**/*.ipynb")
 WIDGET = "application/vnd.jupyter.widget-view+json"
 # Quarto fetches these for any notebook with an HTML output, in case it is a widget. Ours are plain tables.
 LOADERS = re.compile(r"""<script [^>]*(/npm/(jquery|requirejs)@[^>]*>|>define\('jquery'[^<]*)</script>""")
@@ -30,7 +31,7 @@ class WithSource(FilterDefaults):
 
 
 def pages() -> list[Path]:
-    found = [path for pattern in ("docs/*.md", "papers/*.ipynb", "nbs/**/*.ipynb") for path in ROOT.glob(pattern)]
+    found = [path for pattern in PAGES for path in ROOT.glob(pattern)]
     return sorted(path.relative_to(ROOT) for path in found if ".ipynb_checkpoints" not in path.parts)
 
 

@@ -81,7 +81,7 @@ def ask(subject: Subject, batch: Batch) -> Reply:
     with torch.no_grad(), surviving() as first:
         return Reply(subject(batch).to("cpu", copy=True), torch.ones(len(batch), dtype=torch.bool), {})
     if is_shortage(first[0]):
-        subject._batch_cap = max(1, len(batch) // 2)  # type: ignore[attr-defined]
+        subject._batch_cap = max(1, len(batch) // 2)
     rows, errors, positions = [], dict[int, Exception](), torch.arange(len(batch))
     for i in range(len(batch)):
         if all(i - back in errors for back in range(1, _PATIENCE + 1)):

@@ -7,6 +7,7 @@ __all__ = ["audit"]
 
 # %% ../../nbs/audit/auditing.ipynb #4edc6682
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -102,9 +103,11 @@ def _audit(
     if errors:
         left_out["unanswered images"] = f"the model raised for {len(errors):,}"
     unanswered = pd.DataFrame(errors, columns=["source", "property", "extent", "error"])
-    validity = judge.how, judge.false_alarms if judge.validators else None
-    ending = clock.budget, clock.spent, seed, unanswered, tallied()
-    return Report(facts, tests, found, images, *validity, white_box, left_out, *ending)
+    false_alarms = judge.false_alarms if judge.validators else None
+    report = Report(
+        facts, tests, found, images, judge.how, false_alarms, white_box, left_out, clock.budget, clock.spent, seed
+    )
+    return replace(report, errors=unanswered, raised=tallied())
 
 
 def audit(

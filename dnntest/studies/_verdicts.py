@@ -59,4 +59,4 @@ def read_verdicts(folder: Path) -> Verdicts:
     for given in read_written(folder / "claims.csv").to_dict("records"):
         known = {str(k): str(v) if isinstance(_BLANK.get(str(k)), str) else v for k, v in given.items() if pd.notna(v)}
         rows.append(_from_format_1(_BLANK | known) if run["format_version"] == 1 else _BLANK | known)
-    return Verdicts(run["profile"], {row["claim"]: row for row in rows})
+    return Verdicts(run["profile"], {str(row["claim"]): row for row in rows})

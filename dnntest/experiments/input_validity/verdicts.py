@@ -21,7 +21,7 @@ from ...studies.claims import Claim, Evidence, Rule
 _SHEETS = "the study's published answers"
 _PIXEL, _LATENT, _VAES = ["DeepXplore", "DLFuzz"], ["SINVAD", "FeaturePerturbations"], ["DAIV", "SelfOracle"]
 
-_FINDINGS = [
+_FINDINGS: list[tuple[str, str, str, str, Rule]] = [
     (
         "all-can",
         "Every pixel and latent generator makes inputs that the validators accept.",
@@ -98,8 +98,8 @@ def claims() -> list[Claim]:
     ]
     published = [*(Claim(*own, numeric=True) for own in checks), *(Claim(*own) for own in _FINDINGS)]
     ours = [
-        Claim(f"ours-{name}", f"On our own suites: {said}", *rest, under=name, unit="images")
-        for name, said, *rest in _FINDINGS
+        Claim(f"ours-{name}", f"On our own suites: {said}", where, measure, rule, under=name, unit="images")
+        for name, said, where, measure, rule in _FINDINGS
     ]
     recounts = [
         replace(
@@ -175,5 +175,5 @@ def measure_claims(
         "table3": (printed.eq(counts.reindex_like(printed)).to_numpy().mean(), printed.size),
         "accuracy": (counts.groupby(["validator", "data"])["accuracy"].mean().mean(), int(published["valid"].count())),
     }
-    exact = {name: Evidence(Estimate(*[float(value)] * 3), units=units) for name, (value, units) in checks.items()}
+    exact = {name: Evidence(Estimate(v, v, v), units=units) for name, (v, units) in checks.items()}
     return exact | _findings(published) | found

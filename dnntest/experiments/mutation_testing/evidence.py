@@ -94,7 +94,8 @@ def shipped_evidence(printed: pd.DataFrame, shipped: Mapping[float, pd.DataFrame
     if not shipped:
         return {"table-is-shipped": "the shipped results come with published:deepmutation, which is not in this run"}
     gaps = (killing_ranges(shipped)[printed.columns] - printed).iloc[:, 1:].abs().to_numpy()
-    return {"table-is-shipped": Evidence(Estimate(*[float(gaps.sum())] * 3), units=gaps.size)}
+    total = float(gaps.sum())
+    return {"table-is-shipped": Evidence(Estimate(total, total, total), units=gaps.size)}
 
 
 # %% ../../../nbs/experiments/mutation_testing/evidence.ipynb #bbbe494f

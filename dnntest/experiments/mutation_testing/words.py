@@ -43,7 +43,7 @@ def rival_scores(words: pd.DataFrame, *, planted: float, seed: int) -> pd.DataFr
 
 # %% ../../../nbs/experiments/mutation_testing/words.ipynb #ff8d2eb5
 def _each(words: pd.DataFrame, by: list[str], measure: Callable[[pd.DataFrame], float]) -> "pd.Series[Any]":
-    return words.groupby(by).apply(measure, include_groups=False)  # type: ignore[no-any-return,call-overload]
+    return words.groupby(by).apply(measure, include_groups=False)
 
 
 def by_review(words: pd.DataFrame, score: str) -> "pd.Series[Any]":
