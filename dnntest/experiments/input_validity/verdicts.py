@@ -73,7 +73,7 @@ _FINDINGS: list[tuple[str, str, str, str, Rule]] = [
     ),
     (
         "good-match",
-        "The validators match people well: better than calling every input valid.",
+        "The validators match people well (our test: better than calling every input valid).",
         "RQ4",
         "Where SelfOracle and 'always valid' differ, the share on which it is right",
         Rule(low=0.5),
