@@ -181,3 +181,11 @@ def test_a_reader_of_reviews_learns_and_has_its_words(real_data):
 
 def test_the_recorded_recurrent_models_are_accurate():
     assert pd.read_csv(REFERENCE / "tables/models.csv").query("data == 'imdb'")["lowest accuracy"].min() >= 0.82
+
+
+@pytest.mark.full
+def test_table_3_is_the_shipped_results_without_single_kills(real_data):
+    printed = pd.read_csv(ROOT / "data/published/mutation-testing/table3.csv")
+    table = experiment.side_by_side(printed, shipped=experiment.shipped_scores()).set_index(["source", "ratio"])
+    assert table.loc["shipped", "(0, 0.25]"].tolist() == [142, 294, 387]
+    assert table.loc["shipped, two or more"].equals(table.loc["printed"])

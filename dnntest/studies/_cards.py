@@ -37,10 +37,11 @@ def sentence(text: str) -> str:
 
 
 def outcome(run: Verdicts, name: str) -> str:
-    "What a run says of a claim, and why if that is undecided."
+    "What a run says of a claim: its verdict, its finding, and why if it is undecided."
     if not (row := run.rows.get(name)):
         return "not recorded"
-    why = f'<div style="{SMALL}">{escape(sentence(row["note"]))}</div>' if row["note"] else ""
+    words = f"{row['finding']} {sentence(row['note'])}".strip()
+    why = f'<div style="{SMALL}">{escape(words)}</div>' if words else ""
     return f"{badge(row, run)} {escape(measurement(row))}{why}"
 
 

@@ -16,7 +16,7 @@ import pandas as pd
 
 from ...core.suite import Suite
 from .._subjects import is_trained_here
-from .tables import _lead, killing_ranges
+from .tables import _lead, killing_ranges, without_single_kills
 from .words import by_review, by_seed, pooled
 from ...stats import Estimate, student
 from ...studies.claims import Control, Evidence
@@ -93,9 +93,17 @@ def shipped_evidence(printed: pd.DataFrame, shipped: Mapping[float, pd.DataFrame
     "Whether Table III counts the shipped results."
     if not shipped:
         return {"table-is-shipped": "the shipped results come with published:deepmutation, which is not in this run"}
-    gaps = (killing_ranges(shipped)[printed.columns] - printed).iloc[:, 1:].abs().to_numpy()
-    total = float(gaps.sum())
-    return {"table-is-shipped": Evidence(Estimate(total, total, total), units=gaps.size)}
+
+    def gap(scores: Mapping[float, pd.DataFrame]) -> float:
+        return float((killing_ranges(scores)[printed.columns] - printed).iloc[:, 1:].abs().to_numpy().sum())
+
+    whole, rest = gap(shipped), gap(without_single_kills(shipped))
+    finding = (
+        f"The counts differ by {whole:.0f} in all, and by {rest:.0f} without the inputs that kill just one mutant."
+    )
+    return {
+        "table-is-shipped": Evidence(Estimate(whole, whole, whole), units=printed.iloc[:, 1:].size, finding=finding)
+    }
 
 
 # %% ../../../nbs/experiments/mutation_testing/evidence.ipynb #bbbe494f

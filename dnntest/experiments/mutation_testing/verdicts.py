@@ -38,7 +38,7 @@ def _of_inputs(table3: pd.DataFrame) -> list[Claim]:
         ),
         Claim(
             "table-is-shipped",
-            "Table III counts the results that come with the tool.",
+            "Table III counts every input that kills a mutant in the tool's own results.",
             "Table III",
             "Differences between the printed and the shipped counts, summed",
             Rule(high=0.5),
