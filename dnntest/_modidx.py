@@ -170,6 +170,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                'dnntest/audit/preflight.py'),
                                          'dnntest.audit.preflight._described': ( 'audit/preflight.html#_described',
                                                                                  'dnntest/audit/preflight.py'),
+                                         'dnntest.audit.preflight._doubt': ('audit/preflight.html#_doubt', 'dnntest/audit/preflight.py'),
                                          'dnntest.audit.preflight._mapped': ('audit/preflight.html#_mapped', 'dnntest/audit/preflight.py'),
                                          'dnntest.audit.preflight._predicted': ( 'audit/preflight.html#_predicted',
                                                                                  'dnntest/audit/preflight.py')},

@@ -74,8 +74,10 @@ def fisher(first: tuple[int, int], second: tuple[int, int]) -> tuple[Estimate, f
     from scipy.stats.contingency import odds_ratio
 
     table = as_numbers("The groups", [first, second], within=(0, math.inf), whole=True, axes=2).astype(int)
-    if table.shape != (2, 2):
-        raise InputError(f"Give each group as (successes, failures), not {first!r:.40} and {second!r:.40}.")
+    if table.shape != (2, 2) or any(
+        hasattr(group, "iloc") for group in (first, second)
+    ):  # value_counts() has no fixed order
+        raise InputError("Give each group as (successes, failures), in a plain tuple or list.")
     if not table.sum(1).all():
         return Estimate(math.nan, note="undefined: a group is empty"), math.nan
     if not table.sum(0).all():

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .core._values import as_categories, as_flags, as_numbers, check_paired
+from .core._values import as_array, as_categories, as_flags, as_numbers, check_paired
 from .core.errors import InputError
 
 
@@ -117,6 +117,8 @@ def bootstrap(
     "`statistic(*groups)` with a percentile interval, resampling the rows of each group independently."
     from scipy.stats import t
 
+    for group in groups:
+        as_array("A group", group, None, gaps=False)
     arrays: list[NDArray[Any]] = [np.asarray(group) for group in groups]
     random = np.random.default_rng(seed)
     with np.errstate(divide="ignore", invalid="ignore"):

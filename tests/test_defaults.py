@@ -202,3 +202,16 @@ def test_a_model_that_stops_answering_has_a_status_of_its_own(life, status, tmp_
     if life:
         report = json.loads((tmp_path / "audit/report.json").read_text())
         assert report["tests"] > 0 and report["tests"] + len(report["errors"]) == 24 * 11 * 6
+
+
+def test_a_bare_module_that_is_sure_of_nothing_passes_no_gate():
+    with seeded(0):
+        net = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
+    stated = Subject(net, preprocessing=Preprocessing(mean=0.5, std=1 / 255))
+    train_classifier(stated, load_suite("digits", split="train")[:1500], epochs=3)
+    digits = load_suite("digits")[:40]
+    with pytest.raises(InputError, match="preprocessing"):
+        audit(Subject(net), digits, **BRIGHTNESS)
+    with pytest.raises((EvidenceError, InputError), match="preprocessing"):
+        audit(Subject(net), Suite(digits.x), **BRIGHTNESS).check(1)
+    audit(stated, Suite(digits.x), **BRIGHTNESS).check(1)

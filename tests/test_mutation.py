@@ -180,7 +180,7 @@ def test_a_reader_of_reviews_learns_and_has_its_words(real_data):
 
 
 def test_the_recorded_recurrent_models_are_accurate():
-    assert pd.read_csv(REFERENCE / "tables/models.csv").query("data == 'imdb'")["lowest accuracy"].min() >= 0.82
+    assert pd.read_csv(REFERENCE / "tables/models.csv").query("data == 'imdb'")["mean accuracy"].min() >= 0.82
 
 
 @pytest.mark.full

@@ -7,6 +7,7 @@ __all__ = ["import_answers", "export_answers"]
 
 # %% ../../nbs/annotation/sheets.ipynb #6d0b6cdf
 import hashlib
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ._store import checked_name, folded
 from .exchange import _POLICIES, _conflict, _original, _refuse, _survey
 from .survey import Survey
 from ..core._checks import check_choice, suggest
-from ..core._csv import unguarded, write_table
+from ..core._csv import read_written, unguarded, write_table
 from ..core.errors import InputError
 
 
@@ -98,16 +99,15 @@ def import_answers(survey: Survey | str | Path, path: str | Path, *, on_conflict
 
 
 # %% ../../nbs/annotation/sheets.ipynb #bdd28c19
-def _is_spare(survey: Survey, path: Path) -> bool:
-    from dnntest.data._tables import read_table
-
+def _is_spare(survey: Survey, path: Path, columns: Iterable[str]) -> bool:
     with survey._store() as store:
         held = {(row.question, row.assessor, folded(row.answer)) for row in store.history()}
     try:
-        rows = read_table(path, _COLUMNS).map(unguarded).map(folded)[["question", "assessor", "answer"]]
+        table = read_written(path)
+        rows = table[["question", "assessor", "answer"]].astype(str).map(folded)
     except (InputError, KeyError):
         return path.stat().st_size == 0
-    return all(row in held for row in rows.itertuples(index=False, name=None) if row[2])
+    return set(table) <= set(columns) and all(row in held for row in rows.itertuples(index=False, name=None))
 
 
 def export_answers(survey: Survey | str | Path, path: str | Path) -> Path:
@@ -115,9 +115,9 @@ def export_answers(survey: Survey | str | Path, path: str | Path) -> Path:
 
     if (path := Path(path).expanduser()).suffix.lower() != ".csv":
         raise InputError(f"Answers are exported as CSV, so give a file name that ends in .csv, not {path}.")
-    if path.exists() and not _is_spare(_survey(survey), path):
-        raise InputError(f"{path} holds something that the survey lacks. Import it first, or choose another name.")
     table = _survey(survey).answers()
     table.insert(7, "assessor_id", table["assessor"].map(_assessor_id))
+    if path.exists() and not _is_spare(_survey(survey), path, table.columns):
+        raise InputError(f"{path} holds something that the survey lacks. Import it first, or choose another name.")
     write_table(path, table.assign(scripted=table["scripted"].map({True: "yes", False: "no"})), bom=True, digits=12)
     return path

@@ -6,6 +6,7 @@
 __all__ = ["said", "tallying", "tallied", "surviving", "Reply", "ask", "silence"]
 
 # %% ../../nbs/audit/asking.ipynb #8127661d
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,13 +55,13 @@ def surviving() -> Iterator[list[Exception]]:
     caught: list[Exception] = []
     try:
         yield caught
-    except Exception as error:
-        misshapen = isinstance(error, OutputError) and "NaN" not in str(error)
-        if misshapen or isinstance(error, RandomModelError | UnreadableError):
+    except (Exception, SystemExit) as error:
+        misdeclared = isinstance(error, OutputError) and re.search(r"(output|output_key|classes)=", str(error))
+        if misdeclared or isinstance(error, RandomModelError | UnreadableError):
             raise
-        caught.append(error.with_traceback(None))
+        caught.append(error.with_traceback(None) if isinstance(error, Exception) else RuntimeError("it called exit"))
         if (tally := _tally.get()) is not None:
-            tally[said(error)] += 1
+            tally[said(caught[-1])] += 1
 
 
 # %% ../../nbs/audit/asking.ipynb #1040f510

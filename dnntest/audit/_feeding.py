@@ -50,6 +50,7 @@ def feeds(subject: Subject, suite: Suite) -> Iterator[Feed]:
         ranges["get ImageNet's normalisation"] = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
     ranges["are standardised"] = (round(float(x.mean()), 2),), (max(round(float(x.std(correction=0)), 2), 0.01),)
     ranges |= {"are scaled to [0, 255]": ((0.0,), (1 / 255,)), "are divided by 255 again": ((0.0,), (255.0,))}
+    ranges["are scaled to [-127.5, 127.5]"] = (0.5,), (1 / 255,)
     ranges["are left in [0, 1]"] = (0.0,), (1.0,)
     for words, (mean, std) in ranges.items():
         if ({*mean}, {*std}) != ({*own.mean}, {*own.std}):

@@ -20,6 +20,7 @@ from ._clock import Clock
 from ._feeding import check_feeding
 from ._photos import check_size
 from ..core._repeating import check_repeatable
+from ..core._tasks import VECTORS
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -126,8 +127,25 @@ _ONE_ANSWER = (
 )
 
 
-def _predicted(subject: Subject, suite: Suite, clock: Clock) -> tuple[_Sources, dict[str, str]]:
-    "The first images that there is time for and that get an answer, and the errors of any that got none."
+_UNSURE = (
+    "The model scores all classes nearly alike, as if it were untrained or took another range of pixels. "
+    "Without labels or preprocessing=, no gate is passed."
+)
+
+
+def _doubt(subject: Subject, outputs: Tensor) -> str:
+    "Why these outputs for unlabelled images may not be those of a working model."
+    if len(answers := subject.answers(outputs)) >= 5 and (answers == answers[0]).all():
+        return _ONE_ANSWER
+    if subject.is_black_box or not subject.preprocessing._assumed or subject.output in ("labels", *VECTORS):
+        return ""
+    chances = subject.logits(outputs).softmax(1)
+    even = 1 / chances.shape[1]
+    return _UNSURE if chances.amax(1).mean() < even + 0.2 * (1 - even) else ""
+
+
+def _predicted(subject: Subject, suite: Suite, clock: Clock) -> tuple[_Sources, Tensor, dict[str, str]]:
+    "The first images that there is time for and that get an answer, their outputs, and the errors of the others."
     size, replies, paces, errors = subject._batch_size(suite), [], [], dict[str, Exception]()
     for rows in clock.chunks(len(suite), clock.share(0.3), first=16, most=max(size, 32)):
         started = clock.now()
@@ -138,9 +156,9 @@ def _predicted(subject: Subject, suite: Suite, clock: Clock) -> tuple[_Sources, 
         if len(errors) == rows.stop:
             raise silence(subject, next(iter(errors.values())))
     answered = torch.cat([reply.answered for reply in replies])
-    answers = subject.answers(torch.cat([reply.outputs for reply in replies if len(reply.outputs)]))
+    answers = subject.answers(outputs := torch.cat([reply.outputs for reply in replies if len(reply.outputs)]))
     seen = _Sources(suite[: len(answered)][answered], answers, float(np.median(paces)))
-    return seen, {item: said(error) for item, error in errors.items()}
+    return seen, outputs, {item: said(error) for item, error in errors.items()}
 
 
 def _check_set_up(subject: Subject, seen: _Sources, wrong: Tensor, clock: Clock) -> None:
@@ -148,8 +166,8 @@ def _check_set_up(subject: Subject, seen: _Sources, wrong: Tensor, clock: Clock)
         check_repeatable(subject, seen.suite)
     if seen.suite.y is not None:
         check_above_chance(subject, seen.suite, seen.answers)
-    mistakes = max(clock.share(0.1) / (7 * seen.pace + 1e-9), 12 * subject.preprocessing._assumed)
-    count = max(1, min(256, int((wrong.cumsum(0) <= mistakes).sum())))  # each mistake is tried in up to seven ways
+    mistakes = max(clock.share(0.1) / (8 * seen.pace + 1e-9), 12 * subject.preprocessing._assumed)
+    count = max(1, min(256, int((wrong.cumsum(0) <= mistakes).sum())))  # each mistake is tried in up to eight ways
     check_feeding(subject, seen.suite[:count], seen.answers[:count])
 
 
@@ -161,7 +179,7 @@ def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[P
     suite, mapping = _mapped(subject, suite)
     suite = suite[np.argsort([derive_seed(seed, "audit", item) for item in suite.ids])]
     with subject.evaluating():
-        predicted, errors = _predicted(subject, suite, clock)
+        predicted, outputs, errors = _predicted(subject, suite, clock)
         seen, answers = predicted.suite, predicted.answers
         wrong = torch.zeros(len(seen), dtype=torch.bool) if seen.y is None else subject.differs(answers, seen.y)
         _check_set_up(subject, predicted, wrong, clock)
@@ -179,7 +197,7 @@ def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[P
         len(seen),
         wilson(int((~wrong).sum()), len(seen)) if mapping else Estimate(math.nan),
         seen[wrong].ids,
-        _ONE_ANSWER if seen.y is None and len(seen) >= 5 and (answers == answers[0]).all() else "",
+        _doubt(subject, outputs) if seen.y is None else "",
         errors,
     )
     return facts, suite, _Sources(seen[~wrong], answers[~wrong], predicted.pace)

@@ -10,6 +10,7 @@ import hashlib
 import json
 import os
 import shutil
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePath
@@ -22,7 +23,7 @@ from .errors import InputError
 
 # %% ../../nbs/core/output.ipynb #ed528a64
 _VERSION = 1
-_RECORD, _MOVES, _NEW, _OLD = (f".dnntest/{name}" for name in ("files.json", "moves.json", "new", "old"))
+_RECORD, _MOVES, _NEW, _OLD, _KEPT = (f".dnntest/{name}" for name in ("files.json", "moves.json", "new", "old", "kept"))
 
 
 def _hash(path: Path) -> str | None:
@@ -149,6 +150,20 @@ class OutputFolder:
         finally:
             _tidy(self.path)
 
+    def _keep(self, unrecorded: list[str], hashes: Mapping[str, str]) -> None:
+        "Nothing shows whether these files were edited, so they are copied before they become ours."
+        if unrecorded:
+            place = (
+                self.path
+                / _KEPT
+                / hashlib.sha256("".join(map(hashes.__getitem__, unrecorded)).encode()).hexdigest()[:8]
+            )
+            for name in unrecorded:
+                shutil.copy2(self.path / name, make_folder((place / name).parent))
+            warnings.warn(
+                f"The result in {self.path} may have been edited, so a copy is kept in {place}.", stacklevel=2
+            )
+
     def _publish(self, drop: list[str], move: Mapping[str, str]) -> None:
         stage, record, new = self.path / _NEW, self._record(), {}
         for path in sorted(filter(Path.is_file, stage.rglob("*"))):
@@ -157,6 +172,7 @@ class OutputFolder:
             new[path.relative_to(stage).as_posix()] = str(_hash(path))
         moved = {name: move[name] for name in self.ours(move)}
         self.check(targets := [*new, *moved.values()])
+        self._keep(sorted(record.keys() - _read(self.path / _RECORD).keys()), record)
         gone = {name: f"{_OLD}/{name}" for name in self.ours([*targets, *drop]) if name not in moved}
         kept = {moved.get(name, name): own for name, own in record.items() if name not in gone}
         _write(stage / _RECORD, kept | {target: record[name] for name, target in moved.items()} | new)

@@ -6,14 +6,21 @@
 __all__ = ["behaviour"]
 
 # %% ../../nbs/core/probing.ipynb #c7180b2b
+import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import is_dataclass
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from . import _tasks
-from ._hashing import digest, owner
+from ._hashing import digest, holds_own_code, owner
 from .errors import BlackBoxError
 from .subject import Subject
 from .suite import Suite
@@ -37,13 +44,36 @@ def _outputs(subject: Subject, few: Suite) -> object:
 
 def _probe(value: object) -> Callable[[Suite], object] | None:
     "How to try `value` on a few inputs, if it holds any of the user's code."
-    if isinstance(value, Subject):
-        layers = value.require_module("Storing results").modules()
-        own = any(owner(type(layer).__module__) == "user" or layer._forward_hooks for layer in layers)
-        return (lambda few: _outputs(value, few)) if own else None
+    if isinstance(value, Subject) and holds_own_code(value.require_module("Storing results")):
+        return lambda few: _outputs(value, few)
     if isinstance(value, Transformation) and owner(type(value).__module__) == "user":
         return lambda few: [value(few, extent).x for extent in value.extents or [None]]
     return None
+
+
+# %% ../../nbs/core/probing.ipynb #fa8bf67c
+_opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
+
+
+def _note_open(event: str, args: tuple[Any, ...]) -> None:
+    if event == "open" and (paths := _opened.get()) is not None and not isinstance(args[0], int):
+        paths.update([] if args[2] & (os.O_WRONLY | os.O_RDWR) else [os.fsdecode(args[0])])
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_note_open)
+
+
+def _tried(probe: Callable[[Suite], object], few: Suite) -> object:
+    _listen()
+    probe(few)  # the first call may import modules
+    token = _opened.set(paths := set[str]())
+    try:
+        result = probe(few)
+    finally:
+        _opened.reset(token)
+    return result, sorted(sha256(Path(path).read_bytes()).hexdigest() for path in paths if Path(path).is_file())
 
 
 # %% ../../nbs/core/probing.ipynb #e6404955
@@ -54,7 +84,7 @@ def behaviour(arguments: Mapping[str, object]) -> list[str]:
         results = []
         for suite in (part for part in parts if isinstance(part, Suite)):
             with suppress(Exception):
-                results.append(probe(suite[:4]))
+                results.append(_tried(probe, suite[:4]))
         if not results:
             raise BlackBoxError("There are no inputs to try this code on, so results that depend on it are not stored.")
         hashes.append(digest(results))

@@ -42,7 +42,7 @@ def _home(module: nn.Module) -> torch.device:
 
 @contextmanager
 def _borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
-    modes, home = [(layer, layer.training) for layer in module.modules()], _home(module)
+    modes, home = [(layer, getattr(layer, "training", False)) for layer in module.modules()], _home(module)
     try:
         if home != device:
             module.to(device)
@@ -214,12 +214,14 @@ class Subject:
             raise InputError("Calling a subject takes one batch or tensor. For a suite, use predict or outputs.")
         batch = inputs if isinstance(inputs, Batch) else Batch(inputs)
         with nullcontext(list[Tensor]()) if self.output else _noting_head(self.model) as heads:
-            out = _tasks.extract(self._call(batch), self.output_key, self.classes)
+            out = _tasks.extract(result := self._call(batch), self.output_key, self.classes)
         if len(batch) == 1 and out.ndim <= 1:
             out = out.reshape(1, -1)  # the model squeezed its batch axis away
         rows = _tasks.as_rows(out, batch.ids or [str(i) for i in range(len(batch))])
         if self.output is None:
-            self.output = _tasks.guess_output(rows.detach(), heads[-1] if heads else None, self.classes)
+            head = heads[-1] if heads else None
+            _tasks.check_entry(result if self.output_key is None else out, rows, head, self.classes)
+            self.output = _tasks.guess_output(rows.detach(), head, self.classes)
         if self._width not in (None, rows.shape[1]):
             raise OutputError(f"The model gave {self._width} numbers an input, then {rows.shape[1]}. It must not vary.")
         rows = rows.float()

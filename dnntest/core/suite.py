@@ -113,13 +113,15 @@ def _checked(x: Tensor, kind: str) -> Tensor:
         return x.long()
     if kind == "images" and x.dtype == torch.uint8:
         return x
-    low, high = (float(bound) for bound in x.aminmax()) if x.numel() else (0.0, 0.0)
+    low, high = (
+        (float(bound) for bound in (x if x.is_floating_point() else x.double()).aminmax()) if x.numel() else (0.0, 0.0)
+    )
     if not math.isfinite(low + high):
         raise InputError("x holds NaN or infinite values. Remove or mend those items.")
     if kind == "images" and (low < -1e-5 or high > 1 + 1e-5):
         raise InputError(
             f"Images must lie in [0, 1], but x spans [{low:.3g}, {high:.3g}]. "
-            "Divide by 255, and leave normalisation to the Subject's preprocessing."
+            "Divide by the value of white, such as 255, and leave normalisation to the Subject's preprocessing."
         )
     return x.float()
 

@@ -38,11 +38,20 @@ def _header(text: str, columns: Mapping[str, Sequence[str]]) -> tuple[str, int, 
 
 
 # %% ../../nbs/data/tables.ipynb #fbfb6b97
+def _starts_alike(lines: list[str], delimiter: str) -> bool:
+    end = re.escape(delimiter) + r"(?!\d{3}\b\D*$)( ?)"  # but not the comma of "10,000 of them"
+    for start in (r"\d+", rf'[^"{re.escape(delimiter)}]+\.[a-zA-Z]{{3,4}}', r"\w+"):
+        if first := re.match(start + re.escape(delimiter) + "( ?)", lines[0]):
+            return any((later := re.match(start + end, line)) and later[1] == first[1] for line in lines[1:])
+    return False
+
+
 def _swallows_rows(row: Row, header: Row, delimiter: str) -> bool:
     if not row.quoted or len(lines := re.split(r"[\r\n]+", row.text.strip("\r\n"))) < 2:
         return False
     usual, first, *later = [(line.count(delimiter), line.count(f"{delimiter} ")) for line in (header.text, *lines)]
-    return later[-1] == usual and (first == usual or (row.quoted[-1] > 0 and set(later) == {usual}))
+    like_header = later[-1] == usual and (first == usual or (row.quoted[-1] > 0 and set(later) == {usual}))
+    return like_header or _starts_alike(lines, delimiter)
 
 
 # %% ../../nbs/data/tables.ipynb #70751a8c
@@ -63,6 +72,8 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], *, limit_mb: in
         if _swallows_rows(row, header, delimiter):
             cure = "Delete the stray quotes, or else the line breaks in that cell."
             raise InputError(f"{path}, line {row.line}: a quote runs on over lines that look like rows. {cure}")
+        if names[1:] and not row.cells[1:] and not row.quoted and len(names) - 1 in map(row.text.count, ",;\t|"):
+            raise InputError(f"{path}, line {row.line}: this row is not divided by {delimiter!r}. Mend it.")
         if any(row.cells) and row.cells != header.cells:  # sheets pasted together repeat their header
             kept[row.line] = [*row.cells, *[""] * len(names)][: len(names)]
     table = pd.DataFrame(list(kept.values()), index=list(kept), columns=names, dtype=object)

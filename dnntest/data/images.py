@@ -43,6 +43,8 @@ def _opened(path: Path) -> Iterator[Any]:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as image:
             if image.width * image.height > _MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if image.mode == "L" and 2 in getattr(image, "tag_v2", {}).get(ExifTags.Base.SampleFormat, ()):
+                raise InputError(f"{path}: holds signed bytes, on no known scale. Save it with unsigned ones.")
             yield image
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: over the limit of {_MAX_PIXELS:,} pixels. Scale it down.") from error

@@ -92,7 +92,7 @@ def headlines(claims: Sequence[Row], run: Verdicts) -> str:
         trust = f'<div style="{SMALL}">{escape(grounds(row))}</div>' * (row["verdict"] not in ("withdrawn", "not run"))
         said = f"<b>{escape(claim['statement'])}</b><br>{badge(row, run)} {escape(finding(row))}"
         items += f'<li style="margin-bottom:0.6em">{said}{trust}</li>'
-    notes = [f"The reference run is of the {run.profile} profile.", *measured_on(run, [c["claim"] for c in shown])]
+    notes = measured_on(run, [c["claim"] for c in shown])
     far = [
         f"<li>{escape(claim['statement'])} Ours is {escape(measurement(row))}.</li>"
         for claim in recorded

@@ -47,7 +47,8 @@ def _gather(sweep: Sweep, out: Path, finished: list[dict[str, Any]]) -> dict[str
     for values in finished:
         folder, labels = out / _folder(values) / sweep.paper, {f"sweep.{k}": shown(v) for k, v in values.items()}
         for file in _record.result_files(folder)[:-1]:
-            found.setdefault(file.as_posix(), []).append((labels, read_written(folder / file)))
+            if len((table := read_written(folder / file)).columns):
+                found.setdefault(file.as_posix(), []).append((labels, table))
     apart = [f"sweep.{name}" for name in sweep.runs[0] if name != "seed" and "seed" in sweep.runs[0]]
     gathered = {}
     for name, tables in found.items():
