@@ -56,7 +56,7 @@ ORIGINS = {
 def grounds(row: Row) -> str:
     "What a verdict rests on: whose data, how many units, and its control."
     units = f", over {row['units']:,.0f} {row['unit']}" if row["units"] else ""
-    control = f" Control: {row['control']} ({row['control_verdict']})." if row["control"] else ""
+    control = f" Control: {row['control']}; there it is {row['control_verdict']}." if row["control"] else ""
     return f"{ORIGINS[row['origin']]}{units}.{control}"
 
 

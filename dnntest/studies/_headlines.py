@@ -66,11 +66,15 @@ def _figure(claims: Sequence[Row], run: Verdicts) -> str:
 
 
 # %% ../../nbs/studies/headlines.ipynb #0bc08d32
+def _printed(claim: Row, found: Row) -> float:
+    bound = min(max(found["measured"], claim["rule_low"]), claim["rule_high"])
+    return float(bound if math.isnan(claim["published"]) else claim["published"])
+
+
 def _far_off(claim: Row, found: Row) -> bool:
     if found["verdict"] != "not comparable" or claim["kind"] != "numeric":
         return False
-    ours, low, high = found["measured"], claim["rule_low"], claim["rule_high"]
-    theirs = min(max(ours, low), high) if math.isnan(claim["published"]) else claim["published"]
+    ours, theirs = found["measured"], _printed(claim, found)
     return bool(ours * theirs < 0 or max(abs(ours), abs(theirs)) > 3 * min(abs(ours), abs(theirs)))
 
 
@@ -94,7 +98,7 @@ def headlines(claims: Sequence[Row], run: Verdicts) -> str:
         items += f'<li style="margin-bottom:0.6em">{said}{trust}</li>'
     notes = measured_on(run, [c["claim"] for c in shown])
     far = [
-        f"<li>{escape(claim['statement'])} Ours is {escape(measurement(row))}.</li>"
+        f"<li>{escape(claim['statement'])} Against its {_printed(claim, row):.3g}, ours is {measurement(row)}.</li>"
         for claim in recorded
         if _far_off(claim, row := run.rows[claim["claim"]])
     ]
