@@ -205,13 +205,17 @@ def test_a_model_that_stops_answering_has_a_status_of_its_own(life, status, tmp_
 
 
 def test_a_bare_module_that_is_sure_of_nothing_passes_no_gate():
+    train, digits = load_suite("digits", split="train"), load_suite("digits")[:60]
     with seeded(0):
         net = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
-    stated = Subject(net, preprocessing=Preprocessing(mean=0.5, std=1 / 255))
-    train_classifier(stated, load_suite("digits", split="train")[:1500], epochs=3)
-    digits = load_suite("digits")[:40]
-    with pytest.raises(InputError, match="preprocessing"):
+        optimiser, x = torch.optim.Adam(net.parameters(), 3e-4), 255 * train.x - 127.5
+        for some in torch.randint(len(train), (500, 64)):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(net(x[some]), train.y[some]).backward()
+            optimiser.step()
+    with pytest.raises(InputError, match="fed wrongly"):
         audit(Subject(net), digits, **BRIGHTNESS)
-    with pytest.raises((EvidenceError, InputError), match="preprocessing"):
-        audit(Subject(net), Suite(digits.x), **BRIGHTNESS).check(1)
-    audit(stated, Suite(digits.x), **BRIGHTNESS).check(1)
+    with pytest.raises(EvidenceError, match="nearly alike"):
+        audit(Subject(net), Suite(digits.x), reference=digits[:1], **BRIGHTNESS).check(1)
+    stated = Subject(net, preprocessing=Preprocessing(mean=0.5, std=1 / 255))
+    audit(stated, Suite(digits.x), reference=digits[:1], **BRIGHTNESS).check(1)

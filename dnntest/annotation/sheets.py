@@ -104,7 +104,7 @@ def _is_spare(survey: Survey, path: Path, columns: Iterable[str]) -> bool:
         held = {(row.question, row.assessor, folded(row.answer)) for row in store.history()}
     try:
         table = read_written(path)
-        rows = table[["question", "assessor", "answer"]].astype(str).map(folded)
+        rows = table[["question", "assessor", "answer"]].map(str).map(folded)
     except (InputError, KeyError):
         return path.stat().st_size == 0
     return set(table) <= set(columns) and all(row in held for row in rows.itertuples(index=False, name=None))

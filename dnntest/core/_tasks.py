@@ -71,6 +71,10 @@ def _are_probabilities(out: Tensor) -> bool:
     return in_range and (out.shape[1] == 1 or bool(((out.sum(1) - 1).abs() < 0.01).all()))
 
 
+def _several_likely(rows: Tensor) -> bool:
+    return bool(((rows >= 0) & (rows <= 1)).all() and ((rows > 0.5).sum(1) > 1).any())
+
+
 def _class_and_confidence(rows: Tensor) -> bool:
     whole, shares = ((rows >= 0) & (rows == rows.round())).all(0), ((rows > 0) & (rows <= 1)).all(0)
     return rows.shape[1] == 2 and bool((whole & shares.flip(0)).any())
@@ -111,7 +115,7 @@ def guess_output(rows: Tensor, head: Tensor | None = None, classes: Sequence[str
         doubt = "rows of length 1, which could be an 'embedding' or 'logits'"
     elif not raw and _class_and_confidence(rows):
         doubt = "what could be a class and its confidence (return just the class, as 'labels'), or 'logits'"
-    elif squashed or (not raw and bool(((rows >= 0) & (rows <= 1)).all())):
+    elif squashed or (not raw and _several_likely(rows)):
         doubt = (
             "a number from 0 to 1 for each class, so several may be true. If just one is, they can stand as 'logits'"
         )
