@@ -20,7 +20,7 @@ HEAD = ["| script | work | beside | result | target, at most |", "|---|---|---|-
 def rows_of(script: Path) -> list[str] | None:
     with tempfile.TemporaryDirectory() as folder:
         own = {"BENCHMARK_ROWS": str(rows := Path(folder, "rows")), "DNNTEST_PROGRESS": "off"}
-        own["OMP_NUM_THREADS"] = str(os.cpu_count()) if script.stem == "papers" else "1"
+        own["OMP_NUM_THREADS"] = str(os.cpu_count()) if script.stem in ("papers", "phone_audit") else "1"
         if subprocess.run([sys.executable, script], env=os.environ | own).returncode:
             return None
         lines = rows.read_text("utf-8").splitlines()

@@ -75,8 +75,10 @@ def _affordable(
         each = 2.6 * (clock.now() - started) / len(x)
     room = (end - clock.now()) / len(parts) / max(each, 1e-6)
     sizes = [100, 200, 400, 800] if small else [_LEAST, 30, 45, 70, 100, 200, 400]
-    if not (size := max((size for size in sizes if size <= room), default=0)):
+    if sizes[0] > room:
         raise InputError("the budget was too small to fit a validator")
+    room *= 1 if small else 0.4  # photos are slow to test too, so more than the fewest must leave time for that
+    size = max((size for size in sizes if size <= room), default=sizes[0])
     fitted = (SemanticValidator(steps=size if small else 1, seed=seed, device=device) for _ in parts)
     return tuple(own.fit(part.sample(5000 if small else size)) for own, part in zip(fitted, parts, strict=True))
 

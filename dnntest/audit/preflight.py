@@ -147,7 +147,7 @@ def _doubt(subject: Subject, outputs: Tensor) -> str:
 def _predicted(subject: Subject, suite: Suite, clock: Clock) -> tuple[_Sources, Tensor, dict[str, str]]:
     "The first images that there is time for and that get an answer, their outputs, and the errors of the others."
     size, replies, paces, errors = subject._batch_size(suite), [], [], dict[str, Exception]()
-    for rows in clock.chunks(len(suite), clock.share(0.3), first=16, most=max(size, 32)):
+    for rows in clock.chunks(len(suite), clock.share(0.15), first=16, most=max(size, 32)):
         started = clock.now()
         for batch in suite[rows.start : rows.stop].batches(subject._batch_size(suite)):
             replies.append(reply := ask(subject, batch))
