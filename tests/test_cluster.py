@@ -99,7 +99,8 @@ def test_a_paper_survives_a_killed_worker_and_equals_a_serial_run(cluster, tool,
         doomed.kill()
     assert run.returncode == 0
     passes = {name: (tmp_path / name / "log").read_text().splitlines() for name in ("doomed", "other")}
-    assert 0 < len(passes["doomed"]) < 18 and len(passes["other"]) == 6 * 18  # 18 passes a cell, and no timings
+    each = 2 + 17 + 6  # a cell's sources, its relations, and asking twice; no timings
+    assert 0 < len(passes["doomed"]) < each and len(passes["other"]) == 6 * each
     assert {line.split()[1] for own in passes.values() for line in own} == {"1"}
     assert not (tmp_path / "other/cache").exists()
 

@@ -13,6 +13,7 @@ from scipy.stats import spearmanr
 from torch import nn
 
 from dnntest import Subject, Suite, load_suite, mutation
+from dnntest.core._csv import read_written
 from dnntest.experiments import mutation_testing as experiment
 from dnntest.models import reference_model
 from dnntest.models._lenet import lenet
@@ -161,7 +162,7 @@ def test_quick_run_and_its_page(tmp_path, page, quick_run):
     tables = tmp_path / "runs" / PAPER / "tables"
     assert pd.read_csv(tables / "operators.csv").dropna(subset="mutants").operator.nunique() == 17
     lstm = pd.read_csv(tables / "segments.csv").query("model == 'lstm'")
-    assert pd.read_csv(tables / "table4.csv").spearman[0] == pytest.approx(
+    assert float(read_written(tables / "table4.csv").spearman[0]) == pytest.approx(
         spearmanr(lstm.kscore2, lstm.steps)[0], abs=1e-3
     )
     page.goto((tables.parent / "paper.html").as_uri())
