@@ -37,6 +37,7 @@ test-all: setup $(QUARTO)
 # Every "name>=version" in pyproject.toml is installed at just that version, in an environment of its own.
 $(LOWEST)/.dev: pyproject.toml | $(LOWEST)/pyvenv.cfg
 	sed -n '/^dependencies/,/^dev =/p' pyproject.toml | grep -o '"[^"]*>=[^"]*"' | sed 's/"//g; s/\[.*\]//; s/>=/==/' > $(LOWEST)/pins.txt
+	grep -E '^(nbdev|execnb|fastcore)==' constraints.txt >> $(LOWEST)/pins.txt
 	$(LOWEST)/$(SCRIPTS)/python -m pip install --quiet --no-compile --constraint $(LOWEST)/pins.txt --editable ".[dev]"
 	@touch $@
 
