@@ -7,7 +7,6 @@ __all__ = ["audit"]
 
 # %% ../../nbs/audit/auditing.ipynb #4edc6682
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -104,10 +103,21 @@ def _audit(
         left_out["unanswered images"] = f"the model raised for {len(errors):,}"
     unanswered = pd.DataFrame(errors, columns=["source", "property", "extent", "error"])
     false_alarms = judge.false_alarms if judge.validators else None
-    report = Report(
-        facts, tests, found, images, judge.how, false_alarms, white_box, left_out, clock.budget, clock.spent, seed
+    return Report(
+        facts,
+        tests,
+        found,
+        images,
+        judge.how,
+        false_alarms,
+        white_box,
+        left_out,
+        budget=clock.budget,
+        seconds=clock.spent,
+        seed=seed,
+        errors=unanswered,
+        raised=tallied(),
     )
-    return replace(report, errors=unanswered, raised=tallied())
 
 
 def audit(
