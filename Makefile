@@ -8,7 +8,7 @@ TESTS ?= -n 2 --dist worksteal -m "not full"
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 QUARTO := $(if $(shell command -v quarto),,.venv/quarto/bin/quarto)
 
-.PHONY: setup demo test test-all test-lowest lint export check-export papers lab benchmark site
+.PHONY: setup edit check demo test test-all test-lowest lint export check-export papers lab benchmark site
 
 setup: .venv/.dev
 
@@ -49,6 +49,24 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# One notebook as text: `make edit NB=core/suite`, change the file that it names, then `make check NB=core/suite`.
+NOTEBOOK = $(firstword $(wildcard nbs/$(NB).ipynb $(NB).ipynb $(filter %.ipynb,$(NB))))
+TEXT = .scratch/$(NOTEBOOK:.ipynb=.py)
+NAMED = $(if $(NOTEBOOK),,$(error Name a notebook, as in: make $@ NB=core/suite))
+
+edit: setup
+	@$(NAMED)mkdir -p $(dir $(TEXT))
+	@[ ! $(TEXT) -nt $(NOTEBOOK) ] || { echo "$(TEXT) has edits. Run make check, or delete it."; exit 1; }
+	@$(BIN)/jupytext --quiet --to py:percent --output $(TEXT) $(NOTEBOOK) && touch -r $(NOTEBOOK) $(TEXT)
+	@echo "Edit $(TEXT), then run: make check NB=$(NB)"
+
+check: setup
+	@$(NAMED)[ ! $(TEXT) -nt $(NOTEBOOK) ] || $(BIN)/jupytext --quiet --update --to ipynb --output $(NOTEBOOK) $(TEXT)
+	@$(MAKE) --silent export
+	$(BIN)/nbdev-test --save --n-workers 0 $(NOTEBOOK)
+	@$(BIN)/nbdev-clean --fname $(NOTEBOOK) && rm -f $(TEXT)
+	@$(MAKE) --silent lint
 
 # nbdev keeps the module of a deleted notebook, so every module is deleted first.
 export: setup

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from dnntest.core._devices import hardware
+from dnntest._runtime.devices import hardware
 
 HERE = Path(__file__).parent
 PAGE, START, END = HERE.parent / "docs/performance.md", "<!-- table -->", "<!-- end of table -->"

@@ -15,8 +15,8 @@ from _timing import compare, record
 from PIL import Image
 
 from dnntest import load_subject, load_suite
-from dnntest.audit._clock import Clock
 from dnntest.audit._sweep import ladders, sweep
+from dnntest.audit.clock import Clock
 from dnntest.data import sample_photos
 
 MODEL, BUDGET = "timm:resnet18.a1_in1k", 60

@@ -1,4 +1,4 @@
-"""Six coverage criteria together beside one bare forward pass. The target is 1.25x on ResNet-18."""
+"""Six coverage criteria together beside one bare forward pass. The target is 1.15x on ResNet-18."""
 
 import argparse
 
@@ -30,7 +30,10 @@ def main() -> None:
     fit_criteria(subject, suite[:32], criteria)
     work = "NC, KMNC, NBC, SNAC, TKNC and NLC together"
     works = {"one bare forward pass": bare, work: lambda: measure(subject, suite, criteria)}
-    compare(works, arguments.rounds, f"on {len(suite)} images with {subject.name}, the reference already read", 1.25)
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        about = f"on {len(suite)} images with {subject.name} and {threads} thread(s), the reference already read"
+        compare(works, arguments.rounds, about, 1.15)
 
 
 if __name__ == "__main__":

@@ -25,9 +25,9 @@ from dnntest.mutation import (
     Mutant,
     Operator,
     kill_matrix,
-    segment_mutants,
     segment_scores,
 )
+from dnntest.mutation.segments import segment_mutants
 
 
 def matrices(

@@ -1,7 +1,6 @@
 """Each paper's quick run from an empty cache, as in `make demo`, and then again with everything cached."""
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -11,8 +10,6 @@ from pathlib import Path
 from _timing import record, seconds
 
 from dnntest.studies import list_papers
-
-UNITS = {"s": 1, "min": 60}
 
 
 def main() -> None:
@@ -25,11 +22,9 @@ def main() -> None:
             return subprocess.run(command, cwd=folder, env=own, check=True, capture_output=True, text=True).stdout
 
         for paper in (paper.name for paper in list_papers()):
-            [(number, unit)] = re.findall(r"Roughly ([\d.]+) (\w+)", run(paper, "--dry-run"))
             cold.append(seconds(partial(run, paper)))
             record(f"{paper}, quick", "", cold[-1], 180, " s")
             record(f"{paper}, quick and fully cached", "", seconds(partial(run, paper)), 20, " s")
-            record(f"{paper}, the dry run's estimate", "the time taken", float(number) * UNITS[unit] / cold[-1])
     record("all five quick runs", "", sum(cold), 600, " s")
 
 

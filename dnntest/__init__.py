@@ -9,6 +9,8 @@ __all__ = ["Preprocessing", "Subject", "Suite", "load_subject", "load_suite"]
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+import lazy_loader
+
 if TYPE_CHECKING:
     from dnntest.core.preprocessing import Preprocessing
     from dnntest.core.subject import Subject
@@ -17,22 +19,17 @@ if TYPE_CHECKING:
     from dnntest.models.loading import load_subject
 
 _all_ = ["Preprocessing", "Subject", "Suite", "load_subject", "load_suite"]
-_HOMES = {
-    "Preprocessing": "core.preprocessing",
-    "Subject": "core.subject",
-    "Suite": "core.suite",
-    "load_subject": "models.loading",
-    "load_suite": "data.loading",
-}
+_lazily, __dir__, _ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "core.preprocessing": ["Preprocessing"],
+        "core.subject": ["Subject"],
+        "core.suite": ["Suite"],
+        "data.loading": ["load_suite"],
+        "models.loading": ["load_subject"],
+    },
+)
 
 
 def __getattr__(name: str) -> object:
-    if name == "__version__":
-        return import_module("importlib.metadata").version("dnntest")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'dnntest' has no attribute {name!r}")
-    return getattr(import_module(f"dnntest.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return import_module("importlib.metadata").version("dnntest") if name == "__version__" else _lazily(name)

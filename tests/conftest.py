@@ -92,7 +92,7 @@ def quick_run(tool, tmp_path):
         assert done.returncode == 0, done.stderr
         work = json.loads((tmp_path / "runs" / paper / "run.json").read_text())["work"]
         dry = tool("dnntest", "run", paper, *words, "--dry-run").stdout
-        rows = re.findall(r"^  (\w+) +(\d+) +(\d+) ", dry, re.MULTILINE)
+        rows = re.findall(r"^  (\w+) +(\d+) +(\d+)$", dry, re.MULTILINE)
         assert len(rows) > 1 and rows == [(name, *[str(work[name]["cells"])] * 2) for name, *_ in rows], dry
 
     return run

@@ -1,6 +1,7 @@
 """Activation capture on real architectures, with random weights."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import timm
@@ -11,6 +12,7 @@ from torch import nn
 from dnntest import Subject, Suite
 from dnntest.core.errors import InputError
 from dnntest.coverage import DSA, KMNC, NBC, NC, NLC, SNAC, TKNC, TKNP, Watcher, measure
+from dnntest.models.huggingface import _TextModel
 
 MEANINGS = ["channel", "deepxplore", "element"]
 
@@ -66,12 +68,13 @@ class Awkward(nn.Module):
 def gpt2():
     import transformers
 
-    from dnntest.models.huggingface import _Masked
-
     config = transformers.GPT2Config(
         vocab_size=20, n_embd=8, n_layer=1, n_head=2, pad_token_id=0, bos_token_id=1, eos_token_id=1
     )
-    return _Masked(transformers.GPT2ForSequenceClassification(config))
+    return _TextModel(
+        transformers.GPT2ForSequenceClassification(config),
+        SimpleNamespace(pad_token_id=0, sep_token_id=None, model_input_names=[]),
+    )
 
 
 SMALL = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 1, "num_heads": 2, "num_classes": 5}
@@ -154,7 +157,7 @@ def test_a_layer_that_runs_for_some_inputs_only_is_an_error():
             self.step = nn.Linear(1, 2)
 
         def forward(self, x):
-            return sum(self.step(x) for _ in range(int(x.max())))
+            return sum(self.step(x) * (i < x) for i in range(int(x.max())))
 
     for counts in ([1.0, 1, 2], [2.0, 2, 1]):
         with pytest.raises(InputError, match="runs for some batches only"):

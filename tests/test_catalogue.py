@@ -27,7 +27,7 @@ def as_bytes(suite):
 
 
 def test_checksums_agree_with_torchvision():
-    entries = catalogue._entries()
+    entries = catalogue.catalogue()
     theirs = {
         "mnist": dict(datasets.MNIST.resources),
         "fashion-mnist": dict(datasets.FashionMNIST.resources),

@@ -65,10 +65,10 @@ def publish(server, monkeypatch):
     """Serve made-up files as a data set's own, with their checksums in the catalogue."""
 
     def publish(name, files):
-        entries = catalogue._entries()
+        entries = catalogue.catalogue()
         entries[name]["urls"] = [server.url]
         entries[name]["downloads"]["test"] = {k: f"md5:{hashlib.md5(v).hexdigest()}" for k, v in files.items()}
-        monkeypatch.setattr(catalogue, "_entries", lambda: entries)
+        monkeypatch.setattr(catalogue, "catalogue", lambda: entries)
         server.files.update(files)
         return entries[name]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from dnntest import load_subject, load_suite
-from dnntest.models.verifying import verification
+from dnntest.tasks.embedding import verification
 from dnntest.transforms import load_styles
 
 pytestmark = pytest.mark.full

@@ -13,9 +13,9 @@ import torch
 from typer.testing import CliRunner
 
 from dnntest import Suite, load_subject
+from dnntest._runtime.output_folders import OutputFolder
 from dnntest.audit import audit
 from dnntest.cli import _app
-from dnntest.core._output import OutputFolder
 
 STORED = Path(__file__).parent / "stored"
 MODEL = """
@@ -123,7 +123,7 @@ def test_no_room_leaves_the_old_audit_whole(out):
 
 KILLED = """
 import os, pathlib, sys
-from dnntest.core._output import OutputFolder
+from dnntest._runtime.output_folders import OutputFolder
 
 left, rename = iter(range(int(sys.argv[2]))), pathlib.Path.rename
 pathlib.Path.rename = lambda *both: os._exit(9) if next(left, None) is None else rename(*both)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dnntest import Suite, load_suite, transforms
-from dnntest.core import _rows
+from dnntest._runtime.rows import Rows
 from dnntest.core.errors import InputError
 
 STORED = Path(__file__).parent / "stored"
@@ -42,7 +42,7 @@ def test_saving_streams_and_may_overwrite_its_own_source(tmp_path):
         asked.append(len(positions))
         return positions.byte().view(-1, 1, 1, 1).expand(-1, 1, 512, 512)
 
-    path = Suite(_rows.Rows(40, (1, 512, 512), take), kind="images").save(tmp_path / "large.suite")
+    path = Suite(Rows(40, (1, 512, 512), take), kind="images").save(tmp_path / "large.suite")
     assert max(asked) == 8 and path.stat().st_size < 1.01 * 40 * 512 * 512
     Suite.load(path)[[39, 3, 20]].save(path)
     assert (Suite.load(path).x[:, 0, 0, 0] * 255).round().tolist() == [39, 3, 20]

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from dnntest import Subject, Suite
-from dnntest.core.activations import Activations
 from dnntest.core.suite import Batch
 from dnntest.coverage import LSA, NC, NLC, TKNC
+from dnntest.coverage.activations import Activations
 from dnntest.fuzzing import ARand, Entropy, fuzz
 from dnntest.transforms import Blur, Brightness, Contrast, Noise, Reflection, Rotation, replay
 

@@ -10,8 +10,10 @@ import pytest
 import torch
 
 from dnntest import Subject, Suite, load_subject, load_suite
-from dnntest.core import _source
+from dnntest._runtime import source as _source
+from dnntest.core.modality import MODALITIES
 from dnntest.core.store import stored
+from dnntest.core.task import TASKS
 from dnntest.core.transformation import Transformation
 from dnntest.experiments import composite_relations, mutation_testing
 from dnntest.models import reference
@@ -23,15 +25,20 @@ GENERATING = "dnntest.experiments.input_validity.cells", "generated"
 RELATING = "dnntest.experiments.composite_relations.cells", "relation_outcomes"
 EDITS = {  # a file, some text in it and its replacement, and the keys that must change
     "an error message": ("core/subject.py", "needs the model's gradients", "wants the model's gradients", []),
-    "a docstring": ("models/training.py", "Train the subject's module", "Fit the subject's module", []),
+    "a docstring": ("models/training.py", "Train the module in place", "Fit the module in place", []),
     "a progress bar's title": ("models/training.py", 'f"Training {', 'f"Fitting {', []),
-    "writing files": ("core/_files.py", "def make_folder(folder", "def make_folder(where", []),
+    "writing files": ("_runtime/files.py", "def make_folder(folder", "def make_folder(where", []),
     "a neighbour in the file": ("experiments/composite_relations/cells.py", "limit or len(images)", "limit", []),
-    "the optimiser": ("models/training.py", "torch.optim.Adam(", "torch.optim.AdamW(", [TRAINING]),
+    "the optimiser": ("models/training.py", "optim.SGD", "optim.RMSprop", [TRAINING]),
     "a constant": ("models/_lenet.py", "(120, 84)", "(120, 80)", [TRAINING]),
     "an import": ("models/_lenet.py", "import Pool2d", "import Pool1d as Pool2d", [TRAINING]),
     "a relation": ("experiments/composite_relations/cells.py", "Rotation(), 30", "Rotation(), 31", [RELATING]),
-    "a method of Subject": ("core/subject.py", ".argmax(1)", ".argmin(1)", [TRAINING, GENERATING, RELATING]),
+    "a method of Subject": (
+        "core/subject.py",
+        "(~self.task.differs",
+        "(self.task.differs",
+        [TRAINING, GENERATING, RELATING],
+    ),
 }
 
 
@@ -53,7 +60,7 @@ def test_everything_that_a_cell_runs_is_in_its_key_or_is_plumbing():
         net = Subject(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 10)), output="logits")
     digits = digits.replace(y=net.predict(digits))
     calls = [
-        (reference._trained_weights, ["lenet1", digits, 1, 0, "cpu"], {}),
+        (reference._trained_weights, ["lenet1", digits, 1, 0, torch.device("cpu")], {}),
         (composite_relations.relation_outcomes, [net, digits], {"angle": 5, "shear": 0.2}),
         (mutation_testing.input_scores, [net, digits], {"operator": GF(0.1), "count": 2, "threshold": 0, "seed": 0}),
     ]
@@ -68,6 +75,7 @@ def test_everything_that_a_cell_runs_is_in_its_key_or_is_plumbing():
         ours = {own for own in ours if own[1] != "__create_fn__"}  # which dataclasses write
         methods = {own for own in ours if not f"{own[0]}.".startswith(_source._PLUMBING)}
         roots = [cell, *(type(value) for value in kwargs.values() if isinstance(value, GF))]  # arguments are in the key
+        roots += [*TASKS.every(), *MODALITIES.every()]  # and so are these
         keyed = {name for root in roots for name in _source.reached((root.__module__, root.__name__), ROOT)}
         assert len(methods) > 10 and methods <= keyed
 

@@ -13,7 +13,7 @@ from scipy.stats import spearmanr
 from torch import nn
 
 from dnntest import Subject, Suite, load_suite, mutation
-from dnntest.core._csv import read_written
+from dnntest._runtime.csv_files import read_written
 from dnntest.experiments import mutation_testing as experiment
 from dnntest.models import reference_model
 from dnntest.models._lenet import lenet
@@ -60,7 +60,7 @@ def test_kills_are_those_of_whole_copies_and_the_model_is_untouched(name):
     for operator in operators:
         mutants = mutate(subject, suite, operator, count=3, threshold=0, batch_size=2)
         whole = torch.stack(
-            [subject.differs(mutant.on(subject).outputs(suite, batch_size=2), original) for mutant in mutants]
+            [subject.task.differs(mutant.on(subject).outputs(suite, batch_size=2), original) for mutant in mutants]
         )
         assert torch.equal(mutants.kills.matrix, whole), operator
         torch.save(mutants[0].export(subject), io.BytesIO())
@@ -85,7 +85,7 @@ def test_dynamic_mutants_that_resume_give_the_outputs_of_whole_copies(kind):
     suite = Suite(torch.randn(12, 5, 2), extras={"lengths": torch.randint(1, 6, (12,))})
     mutants = [mutation.Mutant(operator, step, step) for operator in RECURRENT for step in (3, 0, 4, 1)]
     whole = torch.stack(
-        [subject.differs(mutant.on(subject).outputs(suite), subject.outputs(suite)) for mutant in mutants]
+        [subject.task.differs(mutant.on(subject).outputs(suite), subject.outputs(suite)) for mutant in mutants]
     )
     assert (
         torch.equal(kill_matrix(subject, suite, mutants, batch_size=5).matrix, whole)

@@ -23,7 +23,7 @@ def cells(path):
 
 @pytest.mark.parametrize("path", [path for path in NOTEBOOKS if path.parent.name != "lessons"], ids=relative)
 def test_notebook_runs(path, tmp_path, request):
-    if path.parent.name not in ("core", "data", "models", "studies"):  # these test the cache itself
+    if path.parent.name not in ("core", "runtime", "data", "models", "studies"):  # these test the cache itself
         request.getfixturevalue("trained_once")
     assert run_notebook(path, tmp_path / "log"), (tmp_path / "log").read_text()
 
@@ -39,7 +39,7 @@ def test_notebooks_mirror_the_package():
         for module in re.findall(r"#\| default_exp ([\w.]+)", path.read_text("utf-8")):
             *folders, name = module.split(".")
             stem = ("index" if folders else "package") if name == "__init__" else name.lstrip("_")
-            assert relative(path) == "/".join(["nbs", *folders, f"{stem}.ipynb"])
+            assert relative(path) == "/".join(["nbs", *(folder.lstrip("_") for folder in folders), f"{stem}.ipynb"])
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS + PAPERS, ids=relative)

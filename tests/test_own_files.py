@@ -15,7 +15,7 @@ from dnntest import Subject, Suite, load_suite, mutation, transforms
 from dnntest.audit import audit
 from dnntest.core.errors import InputError
 from dnntest.core.transformation import Transformation
-from dnntest.data import read_image
+from dnntest.data.images import read_image
 
 PIXELS = np.random.default_rng(0).integers(256, size=(16, 24, 3), dtype=np.uint8)
 

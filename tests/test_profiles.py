@@ -1,44 +1,49 @@
 """Each `paper` profile is its published grid, and a slice of it runs."""
 
 import json
-from collections import Counter
+import os
+from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
-from dnntest._dry_run import _plan
+from dnntest import load_subject, load_suite
 from dnntest.core.errors import InputError
+from dnntest.coverage import Watcher
 from dnntest.studies import find_paper, list_papers
 from dnntest.studies.runner import record_reference
 
 
-def planned(name):
-    plan, counts = _plan(paper := find_paper(name), paper._typed("paper", {}, None)), Counter()
-    for cells in plan.cells:
-        counts[cells.function] += cells.count
-    return plan, counts
+def published(name):
+    return SimpleNamespace(**find_paper(name).typed("paper", {}, None))
 
 
 def test_the_paper_profiles_are_the_published_grids():
-    plan, _ = planned("composite-relations")
-    assert "48 rows of Table 2" in plan.cells[0].what
-    assert "the test split of imagenette" in plan.missing
+    assert len(published("composite-relations").suites) * 8 == 48  # the rows of Table 2
 
-    # Table 4.1: 35 target layers, 7 weights, and 3 confidences and 3 limits.
-    plan, counts = planned("neuron-coverage")
-    assert counts["scored_suites"] == 35 + 6 and f"it is {35 * 7 * 6:,}" in plan.notes[0]
+    p, digits = published("neuron-coverage"), load_suite("digits")[:2]
+    names = [name.replace("dnntest", "random") for name in p.digit_models]
+    layers = sum(len(Watcher(load_subject(name), digits).layers) for name in names) + p.photo_layers * len(
+        p.photo_models
+    )
+    assert (layers, len(p.digit_weights) + 1, len(p.confidences) + len(p.epsilons)) == (35, 7, 6)  # Table 4.1
 
-    _, counts = planned("mutation-testing")
-    assert (counts["input_scores"], counts["segment_outcomes"]) == (
-        4,
-        10,
-    )  # a control too; five seeds
+    p = published("mutation-testing")
+    assert (len(p.ratios), len(p.sequence_models), p.training_seeds) == (3, 2, 5)
+    assert len(published("erroneous-properties").models) == 8
+    assert published("input-validity").outlines == [True, True, False]  # DeepJanus has no model of ImageNet's photos
 
-    plan, counts = planned("erroneous-properties")
-    assert counts["triggering"] == 8 and plan.missing["the file subjects.py"] == "you supply it"
 
-    plan, _ = planned("input-validity")  # DeepJanus has no model of ImageNet's photos
-    assert [cells.count for cells in plan.cells if cells.function == "generated"][:3] == [5, 5, 4]
+def test_a_dry_run_says_what_is_missing_and_computes_nothing(tool):
+    said = tool("dnntest", "run", "all", "--profile", "paper", "--dry-run").stdout
+    for lack in (
+        "the test split of imagenette: will be",
+        "the file subjects.py: you supply it",
+        "weights of Inception",
+    ):
+        assert lack in said
+    assert not list(Path(os.environ["DNNTEST_CACHE"]).rglob("*.sum"))
 
 
 LIGHTER = {"input-validity": ["-p", "models", "random:resnet18@imagenette"]}  # VGG-16 takes minutes

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from torch import nn
 
 from dnntest import Subject, Suite
+from dnntest._runtime.csv_files import read_written, write_table
+from dnntest._runtime.files import read_text
+from dnntest._runtime.users_tables import read_table
 from dnntest.annotation import export_answers, import_answers, validity_survey
 from dnntest.annotation._seating import Seating
-from dnntest.core._csv import read_written, write_table
-from dnntest.core._files import read_text
 from dnntest.core.errors import InputError
 from dnntest.core.latent import LatentModel
-from dnntest.data._tables import read_table
 from dnntest.mutation import GF, Mutants, mutate
 from dnntest.perception import Direction, Directions
 from dnntest.studies._profiles import _read

@@ -48,7 +48,7 @@ def test_every_ending_and_batch_size_gives_the_same_margins(ending, batch_size):
     subject, before = Subject(Wrapped(ENDINGS[ending])), SUITE.x
     best = EXPECTED.topk(2).values
     assert torch.equal(subject.predict(SUITE, batch_size=batch_size), EXPECTED.argmax(1))
-    margins = subject.margin(subject.outputs(SUITE, batch_size=batch_size), EXPECTED.argmax(1))
+    margins = subject.task.margin(subject.outputs(SUITE, batch_size=batch_size), EXPECTED.argmax(1))
     torch.testing.assert_close(margins, best[:, 0] - best[:, 1])
     assert torch.equal(SUITE.x, before)
 

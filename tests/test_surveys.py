@@ -26,13 +26,13 @@ from dnntest.transforms import Blur, Shear
 WORKER = """
 import sys
 from dnntest.annotation import Survey
-from dnntest.annotation._sitting import Sitting
-sitting = Sitting(Survey(sys.argv[1]), sys.argv[2], scripted=True)
-sitting.act({"action": "start", "turn": 0})
-while (view := sitting.view())["screen"] != "done":
+from dnntest.annotation._assessor_state import AssessorState
+state = AssessorState(Survey(sys.argv[1]), sys.argv[2], scripted=True)
+state.act({"action": "start", "turn": 0})
+while (view := state.view())["screen"] != "done":
     assert not view["error"], view["error"]
     print(view["answered"], flush=True)
-    sitting.act({"action": "answer", "choice": 0, "turn": view["turn"]})
+    state.act({"action": "answer", "choice": 0, "turn": view["turn"]})
 """
 
 

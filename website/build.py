@@ -12,7 +12,7 @@ import yaml
 from fastcore.nbio import read_nb, write_nb
 from nbdev.processors import FilterDefaults
 
-from dnntest.teaching._course import without_solutions
+from dnntest.teaching.course import without_solutions
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent

@@ -18,8 +18,9 @@ __all__ = [
 ]
 
 # %% ../../nbs/annotation/index.ipynb #94315f35
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+import lazy_loader
 
 if TYPE_CHECKING:
     from dnntest.annotation.analysis import Results, analyse, human_estimates
@@ -44,23 +45,16 @@ _all_ = [
     "validity_survey",
     "annotate",
 ]
-_HOMES = {
-    **dict.fromkeys(["Results", "analyse", "human_estimates"], "analysis"),
-    **dict.fromkeys(["export_answers", "import_answers"], "sheets"),
-    "merge_answers": "exchange",
-    "equivalence_survey": "equivalence",
-    "import_validity_sheet": "published",
-    "Survey": "survey",
-    "validity_survey": "validity",
-    "annotate": "widget",
-}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'dnntest.annotation' has no attribute {name!r}")
-    return getattr(import_module(f"dnntest.annotation.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+__getattr__, __dir__, _ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "analysis": ["Results", "analyse", "human_estimates"],
+        "equivalence": ["equivalence_survey"],
+        "exchange": ["merge_answers"],
+        "published": ["import_validity_sheet"],
+        "sheets": ["export_answers", "import_answers"],
+        "survey": ["Survey"],
+        "validity": ["validity_survey"],
+        "widget": ["annotate"],
+    },
+)

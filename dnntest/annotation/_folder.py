@@ -27,7 +27,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core._files import make_folder, read_text
+from .._runtime.files import make_folder, read_text
+from .._runtime.formats import check_version, if_damaged
 from ..core.errors import InputError
 
 # %% ../../nbs/annotation/folder.ipynb #dd864336
@@ -94,20 +95,15 @@ def write_survey(folder: Path, settings: dict[str, Any], questions: Iterable[Que
     return ids
 
 
-# %% ../../nbs/annotation/folder.ipynb #501853c1
+# %% ../../nbs/annotation/folder.ipynb #ed325190
 def read_json(path: Path) -> dict[str, Any]:
     "survey.json or key.json."
     text = read_text(path, limit_mb=100)
-    try:
+    with if_damaged(f"{path} is damaged, or is not a survey's. Copy it again from the original survey."):
         contents: dict[str, Any] = json.loads(text)
-        newer = contents["format_version"] > VERSION
-        sound = newer or all(re.fullmatch("q[0-9a-f]{11}", name) for name in contents["questions"].keys())  # noqa: SIM118
-    except (ValueError, KeyError, TypeError, AttributeError):
-        newer = sound = False
-    if newer:
-        raise InputError(f"{path} is from a newer dnntest. Upgrade dnntest.")
-    if not sound:
-        raise InputError(f"{path} is damaged, or is not a survey's. Copy it again from the original survey.")
+        check_version(path, contents["format_version"], VERSION)
+        if not all(re.fullmatch("q[0-9a-f]{11}", name) for name in contents["questions"].keys()):  # noqa: SIM118
+            raise ValueError("a question has no proper name")
     return contents
 
 

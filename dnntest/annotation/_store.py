@@ -16,6 +16,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from .._runtime.formats import check_version
 from ..core.errors import InputError
 
 
@@ -131,8 +132,7 @@ def opened(path: Path, survey: str, *, write: bool = False, name: Path | None = 
                 for statement in _SCHEMA:
                     db.execute(statement)
                 db.execute("INSERT INTO survey VALUES (?)", (survey,))
-            if db.execute("PRAGMA user_version").fetchone()[0] > _VERSION:
-                raise InputError(f"{name} is from a newer dnntest. Upgrade dnntest.")
+            check_version(name, db.execute("PRAGMA user_version").fetchone()[0], _VERSION)
             if db.execute("SELECT id FROM survey").fetchone() != (survey,):
                 raise InputError(f"{name} holds the answers to another survey. Use it with that one.")
             yield Store(db)

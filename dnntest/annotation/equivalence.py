@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._runtime.checks import check_whole
 from ._folder import MAX_QUESTIONS, Question, png, write_survey
 from .survey import Survey
-from ..core._checks import check_whole
 from ..core.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _plain() -> dict[str, tuple["Transformation", tuple[float, float] | None]]:
 def _item(suite: "Suite", position: int) -> "Batch":
     import torch
 
-    return suite._batch(torch.tensor([position]))
+    return suite.batch(torch.tensor([position]))
 
 
 def _plainly_changed(suite: "Suite", position: int, change: str, draw: random.Random) -> list["Tensor"]:
@@ -73,7 +73,7 @@ def _partners(
     suite: "Suite", changes: Sequence["Transformation"], firsts: Sequence["Transformation"], draw: random.Random
 ) -> list["Transformation"]:
     "For each of `firsts`, another that can be shown on the same two images, as those of two classes cannot."
-    from dnntest.core._mixing import suited
+    from dnntest.transforms.mixing import suited
 
     masks, found = suited(changes, suite), []
     for t in firsts:
@@ -113,11 +113,11 @@ def equivalence_survey(
     seed: int = 0,
 ) -> Survey:
     "Write a survey of 4 * `pairs` questions on the images of `suite`, with `checks` more hidden in each form."
-    from dnntest.core._progress import progress
+    from dnntest._runtime.progress import progress
     from dnntest.core.suite import Suite
     from dnntest.core.transformation import Transformation
 
-    if not isinstance(suite, Suite) or suite.kind != "images" or len(suite) < 2:
+    if not isinstance(suite, Suite) or not suite.modality.offers("pixels") or len(suite) < 2:
         raise InputError(f"This needs a Suite of two or more images, not {suite!r:.60}.")
     changes = list(transformations)
     if not all(isinstance(t, Transformation) for t in changes) or not 2 <= len({t.name for t in changes}) == len(

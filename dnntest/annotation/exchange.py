@@ -12,9 +12,9 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from .._runtime.checks import check_choice
 from ._store import Answer, Store, folded, opened
 from .survey import Survey
-from ..core._checks import check_choice
 from ..core.errors import InputError
 
 

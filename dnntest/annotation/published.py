@@ -10,11 +10,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from .._runtime.checks import check_choice
 from ._folder import ANOTHER, NO_OBJECT, NONE, Question, write_survey
 from ._store import folded
 from .exchange import _refuse
 from .survey import Survey
-from ..core._checks import check_choice
 from ..core.errors import InputError
 
 
@@ -50,7 +50,7 @@ def _question(row: Mapping[str, str], words: Mapping[str, str]) -> tuple[Questio
 
 def import_validity_sheet(folder: str | Path, path: str | Path) -> Survey:
     "Make a survey, with answers and no images, from one of the published sheets. Its forms are numbered Q + 1."
-    from dnntest.data._tables import read_table
+    from dnntest._runtime.users_tables import read_table
 
     table = read_table(path := Path(path).expanduser(), dict.fromkeys([*_REQUIRED, *_CODINGS], ())).map(folded)
     _refuse(path, [f"It has no column called {name}." for name in _REQUIRED if name not in table])

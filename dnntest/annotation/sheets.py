@@ -11,11 +11,11 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
+from .._runtime.checks import check_choice, suggest
+from .._runtime.csv_files import read_written, unguarded, write_table
 from ._store import checked_name, folded
 from .exchange import _POLICIES, _conflict, _original, _refuse, _survey
 from .survey import Survey
-from ..core._checks import check_choice, suggest
-from ..core._csv import read_written, unguarded, write_table
 from ..core.errors import InputError
 
 
@@ -62,7 +62,7 @@ def _timing(row: dict[str, str]) -> tuple[float | None, str]:
 
 def import_answers(survey: Survey | str | Path, path: str | Path, *, on_conflict: str = "refuse") -> int:
     "Take the answers in a CSV file's columns question, assessor and answer. Returns how many are new or changed."
-    from dnntest.data._tables import read_table
+    from dnntest._runtime.users_tables import read_table
 
     survey, path = _original(survey), Path(path).expanduser()
     check_choice("on_conflict", on_conflict, _POLICIES)

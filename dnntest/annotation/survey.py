@@ -12,15 +12,15 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
-from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._runtime.checks import check_choice
+from .._runtime.files import make_folder
+from .._runtime.pages import render
 from ._folder import fits, read_json
 from ._seating import Seating
 from ._store import Store, folded, opened
-from ..core._checks import check_choice
-from ..core._files import make_folder
 from ..core.errors import InputError
 
 if TYPE_CHECKING:
@@ -194,6 +194,8 @@ class Survey:
             "To send someone a blind copy": f"Survey({folder!r}).hand_out('COPY', assessor='NAME')",
             "When it comes back": f"merge_answers({folder!r}, 'COPY')",
         }
-        items = "".join(f"<li>{title}: <code>{escape(code)}</code></li>" for title, code in steps.items())
-        lead = "To have it answered (the functions are in dnntest.annotation):"
-        return f"<p><b>{escape(repr(self))}</b> {lead}</p><ul>{items}</ul>"
+        template = "<p><b>{{ survey }}</b> To have it answered (the functions are in dnntest.annotation):</p><ul>"
+        template += (
+            "{% for title, code in steps.items() %}<li>{{ title }}: <code>{{ code }}</code></li>{% endfor %}</ul>"
+        )
+        return str(render(template, survey=repr(self), steps=steps))

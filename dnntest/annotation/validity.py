@@ -13,10 +13,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .._runtime.checks import check_whole
 from ._folder import ANOTHER, MAX_QUESTIONS, NO_OBJECT, NONE, Question, png, write_survey
 from ._store import folded
 from .survey import Survey
-from ..core._checks import check_whole
 from ..core.errors import InputError
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _easiest(checks: "Suite", subject: "Subject | None", count: int) -> "Suite":
         raise InputError("The attention checks need labels. Give checks=Suite(x, y), of clean and easy images.")
     if subject is None or subject.output == "labels":
         return checks
-    margins = subject.margin(subject.outputs(checks), subject.labels(checks))
+    margins = subject.task.margin(subject.outputs(checks), subject.labels(checks))
     return checks[margins.argsort(descending=True, stable=True)[: max(count, len(checks) // 10)]]
 
 
@@ -91,7 +91,7 @@ def validity_survey(
     from dnntest.core.suite import Suite
 
     every = [*suites.values(), checks] if isinstance(suites, Mapping) and suites else [None]
-    if not all(isinstance(suite, Suite) and suite.kind == "images" and len(suite) for suite in every):
+    if not all(isinstance(suite, Suite) and suite.modality.offers("pixels") and len(suite) for suite in every):
         raise InputError("Give a dict from generator names to suites of images, and checks, none of them empty.")
     if len({suite.shape for suite in (*suites.values(), checks)}) > 1:
         raise InputError("The images differ in size or channels, which would give their source away. Make them alike.")

@@ -15,10 +15,10 @@ from typing import Any
 
 import anywidget
 import traitlets
-from IPython.display import display
 
+from .._runtime.stills import show_with_still
+from ._assessor_state import AssessorState
 from ._page import SCRIPT, STYLE
-from ._sitting import Sitting
 from .survey import Survey
 from ..core.errors import InputError
 
@@ -63,27 +63,24 @@ class _Annotator(anywidget.AnyWidget):
     view = traitlets.Dict().tag(sync=True)
     still = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, sitting: Sitting) -> None:
-        super().__init__(view=sitting.view(), still=f"dnntest-still-{uuid.uuid4().hex}")
-        self._sitting = sitting
+    def __init__(self, state: AssessorState) -> None:
+        super().__init__(view=state.view(), still=f"dnntest-still-{uuid.uuid4().hex}")
+        self._state = state
         self.on_msg(self._act)
 
     def _act(self, widget: Any, message: dict[str, Any], buffers: Any) -> None:
-        self._sitting.act(message)
-        self.view = self._sitting.view()
+        self._state.act(message)
+        self.view = self._state.view()
 
     def _ipython_display_(self) -> None:
-        sitting = self._sitting
-        picture = base64.b64encode(_still(sitting.question(min(sitting.position, len(sitting.order) - 1)))).decode()
-        tag = f'<img class="{self.still}" alt="A still picture of the annotator" src="data:image/png;base64,{picture}">'
-        display({"text/html": tag, "image/png": picture, "text/plain": "A still picture of the annotator"}, raw=True)
-        live = {"version_major": 2, "version_minor": 1, "model_id": self.model_id}
-        display({"application/vnd.jupyter.widget-view+json": live, "text/plain": ""}, raw=True)
+        state = self._state
+        picture = _still(state.question(min(state.position, len(state.order) - 1)))
+        show_with_still(self, picture, self.still, "A still picture of the annotator", captioned=False)
 
 
 def annotate(survey: Survey | str | Path, *, assessor: str, scripted: bool = False) -> _Annotator:
     "The annotator for one assessor, who starts or resumes. `scripted` marks answers that are not a person's."
-    sitting = Sitting(survey if isinstance(survey, Survey) else Survey(survey), assessor, scripted=scripted)
-    if not sitting.survey._images(sitting.order[0]):
-        raise InputError(f"{sitting.survey.folder} was made from a sheet of answers, and has no images to show.")
-    return _Annotator(sitting)
+    state = AssessorState(survey if isinstance(survey, Survey) else Survey(survey), assessor, scripted=scripted)
+    if not state.survey._images(state.order[0]):
+        raise InputError(f"{state.survey.folder} was made from a sheet of answers, and has no images to show.")
+    return _Annotator(state)

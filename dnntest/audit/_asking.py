@@ -16,10 +16,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..core._memory import is_shortage
-from ..core._repeating import RandomModelError
-from ..core._rows import UnreadableError
+from .._runtime.memory import is_shortage
+from .._runtime.rows import UnreadableError
 from ..core.errors import DnntestError, InputError, OutputError
+from ..core.oracle import RandomModelError
 from ..core.subject import Subject
 from ..core.suite import Batch
 
@@ -82,7 +82,7 @@ def ask(subject: Subject, batch: Batch) -> Reply:
     with torch.no_grad(), surviving() as first:
         return Reply(subject(batch).to("cpu", copy=True), torch.ones(len(batch), dtype=torch.bool), {})
     if is_shortage(first[0]):
-        subject._batch_cap = max(1, len(batch) // 2)
+        subject.batch_cap = max(1, len(batch) // 2)
     rows, errors, positions = [], dict[int, Exception](), torch.arange(len(batch))
     for i in range(len(batch)):
         if all(i - back in errors for back in range(1, _PATIENCE + 1)):
@@ -93,7 +93,7 @@ def ask(subject: Subject, batch: Batch) -> Reply:
         if caught:
             errors[i] = caught[0]
     answered = torch.tensor([i not in errors for i in range(len(batch))])
-    return Reply(torch.cat(rows) if rows else torch.empty(0, subject._width or 1), answered, errors)
+    return Reply(torch.cat(rows) if rows else torch.empty(0, subject.task.width or 1), answered, errors)
 
 
 def silence(subject: Subject, error: Exception) -> Exception:

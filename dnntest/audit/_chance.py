@@ -34,8 +34,13 @@ def _likely_cause(subject: Subject, suite: Suite, predicted: Tensor) -> str:
 
 # %% ../../nbs/audit/chance.ipynb #d3457243
 def check_above_chance(subject: Subject, suite: Suite, predicted: Tensor) -> None:
-    "Raise, with the likely cause, if the `predicted` classes of a labelled suite are near chance."
+    "Raise, with the likely cause, if the `predicted` answers for a labelled suite are near chance."
     assert suite.y is not None
+    if subject.task.class_numbers(predicted) is None:  # there is no chance level, but something must be right
+        if subject.task.differs(predicted, subject.labels(suite)).all():
+            cure = "Check its preprocessing, the labels and the threshold."
+            raise InputError(f"{subject.name} gets none of {len(suite):,} clean images right. {cure}")
+        return
     accuracy, width = float((predicted == suite.y).double().mean()), int(max(suite.y.max(), predicted.max())) + 1
     chance = float(suite.y.bincount(minlength=width).double() @ predicted.bincount(minlength=width).double())
     chance = chance / len(suite) ** 2 if len(suite.y.unique()) > 1 else 0.0

@@ -15,13 +15,14 @@ import torch
 from torch import Tensor
 
 from ._asking import surviving
-from ._clock import Clock
-from ._sweep import Trial, answers_of, changed
-from ..core._mixing import Steps
+from ._sweep import Trial, changed
+from .clock import Clock
+from ..core.oracle import judge
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.transformation import Transformation
 from ..transforms import Rounding
+from ..transforms.mixing import Steps
 
 # %% ../../nbs/audit/failures.ipynb #b9401095
 _HALVINGS, _MOST, _MOST_BYTES = 5, 2000, 2**25
@@ -34,6 +35,7 @@ class _Failure:
     extent: float
     seed: int
     x: Tensor
+    expected: Tensor
     answer: Tensor
     shrunk: bool = False
 
@@ -48,31 +50,36 @@ class Failures:
 
     def add(self, trial: Trial, failed: Tensor) -> None:
         "Take those of a trial's tests that `failed`."
-        own = self._kept.setdefault(trial.change.name, {})
+        own, (expected, answers, _) = self._kept.setdefault(trial.change.name, {}), trial.outcomes[0]
         for i in failed.nonzero()[:, 0].tolist():
             row, extent = int(trial.rows[i]), float(trial.extents[i])
             if abs(extent) < abs(own[row].extent) if row in own else len(own) < self._room:
                 x = (255 * trial.x[i]).round().byte().cpu()
-                own[row] = _Failure(trial.change, row, extent, trial.seeds[i], x, trial.answers[0][i].clone())
+                own[row] = _Failure(
+                    trial.change, row, extent, trial.seeds[i], x, expected[i].clone(), answers[i].clone()
+                )
 
     def _bisect(self, failures: list[_Failure]) -> None:
         t, rows, seeds = failures[0].change, torch.tensor([f.row for f in failures]), [f.seed for f in failures]
-        batch, passing = self.sources._batch(rows).to(self.subject.device), torch.zeros(len(rows))
+        batch, passing = self.sources.batch(rows).to(self.subject.device), torch.zeros(len(rows))
         for _ in range(_HALVINGS):
             middle = (passing + torch.tensor([f.extent for f in failures])) / 2
-            answers = answers_of(self.subject, made := changed(t, batch, middle, seeds))
-            failed = self.subject.differs(answers, self.expected[rows])
+            with torch.no_grad():
+                outputs = self.subject(made := changed(t, batch, middle, seeds)).cpu()
+            expected, answers, failed = judge(self.subject.task, self.expected[rows], outputs, [t] * len(rows), middle)
             passing = passing.where(failed, middle)
             for i in failed.nonzero()[:, 0].tolist():
                 x = (255 * made.x[i]).round().byte().cpu()
-                failures[i] = replace(failures[i], extent=float(middle[i]), x=x, answer=answers[i])
+                failures[i] = replace(
+                    failures[i], extent=float(middle[i]), x=x, expected=expected[i], answer=answers[i]
+                )
         self._kept[t.name] |= {f.row: replace(f, shrunk=True) for f in failures}
 
     def shrink(self, ranking: list[str], clock: Clock, seconds: float) -> None:
         "Bisect as many as there is time for: three of each property in the order of `ranking`, then the rest."
         each = [[f for f in self._kept.get(name, {}).values() if not math.isnan(f.extent)] for name in ranking]
         queue = [f for own in each for f in own[:3]] + [f for own in each for f in own[3:]]
-        for chunk in clock.chunks(len(queue), seconds, first=1, most=self.subject._batch_size(self.sources)):
+        for chunk in clock.chunks(len(queue), seconds, first=1, most=self.subject.batch_size_for(self.sources)):
             for _, own in groupby(queue[chunk.start : chunk.stop], lambda f: f.change.name):
                 with surviving():  # if the model raises, these stay as they were found
                     self._bisect(list(own))
@@ -81,7 +88,10 @@ class Failures:
         "The failures, labelled with the answers that they should get."
         kept = [f for name in ranking for f in self._kept.get(name, {}).values()]
         rows, rounding = torch.tensor([f.row for f in kept], dtype=torch.long), Steps([Rounding()])(0, math.nan, 0)
-        sources, classifier = [self.sources.ids[f.row] for f in kept], self.subject.is_classifier
+        sources, task, none = [self.sources.ids[f.row] for f in kept], self.subject.task, self.expected[:0]
+        expected, answers = (
+            torch.cat([none, *(getattr(f, side)[None] for f in kept)]) for side in ("expected", "answer")
+        )
         history = pd.DataFrame({"source": sources, "made_by": [f.change.name for f in kept]}).assign(
             extent=[f.extent for f in kept],
             seed=[f.seed for f in kept],
@@ -89,13 +99,11 @@ class Failures:
             smallest=[f.shrunk for f in kept],
             failed=True,
         )
-        if classifier:
-            history = history.assign(expected=self.expected[rows].numpy(), predicted=[int(f.answer) for f in kept])
         return Suite(
             torch.stack([f.x for f in kept]) if kept else torch.empty(0, *self.sources.shape),
-            self.expected[rows] if classifier else None,
+            expected if task.offers("truth") else None,
             ids=[f"{source} > {f.change.name}" for source, f in zip(sources, kept, strict=True)],
-            classes=self.subject.classes if classifier else None,
+            classes=self.subject.classes,
             extras={name: value[rows] for name, value in self.sources.extras.items()},
-            provenance=history,
+            provenance=history.assign(**task.columns(expected=expected, predicted=answers)),
         )

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
-from ..stats import mcnemar
+from ..stats.intervals import mcnemar
 
 
 # %% ../../nbs/audit/feeding.ipynb #8df119a6
@@ -33,7 +33,7 @@ class Feed:
     def outputs(self, suite: Suite) -> Tensor | None:
         "The outputs, or `None` if the model cannot take such inputs."
         with suppress(Exception), torch.no_grad(), self.subject.evaluating():
-            batches = suite.batches(self.subject._batch_size(suite))
+            batches = suite.batches(self.subject.batch_size_for(suite))
             return torch.cat([self.subject(self._changed(batch)).to("cpu", copy=True) for batch in batches])
         return None
 
@@ -54,7 +54,7 @@ def feeds(subject: Subject, suite: Suite) -> Iterator[Feed]:
     ranges["are left in [0, 1]"] = (0.0,), (1.0,)
     for words, (mean, std) in ranges.items():
         if ({*mean}, {*std}) != ({*own.mean}, {*own.std}):
-            twin, channels = copy.copy(subject), own.channels or (3 if len(own.mean) == 3 else None)
+            twin, channels = copy.copy(subject), own.channels or (len(own.mean) if own.mean[1:] else None)
             twin.preprocessing = replace(own, channels=channels, mean=mean, std=std)
             shown = [tuple(float(f"{v:.4g}") for v in both) if both[1:] else f"{both[0]:.4g}" for both in (mean, std)]
             yield Feed(f"{words} (mean={shown[0]}, std={shown[1]})", twin, usual=0.01 < std[0] <= 1)
@@ -66,14 +66,14 @@ def feeds(subject: Subject, suite: Suite) -> Iterator[Feed]:
 # %% ../../nbs/audit/feeding.ipynb #e70b9f50
 def better_feed(subject: Subject, suite: Suite, wrong: Tensor) -> Feed | None:
     "The feed that is clearly most accurate on a labelled suite, of which the subject gets some `wrong`."
-    best, most = None, 5.0 if subject.preprocessing._assumed else max(5, 0.1 * len(suite))
+    best, most = None, 5.0 if subject.preprocessing.assumed else max(5, 0.1 * len(suite))
 
     def right(feed: Feed, part: Suite) -> Tensor:
         outputs = feed.outputs(part) if len(part) else None
         return (
             torch.zeros(len(part), dtype=torch.bool)
             if outputs is None
-            else subject.answers(outputs).eq(subject.labels(part))
+            else ~subject.task.differs(subject.task.answers(outputs), subject.labels(part))
         )
 
     for feed in feeds(subject, suite) if wrong.sum() > most else ():
@@ -112,18 +112,20 @@ def _trained_norm(module: nn.Module) -> nn.BatchNorm2d | None:
 def _sure_of_others(feed: Feed, suite: Suite, answers: Tensor) -> bool:
     if not feed.usual or (outputs := feed.outputs(suite)) is None:
         return False
-    sure, others = feed.subject.logits(outputs).softmax(1).max(1)
+    sure, others = feed.subject.task.logits(outputs).softmax(1).max(1)
     return bool(sure.mean() > 0.7 and (others != answers).float().mean() > 0.03)
 
 
 def check_feeding(subject: Subject, suite: Suite, answers: Tensor) -> None:
     "Raise if the subject, which gave these `answers` for the suite, is or may well be fed wrongly."
     cure = "Say how it was trained, with Subject(model, preprocessing=Preprocessing(mean=..., std=...))"
-    if suite.y is not None and (feed := better_feed(subject, suite, answers != suite.y)):
+    if suite.y is not None and (
+        feed := better_feed(subject, suite, subject.task.differs(answers, subject.labels(suite)))
+    ):
         raise InputError(
             f"{subject.name} is being fed wrongly: it is more accurate if the images {feed.words}. {cure}."
         )
-    if not subject.preprocessing._assumed or not isinstance(subject.model, nn.Module):
+    if not subject.preprocessing.assumed or not isinstance(subject.model, nn.Module):
         return
     cure += "; for [0, 1], with Preprocessing()."
     if layer := _trained_norm(subject.model):
@@ -132,6 +134,6 @@ def check_feeding(subject: Subject, suite: Suite, answers: Tensor) -> None:
             if misfits[words := min(misfits, key=misfits.__getitem__)] < own / 2:
                 raise InputError(f"The batch statistics of {subject.name} fit better if the images {words}. {cure}")
         return
-    blind = suite.y is None and subject.is_classifier and subject.output != "labels"
+    blind = suite.y is None and subject.task.offers("logits")
     if blind and any(_sure_of_others(feed, suite[:64], answers[:64]) for feed in feeds(subject, suite)):
         raise InputError(f"Without labels, nothing shows what range of pixels {subject.name} takes. {cure}")

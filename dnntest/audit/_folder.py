@@ -13,7 +13,7 @@ from pathlib import Path
 
 import safetensors
 
-from ..core._output import OutputFolder
+from .._runtime.output_folders import OutputFolder
 
 # %% ../../nbs/audit/folder.ipynb #aada2854
 REPORT, REPAIR = ("report.html", "report.json", "failures.suite"), ("weights.safetensors", "repair.csv")

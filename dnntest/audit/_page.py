@@ -11,16 +11,17 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
 from PIL import Image
-from torch import Tensor
+
+from .._runtime.pages import render
+from ..core.suite import Suite
 
 
 # %% ../../nbs/audit/page.ipynb #da614bac
-def picture(x: Tensor) -> str:
-    "An image (C, H, W) as a data address: small ones exactly, and photos as JPEG."
-    pixels = (255 * x).round().byte().permute(1, 2, 0).numpy()
-    image = Image.fromarray(pixels[..., :3] if x.shape[0] >= 3 else pixels[..., 0])
+def picture(one: Suite) -> str:
+    "An image as a data address: small ones exactly, and photos as JPEG."
+    image = one.modality.shown(one.x[0])
+    assert isinstance(image, Image.Image)
     image.thumbnail((256, 256))
     image.save(file := io.BytesIO(), kind := "png" if max(image.size) <= 64 else "jpeg", quality=90)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
@@ -150,6 +151,4 @@ def page(report: Mapping[str, Any], **more: Any) -> str:
     more["skipped_lines"] = [f"{row['file']}: {row['reason']}" for row in report["skipped"]]
     more["error_lines"] = [f"{row['source']}, {row['property']}: {row['error']}" for row in report.get("errors", ())]
     more["calls"] = report.get("raised", [])
-    jinja = Environment(autoescape=True, undefined=StrictUndefined)
-    jinja.filters["pc"] = "{:.1%}".format
-    return jinja.from_string(_PAGE).render(**report, **more, style=_STYLE, units=_UNITS, top=top)
+    return render(_PAGE, **report, **more, style=_STYLE, units=_UNITS, top=top)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
-from ..core._rows import UnreadableError
+from .._runtime.rows import UnreadableError
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite

@@ -11,17 +11,17 @@ from typing import Any
 
 import pandas as pd
 
+from .._runtime.checks import check_whole
+from .._runtime.progress import progress
 from ._asking import said, tallied, tallying
-from ._clock import Clock
 from ._failures import Failures
-from ._inside import adversarial, coverage, mutation
-from ._judge import judge_for
 from ._photos import past_unreadable
 from ._sweep import Wanted, ladders, sweep
+from ._validity import judge_for
+from ._white_box import adversarial, coverage, mutation
+from .clock import Clock
 from .preflight import _checked, _mapped, _Sources
 from .report import Report
-from ..core._checks import check_whole
-from ..core._progress import progress
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
@@ -41,7 +41,8 @@ def _white_box(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> 
             left_out[title] = "the model is a black box"
             continue
         try:
-            found[part.__name__] = part(subject, sources, clock, seed)
+            with subject.evaluating():
+                found[part.__name__] = part(subject, sources, clock, seed)
         except Exception as error:  # such as a layer with no gradient: the rest is still of use
             left_out[title] = said(error)
     return found, left_out
@@ -65,7 +66,8 @@ def _audit(
     if not isinstance(reference, Suite | Validator | None) or getattr(reference, "shape", images.shape) != images.shape:
         raise InputError(f"The reference must be a fitted validator, or a Suite of images of shape {images.shape}.")
     reference = _mapped(subject, reference)[0] if isinstance(reference, Suite) else reference
-    judge = judge_for(images, reference, clock, seed, subject.device)
+    numbers = subject.task.class_numbers(sources.answers)
+    judge = judge_for(images.replace(y=None) if numbers is None else images, reference, clock, seed, subject.device)
     white_box, left_out = _white_box(subject, sources, clock, seed)
 
     failures, tables = Failures(subject, right, sources.answers, len(plan)), []
@@ -73,9 +75,9 @@ def _audit(
     writing = 1 + min(1.5, clock.budget / 15)
     with progress("Testing", unit="image") as bar:
         seconds = clock.share(0.87) - writing
-        for trial in sweep([subject], right, plan, clock, seconds, seed, sources.pace, [sources.answers]):
+        for trial in sweep([subject], right, [sources.answers], plan, clock, seconds, seed, sources.pace):
             errors += trial.errors
-            counted = (failed := subject.differs(trial.answers[0], sources.answers[trial.rows])).clone()
+            counted = (failed := trial.outcomes[0].broken).clone()
             if judge.validators and failed.any():
                 counted[failed] = judge(trial.x[failed], right[trial.rows[failed]])
             failures.add(trial, counted)
@@ -85,8 +87,8 @@ def _audit(
     if tests.empty:
         raise InputError(f"{subject.name} answered no changed image. It raised {errors[-1]['error']}. Mend the model.")
     tests.insert(0, "source", right.provenance.index[rows])
-    if subject.is_classifier:
-        names = [subject.classes[i] if subject.classes else str(i) for i in sources.answers.tolist()]
+    if numbers is not None:
+        names = [subject.classes[i] if subject.classes else str(i) for i in numbers.tolist()]
         tests.insert(1, "class", [names[row] for row in rows])
     ranking = list(tests.groupby("property")["valid_failure"].mean().sort_values(ascending=False).index)
     failures.shrink(ranking, clock, clock.share(1) - writing)
@@ -117,6 +119,7 @@ def _audit(
         seed=seed,
         errors=unanswered,
         raised=tallied(),
+        task=subject.task,
     )
 
 

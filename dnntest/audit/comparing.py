@@ -15,17 +15,17 @@ import numpy as np
 import pandas as pd
 
 from ._asking import surviving
-from ._clock import Clock
 from ._feeding import check_feeding
 from ._rates import overall
 from ._sweep import Wanted, ladders, sweep
+from .clock import Clock
 from .preflight import _checked, _predicted
-from ..core._classes import thin_classes, too_few
-from ..core._repeating import check_repeatable
+from ..core.classes import thin_classes, too_few
 from ..core.errors import InputError
+from ..core.oracle import check_repeatable
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ..stats import holm, mcnemar
+from ..stats.intervals import holm, mcnemar
 
 
 # %% ../../nbs/audit/comparing.ipynb #a1e3ee42
@@ -88,7 +88,7 @@ def _compare(
     first: Subject, second: Subject, suite: Suite, clock: Clock, transformations: Wanted, seed: int
 ) -> Comparison:
     facts, images, sources = _checked(first, suite, Clock(max(clock.share(0.6), 1e-3)), seed)
-    if not isinstance(second, Subject) or first.is_classifier != second.is_classifier:
+    if not isinstance(second, Subject) or type(first.task) is not type(second.task):
         raise InputError(f"The second model must be a Subject that does the same job, not {second!r:.60}.")
     seen = images[: facts.predicted + len(facts.errors)]
     theirs, _, errors = _predicted(second, seen[~seen.provenance.index.isin(facts.errors)], Clock(math.inf))
@@ -100,28 +100,28 @@ def _compare(
         check_feeding(second, own[:128], theirs.answers[:128])
     clean = pd.DataFrame({"source": list(seen.ids), "property": "clean", "second": False})
     clean["first"], ours = clean["source"].isin(facts.wrong), sources.suite.provenance.index
-    if unlabelled := seen.y is None and first.is_classifier:
+    if unlabelled := seen.y is None and first.task.offers("truth"):
         seen = seen.replace(y=sources.answers[ours.get_indexer(seen.provenance.index)], classes=first.classes)
+    classed = first.task.class_numbers(sources.answers) is not None
     if seen.y is not None:
-        clean["second"] = second.differs(theirs.answers, second.labels(seen)).numpy()
-        clean["class"] = [f"class {first.classes[i] if first.classes else i}" for i in seen.y.tolist()]
+        clean["second"] = second.task.differs(theirs.answers, second.labels(seen)).numpy()
+        clean["class"] = (
+            [f"class {first.classes[i] if first.classes else i}" for i in seen.y.tolist()] if classed else ""
+        )
     if not (both := ~(clean["first"] | clean["second"]).to_numpy()).any():
         raise InputError(f"{second.name} gets none of these images right. Audit it alone to find the cause.")
     right, tables = seen[both], []
     expected = [sources.answers[ours.get_indexer(right.provenance.index)], theirs.answers[both.tolist()]]
     plan = ladders(first, right, transformations)
-    for trial in sweep(subjects, right, plan, clock, clock.share(0.97), seed, 2 * sources.pace, expected):
-        failed = (
-            s.differs(a, e[trial.rows]).numpy() for s, a, e in zip(subjects, trial.answers, expected, strict=True)
-        )
-        tables.append(trial.table(**dict(zip(["first", "second"], failed, strict=True))))
+    for trial in sweep(subjects, right, expected, plan, clock, clock.share(0.97), seed, 2 * sources.pace):
+        tables.append(trial.table(first=trial.outcomes[0].broken.numpy(), second=trial.outcomes[1].broken.numpy()))
         unanswered += len(trial.errors)
     if (tests := pd.concat(tables).rename(columns={"row": "source"})).empty:
         raise InputError(f"No changed image got both answers: {trial.errors[0]['error']}. Audit each model alone.")
     table = _table(clean, tests)
     if unlabelled:
         table.loc["clean", "verdict"] = "no labels: the share of clean answers that differ"
-    unchecked = () if seen.y is None else thin_classes(seen.y.tolist(), first._class_count, first.classes)
+    unchecked = () if seen.y is None or not classed else thin_classes(seen.y.tolist(), first.task.count, first.classes)
     return Comparison(first.name, second.name, table, unchecked, unanswered)
 
 

@@ -16,30 +16,35 @@ from torch import Tensor
 
 from ._asking import ask, said, silence, surviving
 from ._chance import check_above_chance
-from ._clock import Clock
 from ._feeding import check_feeding
 from ._photos import check_size
-from ..core._repeating import check_repeatable
-from ..core._tasks import VECTORS
+from .clock import Clock
 from ..core.errors import InputError
+from ..core.oracle import check_repeatable
 from ..core.seeding import derive_seed
-from ..core.subject import Subject
-from ..core.suite import Origin, Suite
-from ..stats import Estimate, wilson
+from ..core.subject import Subject, check_subject
+from ..core.suite import Origin, Suite, check_suite
+from ..stats.intervals import Estimate, wilson
 
 
 # %% ../../nbs/audit/preflight.ipynb #a2b9dacb
 def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
     "The images with the model's own class numbers, and what each class name became."
-    if suite.y is None or not subject.is_classifier:
+    if suite.y is None or not subject.task.offers("truth"):
         return suite.replace(y=None, classes=None), {}
     mapping, unknown, known = {}, dict[str, str](), torch.ones(len(suite), dtype=torch.bool)
     if subject.classes is None:
-        ask(subject, next(suite.sample(16).batches(subject._batch_size(suite))))  # which shows how many outputs it has
+        ask(
+            subject, next(suite.sample(16).batches(subject.batch_size_for(suite)))
+        )  # which shows how many outputs it has
+    if subject.task.class_numbers(torch.zeros(0, dtype=torch.long)) is None:
+        return suite.replace(y=subject.labels(suite), classes=subject.classes), {}
+    if suite.class_numbers is None:
+        subject.labels(suite)  # says why not
     for label, first in zip(*np.unique(suite.y.numpy(), return_index=True), strict=True):
         name = suite.classes[label] if suite.classes else str(label)
         try:
-            output = int(subject._possible(subject.labels(suite[first])))
+            output = int(subject.task.class_numbers(subject.labels(suite[first])) or 0)
             own = subject.classes[output] if subject.classes else str(output)
             mapping[name] = f"output {output}" + f", {own}" * (own != str(output))
         except InputError as error:
@@ -78,18 +83,16 @@ class Preflight:
     def _facts(self) -> dict[str, str]:
         "The same in words."
         absent = f"; {self.absent_classes:,} of the model's classes have no images" if self.absent_classes else ""
-        labels = (
-            f"{len(self.mapping):,} matched{absent}" if self.mapping else "none, so answers are judged by consistency"
-        )
-        own = self.accuracy
+        labelled = not math.isnan((own := self.accuracy).value)
+        labels = "read as the right answers" if labelled else "none, so answers are judged by consistency"
         accuracy = f"{own.value:.1%} ({own.low:.1%} to {own.high:.1%}) on {self.predicted:,} images"
         return {
             "Model": self.model,
             "Preprocessing": self.preprocessing,
             "Output": self.output,
             "Images": f"{self.images:,} read, {len(self.skipped):,} skipped",
-            "Labels": labels,
-            "Clean accuracy": accuracy if self.mapping else "not measured",
+            "Labels": f"{len(self.mapping):,} matched{absent}" if self.mapping else labels,
+            "Clean accuracy": accuracy if labelled else "not measured",
         } | ({"Warning": self.warning} if self.warning else {})
 
     def __repr__(self) -> str:
@@ -135,28 +138,28 @@ _UNSURE = (
 
 def _doubt(subject: Subject, outputs: Tensor) -> str:
     "Why these outputs for unlabelled images may not be those of a working model."
-    if len(answers := subject.answers(outputs)) >= 5 and (answers == answers[0]).all():
+    if len(answers := subject.task.answers(outputs)) >= 5 and (answers == answers[0]).all():
         return _ONE_ANSWER
-    if subject.is_black_box or not subject.preprocessing._assumed or subject.output in ("labels", *VECTORS):
+    if subject.is_black_box or not subject.preprocessing.assumed or not subject.task.offers("logits"):
         return ""
-    chances = subject.logits(outputs).softmax(1)
+    chances = subject.task.logits(outputs).softmax(1)
     even = 1 / chances.shape[1]
     return _UNSURE if chances.amax(1).mean() < even + 0.2 * (1 - even) else ""
 
 
 def _predicted(subject: Subject, suite: Suite, clock: Clock) -> tuple[_Sources, Tensor, dict[str, str]]:
     "The first images that there is time for and that get an answer, their outputs, and the errors of the others."
-    size, replies, paces, errors = subject._batch_size(suite), [], [], dict[str, Exception]()
+    size, replies, paces, errors = subject.batch_size_for(suite), [], [], dict[str, Exception]()
     for rows in clock.chunks(len(suite), clock.share(0.15), first=16, most=max(size, 32)):
         started = clock.now()
-        for batch in suite[rows.start : rows.stop].batches(subject._batch_size(suite)):
+        for batch in suite[rows.start : rows.stop].batches(subject.batch_size_for(suite)):
             replies.append(reply := ask(subject, batch))
             errors |= {batch.ids[i]: error for i, error in reply.errors.items()}
         paces.append((clock.now() - started) / len(rows))
         if len(errors) == rows.stop:
             raise silence(subject, next(iter(errors.values())))
     answered = torch.cat([reply.answered for reply in replies])
-    answers = subject.answers(outputs := torch.cat([reply.outputs for reply in replies if len(reply.outputs)]))
+    answers = subject.task.answers(outputs := torch.cat([reply.outputs for reply in replies if len(reply.outputs)]))
     seen = _Sources(suite[: len(answered)][answered], answers, float(np.median(paces)))
     return seen, outputs, {item: said(error) for item, error in errors.items()}
 
@@ -166,27 +169,33 @@ def _check_set_up(subject: Subject, seen: _Sources, wrong: Tensor, clock: Clock)
         check_repeatable(subject, seen.suite)
     if seen.suite.y is not None:
         check_above_chance(subject, seen.suite, seen.answers)
-    mistakes = max(clock.share(0.1) / (8 * seen.pace + 1e-9), 12 * subject.preprocessing._assumed)
+    mistakes = max(clock.share(0.1) / (8 * seen.pace + 1e-9), 12 * subject.preprocessing.assumed)
     count = max(1, min(256, int((wrong.cumsum(0) <= mistakes).sum())))  # each mistake is tried in up to eight ways
     check_feeding(subject, seen.suite[:count], seen.answers[:count])
 
 
 # %% ../../nbs/audit/preflight.ipynb #134cfa66
 def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[Preflight, Suite, _Sources]:
-    if not isinstance(subject, Subject) or not isinstance(suite, Suite) or suite.kind != "images" or not len(suite):
-        raise InputError(f"An audit takes a Subject and a Suite of images, not {subject!r:.40} and {suite!r:.60}.")
+    check_subject(subject)
+    check_suite(suite, "An audit", "pixels")
     check_size(subject, suite)
     suite, mapping = _mapped(subject, suite)
     suite = suite[np.argsort([derive_seed(seed, "audit", item) for item in suite.ids])]
     with subject.evaluating():
         predicted, outputs, errors = _predicted(subject, suite, clock)
         seen, answers = predicted.suite, predicted.answers
-        wrong = torch.zeros(len(seen), dtype=torch.bool) if seen.y is None else subject.differs(answers, seen.y)
+        subject.task.differs(answers, answers)  # a task that cannot judge says so now
+        wrong = (
+            torch.zeros(len(seen), dtype=torch.bool)
+            if seen.y is None
+            else subject.task.differs(answers, subject.labels(seen))
+        )
         _check_set_up(subject, predicted, wrong, clock)
     facts = Preflight(
         subject.name + (", a black box" if subject.is_black_box else ""),
         _described(subject, suite),
-        f"{subject.output}" + (f", {subject._width:,} an image" if (subject._width or 0) > 1 else ""),
+        f"{subject.output or subject.task.name}"
+        + (f", {subject.task.width:,} an image" if subject.task.width > 1 else ""),
         mapping,
         len(subject.classes) - len(set(mapping.values())) if mapping and subject.classes else 0,
         len(suite),
@@ -195,7 +204,7 @@ def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[P
             for name, why in (suite.origin.skipped if suite.origin else {}).items()
         },
         len(seen),
-        wilson(int((~wrong).sum()), len(seen)) if mapping else Estimate(math.nan),
+        wilson(int((~wrong).sum()), len(seen)) if seen.y is not None else Estimate(math.nan),
         seen[wrong].ids,
         _doubt(subject, outputs) if seen.y is None else "",
         errors,

@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 import safetensors.torch
 
-from ._clock import Clock
+from .._runtime.csv_files import write_table
 from ._folder import REPAIR, audit_folder
 from ._sweep import Wanted, ladders
+from .clock import Clock
 from .comparing import Comparison, _compare
 from .preflight import _mapped
-from ..core._classes import thin_classes, too_few
-from ..core._csv import write_table
+from ..core.classes import thin_classes, too_few
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -67,13 +67,16 @@ class Repair:
 def _halves(subject: Subject, images: Suite) -> tuple[Suite, Suite, tuple[str, ...]]:
     "Labelled images to train on, with the classes taking turns; the images held out; and the classes that those lack."
     labels = subject.predict(images) if images.y is None else images.y
-    table = pd.DataFrame({"source": list(images.provenance["source"]), "label": labels.numpy()})
+    numbers = subject.task.class_numbers(labels)
+    table = pd.DataFrame(
+        {"source": list(images.provenance["source"]), "label": 0 if numbers is None else numbers.numpy()}
+    )
     table["draw"] = [derive_seed(0, "fold", source) for source in table["source"]]
     sources = table.drop_duplicates("source").sort_values("draw").set_index("source")
     turns = table["source"].map(sources.groupby("label").cumcount()).to_numpy()
     order, held = np.argsort(turns, kind="stable"), turns % 2 == 0
     trained = images.replace(y=labels, classes=subject.classes)[order[~held[order]]]
-    return trained, images[held], thin_classes(labels[held.tolist()].tolist(), subject._class_count, subject.classes)
+    return trained, images[held], thin_classes(table["label"][held].tolist(), subject.task.count, subject.classes)
 
 
 # %% ../../nbs/audit/repairing.ipynb #8942a958
@@ -88,11 +91,10 @@ def repair(
     transformations: Wanted = None,
     seed: int = 0,
 ) -> Repair:
-    "A fine-tuned copy of a classifier, from the `failures` of its audit on `suite`. `budget` is for the comparison."
-    if not (
-        isinstance(subject, Subject) and subject.is_classifier and all(isinstance(s, Suite) for s in (suite, failures))
-    ):
-        raise InputError("Give a classifier, the audited Suite, and report.failures. For an embedding, use fine_tune.")
+    "A fine-tuned copy of a model, from the `failures` of its audit on `suite`. `budget` is for the comparison."
+    if not (isinstance(subject, Subject) and all(isinstance(own, Suite) for own in (suite, failures))):
+        raise InputError("Give a Subject, the audited Suite, and report.failures.")
+    subject.task.require("truth", "Repair from an audit")
     subject.require_module("Repair"), Clock(budget), ladders(subject, suite, transformations)
     images = _mapped(subject, suite)[0]
     if failures.shape != images.shape or not failures.provenance["source"].isin(images.ids).all():
@@ -104,10 +106,10 @@ def repair(
     clean, held_out, _ = _halves(subject, images)
     if not len(own := failures[failures.provenance["source"].isin(clean.ids).to_numpy(bool)]) or not len(held_out):
         raise InputError("There are too few failures to train on and still hold half of the images out. Audit more.")
-    clean = clean[: max(epochs * len(own) if isinstance(epochs, int) else 0, subject._class_count)]
+    clean = clean[: max(epochs * len(own) if isinstance(epochs, int) else 0, subject.task.count)]
     tuned = fine_tune(subject, own, replay=clean, epochs=epochs, learning_rate=learning_rate, batch_size=16, seed=seed)
     comparison = _compare(subject, tuned, held_out, Clock(budget), transformations, seed)
     if comparison.unchecked:
-        checked = f"on {subject._class_count - len(comparison.unchecked):,} of {subject._class_count:,} classes"
+        checked = f"on {subject.task.count - len(comparison.unchecked):,} of {subject.task.count:,} classes"
         comparison.table.loc[comparison.table["verdict"] == "better", "verdict"] = f"fewer failures {checked}"
     return Repair(tuned, len(own), comparison)

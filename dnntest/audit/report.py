@@ -8,10 +8,9 @@ __all__ = ["Report"]
 # %% ../../nbs/audit/report.ipynb #88789595
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from html import escape
 from importlib.metadata import version
 from numbers import Real
 from pathlib import Path
@@ -19,13 +18,15 @@ from typing import Any
 
 import pandas as pd
 
+from .._runtime.files import write_text
+from .._runtime.pages import render
 from ._folder import REPORT, audit_folder
 from ._page import page, picture
 from ._rates import overall, rates
 from .preflight import Preflight
-from ..core._files import write_text
 from ..core.errors import EvidenceError, InputError
 from ..core.suite import Suite
+from ..core.task import Task
 from ..stats import Estimate
 
 # %% ../../nbs/audit/report.ipynb #4defab36
@@ -69,6 +70,7 @@ class Report:
     budget: float
     seconds: float
     seed: int
+    task: Task
     errors: pd.DataFrame = field(default_factory=pd.DataFrame)
     raised: Mapping[str, int] = field(default_factory=dict)
 
@@ -136,18 +138,20 @@ class Report:
         lines += [f"The model raised {error} in {calls:,} call(s)." for error, calls in self.raised.items()][:3]
         return "\n".join(lines)
 
-    def _name(self, label: int) -> str:
-        return self.failures.classes[label].split(", ")[0] if self.failures.classes else str(label)
+    def _shown(self, cells: Iterable[Any]) -> list[str]:
+        return [self.task.shown(self.task.from_column([cell])[0]) for cell in cells]
 
     @cached_property
     def _contents(self) -> dict[str, Any]:
         facts, listed = self.preflight, self.failures.provenance.rename(columns={"made_by": "property"})
-        named = {side: listed[side].map(self._name) if side in listed else None for side in ("expected", "predicted")}
+        named = {side: self._shown(listed[side]) if side in listed else None for side in ("expected", "predicted")}
         alarms = self.false_alarms and _bounded(self.false_alarms)
         return {
             "format_version": _VERSION,
             "dnntest": version("dnntest"),
             "model": facts.model,
+            "task": self.task.name,
+            "modality": self.sources.kind,
             "preprocessing": facts.preprocessing,
             "output": facts.output,
             "label_mapping": dict(facts.mapping),
@@ -155,7 +159,7 @@ class Report:
             "skipped": [{"file": name, "reason": why} for name, why in facts.skipped.items()],
             "warning": facts.warning or None,
             "images_predicted": facts.predicted,
-            "clean_accuracy": facts.accuracy.value if facts.mapping else None,
+            "clean_accuracy": None if math.isnan(facts.accuracy.value) else facts.accuracy.value,
             "wrong_already": sorted(facts.wrong),
             "images_tested": int(self.tests["source"].nunique()),
             "tests": len(self.tests),
@@ -180,15 +184,16 @@ class Report:
         examples: dict[str, list[dict[str, Any]]] = {name: [] for name in self.properties["property"]}
         for i, row in enumerate(self._contents["failures"]):
             if len(own := examples[row["property"]]) < 3:
-                before, after = picture(self.sources[row["source"]].x[0]), picture(self.failures[i].x[0])
+                before, after = picture(self.sources[row["source"]]), picture(self.failures[i])
                 own.append(row | {"before": before, "after": after})
         return page(
-            self._contents, facts=self.preflight._facts(), examples=examples, small=max(self.sources.shape) <= 64
+            self._contents, facts=self.preflight._facts(), examples=examples, small=max(self.sources.shape[1:]) <= 64
         )
 
     def _repr_html_(self) -> str:
         style = "width:100%;height:700px;border:1px solid #dde"
-        return f'<iframe title="Audit" sandbox style="{style}" srcdoc="{escape(self.html())}"></iframe>'
+        frame = '<iframe title="Audit" sandbox style="{{ style }}" srcdoc="{{ page|forceescape }}"></iframe>'
+        return render(frame, style=style, page=self.html())
 
     def _write(self, stage: Path) -> None:
         self.failures.save(stage / "failures.suite")

@@ -19,9 +19,9 @@ from typing import Any
 
 import torch
 
-from . import _tasks
-from ._hashing import digest, holds_own_code, owner
+from .._runtime.hashing import digest, holds_own_code, owner
 from .errors import BlackBoxError
+from .outputs import extract
 from .subject import Subject
 from .suite import Suite
 from .transformation import Transformation
@@ -39,7 +39,7 @@ def _parts(value: object) -> Iterator[object]:
 
 def _outputs(subject: Subject, few: Suite) -> object:
     with torch.no_grad():
-        return _tasks.extract(subject._call(next(few.batches(len(few)))), subject.output_key, subject.classes)
+        return extract(subject.run(next(few.batches(len(few)))), subject.output_key, subject.classes)
 
 
 def _probe(value: object) -> Callable[[Suite], object] | None:

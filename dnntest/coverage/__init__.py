@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 # %% ../../nbs/coverage/index.ipynb #8817683f
-from ..core.activations import Activations, Watcher
+from .activations import Activations, Watcher
 from .adequacy import DSA, LSA, MDSA
 from .covariance import NLC
 from .criterion import Criterion

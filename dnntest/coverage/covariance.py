@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core._checks import check_whole
-from ..core.activations import Activations
+from .._runtime.checks import check_whole
 from ..core.errors import InputError
+from .activations import Activations
 from .criterion import Criterion
 
 

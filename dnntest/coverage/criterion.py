@@ -15,9 +15,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice
-from ..core.activations import _MEANINGS, Activations
+from .._runtime.checks import check_choice
+from .._runtime.devices import has_float64
 from ..core.errors import InputError, OutputError
+from .activations import MEANINGS, Activations
 
 # %% ../../nbs/coverage/criterion.ipynb #072cacc8
 _State = TypeVar("_State")
@@ -41,7 +42,7 @@ class Criterion(ABC, Generic[_State]):
     _fitted_to: int | None = None  # a mark of the weights that gave the reference, if they are known
 
     def __init__(self, *, neuron: str = "channel", layers: str | Iterable[str] | None = None) -> None:
-        self.neuron = check_choice("meaning of neuron", neuron, _MEANINGS)
+        self.neuron = check_choice("meaning of neuron", neuron, MEANINGS)
         self.layers = _named(layers)
         self.state: _State | None = None
 
@@ -78,8 +79,10 @@ class Criterion(ABC, Generic[_State]):
             if not found:
                 raise InputError(f"{self} needs the layer {pattern!r}. Give the Watcher layers= that include it.")
             chosen |= found
-        layers = {name: a.detach() for name, a in activations.layers.items() if name in chosen}
-        return Activations(layers, self.neuron, None, activations.predictions)
+        place = device if has_float64(device := next(iter(activations.layers.values())).device) else "cpu"
+        layers = {name: a.detach().to(place) for name, a in activations.layers.items() if name in chosen}
+        classes = activations.predictions
+        return Activations(layers, self.neuron, None, None if classes is None else classes.to(place))
 
     def _checked(self, activations: Activations, *, fitting: bool = False) -> Activations:
         if not isinstance(activations, Activations) or activations.neuron != self.neuron or not len(activations):

@@ -12,12 +12,12 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ..core._memory import within_memory
-from ..core.activations import Activations, Watcher, _watch
+from .._runtime.memory import within_memory
 from ..core.errors import InputError
-from ..core.subject import Subject
+from ..core.subject import Subject, check_subject
 from ..core.suite import Suite
-from .adequacy import _Surprise
+from .activations import Activations, Watcher, watch
+from .adequacy import Surprise
 from .criterion import Criterion, _named
 
 # %% ../../nbs/coverage/measuring.ipynb #ac362891
@@ -40,7 +40,7 @@ def _stream(
     values = done = 0
     with subject.evaluating():
         for batch in subject.batches(suite, batch_size=batch_size, task=task):
-            waiting.append(_watch(list(watchers.values()), batch))
+            waiting.append(watch(list(watchers.values()), batch))
             values += sum(a.numel() for seen in waiting[-1] for a in seen.layers.values())
             if (done := done + len(batch)) == len(suite) or values >= _CHUNK:
                 chunks = dict(zip(watchers, map(Activations.concat, zip(*waiting, strict=True)), strict=True))
@@ -51,7 +51,16 @@ def _stream(
 def _mark(subject: Subject) -> int:
     "A cheap hash of a few values of each weight, which any training moves."
     weights = subject.require_module("Coverage").parameters()
-    return hash(tuple(value for weight in weights for value in weight.detach().flatten()[:32].nan_to_num().tolist()))
+    return hash(
+        tuple(
+            value
+            for weight in weights
+            for value in weight.detach()
+            .take(torch.arange(min(32, weight.numel()), device=weight.device))
+            .nan_to_num()
+            .tolist()
+        )
+    )
 
 
 def _check_reference(subject: Subject, criteria: Sequence[Criterion[Any]]) -> None:
@@ -61,8 +70,7 @@ def _check_reference(subject: Subject, criteria: Sequence[Criterion[Any]]) -> No
 
 
 def _listed(subject: Subject, criteria: Any, layers: _Layers) -> tuple[list[Any], _Layers]:
-    if not isinstance(subject, Subject):
-        raise InputError(f"The first argument is a Subject, not a {type(subject).__name__}. Use Subject(model).")
+    check_subject(subject)
     listed = list(criteria) if isinstance(criteria, Iterable) else [criteria]
     if not listed or not all(isinstance(criterion, Criterion) for criterion in listed):
         raise InputError(f"Give a list of criteria, such as [NC(), TKNC(k=3)], not {criteria!r:.60}.")
@@ -126,7 +134,7 @@ def measure(
 def surprise(
     subject: Subject,
     suite: Suite,
-    criteria: Iterable[_Surprise],
+    criteria: Iterable[Surprise],
     *,
     reference: Suite | None = None,
     layers: _Layers = None,
@@ -134,14 +142,14 @@ def surprise(
 ) -> pd.DataFrame:
     "Each input's surprise, with a column for each criterion. The arguments are those of `measure`."
     listed, layers = _listed(subject, criteria, layers)
-    if not all(isinstance(criterion, _Surprise) for criterion in listed):
+    if not all(isinstance(criterion, Surprise) for criterion in listed):
         raise InputError("Only LSA, DSA and MDSA score single inputs. For the other criteria, use measure.")
     if reference is not None:
         fit_criteria(subject, reference, listed, layers=layers, batch_size=batch_size)
     _check_reference(subject, listed)
     scores: dict[Any, list[torch.Tensor]] = {criterion: [] for criterion in listed}
     for criterion, chunk in _stream(subject, suite, listed, layers, batch_size, "Scoring surprise"):
-        assert isinstance(criterion, _Surprise)
+        assert isinstance(criterion, Surprise)
         scores[criterion].append(criterion.scores(chunk).cpu())
     columns = torch.stack([torch.cat(scores[criterion]) for criterion in listed], 1)
     return pd.DataFrame(columns.numpy(), index=suite.provenance.index, columns=[repr(c) for c in listed])

@@ -17,8 +17,8 @@ from pathlib import Path
 import pooch
 import requests
 
-from ..core._files import make_folder, offline
-from ..core._progress import progress
+from .._runtime.files import make_folder, offline
+from .._runtime.progress import progress
 from ..core.errors import DataError, InputError
 
 # %% ../../nbs/data/downloads.ipynb #da214cda

@@ -30,10 +30,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core._checks import check_choice
-from ..core._progress import progress
+from .._runtime.checks import check_choice
+from .._runtime.progress import progress
+from .._runtime.users_tables import read_table
 from ..core.errors import InputError
-from ._tables import read_table
 
 # %% ../../nbs/data/formats.ipynb #83926d07
 Arrays = tuple[NDArray[Any], NDArray[Any]]
@@ -120,7 +120,11 @@ def opened_npz(path: Path) -> Iterator[Any]:
 def _channels_first(x: NDArray[Any]) -> NDArray[Any]:
     if x.ndim == 3:
         return x[:, None]
-    return x.transpose(0, 3, 1, 2) if x.ndim == 4 and x.shape[1] not in (1, 3) and x.shape[3] in (1, 3) else x
+    return (
+        x.transpose(0, 3, 1, 2)
+        if x.ndim == 4 and x.shape[1] not in (1, 3) and (x.shape[3] in (1, 3) or x.shape[3] < min(x.shape[1:3]))
+        else x
+    )
 
 
 # %% ../../nbs/data/formats.ipynb #eae60ae4

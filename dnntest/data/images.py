@@ -177,7 +177,7 @@ def _framed(path: Path, framing: Preprocessing) -> Tensor:
         if framing.size is None or image.width * image.height <= _LARGE or framing.interpolation == "nearest":
             return framing.frame(_decoded(path, image))
         upright = _upright_size(image)
-        height, width, *_ = framing._frame(*upright, framing.size)
+        height, width, *_ = framing.placement(*upright, framing.size)
         share = 2 * max(height / upright[0], width / upright[1])
         wanted = math.ceil(share * image.width), math.ceil(share * image.height)
         if share > 0.5 or (draft := image.draft(None, wanted)) is None:

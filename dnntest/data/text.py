@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from ..core._checks import check_whole
+from .._runtime.checks import check_whole
 
 
 # %% ../../nbs/data/text.ipynb #9529da33

@@ -22,7 +22,7 @@ def _answers(subject: Subject, suite: Suite) -> dict[str, Tensor]:
 def correct(subject: Subject, suite: Suite) -> Tensor:
     "A mask of the inputs that the subject labels correctly."
     labels = subject.labels(suite)
-    return ~subject.differs(_answers(subject, suite)["answers"], labels)
+    return ~subject.task.differs(_answers(subject, suite)["answers"], labels)
 
 
 def accuracy(subject: Subject, suite: Suite) -> float:

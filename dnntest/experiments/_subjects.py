@@ -12,8 +12,8 @@ from typing import Any
 
 from ..core.errors import InputError
 from ..core.subject import Subject
-from ..data.catalogue import _entries
-from ..models.loading import _from_file, _parse, load_subject
+from ..data.catalogue import catalogue
+from ..models.loading import build_from_file, load_subject, parse_model_name
 from ..models.reference import reference_model
 
 
@@ -27,7 +27,7 @@ def trained(model: str, data: str, *, epochs: int, seed: int) -> Subject:
     "The subject that `model` names, trained for `epochs` on `data` if it is a bare `dnntest:NAME`."
     if not is_trained_here(model):
         return load_subject(model)
-    if data not in _entries():
+    if data not in catalogue():
         raise InputError(f"{data} has no training split for {model}. Name a trained model, as in {model}@mnist.")
     return reference_model(model.removeprefix("dnntest:"), data=data, epochs=epochs, seed=seed)
 
@@ -52,7 +52,11 @@ def per_subject(parameters: Mapping[str, Any]) -> list[dict[str, Any]]:
 def supplied(name: str, kind: type[Any]) -> Any:
     "What a user's `FILE.py:FUNCTION` returns."
     file, _, function = name.rpartition(":")
-    built = _from_file(Path(_parse(name)[0]).expanduser().resolve(), function) if file.endswith(".py") else None
+    built = (
+        build_from_file(Path(parse_model_name(name)[0]).expanduser().resolve(), function)
+        if file.endswith(".py")
+        else None
+    )
     if not isinstance(built, kind):
         raise InputError(f"{name} must be none, or FILE.py:FUNCTION for a function that returns a {kind.__name__}.")
     return built

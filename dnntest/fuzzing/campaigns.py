@@ -16,21 +16,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_number, check_whole
-from ..core._memory import within_memory
-from ..core._mixing import Steps, apply_each, checked, extent_at, fair
-from ..core._progress import progress
-from ..core._repeating import check_repeatable
-from ..core._shelf import Shelf
-from ..core.activations import Activations
+from .._runtime.checks import check_choice, check_number, check_whole
+from .._runtime.growing_rows import GrowingRows
+from .._runtime.memory import within_memory
+from .._runtime.progress import progress
 from ..core.errors import InputError
+from ..core.oracle import check_repeatable, judge
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
 from ..core.transformation import Transformation
+from ..coverage.activations import Activations
 from ..coverage.criterion import Criterion
-from ._pool import Hat, Pile
+from ._pool import GrowingBatch, InputLottery
 from .objectives import Objective, _Covering
 from .results import Campaign
+from ..transforms.mixing import Steps, apply_each, checked, extent_at, fair
 
 
 # %% ../../nbs/fuzzing/campaigns.ipynb #0b4e9e64
@@ -45,22 +45,24 @@ class _Run:
         priority: int,
     ) -> None:
         self.subject, self.seeds, self.changes, self.objective = subject, seeds, changes, objective
-        self.answers, self.outputs = subject.answers(outputs), Shelf(outputs)
-        self.hat = Hat(fair(subject, changes, seeds, self.answers), priority)
-        if not self.hat.any_live:
+        answers, self.outputs = subject.task.answers(outputs), GrowingRows(outputs)
+        self.right, self.expected, self.said = (GrowingRows(answers) for _ in range(3))  # of the pool, and of failures
+        self.lottery = InputLottery(fair(subject, changes, seeds, answers), priority)
+        if not self.lottery.any_live:
             raise InputError(
                 "None of the transformations suits any seed. Perceptual ones need seeds from their latent model's "
                 "sample or embed, whose reconstructions keep their answers."
             )
         self.watcher = objective.start(subject, seeds) if objective else None
-        self.pool, self.found = Pile(first := seeds._batch(torch.tensor([0]))), Pile(first)
+        self.pool, self.found = GrowingBatch(first := seeds.batch(torch.tensor([0]))), GrowingBatch(first)
         for batch in seeds.batches():
             self.pool.add(batch)
         self.outputs.add(outputs)
-        self.log: list[tuple[int, int, float, int, bool, bool, int]] = []
+        self.right.add(answers)
+        self.log: list[tuple[int, int, float, int, bool, bool]] = []
 
     def _seen(self, batch: Batch) -> Activations:
-        parts, size = [], self.subject._batch_size(self.seeds)
+        parts, size = [], self.subject.batch_size_for(self.seeds)
         for start in range(0, len(batch), size):
             rows = slice(start, start + size)
             part = Batch(batch.x[rows], None, batch.ids[rows], {k: value[rows] for k, value in batch.extras.items()})
@@ -69,18 +71,18 @@ class _Run:
 
     def round(self, size: int, draws: random.Random) -> set[int]:
         "Try `size` mutants, and return the transformations that made failures."
-        drawn = [(*self.hat.draw(draws), draws.random(), draws.getrandbits(63)) for _ in range(size)]
+        drawn = [(*self.lottery.draw(draws), draws.random(), draws.getrandbits(63)) for _ in range(size)]
         parents, which, shares, seeds = zip(*drawn, strict=True)
         members, positions = [self.changes[t] for t in which], torch.tensor(parents)
         extents = torch.tensor(list(map(extent_at, members, shares)))
-        roots = torch.tensor([self.hat.roots[parent] for parent in parents])
+        roots = torch.tensor([self.lottery.roots[parent] for parent in parents])
         y, ids = None if self.seeds.y is None else self.seeds.y[roots], [self.seeds.ids[i] for i in roots.tolist()]
         mutants = apply_each(members, self.pool.take(positions, y, ids).to(self.subject.device), extents, seeds)
 
         seen = self._seen(mutants)
         assert seen.outputs is not None
-        answers = self.subject.answers(outputs := seen.outputs.cpu())
-        failed, kept = self.subject.differs(answers, self.answers[roots]), torch.zeros(size, dtype=torch.bool)
+        outputs, kept = seen.outputs.cpu(), torch.zeros(size, dtype=torch.bool)
+        expected, answers, failed = judge(self.subject.task, self.right.take(positions), outputs, members, extents)
         if self.objective and not failed.all():
             before = self.outputs.take(positions[~failed])
             kept[~failed] = self.objective.accepts(self.subject, seen[~failed], before).cpu()
@@ -88,9 +90,11 @@ class _Run:
         self.found.add(mutants[failed])
         self.pool.add(mutants[kept])
         self.outputs.add(outputs[kept])
-        self.hat.add(roots[kept].tolist())
-        said = answers.tolist() if self.subject.is_classifier else [-1] * size
-        rows = zip(parents, which, extents.tolist(), seeds, failed.tolist(), kept.tolist(), said, strict=True)
+        self.right.add(expected[kept])
+        self.expected.add(expected[failed])
+        self.said.add(answers[failed])
+        self.lottery.add(roots[kept].tolist())
+        rows = zip(parents, which, extents.tolist(), seeds, failed.tolist(), kept.tolist(), strict=True)
         self.log += list(rows)  # last and at once, so that an interrupt leaves whole rounds
         return {t for t, bad in zip(which, failed.tolist(), strict=True) if bad}
 
@@ -100,12 +104,12 @@ def _results(run: _Run) -> tuple[Suite, pd.DataFrame]:
     seeds, names, step = run.seeds, [t.name for t in run.changes], Steps(run.changes)
     chains, born, depths = [""] * len(seeds), [0] * len(seeds), [0] * len(seeds)  # for each input of the pool
     rows, failures = [], []
-    for iteration, (parent, t, extent, seed, failed, kept, said) in enumerate(run.log, 1):
-        root, depth = run.hat.roots[parent], depths[parent] + 1
+    for iteration, (parent, t, extent, seed, failed, kept) in enumerate(run.log, 1):
+        root, depth = run.lottery.roots[parent], depths[parent] + 1
         rows.append((seeds.ids[root], born[parent], depth, names[t], extent, seed, failed, kept))
         chain = f"{chains[parent]}, {step(t, extent, seed)}" if failed or kept else ""
         if failed:
-            failures.append((root, seeds.ids[root], names[t], extent, seed, f"[{chain[2:]}]", iteration, depth, said))
+            failures.append((root, seeds.ids[root], names[t], extent, seed, f"[{chain[2:]}]", iteration, depth))
         elif kept:
             chains.append(chain)
             born.append(iteration)
@@ -113,17 +117,20 @@ def _results(run: _Run) -> tuple[Suite, pd.DataFrame]:
     columns = ["source", "parent", "depth", "transformation", "extent", "seed", "failed", "kept"]
     log = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="iteration"), columns)
 
-    columns = ["root", "source", "made_by", "extent", "seed", "steps", "iteration", "depth", "predicted"]
+    columns = ["root", "source", "made_by", "extent", "seed", "steps", "iteration", "depth"]
     history = pd.DataFrame(failures, columns=columns).assign(failed=True)
     roots = torch.tensor(history.pop("root").tolist(), dtype=torch.long)
-    if run.subject.is_classifier:
-        history["expected"] = run.answers[roots].numpy()
+    task, (expected, said) = run.subject.task, (own.take(torch.arange(len(roots))) for own in (run.expected, run.said))
+    y = None if seeds.y is None else seeds.y[roots]
+    if moved := y is not None and task.offers("truth") and any(t.acts_on_answers(task) for t in run.changes):
+        y = expected
     suite = seeds.replace(
         x=run.found.x.rows(len(roots)),
-        y=None if seeds.y is None else seeds.y[roots],
-        ids=[f"{source} > {name} #{iteration}" for _, source, name, _, _, _, iteration, _, _ in failures],
-        extras={name: shelf.take(torch.arange(len(roots))) for name, shelf in run.found.extras.items()},
-        provenance=history if run.subject.is_classifier else history.drop(columns="predicted"),
+        y=y,
+        classes=task.classes if moved else seeds.classes,
+        ids=[f"{source} > {name} #{iteration}" for _, source, name, _, _, _, iteration, _ in failures],
+        extras={name: held.take(torch.arange(len(roots))) for name, held in run.found.extras.items()},
+        provenance=history.assign(**task.columns(expected=expected, predicted=said)),
     )
     return suite, log.astype({"failed": bool, "kept": bool})
 
@@ -133,9 +140,9 @@ def _sound(subject: Subject, seeds: Suite) -> tuple[Suite, Tensor, tuple[str, ..
     "The seeds that the subject handles, their outputs, and the ids of the others."
     check_repeatable(subject, seeds)
     outputs = subject.outputs(seeds)
-    if seeds.y is None or not subject.is_classifier:
+    if (truth := subject.truth(seeds)) is None:
         return seeds, outputs, ()
-    if (wrong := subject.differs(subject.answers(outputs), subject.labels(seeds))).all():
+    if (wrong := subject.task.differs(subject.task.answers(outputs), truth)).all():
         raise InputError(f"{subject.name} misclassifies every seed. Check its preprocessing and the labels.")
     return seeds[~wrong], outputs[~wrong], seeds[wrong].ids
 
@@ -181,8 +188,8 @@ def fuzz(
         try:
             with progress("Fuzzing", total=None if math.isinf(budget) else budget, unit="mutant") as bar:
                 while not stopped:
-                    left = {"all properties found": math.inf if run.hat.any_live else 0}
-                    left |= {"iterations": budget - len(run.log), "seeds exhausted": len(run.hat.tickets)}
+                    left = {"all properties found": math.inf if run.lottery.any_live else 0}
+                    left |= {"iterations": budget - len(run.log), "seeds exhausted": len(run.lottery.tickets)}
                     if seconds:  # as many as there is time for, at the pace so far
                         now = time.monotonic()
                         pace = len(run.log) / max(now - began, 1e-6)
@@ -190,7 +197,7 @@ def fuzz(
                     if not (stopped := next((reason for reason, count in left.items() if count <= 0), "")):
                         erroneous = run.round(count := int(min(size, *left.values())), draws)
                         if orientation == "property" and erroneous:
-                            run.hat.retire(erroneous)
+                            run.lottery.retire(erroneous)
                         bar.update(count)
         except KeyboardInterrupt:
             stopped = "interrupted"

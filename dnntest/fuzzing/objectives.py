@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.activations import Activations, Watcher
 from ..core.subject import Subject
 from ..core.suite import Suite
+from ..coverage.activations import Activations, Watcher
 from ..coverage.criterion import Criterion
 from ..coverage.measuring import fit_criteria, measure
 
@@ -43,12 +43,8 @@ class ARand(Objective):
 
 
 # %% ../../nbs/fuzzing/objectives.ipynb #e1240cd3
-def _log_probabilities(subject: Subject, outputs: Tensor) -> Tensor:
-    return (subject.logits(outputs) if subject.is_classifier else outputs).double().log_softmax(1)
-
-
 def _entropy(subject: Subject, outputs: Tensor) -> Tensor:
-    log_p = _log_probabilities(subject, outputs)
+    log_p = subject.task.distribution(outputs)
     return -(log_p.exp() * log_p).sum(1)
 
 

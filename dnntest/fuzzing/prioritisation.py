@@ -14,18 +14,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_whole
-from ..core._memory import within_memory
-from ..core._mixing import checked, fair, planned
-from ..core._repeating import check_repeatable
-from ..core.activations import Watcher
+from .._runtime.checks import check_choice, check_whole
+from .._runtime.memory import within_memory
 from ..core.errors import InputError
+from ..core.oracle import check_repeatable
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
 from ..core.transformation import Transformation
+from ..coverage.activations import Watcher
 from .campaigns import _sound
-from .objectives import _log_probabilities
+from ..transforms.mixing import checked, fair, planned
+from ..transforms.replaying import replay_answers
 
 
 # %% ../../nbs/fuzzing/prioritisation.ipynb #d26089b2
@@ -35,7 +35,7 @@ def random_mutants(
     "`mutations` mutants of each seed that the subject handles, each by one transformation and extent drawn uniformly."
     changes, draws = checked(subject, seeds, transformations), random.Random(check_whole("seed", seed, least=0))
     seeds, outputs, _ = _sound(subject, seeds)
-    allowed = [np.flatnonzero(own).tolist() for own in fair(subject, changes, seeds, subject.answers(outputs)).T]
+    allowed = [np.flatnonzero(own).tolist() for own in fair(subject, changes, seeds, subject.task.answers(outputs)).T]
     tries = range(check_whole("mutations", mutations))
     if not (plan := [(draws.choice(own), item, n) for item, own in enumerate(allowed) if own for n in tries]):
         raise InputError("None of the transformations suits any seed. Perceptual ones need seeds with latents.")
@@ -88,12 +88,13 @@ def prioritise(
     parts, done = [], 0
     with subject.evaluating(), torch.no_grad():
         before, middles = map(torch.cat, zip(*map(read, subject.batches(sources)), strict=True))
+        expected = replay_answers(subject.task, subject.task.answers(before)[own], mutants.provenance)
         for batch in subject.batches(mutants, task="Prioritising"):
             (outputs, middle), rows = read(batch), torch.from_numpy(own[done : (done := done + len(batch))])
-            part = {"failed": subject.differs(subject.answers(outputs), subject.answers(before[rows]))}
+            part = {"failed": subject.task.differs(subject.task.answers(outputs), expected[done - len(batch) : done])}
             part |= {"KL": _kl(middles[rows], middle), "JS": _js(middles[rows], middle)}
             if "DeepGini" in wanted:
-                part["DeepGini"] = 1 - _log_probabilities(subject, outputs).exp().square().sum(1)
+                part["DeepGini"] = 1 - subject.task.distribution(outputs).exp().square().sum(1)
             parts.append(pd.DataFrame({name: column.numpy() for name, column in part.items()}))
     table = pd.concat(parts).set_axis(mutants.provenance.index)
     return table.assign(PRand=[derive_seed(seed, "PRand", item) / 2**63 for item in mutants.ids])[[*wanted, "failed"]]

@@ -15,14 +15,13 @@ __all__ = [
     "SINVAD",
     "FeaturePerturbations",
     "DeepJanus",
-    "Frontier",
     "Outline",
     "novel_seeds",
 ]
 
 # %% ../../nbs/generators/index.ipynb #f347573b
 from .carlini_wagner import CarliniWagner
-from .deepjanus import DeepJanus, Frontier
+from .deepjanus import DeepJanus
 from .deepxplore import DeepXplore
 from .diversity import Diversity
 from .dlfuzz import DLFuzz
@@ -46,7 +45,6 @@ _all_ = [
     SINVAD,
     FeaturePerturbations,
     DeepJanus,
-    Frontier,
     Outline,
     novel_seeds,
 ]

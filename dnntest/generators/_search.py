@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..core._checks import check_number
+from .._runtime.checks import check_number
 from ..core.errors import InputError
 from ..core.latent import LatentModel
 from ..core.subject import Subject
@@ -30,7 +30,7 @@ def picked(batch: Batch, rows: Tensor, x: Tensor) -> Batch:
 
 def outputs_of(subject: Subject, batch: Batch, rows: Tensor, x: Tensor) -> Tensor:
     "The subject's outputs for any number of candidates."
-    size = subject._batch_size(Suite(batch.x[:0].cpu()))
+    size = subject.batch_size_for(Suite(batch.x[:0].cpu()))
     with torch.no_grad():
         return torch.cat([subject(picked(batch, *part)) for part in zip(rows.split(size), x.split(size), strict=True)])
 
@@ -48,7 +48,7 @@ class Search(Generator):
         if not isinstance(self.validator, Validator | None):
             raise InputError(f"validator must be a fitted Validator, not {self.validator!r:.40}.")
         if self.validator:
-            self.validator._check_ready()
+            self.validator.check_ready()
 
     def _shown(self, x: Tensor) -> Tensor:
         "Images as they will be returned."
@@ -63,8 +63,8 @@ class Search(Generator):
         "Of the candidates that get a `wrong` answer, those that keep the rules."
         wrong = wrong & self._near(x, seeds)
         if self.validator and wrong.any():
-            y, classes = (expected[wrong], subject.classes) if subject.is_classifier else (None, None)
-            sound = self.validator.endorses(Suite(x[wrong], y, classes=classes))
+            y = subject.task.class_numbers(expected[wrong])
+            sound = self.validator.endorses(Suite(x[wrong], y, classes=subject.classes))
             return wrong.masked_scatter(wrong, sound.to(wrong.device))
         return wrong
 
@@ -90,7 +90,7 @@ def check_model(model: object) -> None:
 def latents_of(model: LatentModel, subject: Subject, batch: Batch, expected: Tensor) -> tuple[Tensor, Tensor]:
     "Each seed's latent and condition, on the subject's device."
     extras: Mapping[str, Tensor] = batch.extras
-    if "latent_model" not in extras or (extras["latent_model"] != model._identity).any():
-        y, classes = (expected, subject.classes) if subject.is_classifier else (batch.y, None)
+    if "latent_model" not in extras or (extras["latent_model"] != model.identity).any():
+        y, classes = (batch.y, None) if subject.task.class_numbers(expected) is None else (expected, subject.classes)
         extras = model.embed(Suite(batch.x, y, classes=classes)).extras
     return extras["latent"].to(subject.device), extras["condition"].to(subject.device)

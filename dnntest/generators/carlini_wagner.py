@@ -12,10 +12,11 @@ from dataclasses import KW_ONLY, dataclass, replace
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_number, check_whole
+from .._runtime.checks import check_choice, check_number, check_whole
+from ..core.gradients import gradient
 from ..core.subject import Subject
 from ..core.suite import Batch
-from ._attack import Attack, gradient, uniform_noise
+from ._attack import Attack, uniform_noise
 
 
 # %% ../../nbs/generators/carlini_wagner.ipynb #2b05b3a8
@@ -61,7 +62,7 @@ class CarliniWagner(Attack):
         self, subject: Subject, forward: _Forward, batch: Batch, expected: Tensor, c: Tensor, start: Tensor
     ) -> tuple[Tensor, Tensor]:
         "Each seed's smallest success and its norm, which is infinite if there was none."
-        w = _to_free(start, self.box).requires_grad_()
+        w = _to_free(start, self.box).contiguous().requires_grad_()
         optimiser = torch.optim.Adam([w], self.learning_rate, fused=True)
         best, norms, earlier = batch.x.clone(), torch.full_like(c, torch.inf), torch.full_like(c, torch.inf)
         rows, active = torch.arange(len(c), device=c.device), batch
@@ -70,7 +71,7 @@ class CarliniWagner(Attack):
                 exact = _to_image(w if len(rows) == len(w) else w[rows], self.box)
                 x = exact + ((255 * exact).round() / 255 - exact).detach() if self.rounded else exact
                 outputs, penalty = forward(replace(active, x=x))
-                margin = subject.margin(outputs, expected[rows]) + self.confidence
+                margin = subject.task.margin(outputs, expected[rows]) + self.confidence
                 norm = (x - active.x).abs().flatten(1).amax(1)
                 loss = c[rows] * margin.relu() + norm
                 w.grad = gradient(loss.sum() + penalty, w, subject)
@@ -92,8 +93,10 @@ class CarliniWagner(Attack):
         forward, c = self._forward(subject, batch), batch.x.new_full((len(batch),), self.constant)
         low, high = torch.zeros_like(c), torch.full_like(c, torch.inf)
         best, norms = batch.x.clone(), high.clone()
-        # An embedding's distance has no gradient at the seed itself.
-        start = batch.x if subject.is_classifier else (batch.x + uniform_noise(batch.x, seeds) / 255).clamp(0, 1)
+        start = (batch.x + uniform_noise(batch.x, seeds) / 255).clamp(0, 1) if subject.task.flat_at_answer else batch.x
+        with torch.enable_grad():  # the norm has a gradient whatever the model does, so the margin's is checked apart
+            margin = subject.task.margin(forward(replace(batch, x=(x := start.clone().requires_grad_())))[0], expected)
+            gradient(margin.sum(), x, subject, sloped=True)
         for _ in range(self.rounds):
             found, sizes = self._round(subject, forward, batch, expected, c, start)
             better = sizes < norms

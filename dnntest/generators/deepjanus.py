@@ -17,18 +17,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..core._checks import check_number, check_whole
-from ..core._files import write_text
-from ..core._output import OutputFolder
-from ..core._repeating import check_repeatable
-from ..core._tasks import class_margin
+from .._runtime.checks import check_number, check_whole
+from .._runtime.files import write_text
+from .._runtime.output_folders import OutputFolder
 from ..core.errors import InputError
+from ..core.oracle import check_repeatable
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
 from ._nsga import ranked
 from ._search import Search, outputs_of
 from .outlines import Outline
+from ..tasks.classification import class_margin
 
 
 # %% ../../nbs/generators/deepjanus.ipynb #c5da2b6c
@@ -143,7 +143,7 @@ class DeepJanus(Search):
         def read(seeds: Sequence[int], drawn: Sequence[tuple[Outline, NDArray[Any]]]) -> list[_Digit]:
             rows, x = torch.tensor(seeds), torch.from_numpy(np.stack([levels for _, levels in drawn]))[:, None] / 255
             shown, y = x.expand(-1, batch.x.shape[1], -1, -1).to(subject.device), expected[rows]
-            margins = class_margin(subject.logits(outputs_of(subject, batch, rows, shown)).softmax(1), y)
+            margins = class_margin(subject.task.logits(outputs_of(subject, batch, rows, shown)).softmax(1), y)
             failures = self._counted(subject, margins < 0, shown, batch.x[rows], y)
             return list(map(_Digit, [outline for outline, _ in drawn], x, margins.tolist(), failures.tolist()))
 
@@ -181,6 +181,7 @@ class DeepJanus(Search):
     def frontier(self, subject: Subject, seeds: Suite, *, seed: int = 0) -> Frontier:
         "The whole archive of one search over all the `seeds`."
         self._check(subject, seeds)
+        subject.task.require("logits", "DeepJanus")
         check_repeatable(subject, seeds)
         expected = subject.predict(seeds) if seeds.y is None else subject.labels(seeds)
         with subject.evaluating():

@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_number
+from .._runtime.checks import check_choice, check_number
+from .._runtime.devices import has_float64
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch
-from ._climbing import Climb, Neurons, normalised
+from ._neuron_search import Climb, Neurons, normalised
 from ._search import picked
 
 # %% ../../nbs/generators/deepxplore.ipynb #4dc6610f
@@ -74,14 +75,14 @@ class DeepXplore(Climb):
         return [subject, *self.others]
 
     def _look(
-        self, watched: Sequence[Neurons], batch: Batch, y: Tensor, draws: Tensor
+        self, watched: Sequence[Neurons], batch: Batch, y: Tensor, draws: Tensor, first: bool
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         "The normalised gradient, whether each input splits the models, and each model's scaled neurons."
         terms, answers, scaled = [], [], []
         for i, neurons in enumerate(watched):
             logits, values, own = neurons(batch)
             logits, values = logits.to(y.device), values.to(y.device)
-            if logits.shape[1] != max(watched[0].subject._width or 0, 2):
+            if logits.shape[1] != watched[0].subject.task.count:
                 raise InputError(f"{neurons.subject.name} has another number of classes. Compare models of one task.")
             uncovered = ((neurons.times == 0) | neurons.times.all()).nonzero()[:, 0].to(y.device)
             neuron = values.gather(1, uncovered[(draws * len(uncovered)).long()][:, None])
@@ -92,13 +93,15 @@ class DeepXplore(Climb):
         wrong = answers[0] != y
         if self.others:
             wrong &= (torch.stack(answers[1:]) != answers[0]).any(0)
-        return normalised(torch.cat(terms), batch.x, watched[0].subject), wrong, scaled
+        return normalised(torch.cat(terms), batch.x, watched[0].subject, first=first), wrong, scaled
 
     def _round(
         self, watched: Sequence[Neurons], subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]
     ) -> Tensor:
         drawn = np.stack([np.random.default_rng(seed).random((self.steps + 2, 3)) for seed in seeds])
-        draws = torch.from_numpy(drawn).to(subject.device)  # at each step, a square's corner and a neuron
+        draws = torch.from_numpy(drawn if has_float64(subject.device) else drawn.astype("f").clip(max=0.9999)).to(
+            subject.device
+        )  # at each step, a square's corner and a neuron
         offered = _CONSTRAINTS if self.constraint == "mixed" else (self.constraint,)
         kinds, x, found = (draws[:, -1, 0] * len(offered)).long(), batch.x.clone(), batch.x.clone()
         active = torch.arange(len(batch), device=subject.device)
@@ -110,7 +113,7 @@ class DeepXplore(Climb):
                 for rows in active.split(watched[0].batch_size):
                     shown, y, starts = self._shown(now := x[rows]), expected[rows], batch.x[rows]
                     own = picked(batch, rows, shown.detach().requires_grad_())
-                    g, wrong, scaled = self._look(watched, own, y, draws[rows, step, 2])
+                    g, wrong, scaled = self._look(watched, own, y, draws[rows, step, 2], not step)
                     done = self._counted(subject, wrong, shown, starts, y) if step else wrong
                     found[rows[done]] = shown[done]
                     covered += [(n, s[done.to(s.device)]) for n, s in zip(watched, scaled, strict=True)]

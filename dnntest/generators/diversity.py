@@ -13,11 +13,11 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
-from ..core._checks import check_whole
-from ..core.activations import Watcher
+from .._runtime.checks import check_whole
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
+from ..coverage.activations import Watcher
 
 
 # %% ../../nbs/generators/diversity.ipynb #22ee82b1

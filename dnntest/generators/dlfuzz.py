@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_number, check_whole
+from .._runtime.checks import check_choice, check_number, check_whole
 from ..core.subject import Subject
 from ..core.suite import Batch
-from ._climbing import Climb, Neurons, normalised
+from ._neuron_search import Climb, Neurons, normalised
 from ._search import picked
 
 
@@ -24,16 +24,16 @@ from ._search import picked
 def _chosen(
     strategy: str, neurons: Neurons, scaled: Tensor, draws: Sequence[np.random.Generator], count: int
 ) -> Tensor:
-    count = min(count, scaled.shape[1])
+    count, scaled = min(count, scaled.shape[1]), scaled.cpu()
     if strategy == "threshold":
         return (scaled - neurons.threshold).abs().topk(count, largest=False).indices
     if strategy == "weight":
-        weights = neurons.weights()
+        weights = neurons.watchers[0].weights()
         odds = (weights >= weights.topk(max(count, len(weights) // 10)).values[-1]).double()
     else:
-        times = (neurons.times + (scaled > neurons.threshold)).double()  # with what the input itself covers
+        times = (neurons.times.cpu() + (scaled > neurons.threshold)).double()  # with what the input itself covers
         odds = times if strategy == "often" else times.amax(1, keepdim=True) - times
-    noise = torch.from_numpy(np.stack([own.gumbel(size=scaled.shape[1]) for own in draws])).to(odds.device)
+    noise = torch.from_numpy(np.stack([own.gumbel(size=scaled.shape[1]) for own in draws]))
     return ((odds + 1e-30).log() + noise).topk(count).indices
 
 
@@ -105,12 +105,17 @@ class DLFuzz(Climb):
                         queues[i].clear()
                 else:
                     ranked[rows, :k] = logits.topk(k).indices
-                    targets[rows, :m] = _chosen(self.strategy, neurons, scaled, [draws[i] for i in rows.tolist()], m)
+                    targets[rows, :m] = _chosen(
+                        self.strategy, neurons, scaled, [draws[i] for i in rows.tolist()], m
+                    ).to(place)
                 times += hit.sum(0)
                 if step < self.steps:
                     z, wanted = logits.gather(1, ranked[rows, :k]), values.gather(1, targets[rows, :m])
                     objective = z[:, 1:].sum(1) / 2 - z[:, 0] + self.coverage_weight * wanted.sum(1)
-                    x[rows] = now.add_(normalised(objective, own.x, subject), alpha=self.step_size).clamp_(0, 1)
+                    x[rows] = now.add_(
+                        normalised(objective, own.x, subject, first=not step and len(active) == len(x)),
+                        alpha=self.step_size,
+                    ).clamp_(0, 1)
                 going.append(rows[~done & self._near(shown, seeds)])
             neurons.times = times
             if not len(active := torch.cat(going)):

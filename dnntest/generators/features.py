@@ -15,11 +15,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_number, check_whole
-from ..core.latent import LatentModel, _normal
+from .._runtime.checks import check_choice, check_number, check_whole
+from ..core.gradients import check_gradient, differentiable, gradient
+from ..core.latent import LatentModel
+from ..core.seeding import normal
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
-from ._attack import gradient
 from ._search import Prepared, check_model, latents_of, picked
 from .generator import _Propose
 
@@ -41,8 +42,8 @@ class _Range:
 
 
 def _observed(model: LatentModel, layer: str, scale: str, samples: int) -> _Range:
-    z, conditions = model._latents(samples, model._among(None), 0)
-    a = torch.cat([model._activations(layer, z[rows], conditions[rows]) for rows in model._chunks(samples)])
+    z, conditions = model.latents(samples, model.classes_named(None), 0)
+    a = torch.cat([model.activations(layer, z[rows], conditions[rows]) for rows in model.chunks(samples)])
     return _Range(low := a.amin(0), high := a.amax(0), high - low if scale == "range" else a.std(0))
 
 
@@ -75,7 +76,8 @@ class FeaturePerturbations(Prepared):
             check_number(name, getattr(self, name), zero=name in ("growth", "confidence"))
 
     def _proposer(self, subject: Subject, seeds: Suite) -> _Propose:
-        subject.require_module("FeaturePerturbations")
+        subject.task.require("margin", "FeaturePerturbations")
+        check_gradient(subject, next(seeds.batches(1)), "FeaturePerturbations")
         layers = [self.layers] if isinstance(self.layers, str) else self.layers or ("latent", *self.model.layers)
         return partial(self._descend, {name: _observed(self.model, name, self.scale, self.samples) for name in layers})
 
@@ -86,7 +88,7 @@ class FeaturePerturbations(Prepared):
                 if name == "latent":
                     z = own.moved(part, z)
                 else:
-                    hooks.enter_context(self.model._module(name).register_forward_hook(partial(own.hook, part)))
+                    hooks.enter_context(self.model.layer(name).register_forward_hook(partial(own.hook, part)))
             return self.model.decode(z, conditions).to(delta.device)
 
     def _descend(
@@ -94,18 +96,20 @@ class FeaturePerturbations(Prepared):
     ) -> Tensor:
         z, conditions = latents_of(self.model, subject, batch, expected)
         width, found = sum(own.low.numel() for own in ranges.values()), batch.x.clone()
-        delta = 1e-4 * torch.stack([_normal(width, seed) for seed in seeds]).to(subject.device)
+        delta = 1e-4 * torch.stack([normal(width, seed) for seed in seeds]).to(subject.device)
         adam = torch.optim.Adam([delta], self.learning_rate)
         with torch.no_grad():
-            rows = (~subject.differs(subject.answers(subject(batch)), expected)).nonzero()[:, 0]
+            rows = (~subject.task.differs(subject.task.answers(subject(batch)), expected)).nonzero()[:, 0]
         for step in range(self.steps + 1):
             if not len(rows):
                 break
             with torch.enable_grad():
                 x = self._drawn(ranges, z[rows], conditions[rows], own := delta[rows].requires_grad_())
                 shown, y = self._shown(x.detach()), expected[rows]
-                margin = subject.margin(subject._differentiable(picked(batch, rows, shown + (x - x.detach()))), y)
-                delta.grad = torch.zeros_like(delta).index_copy_(0, rows, gradient(margin.sum(), own, subject))
+                margin = subject.task.margin(differentiable(subject, picked(batch, rows, shown + (x - x.detach()))), y)
+                delta.grad = torch.zeros_like(delta).index_copy_(
+                    0, rows, gradient(margin.sum(), own, subject, sloped=not step)
+                )
             if step:
                 done = self._counted(subject, (margin < 0) & (margin <= -self.confidence), shown, batch.x[rows], y)
                 found[rows[done]] = shown[done]

@@ -17,14 +17,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core._checks import check_whole, described
-from ..core._memory import within_memory
-from ..core._repeating import check_repeatable
-from ..core._rows import made_images
+from .._runtime.checks import check_whole, described
+from .._runtime.memory import within_memory
 from ..core.errors import InputError
+from ..core.oracle import check_repeatable
 from ..core.seeding import derive_seed
-from ..core.subject import Subject
-from ..core.suite import Batch, Suite
+from ..core.subject import Subject, check_subject
+from ..core.suite import Batch, Suite, check_suite
 
 
 # %% ../../nbs/generators/generator.ipynb #21c61885
@@ -69,47 +68,50 @@ class Generator(ABC):
         return self.propose
 
     def _attempt(
-        self, propose: _Propose, subject: Subject, batch: Batch, labelled: bool, seed: int
+        self, propose: _Propose, subject: Subject, batch: Batch, right: Tensor | None, seed: int
     ) -> tuple[Tensor, pd.DataFrame]:
         with torch.no_grad():
-            before = subject.answers(subject(batch))
-        expected = batch.y.to(before.device) if labelled and batch.y is not None else before
-        seed_failed = subject.differs(before, expected)
+            before = subject.task.answers(subject(batch))
+        expected = before if right is None else right.to(before.device)
+        seed_failed = subject.task.differs(before, expected)
         seeds = [derive_seed(seed, type(self).__name__, item) for item in batch.ids]
-        x = made_images(
+        x = batch.modality.made(
             propose(subject, replace(batch, x=batch.x.clone()), expected, seeds).detach(), self.name
         ).float()
         if x.shape != batch.x.shape or x.isnan().any():
             raise InputError(
                 f"{self.name} gave NaN, or images not of shape {tuple(batch.x.shape)}. Check the gradients."
             )
-        x = _rounded(x.clamp(0, 1), batch.x, self.radius) if self.rounded else x.clamp(0, 1)
+        x = _rounded(x, batch.x, self.radius) if self.rounded else x
         with torch.no_grad():
-            after = subject.answers(subject(replace(batch, x=x)))
-        columns = {"extent": (x - batch.x).abs().flatten(1).amax(1), "failed": subject.differs(after, expected)}
-        columns |= {"seed_failed": seed_failed}
-        columns |= {"expected": expected, "predicted": after} if subject.is_classifier else {}
-        table = pd.DataFrame({name: column.cpu().numpy() for name, column in columns.items()}).assign(seed=seeds)
+            after = subject.task.answers(subject(replace(batch, x=x)))
+        columns = {"extent": batch.modality.distance(x, batch.x), "failed": subject.task.differs(after, expected)}
+        table = pd.DataFrame(
+            {name: own.cpu().numpy() for name, own in (columns | {"seed_failed": seed_failed}).items()}
+        )
+        table = table.assign(**subject.task.columns(expected=expected, predicted=after), seed=seeds)
         return ((255 * x).round().byte() if self.rounded else x).cpu(), table
 
     def _check(self, subject: Subject, seeds: Suite) -> None:
-        if not isinstance(subject, Subject) or not isinstance(seeds, Suite) or seeds.kind != "images" or not len(seeds):
-            raise InputError(f"{self.name} takes a Subject and a Suite of images, not {subject!r:.40}, {seeds!r:.60}.")
+        check_subject(subject)
+        check_suite(seeds, type(self).__name__, "pixels")
 
     def _attempts(
         self, subject: Subject, seeds: Suite, seed: int, batch_size: int | None
     ) -> Iterator[tuple[Tensor, pd.DataFrame]]:
-        labelled = seeds.y is not None and subject.is_classifier
-        inputs = seeds.replace(y=subject.labels(seeds), classes=None) if labelled else seeds
-        check_repeatable(subject, inputs, batch_size)
-        propose = self._proposer(subject, inputs)
+        check_repeatable(subject, seeds, batch_size)
+        truth, done = subject.truth(seeds), 0
+        propose = self._proposer(subject, seeds)
         task = type(self).__name__
         for batch in (
-            subject._batches(inputs, self.group, task)  # a group is part of the algorithm, so memory may not split it
+            seeds.batches(self.group, task=task)  # a group is part of the algorithm, so memory may not split it
             if self.group
-            else subject.batches(inputs, batch_size=batch_size, task=task)
+            else subject.batches(seeds, batch_size=batch_size, task=task)
         ):
-            yield self._attempt(propose, subject, batch.to(subject.device), labelled, seed)
+            right = None if truth is None else truth[done : (done := done + len(batch))]
+            yield self._attempt(
+                propose, subject, (batch if right is None else replace(batch, y=right)).to(subject.device), right, seed
+            )
 
     @within_memory
     def __call__(self, subject: Subject, seeds: Suite, *, seed: int = 0, batch_size: int | None = None) -> Suite:
@@ -130,7 +132,7 @@ class Generator(ABC):
         if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
             raise InputError(f"seconds must be a number above 0, not {seconds!r}.")
         size = max(check_whole("count", count) // 2, 4)
-        size = self.group or min(size, subject._batch_size(seeds))
+        size = self.group or min(size, subject.batch_size_for(seeds))
         attempts, found, deadline = [], 0, time.monotonic() + (seconds or math.inf)
         with subject.evaluating():
             for images, table in self._attempts(subject, seeds, seed, size):

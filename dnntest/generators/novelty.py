@@ -9,7 +9,7 @@ __all__ = ["novel_seeds"]
 import warnings
 from collections.abc import Sequence
 
-from ..core._checks import check_whole
+from .._runtime.checks import check_whole
 from ..core.latent import LatentModel
 from ..core.subject import Subject
 from ..core.suite import Suite
@@ -31,8 +31,8 @@ def novel_seeds(
     check_model(model)
     for times in (2, 16):
         drawn = model.sample(times * check_whole("count", count), condition=condition, seed=seed)
-        if drawn.y is not None and subject.is_classifier:
-            drawn = drawn[subject.predict(drawn) == subject.labels(drawn)]
+        if drawn.y is not None and subject.task.class_numbers(answers := subject.predict(drawn)) is not None:
+            drawn = drawn[answers == subject.labels(drawn)]
         if len(drawn := drawn[validator.endorses(drawn)] if validator else drawn) >= count:
             return drawn[:count]
     warnings.warn(f"Only {len(drawn)} of the {count} seeds asked for are sound. Use a better generator.", stacklevel=2)

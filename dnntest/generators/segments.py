@@ -6,46 +6,43 @@
 __all__ = ["segment_fgsm"]
 
 # %% ../../nbs/generators/segments.ipynb #2e1b190f
-from dataclasses import replace
-
 import pandas as pd
 import torch
 
-from ..core._checks import check_number, check_whole
-from ..core._progress import progress
-from ..core.errors import InputError
+from .._runtime.checks import check_number, check_whole
+from .._runtime.progress import progress
+from ..core.gradients import Continuous, check_gradient, gradient
+from ..core.oracle import check_repeatable
 from ..core.subject import Subject
-from ..core.suite import Batch, Suite, _repeated
-from ._attack import gradient
-from .sign import _objective
+from ..core.suite import Batch, Suite, check_suite
 
 
 # %% ../../nbs/generators/segments.ipynb #8bdf41a0
-def _steps(subject: Subject, one: Batch, kind: str, step_size: float, max_steps: int) -> list[tuple[int, float]]:
+def _steps(model: Continuous, one: Batch, step_size: float, max_steps: int) -> list[tuple[int, float]]:
     "For each segment: the step at which the answer changed, or 0, and the size of its first gradient."
-    x = subject.embed(one) if kind == "tokens" else one.x.to(subject.device)  # its last two axes are (segments, width)
-    count = int(one.extras["lengths"]) if "lengths" in one.extras and kind != "images" else x.shape[-2]
+    subject, x = model.subject, model.inputs(one)  # the last two axes of x are (segments, width)
+    count = one.modality.steps(one.x.shape[1:], one.extras)
     with torch.no_grad():
-        answer = subject.answers(subject(one))
+        answer = subject.task.answers(subject(one))
     segments, found = torch.arange(count, device=x.device), torch.zeros(count, dtype=torch.long, device=x.device)
     x, sizes = x.expand(count, *x.shape[1:]).clone(), list[float]()
     for step in range(max_steps + 1):
-        batch, expected = _repeated(one, len(x)), answer.expand(len(x))
+        batch, expected = one.repeated(len(x)), answer.expand(len(x))
         with torch.enable_grad():
             x.requires_grad_()
-            outputs = (
-                subject.from_embeddings(batch, x) if kind == "tokens" else subject._differentiable(replace(batch, x=x))
-            )
-            holding = ~subject.differs(subject.answers(outputs), expected) | (step == 0)
+            outputs = model.outputs(batch, x)
+            holding = ~subject.task.differs(subject.task.answers(outputs), expected) | (step == 0)
             found[segments[~holding]] = step
             if step == max_steps or not holding.any():
                 break
-            slope = gradient(_objective(subject, outputs, expected, sign_only=True).sum(), x, subject)
+            slope = gradient(
+                subject.task.attack_loss(outputs, expected, sign_only=True).sum(), x, subject, sloped=not step
+            )
         own = torch.arange(x.shape[-2], device=x.device) == segments[:, None]
         slope = slope * own.view(len(x), *[1] * (x.ndim - 3), -1, 1)
         sizes = sizes or slope.abs().flatten(1).sum(1).tolist()
         x = x.detach() + step_size * slope.sign()
-        x, segments = (x.clamp(0, 1) if kind == "images" else x)[holding], segments[holding]
+        x, segments = one.modality.made(x, "segment_fgsm")[holding], segments[holding]
     return list(zip(found.tolist(), sizes, strict=True))
 
 
@@ -53,12 +50,13 @@ def segment_fgsm(subject: Subject, suite: Suite, *, step_size: float = 0.05, ste
     "For each segment: the `steps` taken (all, if the attack never `succeeded`), and the L1 norm of its `gradient`."
     check_number("step_size", step_size)
     check_whole("steps", steps)
-    subject.require_module("Attacking segments")
-    if not isinstance(suite, Suite) or suite.kind == "vectors" or not subject.is_classifier:
-        raise InputError("Attacking segments needs a classifier, and a Suite of tokens, sequences or images.")
-    rows = []
+    check_suite(suite, technique := "Attacking segments", "steps")
+    subject.task.require("logits", technique)
+    check_gradient(subject, first := next(suite.batches(1)), technique)
+    check_repeatable(subject, suite[:2])
+    model, rows = Continuous(subject, first), []
     with subject.evaluating():
         for one in progress("Attacking segments", suite.batches(1), total=len(suite), unit="input"):
-            taken = _steps(subject, one, suite.kind, step_size, steps)
+            taken = _steps(model, one, step_size, steps)
             rows += [(one.ids[0], i, step or steps, step > 0, size) for i, (step, size) in enumerate(taken)]
     return pd.DataFrame(rows, columns=["id", "segment", "steps", "succeeded", "gradient"])

@@ -11,24 +11,16 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from ..core._checks import check_number, check_whole
+from .._runtime.checks import check_number, check_whole
 from ..core.errors import InputError
+from ..core.gradients import gradient
 from ..core.subject import Subject
 from ..core.suite import Batch
-from ._attack import Attack, gradient, uniform_noise
+from ._attack import Attack, uniform_noise
 
 
 # %% ../../nbs/generators/sign.ipynb #42a7f076
-def _objective(subject: Subject, outputs: Tensor, expected: Tensor, *, sign_only: bool) -> Tensor:
-    if not subject.is_classifier:
-        return subject.loss(outputs, expected)
-    logits, own = subject.logits(outputs), expected[:, None]
-    odds = logits.scatter(1, own, -torch.inf).logsumexp(1) - logits.gather(1, own)[:, 0]
-    return odds if sign_only else F.softplus(odds)
-
-
 @dataclass(frozen=True)
 class _Bounded(Attack):
     epsilon: float = 0.1
@@ -46,16 +38,18 @@ class _Bounded(Attack):
         return self.epsilon
 
     def _ascend(self, subject: Subject, batch: Batch, expected: Tensor, x: Tensor, steps: int, size: float) -> Tensor:
-        if x is batch.x and not subject.is_classifier:
-            raise InputError("An embedding's distance has no gradient at the seed itself. Use PGD with a random start.")
+        if x is batch.x and subject.task.flat_at_answer:
+            raise InputError(
+                "A distance between answers has no gradient at the seed itself. Use PGD with a random start."
+            )
         forward = self._forward(subject, batch)
         low, high = (batch.x - self.epsilon).clamp_min(0), (batch.x + self.epsilon).clamp_max(1)
         x = x.clamp(low, high)
-        for _ in range(steps):
+        for step in range(steps):
             with torch.enable_grad():
                 outputs, penalty = forward(replace(batch, x=x.requires_grad_()))
-                loss = _objective(subject, outputs, expected, sign_only=not self.group)
-                slope = gradient(loss.mean() - penalty if self.group else loss.sum(), x, subject)
+                loss = subject.task.attack_loss(outputs, expected, sign_only=not self.group)
+                slope = gradient(loss.mean() - penalty if self.group else loss.sum(), x, subject, sloped=not step)
             x = x.detach().add(slope.sign(), alpha=size).clamp_(low, high)
         return x
 

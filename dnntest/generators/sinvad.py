@@ -15,13 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core._checks import check_number, check_whole
-from ..core.activations import Watcher
+from .._runtime.checks import check_number, check_whole
+from .._runtime.devices import precise
 from ..core.errors import InputError
 from ..core.latent import LatentModel
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
-from ..coverage.adequacy import _Surprise
+from ..coverage.activations import Watcher
+from ..coverage.adequacy import Surprise
 from ..coverage.measuring import fit_criteria
 from ._search import Prepared, check_model, latents_of, picked
 from .generator import _Propose
@@ -33,11 +34,11 @@ def _children(
 ) -> Tensor:
     "(seeds, count, genes) from `parents` (seeds, kept, genes)."
     (seeds, kept, genes), place, origins = parents.shape, parents.device, origins[:, None]
-    u = torch.from_numpy(np.stack([own.random((count, 3 + genes)) for own in draws])).to(place)
+    u = torch.from_numpy(np.stack([own.random((count, 3 + genes)) for own in draws]))
     noise = torch.from_numpy(np.stack([own.standard_normal((count, genes), np.float32) for own in draws])).to(place)
     first, second = (parents[torch.arange(seeds)[:, None], (u[..., i] * kept).long()] for i in (0, 1))
-    child = first.where(torch.arange(genes, device=place) < (u[..., 2:3] * genes).floor(), second)
-    return (child + sigma.view(-1, 1, 1) * noise * (child != origins)).where(u[..., 3:] < 0.5, origins)
+    child = first.where((torch.arange(genes) < (u[..., 2:3] * genes).floor()).to(place), second)
+    return (child + sigma.view(-1, 1, 1) * noise * (child != origins)).where((u[..., 3:] < 0.5).to(place), origins)
 
 
 # %% ../../nbs/generators/sinvad.ipynb #f35b0e65
@@ -57,7 +58,7 @@ class SINVAD(Prepared):
     population: int = 50
     kept: int = 20
     spread: float = 0.7
-    surprise: _Surprise | None = None
+    surprise: Surprise | None = None
     reference: Suite | None = None
 
     def __post_init__(self) -> None:
@@ -66,20 +67,20 @@ class SINVAD(Prepared):
         check_whole("generations", self.generations)
         check_whole("population", self.population, least=check_whole("kept", self.kept) + 1)
         check_number("spread", self.spread)
-        if not isinstance(self.surprise, _Surprise | None) or (self.surprise is None) != (self.reference is None):
+        if not isinstance(self.surprise, Surprise | None) or (self.surprise is None) != (self.reference is None):
             raise InputError("To be guided by surprise, give both surprise=, such as DSA(), and reference=.")
 
     def _proposer(self, subject: Subject, seeds: Suite) -> _Propose:
         if self.surprise is None or self.reference is None:
-            return partial(self._evolve, None, subject._batch_size(seeds))
+            return partial(self._evolve, None, subject.batch_size_for(seeds))
         fit_criteria(subject, self.reference, [criterion := copy.deepcopy(self.surprise)])
         watcher = Watcher(subject, seeds, neuron=criterion.neuron, layers=criterion.layers)
-        return partial(self._evolve, (watcher, criterion), subject._batch_size(seeds))
+        return partial(self._evolve, (watcher, criterion), subject.batch_size_for(seeds))
 
     @torch.no_grad()
     def _evolve(
         self,
-        guide: tuple[Watcher, _Surprise] | None,
+        guide: tuple[Watcher, Surprise] | None,
         size: int,
         subject: Subject,
         batch: Batch,
@@ -87,20 +88,20 @@ class SINVAD(Prepared):
         seeds: Sequence[int],
     ) -> Tensor:
         origins, conditions = latents_of(self.model, subject, batch, expected)
-        found, best = batch.x.clone(), origins.new_full((len(batch),), _PASSING / 2, dtype=torch.float64)
+        found, best = batch.x.clone(), precise(origins.new_zeros(len(batch))) + _PASSING / 2
 
         def costs(z: Tensor, rows: Tensor) -> Tensor:
             "For latents (N, genes) of the seeds `rows`. Each seed's best failure so far is kept in `found`."
             x = self._shown(self.model.decode(z, conditions[rows]).to(subject.device))
             seen = guide[0](picked(batch, rows, x)) if guide else None
             outputs = subject(picked(batch, rows, x)) if seen is None or seen.outputs is None else seen.outputs
-            y, near = expected[rows], (z - origins[rows]).abs().sum(1).double()
-            wrong = self._counted(subject, subject.differs(subject.answers(outputs), y), x, batch.x[rows], y)
+            y, near = expected[rows], precise((z - origins[rows]).abs().sum(1))
+            wrong = self._counted(subject, subject.task.differs(subject.task.answers(outputs), y), x, batch.x[rows], y)
             if guide and seen is not None:
                 near = far = -guide[1].scores(seen).clamp(-1e9, 1e9)
             else:
-                far = 0 * near if subject.output == "labels" else subject.margin(outputs, y).abs().double()
-            cost = near.where(wrong, _PASSING + far)
+                far = precise(subject.task.margin(outputs, y).abs()) if subject.task.offers("margin") else 0 * near
+            cost, rows = near.where(wrong.to(near.device), _PASSING + far), rows.to(near.device)
             best.scatter_reduce_(0, rows, cost, "amin")
             for i in (cost == best[rows]).nonzero()[:, 0].tolist():
                 found[rows[i]] = x[i]
@@ -112,8 +113,8 @@ class SINVAD(Prepared):
 
         # A seed whose reconstruction is already misread says nothing about the search.
         every, drawn = torch.arange(len(batch)), self._shown(self.model.decode(origins, conditions).to(subject.device))
-        answers = [subject.answers(subject(picked(batch, every, x))) for x in (batch.x, drawn)]
-        sound = ~subject.differs(answers[0], expected) & ~subject.differs(answers[1], expected)
+        answers = [subject.task.answers(subject(picked(batch, every, x))) for x in (batch.x, drawn)]
+        sound = ~subject.task.differs(answers[0], expected) & ~subject.task.differs(answers[1], expected)
         if not len(rows := sound.nonzero()[:, 0]):
             return found
         draws = [np.random.default_rng(seed) for seed in seeds]
@@ -122,11 +123,11 @@ class SINVAD(Prepared):
         cost, sigma = judged(z, rows), torch.full_like(origins[rows, 0], _SIGMA)
         for _ in range(self.generations - 1):
             order = cost.argsort(dim=1, stable=True)[:, : self.kept]
-            z, cost = z.take_along_dim(order[..., None], 1), cost.gather(1, order)
+            z, cost = z.take_along_dim(order[..., None].to(z.device), 1), cost.gather(1, order)
             young = _children(z, origins[rows], sigma, self.population - self.kept, [draws[i] for i in rows.tolist()])
             z, cost = torch.cat([z, young], 1), torch.cat([cost, judged(young, rows)], 1)
-            sigma = (0.7 * sigma).where(cost.amin(1) >= cost[:, 0], _SIGMA)
-            rows, z, cost, sigma = (part[sigma >= 1e-3] for part in (rows, z, cost, sigma))
+            sigma = (0.7 * sigma).where((cost.amin(1) >= cost[:, 0]).to(z.device), _SIGMA)
+            rows, z, cost, sigma = (part[(sigma >= 1e-3).to(part.device)] for part in (rows, z, cost, sigma))
             if not len(rows):
                 break
         return found

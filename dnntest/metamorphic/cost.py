@@ -13,9 +13,9 @@ from time import perf_counter
 import pandas as pd
 import torch
 
-from ..core._checks import check_whole
-from ..core._memory import within_memory
-from ..core._progress import progress
+from .._runtime.checks import check_whole
+from .._runtime.memory import within_memory
+from .._runtime.progress import progress
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -26,8 +26,7 @@ from .testing import _checked
 
 # %% ../../nbs/metamorphic/cost.ipynb #3d061462
 def _now(subject: Subject) -> float:
-    if subject.device.type == "cuda":
-        torch.cuda.synchronize(subject.device)
+    torch.zeros((), device=subject.device).item()  # waits for a GPU of any kind to finish
     return perf_counter()
 
 
@@ -39,7 +38,7 @@ def _timed(subject: Subject, batches: list[Batch], relation: Relation | None, se
         start = _now(subject)
         follow_up = batch if relation is None else relation.follow_up(batch, seed=seed)
         made = _now(subject)
-        subject.answers(subject(follow_up))
+        subject.task.answers(subject(follow_up))
         inputs, generate, predict = inputs + len(batch), generate + made - start, predict + _now(subject) - made
     return inputs, generate, predict
 

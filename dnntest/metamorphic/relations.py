@@ -14,11 +14,13 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from ..core._rows import Rows, to_unit
+from .._runtime.rows import Rows
 from ..core.errors import InputError
+from ..core.modality import Modality
 from ..core.seeding import derive_seed, seeded
 from ..core.suite import Batch, Suite
-from ..core.transformation import Transformation, _history
+from ..core.task import Task
+from ..core.transformation import Transformation, history_with
 
 
 # %% ../../nbs/metamorphic/relations.ipynb #e32736f6
@@ -43,7 +45,7 @@ class Relation:
         injective: bool | None = None,
     ) -> None:
         if isinstance(change, Transformation):
-            change._extents(extent, [0])
+            change.checked_extents(extent, [0])
             default = change.name if extent is None else f"{change.name} {extent:g}"
             bijective = change.is_bijective(extent) if bijective is None else bijective
         elif isinstance(change, type) or not callable(change) or extent is not None:
@@ -78,11 +80,13 @@ class Relation:
     def _takes_answers(self, answers: Tensor) -> Tensor:
         "Which answers lie in the domain of the output mapping."
         if isinstance(self._output, Mapping):
+            if answers.ndim > 1:
+                raise InputError(f"An output dict maps classes. For these answers, give {self.name} a function.")
             return torch.isin(answers, answers.new_tensor(list(self._output))).cpu()
         return torch.ones(len(answers), dtype=torch.bool)
 
     def _mapped(
-        self, change: Callable[[Tensor], Tensor], x: Tensor, seed: int, ids: Sequence[str]
+        self, change: Callable[[Tensor], Tensor], x: Tensor, modality: Modality, seed: int, ids: Sequence[str]
     ) -> tuple[Tensor, bool]:
         "What a plain function makes of `x`, and whether it drew at random."
         state = partial(torch.cuda.get_rng_state, x.device) if x.is_cuda else torch.get_rng_state
@@ -91,9 +95,9 @@ class Relation:
             drew = not before.equal(torch.cat([torch.get_rng_state(), state()]))
         if not isinstance(made, Tensor) or len(made) != len(x) or not made.isfinite().all():
             raise InputError(f"The input mapping of {self.name} must return a tensor with one finite input a source.")
-        if x.ndim != 4 or not made.numel():
+        if not modality.offers("pixels") or not made.numel():
             return made, drew
-        if (made := to_unit(made)).min() < -0.75 or made.max() > 2:
+        if (made := modality.unpacked(made)).min() < -0.75 or made.max() > 2:
             raise InputError(
                 f"The input mapping of {self.name} gave pixels from {made.min():.3g} to {made.max():.3g}. It must "
                 "return floats in [0, 1], or uint8: clamp them, or scale them."
@@ -104,10 +108,15 @@ class Relation:
         "The input mapping, applied to a batch."
         if isinstance(self._change, Transformation):
             return self._change.on_batch(batch, self._extent, seed=seed)
-        x, drew = self._mapped(self._change, batch.x, seed, batch.ids[:1])
+        x, drew = self._mapped(self._change, batch.x, batch.modality, seed, batch.ids[:1])
         if drew and len(batch) > 1:  # an item's draws must not depend on the rest of its batch
             items = zip(batch.x.split(1), batch.ids or map(str, range(len(batch))), strict=True)
-            x = torch.cat([self._mapped(self._change, own, seed, [item])[0] for own, item in items])
+            x = torch.cat([self._mapped(self._change, own, batch.modality, seed, [item])[0] for own, item in items])
+        if x.shape[1:2] != batch.x.shape[1:2] and {"lengths", "attention_mask"} & batch.extras.keys():
+            raise InputError(
+                f"{self.name} changes the number of steps, so the suite's lengths or mask would no longer fit. Keep "
+                "the padded length, and write a Transformation that gives the new ones in `carried`."
+            )
         return replace(batch, x=x, ids=[f"{item} > {self.name}" for item in batch.ids])
 
     def expected(self, answers: Tensor) -> Tensor:
@@ -119,6 +128,21 @@ class Relation:
             raise InputError(f"The output mapping of {self.name} must return finite answers of the same shape.")
         return mapped
 
+    def acts_on_answers(self, task: Task) -> bool:
+        "Whether the right answer may differ for a follow-up."
+        return self._output is not None or (
+            isinstance(self._change, Transformation) and self._change.acts_on_answers(task)
+        )
+
+    def answers_after(self, task: Task, answers: Tensor, extents: Tensor) -> Tensor:
+        "By the output mapping if there is one, and otherwise as the transformation says."
+        if self._output is None and isinstance(self._change, Transformation):
+            own = extents if self._extent is None else torch.full_like(extents, self._extent)
+            if self._change.extents and self._extent is None and self.acts_on_answers(task):
+                raise InputError(f"The answer moves with {self.name}, so its relation needs an extent. Give one.")
+            return self._change.answers_after(task, answers, own)
+        return self.expected(answers)
+
     def follow_ups(self, suite: Suite, *, seed: int = 0) -> Suite:
         "Every item's follow-up as a suite, to look at or to save. It is unlabelled if the output mapping acts."
         if isinstance(self._change, Transformation):
@@ -126,13 +150,13 @@ class Relation:
         else:
 
             def take(positions: Tensor) -> Tensor:
-                return self.follow_up(suite._batch(positions), seed=seed).x
+                return self.follow_up(suite.batch(positions), seed=seed).x
 
             shape = take(torch.arange(len(suite))[:1]).shape[1:]
             made = suite.replace(
                 x=Rows(len(suite), tuple(shape), take),
                 ids=[f"{item} > {self.name}" for item in suite.ids],
-                provenance=_history(suite, [{"name": self.name}] * len(suite)).assign(made_by=self.name),
+                provenance=history_with(suite, [{"name": self.name}] * len(suite)).assign(made_by=self.name),
             )
         return made if self._output is None else made.replace(y=None)
 
@@ -179,6 +203,14 @@ class Composite(Relation):
         between = self.inner.expected(answers)
         self._require(self.outer._takes_answers(between), "expected answers")
         return self.outer.expected(between)
+
+    def acts_on_answers(self, task: Task) -> bool:
+        return self.outer.acts_on_answers(task) or self.inner.acts_on_answers(task)
+
+    def answers_after(self, task: Task, answers: Tensor, extents: Tensor) -> Tensor:
+        between = self.inner.answers_after(task, answers, extents)
+        self._require(self.outer._takes_answers(between), "expected answers")
+        return self.outer.answers_after(task, between, extents)
 
     def follow_ups(self, suite: Suite, *, seed: int = 0) -> Suite:
         return self.outer.follow_ups(self.inner.follow_ups(suite, seed=seed), seed=seed)

@@ -16,14 +16,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core._memory import within_memory
-from ..core._repeating import FEW, confirm
+from .._runtime.memory import within_memory
 from ..core.errors import InputError
-from ..core.subject import Subject
+from ..core.oracle import FEW, check_alone, confirm, judge
+from ..core.subject import Subject, check_subject
 from ..core.suite import Batch, Suite
 from ..core.transformation import Transformation
 from .relations import Composite, Relation
-from ..stats import mcnemar, wilson
+from ..stats.intervals import mcnemar, wilson
 
 
 # %% ../../nbs/metamorphic/testing.ipynb #a0a066eb
@@ -40,26 +40,21 @@ def _checked(relations: Sequence[Relation]) -> list[Relation]:
 def _outcomes(
     subject: Subject, batch: Batch, outputs: Tensor, relation: Relation, seed: int, doubting: bool
 ) -> dict[str, Any]:
-    answers = subject.answers(outputs)
+    answers = subject.task.answers(outputs)
     inside = (relation._takes_inputs(batch.x) & relation._takes_answers(answers)).to(answers.device)
     for change in (part._change for part in relation.components):
-        if isinstance(change, Transformation) and (redrawn := change._redrawn(batch)) is not None:
-            inside &= ~subject.differs(subject.answers(subject(replace(batch, x=redrawn))), answers)
+        if isinstance(change, Transformation) and (redrawn := change.redrawn(batch)) is not None:
+            inside &= ~subject.task.differs(subject.task.answers(subject(replace(batch, x=redrawn))), answers)
     sources, answers = (batch, answers) if inside.all() else (batch[inside.cpu()], answers[inside])
-    actual = expected = relation.expected(answers)
-    failed = inside[:0]
+    expected, actual, failed = answers, answers, inside[:0]
     if len(sources):
-        actual = subject.answers(later := subject(follow_up := relation.follow_up(sources, seed=seed)))
-        failed = subject.differs(actual, expected)
+        later = subject(follow_up := relation.follow_up(sources, seed=seed))
+        expected, actual, failed = judge(subject.task, answers, later, [relation] * len(sources))
         if doubting:
             confirm(subject, follow_up, later, failed)
             confirm(subject, batch, outputs, inside.masked_scatter(inside, failed))
-    if subject.is_classifier:
-        columns = {"source": answers, "expected": expected, "follow_up": actual}
-    else:
-        columns = {"distance": torch.linalg.vector_norm(actual - expected, dim=1)}
-    columns["failed"] = failed
-    return {"id": np.array(sources.ids, dtype=object), **{name: value.cpu().numpy() for name, value in columns.items()}}
+    columns = subject.task.columns(source=answers, expected=expected, follow_up=actual)
+    return {"id": np.array(sources.ids, dtype=object), **columns, "failed": failed.cpu().numpy()}
 
 
 # %% ../../nbs/metamorphic/testing.ipynb #ae6bb563
@@ -69,16 +64,17 @@ def check_relations(
 ) -> pd.DataFrame:
     """One row for each relation and each input in its domain, with whether it `failed`.
 
-    For a classifier the row has the `source`, `expected` and `follow_up` classes; otherwise it has the `distance`.
+    The row has the `source`, `expected` and `follow_up` answers, or for vectors the `distance` between the last two.
     """
-    if not isinstance(subject, Subject):
-        raise InputError(f"This needs a Subject, not a {type(subject).__name__}. Use Subject(model).")
+    check_subject(subject)
     parts: dict[Relation, list[dict[str, Any]]] = {relation: [] for relation in _checked(relations)}
     batches, failures = subject.batches(suite, batch_size=batch_size, task="Checking relations"), 0
     with subject.evaluating(), torch.no_grad():
         for number, batch in enumerate(batches):
             outputs = subject(batch := batch.to(subject.device)).clone()  # a black box may reuse its buffer
             confirm(subject, batch, outputs, torch.full((len(batch),), number == 0))
+            if number == 0:
+                check_alone(subject, batch, outputs)
             for relation, found in parts.items():
                 found.append(_outcomes(subject, batch, outputs, relation, seed, doubting=failures < FEW))
                 failures += int(found[-1]["failed"].sum())

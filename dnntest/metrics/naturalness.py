@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from ..core._checks import check_whole
-from ..core._values import as_numbers
+from .._runtime.checks import check_whole
 from ..core.errors import InputError
 from ..core.seeding import seeded
 from .extractors import Features
+from ..stats.values import as_numbers
 
 
 # %% ../../nbs/metrics/naturalness.ipynb #996bffed

@@ -11,23 +11,20 @@ import math
 import torch
 from torch import Tensor
 
-from ..core._checks import check_whole
-from ..core._values import as_numbers
+from .._runtime.checks import check_whole
 from ..core.errors import InputError
+from ..core.oracle import expected_of
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ..stats import Estimate, wilson
+from ..stats.intervals import Estimate, wilson
+from ..stats.values import as_numbers
 
 
 # %% ../../nbs/metrics/outcomes.ipynb #9de0c386
 def attack_success_rate(subject: Subject, suite: Suite) -> Estimate:
     "The share of the suite that misses its label, or else its `expected` class, with a Wilson interval."
-    if not subject.is_classifier:
-        raise InputError("This needs a classifier. For an embedding model, use suite.provenance['failed'].mean().")
-    if suite.y is None and "expected" in suite.provenance:
-        suite = suite.replace(y=suite.provenance["expected"].to_numpy(), classes=None)
-    labels = subject.labels(suite)
-    return wilson(int(subject.differs(subject.predict(suite), labels).sum()), len(suite))
+    labels = expected_of(subject, suite)
+    return wilson(int(subject.task.differs(subject.predict(suite), labels).sum()), len(suite))
 
 
 # %% ../../nbs/metrics/outcomes.ipynb #9b26b4f8

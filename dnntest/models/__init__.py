@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = [
     "LatentModel",
-    "imagenet_classes",
-    "Verification",
+    "Recipe",
     "calibrate_threshold",
     "train_embedder",
     "triplet_loss",
@@ -23,9 +22,9 @@ __all__ = [
 ]
 
 # %% ../../nbs/models/index.ipynb #f01a06f6
-from ..core._classes import imagenet_classes
 from ..core.latent import LatentModel
-from .embedding import train_embedder, triplet_loss
+from ..core.recipe import Recipe
+from .embedding import train_embedder
 from .huggingface import from_huggingface
 from .latent import latent_model
 from .loading import load_subject
@@ -33,12 +32,11 @@ from .pretrained import from_timm, from_torchvision
 from .pretrained_generators import from_biggan, from_stylegan
 from .reference import reference_model
 from .training import train_classifier
-from .verifying import Verification, calibrate_threshold, verification
+from ..tasks.embedding import calibrate_threshold, triplet_loss, verification
 
 _all_ = [
     LatentModel,
-    imagenet_classes,
-    Verification,
+    Recipe,
     calibrate_threshold,
     train_embedder,
     triplet_loss,

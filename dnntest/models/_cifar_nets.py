@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..core._checks import check_choice
+from .._runtime.checks import check_choice
 from ..core.errors import InputError
 
 

@@ -11,7 +11,7 @@ from collections import OrderedDict
 
 from torch import nn
 
-from ..core._checks import check_choice
+from .._runtime.checks import check_choice
 from ._pooling import Pool1d, Pool2d
 
 # %% ../../nbs/models/digit_nets.ipynb #69ca6ade

@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core.errors import InputError
-from ..core.preprocessing import Preprocessing, _with_channels
+from ..core.preprocessing import Preprocessing, with_channels
 from ..core.seeding import seeded
 from ..core.store import stored
 from ..core.subject import Subject
-from ..core.suite import Suite
+from ..core.suite import Suite, check_suite
 from ..data.loading import load_suite
-from .embedding import _identities, train_embedder
-from .verifying import calibrate_threshold
+from .embedding import train_embedder
+from ..tasks.embedding import calibrate_threshold, identities
 
 
 # %% ../../nbs/models/facenet.ipynb #6c80fa2f
@@ -46,27 +46,27 @@ def _untrained(seed: int, device: str | torch.device) -> Subject:
 
 
 # %% ../../nbs/models/facenet.ipynb #a85f8594
-def _held_out(identities: Tensor) -> Tensor:
+def _held_out(who: Tensor) -> Tensor:
     "A mask of the items that calibrate the threshold."
-    people, counts = identities.unique(return_counts=True)
+    people, counts = who.unique(return_counts=True)
     if len(repeated := people[counts > 1]) >= 4:
-        return torch.isin(identities, repeated[-max(2, len(repeated) // 4) :])
+        return torch.isin(who, repeated[-max(2, len(repeated) // 4) :])
     if int((counts >= 4).sum()) < 2:
         raise InputError("facenet needs two images each of four identities, or four each of two. Add some.")
-    held = torch.zeros(len(identities), dtype=torch.bool)
+    held = torch.zeros(len(who), dtype=torch.bool)
     for person, count in zip(people[counts >= 4], counts[counts >= 4].tolist(), strict=True):
-        held[(identities == person).nonzero()[-max(2, count // 4) :]] = True
+        held[(who == person).nonzero()[-max(2, count // 4) :]] = True
     return held
 
 
 # %% ../../nbs/models/facenet.ipynb #90b64656
 @stored
-def _trained_weights(suite: Suite, epochs: int | None, seed: int, device: str) -> dict[str, Tensor]:
+def _trained_weights(suite: Suite, epochs: int | None, seed: int, device: torch.device) -> dict[str, Tensor]:
     subject = _untrained(seed, device)
-    held = _held_out(_identities(subject, suite))
+    held = _held_out(identities(subject.task, suite))
     taught = suite[~held]
     if len(taught) * suite.shape[1] * suite.shape[2] < 2**26:  # files are decoded once, where they fit in memory
-        taught = Suite(torch.cat([_with_channels(batch.x, 1) for batch in taught.batches()]), taught.y)
+        taught = Suite(torch.cat([with_channels(batch.x, 1) for batch in taught.batches()]), taught.y)
     epochs = min(100, max(1, 20_000 // len(taught))) if epochs is None else epochs
     train_embedder(subject, taught, epochs=epochs, augment=True, seed=seed)
     threshold = calibrate_threshold(subject, suite[held].sample(2000)).threshold
@@ -76,9 +76,10 @@ def _trained_weights(suite: Suite, epochs: int | None, seed: int, device: str) -
 def _facenet(data: str | Suite, epochs: int | None, seed: int, device: torch.device) -> Subject:
     subject = _untrained(seed, device)
     suite = data if isinstance(data, Suite) else load_suite(data, subject, split="train")
-    if suite.kind != "images" or suite.y is None:
+    check_suite(suite, "facenet", "pixels")
+    if suite.class_numbers is None:
         raise InputError(f"facenet is trained on labelled images, not on {suite}. Choose other data.")
-    weights = dict(_trained_weights(suite, epochs, seed, device.type))
+    weights = dict(_trained_weights(suite, epochs, seed, device))
     subject.threshold = float(weights.pop("threshold"))
     subject.require_module("Loading weights").load_state_dict(weights)
     return subject

@@ -10,7 +10,7 @@ from collections import OrderedDict
 
 from torch import nn
 
-from ..core._checks import check_choice
+from .._runtime.checks import check_choice
 from ._pooling import Pool2d
 
 # %% ../../nbs/models/lenet.ipynb #16c31ffb

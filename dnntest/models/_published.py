@@ -54,12 +54,11 @@ def _deepmutation() -> nn.Module:
 PUBLISHED = {"deepmutation": _deepmutation}
 
 
-def published_model(name: str, device: torch.device, *, weights: bool = True) -> Subject:
-    "A paper's own digit classifier, or without `weights` only its shape."
+def published_model(name: str, device: torch.device) -> Subject:
+    "A paper's own digit classifier."
     with seeded(0):
         network = PUBLISHED[name]()
-    if weights:
-        load_keras(network, fetch(name).paths[0])
+    load_keras(network, fetch(name).paths[0])
     placed = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
     framing = Preprocessing(size=(28, 28), channels=1)
     return Subject(placed, preprocessing=framing, classes=list("0123456789"), output="logits")

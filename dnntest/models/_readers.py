@@ -9,7 +9,7 @@ __all__ = ["Reader"]
 import torch
 from torch import Tensor, nn
 
-from ..core._checks import check_choice
+from .._runtime.checks import check_choice
 
 
 # %% ../../nbs/models/readers.ipynb #400e8f7b

@@ -16,7 +16,7 @@ from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import load_suite
 from .pretrained import from_torchvision
-from .reference import _ARCHITECTURES, _untrained
+from .reference import ARCHITECTURES, _untrained
 
 
 # %% ../../nbs/models/stand_ins.ipynb #998571a8
@@ -24,14 +24,14 @@ def architectures() -> list[str]:
     "Those that can be made without weights."
     from torchvision import models
 
-    return [*_ARCHITECTURES, *models.list_models(models)]
+    return [*ARCHITECTURES, *models.list_models(models)]
 
 
 def untrained(name: str, like: Suite | None, device: torch.device) -> Subject:
     "A reference architecture for inputs `like` these, or else torchvision's for ImageNet."
     from torchvision import models
 
-    if name in _ARCHITECTURES and like is not None:
+    if name in ARCHITECTURES and like is not None:
         return _untrained(name, like, 0, device)
     options = {"init_weights": False} if name in ("inception_v3", "googlenet") else {}
     with seeded(0):
@@ -55,7 +55,7 @@ def fitted_stand_in(subject: Subject, few: Suite) -> dict[str, Tensor]:
         if norms:
             subject.outputs(few, batch_size=25)
         module.eval()
-        with head.register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0].double().cpu())):
+        with head.register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0].cpu().double())):
             subject.outputs(few)
     features = (features := torch.cat(seen)) - (mean := features.mean(0))
     targets, gram = 10.0 * F.one_hot(subject.labels(few), head.out_features).double(), features @ features.T
@@ -68,7 +68,7 @@ def fitted_stand_in(subject: Subject, few: Suite) -> dict[str, Tensor]:
 
 def random_model(name: str, data: str | None, device: torch.device) -> Subject:
     "The architecture `name`, fitted to the data set `data` if there is one."
-    like = load_suite(data or _ARCHITECTURES[name][1]) if name in _ARCHITECTURES else None
+    like = load_suite(data or ARCHITECTURES[name][1]) if name in ARCHITECTURES else None
     subject = untrained(name, like, device)
     if data:
         fitted = fitted_stand_in(untrained(name, like, device), load_suite(data, subject).sample(50))

@@ -11,15 +11,15 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ..core._checks import check_choice, check_whole
-from ..core._devices import choose_device
+from .._runtime.checks import check_choice, check_whole
+from .._runtime.devices import choose_device
 from ..core.errors import InputError
 from ..core.latent import LatentModel
-from ..core.seeding import _training, seeded
+from ..core.seeding import repeatable_training, seeded
 from ..core.store import stored
 from ..core.suite import Suite
 from ..data.loading import load_suite
-from ._latent_nets import BATCH, SIZE, Decoder, Reader, train_gan, train_vae
+from .latent_nets import BATCH, SIZE, Decoder, Reader, train_gan, train_vae
 
 # %% ../../nbs/models/latent.ipynb #72f32f54
 _STEPS, _TRUNCATION = {"vae": 1000, "gan": 2000}, 0.7
@@ -32,11 +32,13 @@ def _untrained(name: str, shape: tuple[int, ...], classes: int, seed: int) -> tu
 
 
 @stored
-def _latent_weights(name: str, suite: Suite, classes: int, epochs: int, seed: int, device: str) -> dict[str, Tensor]:
+def _latent_weights(
+    name: str, suite: Suite, classes: int, epochs: int, seed: int, device: torch.device
+) -> dict[str, Tensor]:
     decoder, reader = _untrained(name, suite.shape, classes, seed)
     both = nn.ModuleList([decoder, reader]).to(device)
     y = torch.full((len(suite),), -1) if suite.y is None else suite.y
-    with _training(seed):
+    with repeatable_training(seed):
         (train_vae if name == "vae" else train_gan)(decoder, reader, suite.x.to(device), y.to(device), epochs)
     return both.state_dict()
 
@@ -53,19 +55,19 @@ def latent_model(
     "A small `vae` or `gan`, trained on a suite or a data set, by default `digits`, for 1,000 or 2,000 steps or so."
     check_choice("latent model", name, _STEPS)
     suite = data if isinstance(data, Suite) else load_suite("digits" if data is None else data, split="train")
-    if suite.kind != "images" or len(suite) < 2 or math.prod(suite.shape[1:]) > _MOST_PIXELS:
+    if len(suite) < 2 or math.prod(suite.modality.pixels(suite.shape)) > _MOST_PIXELS:
         raise InputError(f"The {name} needs two or more images of at most 128 x 128 pixels, not {suite}.")
     if len(suite) * math.prod(suite.shape) > _MOST_VALUES:
         raise InputError(f"{suite} is over the limit of 2 GB for training in memory. Use suite.sample(count).")
     classes = None
     if conditional:
-        if suite.y is None:
+        if suite.y is None or suite.class_numbers is None:
             raise InputError(f"A conditional {name} needs labels. Give the suite some, or pass conditional=False.")
         classes = suite.classes or tuple(map(str, range(int(suite.y.max()) + 1)))
     usual = math.ceil(_STEPS[name] / math.ceil(len(suite) / BATCH))
     epochs, place = usual if epochs is None else check_whole("epochs", epochs), choose_device(device)
     decoder, reader = _untrained(name, suite.shape, count := len(classes or "0"), seed)
-    weights = _latent_weights(name, suite if conditional else suite.replace(y=None), count, epochs, seed, place.type)
+    weights = _latent_weights(name, suite if conditional else suite.replace(y=None), count, epochs, seed, place)
     nn.ModuleList([decoder, reader]).to(place).eval().requires_grad_(False).load_state_dict(weights)
     encoder = reader if name == "vae" else None  # a GAN's reader is its critic
     return LatentModel(

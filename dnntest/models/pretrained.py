@@ -6,14 +6,13 @@
 __all__ = ["from_timm", "from_torchvision"]
 
 # %% ../../nbs/models/pretrained.ipynb #5afeae5a
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from torch import nn
 
-from ..core._classes import imagenet_classes
-from ..core.errors import InputError
+from ..core.classes import imagenet_classes
+from ..core.modules import unwrapped
 from ..core.preprocessing import Preprocessing
 from ..core.subject import Subject
 
@@ -32,24 +31,15 @@ def _timm_classes(module: Any) -> Sequence[str] | None:
 
 
 def from_timm(module: nn.Module, **options: Any) -> Subject:
-    "A timm classifier as a subject. `options` go to `Subject`."
-    from timm.data.config import resolve_model_data_config
-
-    config = resolve_model_data_config(module)
-    channels, height, width = config["input_size"]
-    resize = (math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"]))
-    if config["crop_mode"] != "squash" and (config["crop_mode"] != "center" or height != width):
-        raise InputError("This model's way of cropping is not supported. Use Subject with your own Preprocessing.")
-    preprocessing = Preprocessing(
-        size=(height, width),
-        resize=resize if config["crop_mode"] == "squash" else resize[0],
-        interpolation=config["interpolation"],
-        channels=channels,
-        mean=config["mean"],
-        std=config["std"],
-    )
-    own: dict[str, Any] = {"preprocessing": preprocessing, "classes": _timm_classes(module), "output": "logits"}
-    return Subject(module, **own | options)
+    "A timm model as a subject. `options` go to `Subject`. One with no head gives an embedding."
+    if not (network := unwrapped(module)).num_classes:
+        return (
+            Subject(module, **options)
+            if {"task", "output"} & {*options}
+            else Subject(module, output="embedding", **options)
+        )
+    output = "logits" if network.num_classes > 1 else None
+    return Subject(module, classes=_timm_classes(network), output=output).replace(**options)
 
 
 # %% ../../nbs/models/pretrained.ipynb #28527eed
@@ -65,4 +55,4 @@ def from_torchvision(module: nn.Module, weights: Any, **options: Any) -> Subject
         std=recipe.std,
     )
     own = {"preprocessing": preprocessing, "classes": weights.meta["categories"], "output": "logits"}
-    return Subject(module, **own | options)
+    return Subject(module, **own).replace(**options)

@@ -13,7 +13,6 @@ __all__ = [
     "Patch",
     "sort_data",
     "sort_segment",
-    "segment_mutants",
     "segment_scores",
     "GF",
     "WS",
@@ -41,7 +40,7 @@ from .layers import LA, LD, LR
 from .mutant import Mutant, Operator, Patch
 from .ranking import sort_data, sort_segment
 from .recurrent import GC, GGF, GPR, SC, SGF, SPR, SR, WGF, WPR
-from .segments import segment_mutants, segment_scores
+from .segments import segment_scores
 from .weights import GF, NAI, NEB, NS, WS
 
 _all_ = [
@@ -54,7 +53,6 @@ _all_ = [
     Patch,
     sort_data,
     sort_segment,
-    segment_mutants,
     segment_scores,
     GF,
     WS,

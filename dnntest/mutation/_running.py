@@ -16,14 +16,14 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from ..core._hashing import _BOOKKEEPING
-from ..core._memory import within_memory
-from ..core._progress import progress
-from ..core._repeating import check_repeatable
+from .._runtime.hashing import BOOKKEEPING
+from .._runtime.memory import within_memory
+from .._runtime.progress import progress
 from ..core.errors import OutputError
+from ..core.oracle import check_repeatable
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
-from .mutant import Mutant, Patch, _twin
+from .mutant import Mutant, Patch, twin_of
 
 
 # %% ../../nbs/mutation/running.ipynb #e7924065
@@ -36,7 +36,7 @@ class _Call:
 
 
 def _held(module: nn.Module) -> list[Tensor]:
-    leaves = tree_leaves([value for name, value in vars(module).items() if name not in _BOOKKEEPING - {"_buffers"}])
+    leaves = tree_leaves([value for name, value in vars(module).items() if name not in BOOKKEEPING - {"_buffers"}])
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
@@ -139,7 +139,7 @@ def _chunks(replayer: _Replayer, batches: Iterable[Batch]) -> Iterator[list[_Kep
                 sound = torch.equal(replayer.replay(batch, calls, [calls[-1].name]), outputs)
             except Exception:
                 sound = False
-        chunk.append((batch, calls if sound else [], replayer.twin.answers(outputs)))
+        chunk.append((batch, calls if sound else [], replayer.twin.task.answers(outputs)))
         size += batch.x.nbytes + sum(call.output.nbytes for call in calls if call.output is not None)
         if size > budget:
             yield chunk
@@ -164,14 +164,14 @@ class Outcome:
 @within_memory
 def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch_size: int | None = None) -> Outcome:
     "Run every mutant on every input. Without labels, the original's answers count as correct."
-    _twin(subject)  # refuses what cannot be mutated, before any work
+    twin_of(subject)  # refuses what cannot be mutated, before any work
     batches = subject.batches(suite, batch_size=batch_size, task="Reading inputs")
     check_repeatable(subject, suite, batch_size)
-    labels = subject.labels(suite) if getattr(suite, "y", None) is not None and subject.is_classifier else None
+    labels = subject.truth(suite)
     killed, hits, broken = [], torch.zeros(len(mutants), dtype=torch.long), torch.zeros(len(mutants), dtype=torch.bool)
     answers, correct, done = [], [], 0
     with subject.evaluating(), torch.inference_mode(False), torch.no_grad():
-        replayer = _Replayer(twin := _twin(subject))
+        replayer = _Replayer(twin := twin_of(subject))
         for chunk in _chunks(replayer, batches):
             original = torch.cat([own for _, _, own in chunk])
             expected = original if labels is None else labels[done : done + len(original)].to(original.device)
@@ -188,12 +188,12 @@ def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch
                     except OutputError:
                         broken[i] = True
                         continue
-                own = twin.answers(torch.cat(outputs))
+                own = twin.task.answers(torch.cat(outputs))
                 killed[-1][i], hits[i] = (
-                    twin.differs(own, original),
-                    hits[i] + int((~twin.differs(own, expected)).sum()),
+                    twin.task.differs(own, original),
+                    hits[i] + int((~twin.task.differs(own, expected)).sum()),
                 )
             answers.append(original.cpu())
-            correct.append(~twin.differs(original, expected).cpu())
+            correct.append(~twin.task.differs(original, expected).cpu())
             done += len(original)
     return Outcome(torch.cat(killed, 1), torch.cat(answers), torch.cat(correct), hits, broken)

@@ -16,17 +16,19 @@ from typing import Any
 
 import torch
 
-from ..core._checks import check_whole
-from ..core._files import read_text, write_text
-from ..core._hashing import digest
-from ..core._registry import stable_id
+from .._runtime.checks import check_whole
+from .._runtime.files import read_text, write_text
+from .._runtime.formats import check_version, if_damaged
+from .._runtime.hashing import digest
+from .._runtime.registry import stable_id
 from ..core.errors import InputError
+from ..core.modules import tensors_of
 from ..core.seeding import derive_seed
-from ..core.subject import Subject, _tensors
+from ..core.subject import Subject
 from ..core.suite import Suite
 from ._running import run_mutants
 from .kills import Kills, _check_size
-from .mutant import _KNOWN, Mutant, Operator, _twin
+from .mutant import OPERATORS, Mutant, Operator, twin_of
 
 # %% ../../nbs/mutation/generation.ipynb #c80c0185
 _VERSION = 1
@@ -37,7 +39,7 @@ def _plain(value: Any) -> Any:
 
 
 def _weights(subject: Subject) -> str:
-    return digest(list(_tensors(subject.require_module("Mutation"))))
+    return digest(list(tensors_of(subject.require_module("Mutation"))))
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +69,7 @@ class Mutants:
         return f"{len(self):,} mutants by {self.operator.name}; {self.rejected:,} rejected for falling below {bar}"
 
     def _check_model(self, subject: Subject) -> None:
-        if _weights(_twin(subject)) != self.weights:
+        if _weights(twin_of(subject)) != self.weights:
             raise InputError(f"These mutants were made for other weights than those of {subject.name}. Mutate it anew.")
 
     def save(self, path: str | Path) -> Path:
@@ -87,21 +89,17 @@ class Mutants:
     def load(path: str | Path) -> "Mutants":
         "Read saved mutants."
         text = read_text(Path(path).expanduser(), limit_mb=100)
-        try:
-            saved = json.loads(text)
-            if saved["format_version"] > _VERSION:
-                raise InputError(f"{path} is from a newer dnntest. Upgrade dnntest.")
-            operator = _KNOWN.find(saved["operator"], saved.get("class"))(**saved["options"])
+        with if_damaged(f"{path} is damaged, or is not a file of mutants. Make them again."):
+            check_version(path, (saved := json.loads(text))["format_version"], _VERSION)
+            operator = OPERATORS.find(saved["operator"], saved.get("class"))(**saved["options"])
             kept = tuple(Mutant(operator, check_whole("seed", seed, 0), place) for seed, place, _ in saved["mutants"])
             rest = (saved[name] for name in ("original_accuracy", "threshold", "rejected", "weights"))
             return Mutants(operator, kept, tuple(row[2] for row in saved["mutants"]), *rest)
-        except (json.JSONDecodeError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged, or is not a file of mutants. Make them again.") from error
 
 
 # %% ../../nbs/mutation/generation.ipynb #10b69ed1
 def _attempts(subject: Subject, suite: Suite, operator: Operator, seed: int) -> Iterator[Mutant]:
-    places, number = list(operator.places(_twin(subject), suite)), 0
+    places, number = list(operator.places(twin_of(subject), suite)), 0
     if not operator.is_random:
         yield from (Mutant(operator, 0, place) for place in sorted(places, key=lambda p: derive_seed(seed, str(p))))
     while operator.is_random:
@@ -153,6 +151,6 @@ def mutate(
         accuracy,
         threshold,
         tried - len(kept),
-        _weights(_twin(subject)),
+        _weights(twin_of(subject)),
         kills,
     )

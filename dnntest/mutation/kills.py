@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..core.errors import InputError, OutputError
 from ..core.subject import Subject
-from ..core.suite import Suite
+from ..core.suite import Suite, check_suite
 from ._running import run_mutants
 from .mutant import Mutant
 
@@ -43,7 +43,7 @@ class Kills:
         matrix, answers = self.matrix[:, self.correct], self.answers[self.correct]
         if classes is None:
             return float(matrix.any(1).double().mean())
-        if answers.is_floating_point() or (answers >= classes).any():
+        if answers.ndim > 1 or (answers >= classes).any():
             raise InputError(f"The model's answers are not among {classes} classes. Give its number of classes=.")
         return sum(int(matrix[:, answers == label].any(1).sum()) for label in answers.unique()) / (
             len(matrix) * classes
@@ -58,8 +58,7 @@ _MAX_ENTRIES = 2**30
 
 
 def _check_size(mutants: int, suite: Suite) -> None:
-    if not isinstance(suite, Suite) or not len(suite):
-        raise InputError(f"This needs a Suite with at least one item, not {suite!r:.60}.")
+    check_suite(suite)
     if mutants * len(suite) > _MAX_ENTRIES:
         raise InputError(f"A kill matrix has at most {_MAX_ENTRIES:,} entries. Use fewer mutants, or sample the suite.")
 

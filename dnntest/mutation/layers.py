@@ -16,9 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core._checks import check_choice
-from ..core._taps import is_weighted
+from .._runtime.checks import check_choice
 from ..core.errors import InputError
+from ..core.modules import is_weighted
 from ..core.subject import Subject
 from ..core.suite import Suite
 from .mutant import Operator, Patch, _Place

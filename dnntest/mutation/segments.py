@@ -11,31 +11,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from ..core._checks import check_whole
-from ..core._memory import capped, within_memory
-from ..core._progress import progress
-from ..core._repeating import check_repeatable
+from .._runtime.checks import check_whole
+from .._runtime.memory import capped, within_memory
+from .._runtime.progress import progress
 from ..core.errors import InputError
+from ..core.oracle import check_repeatable
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
-from ..core.suite import Suite, _repeated
+from ..core.suite import Suite
 from .kills import _check_size
-from .mutant import Mutant, Patch, _twin
-from .recurrent import _Dynamic
+from .mutant import Mutant, Patch, twin_of
+from .recurrent import DynamicOperator
 
 
 # %% ../../nbs/mutation/segments.ipynb #cb16c32f
-def _probabilities(subject: Subject, outputs: Tensor) -> Tensor:
-    if not subject.is_classifier:
-        return outputs
-    probabilities = subject.logits(outputs).double().softmax(1)
-    return probabilities[:, 1:] if outputs.shape[1] == 1 else probabilities
-
-
 def segment_mutants(
-    operator: _Dynamic, item: str, segment: int, *, mutations: int = 100, seed: int = 0
+    operator: DynamicOperator, item: str, segment: int, *, mutations: int = 100, seed: int = 0
 ) -> list[Mutant]:
     "The mutants that `segment_scores` runs for one segment of the input whose id is `item`."
     count = check_whole("mutations", mutations) if operator.is_random else 1
@@ -45,21 +37,21 @@ def segment_mutants(
 
 @within_memory
 def segment_scores(
-    subject: Subject, suite: Suite, operator: _Dynamic, *, mutations: int = 100, seed: int = 0
+    subject: Subject, suite: Suite, operator: DynamicOperator, *, mutations: int = 100, seed: int = 0
 ) -> pd.DataFrame:
     "For each input and segment: its `kscore2`, and the share of its mutants that `flipped` the answer."
-    if not isinstance(operator, _Dynamic):
+    if not isinstance(operator, DynamicOperator):
         raise InputError(f"Segments need a dynamic operator (SC, SR, SGF, SPR, GC, GGF or GPR), not {operator!r:.60}.")
     _check_size(1, suite)
-    _twin(subject)
+    twin_of(subject)
     check_repeatable(subject, suite[:2], 1)
     rows = []
     with subject.evaluating(), torch.no_grad():
-        twin = _twin(subject)
+        twin = twin_of(subject)
         for i, item in enumerate(progress("Mutating segments", suite.ids, unit="input")):
-            one, steps = suite._batch(torch.tensor([i])), operator._steps(subject, suite[i])
+            one, steps = suite.batch(torch.tensor([i])), operator._steps(subject, suite[i])
             outputs, memories = twin(one), dict[str, Any]()
-            original, answer = _probabilities(twin, outputs), twin.answers(outputs)
+            original, answer = twin.task.response(outputs), twin.task.answers(outputs)
             for segment in range(steps) if operator.step is None else range(steps)[operator.step :][:1]:
                 seeds = [
                     mutant.seed for mutant in segment_mutants(operator, item, segment, mutations=mutations, seed=seed)
@@ -70,11 +62,14 @@ def segment_scores(
                     with Patch(twin.require_module("Mutation")) as patch:
                         operator._install(patch, segment, randoms)
                         patch._resume(memories)
-                        parts.append(twin(_repeated(one, len(randoms))))
+                        parts.append(twin(one.repeated(len(randoms))))
                 outputs = torch.cat(parts)
-                distance = (_probabilities(twin, outputs) - original).abs().sum(1).mean()
+                distance = (twin.task.response(outputs) - original).abs().sum(1).mean()
                 flipped = (
-                    twin.differs(twin.answers(outputs), answer.expand(len(outputs), *answer.shape[1:])).double().mean()
+                    twin.task.differs(twin.task.answers(outputs), answer.expand(len(outputs), *answer.shape[1:]))
+                    .cpu()
+                    .double()
+                    .mean()
                 )
                 rows.append((item, segment, float(distance), float(flipped)))
     if not rows:

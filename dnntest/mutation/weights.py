@@ -16,11 +16,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..core._checks import check_number
-from ..core._taps import is_weighted
+from .._runtime.checks import check_number
+from ..core.modules import is_weighted
 from ..core.subject import Subject
 from ..core.suite import Suite
-from .mutant import Operator, Patch, _Place
+from .mutant import Operator, Patch, _Place, check_plain
 
 
 # %% ../../nbs/mutation/weights.ipynb #d3593adf
@@ -45,6 +45,12 @@ class _Matrix(NamedTuple):
     bias: str | None
     axis: int
     shape: torch.Size
+
+
+def _is_computed(module: nn.Module) -> bool:
+    return not {"weight", "in_proj_weight"} & module._parameters.keys() and not isinstance(
+        module, nn.RNNBase | nn.RNNCellBase
+    )
 
 
 def _matrices(modules: Mapping[str, nn.Module]) -> list[_Matrix]:
@@ -75,7 +81,10 @@ class _OnWeights(Operator):
     def _own(self, modules: Mapping[str, nn.Module], least: int = 1) -> list[_Matrix]:
         matrices = [matrix for matrix in _matrices(modules) if matrix.shape[matrix.axis] >= least]
         needs = "a convolution or a dense layer" + (" of two or more neurons" if least > 1 else "")
-        layers = set(self._among((matrix.layer for matrix in matrices), needs))
+        computed = [name for name, own in modules.items() if is_weighted(own) and _is_computed(own)]
+        layers = set(self._among([*(matrix.layer for matrix in matrices), *computed], needs))
+        for layer in layers.intersection(computed):
+            check_plain(layer, modules[layer], ["weight", "in_proj_weight"])
         return [matrix for matrix in matrices if matrix.layer in layers]
 
     def places(self, subject: Subject, suite: Suite) -> Sequence[_Place]:

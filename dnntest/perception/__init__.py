@@ -6,7 +6,6 @@
 __all__ = [
     "Direction",
     "Directions",
-    "Region",
     "browse",
     "find_directions",
     "find_regions",
@@ -21,7 +20,7 @@ from .direction import Direction
 from .directions import Directions, random_directions
 from .finding import find_directions
 from .measures import locality
-from .regions import Region, find_regions
+from .regions import find_regions
 from .widget import browse
 
-_all_ = [Direction, Directions, Region, browse, find_directions, find_regions, jacobian, locality, random_directions]
+_all_ = [Direction, Directions, browse, find_directions, find_regions, jacobian, locality, random_directions]

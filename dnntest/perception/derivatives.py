@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..core._checks import check_choice, check_whole
+from .._runtime.checks import check_choice, check_whole
 from ..core.errors import InputError, OutputError
 from ..core.latent import LatentModel
 
@@ -95,7 +95,7 @@ def jacobian(
     layer, (channels, *size) = _chosen(model, layer), model.shape
     if not isinstance(z, Tensor) or z.shape not in ((model.size,), (1, model.size)):
         raise InputError(f"A Jacobian is taken at one latent: a tensor of {model.size} numbers. Loop over several.")
-    scale, shape = min(1, check_whole("side", side) / max(size)), model._shapes[layer]
+    scale, shape = min(1, check_whole("side", side) / max(size)), model.shapes[layer]
     height, width = (max(1, round(length * scale)) for length in size)
     if channels * height * width * math.prod(shape) > _MOST_ENTRIES:
         raise InputError(

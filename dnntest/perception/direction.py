@@ -14,9 +14,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from ..core._hashing import digest
+from .._runtime.hashing import digest
 from ..core.errors import InputError
-from ..core.latent import LatentModel, _key
+from ..core.latent import LatentModel, extra_moved_by
 from ..core.suite import Batch
 from ..core.transformation import Transformation
 from .derivatives import _chosen
@@ -43,15 +43,15 @@ class Direction(Transformation):
         reach: float = 1.0,
     ) -> None:
         self.model, self.layer, self.reach = model, _chosen(model, layer), float(reach)
-        shape, vector = model._shapes[self.layer], torch.as_tensor(vector).detach().float().cpu()
+        shape, vector = model.shapes[self.layer], torch.as_tensor(vector).detach().float().cpu()
         if vector.numel() != math.prod(shape) or not vector.isfinite().all() or not 0 < self.reach < math.inf:
             raise InputError(
                 f"A direction in {self.layer!r} needs {math.prod(shape)} finite numbers, and a reach above 0."
             )
         self.vector = vector.reshape(shape).clone()
-        self.condition = None if condition is None else model._among([condition])[0]
+        self.condition = None if condition is None else model.classes_named([condition])[0]
         self.region = region or Region(torch.ones(model.shape[1:], dtype=torch.bool), max(model.shape[1:]))
-        self._owner = model._identity
+        self._owner = model.identity
         self._hash = digest(self._owner, self.layer, self.condition, self.vector)
         self._name = f"direction {'' if self.condition is None else f'{self.condition}/'}{self._hash[:10]}"
         vars(self).update(extents=(-self.reach, self.reach), targets=self._name)
@@ -93,12 +93,12 @@ class Direction(Transformation):
         if "latent_model" not in batch.extras or not self._owns(batch).all():
             raise InputError(f"These items have no latents from this {self.model.name}. Use model.embed(suite) first.")
 
-    def _check_applies(self, batch: Batch) -> None:
+    def check_applies(self, batch: Batch) -> None:
         self._check_owned(batch)
-        super()._check_applies(batch)
+        super().check_applies(batch)
 
     def _moved(self, batch: Batch, vectors: Tensor, extents: Tensor) -> dict[str, Tensor]:
-        before = batch.extras[key := _key(self.layer)]
+        before = batch.extras[key := extra_moved_by(self.layer)]
         steps = extents.to(before).view(-1, *[1] * self.vector.ndim) * vectors.to(before)
         return {**batch.extras, key: before + steps}
 
@@ -106,13 +106,13 @@ class Direction(Transformation):
         return self._moved(batch, self.vector, extents)
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        return self.model._draw_all(self.carried(batch, extents), batch.x.device)
+        return self.model.redraw(self.carried(batch, extents), batch.x.device)
 
     @property
-    def _family(self) -> Hashable:
+    def batch_family(self) -> Hashable:
         return self._owner, self.layer
 
-    def _together(
+    def apply_together(
         self, members: Sequence[Transformation], batch: Batch, extents: Tensor, seeds: Sequence[int]
     ) -> Batch:
         self._check_owned(batch)
@@ -120,11 +120,11 @@ class Direction(Transformation):
             return batch
         vectors = torch.stack([member.vector for member in cast(Sequence[Direction], members)])
         extras = self._moved(batch, vectors, extents)
-        x = self.model._draw_all(extras, batch.x.device)
+        x = self.model.redraw(extras, batch.x.device)
         if (still := extents == 0).any():
             x = torch.where(still.to(x.device).view(-1, 1, 1, 1), batch.x, x)
         return replace(batch, x=x, extras=extras)
 
-    def _redrawn(self, batch: Batch) -> Tensor:
+    def redrawn(self, batch: Batch) -> Tensor:
         self._check_owned(batch)
-        return self.model._draw_all(batch.extras, batch.x.device)
+        return self.model.redraw(batch.extras, batch.x.device)

@@ -16,10 +16,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..core._files import atomic
-from ..core._hashing import digest
+from .._runtime.files import atomic
+from .._runtime.formats import check_version, if_damaged
+from .._runtime.hashing import digest
 from ..core.errors import InputError
-from ..core.latent import LatentModel, _normal
+from ..core.latent import LatentModel
+from ..core.seeding import normal
 from .direction import Direction
 from .regions import Region
 
@@ -32,7 +34,7 @@ class Directions(Sequence[Direction]):
 
     def __init__(self, directions: Iterable[Direction] = ()) -> None:
         self._items = tuple(directions)
-        if len({(d._family, d.region.mask.shape) if isinstance(d, Direction) else None for d in self._items}) > 1:
+        if len({(d.batch_family, d.region.mask.shape) if isinstance(d, Direction) else None for d in self._items}) > 1:
             raise InputError("A set holds directions of one model and layer, with masks of one size. Use a list.")
 
     def __len__(self) -> int:
@@ -84,12 +86,11 @@ class Directions(Sequence[Direction]):
     @staticmethod
     def from_tensors(tensors: Mapping[str, Tensor], model: LatentModel) -> "Directions":
         "The set that `tensors` gave, for the model that it was found in."
-        try:
-            if (version := int(tensors["format_version"])) > _VERSION:
-                raise InputError(f"These directions have format {version}, from a newer dnntest. Upgrade dnntest.")
+        with if_damaged("These are damaged or are not directions. Save them again."):
+            check_version("This set of directions", int(tensors["format_version"]), _VERSION)
             if not int(tensors["count"]):
                 return Directions()
-            if int(tensors["model"]) != model._identify():
+            if int(tensors["model"]) != model.identify():
                 raise InputError(f"These directions belong to other weights than this {model.name}'s. Find them again.")
             layer, masks = bytes(tensors["layer"].tolist()).decode(), tensors["masks"]
             if masks.ndim != 3 or masks.dtype != torch.bool:
@@ -99,10 +100,6 @@ class Directions(Sequence[Direction]):
                 Direction(model, v, layer=layer, condition=None if c < 0 else c, region=Region(mask, k), reach=reach)
                 for v, mask, c, k, reach in zip(tensors["vectors"], masks, *numbers, strict=True)
             )
-        except InputError:
-            raise
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"These are damaged or are not directions ({error}). Save them again.") from error
 
     def save(self, path: str | Path) -> Path:
         "Write the set to one file, by convention `NAME.directions`."
@@ -137,7 +134,7 @@ def random_directions(directions: Iterable[Direction], *, seed: int = 0) -> Dire
     "For each direction, one like it in all but its vector, which points anywhere."
 
     def control(d: Direction) -> Direction:
-        vector = _normal(d.vector.numel(), seed, "control", d.name)
+        vector = normal(d.vector.numel(), seed, "control", d.name)
         vector *= d.vector.norm() / vector.norm()
         return Direction(d.model, vector, layer=d.layer, condition=d.condition, region=d.region, reach=d.reach)
 

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..core._checks import check_choice, check_whole
-from ..core._progress import progress
+from .._runtime.checks import check_choice, check_whole
+from .._runtime.progress import progress
 from ..core.errors import InputError
 from ..core.latent import LatentModel
 from ..core.seeding import derive_seed
@@ -94,8 +94,8 @@ _MOST_NUMBERS, _SPREAD_SAMPLES = 4096, 128
 
 
 def _spread(model: LatentModel, layer: str, condition: int, seed: int) -> float:
-    z, _ = model._latents(_SPREAD_SAMPLES, [condition], derive_seed(seed, "spread"))
-    outputs = torch.cat([model._activations(layer, z[rows], condition) for rows in model._chunks(len(z))])
+    z, _ = model.latents(_SPREAD_SAMPLES, [condition], derive_seed(seed, "spread"))
+    outputs = torch.cat([model.activations(layer, z[rows], condition) for rows in model.chunks(len(z))])
     return float(outputs.var(0).sum().sqrt())
 
 
@@ -120,19 +120,19 @@ def find_directions(
     layer, method = _chosen(model, layer), check_choice("method", method, ("energy", "robust"))
     if not (0 < energy < 1 and 0 < similarity <= 1 and 0 < reach < math.inf):
         raise InputError("energy and similarity must lie between 0 and 1, and reach must be above 0.")
-    if (numbers := math.prod(model._shapes[layer])) > _MOST_NUMBERS:
+    if (numbers := math.prod(model.shapes[layer])) > _MOST_NUMBERS:
         raise InputError(
             f"{layer!r} has {numbers:,} numbers, over the limit of {_MOST_NUMBERS:,}. Use a smaller layer."
         )
-    model._identify()
-    among, found = model._among(condition), []
+    model.identify()
+    among, found = model.classes_named(condition), []
     with progress("Finding directions", total=len(among) * check_whole("images", images), unit="image") as bar:
         for own in among:
             if not (spread := _spread(model, layer, own, seed)) > 0:
                 raise InputError(f"{layer!r} gives the same for every latent, so it has no scale. Use another layer.")
             candidates: list[tuple[Tensor, Region]] = []
             gram = torch.zeros(numbers, numbers)
-            for z in model._latents(images, [own], derive_seed(seed, "directions"))[0]:
+            for z in model.latents(images, [own], derive_seed(seed, "directions"))[0]:
                 derivatives = jacobian(model, z, own, layer=layer)
                 candidates += _candidates(derivatives, method, energy)
                 gram += _gram(derivatives)

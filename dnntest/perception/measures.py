@@ -14,11 +14,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..core._progress import progress
+from .._runtime.progress import progress
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.suite import Batch, Suite
-from ..core.transformation import _without_pixels
 from .direction import Direction
 
 
@@ -33,8 +32,8 @@ def _checked(directions: Iterable[Direction], suite: Suite) -> tuple[list[Direct
     listed = list(directions) if isinstance(directions, Iterable) else []
     if not listed or not all(isinstance(d, Direction) for d in listed) or not isinstance(suite, Suite):
         raise InputError("This needs one or more directions, then a Suite. See find_directions and model.sample.")
-    items = _without_pixels(suite)
-    for direction in {d._family: d for d in listed}.values():
+    items = suite.without_inputs()
+    for direction in {d.batch_family: d for d in listed}.values():
         direction._check_owned(items)
     return listed, items
 
@@ -51,9 +50,9 @@ def locality(directions: Iterable[Direction], suite: Suite, *, seed: int = 0) ->
     for d in progress("Measuring locality", directions, unit="direction"):
         suited, mask = d.applies(items).nonzero()[:, 0], _mask(d)
         squares = torch.zeros(mask.shape, dtype=torch.float64)
-        for chunk in (suited[part] for part in d.model._chunks(len(suited)) if len(part)):
+        for chunk in (suited[part] for part in d.model.chunks(len(suited)) if len(part)):
             batch = Batch(items.x[chunk], extras={name: value[chunk] for name, value in items.extras.items()})
-            squares += (d.apply(batch, d.reach * shares[chunk], ()) - d._redrawn(batch)).square().mean(1).sum(0)
+            squares += (d.apply(batch, d.reach * shares[chunk], ()) - d.redrawn(batch)).square().mean(1).sum(0)
         inside = float(squares[mask].sum() / squares.sum())
         change = math.sqrt(squares.mean() / len(suited)) if len(suited) else math.nan
         rows.append((d.name, d.condition, d.region.kernel, len(suited), inside, float(mask.float().mean()), change))

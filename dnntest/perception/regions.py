@@ -14,7 +14,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from ..core._checks import check_whole
+from .._runtime.checks import check_whole
 from ..core.errors import InputError
 
 # %% ../../nbs/perception/regions.ipynb #2f2542da

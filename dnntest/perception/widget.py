@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..core._checks import check_whole
+from .._runtime.checks import check_whole
 from ..core.errors import InputError
 from ..core.suite import Suite
 from .direction import Direction
@@ -53,9 +53,9 @@ def browse(directions: Iterable[Direction], suite: Suite, *, count: int = 6) -> 
 
     def show(change: object = None) -> None:
         d = listed[choice.value]
-        batch, mask = suite._batch(d.applies(items).nonzero()[:count, 0]), _mask(d)
+        batch, mask = suite.batch(d.applies(items).nonzero()[:count, 0]), _mask(d)
         extent = slider.value * d.reach
-        picture.value = _picture(d._redrawn(batch), d.apply(batch, torch.full((len(batch),), extent), ()), mask)
+        picture.value = _picture(d.redrawn(batch), d.apply(batch, torch.full((len(batch),), extent), ()), mask)
         region = f"The tinted region is {mask.float().mean():.0%} of the image (kernel {d.region.kernel})."
         caption.value = f"Extent {extent:.3g}, of at most {d.reach:.3g}. {region}"
 

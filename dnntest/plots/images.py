@@ -8,6 +8,7 @@ __all__ = ["gallery"]
 # %% ../../nbs/plots/images.ipynb #0266f423
 import textwrap
 from collections.abc import Mapping, Sequence
+from operator import truediv
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
@@ -24,9 +25,9 @@ def gallery(
 ) -> Figure:
     "One titled column of images for each suite, `size` inches wide, with optional `captions` under them."
     rows = max(map(len, columns.values()), default=0)
-    if not 0 < rows * len(columns) <= _MAX_PICTURES or any(suite.kind != "images" for suite in columns.values()):
+    if not 0 < rows * len(columns) <= _MAX_PICTURES:
         raise InputError(f"A gallery shows 1 to {_MAX_PICTURES} images. Slice the suites, as in suite[:5].")
-    aspect = max(suite.shape[1] / suite.shape[2] for suite in columns.values())
+    aspect = max(truediv(*suite.modality.pixels(suite.shape)) for suite in columns.values())
     height = rows * (size * aspect + (0.2 if captions else 0)) + 0.35
     figure, grid = plt.subplots(
         rows, len(columns), figsize=(size * len(columns), height), squeeze=False, layout="constrained"

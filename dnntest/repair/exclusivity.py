@@ -11,15 +11,15 @@ from typing import Any
 
 import pandas as pd
 
-from ..core._mixing import checked
-from ..core._progress import progress
-from ..core._shelf import Shelf
+from .._runtime.growing_rows import GrowingRows
+from .._runtime.progress import progress
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.transformation import Transformation
 from .resilience import _mutants, _outcomes
 from .tuning import fine_tune
+from ..transforms.mixing import checked
 
 
 # %% ../../nbs/repair/exclusivity.ipynb #217e8c27
@@ -44,10 +44,10 @@ def mutual_exclusivity(
     made_by = failures.provenance["made_by"] if isinstance(failures, Suite) else pd.Series()
     if not (present := [name for name in names if made_by.eq(name).any()]):
         raise InputError("None of the failures was made by these transformations. Give a campaign's failures.")
-    shelf = Shelf(mutants[:1].x)  # made once, and shown to every copy
+    held = GrowingRows(mutants[:1].x)  # made once, and shown to every copy
     for batch in subject.batches(mutants, task="Making mutants"):
-        shelf.add(batch.x)
-    mutants = mutants.replace(x=shelf.rows(len(mutants)))
+        held.add(batch.x)
+    mutants = mutants.replace(x=held.rows(len(mutants)))
 
     [before], rows = _outcomes([subject], held_out, changes, mutants), {}
     for name in progress("Tuning on each", present):

@@ -14,18 +14,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..core._checks import check_whole
-from ..core._classes import thin_classes, too_few
-from ..core._memory import within_memory
-from ..core._mixing import checked, fair, planned, suited
-from ..core._repeating import check_repeatable
+from .._runtime.checks import check_whole
+from .._runtime.memory import within_memory
+from ..core.classes import thin_classes, too_few
 from ..core.errors import InputError
+from ..core.oracle import check_repeatable, expected_after, judge
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.transformation import Transformation
-from ..models.verifying import verification
-from ..stats import Estimate, clustered, holm, wilson
+from ..stats.intervals import Estimate, clustered, holm
+from ..transforms.mixing import checked, fair, planned, suited
 
 
 # %% ../../nbs/repair/resilience.ipynb #a8122cdd
@@ -50,7 +49,7 @@ def _outcomes(
     "For each subject, a row for each mutant that is a fair test of it."
     own, names = pd.factorize(mutants.provenance["source"])
     which = pd.Index([t.name for t in changes]).get_indexer(pd.Index(mutants.provenance["made_by"]))
-    sources, tables = suite[list(names)], []
+    sources, tables, extents = suite[list(names)], [], torch.tensor(mutants.provenance["extent"].tolist())
     for subject in subjects:
         check_repeatable(subject, sources)
     with torch.no_grad():
@@ -58,10 +57,11 @@ def _outcomes(
         seen = list(zip(*([subject(batch).cpu() for subject in subjects] for batch in batches), strict=True))
     for subject, outputs in zip(subjects, map(torch.cat, seen), strict=True):
         answers = subject.predict(sources)
-        right = subject.labels(sources) if subject.is_classifier and sources.y is not None else answers
+        task, truth, members = subject.task, subject.truth(sources), [changes[t] for t in which.tolist()]
+        right = expected_after(task, (answers if truth is None else truth)[own], members, extents)
         table = mutants.provenance[["source", "made_by"]].assign(
-            failed=subject.differs(subject.answers(outputs), answers[own]).numpy(),
-            loss=math.nan if subject.output == "labels" else subject.loss(outputs, right[own]).numpy(),
+            failed=judge(task, answers[own], outputs, members, extents).broken.numpy(),
+            loss=task.loss(outputs, right).numpy() if task.offers("margin") else math.nan,
         )
         tables.append(table[fair(subject, changes, sources, answers)[which, own]])
     return tables
@@ -97,16 +97,6 @@ def rasr(
 
 
 # %% ../../nbs/repair/resilience.ipynb #6662da1c
-def _clean_accuracy(subject: Subject, suite: Suite) -> Estimate:
-    if suite.y is None or subject.output == "values":
-        return Estimate(math.nan, note="not measured: there are no labels")
-    if subject.is_classifier:
-        return wilson(round(subject.accuracy(suite) * len(suite)), len(suite))
-    if not 1 < len(suite.y.unique()) < len(suite):
-        return Estimate(math.nan, note="not measured: it needs two identities, and two images of one")
-    return Estimate(verification(subject, suite.sample(2000)).balanced_accuracy)
-
-
 @dataclass(frozen=True)
 class RepairReport:
     "Every property before and after, and clean accuracy: for an embedding, balanced accuracy on pairs of inputs."
@@ -150,15 +140,14 @@ def evaluate_repair(
     "The RASR and loss of each transformation for two models, on the same mutants, and their accuracy on `held_out`."
     changes = checked(after, held_out, checked(before, held_out, transformations))
     old, new = _outcomes([before, after], held_out, changes, _mutants(held_out, changes, inputs, mutations, seed))
-    if held_out.y is None and before.is_classifier:  # or a model that had learnt one answer would look perfect
+    if held_out.y is None and before.task.offers("truth"):  # or a model that had learnt one answer would look perfect
         held_out = held_out.replace(y=before.predict(held_out), classes=before.classes)
         note = "no labels: agreement with the original"
     else:
         note = ""
-    first, second = (_clean_accuracy(subject, held_out) for subject in (before, after))
-    labels = before.labels(held_out).tolist() if before.is_classifier else []
-    thin = thin_classes(labels, before._class_count, before.classes) if labels else ()
-    table, chance = _compared(old, new, changes), 0 if before.is_classifier else 0.5
+    first, second = (subject.task.score(subject.outputs(held_out), held_out) for subject in (before, after))
+    thin = thin_classes(before.labels(held_out).tolist(), count, before.classes) if (count := before.task.count) else ()
+    table, chance = _compared(old, new, changes), before.task.chance
     if second.value - chance < (first.value - chance) / 2:  # a broken model can be very consistent
         table.loc[table["verdict"] == "better", "verdict"] = "not comparable"
     return RepairReport(table, first, replace(second, note=note or second.note), thin)

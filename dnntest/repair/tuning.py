@@ -6,21 +6,23 @@
 __all__ = ["fine_tune"]
 
 # %% ../../nbs/repair/tuning.ipynb #af699034
-import copy
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_number, check_whole
-from ..core._progress import progress
+from .._runtime.checks import check_choice
 from ..core.errors import InputError, OutputError
-from ..core.seeding import _training
-from ..core.subject import Subject
-from ..core.suite import Suite
-from ..models.embedding import triplet_loss
+from ..core.gradients import differentiable
+from ..core.oracle import expected_of
+from ..core.recipe import Recipe
+from ..core.seeding import repeatable_training
+from ..core.subject import Subject, check_subject
+from ..core.suite import Suite, check_suite
+from ..models.training import fit
 
 
 # %% ../../nbs/repair/tuning.ipynb #6aa692ea
@@ -37,12 +39,9 @@ def _weights(failures: Suite, weighting: str) -> Tensor:
 _Losses = Callable[[Tensor], Tensor]
 
 
-def _class_losses(subject: Subject, suite: Suite) -> _Losses:
-    if suite.y is None and "expected" in suite.provenance:
-        labels = torch.tensor(suite.provenance["expected"].to_numpy(int))
-    else:
-        labels = subject.labels(suite)
-    return lambda rows: subject.loss(subject._differentiable(suite._batch(rows)), labels[rows])
+def _answer_losses(subject: Subject, suite: Suite) -> _Losses:
+    labels = expected_of(subject, suite)
+    return lambda rows: subject.task.loss(differentiable(subject, suite.batch(rows)), labels[rows])
 
 
 def _triplet_losses(subject: Subject, suite: Suite, sources: Suite | None, margin: float, replayed: bool) -> _Losses:
@@ -60,19 +59,22 @@ def _triplet_losses(subject: Subject, suite: Suite, sources: Suite | None, margi
             raise InputError("Some failures were not made from sources=. Give the seeds of their campaign.")
 
     def losses(rows: Tensor) -> Tensor:
-        three = suite._batch(rows), sources._batch(positives[rows]), sources._batch(negatives[rows])
-        return triplet_loss(*map(subject._differentiable, three), margin=margin)
+        three = suite.batch(rows), sources.batch(positives[rows]), sources.batch(negatives[rows])
+        anchors, near, far = (differentiable(subject, batch) for batch in three)
+        return subject.task.triplet_loss(anchors, near, far, margin)
 
     return losses
 
 
 # %% ../../nbs/repair/tuning.ipynb #93a3e982
-def _copied(subject: Subject) -> Subject:
-    twin = copy.copy(subject)
-    module = twin.model = copy.deepcopy(subject.require_module("Fine-tuning"))
-    twin.name, twin._evaluating = f"{subject.name}, fine-tuned", False
-    if not any(parameter.requires_grad for parameter in module.parameters()):
-        module.requires_grad_()  # frozen for inference; a model that is partly frozen stays so
+def _trainable(subject: Subject) -> Subject:
+    module = (twin := subject.twin("Fine-tuning")).require_module("Fine-tuning")
+    twin.name = f"{subject.name}, fine-tuned"
+    if not any(weight.requires_grad for weight in module.parameters()):
+        for weight in module.parameters():  # frozen for inference; a model that is partly frozen stays so
+            weight.requires_grad_(weight.is_floating_point())
+    if any(weight.dtype == torch.float16 and weight.requires_grad for weight in module.parameters()):
+        module.float()  # small steps vanish in half precision
     return twin
 
 
@@ -101,44 +103,34 @@ def fine_tune(
     Each step adds the loss of as many clean inputs from `replay`, if it is given. `optimiser` is `adam` or plain `sgd`.
     `train_mode` turns on dropout and lets batch normalisation adapt. `sources` and `margin` are for embedding models.
     """
-    if not isinstance(subject, Subject) or subject.output == "values":
-        raise InputError(f"Fine-tuning takes a Subject that classifies or embeds, not {subject!r:.60}.")
-    suites = [failures] if replay is None else [failures, replay]
-    if not all(isinstance(suite, Suite) and len(suite) for suite in suites):
-        raise InputError(f"Give the failures, and any replay, as Suites with at least one item, not {suites!r:.90}.")
-    check_number("learning_rate", learning_rate)
-    kind = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[check_choice("optimiser", optimiser, ["adam", "sgd"])]
-    steps = check_whole("epochs", epochs) * math.ceil(len(failures) / check_whole("batch_size", batch_size))
-    if replay is not None and replay.y is None and subject.is_classifier:
+    check_subject(subject)
+    if not (by_triplets := subject.task.offers("triplet_loss")):
+        subject.task.require("truth", "Fine-tuning")
+    for suite in (suites := [failures] if replay is None else [failures, replay]):
+        check_suite(suite, "Fine-tuning")
+    plan: dict[str, Any] = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate}
+    recipe = Recipe(**plan, optimiser=optimiser, schedule="constant", train_mode=train_mode, fused=False)
+    if replay is not None and replay.y is None and not by_triplets:
         suites[1] = replay.replace(y=subject.predict(replay), classes=subject.classes)  # it should keep its answers
-    weights, tuned = _weights(failures, weighting), _copied(subject)
-    module = tuned.require_module("Fine-tuning")
-    if not (trained := [parameter for parameter in module.parameters() if parameter.requires_grad]):
-        raise InputError(f"{subject.name} has no weights to train. Use the original module.")
-    if any(parameter.dtype == torch.float16 for parameter in trained):
-        module.float()  # small steps vanish in half precision
+    weights, tuned, clean = _weights(failures, weighting), _trainable(subject), _endless(len(suites[-1]), batch_size)
 
     def losses_of(suite: Suite) -> _Losses:
-        if tuned.is_classifier:
-            return _class_losses(tuned, suite)
-        return _triplet_losses(tuned, suite, sources, margin, replayed=suite is replay)
+        return (
+            _triplet_losses(tuned, suite, sources, margin, suite is replay)
+            if by_triplets
+            else _answer_losses(tuned, suite)
+        )
 
-    bar = progress("Fine-tuning", total=steps, unit="step")
-    with tuned.evaluating(), _training(seed), bar:
-        descent, clean = kind(trained, learning_rate), _endless(len(suites[-1]), batch_size)
-        descent.zero_grad()
-        for _ in range(epochs):
-            module.eval()
-            losses = [losses_of(suite) for suite in suites]
-            module.train(train_mode)
-            for rows in torch.randperm(len(failures)).split(batch_size):
-                try:
-                    own = losses[0](rows)
-                except OutputError as error:
-                    raise OutputError("Fine-tuning diverged to NaN or infinity. Lower the learning_rate.") from error
-                loss = (weights[rows].to(own) * own).sum() / min(batch_size, len(failures))
-                (loss if replay is None else loss + losses[1](next(clean)).mean()).backward()
-                descent.step()
-                descent.zero_grad()
-                bar.update()
+    def steps(losses: list[_Losses]) -> Iterator[Tensor]:
+        for rows in torch.randperm(len(failures)).split(batch_size):
+            try:
+                own = losses[0](rows)
+            except OutputError as error:
+                raise OutputError("Fine-tuning diverged to NaN or infinity. Lower the learning_rate.") from error
+            loss = (weights[rows].to(own) * own).sum() / min(batch_size, len(failures))
+            yield loss if replay is None else loss + losses[1](next(clean)).mean()
+
+    with tuned.evaluating(), repeatable_training(seed):
+        module, count = tuned.require_module("Fine-tuning"), recipe.steps(len(failures))
+        fit(module, recipe, count, lambda: steps(list(map(losses_of, suites))), "Fine-tuning")
     return tuned

@@ -8,8 +8,10 @@ __all__ = ["SMALL", "ORIGINS", "badge", "measurement", "sentence", "outcome", "g
 # %% ../../nbs/studies/cards.ipynb #30ca66d0
 import math
 from collections.abc import Mapping, Sequence
-from html import escape
 
+from markupsafe import Markup
+
+from .._runtime.pages import render
 from ..stats import Estimate
 from ._verdicts import Row, Verdicts
 
@@ -18,11 +20,12 @@ _COLOURS = {"reproduced": "#1b7837", "contradicted": "#b2182b"}
 SMALL = "font-size:0.85em;opacity:0.8"
 
 
-def badge(row: Row, run: Verdicts) -> str:
+def badge(row: Row, run: Verdicts) -> Markup:
     "A claim's verdict."
     colour = _COLOURS.get(row["verdict"]) if run.are_evidence else None
     style = f"background-color:{colour};color:white" if colour else "border:1px solid #999"
-    return f'<b style="{style};padding:0 0.4em;border-radius:3px;white-space:nowrap">{escape(row["verdict"])}</b>'
+    template = '<b style="{{ style }};padding:0 0.4em;border-radius:3px;white-space:nowrap">{{ verdict }}</b>'
+    return render(template, style=style, verdict=row["verdict"])
 
 
 def measurement(row: Row, prefix: str = "") -> str:
@@ -36,13 +39,13 @@ def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].rstrip('.')}." if text else ""
 
 
-def outcome(run: Verdicts, name: str) -> str:
+def outcome(run: Verdicts, name: str) -> Markup:
     "What a run says of a claim: its verdict, its finding, and why if it is undecided."
     if not (row := run.rows.get(name)):
-        return "not recorded"
+        return render("not recorded")
+    template = '{{ badge }} {{ value }}{% if words %}<div style="{{ small }}">{{ words }}</div>{% endif %}'
     words = f"{row['finding']} {sentence(row['note'])}".strip()
-    why = f'<div style="{SMALL}">{escape(words)}</div>' if words else ""
-    return f"{badge(row, run)} {escape(measurement(row))}{why}"
+    return render(template, badge=badge(row, run), value=measurement(row), words=words, small=SMALL)
 
 
 # %% ../../nbs/studies/cards.ipynb #b94e889e
@@ -73,51 +76,24 @@ def measured_on(run: Verdicts, names: Sequence[str]) -> list[str]:
 
 
 # %% ../../nbs/studies/cards.ipynb #64bddf6b
-def _fold(claim: Row, runs: Mapping[str, Verdicts]) -> str:
-    lines = [f"Measure: {claim['measure']}.", f"The claim holds if that is {claim['rule']}."]
-    for title, run in runs.items():
-        if (row := run.rows.get(claim["claim"])) and row["verdict"] != "not run":
-            control = f" The control measures {measurement(row, 'control_')}." * bool(row["control"])
-            lines.append(f"{title}: {grounds(row)}{control}")
-    body = "<br>".join(map(escape, [*lines, f"In claims.csv it is {claim['claim']}."]))
-    return f'<details style="{SMALL}"><summary style="cursor:pointer">Rule and measure</summary>{body}</details>'
+_CARDS = """<div>{% for claim in claims %}
+<div class="claim" style="padding:0.5em 0;{% if claim.under %}margin-left:1.2em;border-left:3px solid #ccc;padding-left:0.8em{% else %}border-top:1px solid #ccc{% endif %}">
+<b>{{ claim.statement }}</b> <span style="{{ small }}">{{ "headline · " if claim.headline }}{{ "recount · " if claim.origin == "reanalysis" }}{{ claim.where }}</span>
+<div style="display:flex;flex-wrap:wrap;gap:0.3em 1em">
+<div style="flex:1 1 15em"><div style="{{ small }}">Published</div>{{ "no figure" if isnan(claim.published) else claim.published|g }}
+{% if claim.also %}<div style="{{ small }}">{{ claim.also }}: {{ claim.also_published|g }}</div>{% endif %}</div>
+{% for title, run in runs.items() %}<div style="flex:1 1 15em"><div style="{{ small }}">{{ title }}{{ run.caution }}</div>{{ outcome(run, claim.claim) }}</div>{% endfor %}</div>
+<details style="{{ small }}"><summary style="cursor:pointer">Rule and measure</summary>Measure: {{ claim.measure }}.<br>The claim holds if that is {{ claim.rule }}.<br>
+{% for title, run in runs.items() if claim.claim in run.rows and run.rows[claim.claim].verdict != "not run" %}{% set row = run.rows[claim.claim] -%}
+{{ title }}: {{ grounds(row) }}{% if row.control %} The control measures {{ measurement(row, "control_") }}.{% endif %}<br>{% endfor -%}
+In claims.csv it is {{ claim.claim }}.</details></div>{% endfor %}
+{% for title, run in runs.items() %}{% for line in measured_on(run, names) %}<p style="{{ small }}"><b>{{ title }}.</b> {{ line }}</p>{% endfor %}{% endfor %}</div>"""  # noqa: E501
 
 
-def _card(claim: Row, runs: Mapping[str, Verdicts]) -> str:
-    published = "no figure" if math.isnan(claim["published"]) else f"{claim['published']:.3g}"
-    published += f'<div style="{SMALL}">{escape(claim["also"])}: {claim["also_published"]:.3g}</div>' * bool(
-        claim["also"]
-    )
-    parts = {"Published": published} | {
-        title + run.caution: outcome(run, claim["claim"]) for title, run in runs.items()
-    }
-    values = "".join(
-        f'<div style="flex:1 1 15em"><div style="{SMALL}">{escape(title)}</div>{part}</div>'
-        for title, part in parts.items()
-    )
-    kind = " · ".join(
-        ["headline"] * claim["headline"] + ["recount"] * (claim["origin"] == "reanalysis") + [claim["where"]]
-    )
-    edge = (
-        "margin-left:1.2em;border-left:3px solid #ccc;padding-left:0.8em"
-        if claim["under"]
-        else "border-top:1px solid #ccc"
-    )
-    return (
-        f'<div class="claim" style="padding:0.5em 0;{edge}"><b>{escape(claim["statement"])}</b> '
-        f'<span style="{SMALL}">{escape(kind)}</span>'
-        f'<div style="display:flex;flex-wrap:wrap;gap:0.3em 1em">{values}</div>{_fold(claim, runs)}</div>'
-    )
-
-
-def cards(runs: Mapping[str, Verdicts]) -> str:
+def cards(runs: Mapping[str, Verdicts]) -> Markup:
     "The claims of the last of `runs`, with what each run found."
-    claims, body = list(runs.values())[-1].rows, ""
-    for claim in sorted((row for row in claims.values() if not row["under"]), key=lambda row: not row["headline"]):
-        body += "".join(
-            _card(own, runs) for own in [claim, *(r for r in claims.values() if r["under"] == claim["claim"])]
-        )
-    for title, run in runs.items():
-        lines = measured_on(run, list(claims))
-        body += "".join(f'<p style="{SMALL}"><b>{escape(title)}.</b> {escape(line)}</p>' for line in lines)
-    return f"<div>{body}</div>"
+    rows = list(runs.values())[-1].rows
+    tops = sorted((row for row in rows.values() if not row["under"]), key=lambda row: not row["headline"])
+    claims = [own for top in tops for own in [top, *(row for row in rows.values() if row["under"] == top["claim"])]]
+    words = {own.__name__: own for own in (outcome, grounds, measurement, measured_on, math.isnan)}
+    return render(_CARDS, claims=claims, runs=runs, names=list(rows), small=SMALL, **words)

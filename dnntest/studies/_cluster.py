@@ -16,9 +16,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..core import _ledger
-from ..core._extras import require
-from ..core._files import atomic
+from .._runtime import work_log
+from .._runtime.extras import require
+from .._runtime.files import atomic
 from ..core.errors import InputError
 
 
@@ -127,11 +127,11 @@ def compute(
     "Store each cell's result at its path. Yields the cells as they end, each with its error if it had one."
     from distributed import as_completed
 
-    from dnntest.core.store import _seal
-    from dnntest.studies import _parcels, _worker
+    from dnntest.core.store import seal_entry
+    from dnntest.studies import _uploads, _worker
 
     cluster, names = connect(where), dict[Any, list[_K]]()
-    packer, submit = _parcels.Packer(cluster.sent), cluster.client.submit
+    packer, submit = _uploads.Packer(cluster.sent), cluster.client.submit
     for name, (stem, arguments) in cells.items():
         packed, needs = packer.pack((function, arguments))
         while packer.parcels:
@@ -146,8 +146,8 @@ def compute(
             suffix, contents, seconds, said = future.result()
             with atomic((stem := cells[own[0]][0]).with_suffix(suffix)) as temporary:
                 temporary.write_bytes(contents)
-            _seal(stem)
-            _ledger.note(stem, seconds)
+            seal_entry(stem)
+            work_log.note(stem, seconds)
             for message, category in said:
                 warnings.warn(message, category, stacklevel=1)
         except Exception as raised:

@@ -11,11 +11,12 @@ import io
 import math
 import textwrap
 from collections.abc import Sequence
-from html import escape
 
+from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from .._runtime.pages import render
 from ._cards import SMALL, badge, grounds, measured_on, measurement, sentence
 from ._verdicts import Row, Verdicts
 
@@ -60,9 +61,7 @@ def _figure(claims: Sequence[Row], run: Verdicts) -> str:
         _panel(ax, claim, run.rows[claim["claim"]], f"{number}. {claim['measure']}")
     figure.supxlabel("Shaded: where the claim holds. Bars: 95% intervals.", fontsize=8, color="0.35")
     figure.savefig(file := io.BytesIO(), format="png", dpi=160, metadata={"Software": None})
-    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    alt = "For each headline: the published value, the reference run and its control, with intervals"
-    return f'<img src="{source}" alt="{alt}" style="width:470px;max-width:100%;margin:0">'
+    return base64.b64encode(file.getvalue()).decode()
 
 
 # %% ../../nbs/studies/headlines.ipynb #0bc08d32
@@ -78,35 +77,36 @@ def _far_off(claim: Row, found: Row) -> bool:
     return bool(ours * theirs < 0 or max(abs(ours), abs(theirs)) > 3 * min(abs(ours), abs(theirs)))
 
 
-# %% ../../nbs/studies/headlines.ipynb #d7df2bbc
+# %% ../../nbs/studies/headlines.ipynb #83557fe5
 def finding(row: Row) -> str:
     "A headline's result in words."
     value = "" if row["verdict"] == "withdrawn" else measurement(row)
     return " ".join(filter(None, [row["finding"] or (value and f"{row['measure']}: {value}."), sentence(row["note"])]))
 
 
-def headlines(claims: Sequence[Row], run: Verdicts) -> str:
+_HEADLINES = """<div class="headlines" style="display:flex;flex-wrap:wrap;gap:0.5em 2em;line-height:1.4">
+<div style="flex:1 1 22em"><b>What the paper says, and what we found</b><ol style="margin:0.4em 0;padding-left:1.4em">
+{% for claim in shown %}{% set row = run.rows[claim.claim] %}<li style="margin-bottom:0.6em"><b>{{ claim.statement }}</b><br>{{ badge(row, run) }} {{ finding(row) }}
+{% if row.verdict not in ("withdrawn", "not run") %}<div style="{{ small }}">{{ grounds(row) }}</div>{% endif %}</li>{% endfor %}</ol>
+{% if far %}<b>Far from the paper, though on stand-ins</b><ul style="margin:0">
+{% for statement, theirs, ours in far %}<li>{{ statement }} Against its {{ theirs|g }}, ours is {{ ours }}.</li>{% endfor %}</ul>{% endif %}</div>
+<div style="max-width:100%"><img src="data:image/png;base64,{{ figure }}" style="width:470px;max-width:100%;margin:0"
+alt="For each headline: the published value, the reference run and its control, with intervals"></div></div>
+<p style="{{ small }};margin:0.5em 0">{{ notes|join(" ") }}</p>"""  # noqa: E501
+
+
+def headlines(claims: Sequence[Row], run: Verdicts) -> Markup:
     "The headlines among `claims`, as the recorded `run` found them."
-    recorded = [claim for claim in claims if claim["claim"] in run.rows]
-    if not (shown := [claim for claim in recorded if claim["headline"]]):
-        return "<p>No headline of this paper has been recorded.</p>"
-    items = ""
-    for claim in shown:
-        row = run.rows[claim["claim"]]
-        trust = f'<div style="{SMALL}">{escape(grounds(row))}</div>' * (row["verdict"] not in ("withdrawn", "not run"))
-        said = f"<b>{escape(claim['statement'])}</b><br>{badge(row, run)} {escape(finding(row))}"
-        items += f'<li style="margin-bottom:0.6em">{said}{trust}</li>'
-    notes = measured_on(run, [c["claim"] for c in shown])
+    recorded = [(claim, run.rows[claim["claim"]]) for claim in claims if claim["claim"] in run.rows]
+    if not (shown := [claim for claim, _ in recorded if claim["headline"]]):
+        return render("<p>No headline of this paper has been recorded.</p>")
     far = [
-        f"<li>{escape(claim['statement'])} Against its {_printed(claim, row):.3g}, ours is {measurement(row)}.</li>"
-        for claim in recorded
-        if _far_off(claim, row := run.rows[claim["claim"]])
+        (claim["statement"], _printed(claim, row), measurement(row)) for claim, row in recorded if _far_off(claim, row)
     ]
-    warning = f'<b>Far from the paper, though on stand-ins</b><ul style="margin:0">{"".join(far)}</ul>' * bool(far)
-    words = f'<b>What the paper says, and what we found</b><ol style="margin:0.4em 0;padding-left:1.4em">{items}</ol>'
-    return (
-        '<div class="headlines" style="display:flex;flex-wrap:wrap;gap:0.5em 2em;line-height:1.4">'
-        f'<div style="flex:1 1 22em">{words}{warning}</div>'
-        f'<div style="max-width:100%">{_figure(shown, run)}</div></div>'
-        f'<p style="{SMALL};margin:0.5em 0">{escape(" ".join(notes))}</p>'
+    notes, words = (
+        measured_on(run, [c["claim"] for c in shown]),
+        {"badge": badge, "finding": finding, "grounds": grounds},
+    )
+    return render(
+        _HEADLINES, shown=shown, run=run, far=far, notes=notes, figure=_figure(shown, run), small=SMALL, **words
     )

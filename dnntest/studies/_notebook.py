@@ -13,7 +13,7 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 
-from ..core._checks import check_choice
+from .._runtime.checks import check_choice
 
 
 # %% ../../nbs/studies/notebook.ipynb #02c7819c

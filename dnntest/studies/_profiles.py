@@ -11,8 +11,8 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from pathlib import Path
 
-from ..core._checks import check_choice
-from ..core._files import bundled, env_path, read_text
+from .._runtime.checks import check_choice
+from .._runtime.files import bundled, env_path, read_text
 from ..core.errors import InputError
 
 # %% ../../nbs/studies/profiles.ipynb #b18eb251

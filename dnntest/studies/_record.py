@@ -21,9 +21,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ..core._files import atomic, write_text
-from ..core._output import OutputFolder
-from ..core.errors import InputError
+from .._runtime.files import atomic, write_text
+from .._runtime.formats import check_version, if_damaged
+from .._runtime.output_folders import OutputFolder
 
 # %% ../../nbs/studies/record.ipynb #ac13ab5d
 _VERSION = 2
@@ -38,15 +38,9 @@ def read_run(folder: Path) -> dict[str, Any]:
     "The contents of run.json, or nothing if there is none."
     if not (path := folder / "run.json").is_file():
         return {}
-    try:
+    with if_damaged(f"{path} was not written by dnntest, or is damaged. Move it, or choose another folder."):
         run: dict[str, Any] = json.loads(path.read_bytes())
-        newer = run["format_version"] > _VERSION
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} was not written by dnntest, or is damaged. Move it, or choose another folder."
-        ) from error
-    if newer:
-        raise InputError(f"{path} has run format {run['format_version']}, from a newer dnntest. Upgrade dnntest.")
+        check_version(path, run["format_version"], _VERSION)
     return run
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from ..core._files import make_folder
+from .._runtime.files import make_folder
 
 if TYPE_CHECKING:
     from dnntest.annotation.survey import Survey

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..core._csv import read_written
+from .._runtime.csv_files import read_written
 from ._record import read_run
 from .claims import DECIDED, Claim, Rule
 

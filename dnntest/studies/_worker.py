@@ -19,19 +19,19 @@ from tempfile import TemporaryDirectory
 import torch
 from threadpoolctl import threadpool_limits
 
-from ..core._devices import choose_device
-from ..core._files import package_dir
-from ..core._hashing import _parsed, digest
-from ..core._memory import within_memory
+from .._runtime.devices import choose_device
+from .._runtime.files import package_dir
+from .._runtime.hashing import digest, parsed_source
+from .._runtime.memory import within_memory
 from ..core.errors import InputError
-from ..core.store import _files, _write
-from ._parcels import unpack
+from ..core.store import entry_files, write_entry
+from ._uploads import unpack
 
 
 # %% ../../nbs/studies/worker.ipynb #ff7799b5
 def _code() -> str:
     files = sorted(path for path in package_dir().rglob("*.py") if path.name != "_modidx.py")
-    return digest([_parsed(path.read_bytes())[0] for path in files])[:8]
+    return digest([parsed_source(path.read_bytes())[0] for path in files])[:8]
 
 
 _LOADED = _code()  # a worker can outlive an upgrade of its files
@@ -84,6 +84,6 @@ def compute(packed: bytes, parcels: Mapping[str, bytes], wanted: Mapping[str, st
         started, stem = time.monotonic(), Path(folder, "result")
         function, arguments = unpack(packed, parcels)
         with warnings.catch_warnings(record=True) as said:
-            _write(stem, within_memory(function)(**arguments))
-        [file] = _files(stem)
+            write_entry(stem, within_memory(function)(**arguments))
+        [file] = entry_files(stem)
         return file.suffix, file.read_bytes(), time.monotonic() - started, [(str(w.message), w.category) for w in said]

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..core._checks import check_choice
+from .._runtime.checks import check_choice
 from ..core.errors import InputError
 from ..stats import Estimate
 

@@ -9,11 +9,13 @@ __all__ = ["show_tables", "show_source"]
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from html import escape
 from typing import Any
 
 import pandas as pd
 from IPython.display import HTML, Markdown
+from markupsafe import Markup
+
+from .._runtime.pages import render
 
 # %% ../../nbs/studies/display.ipynb #55176193
 _WORDS = {
@@ -39,21 +41,22 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
 
 
-def _titled(title: str, table: pd.DataFrame, folded: bool) -> str:
+_TABLES = """<div style="display:flex;gap:0.4em 3em;margin:0.4em 0;flex-flow:{{ 'column' if folded else 'row wrap' }}">
+{%- for title, table in tables.items() %}<details style="max-width:100%;overflow-x:auto"{{ " open" if not folded }}>
+{#- #}<summary style="cursor:pointer"><b>{{ title }}</b></summary>{{ table }}</details>{% endfor %}</div>"""
+
+
+def _html(table: pd.DataFrame) -> Markup:
     table = (table.reset_index() if any(table.index.names) else table).rename(columns=_heading)
     with pd.option_context("display.max_colwidth", None):
-        body = table.to_html(index=False, float_format=_number, na_rep="", border=0)
-    start = f'<details style="max-width:100%;overflow-x:auto"{"" if folded else " open"}>'
-    compact = re.sub(r">\s*\n\s*<", "><", body)
-    return f'{start}<summary style="cursor:pointer"><b>{escape(title)}</b></summary>{compact}</details>'
+        return Markup(
+            re.sub(r">\s*\n\s*<", "><", table.to_html(index=False, float_format=_number, na_rep="", border=0))
+        )
 
 
 def show_tables(tables: Mapping[str, pd.DataFrame], *, folded: bool = False) -> HTML:
     "Whole tables side by side where they fit, each under its title, or behind it if `folded`."
-    layout = f"display:flex;gap:0.4em 3em;margin:0.4em 0;flex-flow:{'column' if folded else 'row wrap'}"
-    return HTML(
-        f'<div style="{layout}">{"".join(_titled(title, table, folded) for title, table in tables.items())}</div>'
-    )
+    return HTML(str(render(_TABLES, tables={title: _html(table) for title, table in tables.items()}, folded=folded)))
 
 
 def show_source(function: Callable[..., Any]) -> Markdown:

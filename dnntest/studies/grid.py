@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..core import _ledger
-from ..core._files import is_full
-from ..core._progress import progress
+from .._runtime import work_log
+from .._runtime.files import is_full
+from .._runtime.progress import progress
 from . import _cluster
 
 # %% ../../nbs/studies/grid.ipynb #1e947dc0
@@ -23,20 +23,20 @@ _R = TypeVar("_R")
 
 def _outcomes(function: Any, calls: Mapping[_K, Mapping[str, Any]]) -> Iterator[tuple[_K, Any]]:
     "Each cell with its result or its error, as it ends."
-    from dnntest.core.store import _read, _Stored
+    from dnntest.core.store import Stored, read_entry
 
     entries: dict[_K, Path | None] = {}
 
     def here(name: _K) -> Any:
         try:
-            return function._at(entries[name], **calls[name]) if name in entries else function(**calls[name])
+            return function.call_at(entries[name], **calls[name]) if name in entries else function(**calls[name])
         except Exception as error:
             return error
 
     missing = {}
-    if (where := _cluster.wanted()) and isinstance(function, _Stored) and not function.timed:
-        entries |= {name: function._entry(**arguments) for name, arguments in calls.items()}
-        missing = {name: (stem, calls[name]) for name, stem in entries.items() if stem and not _read(stem)}
+    if (where := _cluster.wanted()) and isinstance(function, Stored) and not function.timed:
+        entries |= {name: function.entry(**arguments) for name, arguments in calls.items()}
+        missing = {name: (stem, calls[name]) for name, stem in entries.items() if stem and not read_entry(stem)}
     yield from ((name, here(name)) for name in calls if name not in missing)
     if where and missing:
         yield from ((name, error or here(name)) for name, error in _cluster.compute(where, function.function, missing))
@@ -45,12 +45,12 @@ def _outcomes(function: Any, calls: Mapping[_K, Mapping[str, Any]]) -> Iterator[
 def run_grid(function: Callable[..., _R], cells: Mapping[_K, Mapping[str, Any]], /, **shared: Any) -> dict[_K, _R]:
     "Each cell's result, from its own arguments and the `shared` ones. If some raise, the rest still finish first."
     calls, outcomes = {name: dict(**shared, **arguments) for name, arguments in cells.items()}, dict[_K, Any]()
-    if _ledger.is_dry():  # look for every cell, not only as far as the first that is missing
+    if work_log.is_dry():  # look for every cell, not only as far as the first that is missing
         for name, arguments in calls.items():
-            with suppress(_ledger.NotStoredError):
+            with suppress(work_log.NotStoredError):
                 outcomes[name] = function(**arguments)
         if len(outcomes) < len(calls):
-            raise _ledger.NotStoredError
+            raise work_log.NotStoredError
         return outcomes
     title = function.__name__.replace("_", " ").strip().capitalize()
     for name, outcome in progress(title, _outcomes(function, calls), total=len(calls), unit="cell", delay=0):

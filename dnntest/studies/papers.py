@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core._checks import check_choice
-from ..core._files import bundled, env_path, read_text
+from .._runtime.checks import check_choice
+from .._runtime.files import bundled, env_path, read_text
 from ..core.errors import InputError
 from ._profiles import profile_names, profile_values, read_settings
 from .parameters import Parameter, _check_name
@@ -47,12 +47,12 @@ class Paper:
         self, profile: str = "quick", overrides: Mapping[str, Any] | None = None, *, settings: str | Path | None = None
     ) -> dict[str, Any]:
         "The checked value of every parameter: from `overrides` if it is there, else from the profile."
-        values = self._typed(profile, overrides, settings)
+        values = self.typed(profile, overrides, settings)
         for name, value in values.items():
             _check_name(self.parameters[name], value)
         return values
 
-    def _typed(self, profile: str, overrides: Mapping[str, Any] | None, settings: str | Path | None) -> dict[str, Any]:
+    def typed(self, profile: str, overrides: Mapping[str, Any] | None, settings: str | Path | None) -> dict[str, Any]:
         "The same, without looking whether the models and data that they name exist."
         given: dict[str, Any] = profile_values(read_settings(settings, _paths()), self.name, profile)
         for what, names in {"parameter": overrides or {}, "parameter (in the settings file)": given}.items():

@@ -7,10 +7,10 @@ __all__ = ["Count", "Seed", "Positive", "Limit", "ModelName", "DataName", "FROM_
 
 # %% ../../nbs/studies/parameters.ipynb #16288c57
 import csv
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, FiniteFloat, NonNegativeInt, PositiveInt, TypeAdapter
 
 from ..core.errors import InputError
 
@@ -30,47 +30,20 @@ class _FromProfile:
 
 FROM_PROFILE: Any = _FromProfile()
 
-
 # %% ../../nbs/studies/parameters.ipynb #571b0dcf
-def _whole(least: float) -> Callable[[str], int]:
-    def convert(text: str) -> int:
-        if (value := int(text)) < least:
-            raise ValueError
-        return value
-
-    return convert
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(value := float(text)):
-        raise ValueError
-    return value
-
-
-def _positive(text: str) -> float:
-    if (value := _finite(text)) <= 0:
-        raise ValueError
-    return value
-
-
-def _text(text: str) -> str:
-    if not text:
-        raise ValueError
-    return text
-
-
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_TYPES: dict[str, tuple[str, Callable[[str], Any]]] = {
+_Text = Annotated[str, Field(min_length=1)]
+_All = BeforeValidator(lambda text: None if text.lower() in ("all", "none") else text)
+_TYPES: dict[str, tuple[str, Any]] = {
     "int": ("a whole number", int),
-    "Count": ("a whole number of at least 1", _whole(1)),
-    "Seed": ("a whole number of at least 0", _whole(0)),
-    "Limit": ("a whole number of at least 1, or all", lambda t: None if t.lower() in ("all", "none") else _whole(1)(t)),
-    "float": ("a number such as 0.5", _finite),
-    "Positive": ("a number above 0", _positive),
-    "bool": ("true or false", lambda text: _TRUTH[text.lower()]),
-    "str": ("some text", _text),
-    "ModelName": ("the name of a model", _text),
-    "DataName": ("the name of a data set, or a path", _text),
+    "Count": ("a whole number of at least 1", PositiveInt),
+    "Seed": ("a whole number of at least 0", NonNegativeInt),
+    "Limit": ("a whole number of at least 1, or all", Annotated[PositiveInt | None, _All]),
+    "float": ("a number such as 0.5", FiniteFloat),
+    "Positive": ("a number above 0", Annotated[FiniteFloat, Field(gt=0)]),
+    "bool": ("true or false", bool),
+    "str": ("some text", _Text),
+    "ModelName": ("the name of a model", _Text),
+    "DataName": ("the name of a data set, or a path", _Text),
 }
 
 
@@ -93,7 +66,7 @@ class Parameter:
         listed, kind = self.type.startswith("list["), self.type.removeprefix("list[").removesuffix("]")
         if kind not in _TYPES:
             raise InputError(f"The parameter {self.name} has the unknown type {self.type}. Use {', '.join(_TYPES)}.")
-        wanted, convert = _TYPES[kind]
+        wanted, convert = _TYPES[kind][0], TypeAdapter(_TYPES[kind][1]).validate_python
         try:
             if not listed:
                 return convert(_unquoted(str(value)))
@@ -103,7 +76,7 @@ class Parameter:
             if kind == "ModelName" and [str(item).strip().lower() for item in value] in ([], ["none"]):
                 return []
             return [convert(_unquoted(str(item))) for item in value or [""]]
-        except (ValueError, KeyError) as error:
+        except ValueError as error:
             wanted = f"a list with commas between its items, each {wanted}" if listed else wanted
             raise InputError(f"The parameter {self.name} must be {wanted}, not {value!r}.") from error
 
@@ -112,10 +85,10 @@ class Parameter:
 def _check_name(parameter: Parameter, value: Any) -> None:
     for name in value if isinstance(value, list) else [value]:
         if "ModelName" in parameter.type:
-            from dnntest.models.loading import _parse
+            from dnntest.models.loading import parse_model_name
 
-            _parse(name)
+            parse_model_name(name)
         elif "DataName" in parameter.type:
-            from dnntest.data.loading import _check_source
+            from dnntest.data.loading import check_source
 
-            _check_source(name)
+            check_source(name)

@@ -19,12 +19,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 from IPython.display import HTML
 
-from ..core import _ledger
-from ..core._checks import check_choice
-from ..core._csv import read_written, write_table
-from ..core._files import bundled
+from .._runtime import work_log
+from .._runtime.checks import check_choice
+from .._runtime.csv_files import read_written, write_table
+from .._runtime.files import bundled
+from .._runtime.pages import render
 from ..core.errors import BlackBoxError
-from ..stats import Estimate
+from ..stats.intervals import Estimate
 from . import _cluster, _notebook, _record
 from ._cards import SMALL, cards
 from ._headlines import headlines
@@ -68,7 +69,7 @@ class Study:
     "A run of `paper`. `namespace` holds its parameters cell (`profile`, `out`, `settings`, ...): pass `globals()`."
 
     def __init__(self, paper: str, namespace: Mapping[str, Any]) -> None:
-        from dnntest.core._devices import hardware
+        from dnntest._runtime.devices import hardware
 
         found = find_paper(paper)
         _notebook.check_injected(namespace, found.names)
@@ -92,7 +93,7 @@ class Study:
             "data": [],
             "tables": [],
         }
-        self._work = _ledger.Ledger()
+        self._work = work_log.WorkLog()
         _record.release(self.folder)
         _record.set_aside(_record.held(self.folder))
         self._write("unfinished")
@@ -117,7 +118,8 @@ class Study:
         stated = [claim.judge("", measured_on="") for claim in claims]
         this = f"Further down, this run{Verdicts(self.profile, {}).caution} stands beside the reference run."
         first = headlines(stated, read_verdicts(self._reference))
-        return HTML(f'{first}<p style="{SMALL};margin:0">{this}</p>{self._repr_html_()}')
+        template = '{{ first }}<p style="{{ small }};margin:0">{{ this }}</p>{{ parameters|safe }}'
+        return HTML(str(render(template, first=first, small=SMALL, this=this, parameters=self._repr_html_())))
 
     def _runs(self) -> dict[str, dict[str, Any]]:
         runs = {"Reference run": _record.read_run(self._reference), "This run": self._run}
@@ -175,7 +177,7 @@ class Study:
         ]
         self._write("unfinished", {"claims.csv": pd.DataFrame(rows)})
         runs = {"Reference run": read_verdicts(self._reference), "This run": read_verdicts(self.folder)}
-        return HTML(cards({title: run for title, run in runs.items() if run.rows}) if rows else "")
+        return HTML(str(cards({title: run for title, run in runs.items() if run.rows})) if rows else "")
 
     def finish(self) -> None:
         "Mark the run as finished."

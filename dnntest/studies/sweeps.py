@@ -9,25 +9,27 @@ __all__ = ["run_sweep"]
 import json
 import re
 from collections.abc import Callable, Mapping
-from html import escape
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from markupsafe import Markup
 
-from ..core._csv import read_written, write_table
-from ..core._files import write_text
-from ..core._hashing import digest
-from ..core._output import OutputFolder
-from ..core.errors import InputError, RunError
+from .._runtime.csv_files import read_written, write_table
+from .._runtime.files import write_text
+from .._runtime.formats import check_version, if_damaged
+from .._runtime.hashing import digest
+from .._runtime.output_folders import OutputFolder
+from .._runtime.pages import render
+from ..core.errors import RunError
 from . import _record
 from ._cards import measured_on, outcome
 from ._gathering import claim_spread, table_spread
-from ._overview import VERDICTS, link, page
-from ._sweep_file import Sweep, read_sweep, shown
+from ._overview import VERDICTS, page
 from ._verdicts import read_verdicts
 from .display import _number
 from .papers import find_paper
+from .sweep_file import Sweep, read_sweep, shown
 
 
 # %% ../../nbs/studies/sweeps.ipynb #c6785dfb
@@ -68,40 +70,39 @@ def _labelled(table: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     return table.assign(**labels)[[*labels, *table]]
 
 
-def _each_run(sweep: Sweep, out: Path, finished: list[dict[str, Any]]) -> str:
-    "A row for each claim and a column for each run, and then what they were measured on."
-    runs = {_label(values): read_verdicts(out / _folder(values) / sweep.paper) for values in finished}
-    claims = {name: escape(row["statement"]) for run in runs.values() for name, row in run.rows.items()}
-    columns = {escape(label + run.caution): [outcome(run, name) for name in claims] for label, run in runs.items()}
-    with pd.option_context("display.max_colwidth", None):
-        table = pd.DataFrame({"claim": list(claims.values())} | columns)
-        body = table.to_html(index=False, escape=False, border=0, justify="left")
-    lines = dict.fromkeys(line for run in runs.values() for line in measured_on(run, list(claims)))
-    return f'<div style="overflow-x:auto">{body}</div>' + "".join(f"<p>{escape(line)}</p>" for line in lines)
+_SWEEP = """<p>{{ runs|length }} runs of the {{ sweep.profile }} profile. {{ fixed }}</p>
+{% if spread %}<section><h2>Claims, with their mean and standard deviation over {{ over }}</h2>{{ spread }}
+<h2>Each run</h2><div style="overflow-x:auto"><table><tr><th>claim</th>
+{% for label, run in verdicts.items() %}<th>{{ label }}{{ run.caution }}</th>{% endfor %}</tr>
+{% for name, statement in claims.items() %}<tr><td>{{ statement }}</td>
+{% for run in verdicts.values() %}<td>{{ outcome(run, name) }}</td>{% endfor %}</tr>{% endfor %}</table></div>
+{% for line in notes %}<p>{{ line }}</p>{% endfor %}</section>{% endif %}
+<h2>Runs</h2><ul>{% for label, folder in runs.items() %}<li>
+{%- if label in failures %}{{ label }}<pre>{{ failures[label] }}</pre>
+{%- else %}<a href="{{ folder|urlencode }}/{{ sweep.paper|urlencode }}/paper.html">{{ label }}</a>{% endif %}</li>{% endfor %}</ul>
+<h2>Tables</h2><ul>{% for name in tables|sort if not name.startswith("spread/") %}<li><a href="{{ name|urlencode }}">{{ name }}</a>
+{%- if "spread/" + name in tables %} (<a href="spread/{{ name|urlencode }}">over {{ over }}</a>){% endif %}</li>{% endfor %}</ul>"""  # noqa: E501
 
 
-def _page(sweep: Sweep, gathered: Mapping[str, pd.DataFrame], each_run: str, failures: Mapping[str, str]) -> str:
-    over = "seeds" if "seed" in sweep.runs[0] else "runs"
-    body = f"<p>{len(sweep.runs)} runs of the {escape(sweep.profile)} profile. {escape(_label(sweep.fixed))}</p>"
-    if (spread := gathered.get("spread/claims.csv")) is not None:
-        said = [", ".join(f"{row[v]} {v}" for v in VERDICTS if row[v]) for row in spread.to_dict("records")]
-        swept = list(spread.filter(like="sweep."))
-        table = spread.assign(verdicts=said)[["statement", *swept, "rule", "published", "mean", "std", "verdicts"]]
-        table = table.iloc[pd.factorize(spread["claim"])[0].argsort(kind="stable")]
-        table = table.rename(columns=lambda name: name.removeprefix("sweep.")).rename(columns={"statement": "claim"})
-        body += f"<section><h2>Claims, with their mean and standard deviation over {over}</h2>"
-        body += table.to_html(index=False, float_format=_number, na_rep="", border=0, justify="left")
-        body += f"<h2>Each run</h2>{each_run}</section>"
-    body += "<h2>Runs</h2><ul>"
-    for values in sweep.runs:
-        label = _label(values)
-        failure = f"{escape(label)}<pre>{escape(failures[label])}</pre>" if label in failures else ""
-        body += f"<li>{failure or link(f'{_folder(values)}/{sweep.paper}/paper.html', label)}</li>"
-    body += "</ul><h2>Tables</h2><ul>"
-    for name in sorted(name for name in gathered if not name.startswith("spread/")):
-        also = f" ({link(f'spread/{name}', f'over {over}')})" if f"spread/{name}" in gathered else ""
-        body += f"<li>{link(name, name)}{also}</li>"
-    return page(f"A sweep: {find_paper(sweep.paper).title}", f"{body}</ul>")
+def _spread_table(spread: pd.DataFrame) -> Markup:
+    said = [", ".join(f"{row[v]} {v}" for v in VERDICTS if row[v]) for row in spread.to_dict("records")]
+    swept = list(spread.filter(like="sweep."))
+    table = spread.assign(verdicts=said)[["statement", *swept, "rule", "published", "mean", "std", "verdicts"]]
+    table = table.iloc[pd.factorize(spread["claim"])[0].argsort(kind="stable")]
+    table = table.rename(columns=lambda name: name.removeprefix("sweep.")).rename(columns={"statement": "claim"})
+    return Markup(table.to_html(index=False, float_format=_number, na_rep="", border=0, justify="left"))
+
+
+def _page(sweep: Sweep, out: Path, gathered: Mapping[str, pd.DataFrame], failures: Mapping[str, str]) -> str:
+    runs = {_label(values): _folder(values) for values in sweep.runs}
+    verdicts = {label: read_verdicts(out / own / sweep.paper) for label, own in runs.items() if label not in failures}
+    claims = {name: row["statement"] for run in verdicts.values() for name, row in run.rows.items()}
+    notes = dict.fromkeys(line for run in verdicts.values() for line in measured_on(run, list(claims)))
+    spread = _spread_table(gathered["spread/claims.csv"]) if "spread/claims.csv" in gathered else ""
+    parts = {"runs": runs, "verdicts": verdicts, "claims": claims, "notes": notes, "spread": spread, "tables": gathered}
+    parts |= {"fixed": _label(sweep.fixed), "over": "seeds" if "seed" in sweep.runs[0] else "runs"}
+    body = render(_SWEEP, sweep=sweep, failures=failures, outcome=outcome, **parts)
+    return page(f"A sweep: {find_paper(sweep.paper).title}", body)
 
 
 # %% ../../nbs/studies/sweeps.ipynb #3b9a1320
@@ -111,20 +112,16 @@ _VERSION = 1
 def _earlier_files(out: Path) -> list[str]:
     if not (path := out / "sweep.json").is_file():
         return []
-    try:
-        record = json.loads(path.read_bytes())
-        newer, files = record["format_version"] > _VERSION, [str(name) for name in record["files"]]
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} was not written by dnntest, or is damaged. Choose another folder.") from error
-    if newer:
-        raise InputError(f"{path} has sweep format {record['format_version']}, from a newer dnntest. Upgrade dnntest.")
+    with if_damaged(f"{path} was not written by dnntest, or is damaged. Choose another folder."):
+        check_version(path, (record := json.loads(path.read_bytes()))["format_version"], _VERSION)
+        files = [str(name) for name in record["files"]]
     inside = [name for name in files if name.endswith(".csv") and (out / name).resolve().is_relative_to(out.resolve())]
     return ["sweep.json", "index.html", *inside]
 
 
 def _publish(sweep: Sweep, output: OutputFolder, failures: Mapping[str, str]) -> None:
     finished = [values for values in sweep.runs if _label(values) not in failures]
-    gathered, each_run = _gather(sweep, output.path, finished), _each_run(sweep, output.path, finished)
+    gathered = _gather(sweep, output.path, finished)
     runs = [{"values": values, "folder": _folder(values), "finished": values in finished} for values in sweep.runs]
     record = {"paper": sweep.paper, "profile": sweep.profile, "parameters": sweep.fixed, "runs": runs}
     with output.publishing(drop=_earlier_files(output.path)) as stage:
@@ -133,7 +130,7 @@ def _publish(sweep: Sweep, output: OutputFolder, failures: Mapping[str, str]) ->
         )
         for name, table in gathered.items():
             write_table(stage / name, table)
-        write_text(stage / "index.html", _page(sweep, gathered, each_run, failures))
+        write_text(stage / "index.html", _page(sweep, output.path, gathered, failures))
 
 
 def run_sweep(

@@ -8,7 +8,7 @@ __all__ = ["check", "copy_course", "play", "show_answers"]
 # %% ../../nbs/teaching/index.ipynb #337e8862
 from ._answers import show_answers
 from ._checking import check
-from ._course import copy_course
 from ._playing import play
+from .course import copy_course
 
 _all_ = [check, copy_course, play, show_answers]

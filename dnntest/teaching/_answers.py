@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ..core._checks import check_whole
+from .._runtime.checks import check_whole
 from ..core.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,13 +38,12 @@ def show_answers(subject: "Subject", rows: Mapping[str, "Suite"], *, count: int 
             axes[0].text(0.5, 0.5, "none", ha="center", va="center", color="0.4")
             continue
         answers = subject.predict(suite)
-        if not subject.is_classifier:
-            plt.close(figure)
-            raise InputError(f"{subject.name} does not answer with classes. Use dnntest.plots.gallery for its inputs.")
-        labels = answers if suite.y is None else subject.labels(suite)
-        for ax, image, *pair in zip(axes, suite.x, answers.tolist(), labels.tolist(), strict=False):
-            said, label = (subject.classes[i].split(",")[0] if subject.classes else str(i) for i in pair)
-            caption, colour = (said, "black") if pair[0] == pair[1] else (f"{said}, not {label}", "#b2182b")
+        labels = answers if (truth := subject.truth(suite)) is None else truth
+        for ax, image, wrong, *pair in zip(
+            axes, suite.x, subject.task.differs(answers, labels), answers, labels, strict=False
+        ):
+            said, label = map(subject.task.shown, pair)
+            caption, colour = (f"{said}, not {label}", "#b2182b") if wrong else (said, "black")
             ax.imshow(image.permute(1, 2, 0).clamp(0, 1).numpy(), cmap="gray", vmin=0, vmax=1)
             ax.set_xlabel(caption, color=colour, fontsize=9, labelpad=2, parse_math=False)
     figure.suptitle(title, fontsize=10, y=1 - 0.07 / size[1], parse_math=False)

@@ -9,9 +9,9 @@ __all__ = ["Feedback", "check"]
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from html import escape
 from typing import Any
 
+from .._runtime.pages import render
 from ..core.errors import InputError
 
 
@@ -60,7 +60,7 @@ class Feedback:
 
     def _repr_html_(self) -> str:
         style = f"border-left:4px solid {'#1b7837' if self.passed else '#b2182b'};padding:0.3em 0.8em"
-        return f'<div style="{style}">{escape(repr(self))}</div>'
+        return str(render('<div style="{{ style }}">{{ said }}</div>', style=style, said=repr(self)))
 
 
 def _guess(got: Any, expected: Any) -> str:

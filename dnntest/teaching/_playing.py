@@ -6,7 +6,6 @@
 __all__ = ["Player", "play"]
 
 # %% ../../nbs/teaching/playing.ipynb #c4cc17ca
-import base64
 import inspect
 import io
 import uuid
@@ -14,8 +13,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
-from IPython.display import display
 
+from .._runtime.stills import show_with_still
 from ..core.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,15 +62,8 @@ class Player(widgets.VBox):  # type: ignore[misc]
             self.problem.value = f"Not redrawn. {type(error).__name__}: {error}"
 
     def _ipython_display_(self) -> None:
-        picture, note = (
-            base64.b64encode(self.picture.value).decode(),
-            "A still picture. Run this cell for its controls.",
-        )
-        image = f'<img class="{self._still}" alt="{note}" src="data:image/png;base64,{picture}">'
-        tags = f'{image}<p class="{self._still}"><i>{note}</i></p>'
-        display({"text/html": tags, "image/png": picture, "text/plain": note}, raw=True)
-        live = {"version_major": 2, "version_minor": 1, "model_id": self.model_id}
-        display({"application/vnd.jupyter.widget-view+json": live, "text/plain": ""}, raw=True)
+        words = "A still picture. Run this cell for its controls."
+        show_with_still(self, self.picture.value, self._still, words, captioned=True)
 
 
 def play(draw: Callable[..., "Figure"], /, **options: Iterable[Any]) -> Player:

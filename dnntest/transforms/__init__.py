@@ -29,10 +29,11 @@ __all__ = [
 ]
 
 # %% ../../nbs/transforms/index.ipynb #c3804166
-from ..core.transformation import Transformation, replay
+from ..core.transformation import Transformation
 from .adain import AdaIN
 from .geometric import Reflection, Rotation, Scale, Shear, Translation
 from .photometric import Blur, Brightness, Contrast, Greyscale, Inversion, Noise, Rounding
+from .replaying import replay
 from .style import Style, load_styles
 from .weather import Cloud, Fog, Rain, Snow
 

@@ -16,9 +16,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..core._hashing import digest
+from .._runtime.hashing import digest
 from ..core.errors import InputError
-from ..core.preprocessing import _with_channels
+from ..core.preprocessing import with_channels
 
 
 # %% ../../nbs/transforms/adain.ipynb #57a9d778
@@ -87,7 +87,7 @@ class AdaIN:
 
     def _features(self, x: Tensor) -> Tensor:
         below, right = (max(16 - side, -side % 8) for side in x.shape[2:])  # three poolings must leave 2 x 2
-        features: Tensor = self._pair(x.device)[0](F.pad(_with_channels(x, 3), (0, right, 0, below), mode="replicate"))
+        features: Tensor = self._pair(x.device)[0](F.pad(with_channels(x, 3), (0, right, 0, below), mode="replicate"))
         return features
 
     def _restyled(self, x: Tensor, mean: Tensor, deviation: Tensor, extents: Tensor) -> Tensor:
@@ -98,4 +98,4 @@ class AdaIN:
             own_mean, own_deviation = _moments(features)
             target = style_deviation * (features - own_mean) / own_deviation + style_mean
             made.append(self._pair(x.device)[1](features + extent * (target - features)))
-        return _with_channels(torch.cat(made)[..., : x.shape[2], : x.shape[3]], x.shape[1])
+        return with_channels(torch.cat(made)[..., : x.shape[2], : x.shape[3]], x.shape[1])

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..core._checks import check_choice
+from .._runtime.checks import check_choice
 from ..core.suite import Batch
 from ..core.transformation import Transformation
 
@@ -31,6 +31,10 @@ class Reflection(Transformation):
 
     def __post_init__(self) -> None:
         check_choice("direction", self.direction, _AXES)
+
+    @property
+    def mirrors(self) -> bool:
+        return self.direction != "up-down"
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         return batch.x.flip(_AXES[self.direction])

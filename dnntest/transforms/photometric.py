@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..core.preprocessing import _with_channels
+from ..core.preprocessing import grey
 from ..core.suite import Batch
 from ..core.transformation import Transformation
 
@@ -32,7 +32,7 @@ class Contrast(Transformation):
     targets, extents, limits, bijective = "contrast", (-0.5, 1.0), (-1.0, 100.0), False
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        mean = _with_channels(batch.x, 1).double().mean((1, 2, 3), keepdim=True).float()
+        mean = grey(batch.x).double().mean((1, 2, 3), keepdim=True).float()
         return batch.x + extents.view(-1, 1, 1, 1) * (batch.x - mean)
 
 
@@ -83,7 +83,7 @@ class Greyscale(Transformation):
     targets, bijective = "colour", False
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        return _with_channels(batch.x, 1).expand_as(batch.x)
+        return grey(batch.x).expand_as(batch.x)
 
 
 class Rounding(Transformation):

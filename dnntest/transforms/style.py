@@ -16,13 +16,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..core._hashing import digest
+from .._runtime.devices import has_float64
+from .._runtime.hashing import digest
 from ..core.errors import InputError
-from ..core.preprocessing import Preprocessing, _with_channels
+from ..core.preprocessing import Preprocessing, with_channels
 from ..core.suite import Batch, Suite
 from ..core.transformation import Transformation
-from ..data._folders import image_suite, list_pictures
-from ..data.catalogue import _entries
+from ..data.catalogue import catalogue
+from ..data.folders import image_suite, list_pictures
 from ..data.loading import load_suite
 from .adain import AdaIN, _moments
 
@@ -102,7 +103,7 @@ class Style(Transformation):
     def _target(self, channels: int, side: int) -> tuple[Tensor, Tensor]:
         "The mean and the spread that images with this many channels and this shorter side are given."
         if (channels, side) not in self._known:
-            picture = _resized(_with_channels(self._picture.double() / 255, channels), side)
+            picture = _resized(with_channels(self._picture.double() / 255, channels), side)
             if self._adain:
                 mean, spread = _moments(self._adain._features(picture.float()))
             else:
@@ -127,12 +128,14 @@ class Style(Transformation):
         return self._blended([self] * len(batch), batch.x, extents)
 
     @property
-    def _family(self) -> Hashable:
+    def batch_family(self) -> Hashable:
         return (Style, self._adain) if type(self) is Style else id(self)  # a subclass may have its own `apply`
 
-    def _together(self, members: Sequence[Any], batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batch:
+    def apply_together(self, members: Sequence[Any], batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batch:
         if all(member is self for member in members):
-            return super()._together(members, batch, extents, seeds)
+            return super().apply_together(members, batch, extents, seeds)
+        if not has_float64(device := batch.x.device):
+            return self.apply_together(members, batch.to(torch.device("cpu")), extents, seeds).to(device)
         extents = extents.to(batch.x.device)
         changed = self._blended(members, batch.x, extents).clamp(0, 1).to(batch.x.dtype)
         return replace(batch, x=torch.where(extents.view(-1, 1, 1, 1) == 0, batch.x, changed).contiguous())
@@ -166,7 +169,7 @@ def _pictures(source: str | Path | Suite) -> Suite:
         return source
     if not isinstance(source, str | Path):
         raise InputError(f"Styles come from a folder, a data set's name or a Suite, not {source!r:.40}.")
-    if source in _entries():
+    if source in catalogue():
         return load_suite(source)
     if not str(source) or not (folder := Path(source).expanduser()).is_dir():
         raise InputError(f"{str(source)!r} is not a folder. Name a folder of pictures, or the data set 'styles'.")
@@ -178,7 +181,8 @@ def load_styles(source: str | Path | Suite, *, threshold: float = 0.5, adain: Ad
     if not isinstance(threshold, int | float) or not -1 <= threshold <= 1:
         raise InputError(f"threshold is a cosine, from -1 to 1, not {threshold!r}. With 1, every style is kept.")
     suite = _pictures(source)
-    if suite.kind != "images" or not 0 < len(suite) <= 5000:
+    suite.modality.require("pixels", "A style")
+    if not 0 < len(suite) <= 5000:
         raise InputError(f"Styles come from 1 to 5,000 images, not {suite}. Choose others, or use suite.sample(100).")
     pictures = (picture for batch in suite.batches(16) for picture in batch.x)
     styles = [Style(picture, title, adain=adain) for picture, title in zip(pictures, _titles(suite.ids), strict=True)]

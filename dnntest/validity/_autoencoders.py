@@ -13,12 +13,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..core._progress import progress
+from .._runtime.progress import progress
 from ..core.errors import OutputError
-from ..core.seeding import _training
+from ..core.recipe import Recipe
+from ..core.seeding import repeatable_training
 from ..core.store import stored
 from ..core.suite import Suite
-from ..models._latent_nets import divergence
+from ..models.latent_nets import divergence
+from ..models.training import Descent
 
 
 # %% ../../nbs/validity/autoencoders.ipynb #80590feb
@@ -70,20 +72,17 @@ def _errors(error: str, drawn: Tensor, x: Tensor) -> Tensor:
 # %% ../../nbs/validity/autoencoders.ipynb #3829f6de
 @stored
 def autoencoder_weights(
-    train: Suite, architecture: str, error: str, epochs: int, seed: int, device: str
+    train: Suite, architecture: str, error: str, epochs: int, seed: int, device: torch.device
 ) -> dict[str, Tensor]:
     "The weights after training with Adam, in batches of 128."
     bar = progress("Training the validator", total=epochs * math.ceil(len(train) / 128), unit="step")
-    with _training(seed), bar:
+    with repeatable_training(seed), bar:
         net = Autoencoder(train.shape, architecture, error).to(device)
-        optimiser = torch.optim.Adam(net.parameters(), 1e-3, fused=True)
+        descent = Descent(net.parameters(), Recipe(learning_rate=1e-3, schedule="constant"), 0)
         for rows in (rows for _ in range(epochs) for rows in torch.randperm(len(train)).split(128)):
-            errors, divergences = net(train._take(rows).to(device), torch.randn(len(rows), net.size).to(device))
-            optimiser.zero_grad()
-            (loss := ((50 if error == "squared" else 1) * errors + divergences).mean()).backward()
-            if not loss.isfinite():
+            errors, divergences = net(train.take(rows).to(device), torch.randn(len(rows), net.size).to(device))
+            if not (loss := ((50 if error == "squared" else 1) * errors + divergences).mean()).isfinite():
                 raise OutputError("The validator's training diverged. Try another seed, or the other architecture.")
-            nn.utils.clip_grad_norm_(net.parameters(), 100)  # a variance near its floor makes rare, huge gradients
-            optimiser.step()
+            descent(loss, longest=100)  # a variance near its floor makes rare, huge gradients
             bar.update()
     return net.state_dict()

@@ -6,27 +6,31 @@
 __all__ = ["Backbone", "load_backbone", "fitted_head"]
 
 # %% ../../nbs/validity/backbone.ipynb #7b43ec03
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..core._progress import progress
+from .._runtime.progress import progress
 from ..core.errors import DataError, InputError
-from ..core.preprocessing import Preprocessing
+from ..core.preprocessing import Preprocessing, grey
 from ..core.seeding import seeded
 from ..core.suite import Suite
-from ..models.huggingface import _quiet_loading
+from ..models.huggingface import image_preprocessing, quiet_loading
 from ._changes import harmless, ruined
 
 # %% ../../nbs/validity/backbone.ipynb #43ac3aa6
-_SIDE, _IMAGENET = 112, {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_SIDE = 112
+_IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
-def _pretrained(name: str) -> tuple[Any, Any]:
-    "A network without its classifier, and its normalisation."
+def _pretrained(name: str) -> tuple[Any, Preprocessing | None]:
+    "A network without its classifier, and its own preprocessing if it has any."
     library, _, model = name.partition(":")
     if library not in ("hf", "timm") or not model:
         raise InputError(f"A backbone is hf:NAME or timm:NAME, or none to train a small network; not {name!r}.")
@@ -35,12 +39,16 @@ def _pretrained(name: str) -> tuple[Any, Any]:
             import timm
 
             network: Any = timm.create_model(model, pretrained=True, num_classes=0)
-            return network, {key: network.pretrained_cfg[key] for key in ("mean", "std")}
+            return network, Preprocessing(**{key: network.pretrained_cfg[key] for key in ("mean", "std")})
         import transformers
 
-        with _quiet_loading():
+        with quiet_loading():
             network = transformers.AutoModel.from_pretrained(model, use_safetensors=True, trust_remote_code=False)
-        return network, _IMAGENET
+        with suppress(OSError):
+            return network, image_preprocessing(
+                transformers.AutoImageProcessor.from_pretrained(model, trust_remote_code=False)
+            )
+        return network, None
     except ImportError as error:
         raise InputError(f"The backbone {name} needs an extra. Run: pip install 'dnntest[hf]'") from error
     except (OSError, RuntimeError, ValueError) as error:
@@ -51,19 +59,29 @@ def _pretrained(name: str) -> tuple[Any, Any]:
 
 
 class Backbone(nn.Module):
-    "Whole images, shrunk to 112 pixels, to features of length 1."
+    """Whole images to features of length 1. They are shrunk to 112 pixels, unless the network has a size of its own.
+
+    A validator that was stored with no `normalisation` was fitted with ImageNet's, or with timm's own.
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__()
         with seeded(0):
-            self.network, statistics = _pretrained(name)
-        fixed = getattr(self.network, "pretrained_cfg", {})
-        size = tuple(fixed["input_size"][1:]) if fixed.get("fixed_input_size") else (_SIDE, _SIDE)
-        self.framed = Preprocessing(resize=(size[0], size[1]), channels=3, **statistics)
+            self.network, own = _pretrained(name)
         self.eval().requires_grad_(False)
+        fixed, size = getattr(self.network, "pretrained_cfg", {}), (_SIDE, _SIDE)
+        self.normalisation = {"mean": own.mean, "std": own.std, "bgr": own.bgr} if own else _IMAGENET
+        self._earlier = self.normalisation if fixed else _IMAGENET
+        self.size = tuple(fixed["input_size"][1:]) if fixed.get("fixed_input_size") else size
+        try:
+            self(torch.zeros(1, 3, *size))
+        except (ValueError, RuntimeError):
+            self.size = tuple(np.broadcast_to(self.network.config.image_size, 2).tolist())
 
-    def forward(self, x: Tensor) -> Tensor:
-        out = self.network(self.framed(x))
+    def forward(self, x: Tensor, normalisation: Mapping[str, Any] | None = None) -> Tensor:
+        statistics: Any = self.normalisation if normalisation is None else normalisation or self._earlier
+        x = x if x.shape[1] in (1, 3) else grey(x)
+        out = self.network(Preprocessing(resize=(self.size[0], self.size[1]), channels=3, **statistics)(x))
         return F.normalize((out if isinstance(out, Tensor) else out.pooler_output).flatten(1).float())
 
 
@@ -86,7 +104,7 @@ def fitted_head(backbone: nn.Module, train: Suite, y: Tensor, seed: int, device:
     features, labels = [], []
     with seeded(seed), torch.no_grad():
         for rows in progress("Fitting the validator", torch.randperm(len(train)).split(18), unit="batch"):
-            x = F.interpolate(train._take(rows), (_SIDE, _SIDE), mode="bilinear", antialias=True)
+            x = F.interpolate(train.take(rows), (_SIDE, _SIDE), mode="bilinear", antialias=True)
             features.append(backbone(torch.cat([x, harmless(x), ruined(x[::2])]).to(device)).cpu())
             labels += [y[rows], y[rows], torch.full_like(rows[::2], int(y.max()) + 1)]
     model = LogisticRegression(C=20, max_iter=1000).fit(torch.cat(features).numpy(), torch.cat(labels).numpy())

@@ -15,9 +15,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..core._files import atomic
-from ..core._hashing import code_digest, digest
-from ..core._registry import Registry, stable_id
+from .._runtime.files import atomic
+from .._runtime.formats import check_version, if_damaged
+from .._runtime.hashing import code_digest, digest
+from .._runtime.registry import Registry, stable_id
 from ..core.errors import InputError
 from ..core.validator import Validator
 
@@ -42,13 +43,16 @@ class Saved(Validator):
     def _restore(self, values: dict[str, Any], tensors: dict[str, Tensor]) -> None: ...
 
     def _packed(self) -> dict[str, Tensor]:
-        self._check_ready()
+        self.check_ready()
         values, tensors = self._learnt()
         header = {"format_version": _VERSION, "kind": type(self).__name__, "settings": self._settings}
         header |= {"class": stable_id(type(self))}
         header |= {"shape": self.shape, "threshold": self.threshold, "learnt": values}
         tensors = {f"learnt/{name}": own.detach().cpu().contiguous() for name, own in tensors.items()}
-        return tensors | {"header": torch.tensor(list(json.dumps(header).encode())).byte(), "held_out": self._clean}
+        return tensors | {
+            "header": torch.tensor(list(json.dumps(header).encode())).byte(),
+            "held_out": self.clean_scores,
+        }
 
     def fingerprint(self) -> str:
         "A hash of all that its scores and verdicts depend on."
@@ -69,17 +73,12 @@ def read_validator(path: Path) -> Saved:
     "The validator in a file."
     if not path.is_file() or path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path} is not a file, or is larger than the limit of 1 GB for a validator. Check the path.")
-    try:
+    with if_damaged(f"{path} is damaged or is not a validator. Fit and save it again."):
         tensors = safetensors.torch.load(path.read_bytes())
         header = json.loads(bytes(tensors.pop("header").tolist()))
-        if header["format_version"] > _VERSION:
-            raise InputError(f"{path} has format {header['format_version']}, from a newer dnntest. Upgrade dnntest.")
+        check_version(path, header["format_version"], _VERSION)
         validator = _KINDS.find(header["kind"], header.get("class"))(**header["settings"])
-        validator.shape, validator._clean = tuple(header["shape"]), tensors.pop("held_out")
+        validator.shape, validator.clean_scores = tuple(header["shape"]), tensors.pop("held_out")
         validator._restore(header["learnt"], {name.removeprefix("learnt/"): own for name, own in tensors.items()})
-        validator._set_threshold(float(header["threshold"]))
-    except InputError:
-        raise
-    except (OSError, KeyError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
-        raise InputError(f"{path} is damaged or is not a validator ({error!r:.80}). Fit and save it again.") from error
+        validator.set_threshold(float(header["threshold"]))
     return validator

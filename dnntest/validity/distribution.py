@@ -12,12 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core._checks import check_choice, check_share, check_whole
-from ..core._devices import choose_device
+from .._runtime.checks import check_choice, check_false_alarms, check_whole
+from .._runtime.devices import choose_device
 from ..core.errors import InputError
-from ..core.latent import _normal
 from ..core.preprocessing import Preprocessing
-from ..core.seeding import seeded
+from ..core.seeding import normal, seeded
 from ..core.suite import Suite
 from ._autoencoders import Autoencoder, autoencoder_weights
 from ._file import Saved
@@ -39,7 +38,7 @@ class _Distribution(Saved):
 
     def learn(self, train: Suite) -> None:
         epochs, seed = self._settings["epochs"], self._settings["seed"]
-        self._restore({}, autoencoder_weights(train, *self._plan, epochs, seed, self.device.type))
+        self._restore({}, autoencoder_weights(train, *self._plan, epochs, seed, self.device))
 
     def _learnt(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         return {}, self._net.state_dict()
@@ -50,7 +49,7 @@ class _Distribution(Saved):
         self._net.load_state_dict(tensors)
 
     def scores(self, x: Tensor) -> Tensor:
-        errors: Tensor = self._net(x.to(self.device), _normal(self._net.size, 0).to(self.device))[0]
+        errors: Tensor = self._net(x.to(self.device), normal(self._net.size, 0).to(self.device))[0]
         return -errors.nan_to_num(torch.finfo(errors.dtype).max)
 
 
@@ -85,7 +84,9 @@ class DAIV(_Distribution):
     def cut(self, clean: Tensor) -> float:
         assert self.anomalies is not None
         framed = Preprocessing(size=(self.shape[1], self.shape[2]), channels=self.shape[0])
-        return best_f_measure(clean, self._each(self.anomalies.sample(len(clean)), lambda x: self.scores(framed(x))))
+        return best_f_measure(
+            clean, self.each_batch(self.anomalies.sample(len(clean)), lambda x: self.scores(framed(x)))
+        )
 
 
 # %% ../../nbs/validity/distribution.ipynb #0f7fcc32
@@ -102,7 +103,7 @@ class SelfOracle(_Distribution):
         device: str | torch.device | None = None,
     ) -> None:
         super().__init__(architecture, epochs, seed, device)
-        self._settings["false_alarms"] = check_share(false_alarms)
+        self._settings["false_alarms"] = check_false_alarms(false_alarms)
 
     def scores(self, x: Tensor) -> Tensor:
         return super().scores(x) / math.prod(self.shape)

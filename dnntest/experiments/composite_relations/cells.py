@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ...core._classes import match_classes
+from ...core.classes import match_classes
 from ...core.errors import InputError
 from ...core.store import stored, stored_timing
 from ...core.subject import Subject

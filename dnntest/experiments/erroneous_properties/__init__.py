@@ -5,9 +5,6 @@
 # %% auto #0
 __all__ = [
     "ACCUMULATING",
-    "PRIORITISING",
-    "Setup",
-    "Toy",
     "build",
     "claims",
     "correlations",
@@ -35,7 +32,6 @@ __all__ = [
 from .._subjects import per_subject
 from dnntest.experiments.erroneous_properties.cells import (
     ACCUMULATING,
-    PRIORITISING,
     direction_quality,
     exclusivity,
     failure_counts,
@@ -44,7 +40,7 @@ from dnntest.experiments.erroneous_properties.cells import (
     triggering,
 )
 from .pilot import pilot_survey
-from .setups import Setup, build
+from .setups import build
 from dnntest.experiments.erroneous_properties.tables import (
     correlations,
     endings,
@@ -55,14 +51,11 @@ from dnntest.experiments.erroneous_properties.tables import (
     rasr_ranges,
     repair_effects,
 )
-from .toy import Toy, toy
+from .toy import toy
 from .verdicts import claims, measure_claims, stand_ins
 
 _all_ = [
     ACCUMULATING,
-    PRIORITISING,
-    Setup,
-    Toy,
     build,
     claims,
     correlations,

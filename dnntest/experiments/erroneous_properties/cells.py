@@ -23,7 +23,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...core._mixing import suited
 from ...core.seeding import derive_seed
 from ...core.store import stored
 from ...core.transformation import Transformation
@@ -32,6 +31,7 @@ from .setups import Setup
 from ...fuzzing import ARand, Campaign, Entropy, fuzz, prioritise, random_mutants
 from ...perception import locality, random_directions
 from ...repair import evaluate_repair, fine_tune, mutual_exclusivity, rasr
+from ...transforms.mixing import suited
 
 # %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #0443ac8c
 ACCUMULATING = ("ARand", "NC", "TKNC", "NLC", "LSC", "Entropy")
@@ -139,7 +139,7 @@ def repair_outcomes(
 ) -> pd.DataFrame:
     "Each transformation's RASR and loss on held-out images, before and after fine-tuning by each equation."
     changes, found = _for_repair(setup, directions, seed, iterations=iterations, round_size=round_size)
-    clean = None if not replay else setup.reference if setup.subject.is_classifier else setup.seeds
+    clean = None if not replay else setup.reference if setup.subject.task.offers("truth") else setup.seeds
     tables = []
     for equation, weighting in {"Eq. 1": "input", "Eq. 6": "property"}.items():
         options = {"weighting": weighting, "sources": setup.seeds, "replay": clean, "seed": seed, **tuning}

@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from ..._runtime.files import make_folder
 from ...annotation.equivalence import equivalence_survey
 from ...annotation.survey import Survey
-from ...core._files import make_folder
 from ...core.errors import InputError
 from ...core.store import stored
 from .setups import Setup

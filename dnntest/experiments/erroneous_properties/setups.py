@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...core._hashing import code_digest, digest
+from ..._runtime.hashing import code_digest, digest
 from ...core.errors import InputError
 from ...core.latent import LatentModel
 from ...core.store import stored
@@ -25,7 +25,6 @@ from ...core.transformation import Transformation
 from ...data.loading import load_suite, sample_photos
 from .._subjects import supplied, trained
 from ...models import latent_model
-from ...models.loading import _changed
 from ...perception import Directions, find_directions
 from ...transforms import AdaIN, load_styles, standard_transformations
 
@@ -104,7 +103,7 @@ def build(own: Mapping[str, Any]) -> Setup:
     subject = trained(own["models"], own["data"], epochs=own["epochs"], seed=seed)
     if side := own["pixels"]:
         framing = replace(subject.preprocessing, size=(side, side), resize=None)
-        subject = _changed(subject, {"preprocessing": framing, "name": subject.name, "device": subject._device})
+        subject = subject.replace(preprocessing=framing, name=subject.name)
     images = load_suite(own["data"], subject)
     if images.y is None:
         raise InputError(f"{own['data']} has no labels. Put its images in a folder for each class or person.")
@@ -112,7 +111,7 @@ def build(own: Mapping[str, Any]) -> Setup:
         training = load_suite(own["data"], subject, split="train")
     else:
         training, images = _split(images, own["reference_size"], False, seed + 1)
-    generator = _generator(own["generators"], training, subject.is_classifier, seed)
+    generator = _generator(own["generators"], training, subject.task.offers("truth"), seed)
 
     assert images.y is not None
     classes = images.y.unique()[: own["classes"]]
@@ -120,14 +119,14 @@ def build(own: Mapping[str, Any]) -> Setup:
     conditions = classes.tolist() if generator and generator.classes is not None else None
     if generator and own["generated"]:
         images = generator.sample((1 + _HELD_OUT) * count, condition=conditions, seed=seed)
-        if not subject.is_classifier:
+        if subject.task.offers("triplet_loss"):
             images = images.replace(y=torch.arange(len(images)), classes=None)
     elif generator:
         images = generator.embed(images, seed=seed)
-    seeds, held_out = _split(images, count, not subject.is_classifier, seed)
+    seeds, held_out = _split(images, count, subject.task.offers("triplet_loss"), seed)
     held_out = held_out.sample(max(count, _HELD_OUT_VALUES // torch.Size(held_out.shape).numel()), seed=seed)
-    if subject.is_classifier and seeds.y is not None:
-        seeds = seeds[~subject.differs(subject.predict(seeds), subject.labels(seeds))]
+    if subject.task.offers("truth") and seeds.y is not None:
+        seeds = seeds[~subject.task.differs(subject.predict(seeds), subject.labels(seeds))]
 
     adain = None if own["adain"] == "none" else supplied(own["adain"], AdaIN)
     changes = standard_transformations()

@@ -4,7 +4,6 @@
 
 # %% auto #0
 __all__ = [
-    "Setup",
     "accuracy",
     "advice",
     "against_baseline",
@@ -40,7 +39,7 @@ from dnntest.experiments.input_validity.cells import (
     synthetic_labels,
     synthetic_validity,
 )
-from .setups import Setup, build
+from .setups import build
 from .sheets import published_images, published_verdicts
 from dnntest.experiments.input_validity.tables import (
     against_baseline,
@@ -54,7 +53,6 @@ from dnntest.experiments.input_validity.tables import (
 from .verdicts import claims, measure_claims
 
 _all_ = [
-    Setup,
     accuracy,
     advice,
     against_baseline,

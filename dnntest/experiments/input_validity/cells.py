@@ -8,7 +8,6 @@ __all__ = [
     "judged",
     "own_verdicts",
     "on_published_images",
-    "synthetic_cases",
     "synthetic_validity",
     "synthetic_labels",
     "advice",
@@ -33,7 +32,7 @@ from ...core.suite import Suite
 from ...core.validator import Validator
 from .setups import Setup
 from .sheets import human_verdicts
-from .tables import auroc
+from .tables import area_under_roc
 from ...generators import Generator, novel_seeds
 from ...studies.grid import run_grid
 from ...transforms import Blur, Brightness, Contrast, Noise, Scale
@@ -77,7 +76,7 @@ def on_published_images(setup: Setup, images: Suite, verdicts: pd.DataFrame) -> 
 
 
 # %% ../../../nbs/experiments/input_validity/cells.ipynb #bd859afd
-def synthetic_cases(images: Suite, anomalies: Suite | None, *, seed: int) -> dict[tuple[str, str], Suite]:
+def _synthetic_cases(images: Suite, anomalies: Suite | None, *, seed: int) -> dict[tuple[str, str], Suite]:
     "Suites that a validator should `accept` or `reject`."
     clean = Suite(x := images.x)
     with seeded(seed):
@@ -105,7 +104,7 @@ def synthetic_cases(images: Suite, anomalies: Suite | None, *, seed: int) -> dic
 def _synthetic_verdicts(
     clean: Suite, anomalies: Suite | None, validators: Mapping[str, Validator], seed: int
 ) -> pd.DataFrame:
-    cases = synthetic_cases(clean, anomalies, seed=seed)
+    cases = _synthetic_cases(clean, anomalies, seed=seed)
     tables = {key: judged.function(suite, validators) for key, suite in cases.items()}
     return pd.concat(tables, names=["should", "case"]).droplevel(2).reset_index()
 
@@ -139,7 +138,7 @@ def synthetic_labels(validator: SemanticValidator, model: LatentModel, clean: Su
     rows = []
     for label in clean.y.unique().tolist():
         own = scores[:, clean.y == label]
-        area = auroc(own.flatten(), torch.arange(own.numel()) < own.shape[1], interval=False)
+        area = area_under_roc(own.flatten(), torch.arange(own.numel()) < own.shape[1], interval=False)
         rows.append((clean.classes[label] if clean.classes else str(label), own.numel(), area.value))
     return pd.DataFrame(rows, columns=["class", "synthetic cases", "AUROC"])
 

@@ -15,7 +15,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from ...core._classes import match_classes
+from ...core.classes import match_classes
 from ...core.errors import DataError, InputError
 from ...core.latent import LatentModel
 from ...core.preprocessing import Preprocessing
@@ -24,8 +24,8 @@ from ...core.store import stored
 from ...core.subject import Subject
 from ...core.suite import Suite
 from ...core.validator import Validator
-from ...data.catalogue import _entries, fetch
-from ...data.loading import _unmapped, load_suite, sample_photos
+from ...data.catalogue import catalogue, fetch
+from ...data.loading import load_suite, read_unmatched, sample_photos
 from .._subjects import supplied
 from ...generators import SINVAD, DeepJanus, DeepXplore, DLFuzz, FeaturePerturbations, Generator
 from ...models import latent_model, reference_model
@@ -71,14 +71,14 @@ def _anomalies(name: str, like: Suite, count: int, seed: int) -> Suite | None:
     if name == "none":
         return None
     framed = Preprocessing(size=(like.shape[1], like.shape[2]), channels=like.shape[0])
-    found = _patches(count, like.shape[1], seed) if name == "patches" else _unmapped(name, framed)
+    found = _patches(count, like.shape[1], seed) if name == "patches" else read_unmatched(name, framed)
     return Suite(torch.cat([framed(batch.x) for batch in found.sample(count, seed=seed).batches()]).clamp(0, 1))
 
 
 def _subject_and_images(own: Mapping[str, Any]) -> tuple[Subject, Suite, Suite]:
     "The subject, images to fit on, and the others."
     model, data, size, seed = own["models"], own["data"], own["train_size"], own["seed"]
-    if model.startswith("dnntest:") and "@" not in model and data in _entries():
+    if model.startswith("dnntest:") and "@" not in model and data in catalogue():
         train = load_suite(data, split="train")
         train = train.sample(size, seed=seed) if size else train
         subject = reference_model(model.removeprefix("dnntest:"), data=train, epochs=own["epochs"], seed=seed)
@@ -105,7 +105,7 @@ def _generators(own: Mapping[str, Any], train: Suite, seeds: Suite, label: int) 
             plain, conditional = (latent_model(name, conditional=told, **options) for told in (False, True))
         else:
             plain = conditional = supplied(name, LatentModel)
-        condition = conditional._labels(seeds[:1]).tolist() if conditional.classes else None
+        condition = conditional.conditions_of(seeds[:1]).tolist() if conditional.classes else None
         drawn = conditional.sample(4 * count, condition=condition, seed=own["seed"])
         drawn = drawn.replace(y=torch.full((len(drawn),), label), classes=seeds.classes)
         search = SINVAD(plain, generations=own["sinvad_generations"])

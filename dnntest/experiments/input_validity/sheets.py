@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ..._runtime.users_tables import read_table
 from ...annotation.analysis import Results, analyse
 from ...annotation.published import import_validity_sheet
 from ...core.errors import DataError, InputError
 from ...core.suite import Suite
-from ...data._tables import read_table
-from ...data.catalogue import _find, fetch
+from ...data.catalogue import fetch, find_copy
 
 # %% ../../../nbs/experiments/input_validity/sheets.ipynb #5f59b8a1
 _TOOLS = {"dx": "DeepXplore", "dlf": "DLFuzz", "sv": "SINVAD", "ox": "FeaturePerturbations", "dj": "DeepJanus"}
@@ -56,7 +56,7 @@ def _sheet(path: Path) -> pd.DataFrame:
 def published_verdicts(*, download: bool = True) -> pd.DataFrame | str:
     "The study's verdicts, or the reason why they cannot be had."
     try:
-        copy = fetch("tig-validity") if download else _find("tig-validity", "test")
+        copy = fetch("tig-validity") if download else find_copy("tig-validity", "test")
     except DataError:
         copy = None
     if copy is None:
@@ -67,7 +67,7 @@ def published_verdicts(*, download: bool = True) -> pd.DataFrame | str:
 
 def published_images(data: str) -> Suite | None:
     "Those of the study's `MNIST` or `SVHN` images that lie beside its sheets, as in a clone of its repository."
-    copy = _find("tig-validity", "test")
+    copy = find_copy("tig-validity", "test")
     files = sorted(copy.paths[0].parents[1].glob(f"generated_images/{data.lower()}_inputs/*/*.npy")) if copy else []
     if not files:
         return None

@@ -7,7 +7,7 @@ __all__ = [
     "validity_rates",
     "confusions",
     "fisher_tests",
-    "auroc",
+    "area_under_roc",
     "against_baseline",
     "label_agreement",
     "three_ways",
@@ -23,10 +23,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...agreement import fisher
-from ...annotation.analysis import _counts
+from ...annotation.analysis import yes_and_no
 from .sheets import GENERATORS
 from ...stats import Estimate, bootstrap, holm
+from ...stats.agreement import fisher
+from ...stats.intervals import auroc
 
 
 # %% ../../../nbs/experiments/input_validity/tables.ipynb #ae6a00ac
@@ -43,7 +44,7 @@ def _validators(verdicts: pd.DataFrame) -> list[str]:
 
 
 def _percent(flags: "pd.Series[Any]") -> float:
-    yes, no = _counts(flags)
+    yes, no = yes_and_no(flags)
     return 100 * yes / (yes + no) if yes + no else math.nan
 
 
@@ -67,7 +68,7 @@ def confusions(verdicts: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for data, generator, own in _groups(verdicts.dropna(subset="valid")):
         for name in _validators(own):
-            (tp, fn), (fp, tn) = (_counts(own.loc[own["valid"] == side, name]) for side in (True, False))
+            (tp, fn), (fp, tn) = (yes_and_no(own.loc[own["valid"] == side, name]) for side in (True, False))
             rows.append((name, data, generator, tp, fp, fn, tn, (tp + tn) / len(own)))
     table = pd.DataFrame(rows, columns=["validator", "data", "generator", "TP", "FP", "FN", "TN", "accuracy"])
     return table.sort_values("validator", kind="stable", ignore_index=True)
@@ -81,11 +82,11 @@ def fisher_tests(verdicts: pd.DataFrame) -> pd.DataFrame:
         suites = {generator: part for _, generator, part in _groups(own)}
         for column in [*_validators(own), "valid", "preserved"]:
             for a, b in combinations(suites, 2):
-                pairs.append((data, column, a, b, _counts(suites[a][column]), _counts(suites[b][column])))
+                pairs.append((data, column, a, b, yes_and_no(suites[a][column]), yes_and_no(suites[b][column])))
         for name in _validators(own):
             for _, generator, part in _groups(own.dropna(subset="valid")):
                 pairs.append(
-                    (data, f"{name} against people", generator, "", _counts(part[name]), _counts(part["valid"]))
+                    (data, f"{name} against people", generator, "", yes_and_no(part[name]), yes_and_no(part["valid"]))
                 )
     rows = [(*names, ratio.value, p) for *names, a, b in pairs for ratio, p in [fisher(a, b)] if not math.isnan(p)]
     table = pd.DataFrame(rows, columns=["data", "measure", "first", "second", "odds_ratio", "p"])
@@ -93,18 +94,11 @@ def fisher_tests(verdicts: pd.DataFrame) -> pd.DataFrame:
 
 
 # %% ../../../nbs/experiments/input_validity/tables.ipynb #80aff27a
-def auroc(scores: Any, truth: Any, *, interval: bool = True) -> Estimate:
+def area_under_roc(scores: Any, truth: Any, *, interval: bool = True) -> Estimate:
     "The chance that a positive outscores a negative, with a bootstrap `interval`."
-    from scipy.stats import rankdata
-
-    def area(high: Any, low: Any) -> float:
-        return float((rankdata(np.concatenate([high, low]))[: len(high)].mean() - (len(high) + 1) / 2) / len(low))
-
     scores, truth = np.asarray(scores, float), np.asarray(truth, bool)
-    if not 0 < truth.sum() < len(truth):
-        return Estimate(math.nan)
     groups = [scores[truth], scores[~truth]]
-    return bootstrap(area, groups) if interval else Estimate(area(*groups))
+    return bootstrap(auroc, groups) if interval else Estimate(auroc(*groups))
 
 
 def against_baseline(verdicts: pd.DataFrame) -> pd.DataFrame:
@@ -113,7 +107,7 @@ def against_baseline(verdicts: pd.DataFrame) -> pd.DataFrame:
     for data, own in verdicts.dropna(subset="valid").groupby("data", sort=False):
         own, truth = own.assign(**{"always valid": True, "always valid score": 0}), own["valid"].astype(bool)
         for name in _validators(own):
-            right, area = own[name].astype(bool) == truth, auroc(own[f"{name} score"], truth, interval=False)
+            right, area = own[name].astype(bool) == truth, area_under_roc(own[f"{name} score"], truth, interval=False)
             balanced = (right[truth].mean() + right[~truth].mean()) / 2
             rows.append((data, name, len(own), int((~truth).sum()), right.mean(), balanced, area.value))
     return pd.DataFrame(
@@ -126,7 +120,7 @@ def label_agreement(verdicts: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for data, own in verdicts.dropna(subset=["preserved", "preservation"]).groupby("data", sort=False):
         for name, part in {"left out": own[~own["split"].astype(bool)], "counted as lost": own}.items():
-            area, counts = auroc(part["preservation"], part["preserved"]), _counts(part["preserved"])
+            area, counts = area_under_roc(part["preservation"], part["preserved"]), yes_and_no(part["preserved"])
             bounds = (bound if math.isfinite(bound) else math.nan for bound in (area.low, area.high))
             rows.append((data, name, *counts, area.value, *bounds))
     return pd.DataFrame(rows, columns=["data", "split votes", "kept", "lost", "AUROC", "low", "high"])

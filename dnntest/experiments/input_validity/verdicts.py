@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...annotation.analysis import _rate
+from ...annotation.analysis import share_of_yes
 from .tables import _validators, confusions, three_ways
 from ...stats import Estimate
 from ...studies.claims import Claim, Evidence, Rule
@@ -116,11 +116,11 @@ def claims() -> list[Claim]:
 
 # %% ../../../nbs/experiments/input_validity/verdicts.ipynb #de3f1081
 def _share(flags: "pd.Series[Any]") -> Evidence:
-    return Evidence(_rate(flags), units=int(flags.count()))
+    return Evidence(share_of_yes(flags), units=int(flags.count()))
 
 
 def _difference(flags: "pd.Series[Any]", first: "pd.Series[bool]") -> Evidence:
-    a, b = _rate(flags[first]), _rate(flags[~first])
+    a, b = share_of_yes(flags[first]), share_of_yes(flags[~first])
     below, above = math.hypot(a.value - a.low, b.high - b.value), math.hypot(a.high - a.value, b.value - b.low)
     return Evidence(Estimate(gap := a.value - b.value, gap - below, gap + above), units=int(flags.count()))
 

@@ -53,7 +53,7 @@ from dnntest.mutation import (
     mutate,
     segment_scores,
 )
-from ...mutation.recurrent import _Dynamic
+from ...mutation.recurrent import DynamicOperator
 
 
 # %% ../../../nbs/experiments/mutation_testing/cells.ipynb #1fe78b5a
@@ -70,7 +70,7 @@ def handled(subject: Subject, suite: Suite, count: int, *, seed: int) -> Suite:
 
 
 def _margins(subject: Subject, suite: Suite) -> Any:
-    top = subject.logits(subject.outputs(suite)).double().softmax(1).topk(2).values
+    top = subject.task.logits(subject.outputs(suite)).double().softmax(1).topk(2).values
     return (top[:, 0] - top[:, 1]).numpy()
 
 
@@ -112,7 +112,7 @@ def operator_summary(
     if len(mutants) and mutants.kills:
         row |= {"accuracy": sum(mutants.accuracies) / len(mutants), "mutation score": mutants.kills.mutation_score()}
         row |= {"mean KScore1": float(mutants.kills.kscore1().mean())}
-    if isinstance(operator, _Dynamic):
+    if isinstance(operator, DynamicOperator):
         row["mean KScore2"] = float(
             segment_scores(subject, few, operator, mutations=count, seed=seed)["kscore2"].mean()
         )

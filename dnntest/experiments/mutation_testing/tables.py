@@ -21,12 +21,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from ...core.store import stored
 from ...data.catalogue import fetch
 from .words import by_review, by_seed, pooled
 from ...stats import Estimate, bootstrap, student
+from ...stats.intervals import auroc
 
 
 # %% ../../../nbs/experiments/mutation_testing/tables.ipynb #d84d73ab
@@ -91,15 +91,10 @@ def within_reviews(segments: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 # %% ../../../nbs/experiments/mutation_testing/tables.ipynb #b4457b3c
-def _auc(bad: NDArray[Any], good: NDArray[Any]) -> float:
-    ranks = rankdata(np.concatenate([bad, good]))[: len(bad)]
-    return float((ranks.mean() - (len(bad) + 1) / 2) / len(good))
-
-
 @stored
 def _lead(bad: NDArray[Any], good: NDArray[Any], seed: int) -> list[Any]:
     def statistic(b: NDArray[Any], g: NDArray[Any]) -> float:
-        return _auc(b[:, 0], g[:, 0]) - _auc(b[:, 1], g[:, 1])
+        return auroc(b[:, 0], g[:, 0]) - auroc(b[:, 1], g[:, 1])
 
     return list(astuple(bootstrap(statistic, [bad, good], seed=seed, resamples=500)))
 
@@ -113,6 +108,6 @@ def detection(tasks: Mapping[str, tuple[pd.DataFrame, pd.DataFrame]], *, seed: i
         bad, good = (table[["kscore1", "margin"]].to_numpy() * [1, -1] for table in pair)
         lead = Estimate(*_lead(bad, good, seed))
         better = "KScore1" if lead.low > 0 else "margin" if lead.high < 0 else "cannot tell"
-        areas = {"KScore1": _auc(bad[:, 0], good[:, 0]), "margin": _auc(bad[:, 1], good[:, 1])}
+        areas = {"KScore1": auroc(bad[:, 0], good[:, 0]), "margin": auroc(bad[:, 1], good[:, 1])}
         rows.append({"inputs": name, "count": len(bad), **areas, "difference": str(lead), "better": better})
     return pd.DataFrame(rows, columns=["inputs", "count", "KScore1", "margin", "difference", "better"])

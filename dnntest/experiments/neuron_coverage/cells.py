@@ -78,7 +78,7 @@ def scored_suites(
     seed: int,
 ) -> pd.DataFrame:
     "A row for each suite with the regulariser on `layer`. With no layer: the seeds, and the plain attacks."
-    criteria, classes = _criteria(), subject.logits(subject.outputs(seeds[:1])).shape[1]
+    criteria, classes = _criteria(), subject.task.logits(subject.outputs(seeds[:1])).shape[1]
     fit_criteria(subject, reference, criteria.values())
     natural = extractor(seeds) if extractor else None
 

@@ -11,11 +11,11 @@ from collections.abc import Mapping
 import pandas as pd
 import torch
 
-from ...core.activations import Watcher
 from ...core.store import stored
 from ...core.subject import Subject
 from ...core.suite import Suite
 from ...coverage import NC, measure
+from ...coverage.activations import Watcher
 from ...metrics import output_diversity
 
 
@@ -45,7 +45,7 @@ def class_shares(subject: Subject, suites: Mapping[float, Suite]) -> pd.DataFram
     "For each diversity weight: the suite's NC at 0.2, its output diversity, and the images put in each class."
     rows = []
     for weight, suite in suites.items():
-        logits = subject.logits(subject.outputs(suite))
+        logits = subject.task.logits(subject.outputs(suite))
         predictions, classes = logits.argmax(1), logits.shape[1]
         row = {"weight": weight, "NC 0.2": measure(subject, suite, [NC(0.2, neuron="element")]).item()}
         row["diversity"] = output_diversity(predictions, classes=classes)

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ...core.activations import Watcher
 from ...core.errors import InputError
 from ...core.subject import Subject
 from ...core.suite import Suite
-from ...data.catalogue import _entries
+from ...coverage.activations import Watcher
+from ...data.catalogue import catalogue
 from ...data.loading import load_suite
 from .._predictions import accuracy
 from .._subjects import trained
@@ -59,7 +59,7 @@ def prepare(
     "Load or train `model`, and pick its seeds and `layers` evenly spread layers (all if `None`)."
     subject = trained(model, data, epochs=epochs, seed=seed)
     test = load_suite(data, subject)
-    train = load_suite(data, subject, split="train") if data in _entries() else test
+    train = load_suite(data, subject, split="train") if data in catalogue() else test
     seeds = balanced(test, per_class, seed=seed)
     order = torch.randperm(len(train), generator=torch.Generator().manual_seed(seed))
     return Target(

@@ -15,7 +15,7 @@ from .cells import THRESHOLDS, Design
 from .subjects import Target
 from .tables import OUTCOMES
 from ...metrics import Extractor
-from ...stats import Estimate, _correlation_interval, bootstrap, wilson
+from ...stats.intervals import Estimate, bootstrap, correlation_interval, wilson
 from ...studies.claims import Claim, Evidence, Rule
 
 # %% ../../../nbs/experiments/neuron_coverage/verdicts.ipynb #a9fe5ee4
@@ -36,7 +36,7 @@ def _signed(table: pd.DataFrame, hypothesis: str, family: str = "NC") -> pd.Data
 def _share_above(own: pd.DataFrame, bound: float, sign: int = 1) -> Estimate:
     "The share of correlations with sign * r above `bound`."
     found = [
-        Estimate(0, 0, 0) if constant == "coverage" else _correlation_interval(sign * r, n, level=1 - 0.05 / len(own))
+        Estimate(0, 0, 0) if constant == "coverage" else correlation_interval(sign * r, n, level=1 - 0.05 / len(own))
         for r, n, constant in zip(own["r"], own["suites"], own["constant"], strict=True)
     ]
     value, low, high = np.mean([[e.value > bound, e.low > bound, e.high > bound] for e in found], axis=0).tolist()
