@@ -4,6 +4,8 @@ import json
 import string
 import sys
 from argparse import Namespace
+from collections import defaultdict, deque
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from typer.testing import CliRunner
 
 from dnntest import Subject, Suite, load_subject, load_suite
 from dnntest.cli import _app
-from dnntest.core.errors import InputError
+from dnntest.core.errors import BlackBoxError, InputError, OutputError
 from dnntest.core.seeding import seeded
 from dnntest.models import from_huggingface
 from dnntest.validity import SemanticValidator, load_validator
@@ -81,6 +83,11 @@ CHECKPOINTS = {
         "model": {f"module.{name}": own for name, own in state.items()},
         "optimiser": {},
     },
+    "d.pth": lambda state: (
+        state | {"n_averaged": torch.ones(())},
+        {"when": datetime.now(), "torch": torch.__version__},
+    ),
+    "e.pth": lambda state: {"model": state, "history": defaultdict(list, loss=[1.0]), "recent": deque([1.0])},
     "c.ckpt": lambda state: {
         "state_dict": {f"model.{name}": own for name, own in state.items()},
         "hyper_parameters": Namespace(rate=0.1),
@@ -256,3 +263,94 @@ def test_a_manifest_gives_several_labels_or_none(tmp_path):
     subject = Subject(lambda x: 4 * x.mean((2, 3)) - 2, task="multilabel", classes=["red", "green", "blue"])
     suite = load_suite(tmp_path / "m.csv", subject)
     assert suite.y.tolist() == [[1, 1, 0], [0, 0, 0], [0, 0, 1]] and subject.accuracy(suite) == 1
+
+
+def dense():
+    with seeded(0):
+        return nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
+
+
+@pytest.fixture
+def noise():
+    return torch.rand(12, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+
+
+def test_a_patched_forward_is_mutated_or_refused(noise):
+    from dnntest.mutation import NAI, mutate
+
+    def score(net):
+        return mutate(Subject(net), Suite(noise), NAI(1.0), count=2, threshold=0).kills.mutation_score()
+
+    old, weight = (net := dense())[1].forward, net[1].weight
+    net[1].forward = lambda x: old(x) / 2
+    assert score(net) == score(dense()) == 1
+    net[1].forward = lambda x: x @ weight.T
+    with pytest.raises(InputError, match="holds a weight itself"):
+        score(net)
+
+
+@pytest.mark.parametrize(
+    "cut", [torch.no_grad()(lambda x: x.flatten(1) * 1), lambda x: (255 * x).div(4, rounding_mode="floor") / 64]
+)
+def test_a_gradient_that_misses_the_main_branch_is_refused(cut, noise):
+    from dnntest.generators import FGSM
+
+    (net := dense()).register_forward_pre_hook(lambda _, given: cut(given[0]).flatten(1) + given[0].flatten(1) / 100)
+    with pytest.raises(BlackBoxError, match="is cut"):
+        FGSM()(Subject(net), Suite(noise))
+
+
+def test_mixing_inputs_is_judged_by_the_tolerance_and_not_the_size_of_outputs(noise):
+    from dnntest.core.oracle import check_repeatable
+
+    def kelvin(mixed):
+        return Subject(lambda x: 290 + x[:, 0, 0, :1] - mixed * x[:, 0, 0, 0].mean(), task="regression", threshold=0.1)
+
+    check_repeatable(kelvin(False), Suite(noise))
+    with pytest.raises(InputError, match="other inputs of its batch"):
+        check_repeatable(kelvin(True), Suite(noise))
+
+
+def test_an_import_inside_a_predict_function_finds_its_own_folder(tmp_path):
+    for gain in (1, 2):
+        (folder := tmp_path / str(gain)).mkdir()
+        (folder / "late_gain.py").write_text(f"GAIN = {gain}")
+        (folder / "mine.py").write_text(
+            "def f(x):\n    from late_gain import GAIN\n    return GAIN * x\nbuild = lambda: f"
+        )
+    subjects = [load_subject(f"{tmp_path / name}/mine.py:build", output="logits") for name in "121"]
+    assert [subject.outputs(torch.ones(1, 2))[0, 0] for subject in subjects] == [1, 2, 1]
+    del sys.modules["late_gain"]
+
+
+def test_a_head_whose_last_layer_was_taken_out_is_not_read_as_logits():
+    from torchvision.models import mobilenet_v3_small
+
+    (net := mobilenet_v3_small()).classifier[3] = nn.Identity()
+    with pytest.raises(OutputError, match="no head"):
+        Subject(net).predict(torch.rand(2, 3, 32, 32))
+
+
+EXPORTS = {
+    "bounded": lambda net, x: torch.export.export(
+        net, (x,), dynamic_shapes=({0: torch.export.Dim("b", max=8)},)
+    ).module(),
+    "by keyword": lambda net, x: torch.export.export(net, (), {"input": x}).module(),
+    "a part, before dropout": lambda net, x: nn.Sequential(torch.export.export(net, (x,)).module(), nn.Dropout()),
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_an_export_answers_as_its_module_does(name, noise):
+    subject = Subject(EXPORTS[name](dense(), noise[:5]), output="logits")
+    torch.testing.assert_close(subject.outputs(noise), dense()(noise).detach())
+
+
+@pytest.mark.parametrize(
+    ("stem", "channels"),
+    [([nn.Conv2d(1, 3, 1)], 1), ([nn.Conv2d(3, 3, 1, groups=3)], 3), ([nn.PixelUnshuffle(2), nn.Conv2d(12, 3, 1)], 3)],
+)
+def test_torchscript_is_given_the_channels_that_it_takes(stem, channels, tmp_path):
+    net = nn.Sequential(*stem, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    torch.jit.trace(net, torch.rand(1, channels, 8, 8)).save(tmp_path / "net.pt")
+    assert load_subject(tmp_path / "net.pt").preprocessing.channels == channels

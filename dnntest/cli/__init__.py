@@ -396,6 +396,9 @@ def _mutate(
     ] = None,
     inputs: Annotated[int | None, typer.Option(help="Sample this many inputs (all, or if dynamic, 50).")] = None,
     kind: Annotated[str | None, typer.Option(help="What an .npz holds: images, tokens, sequences or vectors.")] = None,
+    task: Annotated[
+        str | None, typer.Option(help="multilabel. For a regression, let FILE.py return a Subject.")
+    ] = None,
     seed: int = 0,
     out: Annotated[Path, typer.Option(metavar="DIR")] = Path("mutants"),
     device: _Device = None,
@@ -417,6 +420,7 @@ def _mutate(
                 inputs=inputs,
                 seed=seed,
                 kind=kind,
+                task=task,
             )
         )
 

@@ -23,6 +23,7 @@ from .._runtime.formats import check_version, if_damaged
 from .._runtime.output_folders import OutputFolder
 from .._runtime.users_tables import read_table
 from ..core.errors import InputError, RunError
+from ..core.subject import Subject
 from ..data.loading import check_source, load_suite
 from ..models.loading import load_subject
 from ..mutation.mutant import OPERATORS
@@ -56,9 +57,13 @@ def _record(folder: Path) -> dict[str, Any]:
 
 
 # %% ../../nbs/cli/mutation.ipynb #85cebfe9
+def _subject(record: dict[str, Any]) -> Subject:
+    return load_subject(record["model"], **{key: record[key] for key in record.keys() & {"task"}})
+
+
 def _mutate(stage: Path, operator: mutation.Operator, record: dict[str, Any]) -> str:
     number, inputs, threshold, seed = (record[key] for key in ("number", "inputs", "threshold", "seed"))
-    subject = load_subject(record["model"])
+    subject = _subject(record)
     suite = load_suite(record["data"], subject, kind=record["kind"])
     if isinstance(operator, DynamicOperator):
         if (truth := subject.truth(suite)) is not None:
@@ -105,6 +110,7 @@ def mutate_into(
     inputs: int | None,
     seed: int,
     kind: str | None,
+    task: str | None = None,
 ) -> str:
     "Do the work of `dnntest mutate`, and return what to tell the user."
     operator = _operator(name, options)
@@ -114,6 +120,7 @@ def mutate_into(
     inputs = (50 if dynamic else None) if inputs is None else check_whole("--inputs", inputs)
     record = {"format_version": _VERSION, "model": model, "data": data, "operator": operator.name, "number": number}
     record |= {"threshold": threshold, "inputs": inputs, "seed": check_whole("--seed", seed, 0), "kind": kind}
+    record |= {"task": task} if task else {}
     check_source(data)
     names = ["mutation.json", *(["segments.csv"] if dynamic else ["mutants.json", "kills.npz"])]
     with OutputFolder(out, names, _mutation_in) as folder:
@@ -145,7 +152,7 @@ def sort_data_in(folder: Path, data: str | None, out: Path | None) -> str:
     if data is None:
         kills = _kills(folder / "kills.npz")
     else:
-        subject = load_subject(record["model"])
+        subject = _subject(record)
         suite = load_suite(data, subject, kind=record.get("kind"))
         kills = mutation.kill_matrix(subject, suite, mutation.Mutants.load(folder / "mutants.json"))
     table = mutation.sort_data(kills)

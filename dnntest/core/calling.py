@@ -8,8 +8,9 @@ __all__ = ["extra_parameters", "exported_shape", "fixed_batch", "call", "explain
 # %% ../../nbs/core/calling.ipynb #263947ed
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -41,29 +42,46 @@ def extra_parameters(model: Callable[..., Any]) -> dict[str, bool]:
 
 
 # %% ../../nbs/core/calling.ipynb #f87e96ba
+def _example_shape(model: object) -> Sequence[int | torch.SymInt]:
+    nodes = model.graph.nodes if isinstance(model, torch.fx.GraphModule) else ()
+    return getattr(next((node.meta.get("val") for node in nodes if node.op == "placeholder"), None), "shape", ())
+
+
 def exported_shape(model: object) -> tuple[Any, ...]:
     "The shape of an exported program's first input, with `None` for a size that may vary; or nothing."
-    nodes = model.graph.nodes if isinstance(model, torch.fx.GraphModule) else ()
-    example = next((node.meta.get("val") for node in nodes if node.op == "placeholder"), None)
-    return tuple(size if isinstance(size, int) else None for size in getattr(example, "shape", ()))
+    return tuple(size if isinstance(size, int) else None for size in _example_shape(model))
+
+
+def _exported_batch(layer: nn.Module) -> int | None:
+    "The size of batch that an exported program was fixed to, or one within its bounds."
+    size = next(iter(_example_shape(layer)), None)
+    if not isinstance(size, torch.SymInt):
+        return size
+    bounds = getattr(layer, "range_constraints", {}).get(size.node.expr)
+    return int(max(bounds.lower, min(bounds.upper, 16))) if bounds and bounds.upper < 2**31 else None
 
 
 def fixed_batch(model: object) -> int | None:
     "How many inputs the model must be given at once, if it has no choice."
-    layers = model.modules() if isinstance(model, nn.Module) else ()
+    layers = list(model.modules()) if isinstance(model, nn.Module) else []
     if any(is_quantised(layer) and ".dynamic." in type(layer).__module__ for layer in layers):
         return 1
-    return getattr(model, "fixed_batch", None) or next(iter(exported_shape(model)), None)
+    return getattr(model, "fixed_batch", None) or next(filter(None, map(_exported_batch, layers)), None)
+
+
+def _as_exported(program: Any, x: Tensor, **extras: Tensor) -> Any:
+    "An exported program takes by keyword just what it was exported with by keyword."
+    given, keywords = (
+        dict(zip(inspect.signature(program.forward).parameters, [x], strict=False)) | extras,
+        program._in_spec.child(1).context,
+    )
+    return program(*(given[name] for name in given if name not in keywords), **{name: given[name] for name in keywords})
 
 
 def call(model: Any, x: Tensor, extras: Mapping[str, Tensor], at_once: int | None) -> Any:
     "`model(x, **extras)`, so many inputs `at_once`. The last call is filled up with repeats."
-    if (
-        isinstance(model, torch.fx.GraphModule)
-        and hasattr(model, "_in_spec")
-        and not model._in_spec.child(1).num_leaves
-    ):
-        program, model = model, lambda x, **named: program(x, *named.values())  # exported with no keywords
+    if isinstance(program := model, torch.fx.GraphModule) and hasattr(model, "_in_spec"):
+        model = partial(_as_exported, program)
     if at_once in (None, len(x)):
         return model(x, **extras)
     parts = (torch.arange(len(x) + -len(x) % at_once) % len(x)).split(at_once)

@@ -124,10 +124,9 @@ class _Cuts(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "").rstrip("_")
-        if isinstance(result, Tensor) and (
-            not result.requires_grad or name in ("round", "floor", "ceil", "trunc", "sign")
-        ):
-            self.seen |= any(isinstance(own, Tensor) and own.grad_fn is not None for own in tree_leaves(args))
+        steps = name in ("round", "floor", "ceil", "trunc", "sign") or (kwargs or {}).get("rounding_mode")
+        if isinstance(result, Tensor) and (steps or not result.requires_grad or not torch.is_grad_enabled()):
+            self.seen |= any(isinstance(own, Tensor) and own.grad_fn is not None for own in tree_leaves((args, kwargs)))
         return result
 
 
@@ -163,7 +162,7 @@ def check_gradient(subject: "Subject", like: Batch, technique: str) -> None:
     if "gradient" not in subject.passed:
         with subject.evaluating(), torch.enable_grad(), _explained_backward(subject):
             model = Continuous(subject, one)
-            x = model.inputs(one).requires_grad_()
+            x = model.inputs(one).requires_grad_().clone()
             with _Cuts() as cuts:
                 model.through(subject.run, one, x)
             if (cuts.seen or closed_part(module)) and not _predicts_steps(model, one):

@@ -22,9 +22,9 @@ __all__ = [
 import copy
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from itertools import chain
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -57,7 +57,10 @@ def unwrapped(model: Any) -> Any:
 # %% ../../nbs/core/modules.ipynb #98f5db94
 def set_mode(module: nn.Module, training: bool) -> None:
     "Put a module and its layers in training or evaluation mode."
-    with suppress(NotImplementedError):  # a program from torch.export keeps the mode that it was exported in
+    with ExitStack() as fixed:  # a program from torch.export keeps the mode that it was exported in, and would raise
+        for own in module.modules():
+            if isinstance(own, torch.fx.GraphModule) and "train" in vars(own):
+                fixed.enter_context(set_while(own, "train", lambda mode: None))
         module.train(training)
 
 
@@ -130,25 +133,30 @@ def closed_part(model: nn.Module) -> str:
 
 
 # %% ../../nbs/core/modules.ipynb #8ccde79f
+def _moved(value: Any, memo: dict[int, Any]) -> Any:
+    "The copy's counterpart of a layer, a weight or a method."
+    if isinstance(value, MethodType) and id(value.__self__) in memo:
+        return MethodType(value.__func__, memo[id(value.__self__)])
+    if isinstance(value, nn.Parameter) and memo.get(id(value)) is value:
+        raise InputError("A function of the model holds a weight itself, so a mutant cannot change it. Use `self`.")
+    return memo.get(id(value), value)
+
+
 def _rebound(value: Any, memo: dict[int, Any]) -> Any:
     "A function that refers to the copy wherever it referred to the original."
     if compiled := getattr(value, "_torchdynamo_orig_callable", None) if isinstance(value, FunctionType) else None:
         return _rebound(copy.deepcopy(compiled, memo), memo)
     if not isinstance(value, FunctionType):
         return value
-    named = {name: own for name in value.__code__.co_names if isinstance(own := value.__globals__.get(name), nn.Module)}
+    used = {name: value.__globals__.get(name) for name in value.__code__.co_names}
+    named = {name: own for name, own in used.items() if isinstance(own, nn.Module | nn.Parameter | MethodType)}
     cells, defaults = value.__closure__ or (), value.__defaults__ or ()
-    if not any(id(own) in memo for own in (*named.values(), *defaults, *(cell.cell_contents for cell in cells))):
+    held = (*named.values(), *defaults, *(cell.cell_contents for cell in cells))
+    if not (moved := {id(own): new for own in held if (new := _moved(own, memo)) is not own}):
         return value
-    names = (
-        value.__globals__ | {name: memo.get(id(own), own) for name, own in named.items()}
-        if named
-        else value.__globals__
-    )
-    cells = tuple(CellType(memo[id(cell.cell_contents)]) if id(cell.cell_contents) in memo else cell for cell in cells)
-    function = FunctionType(
-        value.__code__, names, value.__name__, tuple(memo.get(id(own), own) for own in defaults), cells
-    )
+    names = value.__globals__ | {name: _moved(own, memo) for name, own in named.items()} if named else value.__globals__
+    cells = tuple(CellType(moved[id(own.cell_contents)]) if id(own.cell_contents) in moved else own for own in cells)
+    function = FunctionType(value.__code__, names, value.__name__, tuple(_moved(own, memo) for own in defaults), cells)
     function.__kwdefaults__ = value.__kwdefaults__
     vars(function).update(vars(value))
     return function

@@ -100,6 +100,14 @@ def check_repeatable(subject: Subject, suite: Suite, batch_size: int | None = No
     check_alone(subject, next(some.batches(len(some))), twice[0])
 
 
+def _eats_margin(task: Task, first: Tensor, second: Tensor) -> bool:
+    "Whether they are a quarter of the widest margin apart, which large outputs with a fine tolerance would hide."
+    if not task.offers("margin") or _near(first, second, 1e-5):
+        return False
+    margins = [task.margin(own, task.answers(first)) for own in (first, second)]
+    return bool((margins[0] - margins[1]).abs().max() > margins[0].max() / 4)
+
+
 def check_alone(subject: Subject, batch: Batch, outputs: Tensor) -> None:
     "Raise unless the first and the last input of a batch that gave `outputs` get the same when they are alone."
     weights, ends = subject.model.parameters() if isinstance(subject.model, nn.Module) else (), [0, len(batch) - 1]
@@ -107,7 +115,7 @@ def check_alone(subject: Subject, batch: Batch, outputs: Tensor) -> None:
     with torch.no_grad():
         for end in ends if len(batch) > 1 else ():
             alone[end] = subject(batch[torch.arange(len(batch)) == end])[0].to(alone)
-    if not _near(outputs, alone, rounding):
+    if not _near(outputs, alone, rounding) or _eats_margin(subject.task, outputs, alone):
         raise RandomModelError(
             f"What {subject.name} answers for one input depends on the other inputs of its batch. Look for a recurrent "
             "or attention layer without batch_first=True, or for statistics that are taken over the batch."

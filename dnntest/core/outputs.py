@@ -6,6 +6,7 @@
 __all__ = ["USUAL", "extract", "as_rows", "unsquashed", "LastLayer", "noting_last_layer"]
 
 # %% ../../nbs/core/outputs.ipynb #ce594778
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -117,6 +118,6 @@ def noting_last_layer(model: object) -> Iterator[LastLayer]:
             for name, layer in layers[at + 1 :]:
                 if "Norm" in type(layer).__name__ and isinstance(weight := getattr(layer, "weight", None), Tensor):
                     last.features = len(weight)
-                if isinstance(layer, nn.Identity) and name.rpartition(".")[2] in ("fc", "head", "heads", "classifier"):
+                if isinstance(layer, nn.Identity) and re.search(r"\b(fc|heads?|classifier)(\.\d+)?$", name):
                     last.features = -1  # any width
         yield last

@@ -110,8 +110,13 @@ class Subject:
                 f"{technique} needs the model's gradients or layers, but {self.name} is a black box. "
                 "Pass the nn.Module itself to Subject."
             )
-        if layers and (part := closed_part(self.model) or "layers that take a fixed batch" * bool(self.fixed_batch)):
+        if layers and (part := closed_part(self.model)):
             raise BlackBoxError(f"{technique} cannot see into {part} in {self.name}. Use the original module.")
+        if layers and self.fixed_batch:
+            raise BlackBoxError(
+                f"{technique} needs whole batches, but {self.name} runs {self.fixed_batch} at a time, as a reader does "
+                "if padding changes its answers. Use a technique that only asks it for answers."
+            )
         return self.model
 
     def fingerprint(self) -> str:

@@ -58,6 +58,18 @@ class _Onnx:
 
 
 # %% ../../nbs/models/model_files.ipynb #9c29092d
+def _channels(script: Any) -> int | None:
+    "Whether TorchScript takes colour or grey, which only its convolutions' complaints tell."
+    for channels in (3, 1) if any(weight.ndim == 4 for weight in script.parameters()) else ():
+        try:
+            script.eval()(torch.zeros(2, channels, 64, 64))
+        except (RuntimeError, torch.jit.Error) as error:
+            if "channels" in str(error).rpartition("RuntimeError")[2]:
+                continue
+        return channels
+    return None
+
+
 def _opened(path: Path) -> tuple[Any, Sequence[int | None]]:
     "The model, and the shape of its input as far as that is known."
     if path.suffix.lower() == ".onnx":
@@ -65,8 +77,7 @@ def _opened(path: Path) -> tuple[Any, Sequence[int | None]]:
     members = {Path(name).name for name in zipfile.ZipFile(path).namelist()} if zipfile.is_zipfile(path) else set()
     if "constants.pkl" in members:
         script = torch.jit.load(path, "cpu")
-        kernels = [weight.shape[1] for weight in script.parameters() if weight.ndim == 4]
-        return script, [None, kernels[0], None, None] if kernels else []
+        return script, [None, _channels(script), None, None]
     if path.suffix.lower() == ".pt2" or "archive_format" in members:
         with path.open("rb") as file, set_while(logging.getLogger("torch.export"), "disabled", True):
             return (program := torch.export.load(file).module()), exported_shape(program)

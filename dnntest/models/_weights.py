@@ -23,8 +23,8 @@ from ..core.errors import InputError
 
 # %% ../../nbs/models/weights.ipynb #a844e50c
 _SETTINGS = re.compile(
-    r"(argparse|types)\.\w*Namespace|.*\.AttributeDict|(pathlib|omegaconf|typing|numpy)\..*|collections\.defaultdict"
-    r"|builtins\.(dict|list|int)"
+    r"(argparse|types)\.\w*Namespace|.*\.AttributeDict|(pathlib|omegaconf|typing|numpy|datetime)\..*"
+    r"|collections\.(defaultdict|deque)|builtins\.(dict|list|int|float)|torch\.torch_version\.TorchVersion"
 )
 
 
@@ -36,16 +36,26 @@ class _Ignored:
         "Drop it."
 
 
+def _stand_in(name: str) -> Any:
+    "What is built in place of `name`. PyTorch fills only a plain dictionary or list."
+    plain = {"collections.defaultdict": dict, "collections.deque": list}.get(name)
+    return (lambda *_: plain()) if plain else type("Ignored", (_Ignored,), {})
+
+
 def _read(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     with if_damaged(f"{path} is damaged, or holds more than weights. Save the model's state_dict() again."):
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
-        named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+        named = (
+            torch.serialization.get_unsafe_globals_in_checkpoint(path)
+            if zipfile.is_zipfile(path)
+            else ["argparse.Namespace"]
+        )
         if code := sorted(name for name in named if not _SETTINGS.fullmatch(name)):
             raise InputError(f"{path} holds code ({code[0]}), which is never run. Save just the model's state_dict().")
-        stand_ins: list[Any] = [_Ignored, *((type("Ignored", (_Ignored,), {}), name) for name in named)]
+        stand_ins: list[Any] = [_Ignored, *((_stand_in(name), name) for name in named)]
         with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
             return torch.load(path, "cpu", weights_only=True)
 
@@ -57,6 +67,7 @@ def _plain(name: str) -> str:
 
 def _readings(value: Any, wanted: Collection[str], where: str = "") -> Iterator[tuple[str, dict[str, Tensor]]]:
     "Each table of tensors in a checkpoint, with each prefix that can be dropped from it, and where that was."
+    value = dict(enumerate(value)) if isinstance(value, tuple | list) and not where else value
     items = [(_plain(str(key)), own) for key, own in value.items()] if isinstance(value, Mapping) else []
     tensors = {name: own for name, own in items if isinstance(own, Tensor)}
     starts = {
@@ -92,6 +103,9 @@ def _resize_heads(module: nn.Module, state: Mapping[str, Tensor]) -> bool:
     return resized
 
 
+_FOR_TRAINING = re.compile(r"n_averaged$|aux\d\.")  # AveragedModel's count, and GoogLeNet's side heads
+
+
 def load_weights(module: nn.Module, path: Path, *, resize: bool = False) -> bool:
     "Fill the module from a file. Returns whether it had to `resize` the head."
     state = _state_in(path, {_plain(name) for name in module.state_dict()})
@@ -100,7 +114,7 @@ def load_weights(module: nn.Module, path: Path, *, resize: bool = False) -> bool
     filled, sizes = {id(own[name]) for name in found}, {name: getattr(own[name], "shape", None) for name in found}
     problems = {
         "It lacks": [name for name in own if id(own[name]) not in filled and "num_batches_tracked" not in name],
-        "It also has": sorted(state.keys() - set(map(_plain, own))),
+        "It also has": sorted(name for name in state.keys() - set(map(_plain, own)) if not _FOR_TRAINING.match(name)),
         "The shape differs for": [
             f"{name} ({list(value.shape)}, not {list(sizes[name] or ())})"
             for name, value in found.items()

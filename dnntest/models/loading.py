@@ -6,12 +6,14 @@
 __all__ = ["parse_model_name", "build_from_file", "load_subject", "needs_download"]
 
 # %% ../../nbs/models/loading.ipynb #591d68ee
+import builtins
 import inspect
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,6 +27,7 @@ from .._runtime.extras import require
 from .._runtime.files import offline
 from .._runtime.hashing import digest, owner
 from .._runtime.progress import text_bars
+from .._runtime.source import module_file
 from ..core.errors import DataError, DnntestError, InputError
 from ..core.modules import closed_part, unwrapped
 from ..core.subject import Subject
@@ -153,6 +156,12 @@ def _beside(folder: Path) -> Iterator[None]:
         sys.modules.update(others)
 
 
+def _importing_from(folder: Path, name: str, *rest: Any) -> Any:
+    "`import` for the user's file, which may run long after the file was loaded."
+    with _beside(folder) if module_file(name.partition(".")[0], folder) or (folder / name).is_dir() else nullcontext():
+        return builtins.__import__(name, *rest)
+
+
 def _built(module: ModuleType, path: Path, function: str) -> Any:
     exec(compile(path.read_bytes(), path, "exec"), vars(module))  # importing could run stale cached bytecode
     defined = {key: value for key, value in vars(module).items() if callable(value)}
@@ -169,6 +178,7 @@ def build_from_file(path: Path, function: str) -> Any:
     "What a function in a user's file returns."
     module = ModuleType(f"_dnntest_model_{digest(path.read_bytes().hex())}")
     module.__file__, sys.modules[module.__name__] = str(path), module
+    vars(module)["__builtins__"] = vars(builtins) | {"__import__": partial(_importing_from, path.parent)}
     try:
         with _beside(path.parent):
             return _built(module, path, function)

@@ -55,6 +55,9 @@ class Descent:
         if not loss.requires_grad:
             raise InputError("No gradient reaches the weights. Remove no_grad; for an adapter, give train_mode=True.")
         torch.autograd.backward(loss, inputs=self.weights)
+        for weight in self.weights:
+            if weight.grad is not None and weight.grad.is_sparse:
+                weight.grad = weight.grad.to_dense()
         if longest:
             nn.utils.clip_grad_norm_(self.weights, longest)
         self._optimiser.step()

@@ -109,7 +109,7 @@ def report(name: str, profile: str, overrides: Mapping[str, Any], settings: str 
     for function in dict.fromkeys([*cached, *sorted(waiting)]):
         lines.append(f"  {function:<22}{cached.get(function, 0) + waiting[function]:>6}{cached.get(function, 0):>8}")
     missing = dict(_missing(values, {key: own.type for key, own in paper.parameters.items()}))
-    lines += ["Cells that wait on something missing are not listed."] * bool(waiting or missing)
+    lines += ["Cells that need the result of an uncached one are not listed."] * bool(waiting or missing)
     lines += ["Missing:" + " nothing" * (not missing), *(f"  {what}: {how}" for what, how in missing.items())]
     return "\n".join([*lines, *_recorded(name), ""])
 

@@ -80,7 +80,7 @@ def _guess_output(rows: Tensor, last: LastLayer, classes: Sequence[str] | None) 
         doubt = (
             "a number from 0 to 1 a class, as for task='multilabel'. If just one is true, they can stand as 'logits'"
         )
-    elif not classes and last.scores(rows) is None and last.features in (-1, rows.shape[1]):
+    elif not (classes or raw) and last.features in (-1, rows.shape[1] if last.scores(rows) is None else -1):
         doubt = "what could be the features of a network with no head, an 'embedding', or else 'logits'"
     else:
         return "logits"
