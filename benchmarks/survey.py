@@ -18,7 +18,9 @@ from dnntest.data import sample_photos
 
 # From a key press to the frame in which the next question's pictures are drawn.
 STEP = """async () => {
-  const root = document.querySelector(".dnntest-annotator"), start = performance.now();
+  const root = document.querySelector(".dnntest-annotator");
+  await new Promise((done) => setTimeout(done, 320)); // a question takes no answer at first
+  const start = performance.now();
   const changed = new Promise((done) => new MutationObserver(done).observe(root, { childList: true }));
   root.dispatchEvent(new KeyboardEvent("keydown", { key: "y" }));
   await changed;
@@ -59,7 +61,7 @@ def in_browser(folder: Path) -> None:
             record(
                 "from launching `dnntest annotate` to the first question", "", time.perf_counter() - start, unit=" s"
             )
-            steps = sorted(page.evaluate(STEP) for _ in range(300))
+            steps = sorted(page.evaluate(STEP) for _ in range(100))
             record("from a key press to the next question in Chromium, the answer on disk", "", steps, 100, " ms")
         finally:
             server.terminate()

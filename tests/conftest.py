@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,25 @@ def page(missing):
         )
         yield page
         browser.close()
+
+
+@pytest.fixture
+def served():
+    """Start `dnntest serve` or `dnntest annotate` for scripts. Gives its process, and the links that it printed."""
+    servers = []
+
+    def start(command, survey, *options):
+        words = [Path(sys.executable).with_name("dnntest"), command, survey.folder, "--scripted", *map(str, options)]
+        servers.append(server := subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
+        said = "".join(takewhile(lambda line: "Ctrl-C" not in line, server.stdout))
+        assert "http" in said, said
+        return server, *re.findall(r"http://\S+", said)
+
+    yield start
+    for server in servers:
+        server.kill()
+        server.wait()
+        server.stdout.close()
 
 
 @pytest.fixture

@@ -1,10 +1,8 @@
-"""The annotator in a real browser, in Voila and in JupyterLab. All answers are marked as scripted."""
+"""The annotator in a real browser, served, from a file and in JupyterLab. All answers are marked as scripted."""
 
 import base64
+import json
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import nbformat
 import psutil
@@ -18,23 +16,6 @@ from dnntest.transforms import Blur, Noise, Rotation, Shear
 pytestmark = pytest.mark.full
 NAME = "<img src=x onerror=alert(1)> script"
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def voila(tmp_path):
-    """Start `dnntest annotate`, and give its process and address."""
-    servers = []
-
-    def start(survey):
-        options = ["--assessor", NAME, "--scripted", "--no-browser"]
-        command = [Path(sys.executable).with_name("dnntest"), "annotate", survey.folder, *options]
-        servers.append(server := subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-        return server, next(found[0] for line in server.stdout if (found := re.search(r"http\S+", line)))
-
-    yield start
-    for server in servers:
-        server.terminate()
-        server.communicate(timeout=30)
 
 
 def kill_kernels():
@@ -51,6 +32,7 @@ def kill_kernels():
 def on_screen(page, survey, title):
     """Wait for a title, and find the question by its pictures, since the page does not name it."""
     expect(page.locator(".dnntest-annotator header b")).to_have_text(title)
+    expect(page.locator(".dnntest-annotator [aria-disabled=true]")).to_have_count(0)
     shown = [
         base64.b64decode(image.get_attribute("src").split(",")[1])
         for image in page.locator(".dnntest-annotator img").all()
@@ -65,28 +47,31 @@ def stored(survey):
     return dict(zip(answers["question"], answers["answer"], strict=True))
 
 
-def test_voila(voila, page, tmp_path):
+def validity(folder):
     digits = load_suite("digits")
     digits = digits.replace(classes=["<b>zero</b>", *digits.classes[1:]])
     suites = {"secret-turner": Rotation()(digits[:2], 40), "secret-noiser": Noise()(digits[2:4], 0.3)}
-    survey = validity_survey(tmp_path / "survey", suites, checks=digits[500:])
-    server, address = voila(survey)
-    base, port = address.partition("?")[0], int(re.search(r":(\d+)/", address)[1])
-    listening = [
-        c.laddr.ip for p in psutil.Process(server.pid).children() for c in p.net_connections() if c.status == "LISTEN"
-    ]
-    assert listening == ["127.0.0.1"]
-    assert page.request.get(base, max_redirects=0).status in (302, 403)
+    return validity_survey(folder / "survey", suites, checks=digits[500:])
 
+
+def equivalence(folder, **options):
+    options = {"pairs": 1, "forms": 1, "checks": 0, "warm_up": 1} | options
+    return equivalence_survey(folder / "survey", load_suite("digits"), [Blur(), Shear()], **options)
+
+
+def test_annotate(served, page, tmp_path):
+    command = ("annotate", survey := validity(tmp_path), "--assessor", NAME, "--no-browser")
+    server, address = served(*command)
     traffic = []
-    page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: traffic.append(str(frame))))
+    page.on("requestfinished", lambda request: traffic.append(request.url + request.response().text()))
     page.goto(address)
     page.get_by_role("button", name="Start").click()
     given = {on_screen(page, survey, "Question 1 of 5"): "none of these"}
     page.screenshot(path=tmp_path / "validity.png")
     assert page.locator(".dnntest-annotator img").bounding_box()["width"] == 336
     expect(page.locator(".dnntest-annotator header span")).to_contain_text(NAME)
-    expect(page.locator("img[class^=dnntest-still]")).to_be_hidden()
+    page.keyboard.press("n")
+    page.wait_for_timeout(120)
     page.keyboard.press("n")
     given[second := on_screen(page, survey, "Question 2 of 5")] = "3"
     page.get_by_role("button", name="3", exact=True).dblclick(delay=80)
@@ -105,31 +90,116 @@ def test_voila(voila, page, tmp_path):
     on_screen(page, survey, "Question 3 of 5")
 
     seen = page.content() + " ".join(traffic)
-    assert "Question 3 of 5" in " ".join(traffic)
-    assert not any(word in seen for word in ("secret-", "import annotate", str(survey.folder), *survey._questions))
-    assert page.request.get(base + "voila/files/key.json").status in (403, 404)
+    assert " ".join(traffic).count('{"images":') == 4  # the next is already here
+    assert not any(word in seen for word in ("secret-", str(survey.folder), *survey._questions))
+    assert not psutil.Process(server.pid).children()
 
-    kill_kernels()
+    server.kill()
     page.keyboard.press("7")
-    expect(page.get_by_role("alert")).to_contain_text("No reply")
+    expect(page.get_by_role("alert")).to_contain_text("connection is lost")
     assert stored(survey) == given
-    page.goto(address)
+    server, again = served(*command)
+    on_screen(page, survey, "Question 4 of 5")
+    given[third] = "7"
+    assert again == address and stored(survey) == given
+    page.reload()
     page.get_by_role("button", name="Resume").click()
-    assert on_screen(page, survey, "Question 3 of 5") == third
-    for number in (3, 4, 5):
+    for number in (4, 5):
         given[on_screen(page, survey, f"Question {number} of 5")] = str(number)
         page.keyboard.press(str(number))
     expect(page.get_by_role("heading", name="Finished")).to_be_visible()
     assert stored(survey) == given and len(given) == 5 and page.refused == []
     server.terminate()
-    assert server.wait(30) == 0 and not any(
-        c.laddr.port == port and c.status == "LISTEN" for c in psutil.net_connections()
-    )
+    assert server.wait(30) == 0
+
+
+def test_a_visitor_begins_on_a_phone_and_ends_with_a_keyboard(served, page, tmp_path):
+    (consent := tmp_path / "consent.txt").write_text("You may stop at any time.\n\nWe keep <b>answers</b>.")
+    survey, back = equivalence(tmp_path, warm_up=2), "https://platform.invalid/complete?cc=C0DE"
+    _, link, researcher = served("serve", survey, "--consent", consent, "--redirect", back)
+    phone = page.context.browser.new_page(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
+    phone.goto(link + "?PROLIFIC_PID=p1")
+    expect(phone.locator(".consent")).to_contain_text("<b>answers</b>")
+    phone.screenshot(path=tmp_path / "consent.png")
+    phone.get_by_role("button", name="I agree").tap()
+    phone.get_by_role("button", name="Start").tap()
+    colours = {}
+    for number in (1, 2):
+        right = survey._warm_up[on_screen(phone, survey, f"Practice {number} of 2")]["correct"]
+        phone.get_by_role("button", name="yes").tap()
+        expect(feedback := phone.get_by_role("status")).to_contain_text("Right" if right == "yes" else "Wrong")
+        colours[right] = feedback.evaluate("node => getComputedStyle(node).backgroundColor")
+        phone.screenshot(path=tmp_path / f"practice-{right}.png")
+        phone.get_by_role("button", name="Next").tap()
+    assert colours["yes"] != colours["no"] and phone.evaluate("document.documentElement.scrollWidth") == 360
+    given = {on_screen(phone, survey, "Question 1 of 4"): "no"}
+    phone.get_by_role("button", name="no", exact=True).tap()
+    on_screen(phone, survey, "Question 2 of 4")
+    own = phone.url
+    phone.goto(link + "?PROLIFIC_PID=p1")
+    phone.get_by_role("link", name="Carry on").tap()
+    expect(phone).to_have_url(own)
+
+    page.goto(own)
+    expect(page.locator(".dnntest-annotator")).to_be_focused()
+    page.keyboard.press("Enter")
+    with page.expect_request(back):  # which the fixture stops
+        for number in (2, 3, 4):
+            given[on_screen(page, survey, f"Question {number} of 4")] = "yes"
+            page.keyboard.press("y")
+    assert stored(survey) == given
+    (watching := page.context.browser.new_page()).goto(researcher)
+    expect(watching.get_by_role("row").last).to_contain_text(re.compile("p1.*accepted"))
+    watching.screenshot(path=tmp_path / "researcher.png")
+
+
+def test_a_page_by_email(page, tool, tmp_path):
+    survey = equivalence(tmp_path, forms=2)
+    words = ["survey", "--assessor", NAME, "--out", "page.html", "--forms", 2, "--scripted"]
+    assert tool("dnntest", "hand-out", *words).returncode == 0
+    assert not any(word in (tmp_path / "page.html").read_text() for word in ("Blur", "Shear", *survey._questions))
+
+    def save(name):
+        with page.expect_download() as download:
+            page.keyboard.press("s")
+        download.value.save_as(tmp_path / name)
+
+    def answer(title, key):
+        name = on_screen(page, survey, title)
+        page.keyboard.press(key)
+        return {name: {"y": "yes", "n": "no"}[key]}
+
+    page.context.set_offline(True)
+    page.goto((tmp_path / "page.html").as_uri())
+    page.get_by_role("button", name="Start").click()
+    answer("Practice 1 of 1", "y")
+    page.get_by_role("button", name="Next").click()
+    answer("Question 1 of 2", "y")
+    on_screen(page, survey, "Question 2 of 2")
+    page.keyboard.press("p")
+    expect(page.get_by_role("heading", name="Paused")).to_be_visible()
+    save("early.json")
+    page.reload()
+    page.get_by_role("button", name="Resume").click()
+    on_screen(page, survey, "Question 2 of 2")
+    page.keyboard.press("ArrowLeft")
+    given = answer("Question 1 of 2", "n") | answer("Question 2 of 2", "y")
+    page.get_by_role("button", name="another set").click()
+    given |= answer("Question 1 of 2", "n") | answer("Question 2 of 2", "n")
+    expect(page.get_by_role("heading", name="Finished")).to_be_visible()
+    page.screenshot(path=tmp_path / "finished.png")
+    save("late.json")
+
+    forged = json.loads((tmp_path / "late.json").read_text()) | {"assessor": "another"}
+    (tmp_path / "forged.json").write_text(json.dumps(forged))
+    done = tool("dnntest", "collect", "survey", "early.json", "forged.json", "page.html", "late.json", "early.json")
+    assert done.returncode == 2 and "not from the page" in done.stderr and "holds no answers" in done.stderr
+    assert re.findall(r"(\d+) new", done.stdout) == ["2", "4", "0"]
+    assert stored(survey) == given and set(survey.answers()["assessor"]) == {NAME} and page.refused == []
 
 
 def test_jupyterlab(lab, page, tmp_path):
-    options = {"pairs": 1, "forms": 1, "checks": 0, "warm_up": 1}
-    survey = equivalence_survey(tmp_path / "survey", load_suite("digits"), [Blur(), Shear()], **options)
+    survey = equivalence(tmp_path)
     cell = "from dnntest.annotation import annotate\nannotate('survey', assessor='a script', scripted=True)"
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(

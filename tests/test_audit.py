@@ -18,6 +18,7 @@ from dnntest.audit import audit
 from dnntest.audit._sweep import _usual
 from dnntest.models import train_classifier
 from dnntest.models._lenet import lenet
+from dnntest.tasks import Classification
 from dnntest.transforms import Brightness, Noise, replay
 from dnntest.validity import SemanticValidator
 
@@ -150,7 +151,7 @@ def test_a_planted_weakness_is_ranked_first(page, tmp_path):
     draws = torch.rand(len(train))
     taught = [
         t(train, low + (high - low) * (draws if t.name != "blur" else 0.6 + 0.4 * draws))
-        for t, (low, high) in _usual(train.shape).items()
+        for t, (low, high) in _usual(Classification(), train.shape).items()
     ]
     taught = [own.replace(y=0 * own.y) if own.provenance.made_by.iloc[0] == "blur" else own for own in taught]
     everything = Suite.concat([train, *taught])

@@ -99,7 +99,7 @@ def test_a_paper_survives_a_killed_worker_and_equals_a_serial_run(cluster, tool,
         doomed.kill()
     assert run.returncode == 0
     passes = {name: (tmp_path / name / "log").read_text().splitlines() for name in ("doomed", "other")}
-    each = 2 + 17 + 6  # a cell's sources, its relations, and asking twice; no timings
+    each = 2 + 17 + 6 + 4  # a cell's sources, its relations, asking twice, and asking two inputs alone; no timings
     assert 0 < len(passes["doomed"]) < each and len(passes["other"]) == 6 * each
     assert {line.split()[1] for own in passes.values() for line in own} == {"1"}
     assert not (tmp_path / "other/cache").exists()
@@ -117,7 +117,7 @@ def test_a_paper_survives_a_killed_worker_and_equals_a_serial_run(cluster, tool,
 def test_a_worker_with_other_code_is_refused(cluster, toy, tool, tmp_path):
     address, client = cluster
     other = shutil.copytree(Path(dnntest.__file__).parent, tmp_path / "other code/dnntest")
-    (other / "stats.py").write_text((other / "stats.py").read_text("utf-8") + "\nCHANGED = True\n", "utf-8")
+    (other / "stats/agreement.py").write_text((other / "stats/agreement.py").read_text("utf-8") + "\nCHANGED = True\n", "utf-8")
     client.start_worker("odd", PYTHONPATH=str(other.parent))
     done = tool("dnntest", "run", "toy", "--scheduler", address)
     assert done.returncode == 2 and "refused: its dnntest code is" in done.stderr and "Traceback" not in done.stderr

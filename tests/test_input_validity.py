@@ -138,4 +138,4 @@ def test_quick_run_its_page_and_its_survey(tool, tmp_path, page, quick_run):
         table2.DAIV.tolist(), abs=0.01
     )
     lost = pd.read_csv(folder / "claims.csv", index_col="claim").loc["ours-labels-lost"]
-    assert (lost.measured, lost.verdict) == (0, "inconclusive") and "no control" in lost.note
+    assert (lost.measured, lost.verdict) == (0, "reproduced") and lost.control_measured == 1

@@ -26,13 +26,13 @@ from dnntest.transforms import Blur, Shear
 WORKER = """
 import sys
 from dnntest.annotation import Survey
-from dnntest.annotation._assessor_state import AssessorState
-state = AssessorState(Survey(sys.argv[1]), sys.argv[2], scripted=True)
-state.act({"action": "start", "turn": 0})
-while (view := state.view())["screen"] != "done":
-    assert not view["error"], view["error"]
-    print(view["answered"], flush=True)
-    state.act({"action": "answer", "choice": 0, "turn": view["turn"]})
+from dnntest.annotation._assessor import Assessor, respond
+assessor = Assessor(Survey(sys.argv[1]), sys.argv[2], scripted=True)
+sheet = respond(assessor, {"action": "start"})
+for position, question in enumerate(sheet["questions"]):
+    if question["chosen"] is None:
+        print(position, flush=True)
+        assert "error" not in respond(assessor, {"form": sheet["form"], "position": position, "choice": 0})
 """
 
 

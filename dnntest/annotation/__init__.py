@@ -9,6 +9,7 @@ __all__ = [
     "human_estimates",
     "equivalence_survey",
     "export_answers",
+    "hand_out_page",
     "import_answers",
     "merge_answers",
     "import_validity_sheet",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from dnntest.annotation.analysis import Results, analyse, human_estimates
     from dnntest.annotation.equivalence import equivalence_survey
     from dnntest.annotation.exchange import merge_answers
+    from dnntest.annotation.offline import hand_out_page
     from dnntest.annotation.published import import_validity_sheet
     from dnntest.annotation.sheets import export_answers, import_answers
     from dnntest.annotation.survey import Survey
@@ -38,6 +40,7 @@ _all_ = [
     "human_estimates",
     "equivalence_survey",
     "export_answers",
+    "hand_out_page",
     "import_answers",
     "merge_answers",
     "import_validity_sheet",
@@ -51,6 +54,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "analysis": ["Results", "analyse", "human_estimates"],
         "equivalence": ["equivalence_survey"],
         "exchange": ["merge_answers"],
+        "offline": ["hand_out_page"],
         "published": ["import_validity_sheet"],
         "sheets": ["export_answers", "import_answers"],
         "survey": ["Survey"],

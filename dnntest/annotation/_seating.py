@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ._store import Store
+from ._visitors import holds
 
 # %% ../../nbs/annotation/seating.ipynb #17aedc42
 _COLUMNS = {"seats": "number, assessor, form", "answers": "number, assessor, question, answer, id"}
@@ -36,6 +37,7 @@ class Seating:
         self._given = defaultdict[tuple[str, int], dict[str, str]](dict)
         self._seats = defaultdict[str, dict[int, str]](dict)
         self._counts = defaultdict[int, Counter[str]](Counter)
+        self._holds: dict[str, str] = {}
         self._had, self._failed = Counter[str](), Counter[str]()
         self._ranks = defaultdict(int, {0: (1 << len(self.forms)) - 1})
 
@@ -56,13 +58,14 @@ class Seating:
     def _recount(self, assessor: str, form: int) -> None:
         counts, bit = self._counts[form], 1 << self._places[form]
         counts[before := self._seats[assessor].get(form, "")] -= 1
-        self._seats[assessor][form] = status = self.status(form, self._given[assessor, form])
+        status = self.status(form, self._given[assessor, form])
+        self._seats[assessor][form] = status = self._holds.get(assessor, status) if status == "unfinished" else status
         counts[status] += 1
         self._failed[assessor] += (status == "failed checks") - (before == "failed checks")
         for rank in self._ranks:
             self._ranks[rank] &= ~bit
-        if counts["accepted"] < self.wanted:
-            taken = counts["accepted"] + counts["unfinished"]
+        if counts["accepted"] + counts["held"] < self.wanted:
+            taken = counts["accepted"] + counts["held"] + counts["unfinished"]
             self._ranks[-taken if taken < self.wanted else taken] |= bit
 
     def free_form(self, store: Store, assessor: str) -> int | None:
@@ -76,6 +79,8 @@ class Seating:
             if store.sql("SELECT scripted FROM assessors WHERE assessor = ?", (who,)).fetchone() == (self.scripted,):
                 changed.add((who, form))
                 self._had[who] |= 1 << self._places[form]
+        before, self._holds = self._holds, holds(store)
+        changed |= {(who, form) for who, _ in self._holds.items() - before.items() for form in self._seats[who]}
         for seat in changed:
             self._recount(*seat)
         for rank in [] if self._failed[assessor] else sorted(self._ranks):

@@ -7,12 +7,13 @@ __all__ = ["yes_and_no", "share_of_yes", "Results", "analyse", "human_estimates"
 
 # %% ../../nbs/annotation/analysis.ipynb #991d233f
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .._runtime.checks import check_choice
@@ -29,7 +30,7 @@ def _majority(votes: list[Any]) -> Any:
     return next((vote for vote in votes if 2 * votes.count(vote) > len(votes)), None)
 
 
-def _judged(kind: str, key: Mapping[str, Any], votes: list[str]) -> dict[str, Any]:
+def _judged(kind: str, key: Mapping[Any, Any], votes: list[str]) -> dict[str, Any]:
     row = {**key, "votes": votes, "majority": _majority(votes)}
     if kind == "equivalence":
         wanted = "yes" if key["first"] == key["second"] else "no"
@@ -109,6 +110,17 @@ class Results:
             return Estimate(math.nan, note="undefined: each question has one assessor")
         binary = measure in ("agreed", "valid")
         return fleiss_kappa([[v not in (NONE, NO_OBJECT) if binary else v for v in votes] for votes in own["votes"]])
+
+    def with_votes(self, votes: Iterable[Sequence[str]]) -> "Results":
+        "The same questions with other votes, for a control."
+        keys = self.questions.astype(object).where(self.questions.notna(), None).to_dict("records")
+        rows = [_judged(self.kind, key, list(own)) for key, own in zip(keys, votes, strict=True)]
+        return replace(self, questions=pd.DataFrame(rows, self.questions.index))
+
+    def shuffled(self, *, seed: int = 0) -> "Results":
+        "The same votes dealt out at random, as by people who did not look. It is a control for any claim on them."
+        self._groups(None)
+        return self.with_votes(np.random.default_rng(seed).permuted(self.questions["votes"].tolist(), axis=0).tolist())
 
     def summary(self, *, by: str | None = None) -> pd.DataFrame:
         "The measures with their intervals and Fleiss's kappa, overall and for each generator or value of `by`."

@@ -6,8 +6,10 @@
 __all__ = ["Survey"]
 
 # %% ../../nbs/annotation/survey.ipynb #447235a5
+import json
 import shlex
 import shutil
+import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -21,13 +23,16 @@ from .._runtime.pages import render
 from ._folder import fits, read_json
 from ._seating import Seating
 from ._store import Store, folded, opened
+from ._visitors import holds, visitors
 from ..core.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
 # %% ../../nbs/annotation/survey.ipynb #47f0b5d8
+_SEATING = threading.Lock()  # a seating keeps what it has read, so threads take turns
+
+
 class Survey:
     "The survey in `folder`."
 
@@ -98,19 +103,27 @@ class Survey:
         return rows
 
     def _free_form(self, store: Store, assessor: str, scripted: bool) -> int | None:
-        "The form that this assessor should take next, if any still needs them."
-        seating = Seating(self.forms, self.assessors, self._status, scripted)
-        return seating.free_form(store, assessor) if self._key else None  # a copy is for the forms that it came with
-
-    def _take(self, store: Store, name: str, scripted: bool) -> int:
-        "Seat an assessor. Writers take turns, so they can share one seating."
-        assessor = store.enrol(name, scripted)
+        "The form that this assessor should take next, if any needs them. A copy has only the forms that it came with."
         if scripted not in self._seatings:
             self._seatings[scripted] = Seating(self.forms, self.assessors, self._status, scripted)
-        if not self._key or (form := self._seatings[scripted].free_form(store, assessor)) is None:
+        with _SEATING:
+            return self._seatings[scripted].free_form(store, assessor) if self._key else None
+
+    def _take(self, store: Store, name: str, scripted: bool) -> int:
+        "Seat an assessor."
+        if (form := self._free_form(store, assessor := store.enrol(name, scripted), scripted)) is None:
             raise InputError(f"There is no form left for {name!r} in {self.folder}. See survey.progress().")
         store.seat(assessor, form)
         return form
+
+    def _give(self, store: Store, name: str, forms: int, scripted: bool) -> list[int]:
+        "An assessor's unfinished forms, and new ones up to so many `forms`."
+        key = store.enrol(name, scripted)
+        own = [row for row in self._standing(store, scripted) if folded(row["assessor"]) == key]
+        given = [row["form"] for row in own if row["status"] == "unfinished"] or [self._take(store, name, scripted)]
+        while len(given) < forms and self._free_form(store, key, scripted) is not None:
+            given.append(self._take(store, name, scripted))
+        return given
 
     def progress(self, *, scripted: bool = False) -> "pd.DataFrame":
         "For each assessor and form: the questions answered, the checks passed, and whether the answers count."
@@ -119,6 +132,19 @@ class Survey:
         columns = ["assessor", "form", "answered", "questions", "passed", "checks", "status"]
         with self._store() as store:
             return pd.DataFrame(self._standing(store, scripted), columns=columns)
+
+    def participants(self, *, scripted: bool = False) -> "pd.DataFrame":
+        "The `progress` of those who joined by the open link, with their platform's ids, for paying them."
+        import pandas as pd
+
+        with self._store() as store:
+            held, joined = holds(store), visitors(store)
+        rows = [{"assessor": v.assessor, "joined_at": v.joined_at, "consent": v.consent} for v in joined]
+        table = pd.DataFrame(rows, columns=["assessor", "joined_at", "consent"])
+        table = table.join(pd.DataFrame([json.loads(own.ids) for own in joined]).fillna(""), rsuffix="_id")
+        table = table.merge(self.progress(scripted=scripted), on="assessor", suffixes=("_id", ""))
+        left = (table["status"] == "unfinished") & (table["assessor"].map(held) == "abandoned")
+        return table.assign(status=table["status"].mask(left, "abandoned"))
 
     def answers(self) -> "pd.DataFrame":
         "Every assessor's latest answers, unscreened and without the warm-up, beside the key if this copy has it."
@@ -144,14 +170,7 @@ class Survey:
             raise InputError(f"{folder} already exists, perhaps with answers. Choose a new folder.")
         make_folder(folder.absolute().parent)
         with self._store(write=True) as store:
-            key = store.enrol(assessor, scripted)
-            own = [row for row in self._standing(store, scripted) if folded(row["assessor"]) == key]
-            given = [row["form"] for row in own if row["status"] == "unfinished"] or [
-                self._take(store, assessor, scripted)
-            ]
-            while len(given) < forms and self._free_form(store, key, scripted) is not None:
-                given.append(self._take(store, assessor, scripted))
-            history = store.history(key)
+            given, history = self._give(store, assessor, forms, scripted), store.history(folded(assessor))
         names = {*self._warm_up, *(name for form in given for name in self.forms[form])}
         images = make_folder(folder / "images")
         for name in sorted(names):
@@ -189,12 +208,12 @@ class Survey:
     def _repr_html_(self) -> str:
         folder = str(self.folder)
         steps = {
+            "By people anywhere, from a link": f"dnntest serve {shlex.quote(folder)}",
+            "By email": f"dnntest hand-out {shlex.quote(folder)} --assessor NAME --out NAME.html",
             "In a browser on this machine": f"dnntest annotate {shlex.quote(folder)} --assessor NAME",
-            "In a notebook": f"annotate({folder!r}, assessor='NAME')",
-            "To send someone a blind copy": f"Survey({folder!r}).hand_out('COPY', assessor='NAME')",
-            "When it comes back": f"merge_answers({folder!r}, 'COPY')",
+            "In a notebook": f"dnntest.annotation.annotate({folder!r}, assessor='NAME')",
         }
-        template = "<p><b>{{ survey }}</b> To have it answered (the functions are in dnntest.annotation):</p><ul>"
+        template = "<p><b>{{ survey }}</b> To have it answered:</p><ul>"
         template += (
             "{% for title, code in steps.items() %}<li>{{ title }}: <code>{{ code }}</code></li>{% endfor %}</ul>"
         )

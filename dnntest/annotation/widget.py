@@ -17,10 +17,9 @@ import anywidget
 import traitlets
 
 from .._runtime.stills import show_with_still
-from ._assessor_state import AssessorState
+from ._assessor import Assessor, first_sheet, respond
 from ._page import SCRIPT, STYLE
 from .survey import Survey
-from ..core.errors import InputError
 
 
 # %% ../../nbs/annotation/widget.ipynb #cdaceac1
@@ -55,32 +54,56 @@ def _still(question: dict[str, Any]) -> bytes:
     return file.getvalue()
 
 
-# %% ../../nbs/annotation/widget.ipynb #d93bc2fc
+# %% ../../nbs/annotation/widget.ipynb #35d6a758
+_SCRIPT = """
+function render({ model, el }) {
+  make(el, "style", "", `.${model.get("still")} { display: none !important; }`);
+  const waiting = new Map();
+  model.on("msg:custom", ({ number, reply }) => { waiting.get(number)?.(reply); waiting.delete(number); });
+  const ask = (message) => new Promise((replied, failed) => {
+    const number = randomId();
+    waiting.set(number, replied);
+    setTimeout(failed, 5000);
+    model.send({ number, message });
+  });
+  annotator(el, structuredClone(model.get("sheet")), {
+    ask,
+    kept: "Each answer is saved at once. There is no time limit, and you can stop and come back whenever you like.",
+    lost: "No reply from the kernel yet, so this last step is not saved. If it has stopped, run the cell again.",
+  });
+}
+export default { render };
+"""
+
+
 class _Annotator(anywidget.AnyWidget):
     "The widget that `annotate` returns."
 
-    _esm, _css = SCRIPT, STYLE
-    view = traitlets.Dict().tag(sync=True)
+    _esm, _css = SCRIPT + _SCRIPT, STYLE
+    sheet = traitlets.Dict().tag(sync=True)
     still = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, state: AssessorState) -> None:
-        super().__init__(view=state.view(), still=f"dnntest-still-{uuid.uuid4().hex}")
-        self._state = state
-        self.on_msg(self._act)
+    def __init__(self, assessor: Assessor) -> None:
+        super().__init__(sheet=first_sheet(assessor), still=f"dnntest-still-{uuid.uuid4().hex}")
+        self._assessor = assessor
+        self.on_msg(self._reply)
 
-    def _act(self, widget: Any, message: dict[str, Any], buffers: Any) -> None:
-        self._state.act(message)
-        self.view = self._state.view()
+    def _reply(self, widget: Any, sent: dict[str, Any], buffers: Any) -> None:
+        self.send({"number": sent["number"], "reply": (reply := respond(self._assessor, sent["message"]))})
+        if not reply.keys() & {"error", "images"}:
+            self.sheet = first_sheet(self._assessor)  # for a page that is reloaded
+
+    def _picture(self) -> bytes:
+        sheet = self.sheet
+        at = next((i for i, own in enumerate(sheet["questions"]) if own["chosen"] is None), len(sheet["questions"]) - 1)
+        images = self._assessor.pictures(sheet["form"], position := at - sheet["practice"])
+        title = f"Practice {at + 1}" if position < 0 else f"Question {position + 1}"
+        return _still(sheet["questions"][at] | {"title": title, "prompt": sheet["prompt"], "images": images})
 
     def _ipython_display_(self) -> None:
-        state = self._state
-        picture = _still(state.question(min(state.position, len(state.order) - 1)))
-        show_with_still(self, picture, self.still, "A still picture of the annotator", captioned=False)
+        show_with_still(self, self._picture(), self.still, "A still picture of the annotator", captioned=False)
 
 
 def annotate(survey: Survey | str | Path, *, assessor: str, scripted: bool = False) -> _Annotator:
     "The annotator for one assessor, who starts or resumes. `scripted` marks answers that are not a person's."
-    state = AssessorState(survey if isinstance(survey, Survey) else Survey(survey), assessor, scripted=scripted)
-    if not state.survey._images(state.order[0]):
-        raise InputError(f"{state.survey.folder} was made from a sheet of answers, and has no images to show.")
-    return _Annotator(state)
+    return _Annotator(Assessor(survey if isinstance(survey, Survey) else Survey(survey), assessor, scripted))

@@ -356,20 +356,77 @@ def _repair(
         run_repair(inputs, audit, weights, epochs, learning_rate, budget, typer.echo, only_these_classes)
 
 
-# %% ../../nbs/cli/index.ipynb #2426b018
+# %% ../../nbs/cli/index.ipynb #5e53710f
+_Survey = Annotated[Path, typer.Argument(metavar="SURVEY", help="The survey's folder.")]
+_Assessor = Annotated[str, typer.Option(metavar="NAME", help="Who is answering. The same name resumes.")]
+_Port = Annotated[int, typer.Option(metavar="N", help="By default the last one used, or any.", show_default=False)]
+_Scripted = Annotated[bool, typer.Option("--scripted", help="Mark the answers as not a person's.")]
+
+
 @_app.command("annotate")
 def _annotate(
-    survey: Annotated[Path, typer.Argument(metavar="SURVEY", help="The survey's folder.")],
-    assessor: Annotated[str, typer.Option(metavar="NAME", help="Who is answering. The same name resumes.")],
-    port: Annotated[int, typer.Option(metavar="N", help="By default, any free one.", show_default=False)] = 0,
+    survey: _Survey,
+    assessor: _Assessor,
+    port: _Port = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
-    scripted: Annotated[bool, typer.Option("--scripted", help="Mark the answers as not a person's.")] = False,
+    scripted: _Scripted = False,
 ) -> None:
     "Answer a survey in a browser on this machine."
+    from dnntest.annotation.server import serve_one
+
+    with _reporting():
+        serve_one(survey, assessor, port=port, browser=browser, scripted=scripted, say=typer.echo)
+
+
+@_app.command("serve")
+def _serve(
+    survey: _Survey,
+    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: _Port = 0,
+    consent: Annotated[Path | None, typer.Option(metavar="FILE", help="Plain text to agree to before joining.")] = None,
+    completion_code: Annotated[str, typer.Option(metavar="CODE", help="Shown once the last answer is saved.")] = "",
+    redirect: Annotated[str, typer.Option(metavar="URL", help="Where people are sent then.")] = "",
+    keep_ids: Annotated[
+        str, typer.Option(metavar="A,B,...", help="What to keep from the address. The first names the person.")
+    ] = "PROLIFIC_PID,STUDY_ID,SESSION_ID",
+    hold: Annotated[float, typer.Option(metavar="MINUTES", help="A seat is freed after so long with no answer.")] = 30,
+    scripted: _Scripted = False,
+) -> None:
+    "Serve a survey to people who are elsewhere, from one open link."
     from dnntest.annotation.server import serve
 
     with _reporting():
-        serve(survey, assessor, port=port, browser=browser, scripted=scripted, say=typer.echo)
+        terms: dict[str, Any] = {"consent": consent, "code": completion_code, "redirect": redirect, "ids": keep_ids}
+        serve(survey, host=host, port=port, hold=hold, scripted=scripted, say=typer.echo, **terms)
+
+
+@_app.command("hand-out")
+def _hand_out(
+    survey: _Survey,
+    assessor: _Assessor,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .html file to write.")],
+    forms: Annotated[int, typer.Option(metavar="N", help="How many forms it holds.")] = 1,
+    scripted: _Scripted = False,
+) -> None:
+    "Write one HTML file for an assessor, to send by email."
+    from dnntest.annotation import hand_out_page
+
+    with _reporting(resumes=False):
+        size = hand_out_page(survey, out, assessor=assessor, forms=forms, scripted=scripted).stat().st_size
+        typer.echo(f"Send {out} ({size / 1e6:.2f} MB) to {assessor}. Give the file that it saves to: dnntest collect")
+
+
+@_app.command("collect")
+def _collect(
+    survey: _Survey,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="What assessors sent back.")],
+    on_conflict: Annotated[str, typer.Option(metavar="RULE", help="refuse, keep or replace.")] = "refuse",
+) -> None:
+    "Merge the answers that were sent back. A file can be given any number of times."
+    from dnntest.annotation.exchange import collect
+
+    with _reporting():
+        collect(survey, files, on_conflict=on_conflict, say=typer.echo)
 
 
 # %% ../../nbs/cli/index.ipynb #120d1e8d

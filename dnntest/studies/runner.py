@@ -9,6 +9,7 @@ __all__ = ["run_paper", "check_recordable", "record_reference", "check_machines"
 import logging
 import os
 import re
+import shlex
 import signal
 import sys
 import threading
@@ -177,6 +178,8 @@ def run_paper(
 def check_recordable(name: str, profile: str, values: Mapping[str, Any]) -> None:
     "Raise unless a run with these values may be recorded."
     paper, settings = find_paper(name), bundled("settings.ini")
+    if values.get("scripted"):
+        raise InputError("A run with scripted answers is never recorded. Leave scripted out.")
     if profile not in ("reference", "standard") or values != paper.resolve(profile, settings=settings):
         raise InputError("Only the bundled reference or standard profile can be recorded, with no parameter changed.")
 
@@ -211,4 +214,7 @@ def summary(folder: Path) -> Iterator[str]:
             value = measurement(row) and f"{row['measure']}: {measurement(row)} (claimed: {row['rule']}). "
             yield (f"  {row['verdict']:<15} {row['statement']}\n  {'':<15} {value}{sentence(row['note'])}")
         yield ("\n".join(measured_on(run, [row["claim"] for row in shown])))
+    for survey in _record.read_run(folder).get("surveys", {}).values():
+        place = shlex.quote(str(folder / "surveys" / survey["folder"]))
+        yield f"\nA survey has answers from {survey['people']} people. To ask more: dnntest serve {place}"
     yield (f"\nRead the paper at {folder / 'paper.html'}")

@@ -31,7 +31,7 @@ from ._cards import SMALL, cards
 from ._headlines import headlines
 from ._overview import refresh_index
 from ._surveys import same_survey
-from ._verdicts import Verdicts, read_verdicts
+from ._verdicts import Verdicts, read_verdicts, scripted
 from .claims import Claim, Evidence, check_claims
 from .display import show_tables
 from .papers import find_paper
@@ -62,6 +62,7 @@ def _describe(used: "Subject | Suite") -> tuple[str, dict[str, Any]]:
 def _title(name: str, run: Mapping[str, Any]) -> str:
     models, data = (", ".join(used.get("name", "own data") for used in run[kind]) for kind in ("subjects", "data"))
     models = f"{len(run['subjects'])} models" if len(run["subjects"]) > 2 else models
+    name += ", with scripted answers" * scripted(run)
     return f"{name}: {models} on {data}" if models and data else f"{name}: {run['profile']}"
 
 
@@ -105,7 +106,7 @@ class Study:
         with _record.held(self.folder).publishing() as stage:
             _record.write_run(stage, {"status": status, "seconds": seconds, **self._run, "work": self._work.totals()})
             for name, table in tables.items():
-                write_table(stage / name, table)
+                write_table(stage / name, table.assign(answers="scripted") if scripted(self._run) else table)
 
     def _repr_html_(self) -> str:
         runs = {_title(name, run): run["parameters"] for name, run in self._runs().items()}
@@ -116,7 +117,8 @@ class Study:
     def overview(self, claims: Sequence[Claim]) -> HTML:
         "A paper's first screen: its headlines as the recorded run found them, and this run's parameters folded away."
         stated = [claim.judge("", measured_on="") for claim in claims]
-        this = f"Further down, this run{Verdicts(self.profile, {}).caution} stands beside the reference run."
+        caution = Verdicts(self.profile, {}, scripted(self._run)).caution
+        this = f"Further down, this run{caution} stands beside the reference run."
         first = headlines(stated, read_verdicts(self._reference))
         template = '{{ first }}<p style="{{ small }};margin:0">{{ this }}</p>{{ parameters|safe }}'
         return HTML(str(render(template, first=first, small=SMALL, this=this, parameters=self._repr_html_())))

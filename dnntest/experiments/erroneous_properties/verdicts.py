@@ -8,14 +8,14 @@ __all__ = ["claims", "measure_claims", "stand_ins"]
 # %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #d103cddf
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from ...annotation.analysis import Results, human_estimates
+from ...annotation.analysis import analyse
 from ...annotation.survey import Survey
 from .cells import ACCUMULATING
+from .pilot import PILOT_CLAIMS, pilot_evidence
 from .setups import Setup
 from .tables import _endings, _others, _repairs
 from ...stats import Estimate, bootstrap, correlation, student, wilson
@@ -23,29 +23,6 @@ from ...studies.claims import Claim, Evidence, Rule
 
 # %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #523499c7
 _RANKED = ["PRand", "KL", "JS"]
-
-
-def _pilot_claims() -> list[Claim]:
-    return [
-        Claim(
-            "consistent",
-            "A direction makes the same change each time.",
-            "§5",
-            "Share of like pairs that people call alike",
-            Rule(low=0.85),
-            0.94,
-        ),
-        Claim(
-            "unique",
-            "Two directions make different changes.",
-            "§5",
-            "Share of unlike pairs that people call unlike",
-            Rule(low=0.85),
-            0.95,
-        ),
-        Claim("agree-consistent", "People agree about like pairs.", "§5", "Fleiss's kappa", Rule(low=0.6), 0.82),
-        Claim("agree-unique", "People agree about unlike pairs.", "§5", "Fleiss's kappa", Rule(low=0.6), 0.83),
-    ]
 
 
 def _testing_claims(table4: pd.DataFrame) -> list[Claim]:
@@ -226,7 +203,7 @@ _TUNED = ("exclusivity-common", *_HEADLINES["exclusivity-common"])
 def claims(table4: pd.DataFrame, table5: pd.DataFrame) -> list[Claim]:
     "The paper's claims."
     under = {variant: name for name, variants in _HEADLINES.items() for variant in variants}
-    return [replace(claim, unit="pairs of images") for claim in _pilot_claims()] + [
+    return PILOT_CLAIMS + [
         replace(
             claim,
             headline=claim.name in _HEADLINES,
@@ -297,15 +274,10 @@ def measure_claims(
     outcomes: pd.DataFrame,
     *,
     seed: int = 0,
+    scripted: bool = False,
 ) -> dict[str, Evidence | Estimate | str]:
     "An estimate for every claim, or the reason why there is none."
-    asked: dict[str, Any] = {}
-    for name, measure in {"consistent": "consistency", "unique": "uniqueness"}.items():
-        asked |= {
-            name: partial(Results.rate, measure=measure),
-            f"agree-{name}": partial(Results.kappa, measure=measure),
-        }
-    pilot = human_estimates(survey, asked) if survey else dict.fromkeys(asked, "the first subject has no generator")
+    pilot = pilot_evidence(analyse(survey, scripted=scripted) if survey else None, seed=seed)
     return {**pilot, **_testing(counts, curves), **_repair(pairs, outcomes, seed)}
 
 

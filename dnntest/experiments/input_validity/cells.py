@@ -22,7 +22,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ...annotation.analysis import analyse
+from ...annotation.analysis import Results, analyse
 from ...annotation.survey import Survey
 from ...core.latent import LatentModel
 from ...core.seeding import seeded
@@ -60,12 +60,21 @@ def judged(suite: Suite, validators: Mapping[str, Validator]) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def own_verdicts(setup: Setup, suites: Mapping[str, Suite], survey: Survey | None) -> pd.DataFrame:
+def _guessers(results: Results | None) -> float:
+    "The share of accepted forms that were guessed, if all who failed a check guessed too, among 11 options."
+    counts = results.screening["status"].value_counts() if results else pd.Series()
+    return min(1.0, counts.get("failed checks", 0) / 10 / max(1, counts.get("accepted", 0)))
+
+
+def own_verdicts(
+    setup: Setup, suites: Mapping[str, Suite], survey: Survey | None, *, scripted: bool = False
+) -> pd.DataFrame:
     "The verdicts on these suites, with people's where the survey has them."
     table = pd.concat([judged(suite, setup.validators).assign(generator=name) for name, suite in suites.items()])
-    people = human_verdicts(analyse(survey)) if survey else pd.DataFrame(columns=["valid", "preserved", "split"])
+    results = analyse(survey, scripted=scripted) if survey else None
+    people = human_verdicts(results) if results else pd.DataFrame(columns=["valid", "preserved", "split"])
     people = people.reindex(table["item"]).astype("boolean").reset_index(drop=True)
-    return table.reset_index(drop=True).join(people).assign(data=setup.name)
+    return table.reset_index(drop=True).join(people).assign(data=setup.name, guessers=_guessers(results))
 
 
 def on_published_images(setup: Setup, images: Suite, verdicts: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,55 @@
+"""How many people a human claim needs: the share of simulated studies that decide it, with its control.
+
+Run it by hand. It prints the tables in docs/remote.md, and needs the sheets of the input validity study.
+"""
+
+import numpy as np
+import pandas as pd
+
+from dnntest.annotation import Results
+from dnntest.experiments.erroneous_properties.pilot import PILOT_CLAIMS, as_published, pilot_evidence
+from dnntest.experiments.input_validity.sheets import published_verdicts
+from dnntest.experiments.input_validity.verdicts import claims, findings
+from dnntest.studies.claims import DECIDED
+
+STUDIES, SECONDS = 200, 5
+HUMAN = ["dlfuzz-valid", "labels-lost", "latents-lose-more", "selforacle-better", "good-match"]
+
+
+def decided(judged: list, found: dict) -> dict[str, bool]:
+    return {claim.name: claim.judge(found[claim.name], measured_on="")["verdict"] in DECIDED for claim in judged}
+
+
+def pilot(pairs: int, seed: int) -> dict[str, bool]:
+    """Three assessors a question, who answer as the paper's did."""
+    pair = np.tile(np.arange(2 * pairs), 2)
+    questions = pd.DataFrame({"pair": pair, "first": 0, "second": pair // pairs, "votes": [["yes"] * 3] * len(pair)})
+    questions["property"] = np.where(pair < pairs, "consistency", "uniqueness")
+    people = as_published(Results("equivalence", True, pd.DataFrame(), pd.DataFrame(), questions), seed=STUDIES + seed)
+    return decided(PILOT_CLAIMS, pilot_evidence(people, seed=seed))
+
+
+def validity(sheets: pd.DataFrame, each: int, seed: int) -> dict[str, bool]:
+    """Images drawn again from the study's own, with the answers that its workers gave them."""
+    drawn = sheets.groupby(["data", "generator"], sort=False).sample(each, replace=True, random_state=seed)
+    found = {f"ours-{name}": own for name, own in findings(drawn.reset_index(drop=True)).items()}
+    return decided([claim for claim in claims() if claim.name[5:] in HUMAN and claim.under], found)
+
+
+def row(*cells: object, studies: list[dict[str, bool]]) -> None:
+    print(
+        "|",
+        " | ".join([*map(str, cells), *(f"{share:.0%}" for share in pd.DataFrame(studies).mean())]),
+        "|",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    sheets = published_verdicts()
+    for data, each in [(["MNIST"], 20), (["MNIST"], 100), (["MNIST", "SVHN"], 100), (["MNIST", "SVHN"], 200)]:
+        own, images = sheets[sheets["data"].isin(data)], 5 * each * len(data)
+        row(" and ".join(data), each, images // 5, studies=[validity(own, each, seed) for seed in range(STUDIES)])
+    for pairs in (30, 100, 200, 750):
+        minutes = round((4 * pairs / 6 + 50) * SECONDS / 60)
+        row(pairs, 18, minutes, studies=[pilot(pairs, seed) for seed in range(STUDIES)])
