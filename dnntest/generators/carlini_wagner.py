@@ -39,7 +39,10 @@ _Forward = Callable[[Batch], tuple[Tensor, Tensor | float]]
 
 @dataclass(frozen=True)
 class CarliniWagner(Attack):
-    "The L-infinity attack with margin `confidence`: `rounds` of up to `steps` each, with c starting at `constant`."
+    """The L-infinity attack with margin `confidence`: `rounds` of up to `steps` each, with c starting at `constant`.
+
+    Each round starts from the seed, or with `carry` from where the last one ended, with Adam's state.
+    """
 
     confidence: float = 0.0
     _: KW_ONLY
@@ -49,6 +52,7 @@ class CarliniWagner(Attack):
     constant: float = 1e-3
     patience: int = 100
     box: str = "clip"
+    carry: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,11 +63,16 @@ class CarliniWagner(Attack):
             check_whole(name, getattr(self, name))
 
     def _round(
-        self, subject: Subject, forward: _Forward, batch: Batch, expected: Tensor, c: Tensor, start: Tensor
+        self,
+        subject: Subject,
+        forward: _Forward,
+        batch: Batch,
+        expected: Tensor,
+        c: Tensor,
+        optimiser: torch.optim.Adam,
     ) -> tuple[Tensor, Tensor]:
         "Each seed's smallest success and its norm, which is infinite if there was none."
-        w = _to_free(start, self.box).contiguous().requires_grad_()
-        optimiser = torch.optim.Adam([w], self.learning_rate, fused=True)
+        [w] = optimiser.param_groups[0]["params"]
         best, norms, earlier = batch.x.clone(), torch.full_like(c, torch.inf), torch.full_like(c, torch.inf)
         rows, active = torch.arange(len(c), device=c.device), batch
         for step in range(self.steps):
@@ -97,8 +106,11 @@ class CarliniWagner(Attack):
         with torch.enable_grad():  # the norm has a gradient whatever the model does, so the margin's is checked apart
             margin = subject.task.margin(forward(replace(batch, x=(x := start.clone().requires_grad_())))[0], expected)
             gradient(margin.sum(), x, subject, sloped=True)
-        for _ in range(self.rounds):
-            found, sizes = self._round(subject, forward, batch, expected, c, start)
+        for number in range(self.rounds):
+            if not (self.carry and number):
+                w = _to_free(start, self.box).contiguous().requires_grad_()
+                optimiser = torch.optim.Adam([w], self.learning_rate, fused=True)
+            found, sizes = self._round(subject, forward, batch, expected, c, optimiser)
             better = sizes < norms
             best[better], norms[better] = found[better], sizes[better]
             c, low, high = _next_constants(c, sizes.isfinite(), low, high)

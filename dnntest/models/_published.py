@@ -7,16 +7,22 @@ __all__ = ["PUBLISHED", "load_keras", "published_model"]
 
 # %% ../../nbs/models/published.ipynb #5fed44d2
 from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from .._runtime.formats import if_damaged
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.seeding import seeded
 from ..core.subject import Subject
 from ..data.catalogue import fetch
+from ._cifar_nets import cifar_resnet
+from ._lenet import lenet
 
 
 # %% ../../nbs/models/published.ipynb #fdc1607f
@@ -24,7 +30,8 @@ def _keras_arrays(path: Path) -> list[Tensor]:
     import h5py
 
     with h5py.File(path) as file:
-        layers = [file["model_weights"][name] for name in file["model_weights"].attrs["layer_names"]]
+        weights = file.get("model_weights", file)  # a whole model, or only its weights
+        layers = [weights[name] for name in weights.attrs["layer_names"]]
         return [torch.from_numpy(layer[name][()]) for layer in layers for name in layer.attrs["weight_names"]]
 
 
@@ -43,7 +50,7 @@ def load_keras(network: nn.Module, path: Path) -> None:
         raise InputError(f"{path} is damaged, or holds another model. Delete it and fetch it again.") from error
 
 
-# %% ../../nbs/models/published.ipynb #62a724f8
+# %% ../../nbs/models/published.ipynb #5521ed21
 def _deepmutation() -> nn.Module:
     first = {"conv1": nn.Conv2d(1, 6, 5), "relu1": nn.ReLU(), "pool1": nn.MaxPool2d(2, stride=1)}
     second = {"conv2": nn.Conv2d(6, 16, 5), "relu2": nn.ReLU(), "pool2": nn.MaxPool2d(2), "flatten": nn.Flatten()}
@@ -51,14 +58,41 @@ def _deepmutation() -> nn.Module:
     return nn.Sequential(OrderedDict({**first, **second, **dense, "logits": nn.Linear(84, 10)}))
 
 
-PUBLISHED = {"deepmutation": _deepmutation}
+def _load_resnet(network: nn.Module, path: Path) -> None:
+    "Idelbayev's layers have other names than ours, but come in the same order."
+    with if_damaged(f"{path} is damaged, or holds another model. Delete it and fetch it again."):
+        saved = torch.load(path, "cpu", weights_only=True)["state_dict"]
+        names, values = ([name for name in own if "num_batches" not in name] for own in (network.state_dict(), saved))
+        network.load_state_dict({name: saved[own] for name, own in zip(names, values, strict=True)}, strict=False)
+
+
+class _Published(NamedTuple):
+    build: Callable[[], nn.Module]
+    entry: str
+    file: int = 0
+    load: Callable[[nn.Module, Path], None] = load_keras
+    framing: Preprocessing = Preprocessing(size=(28, 28), channels=1)
+    classes: Sequence[str] = tuple("0123456789")
+
+
+_CIFAR = (
+    Preprocessing(size=(32, 32), channels=3, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
+    ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"),
+)
+PUBLISHED = {
+    "deepmutation": _Published(_deepmutation, "deepmutation"),
+    **{f"lenet{n}": _Published(partial(lenet, n), "deepxplore", i) for i, n in enumerate((1, 4, 5))},
+    **{
+        f"resnet{n}": _Published(partial(cifar_resnet, n), "cifar-resnets", i, _load_resnet, *_CIFAR)
+        for i, n in enumerate((20, 56))
+    },
+}
 
 
 def published_model(name: str, device: torch.device) -> Subject:
-    "A paper's own digit classifier."
+    "A paper's own classifier."
     with seeded(0):
-        network = PUBLISHED[name]()
-    load_keras(network, fetch(name).paths[0])
+        network = (own := PUBLISHED[name]).build()
+    own.load(network, fetch(own.entry).paths[own.file])
     placed = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-    framing = Preprocessing(size=(28, 28), channels=1)
-    return Subject(placed, preprocessing=framing, classes=list("0123456789"), output="logits")
+    return Subject(placed, preprocessing=own.framing, classes=own.classes, output="logits")

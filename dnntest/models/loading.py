@@ -259,7 +259,7 @@ def needs_download(name: str) -> bool:
     source, rest = parse_model_name(name)
     if source in ("published", "torchvision"):
         return not (
-            find_copy(rest, "test")
+            find_copy(PUBLISHED[rest].entry, "test")
             if source == "published"
             else _torchvision_file(_torchvision_weights(rest)).is_file()
         )
