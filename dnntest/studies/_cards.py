@@ -77,6 +77,7 @@ def measured_on(run: Verdicts, names: Sequence[str]) -> list[str]:
 
 # %% ../../nbs/studies/cards.ipynb #64bddf6b
 _CARDS = """<div>{% for claim in claims %}
+{% if claim.claim in parts %}<p style="font-size:1.15em;margin:1em 0 0.3em"><b>{{ parts[claim.claim] }}</b></p>{% endif %}
 <div class="claim" style="padding:0.5em 0;{% if claim.under %}margin-left:1.2em;border-left:3px solid #ccc;padding-left:0.8em{% else %}border-top:1px solid #ccc{% endif %}">
 <b>{{ claim.statement }}</b> <span style="{{ small }}">{{ "headline · " if claim.headline }}{{ "recount · " if claim.origin == "reanalysis" }}{{ claim.where }}</span>
 <div style="display:flex;flex-wrap:wrap;gap:0.3em 1em">
@@ -94,6 +95,13 @@ def cards(runs: Mapping[str, Verdicts]) -> Markup:
     "The claims of the last of `runs`, with what each run found."
     rows = list(runs.values())[-1].rows
     tops = sorted((row for row in rows.values() if not row["under"]), key=lambda row: not row["headline"])
+    recounts, ours = ([top for top in tops if (top["origin"] == "reanalysis") == own] for own in (True, False))
+    parts = (
+        {ours[0]["claim"]: "Run again here", recounts[0]["claim"]: "Recounted from the authors' own results"}
+        if ours and recounts
+        else {}
+    )
+    tops = [*ours, *recounts]
     claims = [own for top in tops for own in [top, *(row for row in rows.values() if row["under"] == top["claim"])]]
     words = {own.__name__: own for own in (outcome, grounds, measurement, measured_on, math.isnan)}
-    return render(_CARDS, claims=claims, runs=runs, names=list(rows), small=SMALL, **words)
+    return render(_CARDS, claims=claims, parts=parts, runs=runs, names=list(rows), small=SMALL, **words)

@@ -97,8 +97,10 @@ def load_backbone(name: str, device: torch.device) -> Backbone:
 
 
 # %% ../../nbs/validity/backbone.ipynb #b5c9a254
-def fitted_head(backbone: nn.Module, train: Suite, y: Tensor, seed: int, device: torch.device) -> dict[str, Tensor]:
-    "The `weight` and `bias` of a logistic regression with one more class than `y` has."
+def fitted_head(
+    backbone: nn.Module, train: Suite, y: Tensor, seed: int, device: torch.device
+) -> tuple[dict[str, Tensor], Tensor]:
+    "The `weight` and `bias` of a logistic regression with one more class than `y` has, and its logits for ruins."
     from sklearn.linear_model import LogisticRegression
 
     features, labels = [], []
@@ -111,4 +113,4 @@ def fitted_head(backbone: nn.Module, train: Suite, y: Tensor, seed: int, device:
     weight, bias = torch.tensor(model.coef_).float(), torch.tensor(model.intercept_).float()
     if len(bias) == 1:  # two classes are fitted as one logit
         weight, bias = F.pad(weight, (0, 0, 1, 0)), F.pad(bias, (1, 0))
-    return {"weight": weight, "bias": bias}
+    return {"weight": weight, "bias": bias}, F.linear(torch.cat(features)[torch.cat(labels) > y.max()], weight, bias)

@@ -23,7 +23,7 @@ from ..core.errors import InputError
 from ..core.validator import Validator
 
 # %% ../../nbs/validity/file.ipynb #15e38e83
-_VERSION, _MOST_BYTES = 1, 2**30
+_VERSION, _MOST_BYTES = 2, 2**30
 _KINDS: Registry["Saved"] = Registry("validator")
 
 

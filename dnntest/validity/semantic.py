@@ -91,6 +91,7 @@ class SemanticValidator(Saved):
         train = train.replace(y=train.class_numbers)
         present, y = (torch.zeros(len(train)).long() if train.y is None else train.y).unique(return_inverse=True)
         values = {"backbone": name, "labels": None if train.y is None else present.tolist(), "platt": [1.0, 0.0]}
+        values["given_valid"] = len(present) > 1  # which format 1 lacks, and so its preservation is p_y
         values["names"] = None if train.y is None or not train.classes else [train.classes[i] for i in present.tolist()]
         if name == "none":
             x = torch.cat([(255 * part).round().byte() for part in train.shards()])
@@ -98,7 +99,8 @@ class SemanticValidator(Saved):
         else:
             backbone = load_backbone(name, self.device)
             values["normalisation"] = backbone.normalisation
-            self._restore(values, fitted_head(backbone, train, y, seed, self.device))
+            head, ruins = fitted_head(backbone, train, y, seed, self.device)
+            self._restore(values | {"ruin": float(_against_rest(ruins, -1).neg().quantile(0.95))}, head)
 
     def _learnt(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         return self._values, self._head.state_dict()
@@ -124,7 +126,8 @@ class SemanticValidator(Saved):
 
     def cut(self, clean: Tensor) -> float:
         k = math.floor(self._settings["false_alarms"] * (len(clean) + 1))
-        return float(clean.kthvalue(k).values) if k else min(float(clean.min()), 0.0)
+        lowest = float(clean.kthvalue(k).values) if k else min(float(clean.min()), 0.0)
+        return float(min(lowest, self._values.get("ruin", lowest)))
 
     def _positions(self, suite: Suite) -> Tensor:
         "Each item's label as one of the reader's classes, or -1. Classes are matched by name where both have names."
@@ -138,6 +141,9 @@ class SemanticValidator(Saved):
             own = [labels.index(i) if i in labels else -1 for i in present.tolist()]
         return torch.tensor(own, dtype=torch.long)[back]
 
+    def _label_odds(self, logits: Tensor, positions: Tensor) -> Tensor:
+        return _against_rest(logits[:, :-1] if self._values.get("given_valid") else logits, positions)
+
     def _odds(self, suite: Suite) -> Tensor:
         self.check_ready(suite)
         if ((positions := self._positions(suite)) < 0).any():
@@ -145,7 +151,7 @@ class SemanticValidator(Saved):
             raise InputError(
                 f"{item} has no label, or one that the validator was not fitted on. Label both suites alike."
             )
-        return _against_rest(self.each_batch(suite, self._logits), positions) if len(suite) else torch.empty(0)
+        return self._label_odds(self.each_batch(suite, self._logits), positions) if len(suite) else torch.empty(0)
 
     def _probability(self, odds: Tensor) -> Tensor:
         slope, offset = self._values["platt"]
@@ -155,20 +161,20 @@ class SemanticValidator(Saved):
         "For each input, the probability that it still shows its label."
         return self._probability(self._odds(suite))
 
-    def _verdicts(self, suite: Suite) -> tuple[Tensor, Tensor]:
-        "From one pass: what is accepted, and the preservation, which is NaN for a label that it does not know."
-        self.check_ready(suite)
-        logits, positions = (
-            self.each_batch(suite, self._logits) if len(suite) else torch.empty(0, 2),
-            self._positions(suite),
-        )
-        kept = self._probability(_against_rest(logits, positions)).where(positions >= 0, torch.nan)
-        return -_against_rest(logits, -1) >= self.threshold, kept
+    def endorses(self, suite: Suite, *, at_least: float | None = None) -> Tensor:
+        """A mask of the valid inputs that keep their labels with `at_least` this probability.
 
-    def endorses(self, suite: Suite, *, at_least: float = 0.5) -> Tensor:
-        "A mask of the valid inputs that keep their labels with `at_least` this probability."
-        accepted, kept = self._verdicts(suite)
-        return accepted & ~(kept < at_least)
+        By default that is a half. For photos, whose probabilities are too modest until they are calibrated, the label
+        need only be the likeliest class. A label that it does not know is taken to be kept.
+        """
+        self.check_ready(suite)
+        if not len(suite):
+            return torch.empty(0, dtype=torch.bool)
+        logits, positions = self.each_batch(suite, self._logits), self._positions(suite)
+        kept = self._probability(self._label_odds(logits, positions)) >= (0.5 if at_least is None else at_least)
+        if at_least is None and "ruin" in self._values and self._values["platt"] == [1, 0]:
+            kept = logits[:, :-1].argmax(1) == positions
+        return (-_against_rest(logits, -1) >= self.threshold) & (kept | (positions < 0))
 
     @property
     def class_count(self) -> int:

@@ -1,0 +1,58 @@
+"""The semantic validator against people's recognition of distorted photos (Geirhos et al. 2018).
+
+Run it by hand, with DNNTEST_DATA set. It prints the figures in docs/validity.md, in about five minutes.
+"""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+import torch
+from scipy.ndimage import gaussian_filter
+from torch import Tensor
+
+from dnntest import load_suite
+from dnntest.validity import SemanticValidator
+
+CHANCE, THRESHOLDS = 1 / 16, [step / 2 for step in range(-10, 9)]
+
+
+def distorted(x: Tensor, experiment: str, level: float) -> Tensor:
+    grey = (x * torch.tensor([0.2125, 0.7154, 0.0721]).view(3, 1, 1)).sum(1, keepdim=True)
+    if experiment == "low-pass":
+        shown = torch.from_numpy(gaussian_filter(grey.numpy(), (0, 0, level, level), mode="constant", cval=0.4423))
+    else:
+        contrast, noise = (level, 0) if experiment == "contrast" else (0.3, level)
+        shown = (1 - contrast) / 2 + contrast * grey + noise * (2 * torch.rand_like(grey) - 1)
+    return ((255 * shown.clamp(0, 1)).round() / 255).expand_as(x)
+
+
+def main() -> None:
+    table = pd.read_csv(Path(os.environ["DNNTEST_DATA"], "human_recognition/accuracy.csv"))
+    table = table[table["experiment"].isin(["contrast", "uniform noise", "low-pass"])].astype({"level": float})
+    above = (table["human_accuracy"] - CHANCE).groupby(table["experiment"])
+    table = table.assign(people=above.transform(lambda own: own / own.iloc[0]))[above.cumcount() > 0]
+
+    torch.manual_seed(7)
+    photos = load_suite("imagenette")
+    train, test = (photos[rows] for rows in torch.randperm(len(photos))[:400].split(300))
+    validator = SemanticValidator().fit(train)
+    shipped, found = validator.threshold, []
+    for row in table.itertuples():
+        suite = test.replace(x=distorted(test.x, row.experiment, row.level))
+        validator.set_threshold(-1e9)
+        kept, scores = validator.endorses(suite), validator.score(suite)
+        found.append({cut: float((kept & (scores >= cut)).double().mean()) for cut in [shipped, *THRESHOLDS]})
+    shares = pd.DataFrame(found, table.index)
+    errors = shares.sub(table["people"], axis=0).abs()
+    print(table.assign(endorsed=shares[shipped]).round(2).to_string(index=False))
+    print(f"As shipped: {errors[shipped].mean():.3f}", errors[shipped].groupby(table["experiment"]).mean().round(3))
+    left_out = [
+        errors.loc[own.index, errors.drop(own.index)[THRESHOLDS].mean().idxmin()]
+        for _, own in table.groupby("experiment")
+    ]
+    print(f"With the threshold chosen on the other two distortions: {pd.concat(left_out).mean():.3f}")
+
+
+if __name__ == "__main__":
+    main()
