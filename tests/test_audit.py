@@ -4,6 +4,8 @@ import json
 import math
 import shutil
 import unicodedata
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from dnntest import Subject, Suite, load_suite
 from dnntest.annotation import validity_survey
 from dnntest.audit import audit
 from dnntest.audit._sweep import _usual
+from dnntest.core.errors import EvidenceError, InputError
 from dnntest.models import train_classifier
 from dnntest.models._lenet import lenet
 from dnntest.tasks import Classification
@@ -183,3 +186,85 @@ def test_a_hugging_face_vit_on_real_photos(real_data, tool, tmp_path):
     assert done.returncode == 0 and "n01440764 -> output 0, tench" in done.stdout, done.stderr
     report = json.loads((tmp_path / "audit/report.json").read_text())
     assert report["clean_accuracy"] > 0.6 and len(report["properties"]) == 11 and "tests" in report["left_out"]
+
+
+def write_digits(folder, suite, **columns):
+    folder.mkdir()
+    for i, image in enumerate((255 * suite.x[:, 0]).round().byte().numpy()):
+        Image.fromarray(image).save(folder / f"{i}.png")
+    files = [f"{i}.png" for i in range(len(suite))]
+    pd.DataFrame({"file": files, "label": suite.y.numpy(), **columns}).to_csv(folder / "all.csv", index=False)
+    return folder / "all.csv"
+
+
+@pytest.mark.full
+def test_a_shortcut_is_found_and_its_fix_confirmed(tool, tmp_path, page):
+    def marked(suite, rows):
+        x = suite.x.clone()
+        x[rows, :, :4, -4:] = 1
+        return suite.replace(x=x)
+
+    train, digits = load_suite("digits", split="train")[:2000], load_suite("digits")[:400]
+    for name, rows in {"lazy": train.y == 7, "mended": torch.arange(2000) % 20 < 10}.items():
+        torch.manual_seed(0)
+        train_classifier(
+            subject := Subject(lenet(1), output="logits"), marked(train, rows), epochs=3, learning_rate=0.02
+        )
+        torch.save(subject.model.state_dict(), tmp_path / f"{name}.pt")
+    faded = (torch.arange(400) // 10 % 8 == 0) & (digits.y != 7)
+    shown = marked(digits.replace(x=digits.x.where(~faded.view(-1, 1, 1, 1), digits.x.flip(2))), digits.y == 7)
+    images = write_digits(tmp_path / "images", shown, scanner=np.where(faded, "<old>", "new"))
+    SemanticValidator(steps=100).fit(train).save(tmp_path / "digits.validator")
+
+    def run(weights, out, *more):
+        options = [
+            "--tests",
+            1500,
+            "--transformations",
+            "jpeg,occlusion,rotation=-20:20",
+            "--reference",
+            "digits.validator",
+        ]
+        done = tool("dnntest", "audit", "random:lenet1", images, "--weights", weights, "--out", out, *options, *more)
+        return done, json.loads((tmp_path / out / "report.json").read_text())
+
+    done, report = run("lazy.pt", "before", "--min-accuracy", 0.95, "--limit", "jpeg=0.5", "--junit", "junit.xml")
+    assert done.returncode == 1 and "clean accuracy of" in done.stderr and report["tests"] == 1500
+    assert {"7, top right", "scanner <old>"} <= {own["name"] for own in report["findings"][:3]}
+    assert [case[0].tag for case in ElementTree.parse(tmp_path / "junit.xml").getroot()] == ["failure", "system-out"]
+    page.goto((tmp_path / "before/report.html").as_uri())
+    assert "scanner is <old>" in page.locator("ol").inner_text() and page.locator("ol").bounding_box()["y"] < 400
+    page.screenshot(path=tmp_path / "report.png", full_page=True)
+
+    done, again = run("lazy.pt", "again", "--baseline", "before")
+    assert done.returncode == 0 and again | {"seconds": 0} == report | {"seconds": 0}
+    done, _ = run("mended.pt", "after", "--baseline", "before")
+    assert "No longer found: 7, top right (shortcut)" in done.stdout, done.stdout
+
+
+def test_a_baseline_catches_a_regression_and_needs_an_overlap(tmp_path):
+    net, digits = load_subject("dnntest:lenet1"), load_suite("digits")[:60]
+    worse = Subject(lambda x: net.predict(x).where(x[:, 0, :2].flatten(1).std(1) < 0.05, 0))
+    options = {
+        "budget": math.inf,
+        "reference": digits[:1],
+        "transformations": {Noise(): (0, 0.1), Brightness(): (0, 0.1)},
+    }
+    before = audit(same := Subject(lambda x: net.predict(x)), digits, **options).save(tmp_path / "before")
+    audit(same, digits, **options).check(baseline=before)
+    with pytest.raises(AssertionError, match="noise: worse") as raised:
+        audit(worse, digits, **options).check(baseline=before)
+    assert "brightness" not in str(raised.value) and not isinstance(raised.value, EvidenceError)
+    with pytest.raises(EvidenceError, match="tested alike"):
+        (few := audit(same, digits[:5], **options)).check(baseline=before)
+    with pytest.raises(InputError, match=r"no tests\.csv"):
+        few.check(baseline=Path(__file__).parent / "stored/audit-format-1")
+
+
+def test_saved_failures_outlast_noise_in_the_weights():
+    subject, digits = load_subject("dnntest:lenet1"), load_suite("digits")[:100]
+    report = audit(subject, digits, tests=3000, reference=digits[:1])
+    torch.manual_seed(0)
+    for weight in subject.model.parameters():
+        weight.data *= 1 + 0.02 * torch.randn_like(weight)
+    assert len(report.failures) > 50 and subject.accuracy(report.failures) < 0.02 < subject.accuracy(report.mildest)

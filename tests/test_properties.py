@@ -37,7 +37,10 @@ def test_in_range_independent_of_batching_and_replayable(change, shape, seed):
         assert torch.equal(change(suite, 0).x, suite.x)
 
 
-@pytest.mark.parametrize("change", [c for c in PIXEL if c.extents and c.name != "noise"], ids=lambda c: c.name)
+BY_PIXEL = ("noise", "sensor noise", "jpeg", "low resolution", "occlusion", "white balance")  # or not for a grey blob
+
+
+@pytest.mark.parametrize("change", [c for c in PIXEL if c.extents and c.name not in BY_PIXEL], ids=lambda c: c.name)
 def test_an_extent_means_the_same_at_any_size(change):
     def blob(size):
         at = (torch.arange(size) + 0.5) / size

@@ -55,8 +55,10 @@ def _swallows_rows(row: Row, header: Row, delimiter: str) -> bool:
 
 
 # %% ../../nbs/runtime/users_tables.ipynb #70751a8c
-def read_table(path: Path, columns: Mapping[str, Sequence[str]], *, limit_mb: int = 100) -> pd.DataFrame:
-    "The `columns` (each with its other names; the first is required) as text, indexed by line number."
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], *, limit_mb: int = 100, others: bool = False
+) -> pd.DataFrame:
+    "The `columns` (each with its other names; the first is required) and any `others`, as text by line."
     text, required = read_text(path, limit_mb=limit_mb, newline=""), next(iter(columns))
     if (found := _header(text, columns)) is None:
         raise InputError(
@@ -77,4 +79,7 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]], *, limit_mb: in
         if any(row.cells) and row.cells != header.cells:  # sheets pasted together repeat their header
             kept[row.line] = [*row.cells, *[""] * len(names)][: len(names)]
     table = pd.DataFrame(list(kept.values()), index=list(kept), columns=names, dtype=object)
-    return table[[name for name in columns if name in names]]
+    rest = {cell: table.iloc[:, i] for i, cell in enumerate(header.cells) if others and cell and names[i] is None}
+    return table[[name for name in columns if name in names]].assign(
+        **{k: v for k, v in rest.items() if k not in columns}
+    )

@@ -38,25 +38,37 @@ class _Failure:
     expected: Tensor
     answer: Tensor
     shrunk: bool = False
+    depth: float = 0
 
 
 class Failures:
-    "Keeps up to 2,000 failures or 32 MB of them, shared evenly between the `properties`."
+    """Keeps up to 2,000 failures or 32 MB of them, shared evenly between the `properties`.
 
-    def __init__(self, subject: Subject, sources: Suite, expected: Tensor, properties: int) -> None:
+    Of an image's failures under one property it keeps the mildest. Given a `margin`, it keeps the deepest instead, if
+    that is so far beyond the boundary. For a model that has no scores, the deepest is the strongest change.
+    """
+
+    def __init__(
+        self, subject: Subject, sources: Suite, expected: Tensor, properties: int, margin: float | None = None
+    ) -> None:
         self.subject, self.sources, self.expected = subject, sources, expected
         self._room = max(3, min(_MOST, _MOST_BYTES // math.prod(sources.shape)) // properties)
+        self.margin = margin
         self._kept: dict[str, dict[int, _Failure]] = {}
 
     def add(self, trial: Trial, failed: Tensor) -> None:
         "Take those of a trial's tests that `failed`."
         own, (expected, answers, _) = self._kept.setdefault(trial.change.name, {}), trial.outcomes[0]
+        depths = trial.extents.abs().nan_to_num() * (-1 if self.margin is None else 1)
+        if self.margin is not None and trial.outputs is not None and self.subject.task.offers("margin"):
+            depths = -self.subject.task.margin(trial.outputs, expected)
+            failed = failed & (depths >= self.margin)
         for i in failed.nonzero()[:, 0].tolist():
-            row, extent = int(trial.rows[i]), float(trial.extents[i])
-            if abs(extent) < abs(own[row].extent) if row in own else len(own) < self._room:
+            row, extent, depth = int(trial.rows[i]), float(trial.extents[i]), float(depths[i])
+            if depth > own[row].depth if row in own else len(own) < self._room:
                 x = (255 * trial.x[i]).round().byte().cpu()
                 own[row] = _Failure(
-                    trial.change, row, extent, trial.seeds[i], x, expected[i].clone(), answers[i].clone()
+                    trial.change, row, extent, trial.seeds[i], x, expected[i].clone(), answers[i].clone(), depth=depth
                 )
 
     def _bisect(self, failures: list[_Failure]) -> None:
@@ -79,7 +91,9 @@ class Failures:
         "Bisect as many as there is time for: three of each property in the order of `ranking`, then the rest."
         each = [[f for f in self._kept.get(name, {}).values() if not math.isnan(f.extent)] for name in ranking]
         queue = [f for own in each for f in own[:3]] + [f for own in each for f in own[3:]]
-        for chunk in clock.chunks(len(queue), seconds, first=1, most=self.subject.batch_size_for(self.sources)):
+        for chunk in clock.chunks(
+            clock.most(len(queue), 50, 9), seconds, first=1, most=self.subject.batch_size_for(self.sources)
+        ):
             for _, own in groupby(queue[chunk.start : chunk.stop], lambda f: f.change.name):
                 with surviving():  # if the model raises, these stay as they were found
                     self._bisect(list(own))

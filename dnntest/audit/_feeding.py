@@ -64,6 +64,12 @@ def feeds(subject: Subject, suite: Suite) -> Iterator[Feed]:
 
 
 # %% ../../nbs/audit/feeding.ipynb #e70b9f50
+def _only_the_dark(suite: Suite, mended: Tensor, right: Tensor) -> bool:
+    "Whether most images are right already, and those that are mended are far darker. That is a slice, not a feed."
+    light = torch.cat([batch.x.mean((1, 2, 3)) for batch in suite.batches()])
+    return bool(right.double().mean() > 0.5 and light[mended].median() < 0.6 * light[right].median())
+
+
 def better_feed(subject: Subject, suite: Suite, wrong: Tensor) -> Feed | None:
     "The feed that is clearly most accurate on a labelled suite, of which the subject gets some `wrong`."
     best, most = None, 5.0 if subject.preprocessing.assumed else max(5, 0.1 * len(suite))
@@ -80,6 +86,8 @@ def better_feed(subject: Subject, suite: Suite, wrong: Tensor) -> Feed | None:
         now = ~wrong
         now[wrong] = right(feed, suite[wrong])
         if now[wrong].sum() <= most:
+            continue
+        if _only_the_dark(suite, now & wrong, ~wrong):
             continue
         now[~wrong] = right(feed, suite[~wrong])
         gain, varied = int(now.sum() - (~wrong).sum()), len(subject.labels(suite)[now].unique()) > 1

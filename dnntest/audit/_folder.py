@@ -16,7 +16,10 @@ import safetensors
 from .._runtime.output_folders import OutputFolder
 
 # %% ../../nbs/audit/folder.ipynb #aada2854
-REPORT, REPAIR = ("report.html", "report.json", "failures.suite"), ("weights.safetensors", "repair.csv")
+REPORT, REPAIR = (
+    ("report.html", "report.json", "failures.suite", "tests.csv", "labels.csv"),
+    ("weights.safetensors", "repair.csv"),
+)
 
 
 def _unrecorded(folder: Path) -> list[str]:

@@ -52,7 +52,7 @@ h1{font-size:1.5em;margin-bottom:.2em}h2{margin-top:1.8em;border-bottom:1px soli
 h1,td,figcaption,li{overflow-wrap:anywhere}table{border-collapse:collapse;margin:.6em 0}
 td,th{padding:.2em .8em .2em 0;text-align:left;vertical-align:top}tr{border-bottom:1px solid #eef}
 .row{display:flex;flex-wrap:wrap;gap:1em 1.5em}figure{margin:0;width:290px}
-figure.curve{width:210px}th{white-space:nowrap}
+figure.one{width:142px}ol>li{margin:.3em 0}figure.curve{width:210px}th{white-space:nowrap}
 figure img{width:142px;height:142px;object-fit:contain;background:#f4f5f8}.small img{image-rendering:pixelated}
 figcaption,.note{font-size:.86em;color:#556}.bar{display:inline-block;height:.7em;background:#b2182b}
 .warning{background:#fff6dd;padding:.5em .8em}svg text{font-size:11px;fill:#556}summary{cursor:pointer}
@@ -83,15 +83,20 @@ Some of these failures may be images that a person could not recognise either.</
 {% if images_tested < 30 %}<p class="warning">With so few images the ranking is rough. Use more images or a larger budget.</p>{% endif %}
 <h2>Fix these first</h2>
 {% set broken = properties|selectattr('rate')|list %}
-{% for r in broken[:3] %}<h3>{{ loop.index }}. {{ r.property|capitalize }}: {{ rate(r) }}</h3>{{ pairs(r.property) }}
-{% else %}<p>No {{ counted }} were found. The intervals below say how many could have been missed.</p>{% endfor %}
-{% if broken %}<p class="note">Each pair is an image before and after. <code>dnntest repair</code> fine-tunes on the saved
-failures, and checks what else that changes.</p>{% endif %}
-<h2>Every property</h2>{{ table(properties, 'property') }}
+{% if findings %}<ol>{% for f in findings %}<li><a href="#finding-{{ loop.index }}"><b>{{ f.name[:1]|upper }}{{ f.name[1:] }}</b></a>. {{ f.statement }}
+<span class="note">{{ f.try }}</span>{% endfor %}</ol>
+{% else %}<p>Nothing stands out. The intervals below say how much could have been missed.</p>{% endif %}
+{% if findings %}<h2>The evidence</h2>{% endif %}
+{% for f in findings %}<h3 id="finding-{{ loop.index }}">{{ loop.index }}. {{ f.name[:1]|upper }}{{ f.name[1:] }}: {{ rate(f.effect) }} {{ effects[f.kind] }}</h3>
+{% if f.kind == 'property' %}{{ pairs(f.name) }}{% else %}<div class="row{{ ' small' if small }}">
+{% for caption, image in shown[loop.index0].items() %}<figure class="one"><img alt="" src="{{ image }}"><figcaption>{{ caption }}</figcaption></figure>{% endfor %}</div>{% endif %}{% endfor %}
+{% if confusions %}<h2>The classes that it confuses most</h2><table><tr><th>Labelled<th>Called<th>Clean images
+{% for r in confusions %}<tr><td>{{ r.label }}<td>{{ r.predicted }}<td>{{ r.images }}{% endfor %}</table>{% endif %}
+<h2>Every property</h2><p>{{ worst }}</p>{{ table(properties, 'property') }}
 {% if validity.assessed %}<p class="note">Failures were judged {{ validity.how }}. It wrongly rejects
 {{ rate(validity.false_alarms) }} of clean images. Before it, the overall rate is {{ rate(raw_failure_rate) }}.</p>{% endif %}
-{% if broken[3:] %}<details><summary>Examples of the other properties</summary>
-{% for r in broken[3:] %}<h3>{{ r.property|capitalize }}</h3>{{ pairs(r.property) }}{% endfor %}</details>{% endif %}
+{% if broken %}<details><summary>Examples of each, before and after</summary>
+{% for r in broken %}<h3>{{ r.property|capitalize }}</h3>{{ pairs(r.property) }}{% endfor %}</details>{% endif %}
 {% if curves %}<h2>By extent</h2><p class="note">The line is the rate of {{ counted }}, and the band its interval.
 {% if validity.assessed %}The dashed line has all failures.{% endif %}</p><div class="row">
 {% for name, c in curves.items() %}<figure class="curve"><b>{{ name }}</b>
@@ -135,11 +140,20 @@ _UNITS = {
     "scale": "relative change of size",
     "rotation": "degrees",
     "shear": "slope",
+    **dict.fromkeys(["motion", "defocus"], "share of the side"),
+    **dict.fromkeys(["exposure", "white"], "stops"),
+    "low": "share of the side's pixels lost",
+    "sensor": "standard deviation at white",
+    "jpeg": "1 less the quality",
+    "occlusion": "share of the image hidden",
     **dict.fromkeys(["fog", "rain", "snow", "cloud"], "amount, from 0 to 1"),
 }
 
-
 # %% ../../nbs/audit/page.ipynb #fe4b6cb0
+_EFFECTS = {"property": "of tests", "slice": "more errors", "shortcut": "of images turned"}
+_EFFECTS |= dict.fromkeys(["labels", "duplicates"], "of the images")
+
+
 def page(report: Mapping[str, Any], **more: Any) -> str:
     "The page for the contents of report.json, with `facts`, `examples` and whether the images are `small`."
     graded = [row for row in report["by_extent"] if row["extent"] is not None]
@@ -151,4 +165,5 @@ def page(report: Mapping[str, Any], **more: Any) -> str:
     more["skipped_lines"] = [f"{row['file']}: {row['reason']}" for row in report["skipped"]]
     more["error_lines"] = [f"{row['source']}, {row['property']}: {row['error']}" for row in report.get("errors", ())]
     more["calls"] = report.get("raised", [])
-    return render(_PAGE, **report, **more, style=_STYLE, units=_UNITS, top=top)
+    absent = {"findings": [], "confusions": [], "shown": [], "worst": ""}  # from format 1
+    return render(_PAGE, **{**absent, **report, **more}, style=_STYLE, units=_UNITS, effects=_EFFECTS, top=top)

@@ -34,6 +34,17 @@ Ladders = dict[Transformation, list[float]]
 Wanted = Iterable[Transformation] | Mapping[Transformation, tuple[float, float] | None] | None
 
 
+def _cameras(shape: tuple[int, ...]) -> dict[Transformation, tuple[float, float] | None]:
+    t, side = transforms, 1 if max(shape[1:]) > 64 else 3
+    lens: dict[Transformation, tuple[float, float] | None] = {
+        t.MotionBlur(): (0, 0.06 * side),
+        t.Defocus(): (0, 0.042 * side),
+    }
+    lens |= {t.LowResolution(): (0, 0.78 if side == 1 else 0.6), t.Exposure(): (-2.1, 2.1), t.SensorNoise(): (0, 0.24)}
+    lens |= {t.WhiteBalance(): (-0.9, 0.9)} if shape[0] == 3 else {}
+    return lens | {t.JPEG(): (0, 0.9), t.Occlusion(): (0, 0.12)}
+
+
 def _usual(task: Task, shape: tuple[int, ...]) -> dict[Transformation, tuple[float, float] | None]:
     t, large = transforms, max(shape[1:]) > 64
     ranges: dict[Transformation, tuple[float, float] | None] = {
@@ -43,7 +54,9 @@ def _usual(task: Task, shape: tuple[int, ...]) -> dict[Transformation, tuple[flo
     ranges |= {t.Brightness(): (-0.3, 0.3), t.Contrast(): (-0.6, 0.9), t.Translation("diagonally"): (-0.12, 0.12)}
     ranges |= {t.Scale(): (-0.3, 0.3), t.Rotation(): (-30, 30), t.Shear(): (-0.45, 0.45)}
     ranges |= {t.Reflection(): None} if task.follows(t.Reflection()) else {}
-    return ranges | {weather(): (0, 0.6) for weather in (t.Fog, t.Rain, t.Snow)}
+    return (ranges | _cameras(shape) if large else ranges) | {
+        weather(): (0, 0.6) for weather in (t.Fog, t.Rain, t.Snow)
+    }
 
 
 def ladders(subject: Subject, suite: Suite, wanted: Wanted) -> Ladders:
@@ -85,6 +98,7 @@ class Trial:
     x: Tensor
     outcomes: list[Outcome]
     errors: Sequence[dict[str, Any]] = ()
+    outputs: Tensor | None = None  # the first subject's
 
     def table(self, **columns: Any) -> pd.DataFrame:
         "A row for each test."
@@ -116,7 +130,7 @@ def _trial(
         made, rows, extents, seeds = made[kept], rows[kept], extents[kept], list(compress(seeds, kept))
     each = zip(subjects, right, outputs, strict=True)
     outcomes = [judge(subject.task, before[rows], own, [t] * len(rows), extents) for subject, before, own in each]
-    return Trial(t, rows, extents, seeds, made.x.cpu(), outcomes, errors), made, outputs
+    return Trial(t, rows, extents, seeds, made.x.cpu(), outcomes, errors, outputs[0]), made, outputs
 
 
 # %% ../../nbs/audit/sweep.ipynb #a611ad93
@@ -132,7 +146,8 @@ def sweep(
 ) -> Iterator[Trial]:
     "The caller's time between trials counts too. Two images are always tested, or at this `pace` a moment's worth."
     count, size = len(sources), min(subject.batch_size_for(sources) for subject in subjects)
-    doubted = [0] * len(subjects)
+    doubted, left = [0] * len(subjects), clock.tests or math.inf
+    starts = torch.tensor([derive_seed(seed, "rung", item) % RUNGS for item in sources.ids])  # so two audits pair up
     for chunk in clock.chunks(
         count * max(map(len, plan.values())),
         seconds,
@@ -141,11 +156,14 @@ def sweep(
     ):
         at = torch.arange(chunk.start, chunk.stop)
         whole, passes = sources.batch(at % count).to(subjects[0].device), at // count
+        due_now = passes[:, None] < torch.tensor([len(ladder) for ladder in plan.values()])  # (images, properties)
+        due_now &= due_now.flatten().cumsum(0).view_as(due_now) <= left
         for number, (t, ladder) in enumerate(plan.items()):
-            if not (due := passes < len(ladder)).any():
+            due = due_now[:, number]
+            if not due.any():
                 continue
             rows, batch = (at % count)[due], whole if due.all() else whole[due]
-            extents = torch.tensor(ladder)[(rows + passes[due] + number) % len(ladder)]
+            extents = torch.tensor(ladder)[(starts[rows] + passes[due] + number) % len(ladder)]
             trial, made, outputs = _trial(subjects, right, t, batch, rows, extents, seed)
             for i, subject in enumerate(subjects):
                 if doubted[i] < FEW:
@@ -153,3 +171,5 @@ def sweep(
                     with surviving():
                         confirm(subject, made, outputs[i], failed)
             yield trial
+        if (left := left - int(due_now.sum())) <= 0:
+            return

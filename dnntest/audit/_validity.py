@@ -68,6 +68,7 @@ def _affordable(
     if sizes[0] > room:
         raise InputError("the budget was too small to fit a validator")
     room *= 1 if small else 0.4  # photos are slow to test too, so more than the fewest must leave time for that
+    room = min(room, clock.most(sizes[-1], 5 if small else 40, sizes[0]))
     size = max((size for size in sizes if size <= room), default=sizes[0])
     fitted = (SemanticValidator(steps=size if small else 1, seed=seed, device=device) for _ in parts)
     return tuple(own.fit(part.sample(5000 if small else size)) for own, part in zip(fitted, parts, strict=True))
@@ -97,7 +98,7 @@ def judge_for(
         judge = Judge(f"by a semantic validator {how}", validators)
     clean = (
         images[rows.start : rows.stop]
-        for rows in clock.chunks(min(len(images), 500), clock.share(0.07), first=24, most=64)
+        for rows in clock.chunks(clock.most(min(len(images), 500), 10, 24), clock.share(0.07), first=24, most=64)
     )
     refused = ~torch.cat([judge(part.x, part) for part in clean])
     if (rate := wilson(int(refused.sum()), len(refused))).value > _MOST_FALSE_ALARMS:

@@ -14,6 +14,7 @@ import pandas as pd
 from .._runtime.checks import check_whole
 from .._runtime.progress import progress
 from ._asking import said, tallied, tallying
+from ._diagnosis import diagnose
 from ._failures import Failures
 from ._photos import past_unreadable
 from ._sweep import Wanted, ladders, sweep
@@ -49,6 +50,9 @@ def _white_box(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> 
 
 
 # %% ../../nbs/audit/auditing.ipynb #a0b694ae
+_MARGIN = 0.2  # how far beyond the boundary a saved failure is, as a share of how far a clean image is before it
+
+
 @past_unreadable
 @tallying()
 def _audit(
@@ -59,6 +63,7 @@ def _audit(
     transformations: Wanted,
     seed: int,
     say: Callable[[str], object],
+    columns: pd.DataFrame | None = None,
 ) -> Report:
     facts, images, sources = _checked(subject, suite, clock, check_whole("seed", seed, least=0))
     say(repr(facts))
@@ -68,9 +73,11 @@ def _audit(
     reference = _mapped(subject, reference)[0] if isinstance(reference, Suite) else reference
     numbers = subject.task.class_numbers(sources.answers)
     judge = judge_for(images.replace(y=None) if numbers is None else images, reference, clock, seed, subject.device)
+    diagnosis = diagnose(subject, sources.everything or sources, reference, columns, clock)
     white_box, left_out = _white_box(subject, sources, clock, seed)
-
-    failures, tables = Failures(subject, right, sources.answers, len(plan)), []
+    margin = 0.0 if sources.margins is None else _MARGIN * float(sources.margins.median())
+    failures, firm = (Failures(subject, right, sources.answers, len(plan), own) for own in (None, margin))
+    tables, left_out = [], left_out | diagnosis.left_out
     errors = [{"source": item, "property": "clean", "error": error} for item, error in facts.errors.items()]
     writing = 1 + min(1.5, clock.budget / 15)
     with progress("Testing", unit="image") as bar:
@@ -81,6 +88,7 @@ def _audit(
             if judge.validators and failed.any():
                 counted[failed] = judge(trial.x[failed], right[trial.rows[failed]])
             failures.add(trial, counted)
+            firm.add(trial, counted)
             tables.append(trial.table(failed=failed.numpy(), valid_failure=counted.numpy()))
             bar.update(len(failed))
     rows = (tests := pd.concat(tables, ignore_index=True)).pop("row").to_numpy()
@@ -108,7 +116,7 @@ def _audit(
     return Report(
         facts,
         tests,
-        found,
+        firm.suite(ranking),
         images,
         judge.how,
         false_alarms,
@@ -120,6 +128,8 @@ def _audit(
         errors=unanswered,
         raised=tallied(),
         task=subject.task,
+        mildest=found,
+        diagnosis=diagnosis,
     )
 
 
@@ -128,13 +138,22 @@ def audit(
     suite: Suite,
     *,
     budget: float = 120,
+    tests: int | None = None,
     reference: Suite | Validator | None = None,
     transformations: Wanted = None,
+    columns: pd.DataFrame | None = None,
     seed: int = 0,
 ) -> Report:
     """Test `subject` on changed versions of the images, for about `budget` seconds at most.
 
     `reference` is other images to fit the validator on, or a fitted validator. `transformations` replaces the usual
-    ones: a list, or a dict from each to its (lowest, highest) extent.
+    ones: a list, or a dict from each to its (lowest, highest) extent. A number of `tests` replaces the budget, and
+    gives the same report on any machine. `columns`, indexed by the images' ids, are more ways to slice them.
     """
-    return _audit(subject, suite, Clock(budget), reference, transformations, seed, lambda text: None)
+    if columns is not None and not (
+        isinstance(columns, pd.DataFrame) and columns.index.is_unique and columns.index.isin(suite.ids).any()
+    ):
+        raise InputError("columns must be a DataFrame with a row an image, indexed by the suite's ids.")
+    return _audit(
+        subject, suite, Clock(budget, tests=tests), reference, transformations, seed, lambda text: None, columns
+    )

@@ -10,17 +10,21 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
+from .._runtime.checks import check_whole
 from ..core.errors import InputError
 
 
 # %% ../../nbs/audit/clock.ipynb #5ce2f928
 class Clock:
-    "Counts down from `seconds`, of which `spent` have gone already."
+    "Counts down from `seconds`, of which `spent` have gone already. With a number of `tests`, time does not count."
 
-    def __init__(self, seconds: float, *, spent: float = 0, now: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, seconds: float, *, spent: float = 0, tests: int | None = None, now: Callable[[], float] = time.monotonic
+    ) -> None:
         if not (isinstance(seconds, int | float) and seconds > 0):
             raise InputError(f"The budget must be a number of seconds above 0, not {seconds!r}.")
-        self.budget, self.now, self._start = float(seconds), now, now() - spent
+        self.tests = None if tests is None else check_whole("tests", tests)
+        self.budget, self.now, self._start = math.inf if tests else float(seconds), now, now() - spent
 
     @property
     def spent(self) -> float:
@@ -30,6 +34,10 @@ class Clock:
     def share(self, share: float) -> float:
         "That share of the seconds left."
         return share * max(self.budget - self.spent, 0)
+
+    def most(self, count: int, tests_each: float, least: int) -> int:
+        "How many of `count` things to do, if each is worth so many tests. Only a fixed number of tests limits that."
+        return min(count, max(least, int(self.tests / tests_each))) if self.tests else count
 
     def chunks(self, count: int, seconds: float, *, first: int, most: int) -> Iterator[range]:
         "Runs of at most `most` positions until they or the `seconds` are used up. The `first` are always done."

@@ -44,9 +44,9 @@ class Comparison:
     unanswered: int = 0
 
     def __repr__(self) -> str:
-        shown = dict.fromkeys(("first", "second"), "{:.1%}".format) | {"p": "{:.2g}".format}
+        shown = dict.fromkeys(("first", "second", "augmented"), "{:.1%}".format) | {"p": "{:.2g}".format}
         heading = f"Failure rates. First: {self.first}. Second: {self.second}. Verdicts are on the second."
-        lines = [heading, self.table.reset_index().to_string(index=False, formatters=shown)]
+        lines = [heading, self.table.reset_index().to_string(index=False, formatters=shown, na_rep="")]
         lines += [f"Not checked: {too_few(self.unchecked)}."] if self.unchecked else []
         lines += [f"Left out: {self.unanswered:,} images for which a model raised."] if self.unanswered else []
         return "\n".join(lines)
@@ -85,7 +85,13 @@ def _table(clean: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
 
 # %% ../../nbs/audit/comparing.ipynb #ce5df87b
 def _compare(
-    first: Subject, second: Subject, suite: Suite, clock: Clock, transformations: Wanted, seed: int
+    first: Subject,
+    second: Subject,
+    suite: Suite,
+    clock: Clock,
+    transformations: Wanted,
+    seed: int,
+    beside: Subject | None = None,
 ) -> Comparison:
     facts, images, sources = _checked(first, suite, Clock(max(clock.share(0.6), 1e-3)), seed)
     if not isinstance(second, Subject) or type(first.task) is not type(second.task):
@@ -113,12 +119,18 @@ def _compare(
     right, tables = seen[both], []
     expected = [sources.answers[ours.get_indexer(right.provenance.index)], theirs.answers[both.tolist()]]
     plan = ladders(first, right, transformations)
-    for trial in sweep(subjects, right, expected, plan, clock, clock.share(0.97), seed, 2 * sources.pace):
-        tables.append(trial.table(first=trial.outcomes[0].broken.numpy(), second=trial.outcomes[1].broken.numpy()))
+    if beside:
+        subjects, expected = [*subjects, beside], [*expected, expected[0]]
+    for trial in sweep(subjects, right, expected, plan, clock, clock.share(0.97), seed, len(subjects) * sources.pace):
+        columns = zip(("first", "second", "augmented"), trial.outcomes, strict=False)
+        tables.append(trial.table(**{name: own.broken.numpy() for name, own in columns}))
         unanswered += len(trial.errors)
     if (tests := pd.concat(tables).rename(columns={"row": "source"})).empty:
         raise InputError(f"No changed image got both answers: {trial.errors[0]['error']}. Audit each model alone.")
     table = _table(clean, tests)
+    if beside:
+        each = {name: overall(own, "augmented").value for name, own in [("overall", tests), *tests.groupby("property")]}
+        table["augmented"] = pd.Series(each | ({} if seen.y is None else {"clean": 1 - beside.accuracy(seen)}))
     if unlabelled:
         table.loc["clean", "verdict"] = "no labels: the share of clean answers that differ"
     unchecked = () if seen.y is None or not classed else thin_classes(seen.y.tolist(), first.task.count, first.classes)

@@ -114,6 +114,8 @@ class _Sources:
     suite: Suite
     answers: Tensor
     pace: float
+    margins: Tensor | None = None  # of each answer, if the model has scores
+    everything: "_Sources | None" = None  # with those that it gets wrong
 
 
 def _described(subject: Subject, suite: Suite) -> str:
@@ -209,4 +211,10 @@ def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[P
         _doubt(subject, outputs) if seen.y is None else "",
         errors,
     )
-    return facts, suite, _Sources(seen[~wrong], answers[~wrong], predicted.pace)
+    margins = subject.task.margin(outputs, answers) if subject.task.offers("margin") else None
+    kept = None if margins is None else margins[~wrong]
+    return (
+        facts,
+        suite,
+        _Sources(seen[~wrong], answers[~wrong], predicted.pace, kept, replace(predicted, margins=margins)),
+    )

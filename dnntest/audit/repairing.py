@@ -6,13 +6,16 @@
 __all__ = ["Repair", "repair"]
 
 # %% ../../nbs/audit/repairing.ipynb #7658565f
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import safetensors.torch
+import torch
 
 from .._runtime.csv_files import write_table
 from ._folder import REPAIR, audit_folder
@@ -37,6 +40,9 @@ def _check_classes(unchecked: Sequence[str]) -> None:
         )
 
 
+_BESIDE = "`augmented` was tuned for as long, on changes drawn at random."
+
+
 @dataclass(frozen=True, repr=False)
 class Repair:
     "The repaired `subject`, the number of failures it was `trained_on`, and its `comparison` with the original."
@@ -46,7 +52,9 @@ class Repair:
     comparison: Comparison
 
     def __repr__(self) -> str:
-        return f"Fine-tuned on {self.trained_on:,} failures, and tested on held-out images.\n{self.comparison}"
+        return (
+            f"Fine-tuned on {self.trained_on:,} failures, and tested on held-out images. {_BESIDE}\n{self.comparison}"
+        )
 
     def _write(self, stage: Path) -> None:
         weights = self.subject.require_module("Saving").state_dict()
@@ -80,6 +88,21 @@ def _halves(subject: Subject, images: Suite) -> tuple[Suite, Suite, tuple[str, .
 
 
 # %% ../../nbs/audit/repairing.ipynb #8942a958
+_FEWEST = 20
+
+
+def _augmented(subject: Subject, clean: Suite, count: int, wanted: Wanted, seed: int) -> Suite:
+    "As many images with the same changes, drawn at random whether or not they fail."
+    plan, draws, parts = ladders(subject, clean, wanted), np.random.default_rng(seed), list[Suite]()
+    while (missing := count - sum(map(len, parts))) > 0:
+        change = list(plan)[len(parts) % len(plan)]
+        some = clean.sample(min(missing, math.ceil(count / len(plan))), seed=seed + len(parts))
+        extents = torch.tensor(draws.choice(plan[change], len(some)), dtype=torch.float32)
+        made = change(some, extents if change.extents else None, seed=seed + len(parts))
+        parts.append(made.replace(y=change.answers_after(subject.task, subject.labels(some), extents)))
+    return Suite.concat(parts)
+
+
 def repair(
     subject: Subject,
     suite: Suite,
@@ -104,11 +127,17 @@ def repair(
     if subject.accuracy(failures.sample(20)) > 0.25:
         raise InputError(f"{subject.name} does not have these failures. Give the model and weights that were audited.")
     clean, held_out, _ = _halves(subject, images)
-    if not len(own := failures[failures.provenance["source"].isin(clean.ids).to_numpy(bool)]) or not len(held_out):
-        raise InputError("There are too few failures to train on and still hold half of the images out. Audit more.")
+    own = failures[failures.provenance["source"].isin(clean.ids).to_numpy(bool)]
+    if len(own) < _FEWEST or not len(held_out):
+        few = (
+            f"With half of the images held out, there are {len(own)} failures to train on, and a repair needs {_FEWEST}"
+        )
+        raise InputError(f"{few}. Audit more images, or for longer.")
+    plain = _augmented(subject, clean, len(own), transformations, seed)
     clean = clean[: max(epochs * len(own) if isinstance(epochs, int) else 0, subject.task.count)]
-    tuned = fine_tune(subject, own, replay=clean, epochs=epochs, learning_rate=learning_rate, batch_size=16, seed=seed)
-    comparison = _compare(subject, tuned, held_out, Clock(budget), transformations, seed)
+    options: dict[str, Any] = {"replay": clean, "epochs": epochs, "learning_rate": learning_rate, "batch_size": 16}
+    tuned, other = (fine_tune(subject, lessons, **options, seed=seed) for lessons in (own, plain))
+    comparison = _compare(subject, tuned, held_out, Clock(budget), transformations, seed, beside=other)
     if comparison.unchecked:
         checked = f"on {subject.task.count - len(comparison.unchecked):,} of {subject.task.count:,} classes"
         comparison.table.loc[comparison.table["verdict"] == "better", "verdict"] = f"fewer failures {checked}"

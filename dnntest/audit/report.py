@@ -8,36 +8,36 @@ __all__ = ["Report"]
 # %% ../../nbs/audit/report.ipynb #88789595
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from .._runtime.checks import check_choice
+from .._runtime.csv_files import write_table
 from .._runtime.files import write_text
 from .._runtime.pages import render
+from ._baseline import COLUMNS, VERSION, Baseline, read_baseline, regressions
+from ._diagnosis import Diagnosis
 from ._folder import REPORT, audit_folder
+from ._gate import Check, check_share, enforce, within
 from ._page import page, picture
 from ._rates import overall, rates
+from .finding import Finding, leaders, property_findings
 from .preflight import Preflight
-from ..core.errors import EvidenceError, InputError
+from ..core.errors import InputError
 from ..core.suite import Suite
 from ..core.task import Task
 from ..stats import Estimate
+from ..stats.intervals import wilson
+
 
 # %% ../../nbs/audit/report.ipynb #4defab36
-_VERSION = 1
-
-
-def _check_limit(rate: float) -> None:
-    if isinstance(rate, bool) or not (isinstance(rate, Real) and 0 <= float(rate) <= 1):
-        raise InputError(f"The greatest failure rate is a share from 0 to 1, such as 0.05 for 5%, not {rate!r}.")
-
-
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     "Rows of plain values, with `None` for NaN."
     records: list[dict[str, Any]] = json.loads(table.to_json(orient="records"))
@@ -51,7 +51,9 @@ def _bounded(estimate: Estimate) -> dict[str, float]:
 # %% ../../nbs/audit/report.ipynb #b902d1b0
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`tests` has a row for each changed image, and `failures` the mildest valid failures, made from `sources`.
+    """`tests` has a row for each changed image, and `failures` the valid failures that hold with a margin.
+
+    Those are made from `sources`, as are the `mildest`, which the page shows.
 
     `validity` says how failures were judged, or why not; if not, `false_alarms` is `None` and every failure counts.
     `white_box` holds `adversarial`, `coverage` and `mutation`, unless they are in `left_out`.
@@ -73,6 +75,26 @@ class Report:
     task: Task
     errors: pd.DataFrame = field(default_factory=pd.DataFrame)
     raised: Mapping[str, int] = field(default_factory=dict)
+    mildest: Suite | None = None
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        "What is wrong, the largest sure effect first."
+        return sorted([*self.diagnosis.findings, *property_findings(self.tests)], key=lambda own: -own.effect.low)
+
+    @cached_property
+    def confusions(self) -> pd.DataFrame:
+        "The five commonest pairs of a clean image's label and a wrong answer."
+        clean = self.diagnosis.clean.reindex(columns=["label", "predicted"])
+        return clean[clean["label"] != clean["predicted"]].value_counts()[:5].rename("images").reset_index()
+
+    def _every_test(self) -> pd.DataFrame:
+        "The tests, after a row for each labelled clean image."
+        clean = self.diagnosis.clean.reindex(columns=["label", "wrong"]).dropna(subset="wrong")
+        rows = {"source": clean.index, "class": clean["label"], "property": "clean", "failed": clean["wrong"]}
+        both = pd.concat([pd.DataFrame(rows).assign(valid_failure=clean["wrong"]), self.tests], ignore_index=True)
+        return both.reindex(columns=COLUMNS).fillna({"class": ""}).astype({"failed": bool, "valid_failure": bool})
 
     @cached_property
     def failure_rate(self) -> Estimate:
@@ -97,35 +119,82 @@ class Report:
         "The rates of each class, the worst first."
         return self._ranked("class") if "class" in self.tests else pd.DataFrame()
 
-    def check(self, max_failure_rate: float) -> None:
-        """Raise an `AssertionError`, which pytest shows as a failed test, if `failure_rate` is above the limit.
-
-        It is an `EvidenceError` if the audit shows neither that, nor that the true rate is within the limit.
-        """
-        __tracebackhide__ = True
-        _check_limit(max_failure_rate)
-        if (rate := self.failure_rate.value) > max_failure_rate:
-            raise AssertionError(f"The failure rate of {rate:.2%} is above {max_failure_rate:.2%}. {self._worst()}")
-        if self.preflight.warning:
-            raise EvidenceError(self.preflight.warning)
+    def _rate_check(self, name: str, tests: pd.DataFrame, limit: float) -> Check:
+        check_share("The greatest failure rate", limit)
+        found = within(name, rate := overall(tests, "valid_failure"), limit, tests["source"].nunique(), len(tests))
         clean, lost = self.preflight.predicted, len(self.preflight.errors)
         answered = clean / (clean + lost) * len(self.tests) / (len(self.tests) + len(self.errors) - lost)
-        high = self.failure_rate.high if max_failure_rate else 0  # no sample could prove a rate of 0
-        if high > max_failure_rate:
-            raise EvidenceError(
-                f"The failure rate is {rate:.2%}, but on {self.tests['source'].nunique():,} images the true rate could "
-                f"be {high:.2%}, which is above {max_failure_rate:.2%}. Use more images or a larger budget."
+        worst = 1 - (1 - rate.high * bool(limit)) * answered
+        if found.outcome == "passed" and len(self.errors) and worst > limit:
+            doubt = f"If those are failures, the {name} could be {worst:.2%}, which is above {limit:.2%}"
+            return Check(
+                name, "undecided", f"The model raised for {len(self.errors):,} images. {doubt}. Mend the model."
             )
-        if len(self.errors) and (worst := 1 - (1 - high) * answered) > max_failure_rate:
-            raise EvidenceError(
-                f"The model raised for {len(self.errors):,} images. If those are failures, the rate could be "
-                f"{worst:.2%}, which is above {max_failure_rate:.2%}. The report lists them: mend the model."
+        return (
+            replace(found, message=f"{found.message} {self._worst()}")
+            if found.outcome == "failed" and tests is self.tests
+            else found
+        )
+
+    def _accuracy_check(self, least: float) -> Check:
+        check_share("The least accuracy", least)
+        if math.isnan((facts := self.preflight).accuracy.value):
+            raise InputError("Accuracy needs labels. Put the images in class folders, or list them in a manifest.")
+        count = facts.predicted + len(facts.errors)  # an image with no answer has no right one
+        return within(
+            "clean accuracy", wilson(facts.predicted - len(facts.wrong), count), least, count, count, at_least=True
+        )
+
+    def _limit_check(self, name: str, limit: float) -> Check:
+        classes = dict.fromkeys([*(self.task.classes or ()), *self.tests.get("class", ())])
+        known = {f"class {own}": ("class", own) for own in classes} | {own: ("class", own) for own in classes}
+        known |= {own: ("property", own) for own in self.tests["property"]}
+        plain = {re.sub("[ _-]", "", own).casefold(): own for own in known}
+        column, value = known[
+            check_choice("property or class", plain.get(re.sub("[ _-]", "", name).casefold(), name), known)
+        ]
+        title = f"failure rate of {'class ' * (column == 'class')}{value}"
+        if (tests := self.tests[self.tests[column] == value]).empty:
+            return Check(
+                title, "undecided", f"No image of class {value} was tested. Add some that the model gets right."
             )
+        return self._rate_check(title, tests, limit)
+
+    def checks(
+        self,
+        max_failure_rate: float | None = None,
+        *,
+        min_accuracy: float | None = None,
+        limits: Mapping[str, float] | None = None,
+        baseline: str | Path | Baseline | None = None,
+    ) -> list[Check]:
+        "The outcome of each check that `check` would make."
+        found = [] if max_failure_rate is None else [self._rate_check("failure rate", self.tests, max_failure_rate)]
+        found += [] if min_accuracy is None else [self._accuracy_check(min_accuracy)]
+        found += [self._limit_check(str(name), limit) for name, limit in (limits or {}).items()]
+        if baseline is not None:
+            found += regressions(
+                baseline if isinstance(baseline, Baseline) else read_baseline(baseline), self._every_test()
+            )
+        return found + [Check("set-up", "undecided", self.preflight.warning)] * bool(found and self.preflight.warning)
+
+    def check(self, max_failure_rate: float | None = None, **others: Any) -> None:
+        """Raise an `AssertionError`, which pytest shows as a failed test, if a limit is broken.
+
+        The `others` are a `min_accuracy`, `limits` on the failure rate of named properties or classes, and the folder
+        of a `baseline` audit. It is an `EvidenceError` if none is broken, but the audit cannot show that all are kept.
+        """
+        __tracebackhide__ = True
+        if not (checks := self.checks(max_failure_rate, **others)):
+            raise InputError("There is nothing to check. Give max_failure_rate, min_accuracy, limits or baseline.")
+        enforce(checks)
 
     def _worst(self) -> str:
-        worst = self.properties.query("rate > 0")[:3]
-        listed = ", ".join(f"{name} {rate:.1%}" for name, rate in zip(worst["property"], worst["rate"], strict=True))
-        return f"Fix first: {listed}." if listed else "Nothing broke it."
+        if not (tied := leaders(self.tests)):
+            return "No change broke it."
+        rate = self.properties.set_index("property")["rate"]
+        listed = ", ".join(f"{name} {rate[name]:.1%}" for name in tied)
+        return f"Tied for the worst: {listed}." if tied[1:] else f"The worst change: {listed}."
 
     def __repr__(self) -> str:
         rate, tested = self.failure_rate, self.tests["source"].nunique()
@@ -134,6 +203,7 @@ class Report:
             lines = [f"Failures: {size}", f"Validity was not assessed: {self.validity}."]
         else:
             lines = [f"Valid failures: {size}; all failures: {overall(self.tests, 'failed').value:.1%}"]
+        lines += [f"{i}. {own.statement}" for i, own in enumerate(self.findings, 1)]
         lines += [self._worst(), *(f"Left out: {part}: {why}." for part, why in self.left_out.items())]
         lines += [f"The model raised {error} in {calls:,} call(s)." for error, calls in self.raised.items()][:3]
         return "\n".join(lines)
@@ -141,17 +211,27 @@ class Report:
     def _shown(self, cells: Iterable[Any]) -> list[str]:
         return [self.task.shown(self.task.from_column([cell])[0]) for cell in cells]
 
+    @property
+    def _listed(self) -> Suite:
+        return self.failures if self.mildest is None else self.mildest
+
     @cached_property
     def _contents(self) -> dict[str, Any]:
-        facts, listed = self.preflight, self.failures.provenance.rename(columns={"made_by": "property"})
+        facts, listed = self.preflight, self._listed.provenance.rename(columns={"made_by": "property"})
         named = {side: self._shown(listed[side]) if side in listed else None for side in ("expected", "predicted")}
         alarms = self.false_alarms and _bounded(self.false_alarms)
         return {
-            "format_version": _VERSION,
+            "format_version": VERSION,
             "dnntest": version("dnntest"),
             "model": facts.model,
             "task": self.task.name,
             "modality": self.sources.kind,
+            "findings": [
+                {"kind": own.kind, "name": own.name, "statement": own.statement, "effect": _bounded(own.effect)}
+                | {"examples": list(own.examples[:2000]), "try": own.advice}
+                for own in self.findings
+            ],
+            "confusions": _records(self.confusions),
             "preprocessing": facts.preprocessing,
             "output": facts.output,
             "label_mapping": dict(facts.mapping),
@@ -184,10 +264,16 @@ class Report:
         examples: dict[str, list[dict[str, Any]]] = {name: [] for name in self.properties["property"]}
         for i, row in enumerate(self._contents["failures"]):
             if len(own := examples[row["property"]]) < 3:
-                before, after = picture(self.sources[row["source"]]), picture(self.failures[i])
+                before, after = picture(self.sources[row["source"]]), picture(self._listed[i])
                 own.append(row | {"before": before, "after": after})
+        shown = [{caption: picture(Suite(x[None])) for caption, x in own.pictures.items()} for own in self.findings]
         return page(
-            self._contents, facts=self.preflight._facts(), examples=examples, small=max(self.sources.shape[1:]) <= 64
+            self._contents,
+            shown=shown,
+            worst=self._worst(),
+            facts=self.preflight._facts(),
+            examples=examples,
+            small=max(self.sources.shape[1:]) <= 64,
         )
 
     def _repr_html_(self) -> str:
@@ -197,11 +283,14 @@ class Report:
 
     def _write(self, stage: Path) -> None:
         self.failures.save(stage / "failures.suite")
+        write_table(stage / "tests.csv", self._every_test())
+        if len(doubtful := self.diagnosis.doubtful):
+            write_table(stage / "labels.csv", doubtful.drop(columns="wrong").reset_index(), bom=True)
         write_text(stage / "report.json", json.dumps(self._contents, indent=1, allow_nan=False) + "\n")
         write_text(stage / "report.html", self.html())
 
     def save(self, folder: str | Path) -> Path:
-        "Write `report.html`, `report.json` and `failures.suite`, in place of an earlier audit's but of nothing else."
-        with audit_folder(folder, REPORT) as owned, owned.publishing() as stage:
+        "Write `report.html` and the files beside it, in place of an earlier audit's but of nothing else."
+        with audit_folder(folder, REPORT) as owned, owned.publishing(drop=["labels.csv"]) as stage:
             self._write(stage)
         return owned.path

@@ -252,6 +252,7 @@ _Gives = Annotated[str | None, typer.Option(metavar="KIND", help="If it is uncle
 _Threshold = Annotated[
     float | None, typer.Option(metavar="X", help="A regression's tolerance, or where a label is on.")
 ]
+_Changes = Annotated[str | None, typer.Option(metavar="NAMES|FILE", help="Such as jpeg,rotation=-10:10, or camera.")]
 _Seed = Annotated[int, typer.Option(metavar="N")]
 
 
@@ -266,8 +267,18 @@ def _audit(
         float | None, typer.Option(metavar="RATE", help="Exit 1 above this share, such as 0.05; 3 if in doubt.")
     ] = None,
     reference: Annotated[
-        str | None, typer.Option(metavar="IMAGES", help="Other images, to fit the validator on.")
+        str | None, typer.Option(metavar="IMAGES", help="Other images to fit the validator on, or a .validator file.")
     ] = None,
+    tests: Annotated[int | None, typer.Option(metavar="N", help="Make so many tests, however long that takes.")] = None,
+    transformations: _Changes = None,
+    min_accuracy: Annotated[float | None, typer.Option(metavar="A", help="Exit 1 below this clean accuracy.")] = None,
+    limit: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=RATE", help="A failure rate for one property or class.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Exit 1 if clearly worse than this audit.")
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a case for each check.")] = None,
     classes: _Classes = None,
     size: _Size = None,
     weights: _Weights = None,
@@ -281,14 +292,15 @@ def _audit(
     "Find what breaks your own model, and write a report."
     started = time.monotonic()
     from dnntest.audit.clock import Clock
-    from dnntest.audit.commands import Inputs, run_audit
+    from dnntest.audit.commands import Gate, Inputs, run_audit
 
     with _reporting(resumes=False):
         clock, inputs = (
-            Clock(budget, spent=time.monotonic() - started),
+            Clock(budget, spent=time.monotonic() - started, tests=tests),
             Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold),
         )
-        run_audit(inputs, out, clock, reference, weights, max_failure_rate, typer.echo)
+        gate = Gate(max_failure_rate, min_accuracy, limit or (), baseline, junit)
+        run_audit(inputs, out, clock, reference, weights, transformations, gate, typer.echo)
 
 
 @_app.command("compare")
@@ -297,6 +309,7 @@ def _compare(
     other: Annotated[str, typer.Argument(metavar="OTHER", help="The second model; --weights is for this one.")],
     images: _Images,
     budget: _Budget = 120,
+    transformations: _Changes = None,
     seed: _Seed = 0,
     classes: _Classes = None,
     size: _Size = None,
@@ -320,6 +333,7 @@ def _compare(
             other,
             weights,
             clock,
+            transformations,
             typer.echo,
         )
 
@@ -331,6 +345,7 @@ def _repair(
     audit: Annotated[Path, typer.Option(metavar="DIR", help="The audit's folder. The weights go there.")] = Path(
         "audit"
     ),
+    transformations: _Changes = None,
     epochs: int = 3,
     learning_rate: float = 1e-4,
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="For the comparison after training.")] = 60,
@@ -353,7 +368,9 @@ def _repair(
 
     with _reporting(resumes=False):
         inputs = Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold)
-        run_repair(inputs, audit, weights, epochs, learning_rate, budget, typer.echo, only_these_classes)
+        run_repair(
+            inputs, audit, weights, epochs, learning_rate, budget, typer.echo, only_these_classes, transformations
+        )
 
 
 # %% ../../nbs/cli/index.ipynb #5e53710f

@@ -23,6 +23,14 @@ __all__ = [
     "Fog",
     "Rain",
     "Snow",
+    "JPEG",
+    "Defocus",
+    "Exposure",
+    "LowResolution",
+    "MotionBlur",
+    "Occlusion",
+    "SensorNoise",
+    "WhiteBalance",
     "AdaIN",
     "Style",
     "load_styles",
@@ -31,6 +39,16 @@ __all__ = [
 # %% ../../nbs/transforms/index.ipynb #c3804166
 from ..core.transformation import Transformation
 from .adain import AdaIN
+from dnntest.transforms.camera import (
+    JPEG,
+    Defocus,
+    Exposure,
+    LowResolution,
+    MotionBlur,
+    Occlusion,
+    SensorNoise,
+    WhiteBalance,
+)
 from .geometric import Reflection, Rotation, Scale, Shear, Translation
 from .photometric import Blur, Brightness, Contrast, Greyscale, Inversion, Noise, Rounding
 from .replaying import replay
@@ -56,6 +74,14 @@ _all_ = [
     Fog,
     Rain,
     Snow,
+    JPEG,
+    Defocus,
+    Exposure,
+    LowResolution,
+    MotionBlur,
+    Occlusion,
+    SensorNoise,
+    WhiteBalance,
     AdaIN,
     Style,
     load_styles,

@@ -1,0 +1,89 @@
+"""Does an audit name a flaw that was planted, and keep quiet about errors that fall at random?
+
+Each of 20 set-ups has its own LeNet-1, 600 digits and flaws. Only the shortcut is learnt: the rest are put in afterwards.
+"""
+
+import zlib
+from collections import Counter
+
+import numpy as np
+import torch
+from _timing import record
+from torch import Tensor
+
+from dnntest import Subject, Suite, load_suite
+from dnntest.audit import Finding, audit
+from dnntest.core.seeding import seeded
+from dnntest.models import train_classifier
+from dnntest.models._lenet import lenet
+from dnntest.transforms import JPEG, Blur, Noise, Rotation
+
+SET_UPS, TRAIN, TEST = 20, load_suite("digits", split="train"), load_suite("digits")
+
+
+def trained(suite: Suite, seed: int) -> Subject:
+    with seeded(seed):
+        subject = Subject(lenet(1), classes=suite.classes, output="logits")
+    train_classifier(subject, suite, epochs=3, learning_rate=0.02, seed=seed)
+    return subject
+
+
+def found(subject: Subject, suite: Suite, kind: str | None = None, tests: int = 3) -> list[Finding]:
+    boxed = Subject(lambda x: subject(x), classes=subject.classes, output="logits")  # which skips the attacks
+    changes = {Blur(): (0, 0.03), Noise(): (0, 0.1), Rotation(): (-15, 15)}
+    report = audit(boxed, suite, tests=tests, transformations=changes, reference=suite[:1])
+    return [own for own in report.findings if kind in (None, own.kind)]
+
+
+def set_up(seed: int) -> dict[str, float]:
+    draws, test = np.random.default_rng(seed), TEST.sample(600, seed=seed)
+    train, label, side = TRAIN.sample(2000, seed=seed), int(draws.integers(10)), int(draws.integers(3, 6))
+    top, left = draws.permutation([draws.choice([0, 1, 27 - side, 28 - side]), draws.integers(29 - side)])
+
+    def marked(suite: Suite) -> Suite:
+        x = suite.x.clone()
+        x[suite.y == label, :, top : top + side, left : left + side] = 1
+        return suite.replace(x=x)
+
+    def changed_at_random(x: Tensor) -> Tensor:
+        unlucky = torch.tensor([zlib.crc32(image.numpy().tobytes()) % 100 < 12 for image in x])
+        return healthy(x).where(~unlucky[:, None], healthy(x).roll(1 + seed % 9, 1))
+
+    def grainy(x: Tensor) -> Tensor:
+        return healthy(x).where(x[:, 0, :2].flatten(1).std(1, keepdim=True) < 0.05, torch.arange(10.0))
+
+    healthy, picked = trained(train, seed), torch.from_numpy(draws.permutation(600))
+    dark, labels = test.x.clone(), test.y.clone()
+    dark[picked[:100]] *= 0.03
+    labels[picked[:40]] = (labels[picked[:40]] + torch.from_numpy(draws.integers(1, 10, 40))) % 10
+    flagged = [item for own in found(healthy, test.replace(y=labels), "labels") for item in own.examples]
+    copies = JPEG()(test[picked[:5]], 0.1)
+    copied = {item for own in found(healthy, Suite.concat([test, copies]), "duplicates") for item in own.examples}
+    shortcuts = found(trained(marked(train), seed), marked(test), "shortcut")
+    unlucky = found(Subject(changed_at_random, classes=test.classes, output="logits"), test)
+    return {
+        "a shortcut": any(own.name.startswith(f"{label},") for own in shortcuts),
+        "a dark slice": any("brightness" in own.name for own in found(healthy, test.replace(x=dark), "slice")),
+        "wrong labels": bool(flagged),
+        "duplicates": copied >= set(copies.ids),
+        "a weakness to noise": found(Subject(grainy, output="logits"), test, "property", 600)[0].name == "noise",
+        "flagged": len(flagged),
+        "wrongly flagged": len(set(flagged) - set(test[picked[:40]].ids)),
+        "false": any(own.kind in ("slice", "shortcut") for own in unlucky),
+        "healthy": any(own.kind in ("shortcut", "labels") for own in found(healthy, test)),
+    }
+
+
+def main() -> None:
+    totals = Counter[str]()
+    for seed in range(SET_UPS):
+        totals.update(set_up(seed))
+    for flaw in list(totals)[:5]:
+        record(f"of 20 audits with {flaw} planted, those that miss it", "", SET_UPS - totals[flaw], 2)
+    record("of the labels flagged, the share that were right", "", totals["wrongly flagged"] / totals["flagged"], 0.2)
+    record("of 20 audits with errors at random, those that report a slice or a shortcut", "", totals["false"], 1)
+    record("of 20 audits with nothing planted, those that report a shortcut or wrong labels", "", totals["healthy"])
+
+
+if __name__ == "__main__":
+    main()
