@@ -12,7 +12,7 @@ from dnntest.experiments.input_validity.sheets import published_verdicts
 from dnntest.experiments.input_validity.verdicts import claims, findings
 from dnntest.studies.claims import DECIDED
 
-STUDIES, SECONDS = 200, 5
+STUDIES, PILOTS, SECONDS = 200, 50, 5
 HUMAN = ["dlfuzz-valid", "labels-lost", "latents-lose-more", "selforacle-better", "good-match"]
 
 
@@ -47,9 +47,9 @@ def row(*cells: object, studies: list[dict[str, bool]]) -> None:
 
 if __name__ == "__main__":
     sheets = published_verdicts()
-    for data, each in [(["MNIST"], 20), (["MNIST"], 100), (["MNIST", "SVHN"], 100), (["MNIST", "SVHN"], 200)]:
+    for data, each in [(["MNIST"], 20), (["MNIST"], 100), (["MNIST", "SVHN"], 100)]:
         own, images = sheets[sheets["data"].isin(data)], 5 * each * len(data)
         row(" and ".join(data), each, images // 5, studies=[validity(own, each, seed) for seed in range(STUDIES)])
     for pairs in (30, 100, 200, 750):
         minutes = round((4 * pairs / 6 + 50) * SECONDS / 60)
-        row(pairs, 18, minutes, studies=[pilot(pairs, seed) for seed in range(STUDIES)])
+        row(pairs, 18, minutes, studies=[pilot(pairs, seed) for seed in range(PILOTS)])

@@ -117,7 +117,9 @@ def test_a_paper_survives_a_killed_worker_and_equals_a_serial_run(cluster, tool,
 def test_a_worker_with_other_code_is_refused(cluster, toy, tool, tmp_path):
     address, client = cluster
     other = shutil.copytree(Path(dnntest.__file__).parent, tmp_path / "other code/dnntest")
-    (other / "stats/agreement.py").write_text((other / "stats/agreement.py").read_text("utf-8") + "\nCHANGED = True\n", "utf-8")
+    (other / "stats/agreement.py").write_text(
+        (other / "stats/agreement.py").read_text("utf-8") + "\nCHANGED = True\n", "utf-8"
+    )
     client.start_worker("odd", PYTHONPATH=str(other.parent))
     done = tool("dnntest", "run", "toy", "--scheduler", address)
     assert done.returncode == 2 and "refused: its dnntest code is" in done.stderr and "Traceback" not in done.stderr

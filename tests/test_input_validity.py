@@ -139,3 +139,13 @@ def test_quick_run_its_page_and_its_survey(tool, tmp_path, page, quick_run):
     )
     lost = pd.read_csv(folder / "claims.csv", index_col="claim").loc["ours-labels-lost"]
     assert (lost.measured, lost.verdict) == (0, "reproduced") and lost.control_measured == 1
+
+    # The manual's rehearsal: scripts answer, are read only when asked for, and are marked.
+    for i in range(survey.assessors * len(survey.forms)):
+        survey.script(f"script {i}", lambda question: question.get("correct") or question["expected"])
+    done = tool("dnntest", "run", PAPER, "-p", "scripted", "true")
+    assert "scripted answers: not evidence" in done.stdout and f"dnntest serve runs/{PAPER}/surveys/" in done.stdout
+    claims = pd.read_csv(folder / "claims.csv", index_col="claim")
+    assert claims.measured["ours-labels-lost"] == 1 and set(claims.answers) == {"scripted"}
+    done = tool("dnntest", "run", PAPER, "--profile", "reference", "-p", "scripted", "true", "--record")
+    assert done.returncode == 2 and "never recorded" in done.stderr
