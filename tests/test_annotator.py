@@ -149,7 +149,7 @@ def test_a_visitor_begins_on_a_phone_and_ends_with_a_keyboard(served, page, tmp_
             page.keyboard.press("y")
     assert stored(survey) == given
     (watching := page.context.browser.new_page()).goto(researcher)
-    expect(watching.get_by_role("row").last).to_contain_text(re.compile("p1.*accepted"))
+    expect(watching.get_by_role("row").last).to_contain_text(re.compile("accepted.*p1"))
     watching.screenshot(path=tmp_path / "researcher.png")
 
 

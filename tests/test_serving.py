@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pandas as pd
 import psutil
@@ -15,7 +16,7 @@ import pytest
 import requests
 
 from dnntest import load_suite
-from dnntest.annotation import Survey, equivalence_survey
+from dnntest.annotation import Survey, equivalence_survey, merge_answers
 from dnntest.transforms import Blur, Shear
 
 
@@ -64,8 +65,14 @@ def test_from_consent_to_the_completion_code(served, tmp_path):
     )
     assert people[["PROLIFIC_PID", "SESSION_ID", "answered"]].values.tolist() == [["'=1+<b>", "s", 5]]
     assert list(answers["scripted"]) == ["yes"] * 5
+    spare = urljoin(researcher, re.findall(r'href="(\S+/a/\w+)"', requests.get(researcher[:-1]).text)[0])
+    assert sheet_of(requests.get(spare)) == sheet_of(requests.get(page.url + "/"))
     server.terminate()
     assert server.wait(10) == 0 and server.stdout.read() == ""
+    served("serve", survey)
+    assert "Zoë" in requests.get(link).text and sheet_of(requests.get(spare))["code"] == "C0DE"
+    merge_answers(twin := survey_in(tmp_path / "twin"), survey)
+    assert twin.participants(scripted=True).equals(survey.participants(scripted=True))
     stored = (survey.folder / "answers.sqlite").read_bytes()
     assert not any(word.encode() in stored for word in ("127.0.0.1", "unwanted", "looker", page.url[-32:]))
 
@@ -97,11 +104,10 @@ def test_a_link_opens_only_its_own_door(served, tmp_path):
 
 def test_a_seat_is_held_and_then_freed(served, tmp_path):
     server, link, _ = served("serve", survey := survey_in(tmp_path, assessors=1))
-    first = join(link)
+    assert "not filled in" in join(link, PROLIFIC_PID="{{%PROLIFIC_PID%}}").text and join(link).ok
     assert "Every place" in join(link).text
     server.kill(), server.wait()
     assert served("serve", survey, "--hold", 1e-6)[1] == link
-    assert answer(first, 0).ok
     assert sheet_of(join(link))["form"] == 1
     assert list(survey.participants(scripted=True)["status"]) == ["abandoned"] * 2
 
@@ -143,8 +149,9 @@ def test_a_released_survey_is_served_with_its_answers(served, tmp_path):
     folder = Path(__file__).parent / "stored/survey-format-1"
     before = (survey := Survey(shutil.copytree(folder, tmp_path / "survey"))).answers()
     _, link, researcher = served("serve", survey)
-    assert answer(join(link), 0).ok and requests.get(researcher).ok
-    assert len(after := survey.answers()) == len(before) + 1 and len(after.merge(before)) == len(before) > 0
+    assert "Every place" in requests.get(link).text and "2 of 2 seats" in requests.get(researcher).text
+    assert survey.answers().equals(before) and len(before) == 6
+    assert answer(requests.get(served("annotate", survey, "--assessor", "script a", "--no-browser")[1]), 0).ok
 
 
 @pytest.mark.parametrize(

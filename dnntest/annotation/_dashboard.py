@@ -7,9 +7,8 @@ __all__ = ["Dashboard"]
 
 # %% ../../nbs/annotation/dashboard.ipynb #9c1e7472
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-
-import pandas as pd
 
 from .._runtime.csv_files import write_table
 from .._runtime.pages import render
@@ -22,12 +21,15 @@ from .survey import Survey
 _STYLE = """
 .dnntest-annotator table { margin: 8px auto 20px; border-collapse: collapse; overflow-wrap: normal; }
 .dnntest-annotator :is(td, th) { padding: 3px 10px; border-bottom: 1px solid #ccc; text-align: left; }
+.dnntest-annotator td { white-space: nowrap; }
 .dnntest-annotator section { overflow-x: auto; }
 .dnntest-annotator tr.failed { color: #b71c1c; }
 """
 _BODY = """{% macro table(rows) %}<section><table><tr>{% for name in rows[0] %}<th>{{ name }}</th>{% endfor %}</tr>
 {% for row in rows %}<tr{% if row.get("status") == "failed checks" %} class="failed"{% endif %}>
-{%- for cell in row.values() %}<td>{{ cell }}</td>{% endfor %}</tr>{% endfor %}</table></section>{% endmacro %}
+{%- for name, cell in row.items() %}<td>{% if name == "assessor" and cell in spares -%}
+<a href="../../a/{{ spares[cell] }}">{{ cell }}</a>{% else %}{{ cell }}{% endif %}</td>
+{%- endfor %}</tr>{% endfor %}</table></section>{% endmacro %}
 <h3>{{ counts.get("accepted", 0) }} of {{ seats }} seats are complete</h3>
 {% if scripted %}<p class="notice">These are scripted answers, which are not evidence.</p>{% endif %}
 <progress max="{{ seats }}" value="{{ counts.get("accepted", 0) }}"></progress>
@@ -37,7 +39,9 @@ The first holds the key, so keep this address to yourself.</p>
 <h3>Agreement and results</h3>
 {% if results %}<p>Over the forms that have all their assessors, with 95% intervals. Kappa is Fleiss's.</p>
 {{ table(results) }}{% else %}<p>No form has all its assessors yet.</p>{% endif %}
-<h3>Assessors</h3>{% if people %}{{ table(people) }}{% else %}<p>Nobody has joined yet.</p>{% endif %}"""
+<h3>Assessors</h3>{% if people %}{% if spares %}
+<p>If someone has lost their link, send them the one behind their name.</p>
+{% endif %}{{ table(people) }}{% else %}<p>Nobody has joined yet.</p>{% endif %}"""
 
 
 # %% ../../nbs/annotation/dashboard.ipynb #b7b7bfc4
@@ -57,19 +61,13 @@ def _results(survey: Survey, scripted: bool) -> list[dict[str, str]]:
 class Dashboard:
     "The page and its downloads, for people's answers or the `scripted` ones."
 
-    def __init__(self, survey: Survey, scripted: bool) -> None:
-        self.survey, self.scripted = survey, scripted
+    def __init__(self, survey: Survey, scripted: bool, spares: Mapping[str, str] = {}) -> None:
+        self.survey, self.scripted, self.spares = survey, scripted, spares
         self._results: dict[str, list[dict[str, str]]] = {}
-
-    def people(self) -> pd.DataFrame:
-        "Every seat, however it was taken."
-        joined, everyone = (own(scripted=self.scripted) for own in (self.survey.participants, self.survey.progress))
-        others = everyone[~everyone["assessor"].isin(joined["assessor"])]
-        return pd.concat([joined.astype(object), others.astype(object)], ignore_index=True).fillna("")
 
     def page(self) -> str:
         "As it stands now."
-        people = self.people().drop(columns="consent")
+        people = self.survey.participants(scripted=self.scripted).drop(columns="consent")
         if (accepted := people[people["status"] == "accepted"].to_csv()) not in self._results:
             self._results = {accepted: _results(self.survey, self.scripted)}
         statuses = ("accepted", "unfinished", "failed checks", "abandoned", "surplus")
@@ -78,12 +76,12 @@ class Dashboard:
             "scripted": self.scripted,
         }
         shown |= {"seats": self.survey.assessors * len(self.survey.forms), "results": self._results[accepted]}
-        return document(render(_BODY, people=people.to_dict("records"), **shown), style=_STYLE)
+        return document(render(_BODY, people=people.to_dict("records"), spares=self.spares, **shown), style=_STYLE)
 
     def download(self, name: str) -> bytes:
         "answers.csv or participants.csv."
         with tempfile.TemporaryDirectory() as folder:
             if name == "answers.csv":
                 return export_answers(self.survey, Path(folder, name)).read_bytes()
-            write_table(Path(folder, name), self.people(), bom=True)
+            write_table(Path(folder, name), self.survey.participants(scripted=self.scripted), bom=True)
             return Path(folder, name).read_bytes()

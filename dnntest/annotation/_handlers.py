@@ -8,6 +8,7 @@ __all__ = ["Site", "application"]
 # %% ../../nbs/annotation/handlers.ipynb #f3e13d4c
 import asyncio
 import hmac
+import re
 import sys
 import traceback
 from collections import defaultdict
@@ -33,16 +34,20 @@ class Site:
 
     def __init__(self, survey: Survey, assessors: dict[str, Assessor], recruiting: Recruiting | None = None) -> None:
         self.survey, self.assessors, self.recruiting = survey, assessors, recruiting
-        self.tokens: dict[str, str] = {}
+        self.tokens, self.spares = dict[str, str](), dict[str, str]()
         self.commit, self.aside = GroupCommit(survey), ThreadPoolExecutor(1)
         self.allowances = defaultdict(lambda: Allowance(30, 300), join=Allowance(30, 1000))
+
+    def admit(self, link: str, visitor: Assessor, spare: str) -> None:
+        "Answer a visitor at the link with this hash, and at their spare one."
+        self.assessors[hashed(spare)], self.spares[visitor.name] = self.assessors.setdefault(link, visitor), spare
 
     @cached_property
     def dashboard(self) -> Any:
         "Made when it is first looked at, since it loads the statistics."
         from dnntest.annotation._dashboard import Dashboard
 
-        return Dashboard(self.survey, bool(self.recruiting and self.recruiting.scripted))
+        return Dashboard(self.survey, bool(self.recruiting and self.recruiting.scripted), self.spares)
 
 
 # %% ../../nbs/annotation/handlers.ipynb #cbf568bf
@@ -82,7 +87,10 @@ class _Page(web.RequestHandler):
 
 class _Nowhere(_Page):
     def prepare(self) -> None:
-        raise web.HTTPError(404)
+        "A link that has gained or lost its last slash is mended."
+        if not (near := re.fullmatch(r"/(?:a|join)/([0-9a-f]+)/|/researcher/([0-9a-f]+)", self.request.path)):
+            raise web.HTTPError(404)
+        self.redirect((f"../{near[1]}" if near[1] else f"{near[2]}/") + f"?{self.request.query}".removesuffix("?"))
 
 
 # %% ../../nbs/annotation/handlers.ipynb #ca6fe2a9
@@ -134,7 +142,9 @@ class _Join(_Page):
     async def post(self, _: str) -> None:
         ticket = self.get_body_argument("ticket")
         link, visitor = await self.site.commit(lambda store: self.recruiting.join(store, ticket, self.ids))
-        self.site.assessors.setdefault(hashed(link), visitor)
+        self.site.admit(
+            hashed(link), visitor, await self.site.commit(lambda store: self.recruiting.spare(store, visitor))
+        )
         self.set_cookie(self.cookie, link, expires_days=30, path="", httponly=True, samesite="Lax")
         self.redirect(f"../a/{link}", status=303)
 

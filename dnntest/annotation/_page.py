@@ -125,10 +125,11 @@ _MESSAGE = """
 function message(root, { sheet, at, screen }, button, route) {
   const say = (text, className) => make(root, "p", className, text), main = { shown: "Enter", className: "main" };
   const done = screen === "done", unsent = route.save && "Press \\u201cSave my answers\\u201d, and send the file back.";
-  make(root, "h3", "", done ? "Finished. Thank you!" : screen === "paused" ? "Paused" : "Welcome");
+  const thanks = sheet.more && route.save ? "That set is done. There is another." : "Finished. Thank you!";
+  make(root, "h3", "", done ? thanks : screen === "paused" ? "Paused" : "Welcome");
   if (!done) say(sheet.instructions);
   if (!at && sheet.practice) say(`${sheet.practice} practice question(s) come first, and do not count.`);
-  say(done ? unsent || "Your answers are saved." : route.kept);
+  say(done && !(unsent && sheet.more) ? unsent || "Your answers are saved." : route.kept);
   if (!done && sheet.hold) say(`Your place is held for ${sheet.hold} minutes after each answer.`);
   if (done && sheet.code) say("Your completion code:"), say(sheet.code, "code");
   if (done && sheet.redirect) {
@@ -139,7 +140,8 @@ function message(root, { sheet, at, screen }, button, route) {
   if (done && !sheet.closed) button(moves, "Back", "arrowleft", "back", { shown: "\\u2190" });
   if (done && sheet.more) button(moves, "Answer another set", "enter", "more", main);
   if (!done) button(moves, at || screen === "paused" ? "Resume" : "Start", "enter", "start", main);
-  if (route.save && at) button(moves, "Save my answers", "s", "save", { shown: "S", className: done && "main" });
+  const className = done && !sheet.more && "main";
+  if (route.save && at) button(moves, "Save my answers", "s", "save", { shown: "S", className });
 }
 """
 

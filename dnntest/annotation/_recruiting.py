@@ -8,6 +8,7 @@ __all__ = ["PROLIFIC", "Recruiting"]
 # %% ../../nbs/annotation/recruiting.ipynb #02ea4b7b
 import json
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -17,7 +18,7 @@ from .._runtime.checks import check_number
 from .._runtime.pages import render
 from ._assessor import Assessor, Message, Terms
 from ._store import Store
-from ._visitors import admit, hashed, token, visitors
+from ._visitors import admit, hashed, hold, token, visitors
 from .survey import Survey
 from ..core.errors import InputError
 
@@ -53,10 +54,18 @@ class Recruiting:
 
     def joined(self, store: Store) -> dict[str, Assessor]:
         "The visitors so far, by the hash of their link."
-        known = store.assessors()
+        known, latest = store.assessors(), time.time() + 60 * self.terms.hold_minutes
+        for own in (
+            own for own in visitors(store) if own.held_until > latest and known[own.assessor][1] == self.scripted
+        ):
+            hold(store, own.assessor, self.terms.hold_minutes)  # which has been made shorter
         return {
             own.link: self.visitor(own.assessor) for own in visitors(store) if known[own.assessor][1] == self.scripted
         }
+
+    def spare(self, store: Store, visitor: Assessor) -> str:
+        "The token of a second link, which the researcher can give to a visitor who has lost their own."
+        return token(store, "spare", visitor.key)
 
     def visitor(self, name: str) -> Assessor:
         "The assessor of that name, on these terms."
@@ -69,10 +78,10 @@ class Recruiting:
         return next((own.link for own in same if known[own.assessor][1] == self.scripted), None)
 
     def _refusal(self, store: Store, ids: Mapping[str, str]) -> str:
-        if any(len(value) > 200 or not value.isprintable() for value in ids.values()):
-            return "This address is damaged. Open the study again from where you found it."
+        if any(len(value) > 200 or not value.isprintable() or "{{" in value for value in ids.values()):
+            return "This address is damaged, or not filled in. Open the study again from where you found it."
         if self._holder(store, ids):
-            return "Someone has already joined with this ID. If it was you, use your own link, or the same browser."
+            return "Someone has already joined with this ID. If it was you, use the same browser, or ask for your link."
         if self.survey._free_form(store, "", self.scripted) is None:
             return "Every place in this study is taken. One may come free later."
         return ""

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from .._runtime.checks import check_choice
 from ._store import Answer, folded, opened
+from ._visitors import Visitor, keep, setting, visitors
 from .offline import read_returned
 from .survey import Survey
 from ..core.errors import InputError
@@ -52,14 +53,17 @@ def _threads(history: Iterable[Answer]) -> dict[tuple[str, str], list[Answer]]:
     return threads
 
 
-def _returned(survey: Survey, file: Path) -> tuple[dict[str, tuple[str, bool]], list[tuple[str, int]], list[Answer]]:
-    "The assessors, seats and rows in a copy's store, or in a file that a page saved."
+_Returned = tuple[dict[str, tuple[str, bool]], list[tuple[str, int]], list[Answer], dict[Visitor, str]]
+
+
+def _returned(survey: Survey, file: Path) -> _Returned:
+    "The assessors, seats, rows and visitors in a copy's store, or in a file that a page saved."
     with file.open("rb") as start:
         is_store = start.read(6) == b"SQLite" or file.suffix == ".sqlite"
     if not is_store:
         with survey._store(write=True) as store:
             rows = read_returned(survey, store, file)
-            return store.assessors(), [seat for seat in store.seats() if rows and seat[0] == rows[0].assessor], rows
+            return store.assessors(), [seat for seat in store.seats() if rows and seat[0] == rows[0].assessor], rows, {}
     with (
         tempfile.TemporaryDirectory() as scratch
     ):  # after a crash SQLite must write to the file, which may be read-only
@@ -67,7 +71,8 @@ def _returned(survey: Survey, file: Path) -> tuple[dict[str, tuple[str, bool]], 
             if Path(f"{file}{ending}").is_file():
                 shutil.copyfile(f"{file}{ending}", Path(scratch, f"copy{ending}"))
         with opened(Path(scratch, "copy"), survey.id, name=file) as theirs:
-            return theirs.assessors(), theirs.seats(), theirs.history()
+            joined = {own: own.consent and setting(theirs, own.consent, "") for own in visitors(theirs)}
+            return theirs.assessors(), theirs.seats(), theirs.history(), joined
 
 
 def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_conflict: str = "refuse") -> int:
@@ -78,13 +83,15 @@ def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_
         raise InputError(f"There are no answers at {file}. Give the file that was sent back, or a copy's folder.")
     if not 0 < file.stat().st_size <= 1 << 30:
         raise InputError(f"{file} is empty, or over the limit of 1 GB. Ask for it again.")
-    assessors, seats, history = _returned(survey, file)
+    assessors, seats, history, joined = _returned(survey, file)
     changed, problems = 0, []
     with survey._store(write=True) as store:
         for assessor, form in seats:
             if form not in survey.forms or assessor not in assessors:
                 _refuse(file, ["It is damaged: it names an unknown form or assessor."])
             store.seat(store.enrol(*assessors[assessor]), form)
+        for visitor in (own for own in joined if own.assessor in store.assessors()):
+            keep(store, visitor, joined[visitor])
         ours = _threads(store.history())
         for (assessor, question), rows in _threads(history).items():
             options = survey._questions.get(question, {}).get("options", [])

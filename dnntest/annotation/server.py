@@ -7,13 +7,16 @@ __all__ = ["serve_one", "serve"]
 
 # %% ../../nbs/annotation/server.ipynb #aa667160
 import asyncio
+import json
 import signal
 import socket
+import textwrap
 import threading
 import webbrowser
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
@@ -21,7 +24,7 @@ from tornado.netutil import bind_sockets
 from .._runtime.files import read_text
 from ._assessor import Assessor, Terms, check_shown, first_sheet
 from ._handlers import Site, application
-from ._recruiting import Recruiting
+from ._recruiting import PROLIFIC, Recruiting
 from ._store import Store
 from ._visitors import hashed, setting, token
 from .exchange import _original
@@ -76,36 +79,49 @@ def serve_one(
     _run(Site(assessor.survey, {hashed(link): assessor}), sockets)
 
 
+def _remembered(store: Store, given: Mapping[str, object], scripted: bool) -> dict[str, Any]:
+    "The options, where any that is `None` is as it last was. A restart must not drop the consent text."
+    usual = {"consent": "", "code": "", "redirect": "", "ids": ",".join(PROLIFIC), "hold": 30}
+    options = json.loads(setting(store, name := "rehearsal" if scripted else "study", json.dumps(usual)))
+    options |= {key: value for key, value in given.items() if value is not None}
+    return dict(json.loads(setting(store, name, json.dumps(options), replace=True)))
+
+
+def _described(recruiting: Recruiting, local: bool) -> list[str]:
+    terms, consent = recruiting.terms, textwrap.shorten(recruiting.consent, 60, placeholder="...")
+    reach = "Only this machine can reach the links" if local else "The links are not encrypted"
+    return [
+        f"Consent text: {consent or 'none'}",
+        f"Completion code: {terms.code or 'none'}. Redirect: {'yes' if terms.redirect else 'none'}.",
+        f"A seat is freed after {terms.hold_minutes:g} minutes with no answer.",
+        *["Every answer will be marked as scripted."] * recruiting.scripted,
+        f"{reach}. For people elsewhere, put the server behind HTTPS (docs/remote.md).",
+    ]
+
+
 def serve(
     folder: Path,
     *,
     host: str,
     port: int,
     consent: Path | None,
-    code: str,
-    redirect: str,
-    ids: str,
-    hold: float,
     scripted: bool,
     say: Callable[[str], object],
+    **terms: object,
 ) -> None:
-    "Serve a survey to whoever has its open link, until interrupted."
+    "Serve a survey to whoever has its open link, until interrupted. The `terms` are code, redirect, ids and hold."
     check_shown(survey := _original(folder))
-    text = read_text(consent, limit_mb=1).strip() if consent else ""
-    if consent and not text:
+    if (text := consent and read_text(consent, limit_mb=1).strip()) == "":
         raise InputError(f"{consent} is empty. Write your consent text in it.")
-    recruiting = Recruiting(survey, Terms(hold, code, redirect), text, ids.replace(",", " ").split(), scripted)
     with survey._store(write=True) as store:
-        site = Site(survey, recruiting.joined(store), recruiting)
-        site.tokens = {page: token(store, page, recruiting.scripted) for page in ("join", "researcher")}
+        own = _remembered(store, terms | {"consent": text}, scripted)
+        kept, ending = own["ids"].replace(",", " ").split(), Terms(own["hold"], own["code"], own["redirect"])
+        site = Site(survey, {}, recruiting := Recruiting(survey, ending, own["consent"], kept, scripted))
+        for link, visitor in recruiting.joined(store).items():
+            site.admit(link, visitor, recruiting.spare(store, visitor))
+        site.tokens = {page: token(store, page, scripted) for page in ("join", "researcher")}
         sockets, start = _listen(store, "visitors", host, port)
-    local = sockets[0].getsockname()[0] in ("127.0.0.1", "::1")
-    say(
-        f"The open link, for recruiting:\n  {start}/join/{site.tokens['join']}\n"
-        f"Your own page, to be kept private:\n  {start}/researcher/{site.tokens['researcher']}/\n\n"
-        + "Every answer will be marked as scripted.\n" * recruiting.scripted
-        + ("Only this machine can reach them" if local else "They are not encrypted")
-        + ". For people elsewhere, put the server behind HTTPS (docs/remote.md).\n"
-        + f"A seat is freed after {recruiting.terms.hold_minutes:g} minutes with no answer.\n{_STOP}"
-    )
+    lines = ["The open link, for recruiting:", f"  {start}/join/{site.tokens['join']}"]
+    lines += ["Your own page, to be kept private:", f"  {start}/researcher/{site.tokens['researcher']}/", ""]
+    say("\n".join([*lines, *_described(recruiting, sockets[0].getsockname()[0] in ("127.0.0.1", "::1")), _STOP]))
     _run(site, sockets)

@@ -10,6 +10,7 @@ import json
 import shlex
 import shutil
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -112,7 +113,13 @@ class Survey:
     def _take(self, store: Store, name: str, scripted: bool) -> int:
         "Seat an assessor."
         if (form := self._free_form(store, assessor := store.enrol(name, scripted), scripted)) is None:
-            raise InputError(f"There is no form left for {name!r} in {self.folder}. See survey.progress().")
+            failed = (row for row in self._standing(store, scripted) if row["status"] == "failed checks")
+            why = (
+                "They failed the checks"
+                if assessor in (folded(row["assessor"]) for row in failed)
+                else "None needs them"
+            )
+            raise InputError(f"There is no form left for {name!r} in {self.folder}. {why}: see survey.progress().")
         store.seat(assessor, form)
         return form
 
@@ -123,6 +130,10 @@ class Survey:
         given = [row["form"] for row in own if row["status"] == "unfinished"] or [self._take(store, name, scripted)]
         while len(given) < forms and self._free_form(store, key, scripted) is not None:
             given.append(self._take(store, name, scripted))
+        taken = Counter(row["form"] for row in self._standing(store, scripted) if row["status"] != "failed checks")
+        if any(taken[form] > self.assessors for form in given):
+            surplus = "Whoever finishes last will be surplus, and not counted."
+            warnings.warn(f"Every seat is taken, so {name} shares one with someone unfinished. {surplus}", stacklevel=3)
         return given
 
     def progress(self, *, scripted: bool = False) -> "pd.DataFrame":
@@ -134,17 +145,18 @@ class Survey:
             return pd.DataFrame(self._standing(store, scripted), columns=columns)
 
     def participants(self, *, scripted: bool = False) -> "pd.DataFrame":
-        "The `progress` of those who joined by the open link, with their platform's ids, for paying them."
+        "Everyone's `progress`, for paying them. Those who joined by the open link have their platform's ids."
         import pandas as pd
 
         with self._store() as store:
             held, joined = holds(store), visitors(store)
-        rows = [{"assessor": v.assessor, "joined_at": v.joined_at, "consent": v.consent} for v in joined]
-        table = pd.DataFrame(rows, columns=["assessor", "joined_at", "consent"])
-        table = table.join(pd.DataFrame([json.loads(own.ids) for own in joined]).fillna(""), rsuffix="_id")
-        table = table.merge(self.progress(scripted=scripted), on="assessor", suffixes=("_id", ""))
+        table, names = self.progress(scripted=scripted), [own.assessor for own in joined]
         left = (table["status"] == "unfinished") & (table["assessor"].map(held) == "abandoned")
-        return table.assign(status=table["status"].mask(left, "abandoned"))
+        table.insert(1, "status", table.pop("status").mask(left, "abandoned"))
+        ids = pd.DataFrame([json.loads(own.ids) for own in joined], names, dtype=object)
+        facts = pd.DataFrame([(own.joined_at, own.consent) for own in joined], names, ["joined_at", "consent"])
+        more = ids.join(facts, lsuffix="_id").reindex(table["assessor"]).fillna("").reset_index(drop=True)
+        return table.join(more, rsuffix="_id")
 
     def answers(self) -> "pd.DataFrame":
         "Every assessor's latest answers, unscreened and without the warm-up, beside the key if this copy has it."
@@ -200,10 +212,13 @@ class Survey:
 
     def __repr__(self) -> str:
         with self._store() as store:
-            done = sum(row["status"] == "accepted" for row in self._standing(store, False))
+            done, scripts = (
+                sum(row["status"] == "accepted" for row in self._standing(store, s)) for s in (False, True)
+            )
         questions, seats = sum(map(len, self.forms.values())), self.assessors * len(self.forms)
         size = f"{questions:,} questions in {len(self.forms)} form(s), each for {self.assessors} assessors"
-        return f"Survey of {self.kind}: {size}. People have completed {done} of {seats} seats."
+        also = f", and scripts {scripts}" * bool(scripts)
+        return f"Survey of {self.kind}: {size}. People have completed {done} of {seats} seats{also}."
 
     def _repr_html_(self) -> str:
         folder = str(self.folder)

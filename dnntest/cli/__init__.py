@@ -9,6 +9,7 @@ __all__ = ["main"]
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -384,15 +385,19 @@ def _serve(
     host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
     port: _Port = 0,
     consent: Annotated[Path | None, typer.Option(metavar="FILE", help="Plain text to agree to before joining.")] = None,
-    completion_code: Annotated[str, typer.Option(metavar="CODE", help="Shown once the last answer is saved.")] = "",
-    redirect: Annotated[str, typer.Option(metavar="URL", help="Where people are sent then.")] = "",
+    completion_code: Annotated[
+        str | None, typer.Option(metavar="CODE", help="Shown once the last answer is saved.")
+    ] = None,
+    redirect: Annotated[str | None, typer.Option(metavar="URL", help="Where people are sent then.")] = None,
     keep_ids: Annotated[
-        str, typer.Option(metavar="A,B,...", help="What to keep from the address. The first names the person.")
-    ] = "PROLIFIC_PID,STUDY_ID,SESSION_ID",
-    hold: Annotated[float, typer.Option(metavar="MINUTES", help="A seat is freed after so long with no answer.")] = 30,
+        str | None, typer.Option(metavar="A,B,...", help="What to keep from the address (Prolific's three ids).")
+    ] = None,
+    hold: Annotated[
+        float | None, typer.Option(metavar="MINUTES", help="A seat is freed after so long idle (30).")
+    ] = None,
     scripted: _Scripted = False,
 ) -> None:
-    "Serve a survey to people who are elsewhere, from one open link."
+    "Serve a survey to people who are elsewhere, from one open link. Options left out stay as they last were."
     from dnntest.annotation.server import serve
 
     with _reporting():
@@ -411,8 +416,13 @@ def _hand_out(
     "Write one HTML file for an assessor, to send by email."
     from dnntest.annotation import hand_out_page
 
-    with _reporting(resumes=False):
+    with (
+        _reporting(resumes=False),
+        warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes,
+    ):
         size = hand_out_page(survey, out, assessor=assessor, forms=forms, scripted=scripted).stat().st_size
+        for note in notes or ():
+            typer.echo(f"Note: {note.message}")
         typer.echo(f"Send {out} ({size / 1e6:.2f} MB) to {assessor}. Give the file that it saves to: dnntest collect")
 
 
