@@ -1,6 +1,6 @@
 """Does an audit name a flaw that was planted, and keep quiet about errors that fall at random?
 
-Each of 20 set-ups has its own LeNet-1, 600 digits and flaws. Only the shortcut is learnt: the rest are put in afterwards.
+Each of 20 set-ups has its own LeNet-1, 600 digits and flaws. The shortcut is learnt; the rest are put in afterwards.
 """
 
 import zlib

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from dnntest import Subject, Suite, load_suite
+from dnntest import Subject, Suite, load_subject, load_suite
 from dnntest.annotation import validity_survey
 from dnntest.audit import audit
 from dnntest.audit._sweep import _usual
@@ -137,7 +137,8 @@ def test_however_a_model_ends_it_gets_the_same_audit():
     ends = [nn.Identity(), nn.Softmax(1), lambda z: (z, z.sum()), lambda z: {"features": -z, "logits": z}]
     options = {"budget": math.inf, "transformations": [Brightness(), Noise()]}
     first, *others = (audit(Subject(Ending(net, end)), images, **options) for end in ends)
-    assert first.tests.failed.any() and net.training and not first.left_out
+    assert first.tests.failed.any() and net.training
+    assert set(first.left_out) == {"shortcuts", "slices and wrong labels"}  # ten images, with no labels
     assert all(other.tests.equals(first.tests) for other in others)
     half = audit(Subject(net.half()), images, **options)
     assert half.tests.failed.eq(first.tests.failed).mean() > 0.95 and set(half.white_box) == set(first.white_box)
@@ -185,7 +186,7 @@ def test_a_hugging_face_vit_on_real_photos(real_data, tool, tmp_path):
     done = tool("dnntest", "audit", "hf:google/vit-base-patch16-224", "photos", "--budget", "30")
     assert done.returncode == 0 and "n01440764 -> output 0, tench" in done.stdout, done.stderr
     report = json.loads((tmp_path / "audit/report.json").read_text())
-    assert report["clean_accuracy"] > 0.6 and len(report["properties"]) == 11 and "tests" in report["left_out"]
+    assert report["clean_accuracy"] > 0.6 and len(report["properties"]) >= 11 and "tests" in report["left_out"]
 
 
 def write_digits(folder, suite, **columns):

@@ -180,7 +180,8 @@ def test_an_audit_and_its_repair_agree_with_the_cpu(gpu):
     lenet, digits = reference_model("lenet5", epochs=3), load_suite("digits")[:100]
     subjects = [Subject(lenet.model, device=device) for device in (gpu, "cpu")]
     there, here = (audit(subject, digits[:30], budget=math.inf) for subject in subjects)
-    assert there.tests.failed.mean() == pytest.approx(here.tests.failed.mean(), abs=0.005) and not there.left_out
+    assert there.tests.failed.mean() == pytest.approx(here.tests.failed.mean(), abs=0.005)
+    assert set(there.left_out) <= {"shortcuts"}  # which needs more images
     judged = audit(subjects[0], digits, budget=math.inf, reference=SemanticValidator(steps=200).fit(digits))
     assert judged.false_alarms.value < 0.1 and "Fix these first" in judged.html()
     overall = repair(subjects[0], digits, judged.failures, learning_rate=1e-3).comparison.table.loc["overall"]

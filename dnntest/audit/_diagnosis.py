@@ -67,7 +67,7 @@ def diagnose(
     if (called := subject.task.class_numbers(seen.answers)) is not None:
         with subject.evaluating(), surviving() as caught:
             shortcuts, left_out["shortcuts"] = shortcut_findings(
-                subject, looks, called[: len(own)], clock, clock.share(0.2)
+                subject, looks, called[: len(own)], clock, clock.share(0.14)
             )
             found += shortcuts
         left_out |= {"shortcuts": f"the model raised {said(caught[0])}"} if caught else {}

@@ -26,10 +26,15 @@ _ALWAYS = [(top, left, _SQUARE, _SQUARE) for top in (0, SIDE - _SQUARE) for left
 _ALWAYS += [box for at in (0, SIDE - _STRIP) for box in ((at, 0, _STRIP, SIDE), (0, at, SIDE, _STRIP))]
 
 
-def _boxes(own: Tensor, others: Tensor) -> list[_Box]:
+def _oddness(own: Tensor, others: Tensor) -> Tensor:
+    "For each square, the mean squared t statistic between the two sets of thumbnails."
     (ours, mean), (theirs, usual) = (torch.var_mean(part, 0) for part in (own, others))
     t = ((mean - usual).square() / (ours / len(own) + theirs / len(others) + 1e-5)).mean(0, keepdim=True)
-    scores, found = F.avg_pool2d(t, _SQUARE, 1)[0], []
+    return F.avg_pool2d(t, _SQUARE, 1)[0]
+
+
+def _boxes(own: Tensor, others: Tensor) -> list[_Box]:
+    scores, found = _oddness(own, others), []
     for _ in range(3):
         top, left = divmod(int(scores.argmax()), scores.shape[1])
         scores[max(0, top - _STRIP) : top + _STRIP + 1, max(0, left - _STRIP) : left + _STRIP + 1] = -1
@@ -125,6 +130,8 @@ def shortcut_findings(
 
     common = called.bincount().argsort(descending=True, stable=True).tolist()[:200]
     common = [n for n in common if all(len(h.own) >= 4 and len(h.others) >= 16 for h in (half(n, 0), half(n, 1)))]
+    odd = {n: _oddness(looks.thumbnails[(h := half(n, 0)).own], looks.thumbnails[h.others]) for n in common}
+    common.sort(key=lambda n: -float(odd[n].max() / odd[n].median().clamp_min(1)))  # time may run out
     chunks = clock.chunks(clock.most(len(common), 100, 10), 0.7 * seconds, first=1, most=1)
     leads = {common[rows.start]: half(common[rows.start], 0).likeliest() for rows in chunks}
     best = [number for number in sorted(leads, key=lambda number: -leads[number][0])[:3] if leads[number][0] >= 0.3]

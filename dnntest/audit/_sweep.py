@@ -7,7 +7,7 @@ __all__ = ["RUNGS", "Ladders", "Wanted", "ladders", "changed", "Trial", "sweep"]
 
 # %% ../../nbs/audit/sweep.ipynb #b0103585
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -18,9 +18,11 @@ from torch import Tensor
 
 from .. import transforms
 from ._asking import ask, said, surviving
+from ._schedule import passes
+from ._screening import Screen
 from .clock import Clock
 from ..core.errors import InputError
-from ..core.oracle import FEW, Outcome, confirm, judge
+from ..core.oracle import FEW, Outcome, confirm, expected_after, judge
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
@@ -114,12 +116,18 @@ def _trial(
     rows: Tensor,
     extents: Tensor,
     seed: int,
+    screen: Screen | None,
 ) -> tuple[Trial, Batch, list[Tensor]]:
     "A trial, with its changed images and each subject's outputs for them."
     name = t.name
     seeds = [derive_seed(seed, name, item) for item in batch.ids]
     made = changed(t, batch, extents, seeds)
-    replies = [ask(subject, made) for subject in subjects]
+    replies = [
+        screen.ask(subject, made, expected_after(subject.task, before[rows], [t] * len(rows), extents))
+        if screen
+        else ask(subject, made)
+        for subject, before in zip(subjects, right, strict=True)
+    ]
     errors = [
         {"source": batch.ids[i], "property": name, "extent": float(f"{extents[i]:.6g}"), "error": said(error)}
         for i, error in {i: error for reply in replies for i, error in reply.errors.items()}.items()
@@ -134,6 +142,19 @@ def _trial(
 
 
 # %% ../../nbs/audit/sweep.ipynb #a611ad93
+def _chunks(queues: Iterator[Tensor], clock: Clock, seconds: float, least: int, most: int) -> Iterator[Tensor]:
+    "The passes in pieces, until the seconds or the clock's tests are used up. The `least` number are always made."
+    start, made, size = clock.now(), 0, least
+    for queue in queues:
+        while len(queue):
+            if (size := min(size, (clock.tests or math.inf) - made)) < 1:
+                return
+            chunk, queue = queue[: int(size)], queue[int(size) :]
+            yield chunk
+            made, taken = made + len(chunk), max(clock.now() - start, 1e-9)
+            size = max(least - made, min(most, 4 * made, (seconds - taken) * made / taken / 2))
+
+
 def sweep(
     subjects: Sequence[Subject],
     sources: Suite,
@@ -142,34 +163,28 @@ def sweep(
     clock: Clock,
     seconds: float,
     seed: int,
-    pace: float = 1,
-) -> Iterator[Trial]:
-    "The caller's time between trials counts too. Two images are always tested, or at this `pace` a moment's worth."
-    count, size = len(sources), min(subject.batch_size_for(sources) for subject in subjects)
-    doubted, left = [0] * len(subjects), clock.tests or math.inf
-    starts = torch.tensor([derive_seed(seed, "rung", item) % RUNGS for item in sources.ids])  # so two audits pair up
-    for chunk in clock.chunks(
-        count * max(map(len, plan.values())),
-        seconds,
-        first=min(count, max(2, min(size, int(0.3 / (pace * len(plan) + 1e-9))))),
-        most=min(size, count),
+    doubted: Callable[[], Tensor] | None = None,
+    screen: Screen | None = None,
+) -> Iterator[list[Trial]]:
+    "A few trials at a time. The caller's time counts too. Two tests for each property, on average, are always made."
+    size, confirmed = min(subject.batch_size_for(sources) for subject in subjects), [0] * len(subjects)
+    queues = passes(sources.ids, [len(ladder) for ladder in plan.values()], seed, doubted)
+    for chunk in _chunks(
+        queues, clock, seconds, 2 * len(plan), min(size * len(plan), max(2 * size, 2**25 // math.prod(sources.shape)))
     ):
-        at = torch.arange(chunk.start, chunk.stop)
-        whole, passes = sources.batch(at % count).to(subjects[0].device), at // count
-        due_now = passes[:, None] < torch.tensor([len(ladder) for ladder in plan.values()])  # (images, properties)
-        due_now &= due_now.flatten().cumsum(0).view_as(due_now) <= left
+        images, places = chunk[:, 0].unique(return_inverse=True)
+        whole, trials = sources.batch(images).to(subjects[0].device), []
         for number, (t, ladder) in enumerate(plan.items()):
-            due = due_now[:, number]
-            if not due.any():
-                continue
-            rows, batch = (at % count)[due], whole if due.all() else whole[due]
-            extents = torch.tensor(ladder)[(starts[rows] + passes[due] + number) % len(ladder)]
-            trial, made, outputs = _trial(subjects, right, t, batch, rows, extents, seed)
-            for i, subject in enumerate(subjects):
-                if doubted[i] < FEW:
-                    doubted[i] += int((failed := trial.outcomes[i].broken).sum())
-                    with surviving():
-                        confirm(subject, made, outputs[i], failed)
-            yield trial
-        if (left := left - int(due_now.sum())) <= 0:
-            return
+            for due in filter(len, (chunk[:, 1] == number).nonzero()[:, 0].split(size)):
+                batch, extents = (
+                    whole[torch.isin(torch.arange(len(images)), places[due])],
+                    torch.tensor(ladder)[chunk[due, 2]],
+                )
+                trial, made, outputs = _trial(subjects, right, t, batch, chunk[due, 0], extents, seed, screen)
+                for i, subject in enumerate(subjects):
+                    if confirmed[i] < FEW and not screen:
+                        confirmed[i] += int((failed := trial.outcomes[i].broken).sum())
+                        with surviving():
+                            confirm(subject, made, outputs[i], failed)
+                trials.append(trial)
+        yield trials

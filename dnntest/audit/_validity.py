@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ._rates import half
 from .clock import Clock
 from ..core.errors import DnntestError, InputError
-from ..core.seeding import derive_seed
 from ..core.suite import Suite
 from ..core.validator import LEAST_TO_FIT, Validator
 from ..stats.intervals import Estimate, wilson
@@ -22,13 +22,9 @@ from ..validity.semantic import SMALL_SIDE, SemanticValidator, fitting_pace
 
 
 # %% ../../nbs/audit/validity.ipynb #fd3119da
-def _half(source: str) -> int:
-    return derive_seed(0, "fold", source) % 2
-
-
 def _lessons(images: Suite, reference: Suite | None) -> list[Suite]:
     "What each validator is fitted on. Validator `i` judges half `i`, so it gets the other."
-    halves = torch.tensor([_half(source) for source in images.provenance["source"]])
+    halves = torch.tensor([half(source) for source in images.provenance["source"]])
     return [images[halves == 1], images[halves == 0]] if reference is None else [reference]
 
 
@@ -40,14 +36,19 @@ class Judge:
     validators: tuple[Validator, ...] = ()
     false_alarms: Estimate = Estimate(math.nan)  # noqa: RUF009
 
-    def __call__(self, x: Tensor, sources: Suite) -> Tensor:
-        "Whether each image, made from its item of `sources`, counts."
+    def __call__(self, x: Tensor, sources: Suite, rows: Tensor | None = None) -> Tensor:
+        "Whether each image counts. It was made from its item of `sources`, or from the one at its place in `rows`."
+        rows = torch.arange(len(x)) if rows is None else rows
         valid = torch.ones(len(x), dtype=torch.bool)
-        folds = torch.tensor([_half(source) for source in sources.provenance["source"]]) % max(len(self.validators), 1)
+        folds = torch.tensor([half(source) for source in sources.provenance["source"].iloc[rows.tolist()]]) % max(
+            len(self.validators), 1
+        )
         for i, validator in enumerate(self.validators):
             if (own := folds == i).any():
                 suite = Suite(
-                    x.cpu()[own], None if (y := sources.class_numbers) is None else y[own], classes=sources.classes
+                    x.cpu()[own],
+                    None if (y := sources.class_numbers) is None else y[rows[own]],
+                    classes=sources.classes,
                 )
                 if isinstance(validator, SemanticValidator):
                     valid[own] = validator.endorses(suite, at_least=0.5 / validator.class_count)
@@ -98,7 +99,7 @@ def judge_for(
         judge = Judge(f"by a semantic validator {how}", validators)
     clean = (
         images[rows.start : rows.stop]
-        for rows in clock.chunks(clock.most(min(len(images), 500), 10, 24), clock.share(0.07), first=24, most=64)
+        for rows in clock.chunks(clock.most(min(len(images), 500), 10, 24), clock.share(0.04), first=24, most=64)
     )
     refused = ~torch.cat([judge(part.x, part) for part in clean])
     if (rate := wilson(int(refused.sum()), len(refused))).value > _MOST_FALSE_ALARMS:

@@ -34,7 +34,7 @@ def _room(sources: _Sources, seconds: float, passes: float, least: int, most: in
 # %% ../../nbs/audit/white_box.ipynb #20813c57
 def adversarial(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> list[dict[str, Any]]:
     "The share of images that PGD breaks, at two limits on the change to a pixel."
-    levels, seconds, tables = (1, 4) if sources.suite.shape[0] == 3 else (8, 25), clock.share(0.12), []
+    levels, seconds, tables = (1, 4) if sources.suite.shape[0] == 3 else (8, 25), clock.share(0.08), []
     _room(sources, seconds, len(levels) * (3 * _STEPS + 2), 2, 2)
     for rows in clock.chunks(
         clock.most(min(len(sources.suite), 500), 250, 2), seconds, first=2, most=subject.batch_size_for(sources.suite)
@@ -52,7 +52,7 @@ def adversarial(subject: Subject, sources: _Sources, clock: Clock, seed: int) ->
 # %% ../../nbs/audit/white_box.ipynb #0baca87a
 def coverage(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> dict[str, Any]:
     "Two criteria on clean images."
-    some = sources.suite[: _room(sources, clock.share(0.04), 1.5, 8, clock.most(1000, 40, 8))]
+    some = sources.suite[: _room(sources, clock.share(0.02), 1.5, 8, clock.most(1000, 40, 8))]
     nc, tknc = measure(subject, some, [NC(0.75), TKNC(3)])
     return {"images": len(some), "neuron_coverage": nc, "top_3_neuron_coverage": tknc}
 
@@ -61,7 +61,7 @@ def coverage(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> di
 def mutation(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> dict[str, Any]:
     "The share of slightly damaged copies of the model that clean images tell from it."
     weights = sum(weight.numel() for weight in subject.require_module("Mutation").parameters())
-    seconds = clock.share(0.1) - 1e-8 * _MUTANTS * weights  # a guess at the cost of copying the weights
+    seconds = clock.share(0.08) - 1e-8 * _MUTANTS * weights  # a guess at the cost of copying the weights
     some = sources.suite[: _room(sources, seconds, 1.2 * (_MUTANTS + 1), 4, clock.most(500, 120, 4))]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* mutants in .* attempts")

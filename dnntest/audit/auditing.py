@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
+import torch
+from torch import Tensor
 
 from .._runtime.checks import check_whole
 from .._runtime.progress import progress
@@ -17,8 +19,11 @@ from ._asking import said, tallied, tallying
 from ._diagnosis import diagnose
 from ._failures import Failures
 from ._photos import past_unreadable
-from ._sweep import Wanted, ladders, sweep
-from ._validity import judge_for
+from ._rates import rates, weights
+from ._schedule import in_doubt
+from ._screening import Screen, screen_for
+from ._sweep import Trial, Wanted, ladders, sweep
+from ._validity import Judge, judge_for
 from ._white_box import adversarial, coverage, mutation
 from .clock import Clock
 from .preflight import _checked, _mapped, _Sources
@@ -50,6 +55,28 @@ def _white_box(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> 
 
 
 # %% ../../nbs/audit/auditing.ipynb #a0b694ae
+def _screen(subject: Subject, suite: Suite, clock: Clock) -> tuple[Screen | None, dict[str, str]]:
+    try:
+        return screen_for(subject, suite.sample(16), clock), {}
+    except Exception as error:  # such as a layer that has no bfloat16
+        return None, {"the faster copy": said(error)}
+
+
+def _counted(trials: list[Trial], judge: Judge, sources: Suite) -> tuple[Tensor, ...]:
+    "Each trial's valid failures. They are judged together, which is faster."
+    counted = torch.cat([trial.outcomes[0].broken for trial in trials])
+    if judge.validators and counted.any():
+        rows, x = torch.cat([own.rows for own in trials]), torch.cat([own.x[own.outcomes[0].broken] for own in trials])
+        counted[counted.clone()] = judge(x, sources, rows[counted])
+    return counted.split([len(trial.rows) for trial in trials])
+
+
+def _named(tables: list[pd.DataFrame], sources: Suite) -> pd.DataFrame:
+    tests = pd.concat(tables, ignore_index=True)
+    tests.insert(0, "source", sources.provenance.index[tests["row"].to_numpy()])
+    return tests
+
+
 _MARGIN = 0.2  # how far beyond the boundary a saved failure is, as a share of how far a clean image is before it
 
 
@@ -64,8 +91,10 @@ def _audit(
     seed: int,
     say: Callable[[str], object],
     columns: pd.DataFrame | None = None,
+    fast: bool = False,
 ) -> Report:
-    facts, images, sources = _checked(subject, suite, clock, check_whole("seed", seed, least=0))
+    screen, unscreened = _screen(subject, suite, clock) if fast else (None, {})
+    facts, images, sources = _checked(subject, suite, clock, check_whole("seed", seed, least=0), screen)
     say(repr(facts))
     right, plan = sources.suite, ladders(subject, images, transformations)
     if not isinstance(reference, Suite | Validator | None) or getattr(reference, "shape", images.shape) != images.shape:
@@ -77,28 +106,30 @@ def _audit(
     white_box, left_out = _white_box(subject, sources, clock, seed)
     margin = 0.0 if sources.margins is None else _MARGIN * float(sources.margins.median())
     failures, firm = (Failures(subject, right, sources.answers, len(plan), own) for own in (None, margin))
-    tables, left_out = [], left_out | diagnosis.left_out
+    tables, left_out = [], unscreened | left_out | diagnosis.left_out
     errors = [{"source": item, "property": "clean", "error": error} for item, error in facts.errors.items()]
     writing = 1 + min(1.5, clock.budget / 15)
-    with progress("Testing", unit="image") as bar:
-        seconds = clock.share(0.87) - writing
-        for trial in sweep([subject], right, [sources.answers], plan, clock, seconds, seed, sources.pace):
-            errors += trial.errors
-            counted = (failed := trial.outcomes[0].broken).clone()
-            if judge.validators and failed.any():
-                counted[failed] = judge(trial.x[failed], right[trial.rows[failed]])
-            failures.add(trial, counted)
-            firm.add(trial, counted)
-            tables.append(trial.table(failed=failed.numpy(), valid_failure=counted.numpy()))
-            bar.update(len(failed))
-    rows = (tests := pd.concat(tables, ignore_index=True)).pop("row").to_numpy()
+
+    def doubted() -> Tensor:
+        return in_doubt(_named(tables, right), [t.name for t in plan])
+
+    with progress("Testing", unit="image") as bar, subject.evaluating():
+        seconds = clock.share(0.94) - writing
+        for trials in sweep([subject], right, [sources.answers], plan, clock, seconds, seed, doubted, screen):
+            for trial, counted in zip(trials, _counted(trials, judge, right), strict=True):
+                errors += trial.errors
+                failures.add(trial, counted)
+                firm.add(trial, counted)
+                tables.append(trial.table(failed=trial.outcomes[0].broken.numpy(), valid_failure=counted.numpy()))
+                bar.update(len(counted))
+    rows = (tests := _named(tables, right)).pop("row").to_numpy()
     if tests.empty:
         raise InputError(f"{subject.name} answered no changed image. It raised {errors[-1]['error']}. Mend the model.")
-    tests.insert(0, "source", right.provenance.index[rows])
+    tests["weight"] = weights(tests)
     if numbers is not None:
         names = [subject.classes[i] if subject.classes else str(i) for i in numbers.tolist()]
         tests.insert(1, "class", [names[row] for row in rows])
-    ranking = list(tests.groupby("property")["valid_failure"].mean().sort_values(ascending=False).index)
+    ranking = list(rates(tests, ["property"]).sort_values("rate", ascending=False)["property"])
     failures.shrink(ranking, clock, clock.share(1) - writing)
 
     found, whole = failures.suite(ranking), len(right) * sum(map(len, plan.values()))
@@ -106,6 +137,7 @@ def _audit(
     short = {
         "clean images": (facts.images - facts.predicted - len(facts.errors), facts.images),
         "tests": (whole - len(tests) - len(errors) + len(facts.errors), whole),
+        "properties": (len(plan) - len(ranking), len(plan)),
         "smallest changes": (unshrunk, len(found)),
     }
     left_out |= {name: f"{lost:,} of {total:,} did not fit the budget" for name, (lost, total) in short.items() if lost}
@@ -130,6 +162,7 @@ def _audit(
         task=subject.task,
         mildest=found,
         diagnosis=diagnosis,
+        planned=tuple(t.name for t in plan),
     )
 
 
@@ -142,6 +175,7 @@ def audit(
     reference: Suite | Validator | None = None,
     transformations: Wanted = None,
     columns: pd.DataFrame | None = None,
+    fast: bool = False,
     seed: int = 0,
 ) -> Report:
     """Test `subject` on changed versions of the images, for about `budget` seconds at most.
@@ -149,11 +183,12 @@ def audit(
     `reference` is other images to fit the validator on, or a fitted validator. `transformations` replaces the usual
     ones: a list, or a dict from each to its (lowest, highest) extent. A number of `tests` replaces the budget, and
     gives the same report on any machine. `columns`, indexed by the images' ids, are more ways to slice them.
+    `fast` lets a copy in bfloat16 settle the tests that are clearly passed.
     """
     if columns is not None and not (
         isinstance(columns, pd.DataFrame) and columns.index.is_unique and columns.index.isin(suite.ids).any()
     ):
         raise InputError("columns must be a DataFrame with a row an image, indexed by the suite's ids.")
     return _audit(
-        subject, suite, Clock(budget, tests=tests), reference, transformations, seed, lambda text: None, columns
+        subject, suite, Clock(budget, tests=tests), reference, transformations, seed, lambda text: None, columns, fast
     )

@@ -194,6 +194,7 @@ def run_audit(
     changes: str | None,
     gate: Gate,
     say: _Say,
+    fast: bool = False,
 ) -> Report:
     "Audit, write the report, and then apply the gate."
     options, names = gate.options(), None if changes is None else named_changes(changes)
@@ -206,7 +207,7 @@ def run_audit(
             suite = inputs.suite(subject := inputs.subject(inputs.model, weights))
             others = saved or (inputs.suite(subject, reference) if reference else None)
             wanted = chosen(names, subject.task, suite.shape) if names else None
-            report = _audit(subject, suite, clock, others, wanted, inputs.seed, say, inputs.columns())
+            report = _audit(subject, suite, clock, others, wanted, inputs.seed, say, inputs.columns(), fast)
         say(f"\n{report}")
         with folder.publishing(drop=["labels.csv"], move=(aside := _aside(folder, weights))) as stage:
             report._write(stage)

@@ -9,6 +9,7 @@ __all__ = ["Comparison", "compare"]
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -121,7 +122,7 @@ def _compare(
     plan = ladders(first, right, transformations)
     if beside:
         subjects, expected = [*subjects, beside], [*expected, expected[0]]
-    for trial in sweep(subjects, right, expected, plan, clock, clock.share(0.97), seed, len(subjects) * sources.pace):
+    for trial in chain.from_iterable(sweep(subjects, right, expected, plan, clock, clock.share(0.97), seed)):
         columns = zip(("first", "second", "augmented"), trial.outcomes, strict=False)
         tables.append(trial.table(**{name: own.broken.numpy() for name, own in columns}))
         unanswered += len(trial.errors)

@@ -33,8 +33,9 @@ class Finding:
 def leaders(tests: pd.DataFrame) -> list[str]:
     "The property with the most valid failures, and those that tie with it."
     each = tests.groupby(["source", "property"])["valid_failure"].mean().unstack()
-    means = each.mean().sort_values(ascending=False, kind="stable")
-    gaps = each[means.index[means > 0]].rsub(each[means.index[0]], axis=0)
+    table = rates(tests, ["property"]).set_index("property").sort_values("rate", ascending=False, kind="stable")
+    near = table.index[(table["rate"] > 0) & (table["high"] >= table["low"].iloc[0])]
+    gaps = each[near].rsub(each[table.index[0]], axis=0)
     return [str(name) for name, gap in gaps.items() if mcnemar(gap > 0, gap < 0) >= 0.05]
 
 

@@ -18,6 +18,7 @@ from ._asking import ask, said, silence, surviving
 from ._chance import check_above_chance
 from ._feeding import check_feeding
 from ._photos import check_size
+from ._screening import Screen
 from .clock import Clock
 from ..core.errors import InputError
 from ..core.oracle import check_repeatable
@@ -149,20 +150,22 @@ def _doubt(subject: Subject, outputs: Tensor) -> str:
     return _UNSURE if chances.amax(1).mean() < even + 0.2 * (1 - even) else ""
 
 
-def _predicted(subject: Subject, suite: Suite, clock: Clock) -> tuple[_Sources, Tensor, dict[str, str]]:
+def _predicted(
+    subject: Subject, suite: Suite, clock: Clock, screen: Screen | None = None
+) -> tuple[_Sources, Tensor, dict[str, str]]:
     "The first images that there is time for and that get an answer, their outputs, and the errors of the others."
     size, replies, paces, errors = subject.batch_size_for(suite), [], [], dict[str, Exception]()
-    for rows in clock.chunks(len(suite), clock.share(0.15), first=16, most=max(size, 32)):
+    for rows in clock.chunks(len(suite), clock.share(0.2), first=16, most=max(size, 32)):
         started = clock.now()
         for batch in suite[rows.start : rows.stop].batches(subject.batch_size_for(suite)):
-            replies.append(reply := ask(subject, batch))
+            replies.append(reply := (screen.ask if screen else ask)(subject, batch))
             errors |= {batch.ids[i]: error for i, error in reply.errors.items()}
         paces.append((clock.now() - started) / len(rows))
         if len(errors) == rows.stop:
             raise silence(subject, next(iter(errors.values())))
     answered = torch.cat([reply.answered for reply in replies])
     answers = subject.task.answers(outputs := torch.cat([reply.outputs for reply in replies if len(reply.outputs)]))
-    seen = _Sources(suite[: len(answered)][answered], answers, float(np.median(paces)))
+    seen = _Sources(suite[: len(answered)][answered], answers, screen.pace if screen else float(np.median(paces)))
     return seen, outputs, {item: said(error) for item, error in errors.items()}
 
 
@@ -171,20 +174,22 @@ def _check_set_up(subject: Subject, seen: _Sources, wrong: Tensor, clock: Clock)
         check_repeatable(subject, seen.suite)
     if seen.suite.y is not None:
         check_above_chance(subject, seen.suite, seen.answers)
-    mistakes = max(clock.share(0.1) / (8 * seen.pace + 1e-9), 12 * subject.preprocessing.assumed)
+    mistakes = max(clock.share(0.07) / (8 * seen.pace + 1e-9), 12 * subject.preprocessing.assumed)
     count = max(1, min(256, int((wrong.cumsum(0) <= mistakes).sum())))  # each mistake is tried in up to eight ways
     check_feeding(subject, seen.suite[:count], seen.answers[:count])
 
 
 # %% ../../nbs/audit/preflight.ipynb #134cfa66
-def _checked(subject: Subject, suite: Suite, clock: Clock, seed: int) -> tuple[Preflight, Suite, _Sources]:
+def _checked(
+    subject: Subject, suite: Suite, clock: Clock, seed: int, screen: Screen | None = None
+) -> tuple[Preflight, Suite, _Sources]:
     check_subject(subject)
     check_suite(suite, "An audit", "pixels")
     check_size(subject, suite)
     suite, mapping = _mapped(subject, suite)
     suite = suite[np.argsort([derive_seed(seed, "audit", item) for item in suite.ids])]
     with subject.evaluating():
-        predicted, outputs, errors = _predicted(subject, suite, clock)
+        predicted, outputs, errors = _predicted(subject, suite, clock, screen)
         seen, answers = predicted.suite, predicted.answers
         subject.task.differs(answers, answers)  # a task that cannot judge says so now
         wrong = (

@@ -51,7 +51,7 @@ def _bounded(estimate: Estimate) -> dict[str, float]:
 # %% ../../nbs/audit/report.ipynb #b902d1b0
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`tests` has a row for each changed image, and `failures` the valid failures that hold with a margin.
+    """`tests` has a row for each changed image, with its `weight`. `failures` has those that hold with a margin.
 
     Those are made from `sources`, as are the `mildest`, which the page shows.
 
@@ -77,6 +77,7 @@ class Report:
     raised: Mapping[str, int] = field(default_factory=dict)
     mildest: Suite | None = None
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
+    planned: tuple[str, ...] = ()  # the properties, tested or not
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -94,7 +95,11 @@ class Report:
         clean = self.diagnosis.clean.reindex(columns=["label", "wrong"]).dropna(subset="wrong")
         rows = {"source": clean.index, "class": clean["label"], "property": "clean", "failed": clean["wrong"]}
         both = pd.concat([pd.DataFrame(rows).assign(valid_failure=clean["wrong"]), self.tests], ignore_index=True)
-        return both.reindex(columns=COLUMNS).fillna({"class": ""}).astype({"failed": bool, "valid_failure": bool})
+        return (
+            both.reindex(columns=[*COLUMNS, "weight"])
+            .fillna({"class": "", "weight": 1})
+            .astype({"failed": bool, "valid_failure": bool})
+        )
 
     @cached_property
     def failure_rate(self) -> Estimate:
@@ -148,16 +153,14 @@ class Report:
     def _limit_check(self, name: str, limit: float) -> Check:
         classes = dict.fromkeys([*(self.task.classes or ()), *self.tests.get("class", ())])
         known = {f"class {own}": ("class", own) for own in classes} | {own: ("class", own) for own in classes}
-        known |= {own: ("property", own) for own in self.tests["property"]}
+        known |= {own: ("property", own) for own in (*self.planned, *self.tests["property"])}
         plain = {re.sub("[ _-]", "", own).casefold(): own for own in known}
         column, value = known[
             check_choice("property or class", plain.get(re.sub("[ _-]", "", name).casefold(), name), known)
         ]
         title = f"failure rate of {'class ' * (column == 'class')}{value}"
         if (tests := self.tests[self.tests[column] == value]).empty:
-            return Check(
-                title, "undecided", f"No image of class {value} was tested. Add some that the model gets right."
-            )
+            return Check(title, "undecided", f"The {column} {value} had no test. Give more tests, or more images.")
         return self._rate_check(title, tests, limit)
 
     def checks(

@@ -272,6 +272,7 @@ def _audit(
     ] = None,
     tests: Annotated[int | None, typer.Option(metavar="N", help="Make so many tests, however long that takes.")] = None,
     transformations: _Changes = None,
+    fast: Annotated[bool, typer.Option("--fast", help="Let a bfloat16 copy settle the clear passes.")] = False,
     min_accuracy: Annotated[float | None, typer.Option(metavar="A", help="Exit 1 below this clean accuracy.")] = None,
     limit: Annotated[
         list[str] | None, typer.Option(metavar="NAME=RATE", help="A failure rate for one property or class.")
@@ -301,7 +302,7 @@ def _audit(
             Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold),
         )
         gate = Gate(max_failure_rate, min_accuracy, limit or (), baseline, junit)
-        run_audit(inputs, out, clock, reference, weights, transformations, gate, typer.echo)
+        run_audit(inputs, out, clock, reference, weights, transformations, gate, typer.echo, fast)
 
 
 @_app.command("compare")

@@ -62,19 +62,22 @@ def wilson(count: float, total: int) -> Estimate:
 
 
 # %% ../../nbs/stats/intervals.ipynb #14b80ec8
-def clustered(outcomes: ArrayLike, groups: ArrayLike) -> Estimate:
+def clustered(outcomes: ArrayLike, groups: ArrayLike, *, weights: ArrayLike | None = None) -> Estimate:
     "The rate of yes-or-no outcomes that come in `groups`, such as the mutants of one image, and may go together."
     from scipy.stats import t
 
     flags = as_numbers("outcomes", outcomes, within=(0, 1))
     _, group, sizes = np.unique(as_categories("groups", groups), return_inverse=True, return_counts=True)
+    w = np.ones(len(flags)) if weights is None else as_numbers("weights", weights, within=(1e-12, np.inf))
     check_paired(outcomes, groups)
+    check_paired(outcomes, w)
     if not (count := len(sizes)):
         return wilson(0, 0)
-    rate, effective = float(flags.mean()), float(count)
+    each = np.bincount(group, w) / sizes
+    rate, effective = float(np.average(flags, weights=w)), each.sum() ** 2 / np.square(each).sum()  # Kish's
     if count > 1 and 0 < rate < 1:  # Korn and Graubard's (1998) effective sample size
-        variance = count / (count - 1) * np.square(np.bincount(group, flags - rate)).sum() / len(flags) ** 2
-        size = rate * (1 - rate) / max(variance, rate * (1 - rate) / len(flags))
+        variance = count / (count - 1) * np.square(np.bincount(group, w * (flags - rate))).sum() / w.sum() ** 2
+        size = rate * (1 - rate) / max(variance, rate * (1 - rate) * np.square(w).sum() / w.sum() ** 2)
         effective = max(effective, size * (NormalDist().inv_cdf(0.975) / t.ppf(0.975, count - 1)) ** 2)
     found = wilson(rate * round(effective), round(effective))
     return Estimate(rate, found.low, found.high)
