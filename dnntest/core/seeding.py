@@ -8,7 +8,7 @@ __all__ = ["derive_seed", "normal", "seeded", "repeatable_training"]
 # %% ../../nbs/core/seeding.ipynb #2a2cb8e6
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor
@@ -46,11 +46,14 @@ def seeded(seed: int) -> Iterator[None]:
 @contextmanager
 def repeatable_training(seed: int) -> Iterator[None]:
     "Training inside the block gives the same weights for the same seed."
-    cudnn = torch.backends.cudnn
+    cudnn, flushing = torch.backends.cudnn, not torch.tensor(1e-40, device="cpu") * 2
     with (
+        ExitStack() as after,
         seeded(seed),
         set_while(cudnn, "deterministic", True),
         set_while(cudnn, "benchmark", False),
         torch.enable_grad(),
     ):
+        torch.set_flush_denormal(True)
+        after.callback(torch.set_flush_denormal, flushing)
         yield
