@@ -20,7 +20,7 @@ HEAD = ["| script | work | beside | result | target, at most |", "|---|---|---|-
 def rows_of(script: Path) -> list[str] | None:
     with tempfile.TemporaryDirectory() as folder:
         own = {"BENCHMARK_ROWS": str(rows := Path(folder, "rows")), "DNNTEST_PROGRESS": "off"}
-        own["OMP_NUM_THREADS"] = str(os.cpu_count()) if script.stem in ("papers", "phone_audit") else "1"
+        own["OMP_NUM_THREADS"] = str(os.cpu_count()) if script.stem in ("audit", "papers", "phone_audit") else "1"
         if subprocess.run([sys.executable, script], env=os.environ | own).returncode:
             return None
         lines = rows.read_text("utf-8").splitlines()
@@ -32,21 +32,24 @@ def main(names: list[str]) -> str | None:
     if unknown := set(names) - set(scripts):
         return f"There is no benchmark {', '.join(sorted(unknown))}. Choose from: {', '.join(scripts)}."
     own, failed = hardware(), []
-    machine = f"Measured on {own['cores']} cores of {own['cpu']}"
-    machine += f" and {own['gpu']}" * bool(own["gpu"]) + f", with PyTorch {torch.__version__.partition('+')[0]}."
+    machine = f"{own['cores']} cores of {own['cpu']}"
+    machine += f" and {own['gpu']}" * bool(own["gpu"]) + f", with PyTorch {torch.__version__.partition('+')[0]}"
     for name in names or scripts:
         print(f"== {name}", flush=True)
         if (rows := rows_of(scripts[name])) is None:
             failed.append(name)
             continue
         before, table, after = re.split(f"{START}|{END}", PAGE.read_text("utf-8"))
-        old = table.splitlines() if machine in table else []  # one table never mixes two machines
+        old, listed = table.splitlines(), re.findall(r"^- On (.*): (.*)\.$", table, re.MULTILINE)
+        where = {script: place for place, own in listed for script in own.split(", ")} | {name: machine}
+        each = {place: [script for script in scripts if where.get(script) == place] for place in where.values()}
+        machines = [f"- On {place}: {', '.join(own)}." for place, own in each.items() if own]
         lines = [
             line
             for script in scripts
             for line in (rows if script == name else [line for line in old if line.startswith(f"| {script} |")])
         ]
-        PAGE.write_text("\n".join([before + START, machine, "", *HEAD, *lines, "", END + after]), "utf-8")
+        PAGE.write_text("\n".join([before + START, *machines, "", *HEAD, *lines, "", END + after]), "utf-8")
     return f"These failed, and their rows were not rewritten: {', '.join(failed)}." if failed else None
 
 

@@ -269,3 +269,14 @@ def test_saved_failures_outlast_noise_in_the_weights():
     for weight in subject.model.parameters():
         weight.data *= 1 + 0.02 * torch.randn_like(weight)
     assert len(report.failures) > 50 and subject.accuracy(report.failures) < 0.02 < subject.accuracy(report.mildest)
+
+
+def test_a_faster_copy_changes_no_verdict_and_every_image_is_tested():
+    subject, digits = load_subject("dnntest:lenet1"), load_suite("digits")[:150]
+    options = {"tests": 400, "reference": digits[:1], "transformations": {Noise(): (0, 0.9), Brightness(): None}}
+    own, fast = (audit(subject, digits, fast=fast, **options) for fast in (False, True))
+    assert "the faster copy" not in fast.left_out and fast.tests.equals(own.tests) and own.tests.failed.sum() > 20
+    assert len(fast.tests) == 400 and fast.tests.source[: 150 - len(fast.preflight.wrong)].is_unique
+    assert subject.accuracy(fast.failures) == 0 and next(subject.model.parameters()).dtype == torch.float32
+    boxed = audit(Subject(subject.predict), digits, fast=True, **options)
+    assert "the faster copy" in boxed.left_out and boxed.tests.failed.equals(own.tests.failed)

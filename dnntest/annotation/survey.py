@@ -155,8 +155,8 @@ class Survey:
         table.insert(1, "status", table.pop("status").mask(left, "abandoned"))
         ids = pd.DataFrame([json.loads(own.ids) for own in joined], names, dtype=object)
         facts = pd.DataFrame([(own.joined_at, own.consent) for own in joined], names, ["joined_at", "consent"])
-        more = ids.join(facts, lsuffix="_id").reindex(table["assessor"]).fillna("").reset_index(drop=True)
-        return table.join(more, rsuffix="_id")
+        more = ids.rename(columns={name: f"{name}_id" for name in (*table, *facts)}).join(facts)
+        return table.join(more.reindex(table["assessor"]).fillna("").reset_index(drop=True))
 
     def answers(self) -> "pd.DataFrame":
         "Every assessor's latest answers, unscreened and without the warm-up, beside the key if this copy has it."

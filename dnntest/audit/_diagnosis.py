@@ -75,7 +75,8 @@ def diagnose(
         left_out["slices and wrong labels"] = "there are no labels"
     else:
         table = pd.DataFrame(index=own.index) if columns is None else columns.reindex(own.index)
-        table = table.join(looks.table.set_axis(own.index), lsuffix=" (given)")
+        table = table.rename(columns={name: f"{name} (given)" for name in (*looks.table, "class")})
+        table = table.join(looks.table.set_axis(own.index))
         slices = slice_findings(table.assign(**{"class": own["label"]} if "label" in own else {}), own["wrong"])
         if {"label", "margin"} <= set(clean):
             explained = {item for each in slices if not each.name.startswith("class ") for item in each.examples}

@@ -21,7 +21,7 @@ from ..core.seeding import derive_seed
 def in_doubt(tests: pd.DataFrame, names: Sequence[str]) -> Tensor:
     "For each half of the images, (2, properties): those that the other half's `tests` cannot rule out as the worst."
     tables = (rates(tests[tests["source"].map(half) != own], ["property"]).set_index("property") for own in (0, 1))
-    return torch.tensor([(~(own["high"].reindex(names) < own["rate"].max())).tolist() for own in tables])
+    return torch.tensor([(~(own["high"].reindex(list(names)) < own["rate"].max())).tolist() for own in tables])
 
 
 # %% ../../nbs/audit/schedule.ipynb #1a6acf53

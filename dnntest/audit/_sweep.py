@@ -147,12 +147,12 @@ def _chunks(queues: Iterator[Tensor], clock: Clock, seconds: float, least: int, 
     start, made, size = clock.now(), 0, least
     for queue in queues:
         while len(queue):
-            if (size := min(size, (clock.tests or math.inf) - made)) < 1:
+            if (size := min(size, clock.tests - made) if clock.tests else size) < 1:
                 return
-            chunk, queue = queue[: int(size)], queue[int(size) :]
+            chunk, queue = queue[:size], queue[size:]
             yield chunk
             made, taken = made + len(chunk), max(clock.now() - start, 1e-9)
-            size = max(least - made, min(most, 4 * made, (seconds - taken) * made / taken / 2))
+            size = max(least - made, int(min(most, 4 * made, max(seconds - taken, 0) * made / taken / 2)))
 
 
 def sweep(

@@ -68,7 +68,7 @@ def _counted(trials: list[Trial], judge: Judge, sources: Suite) -> tuple[Tensor,
     if judge.validators and counted.any():
         rows, x = torch.cat([own.rows for own in trials]), torch.cat([own.x[own.outcomes[0].broken] for own in trials])
         counted[counted.clone()] = judge(x, sources, rows[counted])
-    return counted.split([len(trial.rows) for trial in trials])
+    return tuple(counted.split([len(trial.rows) for trial in trials]))
 
 
 def _named(tables: list[pd.DataFrame], sources: Suite) -> pd.DataFrame:
@@ -106,7 +106,7 @@ def _audit(
     white_box, left_out = _white_box(subject, sources, clock, seed)
     margin = 0.0 if sources.margins is None else _MARGIN * float(sources.margins.median())
     failures, firm = (Failures(subject, right, sources.answers, len(plan), own) for own in (None, margin))
-    tables, left_out = [], unscreened | left_out | diagnosis.left_out
+    tables, left_out = list[pd.DataFrame](), unscreened | left_out | diagnosis.left_out
     errors = [{"source": item, "property": "clean", "error": error} for item, error in facts.errors.items()]
     writing = 1 + min(1.5, clock.budget / 15)
 

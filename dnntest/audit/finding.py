@@ -50,7 +50,8 @@ def property_findings(tests: pd.DataFrame) -> list[Finding]:
         statement = f"{name.capitalize()} breaks {row['rate']:.0%} of tests"
         statement += f", starting at an extent of {' or '.join(ends)}." if ends else "."
         if name in tied and (others := [other for other in tied if other != name]):
-            statement += f" It ties for the worst with {', '.join(others)}."
+            more = f" and {len(others) - 3} more" * (len(others) > 3)
+            statement += f" It ties for the worst with {', '.join(others[:3])}{more}."
         advice = f"If your images can have {name}, train with it, or run `dnntest repair`."
         examples = tuple(own.loc[own["valid_failure"], "source"].unique()[:20])
         found.append(

@@ -226,4 +226,4 @@ def image_columns(source: Path) -> pd.DataFrame:
         listed = read_table(source, _COLUMNS, others=True)
         listed.index = pd.Index([_existing(root, name) for name in listed["file"]])
         table = table.join(listed[~listed.index.duplicated()].drop(columns=list(_COLUMNS), errors="ignore"))
-    return table.join(sizes, lsuffix=" (given)").rename(index=_id)
+    return table.rename(columns={"size": "size (given)"}).join(sizes).rename(index=_id)
