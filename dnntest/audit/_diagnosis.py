@@ -46,9 +46,9 @@ def _clean(subject: Subject, seen: _Sources) -> pd.DataFrame:
 
 # %% ../../nbs/audit/diagnosis.ipynb #a0bd45f4
 def _illustrated(finding: Finding, images: Suite, clean: pd.DataFrame) -> Finding:
-    rows = clean.loc[list(finding.examples[: 6 if finding.kind == "slice" else 12])].to_dict("index")
+    rows = clean.loc[list(finding.examples[: 5 if finding.kind == "slice" else 10])].to_dict("index")
     captions = {
-        item: f"{item}: labelled {row['label']}, called {row['predicted']}" if "label" in row else item
+        item: f"Labelled {row['label']}, called {row['predicted']}\n{item}" if "label" in row else item
         for item, row in rows.items()
     }
     return replace(finding, pictures={str(caption): images[str(item)].x[0] for item, caption in captions.items()})

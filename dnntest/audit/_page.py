@@ -83,13 +83,13 @@ Some of these failures may be images that a person could not recognise either.</
 {% if images_tested < 30 %}<p class="warning">With so few images the ranking is rough. Use more images or a larger budget.</p>{% endif %}
 <h2>Fix these first</h2>
 {% set broken = properties|selectattr('rate')|list %}
-{% if findings %}<ol>{% for f in findings %}<li><a href="#finding-{{ loop.index }}"><b>{{ f.name[:1]|upper }}{{ f.name[1:] }}</b></a>. {{ f.statement }}
+{% if findings %}<ol>{% for f in findings %}<li><a href="#finding-{{ loop.index }}"><b>{{ f.name[:1]|upper }}{{ f.name[1:] }}</b></a>{{ f.statement[f.name|length:] if f.kind == 'property' else '. ' ~ f.statement }}
 <span class="note">{{ f.try }}</span>{% endfor %}</ol>
 {% else %}<p>Nothing stands out. The intervals below say how much could have been missed.</p>{% endif %}
 {% if findings %}<h2>The evidence</h2>{% endif %}
 {% for f in findings %}<h3 id="finding-{{ loop.index }}">{{ loop.index }}. {{ f.name[:1]|upper }}{{ f.name[1:] }}: {{ rate(f.effect) }} {{ effects[f.kind] }}</h3>
 {% if f.kind == 'property' %}{{ pairs(f.name) }}{% else %}<div class="row{{ ' small' if small }}">
-{% for caption, image in shown[loop.index0].items() %}<figure class="one"><img alt="" src="{{ image }}"><figcaption>{{ caption }}</figcaption></figure>{% endfor %}</div>{% endif %}{% endfor %}
+{% for caption, image in shown[loop.index0].items() %}<figure class="one"><img alt="" src="{{ image }}"><figcaption style="white-space:pre-line">{{ caption }}</figcaption></figure>{% endfor %}</div>{% endif %}{% endfor %}
 {% if confusions %}<h2>The classes that it confuses most</h2><table><tr><th>Labelled<th>Called<th>Clean images
 {% for r in confusions %}<tr><td>{{ r.label }}<td>{{ r.predicted }}<td>{{ r.images }}{% endfor %}</table>{% endif %}
 <h2>Every property</h2><p>{{ worst }}</p>{{ table(properties, 'property') }}
@@ -150,7 +150,7 @@ _UNITS = {
 }
 
 # %% ../../nbs/audit/page.ipynb #fe4b6cb0
-_EFFECTS = {"property": "of tests", "slice": "more errors", "shortcut": "of images turned"}
+_EFFECTS = {"property": "of tests", "slice": "added to the error rate", "shortcut": "of images turned"}
 _EFFECTS |= dict.fromkeys(["labels", "duplicates"], "of the images")
 
 
