@@ -33,7 +33,8 @@ def recorded(paper):
 
 def test_it_is_of_the_reference_profile_and_todays_rules(paper):
     run = json.loads((ROOT / "data/reference" / paper / "run.json").read_text())
-    assert (run["status"], run["parameters"]) == ("finished", find_paper(paper).resolve("reference"))
+    used, wanted = ({"scripted": False} | own for own in (run["parameters"], find_paper(paper).resolve("reference")))
+    assert (run["status"], used) == ("finished", wanted) and not used["scripted"]
     assert {name: row["rule"] for name, row in recorded(paper).items()} == {c.name: str(c.rule) for c in stated(paper)}
 
 
