@@ -77,7 +77,8 @@ def set_up(seed: int) -> dict[str, float]:
 def main() -> None:
     totals = Counter[str]()
     for seed in range(SET_UPS):
-        totals.update(set_up(seed))
+        totals.update(own := set_up(seed))
+        print(seed, own, flush=True)
     for flaw in list(totals)[:5]:
         record(f"of 20 audits with {flaw} planted, those that miss it", "", SET_UPS - totals[flaw], 2)
     record("of the labels flagged, the share that were right", "", totals["wrongly flagged"] / totals["flagged"], 0.2)

@@ -91,7 +91,8 @@ def better_feed(subject: Subject, suite: Suite, wrong: Tensor) -> Feed | None:
             continue
         now[~wrong] = right(feed, suite[~wrong])
         gain, varied = int(now.sum() - (~wrong).sum()), len(subject.labels(suite)[now].unique()) > 1
-        if gain > most and (varied or gain > 0.6 * len(suite)) and mcnemar(now.numpy(), (~wrong).numpy()) < 0.05:
+        clear = now[~wrong].all() or mcnemar(now.numpy(), (~wrong).numpy()) < 0.005  # up to nine feeds are tried
+        if gain > most and (varied or gain > 0.6 * len(suite)) and clear:
             best, most = feed, gain
     return best
 
