@@ -413,6 +413,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'dnntest/audit/commands.py'),
                                         'dnntest.audit.commands._apply': ('audit/commands.html#_apply', 'dnntest/audit/commands.py'),
                                         'dnntest.audit.commands._aside': ('audit/commands.html#_aside', 'dnntest/audit/commands.py'),
+                                        'dnntest.audit.commands._is_junit': ('audit/commands.html#_is_junit', 'dnntest/audit/commands.py'),
                                         'dnntest.audit.commands._noting': ('audit/commands.html#_noting', 'dnntest/audit/commands.py'),
                                         'dnntest.audit.commands.run_audit': ('audit/commands.html#run_audit', 'dnntest/audit/commands.py'),
                                         'dnntest.audit.commands.run_compare': ( 'audit/commands.html#run_compare',

@@ -18,6 +18,8 @@ from dnntest import Subject, Suite, load_subject, load_suite
 from dnntest.annotation import validity_survey
 from dnntest.audit import audit
 from dnntest.audit._sweep import _usual
+from dnntest.audit.clock import Clock
+from dnntest.audit.commands import Gate, Inputs, run_audit
 from dnntest.core.errors import EvidenceError, InputError
 from dnntest.models import train_classifier
 from dnntest.models._lenet import lenet
@@ -280,3 +282,19 @@ def test_a_faster_copy_changes_no_verdict_and_every_image_is_tested():
     assert subject.accuracy(fast.failures) == 0 and next(subject.model.parameters()).dtype == torch.float32
     boxed = audit(Subject(subject.predict), digits, fast=True, **options)
     assert "the faster copy" in boxed.left_out and boxed.tests.failed.equals(own.tests.failed)
+
+
+def test_a_gate_that_cannot_work_is_refused_first_and_leaves_no_stale_pass(tmp_path):
+    def run(out="out", **gate):
+        inputs = Inputs("dnntest:lenet1", "digits", None, None, 0)
+        run_audit(inputs, tmp_path / out, Clock(1, tests=1), None, None, "fog", Gate(**gate), print)
+
+    (stale := tmp_path / "junit.xml").write_text('<testsuite name="dnntest audit" tests="0"/>')
+    for gate, words in [
+        ({"baseline": tmp_path / "out"}, "replace its baseline"),
+        ({"limits": ["fog=0.01", "fog=1"]}, "two limits"),
+        ({"limits": ["fgo=0.1"], "junit": stale}, "fgo"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            run(**gate)
+    assert not stale.exists() and not (tmp_path / "out/report.json").exists()

@@ -81,9 +81,11 @@ def diagnose(
         if {"label", "margin"} <= set(clean):
             explained = {item for each in slices if not each.name.startswith("class ") for item in each.examples}
             shortcut = [each.name.rpartition(", ")[0] for each in found if each.kind == "shortcut"]
-            doubtful = doubtful_labels(
-                clean[~clean.index.isin(explained) & ~(clean["wrong"] & clean["predicted"].isin(shortcut))]
-            )
+            rest = clean[~clean.index.isin(explained) & ~(clean["wrong"] & clean["predicted"].isin(shortcut))]
+            if (flagged := doubtful_labels(rest)) is None:
+                left_out["wrong labels"] = "the model errs too often to be a judge of them"
+            else:
+                doubtful = flagged
         else:
             left_out["wrong labels"] = "that needs a classifier's scores"
         found += [_illustrated(each, seen.suite, clean) for each in (*slices, *label_findings(doubtful, len(clean)))]

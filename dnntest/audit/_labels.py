@@ -6,7 +6,6 @@
 __all__ = ["doubtful_labels", "label_findings"]
 
 # %% ../../nbs/audit/labels.ipynb #f28af337
-import numpy as np
 import pandas as pd
 
 from .finding import Finding
@@ -14,20 +13,15 @@ from ..stats import wilson
 
 
 # %% ../../nbs/audit/labels.ipynb #10197a9a
-def doubtful_labels(table: pd.DataFrame) -> pd.DataFrame:
-    "Those rows (`label`, `predicted`, `margin`) whose label is probably wrong, the likeliest first."
+def doubtful_labels(table: pd.DataFrame) -> pd.DataFrame | None:
+    "The rows whose `label` is probably wrong, by its `margin`; or `None` if the model is too weak to say."
     table = table[table["predicted"].isin(table["label"])]
-    sure = table.groupby("predicted")["margin"].rank(pct=True) - 0.5 / table.groupby("predicted")["margin"].transform(
-        "size"
-    )
-    table = table.loc[sure.sort_values(ascending=False, kind="stable").index]
-    wrong = (table["label"] != table["predicted"]).to_numpy()
-    first, second = (own.sum() for own in np.array_split(wrong, 4)[:2])
-    if first < 2 or first + second < 4 or second > 3 * first:
-        return table[:0]
-    explained = (first + second) / (len(wrong) / 2) * np.arange(1, len(wrong) + 1) >= 0.9 * wrong.cumsum()
-    reach = max(np.flatnonzero(explained[: 4 * len(wrong) // 5]).max(initial=0) + 1, len(wrong) // 2)
-    return table[:reach][wrong[:reach]]
+    right, wrong = (table[(table["label"] == table["predicted"]) == same] for same in (True, False))
+    near_misses = (-wrong["margin"] < right["margin"].median()).sum() / max(len(table), 1)
+    if right.empty or near_misses > 0.2:
+        return None
+    wild = wrong[-wrong["margin"] >= right["margin"].quantile(min(0.25 + 5 * near_misses, 0.8))]
+    return wild.sort_values("margin", kind="stable") if len(wild) >= max(4, 0.12 * len(wrong)) else wild[:0]
 
 
 def label_findings(doubtful: pd.DataFrame, images: int) -> list[Finding]:

@@ -7,7 +7,7 @@ __all__ = ["in_doubt", "passes"]
 
 # %% ../../nbs/audit/schedule.ipynb #8a3931c7
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import pandas as pd
 import torch
@@ -26,11 +26,12 @@ def in_doubt(tests: pd.DataFrame, names: Sequence[str]) -> Tensor:
 
 # %% ../../nbs/audit/schedule.ipynb #1a6acf53
 def passes(
-    ids: Sequence[str], rungs: Sequence[int], seed: int, doubted: Callable[[], Tensor] | None = None
+    ids: Sequence[str], rungs: Mapping[str, int], seed: int, doubted: Callable[[], Tensor] | None = None
 ) -> Iterator[Tensor]:
     "Rows of (image, property, rung), until every image has had all the `rungs` of every property."
-    count, lengths, halves = len(rungs), torch.tensor(rungs), torch.tensor([half(item) for item in ids])
+    count, lengths, halves = len(rungs), torch.tensor([*rungs.values()]), torch.tensor([half(item) for item in ids])
     draws = torch.tensor([derive_seed(seed, "rung", item) for item in ids])[:, None]
+    starts = torch.tensor([derive_seed(0, name) % 720 for name in rungs])
     turns, made = (torch.arange(count) + draws) % count, torch.zeros(len(ids), count, dtype=torch.long)
 
     def steps() -> Iterator[Tensor]:  # a step of `count` tests a property on every image
@@ -44,6 +45,6 @@ def passes(
 
     for step in steps():
         rows, properties = ((turns := turns - step) + count * made < 0).logical_and(made < lengths).nonzero().T
-        rung = (draws[rows, 0] // count + properties + made[rows, properties]) % lengths[properties]
+        rung = (draws[rows, 0] // 2**32 + starts[properties] + made[rows, properties]) % lengths[properties]
         made[rows, properties] += 1
         yield torch.stack([rows, properties, rung], 1)

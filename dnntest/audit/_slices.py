@@ -87,7 +87,7 @@ def slice_findings(table: pd.DataFrame, wrong: "pd.Series[bool]") -> list[Findin
         table["class"].to_numpy() if "class" in table else np.zeros(len(table)),
         math.log(_ALPHA / max(1, len(groups))),
     )
-    while len(found) < 3:
+    for _ in range(3):
         errors = wrong.to_numpy()[left]
         passed = [(p, own) for own in groups if (p := _log_p(own.members[left], errors)) < bound]
         passed = [
@@ -99,6 +99,7 @@ def slice_findings(table: pd.DataFrame, wrong: "pd.Series[bool]") -> list[Findin
             break
         column = next(own.column for p, own in passed if p < 0.7 * min(p for p, _ in passed))
         best = min((each for each in passed if each[1].column == column), key=lambda each: each[0])[1]
-        found.append(_finding(best, wrong[left & best.members], wrong[left & ~best.members]))
+        own = _finding(best, wrong[best.members], wrong[~best.members])  # of all the images, whatever was found before
+        found += [own] * (own.effect.low > 0)
         left &= ~best.members
     return found

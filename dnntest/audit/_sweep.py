@@ -168,7 +168,7 @@ def sweep(
 ) -> Iterator[list[Trial]]:
     "A few trials at a time. The caller's time counts too. Two tests for each property, on average, are always made."
     size, confirmed = min(subject.batch_size_for(sources) for subject in subjects), [0] * len(subjects)
-    queues = passes(sources.ids, [len(ladder) for ladder in plan.values()], seed, doubted)
+    queues = passes(sources.ids, {t.name: len(ladder) for t, ladder in plan.items()}, seed, doubted)
     for chunk in _chunks(
         queues, clock, seconds, 2 * len(plan), min(size * len(plan), max(2 * size, 2**25 // math.prod(sources.shape)))
     ):

@@ -95,7 +95,7 @@ def _audit(
 ) -> Report:
     screen, unscreened = _screen(subject, suite, clock) if fast else (None, {})
     facts, images, sources = _checked(subject, suite, clock, check_whole("seed", seed, least=0), screen)
-    say(repr(facts))
+    say(repr(facts) + "\nA copy in bfloat16 settles the clear passes." * bool(screen))
     right, plan = sources.suite, ladders(subject, images, transformations)
     if not isinstance(reference, Suite | Validator | None) or getattr(reference, "shape", images.shape) != images.shape:
         raise InputError(f"The reference must be a fitted validator, or a Suite of images of shape {images.shape}.")
@@ -140,7 +140,8 @@ def _audit(
         "properties": (len(plan) - len(ranking), len(plan)),
         "smallest changes": (unshrunk, len(found)),
     }
-    left_out |= {name: f"{lost:,} of {total:,} did not fit the budget" for name, (lost, total) in short.items() if lost}
+    limit = f"{clock.tests:,} tests" if clock.tests else "the budget"
+    left_out |= {name: f"{lost:,} of {total:,} did not fit {limit}" for name, (lost, total) in short.items() if lost}
     if errors:
         left_out["unanswered images"] = f"the model raised for {len(errors):,}"
     unanswered = pd.DataFrame(errors, columns=["source", "property", "extent", "error"])

@@ -22,10 +22,11 @@ from .._runtime.checks import check_whole
 from .._runtime.files import write_text
 from .._runtime.formats import if_damaged
 from .._runtime.output_folders import OutputFolder
-from ._baseline import read_baseline
+from ._baseline import news, read_baseline
 from ._choosing import chosen, named_changes
 from ._folder import REPAIR, REPORT, audit_folder
-from ._gate import check_share, enforce, junit
+from ._gate import check_share, enforce, junit, limited
+from ._sweep import ladders
 from .auditing import _audit
 from .clock import Clock
 from .comparing import _compare
@@ -136,6 +137,10 @@ def _aside(folder: OutputFolder, weights: Path | None) -> dict[str, str]:
 
 
 # %% ../../nbs/audit/commands.ipynb #8b15d2a0
+def _is_junit(path: Path) -> bool:
+    return path.is_file() and b'"dnntest audit"' in path.read_bytes()[:200]
+
+
 @dataclass(frozen=True)
 class Gate:
     "The limits that were asked for. Each of the `limits` is NAME=RATE."
@@ -146,18 +151,18 @@ class Gate:
     baseline: Path | None = None
     junit: Path | None = None
 
-    def options(self) -> dict[str, Any]:
+    def options(self, out: Path) -> dict[str, Any]:
         "The arguments of `Report.checks`. Whatever is wrong with them is found before any work."
         with if_damaged("--limit takes a property or a class and a rate, as in fog=0.2."):
             limits = {name.strip(): float(rate) for name, rate in (own.rsplit("=", 1) for own in self.limits)}
+        if len(limits) < len(self.limits):
+            raise InputError("A property or a class has two limits. Keep one.")
+        if self.baseline and self.baseline.expanduser().resolve() == out.expanduser().resolve():
+            raise InputError(f"The new audit would replace its baseline in {out}. Choose another --out.")
         found: dict[str, Any] = {"max_failure_rate": self.max_failure_rate, "min_accuracy": self.min_accuracy}
         for share in (own for own in (*found.values(), *limits.values()) if own is not None):
             check_share("A limit", share)
-        if (
-            self.junit
-            and self.junit.exists()
-            and not (self.junit.is_file() and b'"dnntest audit"' in self.junit.read_bytes()[:200])
-        ):
+        if self.junit and self.junit.exists() and not _is_junit(self.junit):
             raise InputError(f"{self.junit} exists, and no audit wrote it. Choose another --junit.")
         return found | {"limits": limits, "baseline": self.baseline and read_baseline(self.baseline)}
 
@@ -171,10 +176,8 @@ def _apply(gate: Gate, options: dict[str, Any], report: Report, say: _Say) -> No
         if own.outcome == "passed" and "no clear change" not in own.message:
             say(f"Passed: {own.message}")
     if baseline := options["baseline"]:
-        before, now = set(baseline.findings), {(own.kind, own.name) for own in report.findings}
-        for title, names in {"No longer found": before - now, "Newly found": now - before}.items():
-            if listed := "; ".join(f"{name} ({kind})" for kind, name in sorted(names) if kind != "property"):
-                say(f"{title}: {listed}.")
+        for line in news(baseline, report.findings, report.diagnosis.clean, report.left_out):
+            say(line)
         if all(own.outcome == "passed" for own in checks):
             say("Nothing is clearly worse than the baseline.")
     try:
@@ -197,7 +200,9 @@ def run_audit(
     fast: bool = False,
 ) -> Report:
     "Audit, write the report, and then apply the gate."
-    options, names = gate.options(), None if changes is None else named_changes(changes)
+    if gate.junit and _is_junit(gate.junit):
+        gate.junit.unlink()  # if this audit stops early, CI must not read the last one's
+    options, names = gate.options(out), None if changes is None else named_changes(changes)
     saved = load_validator(reference) if reference and reference.lower().endswith(".validator") else None
     check_source(inputs.images if saved or not reference else reference)
     check_source(inputs.images)
@@ -207,6 +212,10 @@ def run_audit(
             suite = inputs.suite(subject := inputs.subject(inputs.model, weights))
             others = saved or (inputs.suite(subject, reference) if reference else None)
             wanted = chosen(names, subject.task, suite.shape) if names else None
+            properties = [own.name for own in ladders(subject, suite, wanted)] if options["limits"] else []
+            for name in options["limits"]:
+                if not name.removeprefix("class ").isdecimal():  # a model's number of classes may not be known yet
+                    limited(name, properties, subject.classes or suite.classes or ())
             report = _audit(subject, suite, clock, others, wanted, inputs.seed, say, inputs.columns(), fast)
         say(f"\n{report}")
         with folder.publishing(drop=["labels.csv"], move=(aside := _aside(folder, weights))) as stage:

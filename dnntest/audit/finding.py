@@ -52,7 +52,7 @@ def property_findings(tests: pd.DataFrame) -> list[Finding]:
         if name in tied and (others := [other for other in tied if other != name]):
             more = f" and {len(others) - 3} more" * (len(others) > 3)
             statement += f" It ties for the worst with {', '.join(others[:3])}{more}."
-        advice = f"If your images can have {name}, train with it, or try dnntest repair."
+        advice = "If your images can change in this way, train with the change, or try dnntest repair."
         examples = tuple(own.loc[own["valid_failure"], "source"].unique()[:20])
         found.append(
             Finding("property", name, statement, Estimate(row["rate"], row["low"], row["high"]), examples, advice)

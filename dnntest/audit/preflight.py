@@ -116,7 +116,7 @@ class _Sources:
     answers: Tensor
     pace: float
     margins: Tensor | None = None  # of each answer, if the model has scores
-    everything: "_Sources | None" = None  # with those that it gets wrong
+    everything: "_Sources | None" = None  # with those that it gets wrong, and the margins of their labels
 
 
 def _described(subject: Subject, suite: Suite) -> str:
@@ -218,6 +218,7 @@ def _checked(
     )
     margins = subject.task.margin(outputs, answers) if subject.task.offers("margin") else None
     kept = None if margins is None else margins[~wrong]
+    margins = margins if margins is None or seen.y is None else subject.task.margin(outputs, subject.labels(seen))
     return (
         facts,
         suite,

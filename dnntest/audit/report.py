@@ -8,7 +8,6 @@ __all__ = ["Report"]
 # %% ../../nbs/audit/report.ipynb #88789595
 import json
 import math
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,14 +17,13 @@ from typing import Any
 
 import pandas as pd
 
-from .._runtime.checks import check_choice
 from .._runtime.csv_files import write_table
 from .._runtime.files import write_text
 from .._runtime.pages import render
 from ._baseline import COLUMNS, VERSION, Baseline, read_baseline, regressions
 from ._diagnosis import Diagnosis
 from ._folder import REPORT, audit_folder
-from ._gate import Check, check_share, enforce, within
+from ._gate import Check, check_share, enforce, limited, within
 from ._page import page, picture
 from ._rates import overall, rates
 from .finding import Finding, leaders, property_findings
@@ -127,6 +125,9 @@ class Report:
     def _rate_check(self, name: str, tests: pd.DataFrame, limit: float) -> Check:
         check_share("The greatest failure rate", limit)
         found = within(name, rate := overall(tests, "valid_failure"), limit, tests["source"].nunique(), len(tests))
+        if found.outcome == "passed" and (aside := (tests["failed"] & ~tests["valid_failure"]).mean()) > 0.5:
+            why = f"The validator set aside {aside:.0%} of the tests, so a low {name} shows little"
+            return Check(name, "undecided", f"{why}. Use milder extents.")
         clean, lost = self.preflight.predicted, len(self.preflight.errors)
         answered = clean / (clean + lost) * len(self.tests) / (len(self.tests) + len(self.errors) - lost)
         worst = 1 - (1 - rate.high * bool(limit)) * answered
@@ -151,13 +152,8 @@ class Report:
         )
 
     def _limit_check(self, name: str, limit: float) -> Check:
-        classes = dict.fromkeys([*(self.task.classes or ()), *self.tests.get("class", ())])
-        known = {f"class {own}": ("class", own) for own in classes} | {own: ("class", own) for own in classes}
-        known |= {own: ("property", own) for own in (*self.planned, *self.tests["property"])}
-        plain = {re.sub("[ _-]", "", own).casefold(): own for own in known}
-        column, value = known[
-            check_choice("property or class", plain.get(re.sub("[ _-]", "", name).casefold(), name), known)
-        ]
+        classes = [*(self.task.classes or ()), *self.tests.get("class", ())]
+        column, value = limited(name, [*self.planned, *self.tests["property"]], classes)
         title = f"failure rate of {'class ' * (column == 'class')}{value}"
         if (tests := self.tests[self.tests[column] == value]).empty:
             return Check(title, "undecided", f"The {column} {value} had no test. Give more tests, or more images.")
