@@ -75,10 +75,11 @@ def _unsure(name: str, both: pd.DataFrame) -> Check | None:
     if len(gaps) < FEWEST:
         cure = f"{FEWEST - len(gaps)} more would do: use the same images, transformations and --seed, with more tests."
         return Check(name, "undecided", f"Only {len(gaps)} images were tested alike in both audits. {cure}")
-    if (high := gaps.mean() + 2 * gaps.sem()) < _MOST_WORSE:
+    reach = 2 * float(gaps.std()) / math.sqrt(len(gaps))
+    if (high := gaps.mean() + reach) < _MOST_WORSE:
         return None
     edge = _MOST_WORSE - gaps.mean() if gaps.mean() < _MOST_WORSE / 2 else gaps.mean() / 1.5
-    cure = f"About {math.ceil(len(gaps) * max((2 * gaps.sem() / edge) ** 2 - 1, 0.5)):,} more images would decide it"
+    cure = f"About {math.ceil(len(gaps) * max((reach / edge) ** 2 - 1, 0.5)):,} more images would decide it"
     return Check(name, "undecided", f"Against the {name} could be {100 * high:.0f} points worse. {cure}.")
 
 
