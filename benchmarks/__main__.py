@@ -1,4 +1,4 @@
-"""Run the benchmarks named, or all of them, and rewrite their tables in docs/performance.md."""
+"""Run the benchmarks named, or all of them. Each prints its figures, and the chief ones go into docs/performance.md."""
 
 import json
 import os
@@ -15,6 +15,19 @@ from dnntest._runtime.devices import hardware
 HERE = Path(__file__).parent
 PAGE, START, END = HERE.parent / "docs/performance.md", "<!-- table -->", "<!-- end of table -->"
 HEAD = ["| script | work | beside | result | target, at most |", "|---|---|---|---|---|"]
+KEPT = {  # a pattern for the rows of each script that a user would choose by
+    "attacks": "PGD",
+    "audit": "one of the",
+    "criteria": "",
+    "findings": "",
+    "fuzzing": "default|ResNet",
+    "mutation": "WS, NEB|GF.. mutants of dnntest",
+    "papers": "all five",
+    "relations": "",
+    "serving": "",
+    "surprise": "fitted",
+    "workers": "two workers of",
+}
 
 
 def rows_of(script: Path) -> list[str] | None:
@@ -24,7 +37,8 @@ def rows_of(script: Path) -> list[str] | None:
         if subprocess.run([sys.executable, script], env=os.environ | own).returncode:
             return None
         lines = rows.read_text("utf-8").splitlines()
-    return [f"| {script.stem} | {' | '.join(json.loads(line))} |" for line in lines]
+    kept = [row for row in map(json.loads, lines) if script.stem in KEPT and re.search(KEPT[script.stem], row[0])]
+    return [f"| {script.stem} | {' | '.join(row)} |" for row in kept]
 
 
 def main(names: list[str]) -> str | None:
@@ -38,6 +52,8 @@ def main(names: list[str]) -> str | None:
         print(f"== {name}", flush=True)
         if (rows := rows_of(scripts[name])) is None:
             failed.append(name)
+            continue
+        if name not in KEPT:
             continue
         before, table, after = re.split(f"{START}|{END}", PAGE.read_text("utf-8"))
         old, listed = table.splitlines(), re.findall(r"^- On (.*): (.*)\.$", table, re.MULTILINE)

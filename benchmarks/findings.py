@@ -76,12 +76,17 @@ def set_up(seed: int) -> dict[str, float]:
 
 def main() -> None:
     totals = Counter[str]()
-    for seed in range(SET_UPS):
+    for seed in range(20, 20 + SET_UPS):  # the rules were adjusted after seeing the seeds before these
         totals.update(own := set_up(seed))
         print(seed, own, flush=True)
     for flaw in list(totals)[:5]:
         record(f"of 20 audits with {flaw} planted, those that miss it", "", SET_UPS - totals[flaw], 2)
-    record("of the labels flagged, the share that were right", "", totals["wrongly flagged"] / totals["flagged"], 0.2)
+    record(
+        "of the labels flagged as wrong, the share that were right",
+        "",
+        totals["wrongly flagged"] / totals["flagged"],
+        0.2,
+    )
     record("of 20 audits with errors at random, those that report a slice or a shortcut", "", totals["false"], 1)
     record("of 20 audits with nothing planted, those that report a shortcut or wrong labels", "", totals["healthy"])
 

@@ -50,7 +50,9 @@ def test_links_and_options_exist(page_path):
 
 def test_every_command_and_page_is_listed():
     assert set(re.findall(r"^\| `dnntest ([a-z-]+)", prose(ROOT / "docs/commands.md"), re.MULTILINE)) == set(COMMANDS)
-    assert [page.name for page in PAGES[1:] if f"| [docs/{page.name}]" not in prose(PAGES[0])] == []
+    paths = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", prose(PAGES[0]), re.MULTILINE)
+    listed = [re.findall(r"^- \[.*?\]\((\w+\.md)\)", prose(ROOT / "docs" / name), re.MULTILINE) for name in paths]
+    assert sorted(sum(listed, paths)) == [page.name for page in PAGES[1:]]
 
 
 @each(page for page in PAGES if blocks(page, "python"))

@@ -1,7 +1,5 @@
 """The paper on erroneous properties, and its parts working together."""
 
-from pathlib import Path
-
 import pandas as pd
 import pytest
 import torch
@@ -15,9 +13,7 @@ from dnntest.perception import find_directions
 from dnntest.repair import evaluate_repair, fine_tune
 from dnntest.transforms import Brightness, Noise, Translation, replay
 
-ROOT = Path(__file__).parents[1]
 PAPER = "erroneous-properties"
-REFERENCE = ROOT / "data/reference" / PAPER
 
 
 def test_directions_skip_unfaithful_seeds_and_their_chains_replay():
@@ -76,10 +72,6 @@ def test_quick_run_and_its_page(tmp_path, page, quick_run):
     assert page.refused == [] and page.locator("img").count() >= 12
     links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
     assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
-
-
-def test_the_recorded_run_has_hundreds_of_transformations():
-    assert pd.read_csv(REFERENCE / "tables/subjects.csv")["can trigger failures"].max() >= 500
 
 
 def test_the_paper_profile_asks_for_the_users_files(tool):

@@ -29,6 +29,8 @@ WRONG = {
         "Relation(Rotation(), 180)": "upside-down 7",
         "Relation(Rotation(), 180, output={6: 9, 9: 6})": "go untested",
         "Relation(Reflection('up-down'), output={0: 0, 1: 1, 8: 8, 6: 9, 9: 6})": "That is a mirror",
+        "Relation(Rotation(), 180, output={0: 0, 1: 1, 8: 8, 6: 8, 9: 0})": "6: 8",
+        "Relation(Rotation(), 180, output={0: 0, 1: 1, 3: 3, 6: 9, 9: 6})": "3: 3",
     },
     "best_accuracy": {"1 - violated / count": "Only one need be", "100 - 50 * violated / count": "not a percentage"},
     "scaled": {
@@ -47,7 +49,10 @@ WRONG = {
         "len({int(k * (v - low) / (high - low)) for v in values}) / k": "belong to the corners",
         "len({int(k * (v - low) / (high - low)) for v in values if low <= v <= high}) / k": "equal to high",
     },
-    "shrink": {"[i for i, own in enumerate(covers) if own - set().union(*covers[:i])]": "given order"},
+    "shrink": {
+        "[i for i, own in enumerate(covers) if own - set().union(*covers[:i])]": "given order",
+        "sorted(range(len(covers)), key=lambda i: -len(covers[i]))[:3]": "ranked the inputs once",
+    },
     "fgsm_step": {
         "x + epsilon * gradient.sign()": "Clip it",
         "(x - epsilon * gradient.sign()).clamp(0, 1)": "down the gradient",
@@ -113,6 +118,25 @@ WRONG = {
     "gains_and_losses": {
         "((before != after) & (before != labels)).sum(), (after != labels)[before == labels].sum()": "not been fixed",
         "(after == labels).sum(), (after != labels).sum()": "Compare with before",
+    },
+    "verdict": {
+        "'reproduced' if (low + high) / 2 > bound else 'contradicted'": "all of it must be",
+        "'reproduced' if low > bound else 'contradicted'": "Not shown",
+        "'reproduced' if low > bound else 'inconclusive'": "not 'contradicted'",
+    },
+    "earned": {
+        "real": "passed too",
+        "'inconclusive' if control == 'reproduced' else real": "earned too",
+        "real if 'inconclusive' != control != real else 'inconclusive'": "another verdict",
+    },
+    "within": {
+        "[v - np.mean(values) for v in values]": "mean of them all",
+        "pd.Series(values).groupby(groups).transform('mean')": "Those are the means",
+    },
+    "luck": {
+        "np.mean([s >= real for s in shuffled])": "Count the real result",
+        "(1 + sum(s > real for s in shuffled)) / (1 + len(shuffled))": "A tie",
+        "(1 + sum(abs(s) >= real for s in shuffled)) / (1 + len(shuffled))": "has a direction",
     },
 }
 
@@ -190,7 +214,8 @@ def test_a_student_copy_is_whole_and_gives_nothing_away(lesson, tmp_path):
     for (blank, check), (solved, passed) in zip(exercises(notebook), exercises(original), strict=True):
         assert said(passed).startswith("Correct") and check.outputs == blank.outputs == []
         assert solved.source.splitlines()[-2].strip() not in text
-    assert any("A still picture. Run" in said(cell) for cell in notebook.cells if cell.cell_type == "code")
+    [shown] = [cell for cell in notebook.cells if cell.get("outputs")]
+    assert "A still picture. Run" in said(shown)
     for own, folder in [(notebook, tmp_path / "lessons"), (original, ROOT / "nbs/lessons")]:
         links = [
             link

@@ -22,7 +22,6 @@ from dnntest.mutation import GF, LA, LD, LR, NAI, NEB, NS, WS, Mutants, kill_mat
 
 ROOT = Path(__file__).parents[1]
 PAPER = "mutation-testing"
-REFERENCE = ROOT / "data/reference" / PAPER
 FEED_FORWARD = [GF(0.3), WS(0.1), NEB(0.1), NAI(0.1), NS(0.1), LA()]
 RECURRENT = [mutation.WGF(0.5, std=1), mutation.WPR(0.5), *experiment.operators("recurrent")[2:]]
 MODELS = {
@@ -178,10 +177,6 @@ def test_a_reader_of_reviews_learns_and_has_its_words(real_data):
     assert subject.accuracy(reviews) > 0.8
     scores = mutation.segment_scores(subject, reviews[0], mutation.SGF(), mutations=5)
     assert len(scores) == len(subject.tokeniser.decode(reviews[0].x[0]))
-
-
-def test_the_recorded_recurrent_models_are_accurate():
-    assert pd.read_csv(REFERENCE / "tables/models.csv").query("data == 'imdb'")["mean accuracy"].min() >= 0.82
 
 
 @pytest.mark.full

@@ -28,6 +28,13 @@ def test_notebook_runs(path, tmp_path, request):
     assert run_notebook(path, tmp_path / "log"), (tmp_path / "log").read_text()
 
 
+def test_links_between_notebooks_lead_somewhere():
+    for path in NOTEBOOKS:
+        prose = "\n".join("".join(cell["source"]) for cell in cells(path) if cell["cell_type"] == "markdown")
+        links = re.findall(r"\]\(([\w./-]+\.(?:ipynb|md))", prose)
+        assert [link for link in links if not (path.parent / link).is_file()] == [], path
+
+
 def test_a_failing_notebook_is_noticed(tmp_path):
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")]), tmp_path / "bad.ipynb")
     assert not run_notebook(tmp_path / "bad.ipynb", tmp_path / "log")

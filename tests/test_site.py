@@ -11,6 +11,7 @@ PAGES = [
     "papers/composite-relations.ipynb",
     "nbs/lessons/2-coverage.ipynb",
     "nbs/coverage/neurons.ipynb",
+    "api/dnntest.studies.md",
 ]
 
 
@@ -25,7 +26,8 @@ def test_the_site_builds_and_needs_no_network(tool, tmp_path, page):
         links = "[...document.querySelectorAll('main a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
         assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
         text[name], maths[name] = page.locator("main").text_content(), page.locator("math").count()
-    _, _, paper, lesson, library = PAGES
+    _, _, paper, lesson, library, api = PAGES
+    assert "from dnntest.studies import Claim" in text[api] and "Rule" in (tmp_path / "site/search.json").read_text()
     assert page.refused == [] and maths[paper] > 10 and "This run: quick" in text[paper]
     assert "A rerun of" in text[paper]
     assert "put your code" in text[lesson] and "SOLUTION" not in text[lesson]

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import reference
 import yaml
 from fastcore.nbio import read_nb, write_nb
 from nbdev.processors import FilterDefaults
@@ -65,11 +66,27 @@ def titled(markdown: str) -> str:
 
 
 def sidebar(folder: Path) -> list[object]:
-    """A folder's own page, its notebooks, and then its subfolders."""
-    files = sorted((ROOT / folder).glob("*.ipynb"), key=lambda path: (path.stem not in ("index", "package"), path))
-    parts = [path for path in sorted((ROOT / folder).glob("[a-z]*/")) if path.is_dir() and path.name != "lessons"]
-    inner = [{"section": part.name, "contents": own} for part in parts if (own := sidebar(folder / part.name))]
-    return [*(path.relative_to(ROOT).as_posix() for path in files), *inner]
+    """A folder's own page, and then its notebooks and subfolders in the order in which that page links to them."""
+    here = ROOT / folder
+    found = sorted([*here.glob("*.ipynb"), *here.glob("[a-z]*/index.ipynb")])
+    own = [path for path in found if path.parent == here and path.stem in ("index", "package")]
+    links = [here / link for path in own for link in re.findall(r"\]\(([\w/]+\.ipynb)\)", path.read_text("utf-8"))]
+    return [
+        path.relative_to(ROOT).as_posix()
+        if path.parent == here
+        else {"section": path.parent.name, "contents": sidebar(folder / path.parent.name)}
+        for path in dict.fromkeys([*own, *links, *found])
+    ]
+
+
+def manual() -> list[object]:
+    """Each row of the README's table of the manual, with the pages that its own page lists."""
+    readme, link = (ROOT / "README.md").read_text("utf-8"), r"^- \[.*?\]\((\w+\.md)\)"
+    found: list[object] = []
+    for title, page in re.findall(r"^\| \[(.*?)\]\((docs/.*?)\)", readme, re.MULTILINE):
+        listed = re.findall(link, (ROOT / page).read_text("utf-8"), re.MULTILINE)
+        found.append({"section": title, "contents": [page, *(f"docs/{name}" for name in listed)]})
+    return found
 
 
 def stage(folder: Path, only: list[str]) -> None:
@@ -86,13 +103,17 @@ def stage(folder: Path, only: list[str]) -> None:
         (target := folder / (ROOT / name).relative_to(ROOT)).parent.mkdir(exist_ok=True)
         shutil.copy(ROOT / name, target)
     shutil.copy(HERE / "style.scss", folder)
+    (folder / "api").mkdir()
+    for name, text in (api := reference.pages()).items():
+        (folder / name).write_text(titled(text), "utf-8")
     config = yaml.safe_load((HERE / "quarto.yml").read_text("utf-8"))
-    config["project"]["render"] = only or ["index.md", *(page.as_posix() for page in pages())]
+    config["project"]["render"] = only or ["index.md", *api, *(page.as_posix() for page in pages())]
     config["website"]["sidebar"]["contents"] = [
         {"text": "Home", "href": "index.md"},
+        *manual(),
         {"section": "Papers", "contents": sidebar(Path("papers"))},
         {"section": "Lessons", "contents": sidebar(Path("nbs/lessons"))},
-        {"section": "Manual", "contents": re.findall(r"^\| \[.*?\]\((docs/.*?)\)", readme, re.MULTILINE)},
+        {"section": "API reference", "contents": list(api)},
         {"section": "Library", "contents": sidebar(Path("nbs"))},
     ]
     (folder / "_quarto.yml").write_text(yaml.safe_dump(config), "utf-8")

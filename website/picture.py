@@ -1,4 +1,4 @@
-"""Redraw the README's picture from the published table and the reference run."""
+"""Redraw the manual's picture of composites from the published table and the reference run."""
 
 from pathlib import Path
 

@@ -21,7 +21,8 @@ def doubtful_labels(table: pd.DataFrame) -> pd.DataFrame | None:
     if right.empty or near_misses > 0.2:
         return None
     wild = wrong[-wrong["margin"] >= right["margin"].quantile(min(0.25 + 5 * near_misses, 0.8))]
-    return wild.sort_values("margin", kind="stable") if len(wild) >= max(4, 0.12 * len(wrong)) else wild[:0]
+    usual = 0.1 * len(wrong)
+    return wild.sort_values("margin", kind="stable") if len(wild) > max(3, usual + 2 * usual**0.5) else wild[:0]
 
 
 def label_findings(doubtful: pd.DataFrame, images: int) -> list[Finding]:

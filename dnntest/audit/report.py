@@ -79,8 +79,9 @@ class Report:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        "What is wrong, the largest sure effect first."
-        return sorted([*self.diagnosis.findings, *property_findings(self.tests)], key=lambda own: -own.effect.low)
+        "What is wrong: any shortcut, which makes the other figures mislead, and then the largest sure effect first."
+        found = [*self.diagnosis.findings, *property_findings(self.tests)]
+        return sorted(found, key=lambda own: (own.kind != "shortcut", -own.effect.low))
 
     @cached_property
     def confusions(self) -> pd.DataFrame:

@@ -47,7 +47,11 @@ def _lesson(path: Path, solutions: bool) -> str:
         if "outputs" in cell:
             cell["outputs"] = [output for output in cell["outputs"] if _WIDGET not in output.get("data", {})]
     if not solutions:
-        notebook["cells"] = without_solutions(notebook["cells"])
+        blank: dict[str, Any] = {"outputs": [], "execution_count": None}  # they would answer the questions in the text
+        notebook["cells"] = [
+            cell | blank if "outputs" in cell and "\nplay(" not in "".join(cell["source"]) else cell
+            for cell in without_solutions(notebook["cells"])
+        ]
     return json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"
 
 
