@@ -248,7 +248,8 @@ def load_subject(
         return subject
     resized = load_weights(subject.require_module("Loading weights"), Path(weights).expanduser(), resize=not own)
     forgotten = {"classes": None, "output": None} if resized else {}
-    return subject.replace(**{"name": f"{subject.name} with {Path(weights).name}"} | forgotten | options)
+    title = f"{subject.name.removesuffix(' with random weights')} with {Path(weights).name}"
+    return subject.replace(**{"name": title} | forgotten | options)
 
 
 # %% ../../nbs/models/loading.ipynb #65ee3f29
