@@ -48,8 +48,8 @@ NEEDS = {"repair": "audit", "sort-data": "mutate"}
 def out(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(MODEL)
-    y = torch.arange(4) % 2
-    Suite((0.35 + 0.3 * y).view(4, 1, 1, 1).repeat(1, 1, 8, 8), y).save("greys.suite")
+    y = torch.arange(16) % 2
+    Suite((0.35 + 0.3 * y).view(16, 1, 1, 1).repeat(1, 1, 8, 8), y).save("greys.suite")
     return tmp_path / "out"
 
 

@@ -27,7 +27,9 @@ def _unrecorded(folder: Path) -> list[str]:
     with suppress(OSError, ValueError, TypeError):
         if {"format_version", "dnntest", "failure_rate"} <= set(json.loads((folder / "report.json").read_bytes())):
             names += ["report.json"]
-    for name, sign in {"report.html": b"<title>Audit of ", "failures.suite": b"PK\3\4"}.items() if names else ():
+    signs = {"report.html": b"<title>Audit of ", "failures.suite": b"PK\3\4"}
+    signs |= {"tests.csv": b",failed,valid_failure,weight", "labels.csv": b"id,label,predicted,margin"}
+    for name, sign in signs.items() if names else ():
         with suppress(OSError), (folder / name).open("rb") as file:
             names += [name] if sign in file.read(200) else []
     with suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(folder / REPAIR[0], "pt") as weights:

@@ -18,7 +18,7 @@ from ..core.errors import EvidenceError, InputError
 from ..stats import Estimate
 
 # %% ../../nbs/audit/gate.ipynb #772f4fe7
-FEWEST, _FEWEST_TO_PASS = 30, 20
+FEWEST, _FEWEST_TO_PASS = 30, 10
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,11 @@ def _boxes(own: Tensor, others: Tensor) -> list[_Box]:
     return list(dict.fromkeys([*found, *_ALWAYS]))
 
 
+def _preferred(lead: tuple[float, _Box]) -> float:
+    "A strip is twice as large as a square, and so must do clearly better."
+    return lead[0] - 0.2 * (SIDE in lead[1][2:])
+
+
 def _place(box: _Box) -> str:
     down, across = (int(3 * (start + length / 2) / SIDE) for start, length in (box[::2], box[1::2]))
     return f"{('top', '', 'bottom')[down]} {('left', '', 'right')[across]}".strip() or "centre"
@@ -92,9 +97,7 @@ class _Half:
         turned = {box: int(self.pasted(box, self.own, self.others, 4)[1].sum()) + 4 * stamp[box] for box in boxes}
         again = [box for box in sorted(boxes, key=lambda box: -turned[box])[:2] if turned[box]]
         more = {box: self.pasted(box, self.own.flip(0), self.others.flip(0), 16)[1].double().mean() for box in again}
-        return max(
-            ((float(more[box]) + stamp[box], box) for box in again), key=lambda own: own[0], default=(0, boxes[0])
-        )
+        return max(((float(more[box]) + stamp[box], box) for box in again), key=_preferred, default=(0, boxes[0]))
 
 
 # %% ../../nbs/audit/shortcuts.ipynb #4a35d13d

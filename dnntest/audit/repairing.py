@@ -88,7 +88,7 @@ def _halves(subject: Subject, images: Suite) -> tuple[Suite, Suite, tuple[str, .
 
 
 # %% ../../nbs/audit/repairing.ipynb #8942a958
-_FEWEST = 20
+_FEWEST = 10
 
 
 def _augmented(subject: Subject, clean: Suite, count: int, wanted: Wanted, seed: int) -> Suite:

@@ -130,21 +130,23 @@ class _Cuts(TorchFunctionMode):
         return result
 
 
-def _predicts_steps(model: Continuous, one: Batch) -> bool:
-    draws, x, many = torch.Generator().manual_seed(0), model.inputs(one), one.repeated(8)
+def _predicts_steps(model: Continuous, one: Batch, room: int) -> bool:
+    draws, x = torch.Generator().manual_seed(0), model.inputs(one)
     low, span = x.min(), (x.max() - x.min()).clamp_min(0.1)
     x = 0.9 * x + 0.1 * (low + span * (0.25 + torch.rand(x.shape, generator=draws).to(x) / 2))  # off ties and bounds
     directions = span * torch.randn(8, *x.shape[1:], generator=draws).sign().to(x)
 
-    def value(batch: Batch, x: Tensor) -> Tensor:
-        exact = unsquashed(outputs := model.outputs(batch, x))
+    def value(x: Tensor) -> Tensor:
+        if len(x) > room:
+            return torch.cat([value(part) for part in x.split(room)])
+        exact = unsquashed(outputs := model.outputs(one.repeated(len(x)), x))
         weights = torch.randn(outputs.shape[1], generator=torch.Generator().manual_seed(0))
         return (outputs if exact is None else exact) @ weights.to(outputs)
 
-    predicted = (gradient(value(one, x.requires_grad_()).sum(), x, model.subject) * directions).flatten(1).sum(1)
+    predicted = (gradient(value(x.requires_grad_()).sum(), x, model.subject) * directions).flatten(1).sum(1)
     with torch.no_grad():
         for size in (1e-3, 2e-2, 1e-4):  # rounding spoils a small step, and bends a large one
-            found = (value(many, x + size * directions) - value(many, x - size * directions)) / (2 * size)
+            found = (value(x + size * directions) - value(x - size * directions)) / (2 * size)
             if (found - predicted).norm() < 0.3 * found.norm():
                 return True
     return False
@@ -165,7 +167,7 @@ def check_gradient(subject: "Subject", like: Batch, technique: str) -> None:
             x = model.inputs(one).requires_grad_().clone()
             with _Cuts() as cuts:
                 model.through(subject.run, one, x)
-            if (cuts.seen or closed_part(module)) and not _predicts_steps(model, one):
+            if (cuts.seen or closed_part(module)) and not _predicts_steps(model, one, len(like)):
                 raise BlackBoxError(
                     f"The gradient of {subject.name} is cut, and misses much of what moves its outputs. "
                     "Remove no_grad, detach or rounding from it."
