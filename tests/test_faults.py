@@ -27,7 +27,9 @@ def squares(folder):
 
 
 def entries():
-    return sorted(Path(os.environ["DNNTEST_CACHE"]).rglob("*.parquet"))
+    """An entry is finished once its checksum is written."""
+    found = Path(os.environ["DNNTEST_CACHE"]).rglob("*.parquet")
+    return sorted(path for path in found if path.with_suffix(".sum").exists())
 
 
 def wait_for(run, condition):

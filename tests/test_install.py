@@ -67,6 +67,6 @@ def test_an_installation_runs_a_paper_and_an_audit(route, tool, tmp_path, monkey
     assert json.loads((tmp_path / "audit/report.json").read_text())["clean_accuracy"] > 0.8
     run(command, "copy", "course")
     for copied, original in [("papers", "papers"), ("lessons", "nbs/lessons")]:
-        assert len(list((tmp_path / "course" / copied).iterdir())) == len(list((ROOT / original).glob("*.ipynb")))
+        assert len(list((tmp_path / "course" / copied).glob("*.ipynb"))) == len(list((ROOT / original).glob("*.ipynb")))
     assert "pip install 'dnntest[dask]'" in run(command, "run", paper, "--workers", 2, status=2)
     assert "pip install 'dnntest[hf]'" in run(command, "audit", "hf:microsoft/resnet-50", "digits", status=2)

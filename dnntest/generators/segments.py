@@ -52,8 +52,8 @@ def segment_fgsm(subject: Subject, suite: Suite, *, step_size: float = 0.05, ste
     check_whole("steps", steps)
     check_suite(suite, technique := "Attacking segments", "steps")
     subject.task.require("logits", technique)
-    check_gradient(subject, first := next(suite.batches(1)), technique)
     check_repeatable(subject, suite[:2])
+    check_gradient(subject, first := next(suite.batches(1)), technique)
     model, rows = Continuous(subject, first), []
     with subject.evaluating():
         for one in progress("Attacking segments", suite.batches(1), total=len(suite), unit="input"):

@@ -38,7 +38,8 @@ class _Bounded(Attack):
         return self.epsilon
 
     def _ascend(self, subject: Subject, batch: Batch, expected: Tensor, x: Tensor, steps: int, size: float) -> Tensor:
-        if x is batch.x and subject.task.flat_at_answer and (batch.y is None or not subject.task.offers("truth")):
+        flat = x is batch.x and subject.task.flat_at_answer
+        if flat and torch.allclose(subject.task.answers(subject(batch)).detach(), expected):
             raise InputError(
                 "A distance between answers has no gradient at the seed itself. Use PGD with a random start."
             )
