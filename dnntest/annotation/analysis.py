@@ -172,6 +172,7 @@ class Results:
         return f"{who}: {len(self.questions):,} questions count. Forms: {seats or 'none taken'}."
 
 
+# %% ../../nbs/annotation/analysis.ipynb #b9d59367
 def analyse(survey: Survey | str | Path, *, scripted: bool = False) -> Results:
     "Screen and count people's answers, or else the `scripted` ones. The two are never mixed."
     survey = _original(survey)

@@ -99,6 +99,7 @@ def _asked(
     return images, key | {"images": "same" if same_image else "different"}
 
 
+# %% ../../nbs/annotation/equivalence.ipynb #8f086791
 def equivalence_survey(
     folder: str | Path,
     suite: "Suite",

@@ -75,6 +75,7 @@ def _returned(survey: Survey, file: Path) -> _Returned:
             return theirs.assessors(), theirs.seats(), theirs.history(), joined
 
 
+# %% ../../nbs/annotation/exchange.ipynb #a8b10318
 def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_conflict: str = "refuse") -> int:
     "Take the answers that a page saved, or a returned `copy`'s. Returns how many are new or changed."
     survey, source = _original(survey), copy._place if isinstance(copy, Survey) else Path(copy).expanduser()

@@ -79,6 +79,7 @@ def serve_one(
     _run(Site(assessor.survey, {hashed(link): assessor}), sockets)
 
 
+# %% ../../nbs/annotation/server.ipynb #6088892f
 def _remembered(store: Store, given: Mapping[str, object], scripted: bool) -> dict[str, Any]:
     "The options, where any that is `None` is as it last was. A restart must not drop the consent text."
     usual = {"consent": "", "code": "", "redirect": "", "ids": ",".join(PROLIFIC), "hold": 30}

@@ -60,6 +60,7 @@ def _timing(row: dict[str, str]) -> tuple[float | None, str]:
     return float(seconds) if seconds.replace(".", "", 1).isdecimal() else None, at
 
 
+# %% ../../nbs/annotation/sheets.ipynb #76e16ae7
 def import_answers(survey: Survey | str | Path, path: str | Path, *, on_conflict: str = "refuse") -> int:
     "Take the answers in a CSV file's columns question, assessor and answer. Returns how many are new or changed."
     from dnntest._runtime.users_tables import read_table

@@ -70,6 +70,7 @@ def _class_names(suites: Sequence["Suite"], subject: "Subject | None") -> Sequen
     return named[0]
 
 
+# %% ../../nbs/annotation/validity.ipynb #caa3e41a
 def validity_survey(
     folder: str | Path,
     suites: Mapping[str, "Suite"],

@@ -80,6 +80,7 @@ def _named(tables: list[pd.DataFrame], sources: Suite) -> pd.DataFrame:
 _MARGIN = 0.2  # how far beyond the boundary a saved failure is, as a share of how far a clean image is before it
 
 
+# %% ../../nbs/audit/auditing.ipynb #92aafb19
 @past_unreadable
 @tallying()
 def _audit(
@@ -167,6 +168,7 @@ def _audit(
     )
 
 
+# %% ../../nbs/audit/auditing.ipynb #8792303d
 def audit(
     subject: Subject,
     suite: Suite,

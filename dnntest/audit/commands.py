@@ -167,6 +167,7 @@ class Gate:
         return found | {"limits": limits, "baseline": self.baseline and read_baseline(self.baseline)}
 
 
+# %% ../../nbs/audit/commands.ipynb #6c6cf9d0
 def _apply(gate: Gate, options: dict[str, Any], report: Report, say: _Say) -> None:
     with _noting(say):
         checks = report.checks(**options)

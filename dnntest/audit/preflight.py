@@ -150,6 +150,7 @@ def _doubt(subject: Subject, outputs: Tensor) -> str:
     return _UNSURE if chances.amax(1).mean() < even + 0.2 * (1 - even) else ""
 
 
+# %% ../../nbs/audit/preflight.ipynb #7bb94ce7
 def _predicted(
     subject: Subject, suite: Suite, clock: Clock, screen: Screen | None = None
 ) -> tuple[_Sources, Tensor, dict[str, str]]:

@@ -305,6 +305,7 @@ def _audit(
         run_audit(inputs, out, clock, reference, weights, transformations, gate, typer.echo, fast)
 
 
+# %% ../../nbs/cli/index.ipynb #e3ade84c
 @_app.command("compare")
 def _compare(
     model: _Model,
@@ -423,6 +424,7 @@ def _serve(
         serve(survey, host=host, port=port, hold=hold, scripted=scripted, say=typer.echo, **terms)
 
 
+# %% ../../nbs/cli/index.ipynb #b21ae705
 @_app.command("hand-out")
 def _hand_out(
     survey: _Survey,
@@ -510,6 +512,7 @@ def _mutate(
         )
 
 
+# %% ../../nbs/cli/index.ipynb #1ccdafae
 @_app.command("sort-data")
 def _sort_data(
     folder: _Folder,

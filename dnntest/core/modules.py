@@ -162,6 +162,7 @@ def _rebound(value: Any, memo: dict[int, Any]) -> Any:
     return function
 
 
+# %% ../../nbs/core/modules.ipynb #63c28306
 def _holders(model: nn.Module) -> list[dict[Any, Any]]:
     return [own for layer in model.modules() for own in (vars(layer), layer._forward_hooks, layer._forward_pre_hooks)]
 

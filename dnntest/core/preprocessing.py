@@ -39,6 +39,7 @@ def with_channels(x: Tensor, channels: int | None) -> Tensor:
     raise InputError(f"The model takes {channels} channels but the images have {x.shape[1]}. Convert them first.")
 
 
+# %% ../../nbs/core/preprocessing.ipynb #685c3399
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
     """How images are framed and normalised for one model. `None` leaves that aspect alone.

@@ -55,6 +55,7 @@ def history_with(suite: Suite, steps: Sequence[dict[str, Any]]) -> pd.DataFrame:
     return suite.provenance[["source"]].assign(steps=chains)
 
 
+# %% ../../nbs/core/transformation.ipynb #921fd669
 @dataclass(frozen=True, eq=False)
 class Transformation(ABC):
     "Maps a batch of items, with one extent and one seed each, to new inputs of the same shape."

@@ -124,6 +124,7 @@ def _unlike(suite: Suite) -> tuple[int, int]:
     return int(few[first]), int(few[(x - x[first]).abs().sum(1).argmax()])
 
 
+# %% ../../nbs/coverage/layout.ipynb #b09ff5bc
 def find_layouts(subject: Subject, suite: Suite) -> dict[str, Layout]:
     "Every layer that runs and depends on the input, in the order in which they finish."
     check_subject(subject)

@@ -61,6 +61,7 @@ def _one_by_one(old: _Moments, a: Tensor) -> tuple[_Moments, list[bool]]:
     return _Moments(count, mean, covariance), kept
 
 
+# %% ../../nbs/coverage/covariance.ipynb #5beadb11
 class NLC(Criterion[tuple[_Layers, list[Tensor]]]):
     "The mean absolute covariance of each layer's neurons, summed. `greedy` is the group size of the authors' version."
 

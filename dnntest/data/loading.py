@@ -80,6 +80,7 @@ def _tokenised(tokeniser: Any, texts: list[str]) -> Any:
     return found["tokens"], found["lengths"]
 
 
+# %% ../../nbs/data/loading.ipynb #4f23b461
 def _arrays(copy: Copy) -> tuple[Any, Any]:
     with _reading(copy):
         if copy.reader == "digits":

@@ -150,6 +150,7 @@ def _sound(subject: Subject, seeds: Suite) -> tuple[Suite, Tensor, tuple[str, ..
 _MAX_TICKETS = 10_000_000
 
 
+# %% ../../nbs/fuzzing/campaigns.ipynb #cf4fca1b
 @within_memory
 def fuzz(
     subject: Subject,

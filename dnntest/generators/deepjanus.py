@@ -113,6 +113,7 @@ class Frontier:
         return folder
 
 
+# %% ../../nbs/generators/deepjanus.ipynb #35195432
 @dataclass(frozen=True, kw_only=True)
 class DeepJanus(Search):
     """Each `round_size` seeds share one `population` and one archive. A seed's test is from its tightest pair.

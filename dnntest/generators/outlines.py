@@ -43,6 +43,7 @@ def _joins(starts: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
     return following, codes.ravel()
 
 
+# %% ../../nbs/generators/outlines.ipynb #82e00358
 @dataclass(frozen=True, eq=False)
 class Outline:
     "`points` is (segments, 3, 2), as x and y in pixels. Loop `i` is the segments from `starts[i]` to `starts[i + 1]`."

@@ -110,6 +110,7 @@ def _inception(device: torch.device) -> Extractor:
     return Extractor(Subject(model.to(device), name="inception", **options), comparable=True)
 
 
+# %% ../../nbs/metrics/extractors.ipynb #c4765bdc
 def load_extractor(
     name: str = "inception",
     *,

@@ -190,6 +190,7 @@ def build_from_file(path: Path, function: str) -> Any:
         raise InputError(f"{where} raised {type(error).__name__}: {error}. Mend it and try again.") from error
 
 
+# %% ../../nbs/models/loading.ipynb #2905db98
 def _users_own(source: str, rest: str, device: Any, options: dict[str, Any]) -> Subject:
     if source == "file":
         built, framing = model_in_file(Path(rest).expanduser())

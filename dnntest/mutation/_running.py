@@ -55,6 +55,7 @@ class _Readers(TorchFunctionMode):
         return result
 
 
+# %% ../../nbs/mutation/running.ipynb #87e4b107
 class _Replayer:
     "Takes over the `forward` of a twin's modules."
 
@@ -150,6 +151,7 @@ def _chunks(replayer: _Replayer, batches: Iterable[Batch]) -> Iterator[list[_Kep
         yield chunk
 
 
+# %% ../../nbs/mutation/running.ipynb #6e6dd6d3
 @dataclass(frozen=True)
 class Outcome:
     "Which inputs `killed` each mutant; which the original got `correct`; each mutant's `hits`; which gave NaN."

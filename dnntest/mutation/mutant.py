@@ -125,6 +125,7 @@ def check_plain(layer: str, module: nn.Module, weights: Iterable[str]) -> None:
         )
 
 
+# %% ../../nbs/mutation/mutant.ipynb #d4420386
 @dataclass(frozen=True)
 class Mutant:
     "The fault that `operator` makes at `place` with this `seed`."

@@ -123,6 +123,7 @@ class _Strike:
         return changed.where((self.uniform * len(self.gates)).long().to(value.device) == self.gates.index(what), value)
 
 
+# %% ../../nbs/mutation/recurrent.ipynb #8baf5859
 @dataclass(frozen=True, kw_only=True)
 class DynamicOperator(Operator):
     "A fault at one `step` (by default, one drawn for each mutant), in the stacked layer `depth` or in all."

@@ -67,6 +67,7 @@ def _outcomes(
     return tables
 
 
+# %% ../../nbs/repair/resilience.ipynb #5ecb6bb5
 def _rates(outcomes: pd.DataFrame, changes: Sequence[Transformation]) -> pd.DataFrame:
     rows, groups = [], dict(iter(outcomes.groupby("made_by")))
     for t in changes:

@@ -83,6 +83,7 @@ def _endless(count: int, size: int) -> Iterator[Tensor]:
         yield from torch.randperm(count).split(size)
 
 
+# %% ../../nbs/repair/tuning.ipynb #0345e13c
 def fine_tune(
     subject: Subject,
     failures: Suite,

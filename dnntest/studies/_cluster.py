@@ -103,6 +103,7 @@ class Cluster:
 _connected: list[Cluster] = []
 
 
+# %% ../../nbs/studies/cluster.ipynb #4a1787c7
 def connect(where: int | str) -> Cluster:
     "The cluster at `where`. All the grids of a run share one."
     if [cluster.where for cluster in _connected] != [where]:

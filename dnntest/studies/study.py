@@ -66,6 +66,7 @@ def _title(name: str, run: Mapping[str, Any]) -> str:
     return f"{name}: {models} on {data}" if models and data else f"{name}: {run['profile']}"
 
 
+# %% ../../nbs/studies/study.ipynb #3d105421
 class Study:
     "A run of `paper`. `namespace` holds its parameters cell (`profile`, `out`, `settings`, ...): pass `globals()`."
 

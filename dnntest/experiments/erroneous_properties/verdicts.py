@@ -104,6 +104,7 @@ def _testing_claims(table4: pd.DataFrame) -> list[Claim]:
     ]
 
 
+# %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #cb75b0d5
 def _repair_claims(table5: pd.DataFrame) -> list[Claim]:
     worst = {name: float(table5[f"{name} max"].mean()) for name in ("original", "Eq. 1", "Eq. 6")}
     rose, greatest = "Share of the others whose loss rises", "Greatest failure rate (RASR) after it, less"
