@@ -51,7 +51,8 @@ WRONG = {
     },
     "shrink": {
         "[i for i, own in enumerate(covers) if own - set().union(*covers[:i])]": "given order",
-        "sorted(range(len(covers)), key=lambda i: -len(covers[i]))[:3]": "ranked the inputs once",
+        "order = sorted(range(len(covers)), key=lambda i: -len(covers[i])); seen = set(); "
+        "[i for i in order if covers[i] - seen and not seen.update(covers[i])]": "ranked the inputs once",
     },
     "fgsm_step": {
         "x + epsilon * gradient.sign()": "Clip it",
