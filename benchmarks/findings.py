@@ -76,7 +76,7 @@ def set_up(seed: int) -> dict[str, float]:
 
 def main() -> None:
     totals = Counter[str]()
-    for seed in range(20, 20 + SET_UPS):  # the rules were adjusted after seeing the seeds before these
+    for seed in range(40, 40 + SET_UPS):  # the rules were adjusted after seeing the seeds before these
         totals.update(own := set_up(seed))
         print(seed, own, flush=True)
     for flaw in list(totals)[:5]:

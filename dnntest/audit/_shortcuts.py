@@ -104,11 +104,10 @@ class _Half:
 def _confirmed(half: _Half, searched: _Half, box: _Box, name: str) -> Finding | None:
     pasted, turned = half.pasted(box, half.own, half.others, 128)
     control = float(half.pasted(box, half.others.flip(0), half.others, 32)[1].double().mean())
-    if (effect := wilson(int(turned.sum()), len(turned))).low < control + (
-        0.1 if half.stamped(box, searched) >= _STAMP else 0.4
-    ):
-        return None
     removed, kept = half.pasted(box, half.others, half.own, 32)
+    effect, needed = wilson(int(turned.sum()), len(turned)), wilson(int((~kept).sum()), len(kept)).low > 0.5
+    if effect.low < control + ((0.05 if needed else 0.1) if half.stamped(box, searched) >= _STAMP else 0.4):
+        return None
     images, shown = half.looks.images, int(turned.int().argmax())
     pictures = {name: images.take(half.own[shown % len(half.own), None])[0]}
     pictures |= {"another image": images.take(half.others[shown, None])[0], f"with the region: {name}": pasted[shown]}
