@@ -13,8 +13,9 @@ from torch import Tensor
 
 from dnntest import load_suite
 from dnntest.validity import SemanticValidator
+from dnntest.validity.semantic import _against_rest, _not_outdone
 
-CHANCE, THRESHOLDS = 1 / 16, [step / 2 for step in range(-10, 9)]
+CHANCE, RULES = 1 / 16, [(times, step / 2) for times in (1, 2, 3, 5, 10) for step in range(-10, 9)]
 
 
 def distorted(x: Tensor, experiment: str, level: float) -> Tensor:
@@ -37,21 +38,26 @@ def main() -> None:
     photos = load_suite("imagenette")
     train, test = (photos[rows] for rows in torch.randperm(len(photos))[:400].split(300))
     validator = SemanticValidator().fit(train)
-    shipped, found = validator.threshold, []
+    found = []
     for row in table.itertuples():
         suite = test.replace(x=distorted(test.x, row.experiment, row.level))
-        validator.set_threshold(-1e9)
-        kept, scores = validator.endorses(suite), validator.score(suite)
-        found.append({cut: float((kept & (scores >= cut)).double().mean()) for cut in [shipped, *THRESHOLDS]})
-    shares = pd.DataFrame(found, table.index)
+        logits = validator.each_batch(suite, validator._logits)
+        kept = [_not_outdone(logits[:, :-1], test.y, times) & (_against_rest(logits, -1) <= -cut) for times, cut in RULES]
+        found.append(torch.stack([validator.endorses(suite), *kept]).double().mean(1).tolist())
+    shares = pd.DataFrame(found, table.index)  # column 0 is the validator as shipped
     errors = shares.sub(table["people"], axis=0).abs()
-    print(table.assign(endorsed=shares[shipped]).round(2).to_string(index=False))
-    print(f"As shipped: {errors[shipped].mean():.3f}", errors[shipped].groupby(table["experiment"]).mean().round(3))
+    print(table.assign(endorsed=shares[0]).round(2).to_string(index=False))
+    print(f"As shipped: {errors[0].mean():.3f}", errors[0].groupby(table["experiment"]).mean().round(3).to_dict())
     left_out = [
-        errors.loc[own.index, errors.drop(own.index)[THRESHOLDS].mean().idxmin()]
+        errors.loc[own.index, errors.drop(index=own.index, columns=0).mean().idxmin()]
         for _, own in table.groupby("experiment")
     ]
-    print(f"With the threshold chosen on the other two distortions: {pd.concat(left_out).mean():.3f}")
+    print(f"With its rule chosen on the other two distortions: {pd.concat(left_out).mean():.3f}")
+
+    wrong = (test.y + torch.randint(1, 10, (len(test),))) % 10
+    others = {"clean": test, "under a wrong label": test.replace(y=wrong)}
+    others |= {"upside down": test.replace(x=test.x.rot90(2, (2, 3))), "noise": test.replace(x=torch.rand_like(test.x))}
+    print("Endorsed, of 100:", {name: int(validator.endorses(suite).sum()) for name, suite in others.items()})
 
 
 if __name__ == "__main__":

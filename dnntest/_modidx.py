@@ -3110,5 +3110,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'dnntest/validity/semantic.py'),
                                            'dnntest.validity.semantic._answered': ( 'validity/semantic.html#_answered',
                                                                                     'dnntest/validity/semantic.py'),
+                                           'dnntest.validity.semantic._not_outdone': ( 'validity/semantic.html#_not_outdone',
+                                                                                       'dnntest/validity/semantic.py'),
                                            'dnntest.validity.semantic.fitting_pace': ( 'validity/semantic.html#fitting_pace',
                                                                                        'dnntest/validity/semantic.py')}}}

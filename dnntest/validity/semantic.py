@@ -47,6 +47,11 @@ def _among(classes: Sequence[str], i: int, names: Sequence[str]) -> int:
     return -1
 
 
+# %% ../../nbs/validity/semantic.ipynb #2c21edba
+def _not_outdone(logits: Tensor, own: Tensor, times: float = 3) -> Tensor:
+    return logits.amax(1) - logits.gather(1, own.to(logits.device).clamp_min(0)[:, None])[:, 0] <= math.log(times)
+
+
 # %% ../../nbs/validity/semantic.ipynb #2bdf75ec
 def _answered(suite: Suite, answers: pd.DataFrame, column: str) -> tuple[Suite, Tensor] | None:
     "The items with an answer in this column, if there are three of each answer."
@@ -165,7 +170,7 @@ class SemanticValidator(Saved):
         """A mask of the valid inputs that keep their labels with `at_least` this probability.
 
         By default that is a half. For photos, whose probabilities are too modest until they are calibrated, the label
-        need only be the likeliest class. A label that it does not know is taken to be kept.
+        is kept unless another class is three times as likely. A label that it does not know is taken to be kept.
         """
         self.check_ready(suite)
         if not len(suite):
@@ -173,7 +178,7 @@ class SemanticValidator(Saved):
         logits, positions = self.each_batch(suite, self._logits), self._positions(suite)
         kept = self._probability(self._label_odds(logits, positions)) >= (0.5 if at_least is None else at_least)
         if at_least is None and "ruin" in self._values and self._values["platt"] == [1, 0]:
-            kept = logits[:, :-1].argmax(1) == positions
+            kept = _not_outdone(logits[:, :-1], positions)
         return (-_against_rest(logits, -1) >= self.threshold) & (kept | (positions < 0))
 
     @property
