@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAPER = "input-validity"
 REFERENCE = ROOT / "data/reference" / PAPER
 # With 17 lost labels, the AUROC moves by some hundredths with the seed or the processor. This catches a regression; the
-# reference run holds the figure to set beside the target of 0.90.
+# reference run holds the figure that the manual quotes.
 AUROC_FLOOR = 0.85
 
 
