@@ -33,7 +33,7 @@ def validity(sheets: pd.DataFrame, each: int, seed: int) -> dict[str, bool]:
     """Images drawn again from the study's own, with the answers that its workers gave them."""
     drawn = sheets.groupby(["data", "generator"], sort=False).sample(each, replace=True, random_state=seed)
     found = {f"ours-{name}": own for name, own in findings(drawn.reset_index(drop=True)).items()}
-    return decided([claim for claim in claims() if claim.name[5:] in HUMAN and claim.under], found)
+    return decided([claim for claim in claims() if claim.name in [f"ours-{name}" for name in HUMAN]], found)
 
 
 def row(*cells: object, studies: list[dict[str, bool]]) -> None:

@@ -4,6 +4,9 @@
 
 # %% auto #0
 __all__ = [
+    "acceptance",
+    "agreement_with_authors",
+    "working",
     "accuracy",
     "advice",
     "against_baseline",
@@ -31,7 +34,9 @@ __all__ = [
 from .._predictions import accuracy
 from .._subjects import per_subject
 from dnntest.experiments.input_validity.cells import (
+    acceptance,
     advice,
+    agreement_with_authors,
     generated,
     judged,
     on_published_images,
@@ -39,6 +44,7 @@ from dnntest.experiments.input_validity.cells import (
     synthetic_labels,
     synthetic_validity,
 )
+from .rerun import working
 from .setups import build
 from .sheets import published_images, published_verdicts
 from dnntest.experiments.input_validity.tables import (
@@ -53,6 +59,9 @@ from dnntest.experiments.input_validity.tables import (
 from .verdicts import claims, measure_claims
 
 _all_ = [
+    acceptance,
+    agreement_with_authors,
+    working,
     accuracy,
     advice,
     against_baseline,

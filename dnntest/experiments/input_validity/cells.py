@@ -8,6 +8,8 @@ __all__ = [
     "judged",
     "own_verdicts",
     "on_published_images",
+    "agreement_with_authors",
+    "acceptance",
     "synthetic_validity",
     "synthetic_labels",
     "advice",
@@ -15,8 +17,9 @@ __all__ = [
 
 # %% ../../../nbs/experiments/input_validity/cells.ipynb #0c166b66
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -82,6 +85,33 @@ def on_published_images(setup: Setup, images: Suite, verdicts: pd.DataFrame) -> 
     ink, cut = images.x.sum((1, 2, 3)).numpy(), float(setup.clean.x.sum((1, 2, 3)).quantile(0.01))
     ours = judged(images, {"Semantic": setup.semantic}).assign(**{"pixel sum": ink >= cut, "pixel sum score": ink})
     return verdicts.merge(ours, on="item")
+
+
+# %% ../../../nbs/experiments/input_validity/cells.ipynb #0ba8edc7
+def agreement_with_authors(setups: Sequence[Setup], images: Suite, verdicts: pd.DataFrame) -> pd.DataFrame:
+    "Our VAEs' validators beside the authors', on their images. Each of our figures is a mean over the repeats."
+    rows = []
+    for setup, name in product(setups, ("DAIV", "SelfOracle")):
+        both = verdicts.merge(judged(images, {name: setup.validators[name]}), on="item", suffixes=("", " ours"))
+        for generator, own in [*both.groupby("generator"), ("(all)", both)]:
+            shares = [own[name].mean(), own[f"{name} ours"].mean(), own[name].eq(own[f"{name} ours"]).mean()]
+            ranks = own[f"{name} score"].corr(own[f"{name} score ours"], method="spearman")
+            rows.append((name, generator, len(own), *shares, ranks))
+    columns = ["validator", "generator", "images", "theirs accepts", "ours accepts", "same verdict", "Spearman"]
+    return pd.DataFrame(rows, columns=columns).groupby(columns[:3], sort=False).mean().reset_index()
+
+
+def acceptance(setup: Setup, suites: Mapping[str, Suite], *, seed: int) -> pd.DataFrame:
+    "The share of each suite that the VAEs' validators accept, and of clean images, noise and the anomaly set."
+    if setup.anomalies is None:
+        return pd.DataFrame(columns=["inputs", "images", "DAIV", "SelfOracle", "both"])
+    with seeded(seed):
+        known = {"clean": setup.clean, "noise": Suite(torch.rand_like(setup.clean.x)), "anomalies": setup.anomalies}
+    rows, vaes = [], {name: setup.validators[name] for name in ("DAIV", "SelfOracle")}
+    for name, suite in {**suites, **known}.items():
+        flags = judged(suite, vaes)[list(vaes)]
+        rows.append({"inputs": name, "images": len(suite), **flags.mean().to_dict(), "both": flags.all(axis=1).mean()})
+    return pd.DataFrame(rows)
 
 
 # %% ../../../nbs/experiments/input_validity/cells.ipynb #bd859afd

@@ -14,7 +14,9 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor
 
+from ..._runtime.hashing import digest
 from ...core.classes import match_classes
 from ...core.errors import DataError, InputError
 from ...core.latent import LatentModel
@@ -84,6 +86,9 @@ def _subject_and_images(own: Mapping[str, Any]) -> tuple[Subject, Suite, Suite]:
         subject = reference_model(model.removeprefix("dnntest:"), data=train, epochs=own["epochs"], seed=seed)
         return subject, train, load_suite(data, subject)
     images = load_suite(data, subject := load_subject(model))
+    if model.startswith("published:") and data in catalogue():
+        train = load_suite(data, subject, split="train")
+        return subject, train.sample(size or len(train), seed=seed), images
     if images.y is None:
         raise InputError(f"{data} has no labels. Put its images in a folder for each class.")
     train = images.sample(min(size or len(images), len(images) // 2), seed=seed)
@@ -91,12 +96,16 @@ def _subject_and_images(own: Mapping[str, Any]) -> tuple[Subject, Suite, Suite]:
 
 
 # %% ../../../nbs/experiments/input_validity/setups.ipynb #01ba4180
+_RIVALS = {"published:lenet1": ("published:lenet4", "published:lenet5")}  # for differential testing
+
+
 def _generators(own: Mapping[str, Any], train: Suite, seeds: Suite, label: int) -> dict[str, tuple[Generator, Suite]]:
     photos, grey, count = max(train.shape) > 64, train.shape[0] == 1, own["counts"]
     rounds: dict[str, Any] = {"round_size": min(count, 10 if photos else 100)}
     for_photos: dict[str, Any] = {"threshold": 0.25, "neurons": 10, "steps": 3} if photos else {}
+    others = [load_subject(name) for name in _RIVALS.get(own["models"], ())]
     made: dict[str, tuple[Generator, Suite]] = {
-        "DeepXplore": (DeepXplore(difference_weight=3 if grey else 1, **rounds), seeds),
+        "DeepXplore": (DeepXplore(difference_weight=3 if grey else 1, others=others, **rounds), seeds),
         "DLFuzz": (DLFuzz(**for_photos, **rounds), seeds),
     }
     if (name := own["latent_models"]) != "none":
@@ -126,6 +135,7 @@ def _stand_ins(own: Mapping[str, Any], name: str) -> str:
         parts += [f"{own['latent_models']} as the latent model, and {own['sinvad_generations']} generations of SINVAD"]
     if own["anomalies"] != "none":
         parts += [f"validators' VAEs trained for {own['vae_epochs']} epochs, with {own['anomalies']} as anomalies"]
+        parts += ["on photos thinned to 32 px"] * own["thinned"]
     return f"{name}, {', '.join(parts)}"
 
 
@@ -143,8 +153,33 @@ def _fitted(kind: str, train: Suite, **options: Any) -> Any:
         return load_validator(path)
 
 
-def build(parameters: Mapping[str, Any]) -> Setup:
-    "The set-up for one subject's parameters. Everything that it trains is stored."
+class _Thinned(Validator):
+    "A VAE's validator for photos, which looks at every so many pixels. Averaging them would hide noise."
+
+    def __init__(self, kind: str, train: Suite, **options: Any) -> None:
+        self.shape, self.stride = train.shape, max(train.shape) // 32
+        small = {name: self._small(own) if isinstance(own, Suite) else own for name, own in options.items()}
+        self.inner = _fitted(kind, self._small(train), **small)
+        self.threshold = self.inner.threshold
+
+    def _small(self, suite: Suite) -> Suite:
+        return Suite(torch.cat([batch.x[..., :: self.stride, :: self.stride].clone() for batch in suite.batches()]))
+
+    def scores(self, x: Tensor) -> Tensor:
+        return torch.as_tensor(self.inner.scores(x[..., :: self.stride, :: self.stride]))
+
+    def learn(self, train: Suite) -> None:
+        raise InputError("It was fitted when it was made.")
+
+    def cut(self, clean: Tensor) -> float:
+        return self.threshold
+
+    def fingerprint(self) -> str:
+        return digest(self.inner.fingerprint(), self.stride)
+
+
+def build(parameters: Mapping[str, Any], repeat: int = 0) -> Setup:
+    "The set-up for one subject's parameters. Each `repeat` trains new VAEs, and everything that it trains is stored."
     own = _available(parameters)
     (subject, train, rest), seed = _subject_and_images(own), own["seed"]
     [label] = match_classes([own["labels"]], subject.classes)
@@ -153,12 +188,15 @@ def build(parameters: Mapping[str, Any]) -> Setup:
     anomalies = _anomalies(own["anomalies"], train, 2 * own["tested"], seed)
     validators: dict[str, Validator] = {}
     if anomalies is not None:  # half set DAIV's threshold, and the rest test it
-        options = {"epochs": own["vae_epochs"], "seed": seed}
-        validators["DAIV"] = _fitted("DAIV", train, anomalies=anomalies[1::2], **options)
-        validators["SelfOracle"] = _fitted("SelfOracle", train, false_alarms=own["false_alarms"], **options)
-    validators["Semantic"] = semantic = _fitted("Semantic", train, steps=own["semantic_steps"], seed=seed)
+        options, fitted = {"epochs": own["vae_epochs"], "seed": seed + repeat}, _Thinned if own["thinned"] else _fitted
+        validators["DAIV"] = fitted("DAIV", train, anomalies=anomalies[1::2], **options)
+        validators["SelfOracle"] = fitted("SelfOracle", train, false_alarms=own["false_alarms"], **options)
+    lessons = train.sample(300, seed=seed) if max(train.shape) > 64 else train
+    validators["Semantic"] = semantic = _fitted("Semantic", lessons, steps=own["semantic_steps"], seed=seed)
     name, clean = f"{subject.name.rpartition(':')[2]} on {own['data']}", rest.sample(own["tested"], seed=seed)
-    generators, others = _generators(own, train, seeds, label), None if anomalies is None else anomalies[::2]
+    seeds = seeds[torch.randperm(len(seeds), generator=torch.Generator().manual_seed(seed + repeat))]
+    generators = _generators(own | {"seed": seed + repeat}, train, seeds, label)
+    others = None if anomalies is None else anomalies[::2]
     return Setup(
         name, subject, own["counts"], clean, others, generators, validators, semantic, (_stand_ins(own, name),)
     )

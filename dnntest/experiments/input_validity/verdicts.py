@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 from ...annotation.analysis import share_of_yes
+from .rerun import RERUN_CLAIMS, rerun_evidence
 from .tables import _validators, confusions, three_ways
 from ...stats import Estimate
 from ...studies.claims import Claim, Control, Evidence, Rule
@@ -85,6 +86,14 @@ def claims() -> list[Claim]:
     "The paper's claims, on its own answers and then on our run."
     whole = Rule(low=0.999)
     checks = [
+        (
+            "mostly-valid",
+            "Automated validators find 84% of generated inputs valid.",
+            "abstract",
+            "Share accepted, as a mean over the data sets",
+            Rule.near(0.84, margin=0.01),
+            0.84,
+        ),
         ("table2", "Table II follows from the sheets.", "Table II", "Share of its 70 cells that do", whole, 1.0),
         ("table3", "Table III follows from the sheets.", "Table III", "Share of its 112 counts that do", whole, 1.0),
         (
@@ -97,21 +106,23 @@ def claims() -> list[Claim]:
         ),
     ]
     published = [*(Claim(*own, numeric=True) for own in checks), *(Claim(*own) for own in _FINDINGS)]
-    ours = [
-        Claim(f"ours-{name}", f"On our own suites: {said}", where, measure, rule, under=name, unit="images")
-        for name, said, where, measure, rule in _FINDINGS
-    ]
+    under = {"accuracy": "good-match", "all-can": "mostly-valid", "sinvad-passes": "mostly-valid"}
     recounts = [
         replace(
             claim,
             source=_SHEETS,
             origin="reanalysis",
-            headline=claim.name in ("all-can", "labels-lost", "accuracy", "good-match"),
+            headline=claim.name in ("mostly-valid", "labels-lost", "good-match"),
+            under=under.get(claim.name, ""),
             unit="cells" if claim.name.startswith("table") else "images",
         )
         for claim in published
     ]
-    return [*recounts, *ours]
+    by_people = [
+        Claim(f"ours-{name}", f"On our own suites: {said}", where, measure, rule, unit="images")
+        for name, said, where, measure, rule in _FINDINGS[3:]
+    ]
+    return [*recounts, *RERUN_CLAIMS, *by_people]
 
 
 # %% ../../../nbs/experiments/input_validity/verdicts.ipynb #5342bd0c
@@ -199,23 +210,41 @@ def findings(verdicts: pd.DataFrame) -> dict[str, Evidence | str]:
     return found | waiting if verdicts["split"].isna().all() else found
 
 
-def measure_claims(
-    published: pd.DataFrame | str, ours: pd.DataFrame, table2: pd.DataFrame, table3: pd.DataFrame
-) -> dict[str, Evidence | str]:
-    "An estimate for every claim, or the reason why there is none."
-    found = {f"ours-{name}": own for name, own in findings(ours).items()}
-    if isinstance(published, str):
-        return {claim.name: published for claim in claims() if claim.source} | found
+def _recounted(published: pd.DataFrame, table2: pd.DataFrame, table3: pd.DataFrame) -> dict[str, Evidence]:
     cells, counts = three_ways(published, table2), confusions(published).set_index(list(table3.columns[:3]))
-    printed = table3.set_index(list(table3.columns[:3]))
+    printed, asked = table3.set_index(list(table3.columns[:3])), published.dropna(subset="valid")
+    accepted = published.groupby("data")[_VAES].mean().mean(axis=1)
     checks = {
+        "mostly-valid": (accepted.mean(), len(published)),
         "table2": (cells["Table II"].eq(cells["coding"]).mean(), len(cells)),
         "table3": (printed.eq(counts.reindex_like(printed)).to_numpy().mean(), printed.size),
-        "accuracy": (counts.groupby(["validator", "data"])["accuracy"].mean().mean(), int(published["valid"].count())),
+        "accuracy": (counts.groupby(["validator", "data"])["accuracy"].mean().mean(), len(asked)),
     }
-    recounted = {
-        n: replace(e, if_false=None, if_true=None) if isinstance(e, Evidence) else e
-        for n, e in findings(published).items()
+    found = {name: Evidence(Estimate(v, v, v), units=units) for name, (v, units) in checks.items()}
+    found |= {
+        name: Evidence(e.estimate, units=e.units) for name, e in findings(published).items() if isinstance(e, Evidence)
     }
-    exact = {name: Evidence(Estimate(v, v, v), units=units) for name, (v, units) in checks.items()}
-    return exact | recounted | found
+    right = {name: asked[name].eq(asked["valid"]).mean() for name in _VAES}
+    said = {
+        "mostly-valid": f"That is a mean of three data sets, and on ImageNet they accept everything. By image it is "
+        f"{published[_VAES].to_numpy().mean():.0%}.",
+        "labels-lost": f"{1 - published['preserved'].mean():.0%} of the valid ones lost theirs.",
+        "good-match": f"DAIV agrees with people on {right['DAIV']:.0%} of images and SelfOracle on "
+        f"{right['SelfOracle']:.0%}. Calling every image valid agrees on {asked['valid'].mean():.0%}.",
+    }
+    return {name: replace(own, finding=said.get(name, "")) for name, own in found.items()}
+
+
+def measure_claims(
+    published: pd.DataFrame | str,
+    ours: pd.DataFrame,
+    accepted: pd.DataFrame,
+    table2: pd.DataFrame,
+    table3: pd.DataFrame,
+) -> dict[str, Evidence | str]:
+    "The evidence on every claim, or the reason why there is none. `accepted` has the rows of `acceptance`."
+    by_people = {f"ours-{name}": own for name, own in list(findings(ours).items())[3:]}
+    found = by_people | rerun_evidence(accepted, ours["data"].iloc[0])
+    if isinstance(published, str):
+        return {claim.name: published for claim in claims() if claim.source} | found
+    return {**_recounted(published, table2, table3), **found}
