@@ -25,7 +25,7 @@ def test_quick_run_and_its_page(tmp_path, page, quick_run):
     # The seeds' NC and one correlation, worked out again with nothing but the module and SciPy.
     suites = pd.read_csv(folder / "tables/suites.csv").query("model == 'fcnet5'")
     p = find_paper(PAPER).resolve("quick")
-    sizes = {"epochs": p["digit_epochs"], "per_class": p["per_class"], "reference_size": 1, "layers": 1}
+    sizes = {"epochs": p["digit_epochs"][0], "per_class": p["per_class"], "reference_size": 1, "layers": 1}
     target = experiment.prepare("dnntest:fcnet5", "digits", seed=0, **sizes)
     net = target.subject.model
     sums = [net[: i + 1](target.seeds.x).relu().sum(0) for i, layer in enumerate(net) if hasattr(layer, "weight")]

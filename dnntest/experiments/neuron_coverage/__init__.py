@@ -20,13 +20,16 @@ __all__ = [
     "correlations",
     "coverage_gains",
     "tally",
+    "treatment",
+    "widened",
     "claims",
     "measure_claims",
     "stand_ins",
 ]
 
 # %% ../../../nbs/experiments/neuron_coverage/index.ipynb #bb221b6f
-from .cells import Design, attacked, grid, scored_suites
+from .attacks import Design, widened
+from .cells import attacked, grid, scored_suites
 from .inside import class_ranks, class_shares, layer_activity
 from .subjects import architectures, balanced, last_hidden, prepare
 from dnntest.experiments.neuron_coverage.tables import (
@@ -35,6 +38,7 @@ from dnntest.experiments.neuron_coverage.tables import (
     correlations,
     coverage_gains,
     tally,
+    treatment,
 )
 from .verdicts import claims, measure_claims, stand_ins
 
@@ -55,6 +59,8 @@ _all_ = [
     correlations,
     coverage_gains,
     tally,
+    treatment,
+    widened,
     claims,
     measure_claims,
     stand_ins,

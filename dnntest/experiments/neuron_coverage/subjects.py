@@ -72,11 +72,12 @@ def last_hidden(target: Target) -> str:
     return Watcher(target.subject, target.seeds[:2]).layers[-2:][0]
 
 
-def architectures(targets: dict[str, Target]) -> pd.DataFrame:
-    "The thesis's Table 3.1 for these models."
+def architectures(targets: dict[str, list[Target]]) -> pd.DataFrame:
+    "The thesis's Table 3.1 for these models, with the mean and the least accuracy over their repeats."
     rows = []
-    for name, target in targets.items():
+    for name, repeats in targets.items():
+        target, right = repeats[0], [100 * accuracy(own.subject, own.test) for own in repeats]
         table = Watcher(target.subject, target.seeds[:2], neuron="element").table()
         data = target.test.origin.name if target.test.origin else "own data"
-        rows.append((name, data, len(table), table["neurons"].sum(), 100 * accuracy(target.subject, target.test)))
-    return pd.DataFrame(rows, columns=["model", "data", "layers", "neurons", "accuracy"])
+        rows.append((name, data, len(table), table["neurons"].sum(), np.mean(right), min(right)))
+    return pd.DataFrame(rows, columns=["model", "data", "layers", "neurons", "accuracy", "least accuracy"])
