@@ -42,7 +42,9 @@ def main() -> None:
     for row in table.itertuples():
         suite = test.replace(x=distorted(test.x, row.experiment, row.level))
         logits = validator.each_batch(suite, validator._logits)
-        kept = [_not_outdone(logits[:, :-1], test.y, times) & (_against_rest(logits, -1) <= -cut) for times, cut in RULES]
+        kept = [
+            _not_outdone(logits[:, :-1], test.y, times) & (_against_rest(logits, -1) <= -cut) for times, cut in RULES
+        ]
         found.append(torch.stack([validator.endorses(suite), *kept]).double().mean(1).tolist())
     shares = pd.DataFrame(found, table.index)  # column 0 is the validator as shipped
     errors = shares.sub(table["people"], axis=0).abs()
