@@ -484,6 +484,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'dnntest/audit/report.py'),
                                       'dnntest.audit.report.Report._repr_html_': ( 'audit/report.html#report._repr_html_',
                                                                                    'dnntest/audit/report.py'),
+                                      'dnntest.audit.report.Report._rows': ('audit/report.html#report._rows', 'dnntest/audit/report.py'),
                                       'dnntest.audit.report.Report._shown': ('audit/report.html#report._shown', 'dnntest/audit/report.py'),
                                       'dnntest.audit.report.Report._worst': ('audit/report.html#report._worst', 'dnntest/audit/report.py'),
                                       'dnntest.audit.report.Report._write': ('audit/report.html#report._write', 'dnntest/audit/report.py'),

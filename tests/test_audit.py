@@ -93,7 +93,7 @@ def test_the_command_on_an_untidy_folder(folder, tool, tmp_path):
 
     # A grey of 90 or 165 is 0.147 from the boundary, which two of the three rungs on its side cross.
     assert next(row for row in report["properties"] if row["property"] == "brightness")["rate"] == pytest.approx(1 / 3)
-    deep = [row for row in report["failures"] if row["property"] == "brightness" and "deep" in row["source"]]
+    deep = [row for row in report["mildest"] if row["property"] == "brightness" and "deep" in row["source"]]
     assert [abs(row["extent"]) for row in deep] == pytest.approx([0.147] * 2, abs=0.01)
     text = (tmp_path / "audit/report.html").read_text("utf-8")
     assert "<b>nuit" not in text and "<img src=x>" not in text and "&lt;b&gt;nuit &amp;amp;" in text

@@ -215,10 +215,14 @@ class Report:
     def _listed(self) -> Suite:
         return self.failures if self.mildest is None else self.mildest
 
+    def _rows(self, failures: Suite) -> list[dict[str, Any]]:
+        listed = failures.provenance.rename(columns={"made_by": "property"})
+        named = {side: self._shown(listed[side]) if side in listed else None for side in ("expected", "predicted")}
+        return _records(listed[["source", "property", "extent", "smallest"]].assign(**named))
+
     @cached_property
     def _contents(self) -> dict[str, Any]:
-        facts, listed = self.preflight, self._listed.provenance.rename(columns={"made_by": "property"})
-        named = {side: self._shown(listed[side]) if side in listed else None for side in ("expected", "predicted")}
+        facts = self.preflight
         alarms = self.false_alarms and _bounded(self.false_alarms)
         return {
             "format_version": VERSION,
@@ -249,7 +253,8 @@ class Report:
             "properties": _records(self.properties),
             "by_extent": _records(self.by_extent),
             "by_class": _records(self.by_class),
-            "failures": _records(listed[["source", "property", "extent", "smallest"]].assign(**named)),
+            "failures": self._rows(self.failures),
+            "mildest": self._rows(self._listed),
             **{part: self.white_box.get(part) for part in ("adversarial", "coverage", "mutation")},
             "left_out": dict(self.left_out),
             "errors": _records(self.errors[:2000]),
@@ -262,7 +267,7 @@ class Report:
     def html(self) -> str:
         "The page."
         examples: dict[str, list[dict[str, Any]]] = {name: [] for name in self.properties["property"]}
-        for i, row in enumerate(self._contents["failures"]):
+        for i, row in enumerate(self._contents["mildest"]):
             if len(own := examples[row["property"]]) < 3:
                 before, after = picture(self.sources[row["source"]]), picture(self._listed[i])
                 own.append(row | {"before": before, "after": after})
