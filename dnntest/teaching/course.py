@@ -55,8 +55,11 @@ def _lesson(path: Path, solutions: bool) -> str:
     return json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"
 
 
-def _paper(path: Path) -> str:
-    return path.read_text("utf-8").replace('"from dnntest.experiments import', '"from experiments import')
+def _paper(path: Path, folder: str) -> str:
+    "A paper that imports the experiments beside it. Papermill starts where it is called, and not beside the notebook."
+    places = f"import sys; sys.path += {['papers', f'{folder}/papers']}  # for papermill, from a folder above\n"
+    own = f'{json.dumps(places)},\n    "from experiments import'
+    return path.read_text("utf-8").replace('"from dnntest.experiments import', own)
 
 
 def _experiment(path: Path) -> str:
@@ -83,7 +86,7 @@ def copy_course(folder: str | Path, *, solutions: bool = False) -> str:
     texts = {f"lessons/{p.name}": _lesson(p, solutions) for p in sorted(bundled("nbs", "lessons").glob("*.ipynb"))}
     if not texts:
         raise InputError("This installation of dnntest has no lessons. Install it again.")
-    texts |= {f"papers/{p.name}": _paper(p) for p in sorted(bundled("papers").glob("*.ipynb"))}
+    texts |= {f"papers/{p.name}": _paper(p, folder.resolve().name) for p in sorted(bundled("papers").glob("*.ipynb"))}
     sources = sorted((package_dir() / "experiments").rglob("*.py"))
     texts |= {f"papers/{p.relative_to(package_dir()).as_posix()}": _experiment(p) for p in sources}
     for part in ("lessons", "papers"):
