@@ -59,7 +59,10 @@ def set_up(seed: int) -> dict[str, float]:
     flagged = [item for own in found(healthy, test.replace(y=labels), "labels") for item in own.examples]
     copies = JPEG()(test[picked[:5]], 0.1)
     copied = {item for own in found(healthy, Suite.concat([test, copies]), "duplicates") for item in own.examples}
-    shortcuts = found(trained(marked(train), seed), marked(test), "shortcut")
+    shortcuts = found(misled := trained(marked(train), seed), marked(test), "shortcut")
+    worst = marked(test).x.clone()
+    worst[picked[-100:]] *= 0.03
+    together = [f"{own.kind} {own.name}" for own in found(misled, test.replace(x=worst, y=labels))]
     unlucky = found(Subject(changed_at_random, classes=test.classes, output="logits"), test)
     return {
         "a shortcut": any(own.name.startswith(f"{label},") for own in shortcuts),
@@ -67,6 +70,10 @@ def set_up(seed: int) -> dict[str, float]:
         "wrong labels": bool(flagged),
         "duplicates": copied >= set(copies.ids),
         "a weakness to noise": found(Subject(grainy, output="logits"), test, "property", 600)[0].name == "noise",
+        "a shortcut, a dark slice and wrong labels all": all(
+            any(own.startswith(start) for own in together)
+            for start in (f"shortcut {label},", "slice low brightness", "labels")
+        ),
         "flagged": len(flagged),
         "wrongly flagged": len(set(flagged) - set(test[picked[:40]].ids)),
         "false": any(own.kind in ("slice", "shortcut") for own in unlucky),
@@ -79,8 +86,8 @@ def main() -> None:
     for seed in range(40, 40 + SET_UPS):  # the rules were adjusted after seeing the seeds before these
         totals.update(own := set_up(seed))
         print(seed, own, flush=True)
-    for flaw in list(totals)[:5]:
-        record(f"of 20 audits with {flaw} planted, those that miss it", "", SET_UPS - totals[flaw], 2)
+    for flaw in list(totals)[:6]:
+        record(f"of 20 audits with {flaw} planted, those that miss any", "", SET_UPS - totals[flaw], 2)
     record(
         "of the labels flagged as wrong, the share that were right",
         "",
