@@ -24,6 +24,8 @@ from dnntest import Subject, Suite
 from dnntest.core.store import stored, stored_timing
 from dnntest.studies import _cluster, run_grid
 
+pytestmark = pytest.mark.full
+
 BIN = Path(sys.executable).parent
 MODEL = """
 import os, time, torch
@@ -73,7 +75,6 @@ def cluster(tmp_path):
         yield address, client
 
 
-@pytest.mark.full
 def test_a_paper_survives_a_killed_worker_and_equals_a_serial_run(cluster, tool, tmp_path, monkeypatch, trained_once):
     (address, client), log = cluster, tmp_path / "doomed/log"
     doomed, _ = client.start_worker("doomed", OMP_NUM_THREADS="4"), client.start_worker("other", OMP_NUM_THREADS="4")
@@ -113,7 +114,6 @@ def test_a_paper_survives_a_killed_worker_and_equals_a_serial_run(cluster, tool,
         assert table.read_text() == (there / "tables" / table.name).read_text()
 
 
-@pytest.mark.full
 def test_a_worker_with_other_code_is_refused(cluster, toy, tool, tmp_path):
     address, client = cluster
     other = shutil.copytree(Path(dnntest.__file__).parent, tmp_path / "other code/dnntest")

@@ -34,6 +34,8 @@ from dnntest.repair import evaluate_repair, fine_tune
 from dnntest.studies import find_paper
 from dnntest.validity import DAIV, SelfOracle, SemanticValidator
 
+pytestmark = pytest.mark.full
+
 REAL = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
 
 
@@ -158,7 +160,6 @@ def test_a_padded_lstm_is_borrowed_differentiated_and_returned(gpu):
     assert module.training and module.words.weight.is_cpu and torch.backends.cudnn.enabled
 
 
-@pytest.mark.full
 def test_generators_and_validators_run_there(gpu):
     subject, train, digits = reference_model("lenet1"), load_suite("digits", split="train"), load_suite("digits")[:60]
     vae, semantic = latent_model(epochs=6), SemanticValidator(steps=300).fit(train)
@@ -175,7 +176,6 @@ def test_generators_and_validators_run_there(gpu):
         assert not validator.accepts(transforms.Noise()(digits, 3)).any()
 
 
-@pytest.mark.full
 def test_an_audit_and_its_repair_agree_with_the_cpu(gpu):
     lenet, digits = reference_model("lenet5", epochs=3), load_suite("digits")[:100]
     subjects = [Subject(lenet.model, device=device) for device in (gpu, "cpu")]
@@ -214,7 +214,6 @@ SLICES = {
 }
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("paper", SLICES)
 def test_a_slice_of_each_paper_runs_there(gpu, paper, tmp_path, monkeypatch):
     monkeypatch.setattr("matplotlib.pyplot.show", lambda: matplotlib.pyplot.close("all"))

@@ -55,6 +55,7 @@ def test_every_command_and_page_is_listed():
     assert sorted(sum(listed, paths)) == [page.name for page in PAGES[1:]]
 
 
+@pytest.mark.full
 @each(page for page in PAGES if blocks(page, "python"))
 def test_snippets_run(page_path, tool, tmp_path, trained_once):
     (tmp_path / "snippets.py").write_text("\n".join(blocks(page_path, "python")), "utf-8")

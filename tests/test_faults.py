@@ -19,6 +19,8 @@ from toy import calls
 from dnntest import Suite, load_subject
 from dnntest.core.store import stored
 
+pytestmark = pytest.mark.full
+
 RUN = [Path(sys.executable).with_name("dnntest"), "run", "toy"]
 
 

@@ -17,6 +17,8 @@ from dnntest.studies import Study
 from dnntest.studies._overview import write_index
 from dnntest.studies._verdicts import read_verdicts
 
+pytestmark = pytest.mark.full
+
 STORED = Path(__file__).parent / "stored"
 
 

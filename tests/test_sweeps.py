@@ -5,7 +5,10 @@ import os
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from toy import calls
+
+pytestmark = pytest.mark.full
 
 SWEEP = 'paper = "toy"\n[sweep]\ncount = [2, 3]\nseed = [0, 2]\n'
 
