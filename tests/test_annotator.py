@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dnntest import load_suite
-from dnntest.annotation import equivalence_survey, validity_survey
+from dnntest.annotation import equivalence_survey, hand_out_page, merge_answers, validity_survey
 from dnntest.transforms import Blur, Noise, Rotation, Shear
 
 pytestmark = pytest.mark.full
@@ -151,6 +151,28 @@ def test_a_visitor_begins_on_a_phone_and_ends_with_a_keyboard(served, page, tmp_
     (watching := page.context.browser.new_page()).goto(researcher)
     expect(watching.get_by_role("row").last).to_contain_text(re.compile("accepted.*p1"))
     watching.screenshot(path=tmp_path / "researcher.png")
+
+
+def test_an_emailed_page_works_by_touch(page, tmp_path):
+    survey = equivalence(tmp_path)
+    phone = page.context.browser.new_page(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
+    phone.context.set_offline(True)
+    phone.goto(hand_out_page(survey, tmp_path / "page.html", assessor=NAME, scripted=True).as_uri())
+    phone.get_by_role("button", name="Start").tap()
+    on_screen(phone, survey, "Practice 1 of 1")
+    phone.get_by_role("button", name="yes").tap()
+    phone.get_by_role("button", name="Next").tap()
+    given = {}
+    for number, answer in enumerate(["yes", "no", "no", "yes"], 1):
+        given[on_screen(phone, survey, f"Question {number} of 4")] = answer
+        assert phone.evaluate("document.documentElement.scrollWidth") == 360
+        phone.get_by_role("button", name=answer, exact=True).tap()
+    expect(phone.locator(".dnntest-annotator img")).to_have_count(0)
+    with phone.expect_download() as download:
+        phone.get_by_role("button", name="Save my answers").tap()
+    download.value.save_as(tmp_path / "answers.json")
+    merge_answers(survey, tmp_path / "answers.json")
+    assert given.items() <= stored(survey).items()
 
 
 def test_a_page_by_email(page, tool, tmp_path):
