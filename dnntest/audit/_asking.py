@@ -98,5 +98,5 @@ def ask(subject: Subject, batch: Batch) -> Reply:
 
 def silence(subject: Subject, error: Exception) -> Exception:
     "What to raise when nothing at all was answered."
-    mend = InputError(f"{subject.name} answered no image. It raised {said(error)}. Mend the model.")
+    mend = InputError(f"{subject.name} answered no input. It raised {said(error)}. Mend the model.")
     return error if isinstance(error, DnntestError) else mend

@@ -70,30 +70,30 @@ def _paired(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _unsure(name: str, both: pd.DataFrame) -> Check | None:
+def _unsure(name: str, both: pd.DataFrame, noun: str) -> Check | None:
     gaps = (both["second"].astype(float) - both["first"]).groupby(both["source"]).mean()
     if len(gaps) < FEWEST:
-        cure = f"{FEWEST - len(gaps)} more would do: use the same images, transformations and --seed, with more tests."
-        return Check(name, "undecided", f"Only {len(gaps)} images were tested alike in both audits. {cure}")
+        cure = f"{FEWEST - len(gaps)} more would do: use the same {noun}s, transformations and --seed, with more tests."
+        return Check(name, "undecided", f"Only {len(gaps)} {noun}s were tested alike in both audits. {cure}")
     reach = 2 * float(gaps.std()) / math.sqrt(len(gaps))
     if (high := gaps.mean() + reach) < _MOST_WORSE:
         return None
     edge = _MOST_WORSE - gaps.mean() if gaps.mean() < _MOST_WORSE / 2 else gaps.mean() / 1.5
-    cure = f"About {math.ceil(len(gaps) * max((reach / edge) ** 2 - 1, 0.5)):,} more images would decide it"
+    cure = f"About {math.ceil(len(gaps) * max((reach / edge) ** 2 - 1, 0.5)):,} more {noun}s would decide it"
     return Check(name, "undecided", f"Against the {name} could be {100 * high:.0f} points worse. {cure}.")
 
 
-def regressions(baseline: Baseline, tests: pd.DataFrame) -> list[Check]:
+def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image") -> list[Check]:
     "A check for each comparison with the baseline. A property or a class with few images has one only if it failed."
     both = _paired(baseline.tests, tests).astype({"first": bool, "second": bool})
     clean, changed = both[both["property"] == "clean"], both[both["property"] != "clean"]
-    whole = {"clean images": clean} if len(clean) else {}
+    whole = {f"clean {noun}s": clean} if len(clean) else {}
     whole |= {"all changes": changed}
     groups = [*whole.items(), *changed.groupby("property")]
     groups += [(f"clean class {name!s}", own) for name, own in clean.groupby("class now") if name]
-    found = {name: _unsure(f"baseline: {name}", own) for name, own in whole.items()}
+    found = {name: _unsure(f"baseline: {name}", own, noun) for name, own in whole.items()}
     for name, row in (_judged(own for own in groups if len(own[1])).to_dict("index") if len(both) else {}).items():
-        said = f"{row['first']:.1%} to {row['second']:.1%} on {row['images']:,} images (p = {row['p']:.2g})"
+        said = f"{row['first']:.1%} to {row['second']:.1%} on {row['images']:,} {noun}s (p = {row['p']:.2g})"
         message = f"Against the baseline, {name}: {row['verdict']}, from {said}."
         if (worse := row["verdict"] == "worse") or (row["images"] >= FEWEST and not found.get(str(name))):
             found[str(name)] = Check(f"baseline: {name}", "failed" if worse else "passed", message)
@@ -113,7 +113,7 @@ def news(
         return lines
     for (kind, name), examples in baseline.findings.items():
         if kind != "property" and (kind, name) not in now and not any(kind in part for part in left_out):
-            wrong = int(clean["wrong"].reindex(examples).sum()) if kind == "slice" else 0
+            wrong = int(clean["wrong"].groupby(level=0).any().reindex(examples).sum()) if kind == "slice" else 0
             lines.append(
                 f"No longer found: {name} ({kind})." + f" Of its {len(examples)} errors, {wrong} remain." * bool(wrong)
             )

@@ -28,7 +28,7 @@ def _likely_cause(subject: Subject, suite: Suite, predicted: Tensor) -> str:
     if feed := better_feed(subject, suite[:32], (predicted != suite.y)[:32]):
         return f"It does much better if the images {feed.words}. Put that in its preprocessing."
     if predicted.bincount().max() > 0.8 * len(suite):
-        return "It gives nearly every image one answer. Check its preprocessing, and that its weights were loaded."
+        return "It gives nearly every input one answer. Check its preprocessing, and that its weights were loaded."
     return "Check that its weights were loaded, its preprocessing, and that these are the classes it was trained on."
 
 
@@ -39,11 +39,11 @@ def check_above_chance(subject: Subject, suite: Suite, predicted: Tensor) -> Non
     if subject.task.class_numbers(predicted) is None:  # there is no chance level, but something must be right
         if subject.task.differs(predicted, subject.labels(suite)).all():
             cure = "Check its preprocessing, the labels and the threshold."
-            raise InputError(f"{subject.name} gets none of {len(suite):,} clean images right. {cure}")
+            raise InputError(f"{subject.name} gets none of {len(suite):,} clean inputs right. {cure}")
         return
     accuracy, width = float((predicted == suite.y).double().mean()), int(max(suite.y.max(), predicted.max())) + 1
     chance = float(suite.y.bincount(minlength=width).double() @ predicted.bincount(minlength=width).double())
     chance = chance / len(suite) ** 2 if len(suite.y.unique()) > 1 else 0.0
     if not accuracy or (len(suite) >= 10 and accuracy - chance < 0.15 * (1 - chance)):
-        verdict = f"{subject.name} gets {accuracy:.0%} of {len(suite):,} clean images right: near chance, or below."
+        verdict = f"{subject.name} gets {accuracy:.0%} of {len(suite):,} clean inputs right: near chance, or below."
         raise InputError(f"{verdict} {_likely_cause(subject, suite, predicted)}")

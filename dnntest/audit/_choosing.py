@@ -16,10 +16,12 @@ from .. import transforms
 from .._runtime.checks import check_choice
 from .._runtime.files import read_text
 from .._runtime.formats import if_damaged
-from ._sweep import _cameras, _usual
+from ._kind import kind_for
 from ..core.errors import InputError
-from ..core.task import Task
+from ..core.subject import Subject
+from ..core.suite import Suite
 from ..core.transformation import Transformation
+from ..text import text_transformations
 
 # %% ../../nbs/audit/choosing.ipynb #1935e7cb
 _Ranges = dict[Transformation, tuple[float, float] | None]
@@ -29,7 +31,8 @@ _PLAIN: dict[str, Any] = {
     name.lower(): own
     for name, own in vars(transforms).items()
     if name in transforms.__all__ and isinstance(own, type) and name not in ("Transformation", "Style", "AdaIN")
-}
+} | {type(own).__name__.lower(): type(own) for own in text_transformations()}
+_GROUPS = ("usual", "camera", "all", "anylanguage")
 
 
 def named_changes(text: str) -> dict[str, tuple[float, float] | None]:
@@ -48,7 +51,7 @@ def named_changes(text: str) -> dict[str, tuple[float, float] | None]:
     ):
         if not (parts := _ENTRY.fullmatch(entry)):
             raise InputError(f"{entry!r} is not a transformation. Write a name, or one with a range: rotation=-10:10.")
-        name = check_choice("transformation", re.sub("[ _-]", "", parts[1]), [*_PLAIN, "usual", "camera"])
+        name = check_choice("transformation", re.sub("[ _-]", "", parts[1]), [*_PLAIN, *_GROUPS])
         if parts[2] and (name not in _PLAIN or _PLAIN[name].extents is None):
             raise InputError(f"{name} takes no range. Leave it out.")
         found[name] = (float(parts[2]), float(parts[3])) if parts[2] else None
@@ -57,14 +60,15 @@ def named_changes(text: str) -> dict[str, tuple[float, float] | None]:
     return found
 
 
-def chosen(names: Mapping[str, tuple[float, float] | None], task: Task, shape: tuple[int, ...]) -> _Ranges:
-    "The transformations of those names, for images of this shape."
-    groups, found = {"usual": _usual(task, shape), "camera": _cameras(shape)}, _Ranges()
-    known = {type(own): own for group in groups.values() for own in group}
+def chosen(names: Mapping[str, tuple[float, float] | None], subject: Subject, suite: Suite) -> _Ranges:
+    "The transformations of those names, for these inputs."
+    groups, found = kind_for(subject, suite).ranges(), _Ranges()
+    usual = {own: extents for group in groups.values() for own, extents in group.items()}
+    known, groups = {type(own): own for own in usual}, {"all": usual} | groups
     for name, extents in names.items():
-        if name in groups:
-            found = groups[name] | found
+        if name in _GROUPS:
+            found = groups[check_choice(f"group for {suite.modality}", name, groups)] | found
         else:
             change = known.get(_PLAIN[name]) or _PLAIN[name]()
-            found[change] = extents or (groups["usual"] | groups["camera"]).get(change)
+            found[change] = extents or usual.get(change)
     return found

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ._asking import surviving
-from ._sweep import Trial, changed
+from ._sweep import Trial, changed, rounded
 from .clock import Clock
 from ..core.oracle import judge
 from ..core.subject import Subject
@@ -39,6 +39,7 @@ class _Failure:
     answer: Tensor
     shrunk: bool = False
     depth: float = 0
+    step: str = ""  # what makes it, if that is no longer its change at its extent
 
 
 class Failures:
@@ -52,9 +53,13 @@ class Failures:
         self, subject: Subject, sources: Suite, expected: Tensor, properties: int, margin: float | None = None
     ) -> None:
         self.subject, self.sources, self.expected = subject, sources, expected
-        self._room = max(3, min(_MOST, _MOST_BYTES // math.prod(sources.shape)) // properties)
+        fitting = _MOST_BYTES // math.prod(sources.shape)
+        self._room = max(3 if fitting > 10 else 1, min(_MOST, fitting) // properties)
         self.margin = margin
         self._kept: dict[str, dict[int, _Failure]] = {}
+
+    def _packed(self, x: Tensor) -> Tensor:
+        return self.sources.modality.packed(rounded(x[None].cpu()))[0].clone()
 
     def add(self, trial: Trial, failed: Tensor) -> None:
         "Take those of a trial's tests that `failed`."
@@ -66,7 +71,7 @@ class Failures:
         for i in failed.nonzero()[:, 0].tolist():
             row, extent, depth = int(trial.rows[i]), float(trial.extents[i]), float(depths[i])
             if depth > own[row].depth if row in own else len(own) < self._room:
-                x = (255 * trial.x[i]).round().byte().cpu()
+                x = self._packed(trial.x[i])
                 own[row] = _Failure(
                     trial.change, row, extent, trial.seeds[i], x, expected[i].clone(), answers[i].clone(), depth=depth
                 )
@@ -81,7 +86,7 @@ class Failures:
             expected, answers, failed = judge(self.subject.task, self.expected[rows], outputs, [t] * len(rows), middle)
             passing = passing.where(failed, middle)
             for i in failed.nonzero()[:, 0].tolist():
-                x = (255 * made.x[i]).round().byte().cpu()
+                x = self._packed(made.x[i])
                 failures[i] = replace(
                     failures[i], extent=float(middle[i]), x=x, expected=expected[i], answer=answers[i]
                 )
@@ -101,7 +106,11 @@ class Failures:
     def suite(self, ranking: list[str]) -> Suite:
         "The failures, labelled with the answers that they should get."
         kept = [f for name in ranking for f in self._kept.get(name, {}).values()]
-        rows, rounding = torch.tensor([f.row for f in kept], dtype=torch.long), Steps([Rounding()])(0, math.nan, 0)
+        rows, rounding = (
+            torch.tensor([f.row for f in kept], dtype=torch.long),
+            f", {Steps([Rounding()])(0, math.nan, 0)}",
+        )
+        rounding *= (nothing := self.sources.take(rows[:0])).is_floating_point()
         sources, task, none = [self.sources.ids[f.row] for f in kept], self.subject.task, self.expected[:0]
         expected, answers = (
             torch.cat([none, *(getattr(f, side)[None] for f in kept)]) for side in ("expected", "answer")
@@ -109,13 +118,14 @@ class Failures:
         history = pd.DataFrame({"source": sources, "made_by": [f.change.name for f in kept]}).assign(
             extent=[f.extent for f in kept],
             seed=[f.seed for f in kept],
-            steps=[f"[{Steps([f.change])(0, f.extent, f.seed)}, {rounding}]" for f in kept],
+            steps=[f"[{f.step or Steps([f.change])(0, f.extent, f.seed)}{rounding}]" for f in kept],
             smallest=[f.shrunk for f in kept],
             failed=True,
         )
         return Suite(
-            torch.stack([f.x for f in kept]) if kept else torch.empty(0, *self.sources.shape),
+            torch.stack([f.x for f in kept]) if kept else nothing,
             expected if task.offers("truth") else None,
+            kind=self.sources.kind,
             ids=[f"{source} > {f.change.name}" for source, f in zip(sources, kept, strict=True)],
             classes=self.subject.classes,
             extras={name: value[rows] for name, value in self.sources.extras.items()},

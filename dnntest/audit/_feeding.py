@@ -44,6 +44,8 @@ class Feed:
 # %% ../../nbs/audit/feeding.ipynb #8055d6a9
 def feeds(subject: Subject, suite: Suite) -> Iterator[Feed]:
     "The usual ways of feeding a model, other than the subject's."
+    if not suite.modality.offers("pixels"):
+        return
     own, x = subject.preprocessing, suite[:16].x
     ranges: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {"are scaled to [-1, 1]": ((0.5,), (0.5,))}
     if suite.shape[0] == 3:

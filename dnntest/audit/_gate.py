@@ -36,7 +36,9 @@ def check_share(name: str, share: float) -> None:
         raise InputError(f"{name} is a share from 0 to 1, such as 0.05 for 5%, not {share!r}.")
 
 
-def within(name: str, found: Estimate, limit: float, images: int, tests: int, *, at_least: bool = False) -> Check:
+def within(
+    name: str, found: Estimate, limit: float, images: int, tests: int, *, at_least: bool = False, noun: str = "image"
+) -> Check:
     "Whether a rate, measured by so many `tests` on so many `images`, is at most the limit, or `at_least` it."
     sign, worst, side = (-1, found.low, "below") if at_least else (1, found.high, "above")
     room, reach, perfect = sign * (limit - found.value), sign * (worst - found.value), limit == int(at_least)
@@ -50,9 +52,9 @@ def within(name: str, found: Estimate, limit: float, images: int, tests: int, *,
     cure = "No sample would decide a rate that is at the limit."
     if math.isfinite(more):
         tests, images_more = math.ceil(more * tests), math.ceil(more * images)
-        cure = f"About {tests:,} more tests, on {images_more:,} more images, would decide it."
-    doubt = f"on {images:,} images the true rate could be {worst:.2%}, which is {side} {limit:.2%}"
-    doubt = f"{images:,} images are too few" if reach <= room else doubt
+        cure = f"About {tests:,} more tests, on {images_more:,} more {noun}s, would decide it."
+    doubt = f"on {images:,} {noun}s the true rate could be {worst:.2%}, which is {side} {limit:.2%}"
+    doubt = f"{images:,} {noun}s are too few" if reach <= room else doubt
     return Check(name, "undecided", f"The {name} is {found.value:.2%}, but {doubt}. {cure}")
 
 

@@ -25,9 +25,9 @@ def doubtful_labels(table: pd.DataFrame) -> pd.DataFrame | None:
     return wild.sort_values("margin", kind="stable") if len(wild) > max(3, usual + 2 * usual**0.5) else wild[:0]
 
 
-def label_findings(doubtful: pd.DataFrame, images: int) -> list[Finding]:
+def label_findings(doubtful: pd.DataFrame, images: int, noun: str = "image") -> list[Finding]:
     "One finding, if any labels are `doubtful`."
-    statement = f"{len(doubtful):,} of {images:,} images are probably mislabelled: the model is sure of another class."
+    statement = f"{len(doubtful):,} of {images:,} {noun}s are probably mislabelled: the model is sure of another class."
     advice = "Look at them, in labels.csv, and correct those that are wrong. They count against its accuracy."
     found = Finding(
         "labels", "doubtful labels", statement, wilson(len(doubtful), images), tuple(doubtful.index), advice

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .clock import Clock
-from ..core.preprocessing import grey
+from ..core.preprocessing import Preprocessing, grey
 from ..core.suite import Suite
 
 # %% ../../nbs/audit/looks.ipynb #4ffd26f4
@@ -44,6 +44,7 @@ def looks_of(suite: Suite, clock: Clock, seconds: float) -> Looks:
     "Those of as many images as there is time for, and at most 5,000."
     small, tables = [], []
     for rows in clock.chunks(min(len(suite), _MOST), seconds, first=16, most=32):
-        small.append(F.interpolate(x := suite[rows.start : rows.stop].x, (SIDE, SIDE), mode="area"))
-        tables.append(measures(x))
+        for batch in suite[rows.start : rows.stop].batches(min(32, suite.modality.most_at_once)):
+            small.append(F.interpolate(x := suite.modality.fed(batch.x, Preprocessing()), (SIDE, SIDE), mode="area"))
+            tables.append(measures(x))
     return Looks(suite[: rows.stop], torch.cat(small), pd.concat(tables, ignore_index=True))

@@ -109,7 +109,7 @@ def _confirmed(half: _Half, searched: _Half, box: _Box, name: str) -> Finding | 
     if effect.low < control + ((0.05 if needed else 0.1) if half.stamped(box, searched) >= _STAMP else 0.4):
         return None
     images, shown = half.looks.images, int(turned.int().argmax())
-    pictures = {name: images.take(half.own[shown % len(half.own), None])[0]}
+    pictures: dict[str, Tensor | str] = {name: images.take(half.own[shown % len(half.own), None])[0]}
     pictures |= {"another image": images.take(half.others[shown, None])[0], f"with the region: {name}": pasted[shown]}
     pictures |= {f"without it: not {name}": removed[int(kept.int().argmin())]} if not kept.all() else {}
     statement = (

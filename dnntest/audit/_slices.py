@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .finding import Finding
-from ..stats import Estimate, wilson
+from ..stats import Estimate, clustered, wilson
 
 # %% ../../nbs/audit/slices.ipynb #db85c417
 _FEWEST, _ALPHA, _LEAST_GAP = 8, 0.02, 0.05
@@ -30,6 +30,9 @@ class _Group(NamedTuple):
 
 def _groups(table: pd.DataFrame) -> Iterator[_Group]:
     for column, own in ((str(name), own) for name, own in table.items()):
+        if own.dtype == bool and column.startswith(("word ", "maximum ")):
+            yield _Group(column, column, f"with the {column}", own.to_numpy())
+            continue
         numbers = pd.to_numeric(own.mask(own.astype(str) == ""), errors="coerce")
         if column != "class" and numbers.nunique() > 10 and numbers.count() > 0.8 * len(own):
             for share in (0.05, 0.1, 0.2, 0.33, 0.5):
@@ -68,20 +71,33 @@ def _within_classes(members: NDArray[np.bool_], wrong: NDArray[np.bool_], classe
 
 
 # %% ../../nbs/audit/slices.ipynb #e32f200d
-def _finding(group: _Group, inside: "pd.Series[bool]", outside: "pd.Series[bool]") -> Finding:
-    a, b = (wilson(int(own.sum()), len(own)) for own in (inside, outside))
-    below, above = math.hypot(a.value - a.low, b.high - b.value), math.hypot(a.high - a.value, b.value - b.low)
-    statement = (
-        f"It is wrong on {a.value:.0%} of the {len(inside):,} images {group.words}, and on {b.value:.0%} of the others."
+def _over_sources(members: NDArray[np.bool_], wrong: NDArray[np.bool_], sources: NDArray[Any]) -> float:
+    "Like `_log_p`, when the items of one source go together: a score test with one term for each source."
+    from scipy.stats import norm
+
+    terms = pd.Series((members - members.mean()) * (wrong - wrong.mean())).groupby(sources).sum()
+    return float(norm.logsf(terms.sum() / math.sqrt((terms**2).sum() + 1e-12)))
+
+
+def _finding(group: _Group, wrong: "pd.Series[bool]", noun: str, sources: "pd.Series[str] | None") -> Finding:
+    inside, outside = wrong[group.members], wrong[~group.members]
+    a, b = (
+        wilson(int(own.sum()), len(own)) if sources is None else clustered(own, sources[own.index])
+        for own in (inside, outside)
     )
+    below, above = math.hypot(a.value - a.low, b.high - b.value), math.hypot(a.high - a.value, b.value - b.low)
+    these = f"{len(inside):,} {noun}s {group.words}"
+    statement = f"It is wrong on {a.value:.0%} of the {these}, and on {b.value:.0%} of the others."
     effect, examples = Estimate(gap := a.value - b.value, gap - below, gap + above), tuple(inside.index[inside])
     return Finding(
-        "slice", group.name, statement, effect, examples, "Check these images' labels, then train on more like them."
+        "slice", group.name, statement, effect, examples, f"Check these {noun}s' labels, then train on more like them."
     )
 
 
-def slice_findings(table: pd.DataFrame, wrong: "pd.Series[bool]") -> list[Finding]:
-    "Up to three slices by the columns of `table`. Both are indexed by the images' ids."
+def slice_findings(
+    table: pd.DataFrame, wrong: "pd.Series[bool]", noun: str = "image", sources: "pd.Series[str] | None" = None
+) -> list[Finding]:
+    "Up to three slices by the columns of `table`. All are indexed by the items' ids. Items may share `sources`."
     groups, found, left = list(_groups(table)), list[Finding](), np.ones(len(table), bool)
     classes, bound = (
         table["class"].to_numpy() if "class" in table else np.zeros(len(table)),
@@ -95,11 +111,17 @@ def slice_findings(table: pd.DataFrame, wrong: "pd.Series[bool]") -> list[Findin
             for p, own in passed
             if own.column == "class" or _within_classes(own.members[left], errors, classes[left])
         ]
+        if sources is not None:
+            passed = [
+                (p, own)
+                for p, own in passed
+                if _over_sources(own.members[left], errors, sources.to_numpy()[left]) < bound
+            ]
         if not passed:
             break
         column = next(own.column for p, own in passed if p < 0.7 * min(p for p, _ in passed))
         best = min((each for each in passed if each[1].column == column), key=lambda each: each[0])[1]
-        own = _finding(best, wrong[best.members], wrong[~best.members])  # of all the images, whatever was found before
+        own = _finding(best, wrong, noun, sources)  # of all the images, whatever was found before
         found += [own] * (own.effect.low > 0)
         left &= ~best.members
     return found

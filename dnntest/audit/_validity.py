@@ -7,12 +7,14 @@ __all__ = ["Judge", "judge_for"]
 
 # %% ../../nbs/audit/validity.ipynb #38caf154
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from ._rates import half
+from ._sweep import Trial
 from .clock import Clock
 from ..core.errors import DnntestError, InputError
 from ..core.suite import Suite
@@ -55,6 +57,17 @@ class Judge:
                 else:
                     valid[own] = validator.endorses(suite)
         return valid
+
+    def counted(self, trials: Sequence[Trial], sources: Suite) -> tuple[Tensor, ...]:
+        "Each trial's valid failures. They are judged together, which is faster."
+        counted = torch.cat([trial.outcomes[0].broken for trial in trials])
+        if self.validators and counted.any():
+            rows, x = (
+                torch.cat([own.rows for own in trials]),
+                torch.cat([own.x[own.outcomes[0].broken] for own in trials]),
+            )
+            counted[counted.clone()] = self(x, sources, rows[counted])
+        return tuple(counted.split([len(trial.rows) for trial in trials]))
 
 
 # %% ../../nbs/audit/validity.ipynb #0857f80c

@@ -6,24 +6,22 @@
 __all__ = ["audit"]
 
 # %% ../../nbs/audit/auditing.ipynb #4edc6682
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
-import torch
 from torch import Tensor
 
 from .._runtime.checks import check_whole
 from .._runtime.progress import progress
 from ._asking import said, tallied, tallying
-from ._diagnosis import diagnose
-from ._failures import Failures
+from ._kind import Kind, kind_for
 from ._photos import past_unreadable
 from ._rates import rates, weights
 from ._schedule import in_doubt
 from ._screening import Screen, screen_for
-from ._sweep import Trial, Wanted, ladders, sweep
-from ._validity import Judge, judge_for
+from ._sweep import Wanted, ladders, sweep
 from ._white_box import adversarial, coverage, mutation
 from .clock import Clock
 from .preflight import _checked, _mapped, _Sources
@@ -35,14 +33,14 @@ from ..core.validator import Validator
 
 
 # %% ../../nbs/audit/auditing.ipynb #cef22d3a
-def _white_box(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> tuple[dict[str, Any], dict[str, str]]:
-    found, left_out = {}, {}
+def _white_box(kind: Kind, sources: _Sources, clock: Clock, seed: int) -> tuple[dict[str, Any], dict[str, str]]:
+    subject, found, left_out = kind.subject, {}, {}
     parts: dict[str, Callable[[Subject, _Sources, Clock, int], Any]] = {
         "adversarial robustness": adversarial,
         "coverage": coverage,
         "mutation score": mutation,
     }
-    for title, part in parts.items():
+    for title, part in ((title, parts[title]) for title in kind.white_box):
         if subject.is_black_box:
             left_out[title] = "the model is a black box"
             continue
@@ -60,15 +58,6 @@ def _screen(subject: Subject, suite: Suite, clock: Clock) -> tuple[Screen | None
         return screen_for(subject, suite.sample(16), clock), {}
     except Exception as error:  # such as a layer that has no bfloat16
         return None, {"the faster copy": said(error)}
-
-
-def _counted(trials: list[Trial], judge: Judge, sources: Suite) -> tuple[Tensor, ...]:
-    "Each trial's valid failures. They are judged together, which is faster."
-    counted = torch.cat([trial.outcomes[0].broken for trial in trials])
-    if judge.validators and counted.any():
-        rows, x = torch.cat([own.rows for own in trials]), torch.cat([own.x[own.outcomes[0].broken] for own in trials])
-        counted[counted.clone()] = judge(x, sources, rows[counted])
-    return tuple(counted.split([len(trial.rows) for trial in trials]))
 
 
 def _named(tables: list[pd.DataFrame], sources: Suite) -> pd.DataFrame:
@@ -94,57 +83,67 @@ def _audit(
     columns: pd.DataFrame | None = None,
     fast: bool = False,
 ) -> Report:
+    kind = kind_for(subject, suite)
     screen, unscreened = _screen(subject, suite, clock) if fast else (None, {})
-    facts, images, sources = _checked(subject, suite, clock, check_whole("seed", seed, least=0), screen)
+    facts, images, sources = _checked(subject, suite, clock, check_whole("seed", seed, least=0), screen, kind, say)
     say(repr(facts) + "\nA copy in bfloat16 settles the clear passes." * bool(screen))
     right, plan = sources.suite, ladders(subject, images, transformations)
-    if not isinstance(reference, Suite | Validator | None) or getattr(reference, "shape", images.shape) != images.shape:
-        raise InputError(f"The reference must be a fitted validator, or a Suite of images of shape {images.shape}.")
+    if not isinstance(reference, Suite | Validator | None):
+        raise InputError(f"The reference must be a fitted validator, or a Suite of {kind.noun}s.")
     reference = _mapped(subject, reference)[0] if isinstance(reference, Suite) else reference
     numbers = subject.task.class_numbers(sources.answers)
-    judge = judge_for(images.replace(y=None) if numbers is None else images, reference, clock, seed, subject.device)
-    diagnosis = diagnose(subject, sources.everything or sources, reference, columns, clock)
-    white_box, left_out = _white_box(subject, sources, clock, seed)
+    judge = kind.judge(images, sources.everything or sources, reference, clock, seed)
+    diagnosis = kind.diagnose(sources.everything or sources, reference, columns, clock)
+    white_box, left_out = _white_box(kind, sources, clock, seed)
     margin = 0.0 if sources.margins is None else _MARGIN * float(sources.margins.median())
-    failures, firm = (Failures(subject, right, sources.answers, len(plan), own) for own in (None, margin))
+    failures, firm = (kind.failures(sources, len(plan), own) for own in (None, margin))
     tables, left_out = list[pd.DataFrame](), unscreened | left_out | diagnosis.left_out
     errors = [{"source": item, "property": "clean", "error": error} for item, error in facts.errors.items()]
-    writing = 1 + min(1.5, clock.budget / 15)
+    writing, void = 1 + min(1.5, clock.budget / 15), Counter[str]()
 
     def doubted() -> Tensor:
         return in_doubt(_named(tables, right), [t.name for t in plan])
 
-    with progress("Testing", unit="image") as bar, subject.evaluating():
-        seconds = clock.share(0.94) - writing
+    with progress("Testing", unit=kind.noun) as bar, subject.evaluating():
+        seconds = clock.share(kind.sweep_share) - writing
         for trials in sweep([subject], right, [sources.answers], plan, clock, seconds, seed, doubted, screen):
-            for trial, counted in zip(trials, _counted(trials, judge, right), strict=True):
+            for trial, counted in zip(trials, kind.counted(judge, trials, right), strict=True):
                 errors += trial.errors
+                void[trial.change.name] += trial.void
                 failures.add(trial, counted)
                 firm.add(trial, counted)
                 tables.append(trial.table(failed=trial.outcomes[0].broken.numpy(), valid_failure=counted.numpy()))
                 bar.update(len(counted))
     rows = (tests := _named(tables, right)).pop("row").to_numpy()
     if tests.empty:
-        raise InputError(f"{subject.name} answered no changed image. It raised {errors[-1]['error']}. Mend the model.")
+        why = (
+            f"It raised {errors[-1]['error']}. Mend the model"
+            if errors
+            else "These changes do nothing to them. Choose others"
+        )
+        raise InputError(f"{subject.name} answered no changed {kind.noun}. {why}.")
     tests["weight"] = weights(tests)
     if numbers is not None:
         names = [subject.classes[i] if subject.classes else str(i) for i in numbers.tolist()]
         tests.insert(1, "class", [names[row] for row in rows])
     ranking = list(rates(tests, ["property"]).sort_values("rate", ascending=False)["property"])
-    failures.shrink(ranking, clock, clock.share(1) - writing)
+    if (seconds := clock.share(1) - writing) > 5 * sources.pace or sources.pace < 0.5:  # one is always shrunk
+        failures.shrink(ranking, clock, seconds)
 
-    found, whole = failures.suite(ranking), len(right) * sum(map(len, plan.values()))
+    found, whole = failures.suite(ranking), len(right) * sum(map(len, plan.values())) - void.total()
     unshrunk = int((~found.provenance["smallest"].astype(bool) & found.provenance["extent"].notna()).sum())
+    if idle := [name for name in +void if name not in ranking]:
+        left_out[", ".join(idle)] = f"they changed nothing that the model reads, in any {kind.noun} that was tried"
     short = {
-        "clean images": (facts.images - facts.predicted - len(facts.errors), facts.images),
+        f"clean {kind.noun}s": (facts.images - facts.predicted - len(facts.errors), facts.images),
         "tests": (whole - len(tests) - len(errors) + len(facts.errors), whole),
-        "properties": (len(plan) - len(ranking), len(plan)),
+        "properties": (len(plan) - len(ranking) - len(idle), len(plan)),
         "smallest changes": (unshrunk, len(found)),
     }
     limit = f"{clock.tests:,} tests" if clock.tests else "the budget"
     left_out |= {name: f"{lost:,} of {total:,} did not fit {limit}" for name, (lost, total) in short.items() if lost}
     if errors:
-        left_out["unanswered images"] = f"the model raised for {len(errors):,}"
+        left_out[f"unanswered {kind.noun}s"] = f"the model raised for {len(errors):,}"
     unanswered = pd.DataFrame(errors, columns=["source", "property", "extent", "error"])
     false_alarms = judge.false_alarms if judge.validators else None
     return Report(
@@ -165,6 +164,7 @@ def _audit(
         mildest=found,
         diagnosis=diagnosis,
         planned=tuple(t.name for t in plan),
+        details=kind.details(tests, found),
     )
 
 
@@ -181,7 +181,7 @@ def audit(
     fast: bool = False,
     seed: int = 0,
 ) -> Report:
-    """Test `subject` on changed versions of the images, for about `budget` seconds at most.
+    """Test `subject` on changed versions of the images or texts, for about `budget` seconds at most.
 
     `reference` is other images to fit the validator on, or a fitted validator. `transformations` replaces the usual
     ones: a list, or a dict from each to its (lowest, highest) extent. A number of `tests` replaces the budget, and

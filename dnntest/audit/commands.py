@@ -15,7 +15,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from torch import nn
 
 from .._runtime.checks import check_whole
@@ -24,7 +23,7 @@ from .._runtime.formats import if_damaged
 from .._runtime.output_folders import OutputFolder
 from ._baseline import news, read_baseline
 from ._choosing import chosen, named_changes
-from ._folder import REPAIR, REPORT, audit_folder
+from ._folder import REPAIR, REPORT, SOMETIMES, audit_folder
 from ._gate import check_share, enforce, junit, limited
 from ._sweep import ladders
 from .auditing import _audit
@@ -36,9 +35,7 @@ from .report import Report
 from ..core.errors import EvidenceError, InputError, OutputError, RunError
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ..data.catalogue import catalogue
-from ..data.folders import image_columns
-from ..data.loading import check_source, read_unmatched
+from ..data.loading import check_source, columns_of, read_unmatched
 from ..models.loading import load_subject, parse_model_name
 from ..validity import load_validator
 
@@ -88,6 +85,8 @@ class Inputs:
     task: str | None = None
     gives: str | None = None
     threshold: float | None = None
+    image_folder: Path | None = None
+    rename: str | None = None
 
     def subject(self, name: str, weights: Path | None = None) -> Subject:
         "A model, with the classes and size that were asked for."
@@ -101,6 +100,8 @@ class Inputs:
             "threshold": self.threshold,
         }
         subject = load_subject(name, weights=weights, **{key: own for key, own in given.items() if own is not None})
+        if self.images.lower().endswith(".json") and subject.task.name == "classification" and not subject.output:
+            subject = subject.replace(task="detection")  # only a detector takes COCO's annotations
         if self.size is not None:
             subject.preprocessing = replace(
                 subject.preprocessing, size=(check_whole("size", self.size), self.size), resize=None
@@ -116,15 +117,14 @@ class Inputs:
             subject.preprocessing = replace(subject.preprocessing, channels=entry.in_channels)  # folders mix the two
         return subject
 
-    def columns(self) -> pd.DataFrame | None:
-        "What else is known of the images, if they are files."
-        source = Path(self.images).expanduser()
-        listed = source.is_dir() or source.suffix.lower() in (".csv", ".tsv", ".txt")
-        return image_columns(source) if listed and self.images not in catalogue() else None
-
     def suite(self, subject: Subject, source: str | None = None) -> Suite:
         "Images as `subject` takes them, with their own class names."
-        return read_unmatched(source or self.images, subject.preprocessing, subject)
+        with if_damaged("--rename takes pairs of names, as in motorbike=motorcycle,sofa=couch."):
+            pairs = (pair.split("=") for pair in self.rename.split(",")) if self.rename else ()
+            rename = {old.strip(): new.strip() for old, new in pairs}
+        return read_unmatched(
+            source or self.images, subject.preprocessing, subject, images=self.image_folder, rename=rename
+        )
 
 
 # %% ../../nbs/audit/commands.ipynb #2257dad8
@@ -212,14 +212,16 @@ def run_audit(
         with _noting(say):
             suite = inputs.suite(subject := inputs.subject(inputs.model, weights))
             others = saved or (inputs.suite(subject, reference) if reference else None)
-            wanted = chosen(names, subject.task, suite.shape) if names else None
+            wanted = chosen(names, subject, suite) if names else None
             properties = [own.name for own in ladders(subject, suite, wanted)] if options["limits"] else []
             for name in options["limits"]:
                 if not name.removeprefix("class ").isdecimal():  # a model's number of classes may not be known yet
                     limited(name, properties, subject.classes or suite.classes or ())
-            report = _audit(subject, suite, clock, others, wanted, inputs.seed, say, inputs.columns(), fast)
+            report = _audit(
+                subject, suite, clock, others, wanted, inputs.seed, say, columns_of(inputs.images, suite), fast
+            )
         say(f"\n{report}")
-        with folder.publishing(drop=["labels.csv"], move=(aside := _aside(folder, weights))) as stage:
+        with folder.publishing(drop=SOMETIMES, move=(aside := _aside(folder, weights))) as stage:
             report._write(stage)
     say(f"\nRead the report at {folder.path / 'report.html'}")
     if aside:
@@ -235,7 +237,7 @@ def run_compare(inputs: Inputs, other: str, weights: Path | None, clock: Clock, 
     with _noting(say):
         first, second = inputs.subject(inputs.model), inputs.subject(other, weights)
         suite = inputs.suite(first)
-        wanted = chosen(named_changes(changes), first.task, suite.shape) if changes else None
+        wanted = chosen(named_changes(changes), first, suite) if changes else None
         say(repr(_compare(first, second, suite, clock, wanted, inputs.seed)))
 
 
@@ -260,7 +262,7 @@ def run_repair(
         failures = Suite.load(folder / "failures.suite")
         if subject.task.offers("truth") and suite.y is not None and not only_these_classes:  # before training is wasted
             _check_classes(_halves(subject, _mapped(subject, suite)[0])[2])
-        wanted = chosen(named_changes(changes), subject.task, suite.shape) if changes else None
+        wanted = chosen(named_changes(changes), subject, suite) if changes else None
         done = repair(
             subject,
             suite,

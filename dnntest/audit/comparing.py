@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ._asking import surviving
-from ._feeding import check_feeding
+from ._kind import kind_for
 from ._rates import overall
 from ._sweep import Wanted, ladders, sweep
 from .clock import Clock
@@ -49,7 +49,7 @@ class Comparison:
         heading = f"Failure rates. First: {self.first}. Second: {self.second}. Verdicts are on the second."
         lines = [heading, self.table.reset_index().to_string(index=False, formatters=shown, na_rep="")]
         lines += [f"Not checked: {too_few(self.unchecked)}."] if self.unchecked else []
-        lines += [f"Left out: {self.unanswered:,} images for which a model raised."] if self.unanswered else []
+        lines += [f"Left out: {self.unanswered:,} inputs for which a model raised."] if self.unanswered else []
         return "\n".join(lines)
 
 
@@ -79,7 +79,8 @@ def _table(clean: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
             if len(moved):
                 parts.insert(1, _judged(moved.groupby("class")).query("verdict == 'worse'").rename("clean {}".format))
     table = pd.concat(parts).rename_axis("property")
-    if "class" in clean and (clean["second"] & ~clean["first"]).sum() > (~clean["first"]).sum() / 2:
+    before, after = (clean[name].astype(float) for name in ("first", "second"))
+    if "class" in clean and (after - before).clip(lower=0).sum() > (1 - before).sum() / 2:
         table.loc[table.index != "clean", "verdict"] = "not comparable"  # a broken model can be very consistent
     return table
 
@@ -104,21 +105,27 @@ def _compare(
         check_repeatable(second, seen)
     if second.preprocessing is not first.preprocessing:  # a tuned copy shares it, and it has been checked
         own = seen if seen.y is None else seen.replace(y=second.labels(seen), classes=second.classes)
-        check_feeding(second, own[:128], theirs.answers[:128])
+        kind_for(second, own).check_fed(own[:128], theirs.answers[:128])
     clean = pd.DataFrame({"source": list(seen.ids), "property": "clean", "second": False})
     clean["first"], ours = clean["source"].isin(facts.wrong), sources.suite.provenance.index
+    starts, both = theirs.answers, ~clean["first"].to_numpy()
+    if seen.y is not None and (every := sources.everything):
+        answers = every.answers[every.suite.provenance.index.get_indexer(seen.provenance.index)]
+        clean["first"] = first.task.errors(answers, first.labels(seen)).numpy()
     if unlabelled := seen.y is None and first.task.offers("truth"):
         seen = seen.replace(y=sources.answers[ours.get_indexer(seen.provenance.index)], classes=first.classes)
     classed = first.task.class_numbers(sources.answers) is not None
     if seen.y is not None:
-        clean["second"] = second.task.differs(theirs.answers, second.labels(seen)).numpy()
+        clean["second"] = second.task.errors(theirs.answers, truth := second.labels(seen)).numpy()
+        starts, usable = second.task.starting_points(theirs.answers, truth)
+        both = both & usable.numpy()
         clean["class"] = (
             [f"class {first.classes[i] if first.classes else i}" for i in seen.y.tolist()] if classed else ""
         )
-    if not (both := ~(clean["first"] | clean["second"]).to_numpy()).any():
-        raise InputError(f"{second.name} gets none of these images right. Audit it alone to find the cause.")
+    if not both.any():
+        raise InputError(f"{second.name} gets none of these {facts.noun}s right. Audit it alone to find the cause.")
     right, tables = seen[both], []
-    expected = [sources.answers[ours.get_indexer(right.provenance.index)], theirs.answers[both.tolist()]]
+    expected = [sources.answers[ours.get_indexer(right.provenance.index)], starts[both.tolist()]]
     plan = ladders(first, right, transformations)
     if beside:
         subjects, expected = [*subjects, beside], [*expected, expected[0]]
@@ -127,7 +134,8 @@ def _compare(
         tables.append(trial.table(**{name: own.broken.numpy() for name, own in columns}))
         unanswered += len(trial.errors)
     if (tests := pd.concat(tables).rename(columns={"row": "source"})).empty:
-        raise InputError(f"No changed image got both answers: {trial.errors[0]['error']}. Audit each model alone.")
+        why = trial.errors[0]["error"] if trial.errors else "the changes did nothing"
+        raise InputError(f"No changed {facts.noun} got both answers: {why}. Audit each model alone.")
     table = _table(clean, tests)
     if beside:
         each = {name: overall(own, "augmented").value for name, own in [("overall", tests), *tests.groupby("property")]}

@@ -26,7 +26,7 @@ class Finding:
     effect: Estimate
     examples: tuple[str, ...]
     advice: str
-    pictures: dict[str, Tensor] = field(default_factory=dict, repr=False, compare=False)
+    pictures: dict[str, Tensor | str] = field(default_factory=dict, repr=False, compare=False)
 
 
 # %% ../../nbs/audit/finding.ipynb #5252654d
@@ -39,7 +39,7 @@ def leaders(tests: pd.DataFrame) -> list[str]:
     return [str(name) for name, gap in gaps.items() if mcnemar(gap > 0, gap < 0) >= 0.05]
 
 
-def property_findings(tests: pd.DataFrame) -> list[Finding]:
+def property_findings(tests: pd.DataFrame, noun: str = "image", repairable: bool = True) -> list[Finding]:
     "The three worst properties, of those that surely break one test in a hundred."
     found, tied = [], leaders(tests)
     table = rates(tests, ["property"]).query("low > 0.01").sort_values("rate", ascending=False, kind="stable")
@@ -52,7 +52,9 @@ def property_findings(tests: pd.DataFrame) -> list[Finding]:
         if name in tied and (others := [other for other in tied if other != name]):
             more = f" and {len(others) - 3} more" * (len(others) > 3)
             statement += f" It ties for the worst with {', '.join(others[:3])}{more}."
-        advice = "If your images can change in this way, train with the change, or try dnntest repair."
+        advice = (
+            f"If your {noun}s can change in this way, train with the change{', or try dnntest repair' * repairable}."
+        )
         examples = tuple(own.loc[own["valid_failure"], "source"].unique()[:20])
         found.append(
             Finding("property", name, statement, Estimate(row["rate"], row["low"], row["high"]), examples, advice)

@@ -7,25 +7,22 @@ __all__ = ["Preflight"]
 
 # %% ../../nbs/audit/preflight.ipynb #504c5680
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ._asking import ask, said, silence, surviving
-from ._chance import check_above_chance
-from ._feeding import check_feeding
-from ._photos import check_size
+from ._asking import ask, said, silence
+from ._kind import Kind, kind_for
 from ._screening import Screen
 from .clock import Clock
 from ..core.errors import InputError
-from ..core.oracle import check_repeatable
 from ..core.seeding import derive_seed
-from ..core.subject import Subject, check_subject
-from ..core.suite import Origin, Suite, check_suite
-from ..stats.intervals import Estimate, wilson
+from ..core.subject import Subject
+from ..core.suite import Origin, Suite
+from ..stats.intervals import Estimate
 
 
 # %% ../../nbs/audit/preflight.ipynb #a2b9dacb
@@ -54,7 +51,7 @@ def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
             unknown |= dict.fromkeys(suite[suite.y == label].ids, str(error))
             known &= suite.y != label
     if not mapping:
-        raise InputError(f"None of the images' classes is one of the model's. {next(iter(unknown.values()))}")
+        raise InputError(f"None of the inputs' classes is one of the model's. {next(iter(unknown.values()))}")
     origin, kept = suite.origin or Origin("images", "memory", len(suite)), suite[known]
     origin = replace(origin, skipped={**origin.skipped, **unknown})
     return kept.replace(y=subject.labels(kept), classes=subject.classes, origin=origin), mapping
@@ -80,27 +77,30 @@ class Preflight:
     wrong: tuple[str, ...]
     warning: str = ""
     errors: Mapping[str, str] = field(default_factory=dict)
+    noun: str = "image"
+    notes: Mapping[str, str] = field(default_factory=dict)
 
     def _facts(self) -> dict[str, str]:
         "The same in words."
-        absent = f"; {self.absent_classes:,} of the model's classes have no images" if self.absent_classes else ""
+        absent = f"; {self.absent_classes:,} of the model's classes have no {self.noun}s" if self.absent_classes else ""
         labelled = not math.isnan((own := self.accuracy).value)
         labels = "read as the right answers" if labelled else "none, so answers are judged by consistency"
-        accuracy = f"{own.value:.1%} ({own.low:.1%} to {own.high:.1%}) on {self.predicted:,} images"
+        accuracy = f"{own.value:.1%} ({own.low:.1%} to {own.high:.1%}) on {self.predicted:,} {self.noun}s"
         return {
             "Model": self.model,
             "Preprocessing": self.preprocessing,
             "Output": self.output,
-            "Images": f"{self.images:,} read, {len(self.skipped):,} skipped",
+            f"{self.noun.title()}s": f"{self.images:,} read, {len(self.skipped):,} skipped",
             "Labels": f"{len(self.mapping):,} matched{absent}" if self.mapping else labels,
             "Clean accuracy": accuracy if labelled else "not measured",
+            **self.notes,
         } | ({"Warning": self.warning} if self.warning else {})
 
     def __repr__(self) -> str:
         def some(lines: list[str], most: int) -> list[str]:
             return [*lines[:most], f"  and {len(lines) - most:,} more"] if len(lines) > most else lines
 
-        below = {"Images": some([f"  {name}: {why}" for name, why in self.skipped.items()], 5)}
+        below = {f"{self.noun.title()}s": some([f"  {name}: {why}" for name, why in self.skipped.items()], 5)}
         below["Labels"] = some([f"  {name} -> {output}" for name, output in self.mapping.items()], 20)
         return "\n".join(
             line for name, fact in self._facts().items() for line in [f"{name}: {fact}", *below.get(name, [])]
@@ -117,18 +117,11 @@ class _Sources:
     pace: float
     margins: Tensor | None = None  # of each answer, if the model has scores
     everything: "_Sources | None" = None  # with those that it gets wrong, and the margins of their labels
-
-
-def _described(subject: Subject, suite: Suite) -> str:
-    own, (channels, height, width) = subject.preprocessing, suite.shape
-    steps = [f"resize to {own.resize}"] if own.resize else []
-    steps += [f"{height} x {width} pixels, {channels} channel{'s' * (channels > 1)}, values in [0, 1]"]
-    mean, std = (", ".join(f"{value:.3g}" for value in values) for values in (own.mean, own.std))
-    return "; ".join([*steps, "no normalisation" if (mean, std) == ("0", "1") else f"less ({mean}), over ({std})"])
+    outputs: Tensor = field(default_factory=torch.Tensor)
 
 
 _ONE_ANSWER = (
-    "Every clean image gets the same answer. Unless they are all of one class, check the weights and the "
+    "Every clean input gets the same answer. Unless they are all of one class, check the weights and the "
     "preprocessing: a model that ignores its input is perfectly consistent. Without labels, no gate is passed."
 )
 
@@ -143,7 +136,12 @@ def _doubt(subject: Subject, outputs: Tensor) -> str:
     "Why these outputs for unlabelled images may not be those of a working model."
     if len(answers := subject.task.answers(outputs)) >= 5 and (answers == answers[0]).all():
         return _ONE_ANSWER
-    if subject.is_black_box or not subject.preprocessing.assumed or not subject.task.offers("logits"):
+    if (
+        subject.is_black_box
+        or subject.tokeniser
+        or not subject.preprocessing.assumed
+        or not subject.task.offers("logits")
+    ):
         return ""
     chances = subject.task.logits(outputs).softmax(1)
     even = 1 / chances.shape[1]
@@ -156,7 +154,8 @@ def _predicted(
 ) -> tuple[_Sources, Tensor, dict[str, str]]:
     "The first images that there is time for and that get an answer, their outputs, and the errors of the others."
     size, replies, paces, errors = subject.batch_size_for(suite), [], [], dict[str, Exception]()
-    for rows in clock.chunks(len(suite), clock.share(0.2), first=16, most=max(size, 32)):
+    kind = kind_for(subject, suite)
+    for rows in clock.chunks(len(suite), clock.share(kind.clean_share), first=kind.first_clean, most=max(size, 32)):
         started = clock.now()
         for batch in suite[rows.start : rows.stop].batches(subject.batch_size_for(suite)):
             replies.append(reply := (screen.ask if screen else ask)(subject, batch))
@@ -167,43 +166,38 @@ def _predicted(
     answered = torch.cat([reply.answered for reply in replies])
     answers = subject.task.answers(outputs := torch.cat([reply.outputs for reply in replies if len(reply.outputs)]))
     seen = _Sources(suite[: len(answered)][answered], answers, screen.pace if screen else float(np.median(paces)))
-    return seen, outputs, {item: said(error) for item, error in errors.items()}
-
-
-def _check_set_up(subject: Subject, seen: _Sources, wrong: Tensor, clock: Clock) -> None:
-    with surviving():
-        check_repeatable(subject, seen.suite)
-    if seen.suite.y is not None:
-        check_above_chance(subject, seen.suite, seen.answers)
-    mistakes = max(clock.share(0.07) / (8 * seen.pace + 1e-9), 12 * subject.preprocessing.assumed)
-    count = max(1, min(256, int((wrong.cumsum(0) <= mistakes).sum())))  # each mistake is tried in up to eight ways
-    check_feeding(subject, seen.suite[:count], seen.answers[:count])
+    return replace(seen, outputs=outputs), outputs, {item: said(error) for item, error in errors.items()}
 
 
 # %% ../../nbs/audit/preflight.ipynb #134cfa66
 def _checked(
-    subject: Subject, suite: Suite, clock: Clock, seed: int, screen: Screen | None = None
+    subject: Subject,
+    suite: Suite,
+    clock: Clock,
+    seed: int,
+    screen: Screen | None = None,
+    kind: Kind | None = None,
+    say: Callable[[str], object] = str,
 ) -> tuple[Preflight, Suite, _Sources]:
-    check_subject(subject)
-    check_suite(suite, "An audit", "pixels")
-    check_size(subject, suite)
+    kind = kind or kind_for(subject, suite)
+    with subject.evaluating():
+        if opening := kind.begin(clock):
+            say(opening)
     suite, mapping = _mapped(subject, suite)
     suite = suite[np.argsort([derive_seed(seed, "audit", item) for item in suite.ids])]
     with subject.evaluating():
         predicted, outputs, errors = _predicted(subject, suite, clock, screen)
         seen, answers = predicted.suite, predicted.answers
         subject.task.differs(answers, answers)  # a task that cannot judge says so now
-        wrong = (
-            torch.zeros(len(seen), dtype=torch.bool)
-            if seen.y is None
-            else subject.task.differs(answers, subject.labels(seen))
-        )
-        _check_set_up(subject, predicted, wrong, clock)
+        starts, usable = answers, torch.ones(len(seen), dtype=torch.bool)
+        if seen.y is not None:
+            starts, usable = subject.task.starting_points(answers, subject.labels(seen))
+        kind.check(predicted, wrong := ~usable, clock)
     facts = Preflight(
         subject.name + (", a black box" if subject.is_black_box else ""),
-        _described(subject, suite),
+        kind.described(),
         f"{subject.output or subject.task.name}"
-        + (f", {subject.task.width:,} an image" if subject.task.width > 1 else ""),
+        + (f", {subject.task.width:,} for each {kind.noun}" if subject.task.width > 1 and subject.output else ""),
         mapping,
         len(subject.classes) - len(set(mapping.values())) if mapping and subject.classes else 0,
         len(suite),
@@ -212,10 +206,12 @@ def _checked(
             for name, why in (suite.origin.skipped if suite.origin else {}).items()
         },
         len(seen),
-        wilson(int((~wrong).sum()), len(seen)) if seen.y is not None else Estimate(math.nan),
+        kind.accuracy(predicted, wrong) if seen.y is not None else Estimate(math.nan),
         seen[wrong].ids,
         _doubt(subject, outputs) if seen.y is None else "",
         errors,
+        kind.noun,
+        kind.notes,
     )
     margins = subject.task.margin(outputs, answers) if subject.task.offers("margin") else None
     kept = None if margins is None else margins[~wrong]
@@ -223,5 +219,5 @@ def _checked(
     return (
         facts,
         suite,
-        _Sources(seen[~wrong], answers[~wrong], predicted.pace, kept, replace(predicted, margins=margins)),
+        _Sources(seen[~wrong], starts[~wrong], predicted.pace, kept, replace(predicted, margins=margins)),
     )

@@ -118,7 +118,9 @@ def repair(
     if not (isinstance(subject, Subject) and all(isinstance(own, Suite) for own in (suite, failures))):
         raise InputError("Give a Subject, the audited Suite, and report.failures.")
     subject.task.require("truth", "Repair from an audit")
-    subject.require_module("Repair"), Clock(budget), ladders(subject, suite, transformations)
+    subject.require_module("Repair")
+    subject.task.require("margin", "Repair")
+    Clock(budget), ladders(subject, suite, transformations)
     images = _mapped(subject, suite)[0]
     if failures.shape != images.shape or not failures.provenance["source"].isin(images.ids).all():
         raise InputError("These failures were not made from these images. Give the model and images that were audited.")

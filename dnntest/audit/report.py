@@ -22,8 +22,9 @@ from .._runtime.files import write_text
 from .._runtime.pages import render
 from ._baseline import COLUMNS, VERSION, Baseline, read_baseline, regressions
 from ._diagnosis import Diagnosis
-from ._folder import REPORT, audit_folder
+from ._folder import REPORT, SOMETIMES, audit_folder
 from ._gate import Check, check_share, enforce, limited, within
+from ._kind import Details
 from ._page import page, picture
 from ._rates import overall, rates
 from .finding import Finding, leaders, property_findings
@@ -32,7 +33,6 @@ from ..core.errors import InputError
 from ..core.suite import Suite
 from ..core.task import Task
 from ..stats import Estimate
-from ..stats.intervals import wilson
 
 
 # %% ../../nbs/audit/report.ipynb #4defab36
@@ -76,11 +76,15 @@ class Report:
     mildest: Suite | None = None
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     planned: tuple[str, ...] = ()  # the properties, tested or not
+    details: Details = field(default_factory=Details)
 
     @cached_property
     def findings(self) -> list[Finding]:
         "What is wrong: any shortcut, which makes the other figures mislead, and then the largest sure effect first."
-        found = [*self.diagnosis.findings, *property_findings(self.tests)]
+        found = [
+            *self.diagnosis.findings,
+            *property_findings(self.tests, self.preflight.noun, self.details.objects is None),
+        ]
         return sorted(found, key=lambda own: (own.kind != "shortcut", -own.effect.low))
 
     @cached_property
@@ -91,8 +95,14 @@ class Report:
 
     def _every_test(self) -> pd.DataFrame:
         "The tests, after a row for each labelled clean image."
-        clean = self.diagnosis.clean.reindex(columns=["label", "wrong"]).dropna(subset="wrong")
-        rows = {"source": clean.index, "class": clean["label"], "property": "clean", "failed": clean["wrong"]}
+        clean = self.diagnosis.clean.reindex(columns=["label", "wrong", "part"]).dropna(subset="wrong")
+        rows = {
+            "source": clean.index,
+            "class": clean["label"],
+            "property": "clean",
+            "failed": clean["wrong"],
+            "extent": clean["part"],
+        }
         both = pd.concat([pd.DataFrame(rows).assign(valid_failure=clean["wrong"]), self.tests], ignore_index=True)
         return (
             both.reindex(columns=[*COLUMNS, "weight"])
@@ -105,13 +115,14 @@ class Report:
         "The rate of valid failures, with each property counting equally."
         return overall(self.tests, "valid_failure")
 
-    def _ranked(self, by: str) -> pd.DataFrame:
-        return rates(self.tests, [by]).sort_values(["rate", "raw_rate"], ascending=False, ignore_index=True)
+    @staticmethod
+    def _ranked(by: str, tests: pd.DataFrame) -> pd.DataFrame:
+        return rates(tests, [by]).sort_values(["rate", "raw_rate"], ascending=False, ignore_index=True)
 
     @cached_property
     def properties(self) -> pd.DataFrame:
         "The rates of each property, the worst first."
-        return self._ranked("property")
+        return self._ranked("property", self.tests)
 
     @cached_property
     def by_extent(self) -> pd.DataFrame:
@@ -121,11 +132,23 @@ class Report:
     @cached_property
     def by_class(self) -> pd.DataFrame:
         "The rates of each class, the worst first."
-        return self._ranked("class") if "class" in self.tests else pd.DataFrame()
+        return self._ranked("class", self._classed) if "class" in self._classed else pd.DataFrame()
+
+    @property
+    def _classed(self) -> pd.DataFrame:
+        "The tests; or for a detector, the objects in them."
+        return self.tests if self.details.objects is None else self.details.objects
 
     def _rate_check(self, name: str, tests: pd.DataFrame, limit: float) -> Check:
         check_share("The greatest failure rate", limit)
-        found = within(name, rate := overall(tests, "valid_failure"), limit, tests["source"].nunique(), len(tests))
+        found = within(
+            name,
+            rate := overall(tests, "valid_failure"),
+            limit,
+            tests["source"].nunique(),
+            len(tests),
+            noun=self.preflight.noun,
+        )
         if found.outcome == "passed" and (aside := (tests["failed"] & ~tests["valid_failure"]).mean()) > 0.5:
             why = f"The validator set aside {aside:.0%} of the tests, so a low {name} shows little"
             return Check(name, "undecided", f"{why}. Use milder extents.")
@@ -135,7 +158,9 @@ class Report:
         if found.outcome == "passed" and len(self.errors) and worst > limit:
             doubt = f"If those are failures, the {name} could be {worst:.2%}, which is above {limit:.2%}"
             return Check(
-                name, "undecided", f"The model raised for {len(self.errors):,} images. {doubt}. Mend the model."
+                name,
+                "undecided",
+                f"The model raised for {len(self.errors):,} {self.preflight.noun}s. {doubt}. Mend the model.",
             )
         return (
             replace(found, message=f"{found.message} {self._worst()}")
@@ -146,18 +171,23 @@ class Report:
     def _accuracy_check(self, least: float) -> Check:
         check_share("The least accuracy", least)
         if math.isnan((facts := self.preflight).accuracy.value):
-            raise InputError("Accuracy needs labels. Put the images in class folders, or list them in a manifest.")
+            raise InputError("Accuracy needs labels. Use class folders, a column of labels, or annotations.")
         count = facts.predicted + len(facts.errors)  # an image with no answer has no right one
-        return within(
-            "clean accuracy", wilson(facts.predicted - len(facts.wrong), count), least, count, count, at_least=True
-        )
+        own, answered = facts.accuracy, facts.predicted / count
+        accuracy = Estimate(own.value * answered, own.low * answered, own.high * answered)
+        return within("clean accuracy", accuracy, least, count, count, at_least=True, noun=facts.noun)
 
     def _limit_check(self, name: str, limit: float) -> Check:
-        classes = [*(self.task.classes or ()), *self.tests.get("class", ())]
+        classes = [*(self.task.classes or ()), *self._classed.get("class", ())]
         column, value = limited(name, [*self.planned, *self.tests["property"]], classes)
         title = f"failure rate of {'class ' * (column == 'class')}{value}"
-        if (tests := self.tests[self.tests[column] == value]).empty:
-            return Check(title, "undecided", f"The {column} {value} had no test. Give more tests, or more images.")
+        every = self._classed if column == "class" else self.tests
+        if (tests := every[every[column] == value]).empty:
+            return Check(
+                title,
+                "undecided",
+                f"The {column} {value} had no test. Give more tests, or more inputs.",
+            )
         return self._rate_check(title, tests, limit)
 
     def checks(
@@ -174,7 +204,9 @@ class Report:
         found += [self._limit_check(str(name), limit) for name, limit in (limits or {}).items()]
         if baseline is not None:
             found += regressions(
-                baseline if isinstance(baseline, Baseline) else read_baseline(baseline), self._every_test()
+                baseline if isinstance(baseline, Baseline) else read_baseline(baseline),
+                self._every_test(),
+                self.preflight.noun,
             )
         return found + [Check("set-up", "undecided", self.preflight.warning)] * bool(found and self.preflight.warning)
 
@@ -198,11 +230,12 @@ class Report:
 
     def __repr__(self) -> str:
         rate, tested = self.failure_rate, self.tests["source"].nunique()
-        size = f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}) of {len(self.tests):,} tests on {tested:,} images"
+        size = f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}) of {len(self.tests):,} tests on {tested:,} {self.preflight.noun}s"
         if self.false_alarms is None:
             lines = [f"Failures: {size}", f"Validity was not assessed: {self.validity}."]
         else:
             lines = [f"Valid failures: {size}; all failures: {overall(self.tests, 'failed').value:.1%}"]
+        lines += self.details.lines
         lines += [f"{i}. {own.statement}" for i, own in enumerate(self.findings, 1)]
         lines += [self._worst(), *(f"Left out: {part}: {why}." for part, why in self.left_out.items())]
         lines += [f"The model raised {error} in {calls:,} call(s)." for error, calls in self.raised.items()][:3]
@@ -218,7 +251,9 @@ class Report:
     def _rows(self, failures: Suite) -> list[dict[str, Any]]:
         listed = failures.provenance.rename(columns={"made_by": "property"})
         named = {side: self._shown(listed[side]) if side in listed else None for side in ("expected", "predicted")}
-        return _records(listed[["source", "property", "extent", "smallest"]].assign(**named))
+        return _records(
+            listed.filter(["source", "property", "extent", "smallest", "faults", "before", "after"]).assign(**named)
+        )
 
     @cached_property
     def _contents(self) -> dict[str, Any]:
@@ -262,6 +297,7 @@ class Report:
             "budget": self.budget if math.isfinite(self.budget) else None,
             "seconds": round(self.seconds, 1),
             "seed": self.seed,
+            **self.details.contents,
         }
 
     def html(self) -> str:
@@ -269,16 +305,19 @@ class Report:
         examples: dict[str, list[dict[str, Any]]] = {name: [] for name in self.properties["property"]}
         for i, row in enumerate(self._contents["mildest"]):
             if len(own := examples[row["property"]]) < 3:
-                before, after = picture(self.sources[row["source"]]), picture(self._listed[i])
-                own.append(row | {"before": before, "after": after})
-        shown = [{caption: picture(Suite(x[None])) for caption, x in own.pictures.items()} for own in self.findings]
+                own.append(row | self.details.example(self.sources[row["source"]], self._listed[i]))
+        shown = [
+            {caption: x if isinstance(x, str) else picture(Suite(x[None])) for caption, x in own.pictures.items()}
+            for own in self.findings
+        ]
         return page(
             self._contents,
             shown=shown,
             worst=self._worst(),
             facts=self.preflight._facts(),
             examples=examples,
-            small=max(self.sources.shape[1:]) <= 64,
+            small=max(self.sources.shape[1:], default=0) <= 64,
+            noun=self.preflight.noun,
         )
 
     def _repr_html_(self) -> str:
@@ -290,12 +329,14 @@ class Report:
         self.failures.save(stage / "failures.suite")
         write_table(stage / "tests.csv", self._every_test())
         if len(doubtful := self.diagnosis.doubtful):
-            write_table(stage / "labels.csv", doubtful.drop(columns="wrong").reset_index(), bom=True)
+            write_table(stage / "labels.csv", doubtful.drop(columns="wrong", errors="ignore").reset_index(), bom=True)
+        for name, table in self.details.tables.items():
+            write_table(stage / name, table, bom=True)
         write_text(stage / "report.json", json.dumps(self._contents, indent=1, allow_nan=False) + "\n")
         write_text(stage / "report.html", self.html())
 
     def save(self, folder: str | Path) -> Path:
         "Write `report.html` and the files beside it, in place of an earlier audit's but of nothing else."
-        with audit_folder(folder, REPORT) as owned, owned.publishing(drop=["labels.csv"]) as stage:
+        with audit_folder(folder, REPORT) as owned, owned.publishing(drop=SOMETIMES) as stage:
             self._write(stage)
         return owned.path

@@ -234,7 +234,10 @@ _Model = Annotated[
     ),
 ]
 _Images = Annotated[
-    str, typer.Argument(metavar="IMAGES", help="A folder, with or without class folders; a CSV manifest; a data set.")
+    str,
+    typer.Argument(
+        metavar="INPUTS", help="A folder or a table of images or texts; COCO, VOC or YOLO annotations; a data set."
+    ),
 ]
 _Budget = Annotated[float, typer.Option(metavar="SECONDS", help="The time allowed. The work scales down to fit.")]
 _Classes = Annotated[
@@ -247,13 +250,20 @@ _Weights = Annotated[
 _Mean = Annotated[str | None, typer.Option(metavar="R,G,B", help="Taken from pixels in [0, 1], as in training.")]
 _Std = Annotated[str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")]
 _Task = Annotated[
-    str | None, typer.Option(metavar="NAME", help="classification (the default), multilabel or regression.")
+    str | None, typer.Option(metavar="NAME", help="classification (the default), multilabel, regression or detection.")
 ]
 _Gives = Annotated[str | None, typer.Option(metavar="KIND", help="If it is unclear: logits, probabilities, logit, ...")]
 _Threshold = Annotated[
-    float | None, typer.Option(metavar="X", help="A regression's tolerance, or where a label is on.")
+    float | None,
+    typer.Option(metavar="X", help="A regression's tolerance, or the score at which a label or a box counts."),
 ]
 _Changes = Annotated[str | None, typer.Option(metavar="NAMES|FILE", help="Such as jpeg,rotation=-10:10, or camera.")]
+_ImageFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="A detector's images, if not near its annotations.")
+]
+_Rename = Annotated[
+    str | None, typer.Option(metavar="OLD=NEW,...", help="Annotated classes that the model calls otherwise.")
+]
 _Seed = Annotated[int, typer.Option(metavar="N")]
 
 
@@ -289,6 +299,8 @@ def _audit(
     task: _Task = None,
     gives: _Gives = None,
     threshold: _Threshold = None,
+    image_folder: _ImageFolder = None,
+    rename: _Rename = None,
     device: _Device = None,
 ) -> None:
     "Find what breaks your own model, and write a report."
@@ -299,7 +311,7 @@ def _audit(
     with _reporting(resumes=False):
         clock, inputs = (
             Clock(budget, spent=time.monotonic() - started, tests=tests),
-            Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold),
+            Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold, image_folder, rename),
         )
         gate = Gate(max_failure_rate, min_accuracy, limit or (), baseline, junit)
         run_audit(inputs, out, clock, reference, weights, transformations, gate, typer.echo, fast)
@@ -322,6 +334,8 @@ def _compare(
     task: _Task = None,
     gives: _Gives = None,
     threshold: _Threshold = None,
+    image_folder: _ImageFolder = None,
+    rename: _Rename = None,
     device: _Device = None,
 ) -> None:
     "Test two models on the same changed images."
@@ -332,7 +346,7 @@ def _compare(
     with _reporting(resumes=False):
         clock = Clock(budget, spent=time.monotonic() - started)
         run_compare(
-            Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold),
+            Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold, image_folder, rename),
             other,
             weights,
             clock,

@@ -83,7 +83,8 @@ def write(
     if sum(tensor.numel() * tensor.element_size() + 4096 for tensor in tensors.values()) > _MEMBER_LIMIT:
         raise InputError("The suite's extra tensors exceed the limit of 2 GB. Save it in slices.")
     counts: list[int] = []
-    with atomic(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    method = zipfile.ZIP_STORED if modality_named(header["kind"]).padding is None else zipfile.ZIP_DEFLATED
+    with atomic(path) as temporary, zipfile.ZipFile(temporary, "w", method, compresslevel=1) as archive:
         for x in shards:
             archive.writestr(f"x/{len(counts)}.safetensors", safetensors.torch.save({"x": x.contiguous()}))
             counts.append(len(x))

@@ -78,14 +78,17 @@ def _as_exported(program: Any, x: Tensor, **extras: Tensor) -> Any:
     return program(*(given[name] for name in given if name not in keywords), **{name: given[name] for name in keywords})
 
 
-def call(model: Any, x: Tensor, extras: Mapping[str, Tensor], at_once: int | None) -> Any:
+def call(model: Any, x: Any, extras: Mapping[str, Tensor], at_once: int | None) -> Any:
     "`model(x, **extras)`, so many inputs `at_once`. The last call is filled up with repeats."
     if isinstance(program := model, torch.fx.GraphModule) and hasattr(model, "_in_spec"):
         model = partial(_as_exported, program)
     if at_once in (None, len(x)):
         return model(x, **extras)
     parts = (torch.arange(len(x) + -len(x) % at_once) % len(x)).split(at_once)
-    results = [model(x[rows], **{name: own[rows] for name, own in extras.items()}) for rows in parts]
+    inputs = ([x[i] for i in rows] if isinstance(x, list) else x[rows] for rows in parts)
+    results = [
+        model(part, **{k: own[rows] for k, own in extras.items()}) for part, rows in zip(inputs, parts, strict=True)
+    ]
     return tree_map(lambda *own: torch.cat(own)[: len(x)] if isinstance(own[0], Tensor) else own[0], *results)
 
 
@@ -94,12 +97,15 @@ _ABOUT_SHAPE = re.compile(r"shape|size|channels|dimension|height|width|guard fai
 
 
 @contextmanager
-def explained(name: str, x: Tensor) -> Iterator[None]:
+def explained(name: str, x: Tensor | list[str]) -> Iterator[None]:
     "For a call of the model `name` on `x`."
     try:
         yield
     except Exception as error:
         reason = str(error).strip().rpartition("\nRuntimeError: ")[2]  # TorchScript puts its own stack first
+        if isinstance(x, list):
+            error.add_note(f"{FROM_MODEL} {name}, on a list of strings. If it takes tokens, give it a tokeniser=.")
+            raise
         if isinstance(error, DnntestError) or is_shortage(error) or not _ABOUT_SHAPE.search(reason):
             error.add_note(f"{FROM_MODEL} {name}, on inputs of shape {tuple(x.shape)}.")
             raise

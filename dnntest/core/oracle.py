@@ -92,10 +92,12 @@ def _refusal(subject: Subject) -> RandomModelError:
 
 def check_repeatable(subject: Subject, suite: Suite, batch_size: int | None = None) -> None:
     "Raise unless the first few inputs get the same outputs twice, and whatever else is in their batch."
-    for some in (suite[:4], suite[:32]):
+    for some in (suite[: min(count, suite.modality.most_at_once)] for count in (4, 32)):
         if not _same(subject, *(twice := [subject.outputs(some, batch_size=batch_size) for _ in range(2)])):
             raise _refusal(subject)
-        if subject.task.offers("margin"):  # noise shows in any score, but changes few bare answers
+        if (
+            subject.task.offers("margin") or twice[0].frac().any()
+        ):  # noise shows in any score, but changes few bare answers
             break
     check_alone(subject, next(some.batches(len(some))), twice[0])
 

@@ -57,7 +57,8 @@ def extract(result: Any, key: str | int | None, classes: Sequence[str] | None) -
         return torch.from_numpy(array)
     except (TypeError, ValueError) as error:
         kind = type(result).__name__
-        raise OutputError(f"The model's output ({kind}) is not one row of numbers an input. {error}") from error
+        cure = "If it is a detector, give task='detection'." if "boxes" in str(result)[:2000] else error
+        raise OutputError(f"The model's output ({kind}) is not one row of numbers an input. {cure}") from error
 
 
 # %% ../../nbs/core/outputs.ipynb #2e699ae8

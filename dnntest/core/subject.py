@@ -8,7 +8,7 @@ __all__ = ["Subject", "check_subject"]
 # %% ../../nbs/core/subject.ipynb #37db86f7
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -22,25 +22,27 @@ from .._runtime.memory import capped, within_memory
 from .calling import call, explained, extra_parameters, fixed_batch, not_learning
 from .errors import BlackBoxError, InputError
 from .gradients import loss_gradient
+from .modality import modality_named
 from .modules import borrowed, closed_part, copied, device_of, never_running, tensors_of, unwrapped
 from .outputs import noting_last_layer
 from .preprocessing import Preprocessing
 from .suite import Batch, Suite, check_suite
 from .task import Task, task_for
+from .tokenising import Tokeniser, like_lengths, noticed
 
 
 # %% ../../nbs/core/subject.ipynb #4d7f83e8
 class Subject:
     """A model under test: an `nn.Module`, an exported program, or any function of a batch (a black box).
 
-    `task` is `classification`, `multilabel`, `regression` or a `Task`. `output` says what kind of numbers the model
-    gives; left out, it is read from the first batch if that leaves no doubt. `threshold` goes to the task.
-    `tokeniser` maps texts to padded ids and their lengths.
+    `task` is `classification`, `multilabel`, `regression`, `detection` or a `Task`. `output` says what kind of numbers
+    the model gives; left out, it is read from the first batch if that leaves no doubt. `threshold` goes to the task.
+    `tokeniser` maps texts to padded ids and their lengths; without one, the model is given a list of strings.
     """
 
     def __init__(
         self,
-        model: Callable[..., Any],
+        model: Any,
         *,
         task: Task | str | None = None,
         preprocessing: Preprocessing | None = None,
@@ -48,16 +50,19 @@ class Subject:
         output: str | None = None,
         output_key: str | int | None = None,
         threshold: float | None = None,
-        tokeniser: Callable[[Sequence[str]], tuple[Tensor, Tensor]] | None = None,
+        tokeniser: Tokeniser | None = None,
         device: str | torch.device | None = None,
         batch_size: int | None = None,
         name: str | None = None,
     ) -> None:
+        if not callable(model) and hasattr(model, "predict_proba") and hasattr(model, "classes_"):  # scikit-learn's
+            name, classes = name or type(model).__name__, model.classes_ if classes is None else classes
+            model = model.predict_proba
         if not callable(model) or isinstance(model, type):
             raise InputError(f"A Subject wraps a module, or a function such as model.predict, not {model!r:.60}.")
         if not isinstance(preprocessing, Preprocessing | None):
             raise InputError("preprocessing must be a Preprocessing(size=, mean=, std=). Put other steps in the model.")
-        self.model = model.module() if isinstance(model, torch.export.ExportedProgram) else model
+        self.model: Callable[..., Any] = model.module() if isinstance(model, torch.export.ExportedProgram) else model
         self.task, self.output_key, self.tokeniser = task_for(task, output, threshold, classes), output_key, tokeniser
         self.preprocessing = preprocessing or Preprocessing.of(unwrapped(self.model))
         self.batch_size = None if batch_size is None else check_whole("batch_size", batch_size)
@@ -123,7 +128,8 @@ class Subject:
         "A hash of everything that decides the outputs and answers."
         network = module_digest(self.require_module("Storing results"))
         task = state_of((type(self.task), vars(self.task) | {"output": self._declared, "width": 0}), {})
-        return digest(network, self.preprocessing, task, self.output_key)
+        reading = [self.tokeniser(["Naïve, isn't it? 2 FILMS. " * 400])] if self.tokeniser else []
+        return digest(network, self.preprocessing, task, self.output_key, *reading)
 
     def replace(self, **changes: Any) -> "Subject":
         "This subject with some of the constructor's arguments changed. A new task or output drops the old settings."
@@ -154,20 +160,42 @@ class Subject:
         "How many such inputs to give it at once."
         elements = max(math.prod(suite.shape), 3 * math.prod(self.preprocessing.size or ())) * suite.modality.cost
         budget = 1_250_000 if self.device.type == "cpu" else 20_000_000  # a CPU is fastest within its cache
-        return capped(self, self.batch_size or min(512, max(1, budget // elements)), max(len(suite), 64))
+        size = min(self.batch_size or min(512, max(1, budget // elements)), suite.modality.most_at_once)
+        return capped(self, size, max(len(suite), 64))
 
     def batches(self, suite: Suite, *, batch_size: int | None = None, task: str = "Predicting") -> Iterator[Batch]:
         "The suite in batches of a size that suits this subject, with a progress bar named `task`."
         check_suite(suite)
         size = self.batch_size_for(suite) if batch_size is None else check_whole("batch_size", batch_size)
-        return suite.batches(capped(self, size, len(suite)), task=task)
+        return suite.batches(capped(self, min(size, suite.modality.most_at_once), len(suite)), task=task)
+
+    def prepared(self, batch: Batch) -> Batch:
+        "The batch as the model reads it: if there is a tokeniser, texts become tokens."
+        if self.tokeniser is None or not batch.modality.offers("texts"):
+            return batch
+        tokens, lengths = self.tokeniser(batch.texts)
+        return Batch(tokens, batch.y, batch.ids, {**batch.extras, "lengths": lengths}, modality_named("tokens"))
+
+    def tokenised(self, suite: Suite) -> Suite:
+        "The same for a whole suite."
+        if self.tokeniser is None or not suite.modality.offers("texts"):
+            return suite
+        tokens, lengths = self.tokeniser(suite.texts)
+        return suite.replace(x=tokens, kind="tokens", extras={**suite.extras, "lengths": lengths})
+
+    def notices(self, before: Batch, after: Batch) -> Tensor:
+        "Which changes are tests. One that does nothing to a text is not, nor is one in a part that is cut off."
+        if before.modality.offers("texts"):
+            return noticed(self.tokeniser, before.texts, after.texts)
+        return torch.ones(len(before), dtype=torch.bool)
 
     def run(self, batch: Batch) -> Any:
         "Whatever the model returns for one batch."
+        batch = self.prepared(batch)
         if missing := [name for name, required in self._extras.items() if required and name not in batch.extras]:
             raise InputError(f"{self.name} also takes {missing[0]!r}. Use Suite(x, extras={{{missing[0]!r}: ...}}).")
         x = batch.modality.fed(batch.x.to(device := self.device), self.preprocessing)
-        if isinstance(self.model, nn.Module) and x.is_floating_point():
+        if isinstance(self.model, nn.Module) and isinstance(x, Tensor) and x.is_floating_point():
             x = x.to(next((t.dtype for t in tensors_of(self.model) if t.is_floating_point()), x.dtype))
         taken = [name for name in self._extras if name in batch.extras]
         extras = {name: batch.extras[name].to("cpu" if name == "lengths" else device) for name in taken}
@@ -182,9 +210,13 @@ class Subject:
         if not isinstance(inputs, Batch | Tensor):
             raise InputError("Calling a subject takes one batch or tensor. For a suite, use predict or outputs.")
         batch = inputs if isinstance(inputs, Batch) else Batch(inputs)
+        read = self.prepared(batch)
+        if read is not batch and len(groups := like_lengths(read.extras["lengths"])) > 1 and self.device.type == "cpu":
+            return torch.cat([self(self.prepared(batch.take(own))) for own in groups])[torch.cat(groups).argsort()]
         with noting_last_layer(None if self.output or self.task.width else self.model) as last:
-            result = self.run(batch)
-        return self.task.read(result, batch.ids or list(map(str, range(len(batch)))), self.output_key, last)
+            result = self.run(read)
+        outputs = self.task.read(result, batch.ids or list(map(str, range(len(batch)))), self.output_key, last)
+        return self.task.in_frame(outputs, batch, self.preprocessing)
 
     @within_memory
     def _each(self, suite: Suite | Tensor, batch_size: int | None, keep: Callable[[Tensor], Tensor]) -> Tensor:

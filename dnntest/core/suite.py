@@ -23,11 +23,11 @@ from torch import Tensor
 from .._runtime.checks import check_whole
 from .._runtime.hashing import digest, tensor_bytes
 from .._runtime.progress import progress
-from .._runtime.rows import Rows, end_to_end
+from .._runtime.rows import Rows, end_to_end, padded
 from . import _suite_file
 from .classes import in_order
 from .errors import InputError
-from .modality import Modality, modality_named, modality_of
+from .modality import Modality, gather, modality_named, modality_of
 from .seeding import derive_seed
 
 
@@ -50,12 +50,21 @@ class Batch:
     def __len__(self) -> int:
         return len(self.x)
 
+    @property
+    def texts(self) -> list[str]:
+        "The inputs, if they are strings."
+        return self.modality.texts(self.x)
+
+    def take(self, rows: Tensor) -> "Batch":
+        "The items at these positions."
+        ids = [self.ids[i] for i in rows.tolist()] if self.ids else ()
+        extras = {name: value[rows.to(value.device)] for name, value in self.extras.items()}
+        y = None if self.y is None else self.y[rows.to(self.y.device)]
+        return Batch(self.x[rows.to(self.x.device)], y, ids, extras, self.known_modality)
+
     def __getitem__(self, mask: Tensor) -> "Batch":
         "The items where `mask` is true."
-        ids = [item for item, kept in zip(self.ids, mask.tolist(), strict=False) if kept]
-        extras = {name: value[mask.to(value.device)] for name, value in self.extras.items()}
-        y = None if self.y is None else self.y[mask.to(self.y.device)]
-        return Batch(self.x[mask.to(self.x.device)], y, ids, extras, self.known_modality)
+        return self.take(mask.cpu().nonzero()[:, 0])
 
     def to(self, device: torch.device) -> "Batch":
         "This batch with its inputs on `device`."
@@ -99,7 +108,9 @@ def _tensor(name: str, value: Any) -> Tensor:
     try:
         return value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a tensor or an array of numbers. For files, use load_suite.") from error
+        raise InputError(
+            f"{name} must be a tensor or an array of numbers, or for x a list of strings. For files, use load_suite."
+        ) from error
 
 
 def _labels(y: Any, classes: Sequence[str] | None) -> Tensor:
@@ -140,7 +151,7 @@ class Suite:
         origin: Origin | None = None,
     ) -> None:
         if not isinstance(x, Rows):
-            x = _tensor("x", x)
+            x, kind = (found[1], found[0].name) if (found := gather(x, kind)) else (_tensor("x", x), kind)
         self.modality = modality_named(kind) if kind else modality_of(x)
         self.kind = self.modality.name
         self._rows: Rows = x if isinstance(x, Rows) else Rows.of(self.modality.checked(x))
@@ -164,7 +175,8 @@ class Suite:
             "unlabelled" if self.y is None else "labelled" if numbers is None else f"{len(numbers.unique())} classes"
         )
         extras = f", with {', '.join(self.extras)}" if self.extras else ""
-        return f"Suite({len(self):,} {self.kind} of shape {self.shape}, {labels}{extras})"
+        shape = f" of shape {self.shape}" * (self.modality.padding is None)
+        return f"Suite({len(self):,} {self.modality}{shape}, {labels}{extras})"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -175,6 +187,11 @@ class Suite:
     def x(self) -> Tensor:
         "A copy of every input, in memory. For a large suite use `batches`."
         return self.take(torch.arange(len(self)))
+
+    @property
+    def texts(self) -> list[str]:
+        "The inputs, if they are strings."
+        return [text for x in self.shards() for text in self.modality.texts(x)]
 
     @property
     def class_numbers(self) -> Tensor | None:
@@ -236,9 +253,15 @@ class Suite:
         ranked = sorted(range(len(self)), key=lambda i: derive_seed(seed, "sample", self.ids[i]))
         return self[sorted(ranked[: check_whole("count", count, least=0)])]
 
+    def _widened(self, shape: tuple[int, ...]) -> "Suite":
+        fill = self.modality.padding or 0
+        return self.replace(x=Rows(len(self), shape, lambda positions: padded(self.take(positions), shape, fill)))
+
     @staticmethod
     def concat(suites: Sequence["Suite"]) -> "Suite":
         "The items of `suites`, one after another."
+        if len({s.kind for s in suites}) == 1 and suites[0].modality.padding is not None:
+            suites = [s._widened(tuple(map(max, zip(*(s.shape for s in suites), strict=True)))) for s in suites]
         if len({(s.kind, s.shape, s.classes, s.y is None, frozenset(s.extras)) for s in suites}) != 1:
             raise InputError(f"Only suites with the same kind, shape, classes and extras can be joined, not {suites}.")
         first, ids = suites[0], [name for s in suites for name in s.ids]

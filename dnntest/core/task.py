@@ -22,7 +22,8 @@ from .._runtime.registry import Registry
 from .classes import in_order
 from .errors import InputError, OutputError
 from .outputs import LastLayer, as_rows, extract
-from .suite import Suite
+from .preprocessing import Preprocessing
+from .suite import Batch, Suite
 from ..stats.intervals import Estimate, wilson
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Task(Capable, ABC):
     implied_by: ClassVar[tuple[str | None, ...]] = ()  # the values of output= that choose it, if no task is named
     flat_at_answer: ClassVar[bool] = False  # its loss has no slope where the output is the expected answer
     one_class_a_label: ClassVar[bool] = True  # or else a manifest's cell may list several things, or none
+    inputs: ClassVar[str | None] = None  # the modality that files are read as, if it has one of its own
     chance: ClassVar[float] = 0.0  # the score of a model that knows nothing
     capabilities: ClassVar[Mapping[str, str]] = {
         "margin": "scores that say how near an answer is to changing",
@@ -85,6 +87,10 @@ class Task(Capable, ABC):
         vars(self)["width"] = rows.shape[1]
         return rows
 
+    def in_frame(self, outputs: Tensor, batch: Batch, preprocessing: Preprocessing) -> Tensor:
+        "The outputs, with whatever they need to know of their inputs."
+        return outputs
+
     def kind_of_output(self, result: Any, rows: Tensor, last: LastLayer) -> str | None:
         "Which of its `outputs` the first batch shows the model to give."
         return next(iter(self.outputs), None)
@@ -99,6 +105,14 @@ class Task(Capable, ABC):
     @abstractmethod
     def differs(self, answers: Tensor, expected: Tensor) -> Tensor:
         "For each pair of answers, whether they differ."
+
+    def errors(self, answers: Tensor, truth: Tensor) -> Tensor:
+        "How much of each answer is wrong: true or false, or a share if answers have parts."
+        return self.differs(answers, truth)
+
+    def starting_points(self, answers: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+        "What a change must preserve of each answer, and which inputs are answered well enough to be changed."
+        return answers, ~self.differs(answers, truth)
 
     def follows(self, change: "Transformation") -> bool:
         "Whether the right answer moves with this change to the input."

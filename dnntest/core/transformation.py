@@ -113,6 +113,14 @@ class Transformation(ABC):
         "Whether it swaps left and right."
         return False
 
+    def placement(self, extent: float, height: int, width: int) -> Tensor | None:
+        "If it moves things, the matrix (2, 3) that takes a point (x, y, 1), in pixels, to its new place."
+        return None
+
+    def hidden_side(self, extent: float) -> float:
+        "If it covers something up, the share of each side that the cover takes."
+        return 0.0
+
     def answers_after(self, task: Task, answers: Tensor, extents: Tensor) -> Tensor:
         "The right answers after the change, given those before it."
         return task.followed(self, answers, extents) if task.follows(self) else answers
@@ -128,7 +136,7 @@ class Transformation(ABC):
 
     def check_takes(self, modality: Modality) -> None:
         "Raise unless it is meant for such inputs."
-        if modality.name != self.kind:
+        if self.kind not in (modality.name, modality.wraps):
             raise InputError(f"{self.name} takes {self.kind}, but these inputs are {modality}. Leave it out.")
 
     @property
@@ -214,11 +222,15 @@ class Transformation(ABC):
         extents = self.checked_extents(extent, seeds)
         self.check_applies(batch)
         changed = self.apply_together([self] * len(batch), batch, extents, seeds)
-        return replace(changed, y=self.labels_after(batch.y), ids=self._ids(ids, extents, seed))
+        return replace(
+            changed, y=batch.modality.labels_after(self, batch.y, extents), ids=self._ids(ids, extents, seed)
+        )
 
     def _changed(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         if not has_float64(batch.x.device):  # which many use, so that rounding cannot depend on the batch
             return self._changed(batch.to(torch.device("cpu")), extents, seeds).to(batch.x.device)
+        if batch.modality.wraps == self.kind:  # each has a size of its own
+            return torch.cat([batch.x[:0], *(self._alone(batch, i, extents, seeds) for i in range(len(batch)))])
         x, extents = batch.x, extents.to(batch.x.device)
         changed = self.apply(replace(batch, x=x.clone()), extents, seeds) if len(x) else x
         if changed.shape != x.shape or changed.isnan().any():
@@ -226,6 +238,13 @@ class Transformation(ABC):
         changed = modality_named(self.kind).made(changed, type(self).__name__)
         unchanged = (extents == 0).view(-1, *[1] * (x.ndim - 1))
         return (torch.where(unchanged, x, changed) if unchanged.any() else changed).to(x.dtype).contiguous()
+
+    def _alone(self, batch: Batch, i: int, extents: Tensor, seeds: Sequence[int]) -> Tensor:
+        one = replace(batch.take(torch.tensor([i])), known_modality=modality_named(self.kind))
+        made: Tensor = batch.modality.through(
+            lambda x: self._changed(replace(one, x=x), extents[i, None], [seeds[i]]), one.x
+        )
+        return made
 
     def __call__(self, suite: Suite, extent: Any = None, *, seed: int = 0) -> Suite:
         "A suite of the changed items, computed as they are read. `extent` is one number, one an item, or drawn."
@@ -246,4 +265,5 @@ class Transformation(ABC):
         history = history_with(suite, steps).assign(made_by=name, extent=extents.numpy(), seed=seeds)
         ids = self._ids(suite.ids, extents, seed)
         rows, extras = Rows(len(suite), suite.shape, take), self.carried(items, extents)
-        return suite.replace(x=rows, y=self.labels_after(suite.y), ids=ids, extras=extras, provenance=history)
+        y = suite.modality.labels_after(self, suite.y, extents)
+        return suite.replace(x=rows, y=y, ids=ids, extras=extras, provenance=history)

@@ -130,6 +130,7 @@ def find_layouts(subject: Subject, suite: Suite) -> dict[str, Layout]:
     check_subject(subject)
     model = subject.require_module("Watching activations", layers=True)
     check_suite(suite)
+    suite = subject.tokenised(suite)
     modules = {name: module for name, module in model.named_modules() if "parametrizations" not in name}
     owners: dict[str, str] = {}
 
@@ -150,7 +151,7 @@ def find_layouts(subject: Subject, suite: Suite) -> dict[str, Layout]:
         runs.append(run(a, b, a))
     except RuntimeError:  # the model may want its batch sorted by length
         runs.append(run(a, a, b))
-    layouts, last = {}, (1, 0) if suite.modality.offers("pixels") else (-1, 0)
+    layouts, last = {}, (1, 0) if len(suite.shape) == 3 else (-1, 0)
     for name, three in runs[2][1].items():
         two, module = runs[0][1].get(name, three), modules[owners[name]]
         if len(grown := [i for i, (m, n) in enumerate(zip(two.shape, three.shape, strict=False)) if m != n]) != 1:

@@ -110,11 +110,14 @@ class Watcher:
         self, subject: Subject, suite: Suite, *, neuron: str = "channel", layers: str | Iterable[str] | None = None
     ) -> None:
         self.subject, self._layouts = subject, find_layouts(subject, suite)
+        self._unlike_sizes = suite.modality.padding is not None
         self._modules = dict(subject.require_module("Watching activations").named_modules())
         self._select(neuron, layers)
 
     def _select(self, neuron: str, layers: str | Iterable[str] | None) -> None:
         self.neuron = check_choice("meaning of neuron", neuron, MEANINGS)
+        if neuron == "element" and self._unlike_sizes:
+            raise InputError("These inputs differ in size, so their elements do not match up. Use neuron='channel'.")
         usual = [name for name, layout in self._layouts.items() if _is_usual(self._modules[layout.owner], neuron)]
         self.layers = tuple(_choose(self._layouts, usual, layers))
         self._all = layers is None
@@ -162,6 +165,7 @@ def watch(watchers: Sequence[Watcher], inputs: Batch | Tensor, *, gradients: boo
     if not isinstance(inputs, Batch | Tensor) or len({id(watcher.subject) for watcher in watchers}) != 1:
         raise InputError("Watching takes watchers of one subject, and one batch or tensor, as from suite.batches().")
     batch, subject = inputs if isinstance(inputs, Batch) else Batch(inputs), watchers[0].subject
+    batch = subject.prepared(batch)
     layouts = {name: watcher._layouts[name] for watcher in watchers for name in watcher.layers}
     if gradients and torch.is_inference_mode_enabled():
         raise InputError("There are no gradients inside torch.inference_mode(). Call this outside it.")

@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -20,6 +21,11 @@ from .._runtime.checks import check_whole
 # %% ../../nbs/data/text.ipynb #9529da33
 def _words(text: str) -> list[str]:
     return re.findall(r"\w+(?:'\w+)?", re.sub(r"<br\s*/?>", " ", text).lower())
+
+
+@lru_cache(4)
+def _numbered(words: tuple[str, ...]) -> dict[str, int]:
+    return {word: number for number, word in enumerate(words)}
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Vocabulary:
 
     def __call__(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         "Token ids (N, length), padded at the end, and each text's length, which is at least 1."
-        ids = {word: number for number, word in enumerate(self.words)}
+        ids = _numbered(self.words)
         rows = [[ids.get(word, 1) for word in _words(text)[-self.length :]] or [1] for text in texts]
         padded = torch.tensor([row + [0] * (self.length - len(row)) for row in rows], dtype=torch.long)
         return padded.view(-1, self.length), torch.tensor([len(row) for row in rows], dtype=torch.long)

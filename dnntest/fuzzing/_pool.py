@@ -62,6 +62,7 @@ class GrowingBatch:
     "Inputs with their extras, which grow in number."
 
     def __init__(self, like: Batch) -> None:
+        self.modality = like.modality
         self.x, self.extras = GrowingRows(like.x), {name: GrowingRows(value) for name, value in like.extras.items()}
 
     def add(self, batch: Batch) -> None:
@@ -72,4 +73,5 @@ class GrowingBatch:
 
     def take(self, positions: Tensor, y: Tensor | None, ids: Sequence[str]) -> Batch:
         "The inputs at `positions`, with these labels and ids."
-        return Batch(self.x.take(positions), y, ids, {name: own.take(positions) for name, own in self.extras.items()})
+        extras = {name: own.take(positions) for name, own in self.extras.items()}
+        return Batch(self.x.take(positions), y, ids, extras, self.modality)

@@ -46,6 +46,8 @@ class _Run:
     ) -> None:
         self.subject, self.seeds, self.changes, self.objective = subject, seeds, changes, objective
         answers, self.outputs = subject.task.answers(outputs), GrowingRows(outputs)
+        if (truth := subject.truth(seeds)) is not None:
+            answers = subject.task.starting_points(answers, truth)[0]
         self.right, self.expected, self.said = (GrowingRows(answers) for _ in range(3))  # of the pool, and of failures
         self.lottery = InputLottery(fair(subject, changes, seeds, answers), priority)
         if not self.lottery.any_live:
@@ -63,9 +65,7 @@ class _Run:
 
     def _seen(self, batch: Batch) -> Activations:
         parts, size = [], self.subject.batch_size_for(self.seeds)
-        for start in range(0, len(batch), size):
-            rows = slice(start, start + size)
-            part = Batch(batch.x[rows], None, batch.ids[rows], {k: value[rows] for k, value in batch.extras.items()})
+        for part in map(batch.take, torch.arange(len(batch)).split(size)):
             parts.append(self.watcher(part) if self.watcher else Activations({}, outputs=self.subject(part)))
         return Activations.concat(parts)
 
@@ -142,7 +142,7 @@ def _sound(subject: Subject, seeds: Suite) -> tuple[Suite, Tensor, tuple[str, ..
     outputs = subject.outputs(seeds)
     if (truth := subject.truth(seeds)) is None:
         return seeds, outputs, ()
-    if (wrong := subject.task.differs(subject.task.answers(outputs), truth)).all():
+    if (wrong := ~subject.task.starting_points(subject.task.answers(outputs), truth)[1]).all():
         raise InputError(f"{subject.name} misclassifies every seed. Check its preprocessing and the labels.")
     return seeds[~wrong], outputs[~wrong], seeds[wrong].ids
 

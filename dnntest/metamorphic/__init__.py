@@ -5,6 +5,7 @@
 # %% auto #0
 __all__ = [
     "Composite",
+    "Directional",
     "Relation",
     "check_relations",
     "compare_composite",
@@ -17,7 +18,18 @@ __all__ = [
 # %% ../../nbs/metamorphic/index.ipynb #e26ad0b3
 from .conditions import guideline, lost_pixels
 from .cost import time_relations
+from .directions import Directional
 from .relations import Composite, Relation
 from .testing import check_relations, compare_composite, failure_rates
 
-_all_ = [Composite, Relation, check_relations, compare_composite, failure_rates, guideline, lost_pixels, time_relations]
+_all_ = [
+    Composite,
+    Directional,
+    Relation,
+    check_relations,
+    compare_composite,
+    failure_rates,
+    guideline,
+    lost_pixels,
+    time_relations,
+]

@@ -21,9 +21,9 @@ def _composable(composite: Composite, subject: Subject, suite: Suite, seed: int)
     inputs, outputs = [], []
     for batch in subject.batches(suite, task="Checking composability"):
         answers = subject.predict(suite[list(batch.ids)]) if _limits_answers(composite) else torch.zeros(len(batch))
-        inside = inner._takes_inputs(batch.x) & inner._takes_answers(answers)
+        inside = inner._takes_inputs(batch) & inner._takes_answers(answers)
         if inside.any():
-            inputs.append(bool(outer._takes_inputs(inner.follow_up(batch[inside], seed=seed).x).all()))
+            inputs.append(bool(outer._takes_inputs(inner.follow_up(batch[inside], seed=seed)).all()))
             outputs.append(
                 not _limits_answers(outer) or bool(outer._takes_answers(inner.expected(answers[inside])).all())
             )

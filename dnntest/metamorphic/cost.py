@@ -33,7 +33,7 @@ def _now(subject: Subject) -> float:
 def _timed(subject: Subject, batches: list[Batch], relation: Relation | None, seed: int) -> tuple[int, float, float]:
     inputs, generate, predict = 0, 0.0, 0.0
     for batch in batches:
-        if relation is not None and not len(batch := batch[relation._takes_inputs(batch.x)]):
+        if relation is not None and not len(batch := batch[relation._takes_inputs(batch)]):
             continue
         start = _now(subject)
         follow_up = batch if relation is None else relation.follow_up(batch, seed=seed)

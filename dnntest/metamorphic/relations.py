@@ -17,6 +17,7 @@ from torch import Tensor
 from .._runtime.rows import Rows
 from ..core.errors import InputError
 from ..core.modality import Modality
+from ..core.oracle import Outcome, judge
 from ..core.seeding import derive_seed, seeded
 from ..core.suite import Batch, Suite
 from ..core.task import Task
@@ -27,7 +28,7 @@ from ..core.transformation import Transformation, history_with
 class Relation:
     """When `change` is applied to an input, `output` is applied to its answer.
 
-    `change` is a transformation (at `extent`) or a function of a tensor of inputs. `output` is left out when the answer
+    `change` is a transformation (at `extent`) or a function of a batch of inputs. `output` is left out when the answer
     should stay the same, and is otherwise a function of a tensor of answers or a dict from class to class. The relation
     says nothing of sources outside `domain`, or whose class the dict lacks. `bijective` (of `change`) and `injective`
     (of `output`) declare what cannot be worked out from a function.
@@ -70,9 +71,18 @@ class Relation:
         "The simple relations that this is made of, the last applied first."
         return (self,)
 
-    def _takes_inputs(self, x: Tensor) -> Tensor:
+    def _takes_outputs(self, task: Task, outputs: Tensor) -> Tensor:
+        "Which sources' outputs it says anything about."
+        return self._takes_answers(task.answers(outputs))
+
+    def _judged(self, task: Task, before: Tensor, after: Tensor) -> Outcome:
+        "The outcome, from the outputs for sources and for their follow-ups."
+        return judge(task, task.answers(before), after, [self] * len(before))
+
+    def _takes_inputs(self, batch: Batch) -> Tensor:
         "Which inputs lie in the domain of the input mapping."
-        inside = torch.ones(len(x)) if self._domain is None else torch.as_tensor(self._domain(x))
+        x = batch.x
+        inside = torch.ones(len(x)) if self._domain is None else torch.as_tensor(self._domain(batch.modality.opened(x)))
         if inside.shape != (len(x),):
             raise InputError(f"The domain of {self.name} must give one True or False an input.")
         return inside.bool().cpu()
@@ -91,7 +101,7 @@ class Relation:
         "What a plain function makes of `x`, and whether it drew at random."
         state = partial(torch.cuda.get_rng_state, x.device) if x.is_cuda else torch.get_rng_state
         with seeded(derive_seed(seed, self.name, *ids)):
-            before, made = torch.cat([torch.get_rng_state(), state()]), change(x.clone())
+            before, made = torch.cat([torch.get_rng_state(), state()]), modality.through(change, x.clone())
             drew = not before.equal(torch.cat([torch.get_rng_state(), state()]))
         if not isinstance(made, Tensor) or len(made) != len(x) or not made.isfinite().all():
             raise InputError(f"The input mapping of {self.name} must return a tensor with one finite input a source.")
@@ -173,6 +183,8 @@ class Composite(Relation):
     def __init__(self, outer: Relation, inner: Relation, *, name: str | None = None) -> None:
         if not (isinstance(outer, Relation) and isinstance(inner, Relation)):
             raise InputError("Only relations compose. Wrap a transformation first, as in Relation(Rotation(), 5).")
+        if any(type(part)._judged is not Relation._judged for part in (outer, inner)):
+            raise InputError("A relation on scores has no output mapping, so it does not compose. Check it alone.")
         self.outer, self.inner, self.name = outer, inner, name or f"{outer.name} after {inner.name}"
         self.bijective = _both(outer.bijective, inner.bijective)
         self.injective = _both(outer.injective, inner.injective)
@@ -188,15 +200,15 @@ class Composite(Relation):
                 "outside the domain of the first. Narrow the suite, or the domain of the second."
             )
 
-    def _takes_inputs(self, x: Tensor) -> Tensor:
-        return self.inner._takes_inputs(x)
+    def _takes_inputs(self, batch: Batch) -> Tensor:
+        return self.inner._takes_inputs(batch)
 
     def _takes_answers(self, answers: Tensor) -> Tensor:
         return self.inner._takes_answers(answers)
 
     def follow_up(self, batch: Batch, *, seed: int = 0) -> Batch:
         between = self.inner.follow_up(batch, seed=seed)
-        self._require(self.outer._takes_inputs(between.x), "follow-ups")
+        self._require(self.outer._takes_inputs(between), "follow-ups")
         return self.outer.follow_up(between, seed=seed)
 
     def expected(self, answers: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from .._runtime.memory import within_memory
 from ..core.errors import InputError
-from ..core.oracle import FEW, check_alone, confirm, judge
+from ..core.oracle import FEW, check_alone, confirm
 from ..core.subject import Subject, check_subject
 from ..core.suite import Batch, Suite
 from ..core.transformation import Transformation
@@ -41,15 +41,18 @@ def _outcomes(
     subject: Subject, batch: Batch, outputs: Tensor, relation: Relation, seed: int, doubting: bool
 ) -> dict[str, Any]:
     answers = subject.task.answers(outputs)
-    inside = (relation._takes_inputs(batch.x) & relation._takes_answers(answers)).to(answers.device)
+    inside = (relation._takes_inputs(batch) & relation._takes_outputs(subject.task, outputs)).to(answers.device)
     for change in (part._change for part in relation.components):
         if isinstance(change, Transformation) and (redrawn := change.redrawn(batch)) is not None:
             inside &= ~subject.task.differs(subject.task.answers(subject(replace(batch, x=redrawn))), answers)
-    sources, answers = (batch, answers) if inside.all() else (batch[inside.cpu()], answers[inside])
+    sources = batch if inside.all() else batch[inside.cpu()]
+    follow_up = relation.follow_up(sources, seed=seed) if len(sources) else sources
+    if not (tests := subject.notices(sources, follow_up)).all():
+        sources, follow_up, inside = sources[tests], follow_up[tests], inside.masked_scatter(inside, tests.to(inside))
+    answers = answers[inside]
     expected, actual, failed = answers, answers, inside[:0]
     if len(sources):
-        later = subject(follow_up := relation.follow_up(sources, seed=seed))
-        expected, actual, failed = judge(subject.task, answers, later, [relation] * len(sources))
+        expected, actual, failed = relation._judged(subject.task, outputs[inside], later := subject(follow_up))
         if doubting:
             confirm(subject, follow_up, later, failed)
             confirm(subject, batch, outputs, inside.masked_scatter(inside, failed))
@@ -62,7 +65,7 @@ def _outcomes(
 def check_relations(
     subject: Subject, suite: Suite, relations: Sequence[Relation], *, seed: int = 0, batch_size: int | None = None
 ) -> pd.DataFrame:
-    """One row for each relation and each input in its domain, with whether it `failed`.
+    """One row for each relation and each input in its domain that it changes, with whether it `failed`.
 
     The row has the `source`, `expected` and `follow_up` answers, or for vectors the `distance` between the last two.
     """

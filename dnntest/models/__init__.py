@@ -18,6 +18,7 @@ __all__ = [
     "latent_model",
     "load_subject",
     "reference_model",
+    "shape_detector",
     "train_classifier",
 ]
 
@@ -31,6 +32,7 @@ from .loading import load_subject
 from .pretrained import from_timm, from_torchvision
 from .pretrained_generators import from_biggan, from_stylegan
 from .reference import reference_model
+from .shapes import shape_detector
 from .training import train_classifier
 from ..tasks.embedding import calibrate_threshold, triplet_loss, verification
 
@@ -49,5 +51,6 @@ _all_ = [
     latent_model,
     load_subject,
     reference_model,
+    shape_detector,
     train_classifier,
 ]

@@ -24,6 +24,7 @@ from ..core.errors import InputError
 from ..core.modules import borrowed, device_of, unwrapped
 from ..core.preprocessing import Preprocessing
 from ..core.subject import Subject
+from .detectors import huggingface_detector
 
 
 # %% ../../nbs/models/huggingface.ipynb #9a82db5c
@@ -166,7 +167,8 @@ def _configured(model: Any) -> dict[str, Any]:
 
 def from_huggingface(model: Any, processor: Any, **options: Any) -> Subject:
     "A model as a subject, with its image processor or its tokenizer. `options` go to `Subject`."
-    network = unwrapped(model)
+    if "ForObjectDetection" in type(network := unwrapped(model)).__name__:
+        return huggingface_detector(network, processor, **options)
     own = {"name": type(network).__name__, **_configured(network)}
     chosen = {"task", "output"} & options.keys()
     options = {name: value for name, value in own.items() if not (chosen and name in ("task", "output"))} | options

@@ -46,7 +46,8 @@ def _torchvision_weights(name: str) -> Any:
     from torchvision import models
 
     architecture, _, version = name.partition(".")
-    weights = models.get_model_weights(check_choice("torchvision classifier", architecture, models.list_models(models)))
+    known = models.list_models(models) + models.list_models(models.detection)
+    weights = models.get_model_weights(check_choice("torchvision classifier or detector", architecture, known))
     return weights[check_choice(f"weights of {architecture}", version or "DEFAULT", weights.__members__)]
 
 
@@ -109,8 +110,11 @@ def _torchvision(name: str, device: torch.device, pretrained: bool, options: dic
 
     weights = _torchvision_weights(name)
     if not pretrained:  # built as for its published weights, which a fine-tuned copy started from
-        extras = {"transform_input": True, "init_weights": False} if name.startswith(("inception", "googlenet")) else {}
+        extras: dict[str, Any] = (
+            {"transform_input": True, "init_weights": False} if name.startswith(("inception", "googlenet")) else {}
+        )
         extras |= {"aux_logits": False} if name.startswith("googlenet") else {}
+        extras |= {"weights_backbone": None} if ".detection." in type(weights).__module__ else {}
         return from_torchvision(_placed(get_model(name.partition(".")[0], **extras), device), weights, **options)
     if offline() and not _torchvision_file(weights).is_file():
         raise OSError("DNNTEST_OFFLINE is set")
@@ -127,10 +131,14 @@ def _huggingface(name: str, device: torch.device, pretrained: bool, options: dic
     loaders: tuple[Any, Any]
     if "ForImageClassification" in kinds:
         loaders = transformers.AutoModelForImageClassification, transformers.AutoImageProcessor
+    elif "ForObjectDetection" in kinds:
+        loaders = transformers.AutoModelForObjectDetection, transformers.AutoImageProcessor
     elif "ForSequenceClassification" in kinds:
         loaders = transformers.AutoModelForSequenceClassification, transformers.AutoTokenizer
     else:
-        raise InputError(f"{name} is a {kinds or 'bare model'}, with no classification head. Choose a classifier.")
+        raise InputError(
+            f"{name} is a {kinds or 'bare model'}, with no classification head. Choose a classifier or a detector."
+        )
     with quiet_loading():
         model, processor = (loader.from_pretrained(name, trust_remote_code=False) for loader in loaders)
     return from_huggingface(model.to(device).eval(), processor, **options)

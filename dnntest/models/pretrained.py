@@ -44,8 +44,10 @@ def from_timm(module: nn.Module, **options: Any) -> Subject:
 
 # %% ../../nbs/models/pretrained.ipynb #28527eed
 def from_torchvision(module: nn.Module, weights: Any, **options: Any) -> Subject:
-    "A torchvision classifier as a subject, with the recipe and classes of `weights` (`ResNet50_Weights.DEFAULT`)."
-    recipe = weights.transforms()
+    "A torchvision model as a subject, with the recipe and classes of `weights` (`ResNet50_Weights.DEFAULT`)."
+    if not hasattr(recipe := weights.transforms(), "crop_size"):  # a detector resizes and normalises for itself
+        detector = Subject(module, task="detection", preprocessing=Preprocessing(channels=3))
+        return detector.replace(**{"classes": weights.meta["categories"]} | options)
     preprocessing = Preprocessing(
         size=(recipe.crop_size[0], recipe.crop_size[-1]),
         resize=recipe.resize_size[0],

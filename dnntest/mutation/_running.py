@@ -22,7 +22,7 @@ from .._runtime.progress import progress
 from ..core.errors import OutputError
 from ..core.oracle import check_repeatable
 from ..core.subject import Subject
-from ..core.suite import Batch, Suite
+from ..core.suite import Batch, Suite, check_suite
 from .mutant import Mutant, Patch, twin_of
 
 
@@ -167,7 +167,8 @@ class Outcome:
 def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch_size: int | None = None) -> Outcome:
     "Run every mutant on every input. Without labels, the original's answers count as correct."
     twin_of(subject)  # refuses what cannot be mutated, before any work
-    batches = subject.batches(suite, batch_size=batch_size, task="Reading inputs")
+    check_suite(suite)
+    batches = subject.batches(suite := subject.tokenised(suite), batch_size=batch_size, task="Reading inputs")
     check_repeatable(subject, suite, batch_size)
     labels = subject.truth(suite)
     killed, hits, broken = [], torch.zeros(len(mutants), dtype=torch.long), torch.zeros(len(mutants), dtype=torch.bool)

@@ -99,7 +99,7 @@ class Mutants:
 
 # %% ../../nbs/mutation/generation.ipynb #10b69ed1
 def _attempts(subject: Subject, suite: Suite, operator: Operator, seed: int) -> Iterator[Mutant]:
-    places, number = list(operator.places(twin_of(subject), suite)), 0
+    places, number = list(operator.places(twin_of(subject), subject.tokenised(suite))), 0
     if not operator.is_random:
         yield from (Mutant(operator, 0, place) for place in sorted(places, key=lambda p: derive_seed(seed, str(p))))
     while operator.is_random:

@@ -20,9 +20,11 @@ __all__ = [
     "shaded_text",
     "threshold_histograms",
     "validity_bars",
+    "with_boxes",
 ]
 
 # %% ../../nbs/plots/index.ipynb #3ce186f7
+from .boxes import with_boxes
 from .composites import composite_scatter
 from .coverage import activity_maps, class_heatmap, coverage_scatter
 from .images import gallery
@@ -47,4 +49,5 @@ _all_ = [
     shaded_text,
     threshold_histograms,
     validity_bars,
+    with_boxes,
 ]

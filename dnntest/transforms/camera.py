@@ -136,6 +136,9 @@ class Occlusion(_Camera):
 
     targets, extents, limits = "occlusion", (0.0, 0.2), (0.0, 1.0)
 
+    def hidden_side(self, extent: float) -> float:
+        return math.sqrt(extent)
+
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
         height, width = (round(side * math.sqrt(extent)) for side in x.shape[1:])
         top, left = (int(draws.random() * (room + 1)) for room in (x.shape[1] - height, x.shape[2] - width))

@@ -36,6 +36,10 @@ class Reflection(Transformation):
     def mirrors(self) -> bool:
         return self.direction != "up-down"
 
+    def placement(self, extent: float, height: int, width: int) -> Tensor:
+        across, down = (axis in _AXES[self.direction] for axis in (3, 2))
+        return torch.tensor([[1.0 - 2 * across, 0, across * width], [0, 1 - 2 * down, down * height]])
+
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         return batch.x.flip(_AXES[self.direction])
 
@@ -47,6 +51,14 @@ class _Warp(Transformation):
     @abstractmethod
     def _source(self, u: Tensor, v: Tensor, extent: Tensor) -> tuple[Tensor, Tensor]:
         "For columns `u` (1, 1, W), rows `v` (1, H, 1) and extents (N, 1, 1): the source position, in pixels."
+
+    def placement(self, extent: float, height: int, width: int) -> Tensor:
+        u, v = torch.zeros(1, 1, width).double(), torch.zeros(1, height, 1).double()
+        steps = [(u + 1, v), (u, v + 1), (u, v)]  # from the centre: right, down, and none
+        found = [[own.flatten()[0] for own in self._source(*step, u.new_tensor(extent))] for step in steps]
+        *columns, origin = torch.tensor(found, dtype=torch.float64)
+        forward, centre = (torch.stack(columns, 1) - origin[:, None]).inverse(), u.new_tensor([width, height]) / 2
+        return torch.cat([forward, (centre - forward @ (centre + origin))[:, None]], 1)
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         count, _, height, width = batch.x.shape

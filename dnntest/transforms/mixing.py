@@ -55,8 +55,7 @@ def apply_each(members: Sequence[Transformation], batch: Batch, extents: Tensor,
     x, extras = torch.empty_like(batch.x), {name: value.clone() for name, value in batch.extras.items()}
     for own in _families(members):
         rows = torch.tensor(own)
-        ids, y = [batch.ids[i] for i in own] if batch.ids else (), None if batch.y is None else batch.y[rows]
-        part = Batch(batch.x[rows], y, ids, {name: value[rows] for name, value in batch.extras.items()})
+        part = batch.take(rows)
         with torch.no_grad():
             made = members[own[0]].apply_together(
                 [members[i] for i in own], part, extents[rows], [seeds[i] for i in own]
@@ -126,10 +125,13 @@ def planned(
 
     extras = {name: value[items] for name, value in suite.extras.items()}
     y = None if suite.y is None else suite.y[items]
-    kept = all(transformations[t].labels_after(y) is not None for t in set(which))
     for t in dict.fromkeys(which):
+        rows = torch.from_numpy(np.equal(which, t))
+        if y is None or (labels := suite.modality.labels_after(transformations[t], y[rows], extents[rows])) is None:
+            y = None
+        else:
+            y[rows] = labels
         if type(transformations[t]).carried is not Transformation.carried:
-            rows = torch.from_numpy(np.equal(which, t))
             own = Batch(torch.empty(len(rows), 0), y, (), extras)[rows]
             for name, value in transformations[t].carried(own, extents[rows]).items():
                 extras[name][rows] = value
@@ -141,4 +143,4 @@ def planned(
         "steps": [f"[{step(*parts)}]" for parts in zip(which, extents.tolist(), seeds, strict=True)],
     }
     rows_ = Rows(len(plan), suite.shape, take)
-    return suite.replace(x=rows_, y=y if kept else None, ids=ids, extras=extras, provenance=pd.DataFrame(history))
+    return suite.replace(x=rows_, y=y, ids=ids, extras=extras, provenance=pd.DataFrame(history))

@@ -12,6 +12,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from importlib import import_module
 from itertools import zip_longest
 from typing import Any
 
@@ -41,6 +42,7 @@ def _rebuilt(step: Mapping[str, Any], using: Sequence[Transformation]) -> Transf
     for t in sorted(given, key=lambda t: stable_id(type(t)) != stored):
         if not stored or stored.startswith("dnntest.") == stable_id(type(t)).startswith("dnntest."):
             return t
+    import_module("dnntest.text")  # so that its transformations are known
     kind = TRANSFORMATIONS.find(step["name"], stored)
     takes = inspect.signature(kind.__init__).parameters
     anything = any(own.kind is own.VAR_KEYWORD for own in takes.values())
