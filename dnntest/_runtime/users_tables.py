@@ -7,7 +7,7 @@ __all__ = ["has_heading", "read_table"]
 
 # %% ../../nbs/runtime/users_tables.ipynb #a6f236e6
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice, product
 from pathlib import Path
@@ -60,8 +60,15 @@ def _swallows_rows(row: Row, header: Row, delimiter: str) -> bool:
 
 
 # %% ../../nbs/runtime/users_tables.ipynb #70751a8c
+def _holds_a_cell(row: Row, earlier: Iterable[list[str]], delimiter: str) -> bool:
+    "Prose has commas and line breaks of its own. A swallowed row also leaves a number or a known label at a break."
+    lines = re.split(r"[\r\n]+", row.text.strip("\r\n"))
+    edges = {lines[0].rpartition(delimiter)[2], lines[-1].partition(delimiter)[0]} - {""}
+    return any(map(str.isdecimal, edges)) or any(edges.intersection(cells) for cells in (row.cells, *earlier))
+
+
 def read_table(
-    path: Path, columns: Mapping[str, Sequence[str]], *, limit_mb: int = 100, others: bool = False
+    path: Path, columns: Mapping[str, Sequence[str]], *, limit_mb: int = 100, others: bool = False, prose: bool = False
 ) -> pd.DataFrame:
     "The `columns` (each with its other names; the first is required) and any `others`, as text by line."
     text, required = read_text(path, limit_mb=limit_mb, newline=""), next(iter(columns))
@@ -76,7 +83,7 @@ def read_table(
     for row in body:
         if any(row.cells[len(names) :]):
             raise InputError(f"{path}, line {row.line}: more cells than headings. Quote text that holds {delimiter!r}.")
-        if _swallows_rows(row, header, delimiter):
+        if _swallows_rows(row, header, delimiter) and (not prose or _holds_a_cell(row, kept.values(), delimiter)):
             cure = "Delete the stray quotes, or else the line breaks in that cell."
             raise InputError(f"{path}, line {row.line}: a quote runs on over lines that look like rows. {cure}")
         if names[1:] and not row.cells[1:] and not row.quoted and len(names) - 1 in map(row.text.count, ",;\t|"):

@@ -11,6 +11,7 @@ __all__ = [
     "NO_OBJECT",
     "Question",
     "png",
+    "as_file",
     "write_survey",
     "read_json",
     "fits",
@@ -60,6 +61,13 @@ def png(image: Any) -> bytes:
 
 
 # %% ../../nbs/annotation/folder.ipynb #80ae70d8
+def as_file(image_or_text: Any) -> bytes:
+    "What an assessor is shown of one input."
+    if isinstance(image_or_text, str) and len(image_or_text) > 20_000:
+        raise InputError("A survey shows texts of up to 20,000 characters. Leave out the longer ones.")
+    return image_or_text.encode() if isinstance(image_or_text, str) else png(image_or_text)
+
+
 def _hash(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
@@ -83,7 +91,7 @@ def write_survey(folder: Path, settings: dict[str, Any], questions: Iterable[Que
         images = make_folder(Path(temporary, "survey", "images"))
         for name, question in by_id.items():
             for number, image in enumerate(question.images):
-                (images / f"{name}-{number}.png").write_bytes(image)
+                (images / f"{name}-{number}.{settings.get('ending', 'png')}").write_bytes(image)
         (images.parent / "survey.json").write_text(
             json.dumps(head | settings | {"questions": shown, "warm_up": warm_up})
         )

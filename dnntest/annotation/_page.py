@@ -20,7 +20,13 @@ const make = (parent, tag, className, text) => {
   if (text) node.textContent = text;
   return node;
 };
+const passage = (parent, data, caption) => {
+  const figure = make(parent, "figure"), bytes = Uint8Array.from(atob(data), (c) => c.charCodeAt(0));
+  make(figure, "blockquote", "", new TextDecoder().decode(bytes)).dir = "auto";
+  if (caption) make(figure, "figcaption", "", caption);
+};
 const picture = (parent, data, size, caption) => {
+  if (!data.startsWith("iVBORw0KGg")) return passage(parent, data, caption);  // no UTF-8 starts as a PNG file does
   const figure = make(parent, "figure"), image = make(figure, "img");
   const header = new DataView(Uint8Array.from(atob(data.slice(0, 32)), (c) => c.charCodeAt(0)).buffer);
   const width = header.getUint32(16), height = header.getUint32(20), room = size / Math.max(width, height);
@@ -220,6 +226,10 @@ STYLE = """
   display: flex; align-items: center; gap: 6px; padding: 8px 8px 2px; background: #e0e0e0; border-radius: 6px;
 }
 .dnntest-annotator figure { margin: 0; font-size: 13px; min-width: 0; }
+.dnntest-annotator blockquote {
+  margin: 0; padding: 10px 14px; max-width: 40em; max-height: 50vh; overflow: auto; overflow-wrap: anywhere;
+  font-size: 17px; text-align: start; white-space: pre-wrap; color: #1a1a1a; background: #fff; border: 1px solid #ccc;
+}
 .dnntest-annotator img { display: block; max-width: 100%; height: auto; }
 .dnntest-annotator button {
   min-width: 48px; padding: 9px 14px; font: inherit; color: inherit; background: #fff; cursor: pointer;

@@ -54,7 +54,7 @@ class Survey:
                     forms.setdefault(int(question["form"]), []).append(name)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.folder / 'survey.json'} is damaged. Copy it again from the original.") from error
-        self.forms = dict(sorted(forms.items()))
+        self.forms, self._ending = dict(sorted(forms.items())), "txt" if contents.get("ending") == "txt" else "png"
         self._seatings: dict[bool, Seating] = {}
 
     def _store(self, *, write: bool = False) -> AbstractContextManager[Store]:
@@ -198,7 +198,10 @@ class Survey:
         return Survey(folder)
 
     def _images(self, question: str) -> list[Path]:
-        return [self._place / "images" / f"{question}-{i}.png" for i in range(self._questions[question]["images"])]
+        return [
+            self._place / "images" / f"{question}-{i}.{self._ending}"
+            for i in range(self._questions[question]["images"])
+        ]
 
     def script(self, assessor: str, choose: Callable[[dict[str, Any]], str]) -> None:
         "Answer one form by program, for a test or a lesson. `choose` gets a question's key and `options`."

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._runtime.checks import check_whole
-from ._folder import ANOTHER, MAX_QUESTIONS, NO_OBJECT, NONE, Question, png, write_survey
+from ._folder import ANOTHER, MAX_QUESTIONS, NO_OBJECT, NONE, Question, as_file, write_survey
 from ._store import folded
 from .survey import Survey
 from ..core.errors import InputError
@@ -80,10 +80,10 @@ def validity_survey(
     form_size: int = 10,
     assessors: int = 2,
     listed: int = 10,
-    prompt: str = "What does this image show?",
+    prompt: str | None = None,
     seed: int = 0,
 ) -> Survey:
-    """Write a survey of the images in `suites`, which are named by their generators.
+    """Write a survey of the images or texts in `suites`, which are named by their generators.
 
     `checks` are clean labelled images. Predictions are the `subject`'s, or else those that the generators recorded.
     Forms hold about `form_size` images, or more if a generator has too few to be in them all. At most `listed`
@@ -92,9 +92,11 @@ def validity_survey(
     from dnntest.core.suite import Suite
 
     every = [*suites.values(), checks] if isinstance(suites, Mapping) and suites else [None]
-    if not all(isinstance(suite, Suite) and suite.modality.offers("pixels") and len(suite) for suite in every):
-        raise InputError("Give a dict from generator names to suites of images, and checks, none of them empty.")
-    if len({suite.shape for suite in (*suites.values(), checks)}) > 1:
+    if not all(isinstance(suite, Suite) and suite.kind in ("images", "text") and len(suite) for suite in every):
+        raise InputError(
+            "Give a dict from generator names to suites of images or texts, and checks, none of them empty."
+        )
+    if len({suite.kind if suite.kind == "text" else suite.shape for suite in (*suites.values(), checks)}) > 1:
         raise InputError("The images differ in size or channels, which would give their source away. Make them alike.")
     if (total := sum(map(len, suites.values()))) > MAX_QUESTIONS or check_whole("listed", listed, least=2) > 20:
         raise InputError(f"A survey has at most {MAX_QUESTIONS:,} images and 20 listed classes. Use fewer.")
@@ -116,7 +118,9 @@ def validity_survey(
             expected, predicted = (None if label is None else labels[label] for label in own)
             key = {"generator": str(name), "item": batch.ids[0], "expected": expected, "predicted": predicted}
             options = _options(labels, own, frequent, listed)
-            questions.append(Question(1 + len(questions) % forms, [png(batch.x[0])], options, key))
+            questions.append(
+                Question(1 + len(questions) % forms, [as_file(batch.modality.opened(batch.x)[0])], options, key)
+            )
     easy = _easiest(checks, subject, forms)
     order = draw.sample(range(len(easy)), len(easy))
     for form in range(forms):
@@ -124,13 +128,27 @@ def validity_survey(
         label = _classes_of(check, subject)[0][0] or 0
         options = _options(labels, [label, draw.choice(predictions or [label])], frequent, listed)
         questions.append(
-            Question(1 + form, [png(check.x[0])], options, {"item": check.ids[0], "correct": labels[label]})
+            Question(
+                1 + form,
+                [as_file(check.modality.opened(check.x)[0])],
+                options,
+                {"item": check.ids[0], "correct": labels[label]},
+            )
         )
 
     way_out = f"choose \u201c{NONE}\u201d"
     if len(labels) > listed:
         way_out = f"choose \u201c{ANOTHER}\u201d for a real thing, or \u201c{NO_OBJECT}\u201d if you recognise nothing"
     instructions = f"You will see one image at a time. Choose what it shows. If no listed answer fits, {way_out}."
-    settings = {"kind": "validity", "prompt": prompt, "instructions": instructions, "pass_mark": 1}
+    settings = {
+        "kind": "validity",
+        "prompt": "What does this image show?",
+        "instructions": instructions,
+        "pass_mark": 1,
+    }
+    if checks.kind == "text":
+        instructions = f"You will see one text at a time. Choose its class. If no listed answer fits, {way_out}."
+        settings |= {"prompt": "Which class fits this text?", "instructions": instructions, "ending": "txt"}
+    settings |= {"prompt": prompt} if prompt else {}
     write_survey(Path(folder).expanduser(), settings | {"assessors": check_whole("assessors", assessors)}, questions)
     return Survey(folder)

@@ -31,7 +31,11 @@ def _still(question: dict[str, Any]) -> bytes:
     draw, count = ImageDraw.Draw(page), len(question["images"])
     side = 210 if count == 1 else 160
     for i, data in enumerate(question["images"]):
-        image = Image.open(io.BytesIO(base64.b64decode(data))).convert("RGB")
+        if not (contents := base64.b64decode(data)).startswith(b"\x89PNG"):
+            text = textwrap.fill(contents.decode(), 90, max_lines=8 // count)
+            draw.text((380, 80 + 210 * (i + 0.5) / count), text, "#1a1a1a", ImageFont.load_default(16), "mm")
+            continue
+        image = Image.open(io.BytesIO(contents)).convert("RGB")
         size = [max(1, length * side // max(image.size)) for length in image.size]
         left = 275 if count == 1 else 35 + 168 * i + 26 * (i // 2)
         page.paste(image.resize((size[0], size[1]), Image.Resampling.NEAREST), (left, 185 - size[1] // 2))

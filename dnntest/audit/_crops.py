@@ -17,10 +17,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ._validity import Judge
-from ..core.boxes import Objects, Role, unpack
+from ..core.boxes import Objects, Role, drawn, unpack
 from ..core.errors import DnntestError
 from ..core.suite import Suite
-from ..plots.boxes import drawn
 from ..stats import wilson
 from ..tasks.detection import Detection
 from ..validity import SemanticValidator

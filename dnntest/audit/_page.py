@@ -54,14 +54,14 @@ def _curve(rows: Sequence[Mapping[str, Any]], top: float) -> dict[str, Any]:
 _STYLE = """
 body{font:15px/1.5 system-ui,sans-serif;color:#1d2430;background:#fff;max-width:62em;margin:1.5em auto;padding:0 1em}
 h1{font-size:1.5em;margin-bottom:.2em}h2{margin-top:1.8em;border-bottom:1px solid #dde}h3{margin:1.2em 0 .3em}
-h1,td,figcaption,li{overflow-wrap:anywhere}table{border-collapse:collapse;margin:.6em 0}
+h1,td,figcaption,li,blockquote{overflow-wrap:anywhere}table{border-collapse:collapse;margin:.6em 0}
 td,th{padding:.2em .8em .2em 0;text-align:left;vertical-align:top}tr{border-bottom:1px solid #eef}
 .row{display:flex;flex-wrap:wrap;gap:1em 1.5em}figure{margin:0;width:290px}
 figure.one{width:142px}ol>li{margin:.3em 0}figure.curve{width:210px}th{white-space:nowrap}
 figure img{width:142px;height:142px;object-fit:contain;background:#f4f5f8}.small img{image-rendering:pixelated}
 figcaption,.note{font-size:.86em;color:#556}.bar{display:inline-block;height:.7em;background:#b2182b}
 .warning{background:#fff6dd;padding:.5em .8em}svg text{font-size:11px;fill:#556}summary{cursor:pointer}
-figure.text{width:100%}blockquote{margin:0;padding:.3em .6em;background:#f4f5f8;white-space:pre-wrap;overflow-wrap:anywhere}
+figure.text{width:100%}blockquote{margin:0;padding:.3em .6em;background:#f4f5f8;white-space:pre-wrap}
 del{background:#ffdcd8}ins{background:#d3f3d6;text-decoration:none}.wide{overflow-x:auto}
 figure.boxes{width:auto;max-width:100%}figure.boxes img{width:auto;height:auto;max-width:100%;max-height:320px}
 """

@@ -46,7 +46,7 @@ def text_copies(texts: Suite, reference: Suite | None = None) -> list[Finding]:
     "The texts that copy an earlier one; or, given a `reference`, one of that."
     from sklearn.feature_extraction.text import HashingVectorizer
 
-    hashed = HashingVectorizer(analyzer=_runs, n_features=2**28, binary=True, dtype=np.float32).transform
+    hashed = HashingVectorizer(analyzer=_runs, n_features=2**23, binary=True, dtype=np.float32).transform
     ours, theirs = (hashed(own.texts) for own in (texts, reference or texts))
     return copy_findings(torch.from_numpy((ours @ theirs.T).toarray()) > 0.9, texts, reference, "text")
 

@@ -42,10 +42,14 @@ def leaders(tests: pd.DataFrame) -> list[str]:
 def property_findings(tests: pd.DataFrame, noun: str = "image", repairable: bool = True) -> list[Finding]:
     "The three worst properties, of those that surely break one test in a hundred."
     found, tied = [], leaders(tests)
-    table = rates(tests, ["property"]).query("low > 0.01").sort_values("rate", ascending=False, kind="stable")
+    table = (
+        rates(tests, ["property"])
+        .query("low > 0.01 and images >= 3")
+        .sort_values("rate", ascending=False, kind="stable")
+    )
     for row in table[:3].to_dict("records"):
         own = tests[tests["property"] == (name := row["property"])]
-        sure = rates(own, ["extent"]).query("low > 0.05")["extent"].dropna()
+        sure = rates(own, ["extent"]).query("low > 0.05 and images >= 3")["extent"].dropna()
         ends = [f"{min(side, key=abs):.3g}" for side in (sure[sure < 0], sure[sure > 0]) if len(side)]
         statement = f"{name.capitalize()} breaks {row['rate']:.0%} of tests"
         statement += f", starting at an extent of {' or '.join(ends)}." if ends else "."

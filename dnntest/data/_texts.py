@@ -112,7 +112,9 @@ def text_table(path: Path) -> pd.DataFrame:
             table = _json_lines(path, text)
         else:
             headed = has_heading(text[:5000], _COLUMNS, lines=5)
-            table = read_table(path, _COLUMNS, limit_mb=_LIMIT_MB, others=True) if headed else _bare(path, text)
+            table = (
+                read_table(path, _COLUMNS, limit_mb=_LIMIT_MB, others=True, prose=True) if headed else _bare(path, text)
+            )
         named = next((str(name) for name in table if str(name).casefold() == "id" and table[name].is_unique), None)
         table.index = pd.Index(table.pop(named) if named else range(1, len(table) + 1)).astype(str)
     if table.empty:

@@ -197,8 +197,16 @@ def quiet_loading() -> Iterator[None]:
             (logging.enable_progress_bar if on else logging.disable_progress_bar)()  # this sets the hub's bars too
             (hub.disable_progress_bars if downloads_hidden else hub.enable_progress_bars)()
 
+    def matters(record: Any) -> bool:
+        "A report on loading matters only if some weights were not loaded."
+        return "LOAD REPORT" not in (text := record.getMessage()) or "MISS" in text or "MISMATCH" in text
+
+    for handler in (handlers := logging.get_logger().handlers):
+        handler.addFilter(matters)
     switch(False)
     try:
         yield
     finally:
         switch(shown)
+        for handler in handlers:
+            handler.removeFilter(matters)

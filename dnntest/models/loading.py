@@ -141,7 +141,8 @@ def _huggingface(name: str, device: torch.device, pretrained: bool, options: dic
         )
     with quiet_loading():
         model, processor = (loader.from_pretrained(name, trust_remote_code=False) for loader in loaders)
-    return from_huggingface(model.to(device).eval(), processor, **options)
+    model = _placed(model, device) if "ForObjectDetection" in kinds else model.to(device).eval()
+    return from_huggingface(model, processor, **options)
 
 
 # %% ../../nbs/models/loading.ipynb #78cbce9e

@@ -54,6 +54,8 @@ class Match(NamedTuple):
 def matches(found: Objects, expected: Objects, threshold: float) -> list[Match]:
     "A match for each expected object, and one for each detection at the `threshold` that should not be there."
     iou = _fit(found, expected) * (expected["role"] == Role.EXPECTED)
+    guessed = (expected["seen"] < 0.8) & expected["loose"].any(1) & (_fit(found, expected, of_first=True) >= 0.8)
+    iou = np.where(guessed, 2 * iou, iou)
     same, order = iou * (found["label"][:, None] == expected["label"]), np.argsort(-found["score"], kind="stable")
     free, settled, extra = expected["role"] == Role.EXPECTED, list[Match](), list[int]()
 
