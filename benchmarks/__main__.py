@@ -22,6 +22,7 @@ KEPT = {  # a pattern for the rows of each script that a user would choose by
     "findings": "",
     "fuzzing": "default|ResNet",
     "mutation": "WS, NEB|GF.. mutants of dnntest",
+    "other_audits": "",
     "papers": "all five",
     "relations": "",
     "serving": "",
@@ -33,7 +34,7 @@ KEPT = {  # a pattern for the rows of each script that a user would choose by
 def rows_of(script: Path) -> list[str] | None:
     with tempfile.TemporaryDirectory() as folder:
         own = {"BENCHMARK_ROWS": str(rows := Path(folder, "rows")), "DNNTEST_PROGRESS": "off"}
-        own["OMP_NUM_THREADS"] = str(os.cpu_count()) if script.stem in ("audit", "papers", "phone_audit") else "1"
+        own["OMP_NUM_THREADS"] = str(os.cpu_count()) if "audit" in script.stem or script.stem == "papers" else "1"
         if subprocess.run([sys.executable, script], env=os.environ | own).returncode:
             return None
         lines = rows.read_text("utf-8").splitlines()

@@ -104,7 +104,7 @@ def test_techniques_give_for_strings_what_they_give_for_their_tokens(reader):
     ids = Suite(tokens, REVIEWS.y, classes=REVIEWS.classes, extras={"lengths": lengths})
     assert torch.allclose(reader.outputs(REVIEWS), reader.outputs(ids), atol=1e-5)
     assert measure(reader, REVIEWS, [NC(), TKNC(2)]).equals(measure(reader, ids, [NC(), TKNC(2)]))
-    kills = [mutate(reader, own, GF(1, std=3), count=3, threshold=0).kills.matrix for own in (REVIEWS, ids)]
+    kills = [mutate(reader, own, GF(1, std=3), count=6, threshold=0).kills.matrix for own in (REVIEWS, ids)]
     assert kills[0].equal(kills[1]) and kills[0].any()
 
 

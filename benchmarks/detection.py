@@ -1,0 +1,49 @@
+"""DETR on 50 COCO photos: our mAP beside pycocotools', and what the validator of crops sets aside.
+
+Needs coco_val_50 in DNNTEST_DATA.
+"""
+
+import os
+from pathlib import Path
+
+import torch
+from _timing import record
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from dnntest import Suite, load_subject, load_suite
+from dnntest.audit._crops import crop, crop_judge, image_of
+from dnntest.core.boxes import Role, unpack
+from dnntest.transforms import JPEG, Blur, Fog, Noise
+
+
+def main() -> None:
+    file = Path(os.environ["DNNTEST_DATA"], "coco_val_50/annotations/instances_val2017.json")
+    detr, truth = load_subject("hf:facebook/detr-resnet-50"), COCO(file)
+    outputs, ids = (
+        detr.outputs(photos := load_suite(file, detr)),
+        {own["file_name"]: i for i, own in truth.imgs.items()},
+    )
+    rows = [
+        {"image_id": ids[item], "category_id": int(label), "bbox": [x0, y0, x1 - x0, y1 - y0], "score": score}
+        for item, row in zip(photos.ids, outputs, strict=True)
+        for x0, y0, x1, y1, score, label in detr.task.table(row).tolist()
+    ]
+    scoring, ours = COCOeval(truth, truth.loadRes(rows), "bbox"), detr.task.score(outputs, photos).value
+    scoring.evaluate(), scoring.accumulate(), scoring.summarize()
+    record(f"the gap in mAP (ours is {ours:.4f})", "pycocotools", abs(ours - scoring.stats[0]), 1e-3)
+
+    [validator], unseen = crop_judge(photos, photos.y, 0, detr.device).validators, photos[30:]
+    boxes = [
+        (i, box) for i, own in enumerate(map(unpack, unseen.y)) for box in own["box"][own["role"] == Role.EXPECTED][:5]
+    ]
+    for change, extent in ((JPEG(), 0.3), (Fog(), 0.6), (Noise(), 0.18), (Noise(), 1), (Blur(), 0.1)):
+        images = [image_of(change(unseen[i], extent), 0) for i in range(len(unseen))]
+        aside = 1 - validator.accepts(Suite(torch.stack([crop(images[i], box) for i, box in boxes]))).float().mean()
+        record(
+            f"of {len(boxes)} objects under {change.name} {extent}, those set aside", "", 100 * float(aside), unit="%"
+        )
+
+
+if __name__ == "__main__":
+    main()
