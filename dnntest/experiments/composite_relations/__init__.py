@@ -4,6 +4,8 @@
 
 # %% auto #0
 __all__ = [
+    "text_composites",
+    "recorded_on_text",
     "class_suites",
     "design",
     "relation_outcomes",
@@ -23,6 +25,7 @@ __all__ = [
 # %% ../../../nbs/experiments/composite_relations/index.ipynb #5fc5059f
 from .cells import class_suites, design, relation_outcomes, relation_timings
 from .evidence import measure_claims, stand_ins
+from .on_text import recorded_on_text, text_composites
 from .published import denominators, row_counts
 from dnntest.experiments.composite_relations.tables import (
     comparisons,
@@ -34,6 +37,8 @@ from dnntest.experiments.composite_relations.tables import (
 from .verdicts import claims
 
 _all_ = [
+    text_composites,
+    recorded_on_text,
     class_suites,
     design,
     relation_outcomes,
