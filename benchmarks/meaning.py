@@ -19,7 +19,7 @@ from dnntest.validity.reversals import Antonyms, Negation
 
 def main() -> None:
     sentences = load_suite(Path(os.environ["DNNTEST_DATA"], "sst2/dev.tsv"))
-    train, test, encode, known = sentences[:400], sentences[400:], MeaningValidator().encoder, {}
+    train, test, encode, known = sentences[-400:], sentences[:-400], MeaningValidator().encoder, {}
 
     def vectors(texts: list[str]) -> torch.Tensor:
         if new := [own for own in dict.fromkeys(texts) if own not in known]:

@@ -3376,6 +3376,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'dnntest/validity/meaning.py'),
                                           'dnntest.validity.meaning._pairs': ( 'validity/meaning.html#_pairs',
                                                                                'dnntest/validity/meaning.py'),
+                                          'dnntest.validity.meaning._plain_words': ( 'validity/meaning.html#_plain_words',
+                                                                                     'dnntest/validity/meaning.py'),
                                           'dnntest.validity.meaning.sentence_encoder': ( 'validity/meaning.html#sentence_encoder',
                                                                                          'dnntest/validity/meaning.py')},
             'dnntest.validity.reversals': { 'dnntest.validity.reversals.Antonyms': ( 'validity/reversals.html#antonyms',

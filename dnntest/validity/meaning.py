@@ -8,6 +8,7 @@ __all__ = ["Encoder", "sentence_encoder", "MeaningValidator"]
 # %% ../../nbs/validity/meaning.ipynb #fc88206f
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -60,8 +61,24 @@ def sentence_encoder(name: str, device: torch.device) -> Encoder:
 
 
 # %% ../../nbs/validity/meaning.ipynb #d20daad4
+_SPELT_OUT = {
+    "can't": "cannot",
+    "won't": "will not",
+    "n't": " not",
+    "'re": " are",
+    "'m": " am",
+    "'ll": " will",
+    "'s": " is",
+}
+
+
+def _plain_words(text: str) -> list[str]:
+    text = re.sub("|".join(_SPELT_OUT), lambda found: _SPELT_OUT[found[0]], text.lower().replace("\u2019", "'"))
+    return re.sub(r"[,.;:!]+(?=\s|$)", " ", text).split()
+
+
 def _around_change(before: str, after: str, context: int = 12) -> tuple[str, str]:
-    old, new = before.split(" "), after.split(" ")
+    old, new = _plain_words(before), _plain_words(after)
     start = len(os.path.commonprefix([old, new]))  # noqa: RUF071
     end = max(0, len(os.path.commonprefix([old[start:][::-1], new[start:][::-1]])) - context)  # noqa: RUF071
     first, second = (" ".join(words[max(0, start - context) : len(words) - end]) for words in (old, new))
