@@ -70,7 +70,7 @@ def before_and_after(task: Detection, expected: Tensor, source: Suite, failure: 
         unpack(moved)[[own.object for own in faults if own.object >= 0]],
         unpack(answer)[[own.detection for own in faults if own.detection >= 0]],
     )
-    first = (first := unpack(expected))[(first["role"] == Role.EXPECTED) & np.isin(first["label"], lost["label"])]
+    first = (first := unpack(expected))[(first["role"] == Role.EXPECTED) & np.isin(first["number"], lost["number"])]
     first["score"] = lost["score"] = 1
 
     def picture(one: Suite, *layers: tuple[Objects, str]) -> str:

@@ -62,7 +62,7 @@ figure img{width:142px;height:142px;object-fit:contain;background:#f4f5f8}.small
 figcaption,.note{font-size:.86em;color:#556}.bar{display:inline-block;height:.7em;background:#b2182b}
 .warning{background:#fff6dd;padding:.5em .8em}svg text{font-size:11px;fill:#556}summary{cursor:pointer}
 figure.text{width:100%}blockquote{margin:0;padding:.3em .6em;background:#f4f5f8;white-space:pre-wrap}
-del{background:#ffdcd8}ins{background:#d3f3d6;text-decoration:none}.wide{overflow-x:auto}
+del{background:#ffdcd8}ins{background:#d3f3d6;text-decoration:none}del+ins{margin-left:.25em}.wide{overflow-x:auto}
 figure.boxes{width:auto;max-width:100%}figure.boxes img{width:auto;height:auto;max-width:100%;max-height:320px}
 """
 
@@ -70,7 +70,7 @@ _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="view
 <title>Audit of {{ model }}</title><style>{{ style|safe }}</style>
 {% macro rate(r) %}{{ r.rate|pc }} <span class="note">({{ r.low|pc }} to {{ r.high|pc }})</span>{% endmacro %}
 {% macro table(rows, key) %}<table><tr><th>{{ key|capitalize }}<th>{{ counted|capitalize }}<th>
-{% if validity.assessed %}<th>All failures{% endif %}<th>{{ noun|title }}s<th>{{ 'Objects' if objects and key == 'class' else 'Tests' }}
+{% if validity.assessed %}<th>All failures{% endif %}<th>{{ noun|title }}s<th>{{ 'Objects' if objects else 'Tests' }}
 {% for r in rows %}<tr><td>{{ r[key] }}<td>{{ rate(r) }}<td><span class="bar" style="width:{{ (120 * r.rate)|int }}px"></span>
 {% if validity.assessed %}<td>{{ r.raw_rate|pc }}{% endif %}<td>{{ r.images }}<td>{{ r.tests }}{% endfor %}</table>{% endmacro %}
 {% macro pairs(name) %}<div class="row{{ ' small' if small }}">{% for e in examples[name] %}
@@ -81,9 +81,9 @@ _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="view
 </figcaption></figure>{% endfor %}</div>{% endmacro %}
 {% set counted = 'valid failures' if validity.assessed else 'failures' %}
 <h1>Audit of {{ model }}</h1>
-<p>Everyday changes gave {{ counted }} in <b>{{ rate(failure_rate) }}</b> of tests, on {{ images_tested }} {{ noun }}s
+<p>Everyday changes gave {{ counted }} in <b>{{ rate(failure_rate) }}</b> of {{ 'objects' if objects else 'tests' }}, on {{ images_tested }} {{ noun }}s
 {% if clean_accuracy is none %}without labels, so a failure is any change of answer.
-{% elif objects %}in which the model finds objects. A test fails if it loses one of those, or gains one that is not there.
+{% elif objects %}in which the model finds objects. A failure is the loss of one of those, or a detection of something that is not there.
 Its clean mAP is {{ '%.3f'|format(clean_map) }}, on {{ images_predicted }} images.
 {% else %}that the model gets right. Its clean accuracy is {{ clean_accuracy|pc }}.{% endif %}
 Brackets hold 95% intervals over {{ noun }}s.</p>
@@ -99,7 +99,7 @@ Some of these failures may be {{ 'texts whose meaning changed' if noun == 'text'
 <span class="note">{{ f.try }}</span>{% endfor %}</ol>
 {% else %}<p>Nothing stands out. The intervals below say how much could have been missed.</p>{% endif %}
 {% if findings %}<h2>The evidence</h2>{% endif %}
-{% for f in findings %}<h3 id="finding-{{ loop.index }}">{{ loop.index }}. {{ f.name[:1]|upper }}{{ f.name[1:] }}: {{ rate(f.effect) }} {{ effects[f.kind].format('object' if objects and f.kind == 'labels' else noun) }}</h3>
+{% for f in findings %}<h3 id="finding-{{ loop.index }}">{{ loop.index }}. {{ f.name[:1]|upper }}{{ f.name[1:] }}: {{ rate(f.effect) }} {{ effects[f.kind].format('object' if objects and f.kind == 'labels' else noun, 'object' if objects else 'test') }}</h3>
 {% if f.kind == 'property' %}{{ pairs(f.name) }}{% else %}<div class="row{{ ' small' if small }}">
 {% for caption, image in shown[loop.index0].items() %}{% if noun == 'text' %}<figure class="text"><blockquote dir="auto">{{ image|truncate(500) }}</blockquote>{% else %}<figure class="one"><img alt="" src="{{ image }}">{% endif %}<figcaption style="white-space:pre-line">{{ caption }}</figcaption></figure>{% endfor %}</div>{% endif %}{% endfor %}
 {% if confusions %}<h2>The classes that it confuses most</h2><table><tr><th>Labelled<th>Called<th>Clean {{ 'object' if objects else noun }}s
@@ -109,7 +109,7 @@ Some of these failures may be {{ 'texts whose meaning changed' if noun == 'text'
 {{ rate(validity.false_alarms) }} of {{ 'harmless changes' if noun == 'text' else 'clean objects' if objects else 'clean images' }}. Before it, the overall rate is {{ rate(raw_failure_rate) }}.</p>{% endif %}
 {% if objects %}<h2>What became of the objects</h2><div class="wide"><table><tr>{% for key in objects[0] if clean_map is not none or 'map' not in key %}<th>{{ {'map': 'mAP', 'clean_map': 'Clean mAP'}.get(key, key|capitalize) }}{% endfor %}
 {% for r in objects|sort(attribute='property') %}<tr>{% for key, value in r.items() if clean_map is not none or 'map' not in key %}<td>{{ '' if value is none else '%.2f'|format(value) if 'map' in key else value }}{% endfor %}{% endfor %}</table></div>
-<p class="note">A missed object has vanished. One that slipped is still detected, with a score just under the threshold. In the pictures, a lost object is red, and a wrong detection yellow.
+<p class="note">A missed object has vanished. One that slipped is still detected, with a score just under the threshold. In the pictures, a lost object is green before and red after, and a wrong detection yellow.
 {% if clean_map is not none %}Both mAPs are on the images that the property was tested on, so compare them with each other, and not between rows.{% endif %}</p>{% endif %}
 {% if broken %}<details><summary>Examples of each, before and after</summary>
 {% for r in broken %}<h3>{{ r.property|capitalize }}</h3>{{ pairs(r.property) }}{% endfor %}</details>{% endif %}
@@ -166,7 +166,7 @@ _UNITS = {
 }
 
 # %% ../../nbs/audit/page.ipynb #fe4b6cb0
-_EFFECTS = {"property": "of tests", "slice": "added to the error rate", "shortcut": "of {}s turned"}
+_EFFECTS = {"property": "of {1}s", "slice": "added to the error rate", "shortcut": "of {}s turned"}
 _EFFECTS |= dict.fromkeys(["labels", "duplicates"], "of the {}s")
 
 

@@ -39,9 +39,9 @@ def leaders(tests: pd.DataFrame) -> list[str]:
     return [str(name) for name, gap in gaps.items() if mcnemar(gap > 0, gap < 0) >= 0.05]
 
 
-def property_findings(tests: pd.DataFrame, noun: str = "image", repairable: bool = True) -> list[Finding]:
+def property_findings(tests: pd.DataFrame, noun: str = "image") -> list[Finding]:
     "The three worst properties, of those that surely break one test in a hundred."
-    found, tied = [], leaders(tests)
+    found, tied, unit = [], leaders(tests), "objects" if "object" in tests else "tests"
     table = (
         rates(tests, ["property"])
         .query("low > 0.01 and images >= 3")
@@ -51,14 +51,12 @@ def property_findings(tests: pd.DataFrame, noun: str = "image", repairable: bool
         own = tests[tests["property"] == (name := row["property"])]
         sure = rates(own, ["extent"]).query("low > 0.05 and images >= 3")["extent"].dropna()
         ends = [f"{min(side, key=abs):.3g}" for side in (sure[sure < 0], sure[sure > 0]) if len(side)]
-        statement = f"{name.capitalize()} breaks {row['rate']:.0%} of tests"
+        statement = f"{name.capitalize()} breaks {row['rate']:.0%} of {unit}"
         statement += f", starting at an extent of {' or '.join(ends)}." if ends else "."
         if name in tied and (others := [other for other in tied if other != name]):
             more = f" and {len(others) - 3} more" * (len(others) > 3)
             statement += f" It ties for the worst with {', '.join(others[:3])}{more}."
-        advice = (
-            f"If your {noun}s can change in this way, train with the change{', or try dnntest repair' * repairable}."
-        )
+        advice = f"If your {noun}s can change in this way, train with the change{', or try dnntest repair' * (unit == 'tests')}."
         examples = tuple(own.loc[own["valid_failure"], "source"].unique()[:20])
         found.append(
             Finding("property", name, statement, Estimate(row["rate"], row["low"], row["high"]), examples, advice)

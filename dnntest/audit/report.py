@@ -83,7 +83,7 @@ class Report:
         "What is wrong: any shortcut, which makes the other figures mislead, and then the largest sure effect first."
         found = [
             *self.diagnosis.findings,
-            *property_findings(self.tests, self.preflight.noun, self.details.objects is None),
+            *property_findings(self._rated, self.preflight.noun),
         ]
         return sorted(found, key=lambda own: (own.kind != "shortcut", -own.effect.low))
 
@@ -113,7 +113,7 @@ class Report:
     @cached_property
     def failure_rate(self) -> Estimate:
         "The rate of valid failures, with each property counting equally."
-        return overall(self.tests, "valid_failure")
+        return overall(self._rated, "valid_failure")
 
     @staticmethod
     def _ranked(by: str, tests: pd.DataFrame) -> pd.DataFrame:
@@ -122,31 +122,32 @@ class Report:
     @cached_property
     def properties(self) -> pd.DataFrame:
         "The rates of each property, the worst first."
-        return self._ranked("property", self.tests)
+        return self._ranked("property", self._rated)
 
     @cached_property
     def by_extent(self) -> pd.DataFrame:
         "The rates of each property at each extent."
-        return rates(self.tests, ["property", "extent"])
+        return rates(self._rated, ["property", "extent"])
 
     @cached_property
     def by_class(self) -> pd.DataFrame:
         "The rates of each class, the worst first."
-        return self._ranked("class", self._classed) if "class" in self._classed else pd.DataFrame()
+        return self._ranked("class", self._rated) if "class" in self._rated else pd.DataFrame()
 
     @property
-    def _classed(self) -> pd.DataFrame:
-        "The tests; or for a detector, the objects in them."
-        return self.tests if self.details.objects is None else self.details.objects
+    def _rated(self) -> pd.DataFrame:
+        "What rates are of: the tests; or for a detector, the objects in them."
+        return self.tests if self.details.objects is None or self.details.objects.empty else self.details.objects
 
     def _rate_check(self, name: str, tests: pd.DataFrame, limit: float) -> Check:
         check_share("The greatest failure rate", limit)
+        made = len(tests.drop_duplicates(["source", "property", "extent"]))
         found = within(
             name,
             rate := overall(tests, "valid_failure"),
             limit,
             tests["source"].nunique(),
-            len(tests),
+            made,
             noun=self.preflight.noun,
         )
         if found.outcome == "passed" and (aside := (tests["failed"] & ~tests["valid_failure"]).mean()) > 0.5:
@@ -164,7 +165,7 @@ class Report:
             )
         return (
             replace(found, message=f"{found.message} {self._worst()}")
-            if found.outcome == "failed" and tests is self.tests
+            if found.outcome == "failed" and tests is self._rated
             else found
         )
 
@@ -178,11 +179,10 @@ class Report:
         return within("clean accuracy", accuracy, least, count, count, at_least=True, noun=facts.noun)
 
     def _limit_check(self, name: str, limit: float) -> Check:
-        classes = [*(self.task.classes or ()), *self._classed.get("class", ())]
+        classes = [*(self.task.classes or ()), *self._rated.get("class", ())]
         column, value = limited(name, [*self.planned, *self.tests["property"]], classes)
         title = f"failure rate of {'class ' * (column == 'class')}{value}"
-        every = self._classed if column == "class" else self.tests
-        if (tests := every[every[column] == value]).empty:
+        if (tests := self._rated[self._rated[column] == value]).empty:
             return Check(
                 title,
                 "undecided",
@@ -199,7 +199,7 @@ class Report:
         baseline: str | Path | Baseline | None = None,
     ) -> list[Check]:
         "The outcome of each check that `check` would make."
-        found = [] if max_failure_rate is None else [self._rate_check("failure rate", self.tests, max_failure_rate)]
+        found = [] if max_failure_rate is None else [self._rate_check("failure rate", self._rated, max_failure_rate)]
         found += [] if min_accuracy is None else [self._accuracy_check(min_accuracy)]
         found += [self._limit_check(str(name), limit) for name, limit in (limits or {}).items()]
         if baseline is not None:
@@ -222,7 +222,7 @@ class Report:
         enforce(checks)
 
     def _worst(self) -> str:
-        if not (tied := leaders(self.tests)):
+        if not (tied := leaders(self._rated)):
             return "No change broke it."
         rate = self.properties.set_index("property")["rate"]
         listed = ", ".join(f"{name} {rate[name]:.1%}" for name in tied)
@@ -230,12 +230,12 @@ class Report:
 
     def __repr__(self) -> str:
         rate, tested = self.failure_rate, self.tests["source"].nunique()
-        size = f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}) of {len(self.tests):,} tests"
-        size += f" on {tested:,} {self.preflight.noun}s"
+        size = f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}) of {'objects, in ' * (self._rated is not self.tests)}"
+        size += f"{len(self.tests):,} tests on {tested:,} {self.preflight.noun}s"
         if self.false_alarms is None:
             lines = [f"Failures: {size}", f"Validity was not assessed: {self.validity}."]
         else:
-            lines = [f"Valid failures: {size}; all failures: {overall(self.tests, 'failed').value:.1%}"]
+            lines = [f"Valid failures: {size}; all failures: {overall(self._rated, 'failed').value:.1%}"]
         lines += self.details.lines
         lines += [f"{i}. {own.statement}" for i, own in enumerate(self.findings, 1)]
         lines += [self._worst(), *(f"Left out: {part}: {why}." for part, why in self.left_out.items())]
@@ -284,7 +284,7 @@ class Report:
             "images_tested": int(self.tests["source"].nunique()),
             "tests": len(self.tests),
             "failure_rate": _bounded(self.failure_rate),
-            "raw_failure_rate": _bounded(overall(self.tests, "failed")),
+            "raw_failure_rate": _bounded(overall(self._rated, "failed")),
             "validity": {"assessed": alarms is not None, "how": self.validity, "false_alarms": alarms},
             "properties": _records(self.properties),
             "by_extent": _records(self.by_extent),

@@ -29,6 +29,7 @@ OBJECT = np.dtype(
         ("frame", "f4", 2),
         ("loose", "f4", 4),
         ("seen", "f4"),
+        ("number", "f4"),
         ("outline", "f4", (_POINTS, 2)),
     ]
 )
@@ -84,6 +85,7 @@ def objects(
     corners = np.reshape(boxes, (-1, 2, 2))
     found = np.zeros(len(corners), OBJECT)
     found["box"] = found["loose"] = corners.reshape(-1, 4)
+    found["number"] = np.arange(len(found))
     found["outline"] = corners.mean(1, keepdims=True) + np.diff(corners, axis=1) / 2 * _CIRCLE
     for name, value in ({"label": labels, "frame": frame, "seen": 1, "score": 1, "role": Role.EXPECTED} | more).items():
         found[name] = value

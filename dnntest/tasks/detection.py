@@ -173,7 +173,7 @@ class Detection(_Judged):
 
     def columns(self, **answers: Tensor) -> dict[str, Any]:
         def cell(row: Tensor) -> str:
-            return json.dumps(unpack(row).view("f4").reshape(-1, FIELDS)[:, :15].astype(float).round(3).tolist())
+            return json.dumps(unpack(row).view("f4").reshape(-1, FIELDS)[:, :16].astype(float).round(3).tolist())
 
         *_, expected, actual = answers.values()
         cells = {name: list(map(cell, rows)) for name, rows in answers.items()}
@@ -182,7 +182,7 @@ class Detection(_Judged):
     def from_column(self, cells: Iterable[Any]) -> Tensor:
         images = []
         for cell in cells:
-            own = padded(torch.tensor(json.loads(cell)).view(-1, 15), [FIELDS], 0).numpy().view(OBJECT)[:, 0]
+            own = padded(torch.tensor(json.loads(cell)).view(-1, 16), [FIELDS], 0).numpy().view(OBJECT)[:, 0]
             own["outline"] = objects(own["box"], 0, (0, 0))["outline"]
             images.append(own)
         return pack(images)
