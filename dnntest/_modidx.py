@@ -528,6 +528,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'dnntest.core.calling.extra_parameters': ( 'core/calling.html#extra_parameters',
                                                                                  'dnntest/core/calling.py'),
                                       'dnntest.core.calling.fixed_batch': ('core/calling.html#fixed_batch', 'dnntest/core/calling.py'),
+                                      'dnntest.core.calling.from_estimator': ( 'core/calling.html#from_estimator',
+                                                                               'dnntest/core/calling.py'),
                                       'dnntest.core.calling.not_learning': ('core/calling.html#not_learning', 'dnntest/core/calling.py')},
             'dnntest.core.classes': { 'dnntest.core.classes._imagenet': ('core/classes.html#_imagenet', 'dnntest/core/classes.py'),
                                       'dnntest.core.classes._index': ('core/classes.html#_index', 'dnntest/core/classes.py'),

@@ -160,6 +160,11 @@ def test_the_command_audits_gates_and_compares(tmp_path, monkeypatch):
     assert report["clean_map"] > 0.9 and report["objects"][0]["map"] > 0.7
     poor = run("audit m.py:poor voc --tests 80 --baseline good")
     assert poor.exit_code == 1 and "clean images: worse" in poor.output, poor.output
+    fewer = PERFECT.replace(classes=["disc", "square", "trinagle"])
+    checks = audit(fewer, load_suite("coco.json"), tests=3).checks(baseline="good")
+    assert [own.name for own in checks if own.outcome == "failed"] == ["baseline: class triangle"]
+    with pytest.raises(InputError, match="lacks triangle"):
+        compare(PERFECT, fewer, SHAPES)
     failures = Suite.load(tmp_path / "audit/failures.suite")
     assert [own.accuracy(failures) for own in (PERFECT, shape_detector(least_side=24))] == [1, 0]
     table = compare(shape_detector(least_side=24), PERFECT, sample_shapes(30), transformations=[Scale()]).table

@@ -24,7 +24,9 @@ def _heading(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.casefold())
 
 
-def _header(text: str, columns: Mapping[str, Sequence[str]]) -> tuple[str, int, int, list[str | None]] | None:
+def _header(
+    text: str, columns: Mapping[str, Sequence[str]], prose: bool = False
+) -> tuple[str, int, int, list[str | None]] | None:
     "The delimiter, line, position and column names of the row near the top that names the most wanted columns."
     names = {_heading(alias): name for name, aliases in columns.items() for alias in (name, *aliases)}
     starts = [0, *(found.end() for found in islice(re.finditer(r"\r\n?|\n", text), 49))]
@@ -32,9 +34,11 @@ def _header(text: str, columns: Mapping[str, Sequence[str]]) -> tuple[str, int, 
     for delimiter, (line, start) in product(",;\t|", enumerate(starts, 1)):
         with suppress(InputError, StopIteration):
             cells = next(rows(Path(), text, delimiter, start=start)).cells
-            candidates.append((delimiter, line, start, [names.get(_heading(cell)) for cell in cells]))
+            exact = set(map(_heading, cells)).intersection(columns) if prose else set()  # these outrank other names
+            found = [None if names.get(own) in exact - {own} else names.get(own) for own in map(_heading, cells)]
+            candidates.append((delimiter, line, start, found))
     candidates = [candidate for candidate in candidates if next(iter(columns)) in candidate[3]]
-    return max(candidates, key=lambda c: (len(set(c[3]) - {None}), len(c[3])), default=None)
+    return max(candidates, key=lambda c: (len(set(c[3]) - {None}), -c[1] * prose, len(c[3])), default=None)
 
 
 # %% ../../nbs/runtime/users_tables.ipynb #fbfb6b97
@@ -72,7 +76,7 @@ def read_table(
 ) -> pd.DataFrame:
     "The `columns` (each with its other names; the first is required) and any `others`, as text by line."
     text, required = read_text(path, limit_mb=limit_mb, newline=""), next(iter(columns))
-    if (found := _header(text, columns)) is None:
+    if (found := _header(text, columns, prose)) is None:
         raise InputError(
             f"{path} has no column called {' or '.join([required, *columns[required]])}. Add a header row."
         )

@@ -97,6 +97,13 @@ def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image") ->
         message = f"Against the baseline, {name}: {row['verdict']}, from {said}."
         if (worse := row["verdict"] == "worse") or (row["images"] >= FEWEST and not found.get(str(name))):
             found[str(name)] = Check(f"baseline: {name}", "failed" if worse else "passed", message)
+    then, now = (own[own["property"] == "clean"] for own in (baseline.tests, tests))
+    for name in sorted(
+        set(then["class"][then["source"].isin(now["source"]) & then["extent"].notna()]) - set(now["class"])
+    ):
+        found[name] = Check(
+            f"baseline: class {name}", "failed", f"The baseline had the class {name}, and this model lacks it."
+        )
     return [own for own in found.values() if own]
 
 

@@ -49,6 +49,8 @@ class Failures:
     that is so far beyond the boundary. For a model that has no scores, the deepest is the strongest change.
     """
 
+    _share = 50, 9  # with a fixed number of tests, one failure is made smaller for so many; and the fewest that are
+
     def __init__(
         self, subject: Subject, sources: Suite, expected: Tensor, properties: int, margin: float | None = None
     ) -> None:
@@ -97,7 +99,7 @@ class Failures:
         each = [[f for f in self._kept.get(name, {}).values() if not math.isnan(f.extent)] for name in ranking]
         queue = [f for own in each for f in own[:3]] + [f for own in each for f in own[3:]]
         for chunk in clock.chunks(
-            clock.most(len(queue), 50, 9), seconds, first=1, most=self.subject.batch_size_for(self.sources)
+            clock.most(len(queue), *self._share), seconds, first=1, most=self.subject.batch_size_for(self.sources)
         ):
             for _, own in groupby(queue[chunk.start : chunk.stop], lambda f: f.change.name):
                 with surviving():  # if the model raises, these stay as they were found

@@ -49,6 +49,8 @@ def fewest(parts: list[_T], fail: Callable[[list[list[_T]]], Sequence[bool]], mo
 class TextFailures(Failures):
     "Each is reduced to edits of which none can be dropped."
 
+    _share = 10, 39
+
     def _reduced(self, failure: _Failure) -> _Failure:
         source = self.sources.batch(torch.tensor([failure.row]))
         before, after, task = source.texts[0], source.modality.texts(failure.x[None])[0], self.subject.task

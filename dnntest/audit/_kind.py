@@ -92,6 +92,13 @@ class Kind(ABC):
     def check_fed(self, suite: Suite, answers: Tensor) -> None:  # noqa: B027
         "Raise if the model is being fed wrongly."
 
+    def check_rival(self) -> None:  # noqa: B027
+        "Raise if the labels, which are another model's, cannot be fairly asked of this one."
+
+    def sweep_seconds(self, left: float, pace: float) -> float:
+        "How many of the seconds `left` go to the sweep. The rest go to making failures smaller."
+        return self.sweep_share * left
+
     def accuracy(self, seen: "_Sources", wrong: Tensor) -> Estimate:
         "That on labelled clean inputs."
         return wilson(int((~wrong).sum()), len(wrong))

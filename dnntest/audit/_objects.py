@@ -37,7 +37,7 @@ from ..tasks.precision import mean_average_precision
 
 # %% ../../nbs/audit/objects.ipynb #67aeede9
 class _SetUp(Kind):
-    first_clean, clean_share, least_each, sweep_share, doubts = 4, 0.25, 0.25, 0.85, 0
+    first_clean, clean_share, least_each, doubts = 4, 0.25, 0.25, 0
 
     @property
     def task(self) -> Detection:
@@ -81,6 +81,8 @@ class _SetUp(Kind):
             )
         pace, count = max(clock.now() - started, 1e-4), len(self.suite)
         so = f"A pass takes {pace:.2g} s, so"
+        if reply.errors:
+            return ""
         if clock.tests:
             total = (count + 1.3 * clock.tests) * pace
             return f"{so} {count:,} clean images and {clock.tests:,} tests will take about {total:,.0f} s."
@@ -92,7 +94,7 @@ class _SetUp(Kind):
         self._seen, labelled = seen, seen.suite.y is not None
         starts = self.task.starting_points(seen.answers, self.task.truth(seen.suite))[0] if labelled else seen.answers
         if not any((unpack(row)["role"] == Role.EXPECTED).any() for row in starts):
-            cure = "Check its weights, its threshold, the order of its classes, and that its boxes are corners."
+            cure = "Check its weights, its classes' order, and that its boxes are corners; or lower the threshold."
             raise InputError(
                 f"{self.subject.name} is sure of no {'annotated ' * labelled}object in the clean images. {cure}"
             )
@@ -100,6 +102,19 @@ class _SetUp(Kind):
         self._clean = dict(zip(seen.suite.ids, map(self.task.table, seen.outputs), strict=True))
         self._map = self.task.score(seen.outputs, seen.suite).value
         self.notes |= {"Clean mAP": f"{self._map:.3f}"} if labelled else {}
+
+    def check_rival(self) -> None:
+        rows = map(unpack, self.suite.y if self.suite.y is not None and self.suite.classes else ())
+        labels = {int(label) for own in rows for label in own["label"][own["role"] == Role.EXPECTED]}
+        names = [(self.suite.classes or ())[label] for label in sorted(labels)]
+        if lacking := [name for name, own in zip(names, self.task.outputs_of(names), strict=True) if own < 0]:
+            raise InputError(
+                f"{self.subject.name} lacks {', '.join(lacking[:10])}, unlike the first. Give both the same classes."
+            )
+
+    def sweep_seconds(self, left: float, pace: float) -> float:
+        each = 5.2 * pace  # the passes of one bisection: time for a part of one would be wasted
+        return left if math.isinf(left) or each > 0.3 * left else left - each * max(1, round(0.15 * left / each))
 
     def accuracy(self, seen: _Sources, wrong: Tensor) -> Estimate:
         table = object_table(self.task, list(seen.suite.ids), seen.answers, self.task.truth(seen.suite))

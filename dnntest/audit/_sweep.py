@@ -168,7 +168,8 @@ def _chunks(
             chunk, queue = queue[:size], queue[size:]
             yield chunk
             made, taken = made + len(chunk), max(clock.now() - start, 1e-9)
-            size = max(least - made + void(), int(min(most, 4 * made, max(seconds - taken, 0) * made / taken / 2)))
+            room = max(seconds - taken, 0) * made / taken
+            size = max(least - made + void(), int(min(most, 4 * made, room / 2)), int(room >= 1))
 
 
 def sweep(

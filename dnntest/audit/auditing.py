@@ -105,7 +105,7 @@ def _audit(
         return in_doubt(_named(tables, right), [t.name for t in plan])
 
     with progress("Testing", unit=kind.noun) as bar, subject.evaluating():
-        seconds = clock.share(kind.sweep_share) - writing
+        seconds = kind.sweep_seconds(clock.share(1), sources.pace) - writing
         for trials in sweep([subject], right, [sources.answers], plan, clock, seconds, seed, doubted, screen):
             for trial, counted in zip(trials, kind.counted(judge, trials, right), strict=True):
                 errors += trial.errors
@@ -127,7 +127,7 @@ def _audit(
         names = [subject.classes[i] if subject.classes else str(i) for i in numbers.tolist()]
         tests.insert(1, "class", [names[row] for row in rows])
     ranking = list(rates(tests, ["property"]).sort_values("rate", ascending=False)["property"])
-    if (seconds := clock.share(1) - writing) > 5 * sources.pace or sources.pace < 0.5:  # one is always shrunk
+    if (seconds := clock.share(1) - writing) > 4 * sources.pace or sources.pace < 0.5:  # one is always shrunk
         failures.shrink(ranking, clock, seconds)
 
     found, whole = failures.suite(ranking), len(right) * sum(map(len, plan.values())) - void.total()

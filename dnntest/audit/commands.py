@@ -44,7 +44,7 @@ _Say = Callable[[str], object]
 
 
 _FLAGS = {
-    "Pass size=(height, width) to load_suite": "Give --size",
+    "Pass size=(height, width) to load_suite": "Give --size; or for a detector, --task detection",
     "Use Subject(model, classes=[...])": "Give --classes A,B,...",
     "pass only_these_classes=True": "give --only-these-classes",
     "Mend classes=": "Mend --classes",
@@ -100,7 +100,11 @@ class Inputs:
             "threshold": self.threshold,
         }
         subject = load_subject(name, weights=weights, **{key: own for key, own in given.items() if own is not None})
-        if self.images.lower().endswith(".json") and subject.task.name == "classification" and not subject.output:
+        if (
+            self.images.lower().endswith((".json", ".yaml"))
+            and subject.task.name == "classification"
+            and not subject.output
+        ):
             subject = subject.replace(task="detection")  # only a detector takes COCO's annotations
         if self.size is not None:
             subject.preprocessing = replace(

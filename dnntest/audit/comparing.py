@@ -43,11 +43,13 @@ class Comparison:
     table: pd.DataFrame
     unchecked: tuple[str, ...] = ()
     unanswered: int = 0
+    noun: str = "image"
 
     def __repr__(self) -> str:
         shown = dict.fromkeys(("first", "second", "augmented"), "{:.1%}".format) | {"p": "{:.2g}".format}
         heading = f"Failure rates. First: {self.first}. Second: {self.second}. Verdicts are on the second."
-        lines = [heading, self.table.reset_index().to_string(index=False, formatters=shown, na_rep="")]
+        table = self.table.reset_index().rename(columns={"images": f"{self.noun}s"})
+        lines = [heading, table.to_string(index=False, formatters=shown, na_rep="")]
         lines += [f"Not checked: {too_few(self.unchecked)}."] if self.unchecked else []
         lines += [f"Left out: {self.unanswered:,} inputs for which a model raised."] if self.unanswered else []
         return "\n".join(lines)
@@ -99,6 +101,7 @@ def _compare(
     if not isinstance(second, Subject) or type(first.task) is not type(second.task):
         raise InputError(f"The second model must be a Subject that does the same job, not {second!r:.60}.")
     seen = images[: facts.predicted + len(facts.errors)]
+    kind_for(second, seen).check_rival()
     theirs, _, errors = _predicted(second, seen[~seen.provenance.index.isin(facts.errors)], Clock(math.inf))
     seen, subjects, unanswered = theirs.suite, [first, second], len(facts.errors) + len(errors)
     with surviving():
@@ -143,7 +146,7 @@ def _compare(
     if unlabelled:
         table.loc["clean", "verdict"] = "no labels: the share of clean answers that differ"
     unchecked = () if seen.y is None or not classed else thin_classes(seen.y.tolist(), first.task.count, first.classes)
-    return Comparison(first.name, second.name, table, unchecked, unanswered)
+    return Comparison(first.name, second.name, table, unchecked, unanswered, facts.noun)
 
 
 # %% ../../nbs/audit/comparing.ipynb #9e8fd22b

@@ -56,7 +56,8 @@ def property_findings(tests: pd.DataFrame, noun: str = "image") -> list[Finding]
         if name in tied and (others := [other for other in tied if other != name]):
             more = f" and {len(others) - 3} more" * (len(others) > 3)
             statement += f" It ties for the worst with {', '.join(others[:3])}{more}."
-        advice = f"If your {noun}s can change in this way, train with the change{', or try dnntest repair' * (unit == 'tests')}."
+        advice = f"If your {noun}s can change in this way, train with the change"
+        advice += ", or try dnntest repair." if unit == "tests" else "."
         examples = tuple(own.loc[own["valid_failure"], "source"].unique()[:20])
         found.append(
             Finding("property", name, statement, Estimate(row["rate"], row["low"], row["high"]), examples, advice)

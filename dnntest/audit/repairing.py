@@ -52,9 +52,8 @@ class Repair:
     comparison: Comparison
 
     def __repr__(self) -> str:
-        return (
-            f"Fine-tuned on {self.trained_on:,} failures, and tested on held-out images. {_BESIDE}\n{self.comparison}"
-        )
+        done = f"Fine-tuned on {self.trained_on:,} failures, and tested on held-out {self.comparison.noun}s."
+        return f"{done} {_BESIDE}\n{self.comparison}"
 
     def _write(self, stage: Path) -> None:
         weights = self.subject.require_module("Saving").state_dict()

@@ -230,7 +230,8 @@ class Report:
 
     def __repr__(self) -> str:
         rate, tested = self.failure_rate, self.tests["source"].nunique()
-        size = f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}) of {'objects, in ' * (self._rated is not self.tests)}"
+        size = f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}) of "
+        size += "objects, in " * (self._rated is not self.tests)
         size += f"{len(self.tests):,} tests on {tested:,} {self.preflight.noun}s"
         if self.false_alarms is None:
             lines = [f"Failures: {size}", f"Validity was not assessed: {self.validity}."]

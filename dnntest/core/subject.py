@@ -19,7 +19,7 @@ from .._runtime.checks import check_whole
 from .._runtime.devices import choose_device, set_while
 from .._runtime.hashing import digest, module_digest, state_of
 from .._runtime.memory import capped, within_memory
-from .calling import call, explained, extra_parameters, fixed_batch, not_learning
+from .calling import call, explained, extra_parameters, fixed_batch, from_estimator, not_learning
 from .errors import BlackBoxError, InputError
 from .gradients import loss_gradient
 from .modality import modality_named
@@ -55,9 +55,8 @@ class Subject:
         batch_size: int | None = None,
         name: str | None = None,
     ) -> None:
-        if not callable(model) and hasattr(model, "predict_proba") and hasattr(model, "classes_"):  # scikit-learn's
-            name, classes = name or type(model).__name__, model.classes_ if classes is None else classes
-            model = model.predict_proba
+        if not callable(model) and hasattr(model, "classes_"):
+            name, (model, output, classes) = name or type(model).__name__, from_estimator(model, output, classes)
         if not callable(model) or isinstance(model, type):
             raise InputError(f"A Subject wraps a module, or a function such as model.predict, not {model!r:.60}.")
         if not isinstance(preprocessing, Preprocessing | None):

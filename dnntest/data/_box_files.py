@@ -52,7 +52,7 @@ def _points(polygons: Any) -> Any:
 def read_coco(path: Path) -> tuple[list[Page], list[str]]:
     "The pages and the class names in a JSON file of up to 200 MB."
     text = read_text(path, limit_mb=200)
-    with if_damaged(f"{path} is not COCO's JSON, with images, annotations and categories. Export it again."):
+    with if_damaged(f"{path} is not COCO's JSON, with images, annotations and categories. Texts go in a .jsonl file."):
         contents = json.loads(text)
         names = {str(own["id"]): str(own["name"]).strip() for own in contents["categories"]}
         pages = {}
@@ -65,18 +65,21 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
             for key, known in (("image_id", pages), ("category_id", names)):
                 if str(own[key]) not in known:
                     raise InputError(f"{path}: annotation {own.get('id')} has the unknown {key} {own[key]}. Mend it.")
-            left, top, width, height = map(float, own["bbox"])
+            with if_damaged(f"{path}: annotation {own.get('id')} has no bbox of four numbers. Mend it."):
+                left, top, width, height = map(float, own["bbox"])
             flags = (bool(int(own.get(name) or 0)) for name in ("iscrowd", "ignore"))
             mark = Mark(names[str(own["category_id"])], (left, top, left + width, top + height), *flags)
             mark.mask = _points(own.get("segmentation"))
             pages[str(own["image_id"])].marks.append(mark)
+    if max((max(mark.box) for page in pages.values() for mark in page.marks), default=0) <= 1.5:
+        raise InputError(f"{path} has no boxes in pixels. For images with no annotations, give their folder.")
     return list(pages.values()), list(names.values())
 
 
 # %% ../../nbs/data/box_files.ipynb #80a42c1d
 def _voc_page(path: Path) -> Page:
     text = read_text(path, limit_mb=10)
-    with if_damaged(f"{path} is not a VOC annotation. Mend it, or move it away."):
+    with if_damaged(f"{path} is not a VOC annotation. Mend it, or export the boxes as VOC, COCO or YOLO."):
         if (root := ElementTree.fromstring(text.strip())).tag != "annotation":
             raise ValueError(root.tag)
         width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
@@ -99,17 +102,22 @@ def read_voc(files: Iterable[Path]) -> tuple[list[Page], list[str]]:
 def _yolo_names(folder: Path) -> tuple[str, ...] | None:
     import yaml
 
-    for place in (folder, *folder.parents[:3]):
+    for place in (folder, *folder.absolute().parents[:3]):
         for path in (*sorted(place.glob("*.names")), *place.glob("classes.txt")):
             return tuple(name.strip() for name in read_text(path, limit_mb=1).strip().split("\n"))
-        for path in sorted(place.glob("*.y*ml")):
+        found = {}
+        for path in list(place.glob("data.y*ml")) or sorted(place.glob("*.y*ml")):
             if "names" in (text := read_text(path, limit_mb=1)):
                 with if_damaged(f"{path} is not YAML. Mend it."):
                     settings = yaml.safe_load(text)
                 if isinstance(settings, dict) and "kpt_shape" in settings:
                     raise InputError(f"{path} is for poses, whose rows would be misread. Export the boxes alone.")
                 if isinstance(settings, dict) and "names" in settings:
-                    return in_order(settings["names"])
+                    found[in_order(settings["names"])] = path.name
+        if len(found) > 1:
+            raise InputError(f"{' and '.join(found.values())} name different classes. Call the right one data.yaml.")
+        if found:
+            return next(iter(found))
     return None
 
 

@@ -21,22 +21,35 @@ from .folders import _ENDINGS, _wanted, list_folder
 _LISTS = {"classes", "train", "val", "valid", "test", "trainval", "labels", "labelmap", "default", "license", "notes"}
 
 
+def _has_rows(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(rb"\W*(?:[\d.e-]+\s+){4}[\d.]", file.read(400).replace(b"\0", b"")))
+
+
 def _annotation_files(folder: Path) -> dict[tuple[Path, str], list[Path]]:
     found = defaultdict(list)
     for path in (folder / name for name in list_folder(folder)):
         ending, listing = path.suffix.lower(), path.stem.lower() in _LISTS or path.stem.lower().startswith("readme")
         if ending == ".json" and re.search("instances|annotations|coco", str(path.relative_to(folder)), re.IGNORECASE):
             found[path, ending].append(path)
-        elif ending == ".xml" or (ending == ".txt" and not listing and "ImageSets" not in path.parts):
+        elif ending == ".xml" or (
+            ending == ".txt" and (not listing or _has_rows(path)) and "ImageSets" not in path.parts
+        ):
             found[path.parent, ending].append(path)
-    return found
+    return {key: files for key, files in found.items() if key[1] != ".txt" or any(map(_has_rows, files))}
 
 
 def read_pages(source: Path) -> tuple[Path, list[Page], list[str]] | None:
     "Where the annotations are, with their pages and class names; or `None` if a folder has none."
     if source.suffix.lower() == ".json":
         return source, *read_coco(source)
-    if not (found := _annotation_files(source.parent if source.is_file() else source)):
+    found = _annotation_files(source.parent if source.is_file() else source)
+    if source.is_file():  # Ultralytics' data.yaml stands for its validation split
+        found = {key: own for key, own in found.items() if {"val", "valid"} & {*key[0].parts[-2:]}} or found
+    if not found:  # YOLO's labels lie beside its images
+        labels = re.sub(r"/images(?=(/[^/]+)?$)", "/labels", source.absolute().as_posix())
+        found = _annotation_files(Path(labels))
+    if not found:
         return None
     if len(found) > 1:
         listed = ", ".join(f"{place} ({ending})" for place, ending in sorted(found)[:4])
@@ -48,15 +61,17 @@ def read_pages(source: Path) -> tuple[Path, list[Page], list[str]] | None:
 
 
 # %% ../../nbs/data/box_layouts.ipynb #426639bb
-def pictures_in(folder: Path) -> dict[str, str]:
-    "The image files of a folder, by their names and by their stems."
+def pictures_in(folder: Path, pages: Sequence[Page] = ()) -> dict[str, str]:
+    "The image files of a folder, by their names and stems; or none, if those would not tell the `pages` apart."
+    if len({Path(page.image).stem for page in pages}) < len(pages):
+        return {}
     names = sorted(name for name in os.listdir(folder) if _wanted(name) and _ENDINGS.search(name))  # noqa: PTH208
     return {Path(name).stem: name for name in names} | {name: name for name in names}
 
 
 def file_for(image: str, folder: Path, pictures: dict[str, str]) -> str | None:
     "The file in a `folder` that the annotations mean."
-    if "/" in image and not Path(image).is_absolute() and (folder / image).is_file():
+    if ("/" in image or not pictures) and not Path(image).is_absolute() and (folder / image).is_file():
         return image
     return pictures.get(Path(image).name) or pictures.get(Path(image).stem)
 
@@ -71,11 +86,12 @@ def _near(root: Path, depth: int) -> Iterator[Path]:
 def image_folder(place: Path, pages: Sequence[Page]) -> Path | None:
     "The nearest folder that holds most of the images of annotations at this `place`."
     place, some = place.absolute(), pages[:: max(1, len(pages) // 20)]
+    distinct = len({Path(page.image).stem for page in pages}) == len(pages)
     words = set(re.findall(r"[^\W_]+", " ".join(place.parts[-2:]).lower()))
     for root in [place, *place.parents][place.is_file() :][:4]:
         ranked = []
         for folder in islice(_near(root, 2), 200):
-            pictures = pictures_in(folder)
+            pictures = pictures_in(folder) if distinct else {}
             if (held := sum(bool(file_for(page.image, folder, pictures)) for page in some)) >= max(1, len(some) / 2):
                 ranked.append((held, folder == root, folder.name.lower() in words, folder))
         if len(ranked := sorted(ranked, reverse=True)) > 1 and ranked[0][:3] == ranked[1][:3]:

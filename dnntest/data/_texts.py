@@ -10,11 +10,15 @@ import json
 import re
 import unicodedata
 import warnings
+from collections import Counter
+from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from .._runtime.checks import check_choice
 from .._runtime.files import read_text
 from .._runtime.formats import if_damaged
 from .._runtime.users_tables import has_heading, read_table
@@ -37,8 +41,9 @@ _COLUMNS = {
         "body",
         "message",
         "tweet",
+        "utterance",
     ],
-    "label": [*_MANIFEST["label"], "sentiment"],
+    "label": [*_MANIFEST["label"], "sentiment", "polarity"],
 }
 _LINES, _LIMIT_MB = (".jsonl", ".ndjson"), 200
 
@@ -58,38 +63,64 @@ def holds_texts(path: Path) -> bool:
     if ending_of(path) not in (".csv", ".tsv", ".txt"):
         return ending_of(path) in _LINES
     top = read_text(path, limit_mb=_LIMIT_MB)[:5000]
-    names_images = any(map(_ENDINGS.search, re.split(r'[\s,;|"]', top)))
-    if has_heading(top, _COLUMNS):
-        return not (names_images and has_heading(top, _MANIFEST))
-    return not names_images and not has_heading(top, _MANIFEST) and " " in top.strip()
+    lines = [line for line in top.split("\n") if line.strip()]
+    if 2 * sum(any(map(_ENDINGS.search, re.split(r'[\s,;|"]', line))) for line in lines) >= len(lines) - 1 > 0:
+        return has_heading(top, _COLUMNS, lines=1) and not has_heading(top, _MANIFEST)
+    listing = ending_of(path) == ".csv" or all(" " not in line.strip() for line in lines[:1])
+    return bool(lines) and (has_heading(top, _COLUMNS) or not (listing and has_heading(top, _MANIFEST)))
 
 
 # %% ../../nbs/data/texts.ipynb #5cd50a8f
+_NAMES = {
+    own: name
+    for name, aliases in _COLUMNS.items()
+    for alias in (name, *aliases)
+    for own in (alias, alias.replace(" ", "_"))
+}
+
+
+def _headed(path: Path, text: str) -> bool:
+    "A line of prose may hold the word `content` between commas, so outside a CSV file a header must be plainly one."
+    if ending_of(path) == ".csv":
+        return has_heading(text[:5000], _COLUMNS, lines=5)
+    first, *_ = lines = text[:5000].lstrip().casefold().split("\n")[:5]
+    named = ({_NAMES.get(cell.strip(' "')) for cell in re.split("[,;\t|]", line)} for line in lines)
+    tabbed = "\t" in first and "text" in map(_NAMES.get, first.split("\t"))
+    return tabbed or any({"text", "label"} <= own for own in named)
+
+
 def _bare(path: Path, text: str) -> pd.DataFrame:
     lines = {number: line.split("\t") for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     if (widths := set(map(len, lines.values()))) == {2}:
         table = pd.DataFrame.from_dict(lines, orient="index", dtype=object)
         label = min((1, 0), key=lambda i: (table[i].nunique(), table[i].str.len().sum()))
         if table[label].nunique() <= max(2, len(table) / 2) and table[label].str.len().max() <= 50:
-            return table.rename(columns={label: "label", 1 - label: "text"})
+            headed = _NAMES.get(table[label].iloc[0].strip().casefold()) == "label"
+            return table[int(headed) :].rename(columns={label: "label", 1 - label: "text"})
     if ending_of(path) == ".csv" or widths - {1}:
         raise InputError(f"{path} has no column called text, or for images file. Add a header row.")
-    return pd.DataFrame({"text": {number: cells[0] for number, cells in lines.items()}}, dtype=object)
+    table = pd.DataFrame({"text": {number: cells[0] for number, cells in lines.items()}}, dtype=object)
+    return table[int(text.lstrip().casefold().startswith("text\n")) :]
+
+
+def _json_row(given: Any, where: str) -> dict[str, str]:
+    row = {"text": given} if isinstance(given, str) else dict(given)
+    for name in (name for name in _COLUMNS if name not in row):
+        if len(keys := [key for key in row if _NAMES.get(key.casefold()) == name]) > 1:
+            raise InputError(f"{where}: {keys[0]!r} and {keys[1]!r} could both be the {name}. Rename one.")
+        row |= {name: row.pop(keys[0])} if keys else {}
+    if not isinstance(row.get("text"), str):
+        raise InputError(f"{where}: there is no string under the key 'text'. Rename a key, or delete the line.")
+    cells = {key: "; ".join(map(str, own)) if isinstance(own, list) else own for key, own in row.items()}
+    return {key: "" if own is None else str(own) for key, own in cells.items()}
 
 
 def _json_lines(path: Path, text: str) -> pd.DataFrame:
-    names = {alias.replace(" ", "_"): name for name, aliases in _COLUMNS.items() for alias in (name, *aliases)}
-    rows: dict[int, dict[str, Any]] = {}
+    rows = []
     for number, line in enumerate(text.split("\n"), 1):
         with if_damaged(f'{path}, line {number}: not JSON like {{"text": "a fine film", "label": 1}}. Mend it.'):
-            if line.strip():
-                given = {"text": given} if isinstance(given := json.loads(line), str) else given
-                row = {names.get(key.casefold(), key): own for key, own in given.items()}
-                row |= {key: given[key] for key in _COLUMNS if key in given}
-                rows[number] = {key: "" if own is None else str(own) for key, own in row.items()} | {
-                    "text": row["text"] + ""
-                }
-    return pd.DataFrame.from_dict(rows, orient="index", dtype=object).fillna("")
+            rows += [_json_row(json.loads(line), f"{path}, line {number}")] if line.strip() else []
+    return pd.DataFrame(rows, dtype=object).fillna("")
 
 
 def _folder(path: Path) -> pd.DataFrame:
@@ -102,8 +133,17 @@ def _folder(path: Path) -> pd.DataFrame:
 
 
 # %% ../../nbs/data/texts.ipynb #342ab290
+def _by_content(texts: "pd.Series[str]") -> list[str]:
+    "Ids that stay the same when rows are added or moved, so that a baseline pairs the right texts."
+    seen, ids = Counter[str](), []
+    for text in texts:
+        seen[name := sha256(text.encode(errors="replace")).hexdigest()[:8]] += 1
+        ids.append(name + f"-{seen[name]}" * (seen[name] > 1))
+    return ids
+
+
 def text_table(path: Path) -> pd.DataFrame:
-    "A row for each text. Its id is its file, or its `id` if those are all different, or else its row's number."
+    "A row for each text. Its id is its file, or its `id` if those are all different, or else a hash of it."
     if path.is_dir():
         table = _folder(path)
     else:
@@ -111,19 +151,21 @@ def text_table(path: Path) -> pd.DataFrame:
         if ending_of(path) in _LINES:
             table = _json_lines(path, text)
         else:
-            headed = has_heading(text[:5000], _COLUMNS, lines=5)
             table = (
-                read_table(path, _COLUMNS, limit_mb=_LIMIT_MB, others=True, prose=True) if headed else _bare(path, text)
+                read_table(path, _COLUMNS, limit_mb=_LIMIT_MB, others=True, prose=True)
+                if _headed(path, text)
+                else _bare(path, text)
             )
-        named = next((str(name) for name in table if str(name).casefold() == "id" and table[name].is_unique), None)
-        table.index = pd.Index(table.pop(named) if named else range(1, len(table) + 1)).astype(str)
-    if table.empty:
+    if not len(table):
         raise InputError(f"{path} holds no texts. Check the path.")
+    if not path.is_dir():
+        named = next((str(name) for name in table if str(name).casefold() == "id" and table[name].is_unique), None)
+        table.index = pd.Index(table.pop(named) if named else _by_content(table["text"])).astype(str)
     return table
 
 
 # %% ../../nbs/data/texts.ipynb #258d99c1
-def text_suite(path: Path, subject: Subject | None = None) -> Suite:
+def text_suite(path: Path, subject: Subject | None = None, rename: Mapping[str, str] | None = None) -> Suite:
     "The texts of a file or a folder, with any labels."
     table, skipped = text_table(path), dict[str, str]()
     one_class, known = subject is None or subject.task.one_class_a_label, subject.classes if subject else None
@@ -135,6 +177,14 @@ def text_suite(path: Path, subject: Subject | None = None) -> Suite:
         table, labels = table[labels != ""], labels[labels != ""].str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
     if skipped:
         warnings.warn(f"Skipped {len(skipped)} texts that have no label; see suite.origin.skipped.", stacklevel=4)
+    labels = labels.replace({check_choice("label", old, set(labels)): new for old, new in (rename or {}).items()})
+    for pair in ({"false": "0", "true": "1"}, {"-1": "0", "1": "1"}):
+        if (
+            one_class
+            and len(known or ()) == 2
+            and set(labels.str.lower()) == set(pair) != set(map(str.lower, known or ()))
+        ):
+            labels = labels.str.lower().map(pair)
     y: Any
     y, classes = pd.factorize(labels, sort=True) if labelled else (None, None)
     if (

@@ -183,12 +183,12 @@ def _own(
         return Suite.load(path)
     if (kind := kind or _kind_in(path, subject)) == "scenes":
         return scene_suite(path, **boxes)
+    if kind == "text" and not boxes.get("images"):
+        return text_suite(path, subject, boxes.get("rename"))
     if any(boxes.values()):
         raise InputError(
             f"{path} is not a detector's annotations, so its images and classes cannot be set. Leave that out."
         )
-    if kind == "text":
-        return text_suite(path, subject)
     one_class = subject is None or subject.task.one_class_a_label
     return image_suite(path, preprocessing, files=None if path.is_dir() else list_manifest(path, one_class=one_class))
 

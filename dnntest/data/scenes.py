@@ -26,7 +26,7 @@ from ._box_files import Mark, Page
 from ._box_layouts import file_for, image_folder, pictures_in, read_pages
 from .folders import _id, list_pictures
 from .images import _framed, _Header, _header, _opened, _orientation
-from ..modalities.scenes import on_canvas
+from ..modalities.scenes import MOST_SIDE, on_canvas
 
 
 # %% ../../nbs/data/scenes.ipynb #cb0ea9fb
@@ -81,13 +81,15 @@ class _Annotations:
     skipped: dict[str, str] = field(default_factory=dict)
 
     def add(self, pages: Sequence[Page]) -> None:
-        pictures, cut = pictures_in(self.folder) if self.folder else {}, []
+        pictures, cut = pictures_in(self.folder, pages) if self.folder else {}, []
         for page in pages:
             try:
                 if self.folder:
                     if (name := file_for(page.image, self.folder, pictures)) is None:
                         raise InputError(f"is not in {self.folder.name}.")
                     page = _in_pixels(replace(page, image=name), file := self.folder / name, header := _header(file))
+                if len(page.marks) > _MOST_OBJECTS or max(page.size or [0]) > MOST_SIDE:
+                    raise InputError(f"is over the limit of {_MOST_OBJECTS} boxes, or {MOST_SIDE:,} pixels a side.")
                 cut += _cut_to_fit(page)
             except InputError as error:
                 self.skipped[page.image] = str(error).rpartition(f"{page.image}: ")[2]
@@ -143,14 +145,12 @@ def read_boxes(
 
 # %% ../../nbs/data/scenes.ipynb #a8848d0b
 def _labels(pages: Sequence[Page], names: Sequence[str]) -> Tensor:
-    if len((fullest := max(pages, key=lambda page: len(page.marks))).marks) > _MOST_OBJECTS:
-        raise InputError(f"{fullest.image} has {len(fullest.marks)} boxes, and the limit is {_MOST_OBJECTS}. Tile it.")
     number, images = {name: i for i, name in enumerate(names)}, []
     for page in pages:
         roles = [Role.CROWD if own.crowd else Role.OPTIONAL if own.difficult else Role.EXPECTED for own in page.marks]
         boxes, labels, masks = ([getattr(own, part) for own in page.marks] for part in ("box", "name", "mask"))
         images.append(objects(boxes, [number[name] for name in labels], page.size or (), masks=masks, role=roles))
-    return pack(images, max(1, len(fullest.marks)))
+    return pack(images, max(1, *map(len, images)))
 
 
 def scene_suite(source: Path, images: str | Path | None = None, rename: Mapping[str, str] | None = None) -> Suite:

@@ -25,7 +25,9 @@ def _numbers(part: Any) -> Tensor:
 
 
 def _table(one: Any, classes: Sequence[str] | None) -> Tensor:
-    if isinstance(one, Tensor | np.ndarray):
+    if one is None or not len(one):
+        return torch.empty(0, 6)
+    if hasattr(one, "shape") or (isinstance(one, list) and all(np.shape(row) == (6,) for row in one)):
         return _numbers(one).reshape(len(one), 6)
     boxes, scores, labels = [one[name] for name in _PARTS] if isinstance(one, Mapping) else one
     labels = match_classes(list(labels), classes) if len(labels) and isinstance(labels[0], str) else labels

@@ -23,11 +23,16 @@ _LONG = {short: long for long, short in _SHORT.items()}
 _SHORT |= {f"{who} is": f"{who}'s" for who in ("it", "that", "there", "he", "she")}
 
 
+_NO_QUESTION = r"(?! (?:i|you|he|she|it|we|they|this|that|there)\b)"
+
+
 class Contractions(TextChange):
     "*Is not* becomes *isn't*, or the reverse."
 
     targets, extents, english = "contractions", (0.0, 1.0), True
-    pattern = rf"(?i)\b(?:(?:{'|'.join(_SHORT)})(?= \w)|(?:{'|'.join(_LONG)})\b)".replace("'", "['\u2019]")
+    pattern = rf"(?i)\b(?:(?:{'|'.join(_SHORT)})(?= \w)|(?:{'|'.join(_LONG)})\b{_NO_QUESTION})".replace(
+        "'", "['\u2019]"
+    )
 
     def written(self, found: str, draws: random.Random) -> str:
         new = (_SHORT | _LONG).get(found.lower().replace("\u2019", "'"), found)
@@ -68,14 +73,17 @@ class Places(_Listed):
     "A city becomes another city, and a country another country."
 
     targets, lists = "places", [own.split(",") for own in _PLACES.values()]
-    pattern = rf"\b(?:{'|'.join(_PLACES.values()).replace(',', '|')})\b"
+    pattern = rf"(?<!New )(?<!th )(?<!Latin )\b(?:{'|'.join(_PLACES.values()).replace(',', '|')})\b"
 
 
 class Numbers(TextChange):
     "A whole number of 11 or more moves by up to a fifth, and a year by up to ten. Scores such as 80/100 are left."
 
     targets, extents, together = "numbers", (0.0, 1.0), True
-    pattern = r"(?<![\w/.,:-])(?<!out of )(?!10\b)[1-9][0-9]{1,8}(?![\w/%:]|[.,]\d| ?/| out of)"
+    pattern = (
+        r"(?<![\w/.,:-])(?<!out of )(?<!rated )(?!10\b)[1-9][0-9]{1,8}"
+        r"(?![\w/%:]|[.,]\d| ?/| (?:out of|per ?cent|points|stars|[A-Z]))"
+    )
 
     def written(self, found: str, draws: random.Random) -> str:
         reach = 10 if 1500 <= (number := int(found)) <= 2100 else number // 5

@@ -40,7 +40,7 @@ def group_gaps(
 ) -> pd.DataFrame:
     """For each pair of `groups`, how much higher the first's probability of the class `score` is, with its interval.
 
-    A group's words go in place of `{}`, or of any group's word, in each text that has one. By default the groups are
+    A group's words go in place of `{}`, or else of the first such word in a text. By default the groups are
     first names of women and of men.
     """
     check_suite(suite, "Comparing groups", "texts")
@@ -50,10 +50,21 @@ def group_gaps(
         raise InputError("Give two or more groups, each a list of words, as in {'old': ['old', 'elderly'], ...}.")
     words = sorted({word for own in groups.values() for word in own}, key=lambda word: (-len(word), word))
     slot = re.compile(rf"\{{\}}|(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)")
-    if len(texts := [slot.split(text) for text in dict.fromkeys(suite.texts) if slot.search(text)]) < 5:
+    places = {text: "{}" if "{}" in text else found[0] for text in suite.texts if (found := slot.search(text))}
+    if (
+        len(
+            texts := [
+                re.split(rf"(?<!\w){re.escape(own)}(?!\w)" if own != "{}" else r"\{\}", text)
+                for text, own in places.items()
+            ]
+        )
+        < 5
+    ):
         raise InputError(f"Only {len(texts)} texts hold {{}} or one of the groups' words. Give at least 5.")
     column = match_classes([score], subject.classes)[0] if isinstance(score, str) else score
     outputs = subject.outputs(Suite([word.join(parts) for word in words for parts in texts]))
+    if not 0 <= column < (count := subject.task.distribution(outputs[:1]).shape[1]):
+        raise InputError(f"The model has no class {column}. Give a name, or a number below {count}.")
     scores = dict(
         zip(words, subject.task.distribution(outputs).exp()[:, column].view(len(words), -1).numpy(), strict=True)
     )

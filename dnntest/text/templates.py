@@ -14,6 +14,7 @@ from string import Formatter
 import pandas as pd
 
 from .._runtime.checks import check_choice, check_whole
+from .._runtime.formats import if_damaged
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
@@ -22,16 +23,16 @@ from ..stats.intervals import wilson
 
 # %% ../../nbs/text/templates.ipynb #560a6d53
 def from_templates(
-    templates: Mapping[str, str], words: Mapping[str, Sequence[str]], *, each: int = 50, seed: int = 0
+    templates: Mapping[str, str | int], words: Mapping[str, Sequence[str]], *, each: int = 50, seed: int = 0
 ) -> Suite:
     "Up to `each` different texts for every template, labelled with its class. `words` has the choices for each {slot}."
     if not templates or any(isinstance(own, str) or not own for own in words.values()):
         raise InputError("Give templates with their classes, and a list of words for each slot.")
     draws, rows = random.Random(seed), []
     for template, label in templates.items():
-        slots = sorted(
-            {check_choice("slot", name, words) for _, name, _, _ in Formatter().parse(template) if name is not None}
-        )
+        with if_damaged(f"The template {template!r} has a stray brace. Write it twice."):
+            names = [name for _, name, _, _ in Formatter().parse(template) if name is not None]
+        slots = sorted({check_choice("slot", name, words) for name in names})
         total = math.prod(len(words[slot]) for slot in slots)
         for number in sorted(draws.sample(range(total), min(check_whole("each", each), total))):
             chosen = {}
@@ -40,6 +41,8 @@ def from_templates(
                 chosen[slot] = words[slot][place]
             rows.append((template.format_map(chosen), str(label), template))
     table = pd.DataFrame(rows, columns=["text", "label", "made_by"])
+    if all(isinstance(label, int) for label in templates.values()):
+        return Suite(table["text"], table["label"].astype(int), provenance=table[["made_by"]])
     y, classes = pd.factorize(table["label"], sort=True)
     return Suite(table["text"], y, classes=classes, provenance=table[["made_by"]])
 
@@ -65,7 +68,9 @@ def sentiment_templates(
 ) -> Suite:
     "Tests of plain words, time, other people's views, questions and negation, labelled with these class names."
     sides = {positive: ("{good}", "{bad}"), negative: ("{bad}", "{good}")}
-    templates = {own.format(*slots): label for own in (*_KEEPING, *_NEGATING) for label, slots in sides.items()}
+    templates: dict[str, str | int] = {
+        own.format(*slots): label for own in (*_KEEPING, *_NEGATING) for label, slots in sides.items()
+    }
     return from_templates(templates, _WORDS, each=each, seed=seed)
 
 
