@@ -18,6 +18,7 @@ from typing import Annotated, Any
 import typer
 
 from .._runtime.checks import check_choice, suggest
+from ._research import add_commands
 from ..core.errors import FROM_MODEL, DataError, DnntestError, EvidenceError, InputError, RunError
 
 # %% ../../nbs/cli/index.ipynb #cfbb03bd
@@ -550,6 +551,7 @@ def _copy(
 
 
 # %% ../../nbs/cli/index.ipynb #2daff261
+add_commands(_app, _reporting, (_Workers, _Scheduler, _Device))
 _data = typer.Typer(help="Show or download data sets.", no_args_is_help=True, rich_markup_mode=None)
 _app.add_typer(_data, name="data")
 

@@ -7,7 +7,7 @@ __all__ = ["Recipe"]
 
 # %% ../../nbs/core/recipe.ipynb #bd9c8099
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from .._runtime.checks import check_choice, check_number, check_whole
 
@@ -20,6 +20,7 @@ class Recipe:
     The `one-cycle` schedule rises to `learning_rate` over the share `warm_up` of the steps, and then falls; the other
     is `constant`. `augment` shifts and mirrors images at random. Without `train_mode`, dropout stays off and batch
     normalisation keeps its statistics. `fused` steps are faster, but need weights that are laid out as their gradients.
+    `clip` is the longest norm of a gradient. The values after it edit the data, the layers and the loss.
     """
 
     epochs: int = 10
@@ -32,6 +33,17 @@ class Recipe:
     augment: bool = False
     train_mode: bool = True
     fused: bool = True
+    clip: float | None = None
+    wrong_labels: float = 0.0  # the share of the commonest class that is labelled as the next commonest
+    overlap: float = 0.0  # the share of it that is there twice, once with that label
+    deleted: float = 0.0  # the share of all items that is left out
+    unbalanced: float = 0.0  # the share of the rarer half of the classes that is left out
+    noisy: float = 0.0  # the share of all inputs that gets noise
+    activation: str | None = None  # in place of every activation layer: relu, sigmoid, tanh or none
+    dropout: float | None = None  # the rate of every dropout layer
+    initialiser: str | None = None  # of dense and convolution weights: zeros, normal, xavier or kaiming
+    bias: bool = True  # without it, those layers' biases stay at 0
+    loss: str | None = None  # in place of the task's: absolute, squared or softmax-twice
 
     def __post_init__(self) -> None:
         check_whole("epochs", self.epochs), check_whole("batch_size", self.batch_size)
@@ -40,6 +52,19 @@ class Recipe:
         check_number("warm_up", self.warm_up, most=1)
         check_choice("optimiser", self.optimiser, ["adam", "adamw", "sgd"])
         check_choice("schedule", self.schedule, ["one-cycle", "constant"])
+        if self.clip is not None:
+            check_number("clip", self.clip)
+        for name in ("wrong_labels", "overlap", "deleted", "unbalanced", "noisy"):
+            check_number(name, getattr(self, name), most=1, zero=True)
+        check_number("dropout", self.dropout or 0, most=1, zero=True)
+        check_choice("activation", self.activation or "none", ["relu", "sigmoid", "tanh", "none"])
+        check_choice("initialiser", self.initialiser or "zeros", ["zeros", "normal", "xavier", "kaiming"])
+        check_choice("loss", self.loss or "squared", ["absolute", "squared", "softmax-twice"])
+
+    def unedited(self) -> "Recipe":
+        "This recipe without its edits to the data, the layers and the loss."
+        names = [field.name for field in fields(self)]
+        return Recipe(**{name: getattr(self, name) for name in names[: names.index("clip") + 1]})
 
     def steps(self, items: int) -> int:
         "How many steps it takes on so many items."

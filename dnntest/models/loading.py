@@ -162,8 +162,10 @@ def _importing_from(folder: Path, name: str, *rest: Any) -> Any:
         return builtins.__import__(name, *rest)
 
 
-def _built(module: ModuleType, path: Path, function: str) -> Any:
+def _built(module: ModuleType, path: Path, function: str, call: bool) -> Any:
     exec(compile(path.read_bytes(), path, "exec"), vars(module))  # importing could run stale cached bytecode
+    if not call:
+        return vars(module)[check_choice(f"name in {path.name}", function, vars(module))]
     defined = {key: value for key, value in vars(module).items() if callable(value)}
     build = defined[check_choice(f"function in {path.name}", function, defined)]
     if isinstance(build, Subject | nn.Module):
@@ -174,14 +176,14 @@ def _built(module: ModuleType, path: Path, function: str) -> Any:
     return build()
 
 
-def build_from_file(path: Path, function: str) -> Any:
-    "What a function in a user's file returns."
+def build_from_file(path: Path, function: str, *, call: bool = True) -> Any:
+    "What a function in a user's file returns; or without `call`, whatever has that name."
     module = ModuleType(f"_dnntest_model_{digest(path.read_bytes().hex())}")
     module.__file__, sys.modules[module.__name__] = str(path), module
     vars(module)["__builtins__"] = vars(builtins) | {"__import__": partial(_importing_from, path.parent)}
     try:
         with _beside(path.parent):
-            return _built(module, path, function)
+            return _built(module, path, function, call)
     except DnntestError:
         raise
     except Exception as error:

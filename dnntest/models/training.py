@@ -23,6 +23,7 @@ from ..core.recipe import Recipe
 from ..core.seeding import repeatable_training
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
+from .edits import edit_layers, edited_data, edited_loss
 
 
 # %% ../../nbs/models/training.ipynb #4ae0282a
@@ -71,6 +72,8 @@ def fit(module: nn.Module, recipe: Recipe, steps: int, epoch: Callable[[], Itera
     "Step down each loss that `epoch` yields, and return each epoch's mean. It is called in evaluation mode."
     if any(map(is_quantised, module.modules())):
         raise InputError("The model's quantised layers cannot be trained. Use the original module.")
+    if recipe != recipe.unedited():
+        raise InputError("Only train_classifier edits the data, the layers or the loss. Use recipe.unedited() here.")
     descent, means = Descent(module.parameters(), recipe, steps), []
     with progress(task, total=steps, unit="step") as bar, full_float32(device_of(module)):
         for _ in range(recipe.epochs):
@@ -78,7 +81,7 @@ def fit(module: nn.Module, recipe: Recipe, steps: int, epoch: Callable[[], Itera
             losses, values = epoch(), []
             set_mode(module, recipe.train_mode)
             for loss in losses:
-                descent(loss)
+                descent(loss, longest=recipe.clip)
                 values.append(loss.detach())
                 bar.update()
             means.append(float(torch.stack(values).mean()))
@@ -96,11 +99,13 @@ def train_classifier(
     subject: Subject, suite: Suite, recipe: Recipe | None = None, *, seed: int = 0, **edits: Any
 ) -> list[float]:
     "Train the module in place on the suite's labels, by a recipe with any `edits`. Returns each epoch's mean loss."
-    plan, labels = replace(recipe or Recipe(), **edits), subject.labels(suite)
+    plan = replace(recipe or Recipe(), **edits)
 
     def epoch() -> Iterator[Tensor]:
-        for rows in torch.randperm(len(suite)).split(plan.batch_size):
-            yield subject.task.loss(subject(prepared(suite.batch(rows), plan)), labels[rows]).mean()
+        for rows in torch.randperm(len(items)).split(plan.batch_size):
+            yield edited_loss(subject.task, subject(prepared(items.batch(rows), plan)), labels[rows], plan).mean()
 
     with subject.evaluating(), repeatable_training(seed):  # the first puts the modes and the device back afterwards
-        return fit(subject.require_module("Training"), plan, plan.steps(len(suite)), epoch, f"Training {subject.name}")
+        labels = subject.labels(items := edited_data(suite, plan))
+        edit_layers(module := subject.require_module("Training"), plan)
+        return fit(module, plan.unedited(), plan.steps(len(items)), epoch, f"Training {subject.name}")

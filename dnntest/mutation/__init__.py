@@ -11,6 +11,8 @@ __all__ = [
     "Mutant",
     "Operator",
     "Patch",
+    "Fault",
+    "FAULTS",
     "sort_data",
     "sort_segment",
     "segment_scores",
@@ -34,6 +36,7 @@ __all__ = [
 ]
 
 # %% ../../nbs/mutation/index.ipynb #8f3c353a
+from .faults import FAULTS, Fault
 from .generation import Mutants, mutate
 from .kills import Kills, kill_matrix
 from .layers import LA, LD, LR
@@ -51,6 +54,8 @@ _all_ = [
     Mutant,
     Operator,
     Patch,
+    Fault,
+    "FAULTS",
     sort_data,
     sort_segment,
     segment_scores,

@@ -13,6 +13,8 @@ __all__ = [
     "holm",
     "correlation",
     "auroc",
+    "apfd",
+    "a12",
     "cohen_kappa",
     "fleiss_kappa",
     "fisher",
@@ -21,6 +23,7 @@ __all__ = [
 # %% ../../nbs/stats/index.ipynb #f7644712
 from .agreement import cohen_kappa, fisher, fleiss_kappa
 from .intervals import Estimate, auroc, bootstrap, clustered, correlation, holm, mcnemar, student, wilson
+from .ranks import a12, apfd
 
 _all_ = [
     Estimate,
@@ -32,6 +35,8 @@ _all_ = [
     holm,
     correlation,
     auroc,
+    apfd,
+    a12,
     cohen_kappa,
     fleiss_kappa,
     fisher,
