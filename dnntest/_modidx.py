@@ -527,6 +527,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'dnntest/bench/adequacy.py'),
                                         'dnntest.bench.adequacy._strengths': ( 'bench/adequacy.html#_strengths',
                                                                                'dnntest/bench/adequacy.py'),
+                                        'dnntest.bench.adequacy._surprise_coverage': ( 'bench/adequacy.html#_surprise_coverage',
+                                                                                       'dnntest/bench/adequacy.py'),
                                         'dnntest.bench.adequacy.equal_suites': ( 'bench/adequacy.html#equal_suites',
                                                                                  'dnntest/bench/adequacy.py'),
                                         'dnntest.bench.adequacy.rank_correlation': ( 'bench/adequacy.html#rank_correlation',

@@ -8,7 +8,8 @@ __all__ = ["equal_suites", "rank_correlation", "Adequacy"]
 # %% ../../nbs/bench/adequacy.ipynb #12beccfd
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ from ..core.errors import InputError
 from ..core.seeding import derive_seed, seeded
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ..coverage import DSA, KMNC, LSA, MDSA, NBC, NC, NLC, SNAC, TKNC, TKNP, Criterion
+from ..coverage import DSA, KMNC, LSA, MDSA, NBC, NC, NLC, SNAC, TKNC, TKNP, Criterion, surprise
 from ..mutation.faults import FAULTS, killed
 from ..stats import student
 from ..studies.claims import Claim, Control, Evidence, Rule
@@ -71,6 +72,13 @@ def _coverage(criterion: Criterion[Any], subject: Subject, pool: Suite, train: S
     return value
 
 
+def _surprise_coverage(kind: Any, subject: Subject, pool: Suite, train: Suite) -> Callable[[Tensor], float]:
+    scores = torch.tensor(surprise(subject, pool, [kind()], reference=train).to_numpy())[:, 0]
+    known = scores[scores.isfinite()]
+    buckets = (1000 * (scores - known.min()) / (known.max() - known.min())).floor().clamp_max(999)
+    return lambda rows: len(buckets[rows].unique()) / 1000
+
+
 def _mutation_score(subject: Subject, pool: Suite, train: Suite) -> Callable[[Tensor], float]:
     kills = weight_kills(subject, pool, train)
     classes = torch.nn.functional.one_hot(kills.answers).float()
@@ -82,7 +90,7 @@ def _mean_gini(subject: Subject, pool: Suite, train: Suite) -> Callable[[Tensor]
     return lambda rows: float(scores[rows].mean())
 
 
-_CRITERIA = (NC, KMNC, NBC, SNAC, TKNC, TKNP, NLC, LSA, DSA, MDSA)
+_STRUCTURAL, _SURPRISE = (NC, KMNC, NBC, SNAC, TKNC, TKNP, NLC), (LSA, DSA, MDSA)
 _AGAIN = "other retrainings (control)"
 
 
@@ -104,22 +112,25 @@ def _strengths(case: Case, plan: Plan) -> dict[str, float]:
 # %% ../../nbs/bench/adequacy.ipynb #a8d9989f
 def _claims(values: pd.DataFrame, faults: pd.DataFrame) -> list[tuple[Claim, Evidence]]:
     measures = {
-        "coverage": ("The ten coverage criteria, on average, rank", [kind.__name__ for kind in _CRITERIA]),
+        "coverage": ("On average, the ten criteria rank", [kind.__name__ for kind in (*_STRUCTURAL, *_SURPRISE)]),
         "mutation-score": ("The mutation score ranks", ["mutation score"]),
     }
     rates = faults[faults["fault"] != "none"].groupby("fault")["killed by"].mean()
-    took = "three faults or more are killed by between 5% and 95% of the suites", rates.between(0.05, 0.95).sum() >= 3
+    again, rule = student(values[_AGAIN]), Rule(low=0.1)
+    needed = "three faults are killed by 5% to 95% of the suites, and the kills repeat under other retrainings"
+    took = needed, bool(rates.between(0.05, 0.95).sum() >= 3 and rule.verdict(again) == "reproduced")
     found = []
     for name, (who, columns) in measures.items():
         statement = f"{who} suites of one size and error rate by the real faults that they kill."
-        claim = Claim(name, statement, "", "Spearman's rho", Rule(low=0.1), origin="extension", unit="training seeds")
+        claim = Claim(name, statement, "", "Spearman's rho", rule, origin="extension", unit="training seeds")
         evidence = Evidence(
             student(values.reindex(columns=columns).mean(axis=1, skipna=False)),
             units=len(values),
             if_false=Control("random numbers as the measure", student(values["random"])),
-            if_true=Control("the kills under other retrainings as the measure", student(values[_AGAIN])),
+            if_true=Control("the kills under other retrainings as the measure", again),
+            precondition=took,
         )
-        found.append((claim, replace(evidence, precondition=took)))
+        found.append((claim, evidence))
     return found
 
 
@@ -137,8 +148,8 @@ class Adequacy(Trial):
     about = "How well does each measure rank suites of one size and error rate by the real faults that they kill?"
     size = "Each seed has {suites} suites, and {retrainings} retrainings for each fault."
     plans: ClassVar[Mapping[str, Plan]] = {
-        "quick": Plan(subjects=("digits",), seeds=3, share=0.25, retrainings=4, tolerance=0.5, suites=100),
-        "reference": Plan(subjects=CASES, seeds=5, first_seed=100, share=0.5, suites=400),
+        "quick": Plan(subjects=("digits",), seeds=3, share=0.125, retrainings=3, tolerance=0.5, suites=100),
+        "reference": Plan(subjects=CASES, seeds=5, first_seed=100, share=0.25, suites=300),
     }
 
     @classmethod
@@ -146,7 +157,7 @@ class Adequacy(Trial):
         if len(case.test) < 100:
             raise InputError(f"Suites are drawn from 100 test inputs or more, and {case.name} has {len(case.test)}.")
         strengths, trials, size = _strengths(case, plan), [], min(100, len(case.test) // 5)
-        trainings = [Retrainings(case, plan.retrainings, seed) for seed in plan.seed_list]
+        trainings = [Retrainings(case, plan.retrainings, own, originals=4 * plan.retrainings) for own in plan.seed_list]
         for i, subject in enumerate(case.trained(plan.seed_list)):
             pool = shuffled(case.test, seed := plan.seed_list[i])
             suites = equal_suites(subject.predict(pool) != subject.labels(pool), plan.suites, size, seed)
@@ -157,7 +168,9 @@ class Adequacy(Trial):
 
     def baselines(self) -> Mapping[str, Any]:
         again = iter(self.again[1:].sum(0).tolist())
-        return {kind.__name__: kind() for kind in _CRITERIA} | {
+        return {
+            **{kind.__name__: kind() for kind in _STRUCTURAL},
+            **{kind.__name__: _OnRows(partial(_surprise_coverage, kind)) for kind in _SURPRISE},
             "mutation score": _OnRows(_mutation_score),
             "mean DeepGini": _OnRows(_mean_gini),
             "random": _OnRows(lambda *given: lambda rows: float(torch.rand(()))),

@@ -134,8 +134,7 @@ def _head(width: int, classes: int) -> list[nn.Module]:
 
 
 def _image_net() -> nn.Module:
-    convolutions = [nn.Conv2d(1, 8, 5, 2), nn.ReLU(), nn.Conv2d(8, 16, 5, 2), nn.ReLU()]
-    return nn.Sequential(*convolutions, nn.Flatten(), *_head(256, 10))
+    return nn.Sequential(nn.Conv2d(1, 16, 8, 4), nn.ReLU(), nn.Flatten(), *_head(16 * 6 * 6, 10))
 
 
 class _TextNet(nn.Module):

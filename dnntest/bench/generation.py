@@ -51,9 +51,6 @@ class PassCounter:
 
 
 # %% ../../nbs/bench/generation.ipynb #ea06f8ec
-_ROUND = 20
-
-
 @dataclass(frozen=True, repr=False)
 class _Function(Generator):
     function: Callable[[Subject, Suite, Suite], Any]
@@ -69,8 +66,10 @@ def attempts(generator: Generator, subject: Subject, seeds: Suite, passes: int, 
     "The images made within a budget of `passes`, rounded to 8 bits, and the position of each one's seed."
     counter, made, places = PassCounter(subject.require_module("Counting passes"), 10 * passes), [], []
     with subject.evaluating():
-        for turn, rows in enumerate(itertools.cycle(torch.arange(len(seeds)).split(_ROUND))):
-            before = counter.passes
+        for turn in itertools.count():
+            before, done = counter.passes, sum(map(len, places))
+            size = min(max(20, (passes - before) * done // max(before, 1)), 200, len(seeds))
+            rows = torch.arange(done, done + size) % len(seeds)
             made.append(generator(subject, seeds[rows], seed=derive_seed(seed, turn)).x)
             places.append(rows)
             counter.passes = max(counter.passes, before + len(rows))
@@ -112,7 +111,7 @@ class Generation(Trial):
     about = "For equal model passes, how many seeds become failures that a validator (a model, not people) endorses?"
     size = "Each method has {passes:,} model passes. The validator and the VAEs trained for {steps:,} steps."
     plans: ClassVar[Mapping[str, Plan]] = {
-        "quick": Plan(subjects=("digits",), seeds=3, passes=3000, steps=400),
+        "quick": Plan(subjects=("digits",), seeds=3, passes=2000, steps=300),
         "reference": Plan(subjects=("digits", "fashion-mnist"), seeds=5, first_seed=100),
     }
 

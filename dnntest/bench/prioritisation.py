@@ -67,7 +67,7 @@ def _by_coverage(kind: Callable[[], Criterion[Any]], subject: Subject, suite: Su
 # %% ../../nbs/bench/prioritisation.ipynb #26425e6f
 def weight_kills(subject: Subject, suite: Suite, train: Suite) -> Kills:
     "Which of the inputs kill which mutants of the weights."
-    return kill_matrix(subject, suite, mutate(subject, train.sample(500), GF(0.03), count=100))
+    return kill_matrix(subject, suite, mutate(subject, train.sample(500), GF(1.0), count=50))
 
 
 _COVERAGE, _SURPRISE = (NC, KMNC, NBC, SNAC, TKNC), (LSA, DSA, MDSA)

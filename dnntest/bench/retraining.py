@@ -44,16 +44,17 @@ def retraining(start: Subject, splits: Splits, recipe: Recipe, seed: int) -> dic
 
 # %% ../../nbs/bench/retraining.ipynb #72dc2bb5
 class Retrainings:
-    "`count` trainings of a case for each recipe that is asked about. Another `seed` gives other trainings."
+    "`count` trainings of a case for each recipe that is asked about, or so many `originals` of its own."
 
-    def __init__(self, case: Case, count: int, seed: int) -> None:
+    def __init__(self, case: Case, count: int, seed: int, *, originals: int | None = None) -> None:
         self.case, self.count, self.seed = case, check_whole("retrainings", count, least=3), seed
+        self._counts = {"faulty": count, "original": originals or count}
         self._known: dict[tuple[Recipe, str], list[dict[str, Tensor]]] = {}
 
     def right(self, recipe: Recipe, split: str = "test", group: str = "faulty") -> NDArray[np.bool_]:
         "(trainings, inputs): which inputs each model of a `group` gets right."
         if (recipe, group) not in self._known:
-            seeds = [derive_seed(self.seed, group, i) for i in range(self.count)]
+            seeds = [derive_seed(self.seed, group, i) for i in range(self._counts[group])]
             cells = {seed: {"start": self.case.untrained(seed), "seed": seed} for seed in seeds}
             self._known[recipe, group] = [*run_grid(retraining, cells, splits=self.case.splits, recipe=recipe).values()]
         return torch.stack([own[split] for own in self._known[recipe, group]]).numpy()

@@ -65,12 +65,12 @@ def _described(case: Case, trials: Sequence[Trial]) -> dict[str, Any]:
     return {"about": about, "accuracy": accuracy, "data": case.splits.fingerprint(), "recipe": asdict(case.recipe)}
 
 
-def _tables(kind: type[Trial], name: str, trials: Sequence[Trial], rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def _tables(name: str, about: str, trials: Sequence[Trial], rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     parts = {what: {trial.seed: trial.tables()[what] for trial in trials} for what in trials[0].tables()}
     tables = {what: pd.concat(own, names=["seed"]).reset_index(0).assign(subject=name) for what, own in parts.items()}
     claims = [
-        replace(claim, name=f"{claim.name}/{name}").judge(evidence, measured_on=name)
-        for claim, evidence in kind.claims(rows, tables)
+        replace(claim, name=f"{claim.name}/{name}").judge(evidence, measured_on=name, stand_ins=[about])
+        for claim, evidence in trials[0].claims(rows, tables)
     ]
     return tables | ({"claims": pd.DataFrame(claims)} if claims else {})
 
@@ -100,8 +100,8 @@ def run_benchmark(
         trials = kind.of(case, plan)
         own = {title + " (yours)" * (title in trials[0].baselines()): method for title, method in own.items()}
         results.append(rows := _rows(case.name, trials, own))
-        tables.append(_tables(kind, case.name, trials, rows))
         described[case.name] = _described(case, trials)
+        tables.append(_tables(case.name, described[case.name]["about"], trials, rows))
     run = {
         "benchmark": name,
         "benchmark_version": VERSION,

@@ -43,10 +43,10 @@ class Plan:
     first_seed: int = 0
     share: float = 1.0
     retrainings: int = 5  # adequacy: of each recipe, for each seed
-    tolerance: float = 0.125  # adequacy: of the bisection
+    tolerance: float = 0.25  # adequacy: of the bisection
     suites: int = 200  # adequacy
-    passes: int = 10_000  # generation: each method's budget
-    steps: int = 1000  # generation: of training, for the validator and each VAE
+    passes: int = 5000  # generation: each method's budget
+    steps: int = 800  # generation: of training, for the validator and each VAE
 
     @property
     def seed_list(self) -> range:
