@@ -7,10 +7,11 @@ from typing import Any
 
 PACKAGES = (
     "dnntest core.errors data models tasks modalities transforms perception metamorphic coverage generators validity "
-    "metrics mutation fuzzing repair audit stats studies annotation plots teaching"
+    "metrics mutation fuzzing repair audit bench stats studies annotation plots teaching"
 )
 VALUES = {  # which have no docstring
     "FROM_PROFILE": "The default of a paper's parameter whose value comes from its profile.",
+    "FAULTS": "The built-in faults in training, as a tuple of `Fault`.",
     "Count": "The type of a paper's parameter that is a whole number above 0.",
     "DataName": "The type of a paper's parameter that names a data set or a folder.",
     "Limit": "The type of a paper's parameter that is a count, or `all`.",

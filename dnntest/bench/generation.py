@@ -23,8 +23,17 @@ from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite, check_suite
 from ..core.validator import Validator
-from ..generators import FGSM, PGD, SINVAD, CarliniWagner, DeepJanus, DeepXplore, DLFuzz, FeaturePerturbations
-from ..generators import Generator
+from dnntest.generators import (
+    FGSM,
+    PGD,
+    SINVAD,
+    CarliniWagner,
+    DeepJanus,
+    DeepXplore,
+    DLFuzz,
+    FeaturePerturbations,
+    Generator,
+)
 from ..models.latent import latent_model
 from ..validity import SemanticValidator
 

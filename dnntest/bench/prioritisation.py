@@ -20,8 +20,21 @@ from .cases import CASES
 from .trial import Plan, Trial, numbers, shuffled, unlabelled
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ..coverage import DSA, KMNC, LSA, MDSA, NBC, NC, SNAC, TKNC, Activations, Criterion, Watcher
-from ..coverage import fit_criteria, surprise
+from dnntest.coverage import (
+    DSA,
+    KMNC,
+    LSA,
+    MDSA,
+    NBC,
+    NC,
+    SNAC,
+    TKNC,
+    Activations,
+    Criterion,
+    Watcher,
+    fit_criteria,
+    surprise,
+)
 from ..mutation import GF, Kills, kill_matrix, mutate
 from ..stats import apfd, student
 from ..studies.claims import Claim, Control, Evidence, Rule

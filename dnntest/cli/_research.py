@@ -85,3 +85,11 @@ def add_commands(
 
     bench.__annotations__ |= dict(zip(["workers", "scheduler", "device"], shared, strict=True))
     app.command("bench")(bench)
+
+    @app.command("new")
+    def new(name: Annotated[str, typer.Argument(metavar="NAME", help="Its name, and its new folder's.")]) -> None:
+        "Start a paper of your own, from a small one that works."
+        from dnntest.studies.template import new_paper
+
+        with reporting(resumes=False):
+            typer.echo(new_paper(name))

@@ -83,7 +83,7 @@ class Study:
         values = found.resolve(self.profile, given, settings=namespace.get("settings"))
         self.parameters = SimpleNamespace(**values)
         self.folder = Path(str(namespace.get("out", "runs"))).expanduser() / paper
-        self._started, self._reference = time.monotonic(), bundled("data", "reference", paper)
+        self._started, self._reference = time.monotonic(), found.reference
         self._run: dict[str, Any] = {
             "paper": paper,
             "profile": self.profile,
