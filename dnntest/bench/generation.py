@@ -73,7 +73,8 @@ class _Function(Generator):
 
 def attempts(generator: Generator, subject: Subject, seeds: Suite, passes: int, seed: int) -> tuple[Tensor, Tensor]:
     "The images made within a budget of `passes`, rounded to 8 bits, and the position of each one's seed."
-    counter, made, places = PassCounter(subject.require_module("Counting passes"), 10 * passes), [], []
+    counter = PassCounter(subject.require_module("Counting passes"), 10 * passes)
+    made, places = list[Tensor](), list[Tensor]()
     with subject.evaluating():
         for turn in itertools.count():
             before, done = counter.passes, sum(map(len, places))

@@ -136,5 +136,6 @@ class Prioritisation(Trial):
                 unit="training seeds",
             )
             control = Control("the random order in their place", student(values["random"] - best))
-            found.append((claim, Evidence(student(worst - best), units=len(values), if_false=control)))
+            planted = Control("the random order in place of the eight", student(worst - values["random"]))
+            found.append((claim, Evidence(student(worst - best), units=len(values), if_false=control, if_true=planted)))
         return found

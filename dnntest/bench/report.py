@@ -40,6 +40,16 @@ def _latex(text: str) -> str:
     return "".join(_LATEX.get(mark) or (mark if known(mark) else f"U+{ord(mark):04X}") for mark in text)
 
 
+def _tabular(table: pd.DataFrame, caption: str, bold: list[str]) -> str:
+    lines = [r"\begin{table}[htbp]", r"\centering\small\setlength{\tabcolsep}{4pt}", rf"\caption{{{_latex(caption)}}}"]
+    lines += [rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}", r"\toprule"]
+    lines += [" & ".join(map(_latex, table.columns)) + r" \\", r"\midrule"]
+    for name, *cells in table.to_numpy():
+        label = rf"\textbf{{{_latex(name)}}}" if name in bold else _latex(name)
+        lines.append(" & ".join([label, *(_latex(cell).replace("-", "$-$") for cell in cells)]) + r" \\")
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"])
+
+
 def _number(value: float, metric: str) -> str:
     return f"{value:.{1 if metric in _COUNTS else 2 if metric == 'seconds' else 3}f}"
 
@@ -65,7 +75,8 @@ _PAGE = """<div class="dnntest-bench"><style>
 <img src="data:image/png;base64,{{ picture }}" alt="Each method's mean and interval, as in the tables below">
 {% for subject, table in boards.items() %}<details{{ " open" if boards|length == 1 }}>
 <summary><b>{{ subject }}</b>: {{ described[subject] }}</summary>{{ show(table) }}
-{% for title, more in folded[subject].items() %}<details><summary>{{ title }}</summary>{{ show(more) }}</details>
+{% for title, more in folded[subject].items() %}<details{{ " open" if run.methods and loop.first }}>
+<summary>{{ title }}</summary>{{ show(more) }}</details>
 {% endfor %}</details>{% endfor %}
 {% if claims|length %}<p><b>What the baselines say</b></p>{{ show(claims) }}{% endif %}</div>"""
 _WHOLE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>{{ title }}</title>
@@ -85,7 +96,7 @@ def _claims_shown(claims: pd.DataFrame) -> pd.DataFrame:
     rows = [
         {
             "subject": row["measured_on"],
-            "claim": f"{row['statement']} ({row['where'] or row['origin']})",
+            "claim": f"{row['statement']} From {row['where'] or 'us, as an extension'}.",
             "measured": f"{row['measure']}: {_interval(row['measured'], row['low'], row['high'])}",
             "rule": row["rule"],
             "verdict": row["verdict"] + (f": {row['note']}" if row["note"] else ""),
@@ -184,30 +195,29 @@ class Leaderboard:
         "Each method's mean and interval. Your own are red."
         return _plot(summary(self.results), self.run["metrics"], self.run["methods"])
 
+    def _compared(self, subject: str) -> pd.DataFrame:
+        rows = comparisons(self.results[self.results["subject"] == subject], self.run["methods"], self.run["rival"])
+        return _comparisons_shown(rows[rows["metric"].isin(self.run["metrics"])])
+
     def latex(self) -> str:
-        "A table for each subject. Your own methods are bold."
-        lines = [r"% Needs \usepackage{booktabs}."]
-        for subject, own in self._subjects:
-            table, caption = self.table(subject), _latex(f"{subject}: {own['about']}. {self.caption}")
-            lines += [r"\begin{table}[htbp]", r"\centering\small", rf"\caption{{{caption}}}"]
-            lines += [rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}", r"\toprule"]
-            lines += [" & ".join(map(_latex, table.columns)) + r" \\", r"\midrule"]
-            for name, *cells in table.to_numpy():
-                label = rf"\textbf{{{_latex(name)}}}" if name in self.run["methods"] else _latex(name)
-                lines.append(" & ".join([label, *(_latex(cell).replace("-", "$-$") for cell in cells)]) + r" \\")
-            lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
-        return "\n".join(lines) + "\n"
+        "For each subject, a table of all the methods with yours in bold, and the comparisons of each of yours."
+        parts, own = [r"% Needs \usepackage{booktabs}."], self.run["methods"]
+        for subject, described in self._subjects:
+            parts.append(_tabular(self.table(subject), f"{subject}: {described['about']}. {self.caption}", own))
+            for (method, metric), rows in self._compared(subject).groupby(["method", "metric"], sort=False):
+                caption = f"{subject}: {method} less each other method in {metric}, paired by training seed."
+                parts += [_tabular(rows.drop(columns=["method", "metric"]), caption, own)] * (method in own)
+        return "\n".join(parts) + "\n"
 
     def _repr_html_(self) -> str:
         self.plot().savefig(picture := io.BytesIO(), format="png", dpi=100)
-        compared, folded = self.comparisons, dict[str, dict[str, pd.DataFrame]]()
+        folded = dict[str, dict[str, pd.DataFrame]]()
         for name, _ in self._subjects:
-            rows = compared[(compared["subject"] == name) & compared["metric"].isin(self.run["metrics"])]
-            folded[name] = {"Comparisons, paired by seed": _comparisons_shown(rows)}
+            folded[name] = {"Comparisons, paired by seed": self._compared(name)}
             if (faults := self.tables.get("faults")) is not None:
                 means = faults[faults["subject"] == name].groupby("fault", sort=False)[["strength", "killed by"]].mean()
                 folded[name]["The faults, and the share of suites that kills each"] = means.round(3).reset_index()
-        parts = {
+        parts: dict[str, Any] = {
             "picture": base64.b64encode(picture.getvalue()).decode(),
             "boards": {name: self.table(name) for name, _ in self._subjects},
             "described": {name: own["about"] for name, own in self._subjects},
@@ -226,7 +236,8 @@ class Leaderboard:
         with OutputFolder(out, FILES) as folder, folder.publishing(drop=[f"{n}.csv" for n in _TABLES]) as stage:
             self.write_tables(stage)
             write_text(stage / "table.tex", self.latex())
-            (figure := self.plot()).savefig(stage / "plot.pdf"), figure.savefig(stage / "plot.png", dpi=150)
+            (figure := self.plot()).savefig(stage / "plot.pdf")
+            figure.savefig(stage / "plot.png", dpi=150)
             title = f"{self.run['benchmark'].capitalize()} benchmark"
             write_text(stage / "report.html", render(_WHOLE, title=title, body=self._repr_html_()))
         return folder.path

@@ -55,7 +55,7 @@ _all_ = [
     Operator,
     Patch,
     Fault,
-    "FAULTS",
+    FAULTS,
     sort_data,
     sort_segment,
     segment_scores,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from .._runtime.files import bundled, write_text
+from .._runtime.files import write_text
 from .._runtime.output_folders import OutputFolder
 from .._runtime.pages import render
 from . import _record
