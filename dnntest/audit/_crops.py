@@ -17,10 +17,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ._validity import Judge
-from ..core.boxes import Objects, Role, unpack
+from ..core.boxes import Objects, Role, drawn, unpack
 from ..core.errors import DnntestError
 from ..core.suite import Suite
-from ..plots.boxes import drawn
 from ..stats import wilson
 from ..tasks.detection import Detection
 from ..validity import SemanticValidator
@@ -71,7 +70,7 @@ def before_and_after(task: Detection, expected: Tensor, source: Suite, failure: 
         unpack(moved)[[own.object for own in faults if own.object >= 0]],
         unpack(answer)[[own.detection for own in faults if own.detection >= 0]],
     )
-    first = (first := unpack(expected))[(first["role"] == Role.EXPECTED) & np.isin(first["label"], lost["label"])]
+    first = (first := unpack(expected))[(first["role"] == Role.EXPECTED) & np.isin(first["number"], lost["number"])]
     first["score"] = lost["score"] = 1
 
     def picture(one: Suite, *layers: tuple[Objects, str]) -> str:
