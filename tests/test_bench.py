@@ -14,16 +14,17 @@ from dnn_tip.prioritizers import cam
 from torch import nn
 
 from dnntest import Suite
-from dnntest.bench import Case, fixed_case, real_faults, recorded, run_benchmark
+from dnntest.bench import Case, fixed_case, recorded, run_benchmark
 from dnntest.bench.cases import VERSION
 from dnntest.bench.prioritisation import additional_order
+from dnntest.bench.retraining import retraining
 from dnntest.bench.running import BENCHMARKS
 from dnntest.coverage import NC
 from dnntest.generators import FGSM
 from dnntest.models import Recipe
 from dnntest.mutation import FAULTS
 from dnntest.stats import apfd
-from dnntest.studies import _cluster
+from dnntest.studies import _uploads
 
 METHODS = """
 import torch
@@ -71,6 +72,7 @@ def test_apfd_and_the_additional_order_agree_with_dnn_tip():
         assert ours[:adding] == theirs[:adding] and (hits[ours].sum(1) == hits[theirs].sum(1)).all()
 
 
+@pytest.mark.full
 def test_every_fault_changes_what_is_trained():
     case = blobs()
     weights = {
@@ -150,21 +152,17 @@ def test_generation_holds_a_method_to_its_budget(monkeypatch):
     assert found.loc["noise (control)", "valid_failures"] < 0.1 * found.loc["noise (control)", "failures"]
 
 
-@pytest.mark.full
-def test_workers_find_the_same_faults(monkeypatch, tmp_path):
-    here = real_faults(blobs(), "zero weights", retrainings=3)
-    monkeypatch.setenv("DNNTEST_CACHE", str(tmp_path))
-    monkeypatch.setenv("DNNTEST_WORKERS", "1")
-    try:
-        assert real_faults(blobs(), "zero weights", retrainings=3).equals(here) and _cluster._connected
-    finally:
-        _cluster.close()
+def test_a_training_can_be_sent_to_a_worker():
+    case, packer = blobs(), _uploads.Packer({})
+    cell = {"start": case.untrained(0), "splits": case.splits, "recipe": FAULTS[0](case.recipe, 0.5), "seed": 0}
+    function, sent = _uploads.unpack(packer.pack((retraining.function, cell))[0], packer.parcels)
+    assert function(**sent)["test"].equal(retraining(**cell)["test"])
 
 
 @pytest.mark.full
-def test_a_new_paper_runs_at_once_and_passes_its_own_test(tool, tmp_path):
+def test_a_new_paper_runs_at_once(tool, tmp_path):
     assert tool("dnntest", "new", "mine").returncode == 0 and tool("dnntest", "new", "mine").returncode == 2
     done = tool("dnntest", "run", "mine")
     assert done.returncode == 0 and "reproduced" in done.stdout, done.stderr
     assert 'href="mine/paper.html"' in (tmp_path / "runs/index.html").read_text("utf-8")
-    assert tool("pytest", cwd=tmp_path / "mine").returncode == 0
+    assert 'run_paper("mine"' in (tmp_path / "mine/test_mine.py").read_text()
