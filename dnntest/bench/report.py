@@ -24,7 +24,7 @@ from .._runtime.files import write_text
 from .._runtime.formats import check_version, if_damaged
 from .._runtime.output_folders import OutputFolder
 from .._runtime.pages import render
-from .comparing import comparisons, failures, summary
+from .comparing import comparisons, failures, sound, summary
 from ..core.errors import InputError
 
 # %% ../../nbs/bench/report.ipynb #21fff4ff
@@ -196,8 +196,9 @@ class Leaderboard:
         return _plot(summary(self.results), self.run["metrics"], self.run["methods"])
 
     def _compared(self, subject: str) -> pd.DataFrame:
-        rows = comparisons(self.results[self.results["subject"] == subject], self.run["methods"], self.run["rival"])
-        return _comparisons_shown(rows[rows["metric"].isin(self.run["metrics"])])
+        rows = sound(self.results[self.results["subject"] == subject])
+        rows = rows[rows["metric"].isin(self.run["metrics"])]
+        return _comparisons_shown(comparisons(rows, self.run["methods"], self.run["rival"]))
 
     def latex(self) -> str:
         "For each subject, a table of all the methods with yours in bold, and the comparisons of each of yours."
