@@ -112,6 +112,7 @@ def stage(folder: Path, only: list[str]) -> None:
         {"text": "Home", "href": "index.md"},
         *manual(),
         {"section": "Papers", "contents": sidebar(Path("papers"))},
+        {"text": "Leaderboards", "href": "nbs/bench/leaderboards.ipynb"},
         {"section": "Lessons", "contents": sidebar(Path("nbs/lessons"))},
         {"section": "API reference", "contents": list(api)},
         {"section": "Library", "contents": sidebar(Path("nbs"))},

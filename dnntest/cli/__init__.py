@@ -18,6 +18,7 @@ from typing import Annotated, Any
 import typer
 
 from .._runtime.checks import check_choice, suggest
+from ._research import add_commands
 from ..core.errors import FROM_MODEL, DataError, DnntestError, EvidenceError, InputError, RunError
 
 # %% ../../nbs/cli/index.ipynb #cfbb03bd
@@ -135,7 +136,7 @@ def _chosen(name: str, given: dict[str, str]) -> dict[str, dict[str, str]]:
 
     papers = list_papers()
     check_choice("paper", name, [*(paper.name for paper in papers), "all"])
-    papers = [paper for paper in papers if name in (paper.name, "all")]
+    papers = [paper for paper in papers if name == paper.name or (name == "all" and not paper.own_profiles)]
     for parameter in given:
         check_choice("parameter", parameter, dict.fromkeys(known for paper in papers for known in paper.parameters))
     return {paper.name: {key: value for key, value in given.items() if key in paper.parameters} for paper in papers}
@@ -564,6 +565,7 @@ def _copy(
 
 
 # %% ../../nbs/cli/index.ipynb #2daff261
+add_commands(_app, _reporting, (_Workers, _Scheduler, _Device))
 _data = typer.Typer(help="Show or download data sets.", no_args_is_help=True, rich_markup_mode=None)
 _app.add_typer(_data, name="data")
 

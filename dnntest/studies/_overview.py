@@ -10,7 +10,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from .._runtime.files import bundled, write_text
+from .._runtime.files import write_text
 from .._runtime.output_folders import OutputFolder
 from .._runtime.pages import render
 from . import _record
@@ -54,7 +54,7 @@ in {{ "{:,.0f}".format(run.seconds) }} s.{% else %}which did not finish.{% endif
 
 
 def _section(paper: Paper, folder: Path) -> Markup:
-    own, reference = read_verdicts(folder), read_verdicts(bundled("data", "reference", paper.name))
+    own, reference = read_verdicts(folder), read_verdicts(paper.reference)
     first = headlines(list(own.rows.values()), reference) if any(row["headline"] for row in own.rows.values()) else ""
     every = cards(({"Reference run": reference} if reference.rows else {}) | {"This run": own})
     run, written = _record.read_run(folder), (folder / "paper.html").is_file()

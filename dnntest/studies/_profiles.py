@@ -36,9 +36,9 @@ def _read(path: Path) -> Sections:
     return sections
 
 
-def read_settings(path: str | Path | None, papers: Collection[str]) -> list[Sections]:
-    "The bundled settings, then those in `path` or else `DNNTEST_SETTINGS`."
-    layers = [_read(bundled("settings.ini"))]
+def read_settings(path: str | Path | None, papers: Collection[str], base: Path | None = None) -> list[Sections]:
+    "The `base` or else the bundled settings, then those in `path` or else `DNNTEST_SETTINGS`."
+    layers = [_read(base or bundled("settings.ini"))]
     if own := Path(path).expanduser() if path else env_path("DNNTEST_SETTINGS"):
         layers.append(_read(own))
         for section in layers[1]:

@@ -21,7 +21,6 @@ from types import ModuleType
 from typing import Any
 
 from .._runtime.devices import set_while
-from .._runtime.files import bundled
 from .._runtime.work_log import NotStoredError, WorkLog
 from ._record import read_run
 from .papers import Paper, find_paper
@@ -88,7 +87,7 @@ def _duration(seconds: float) -> str:
 
 
 def _recorded(name: str) -> list[str]:
-    run = read_run(bundled("data", "reference", name))
+    run = read_run(find_paper(name).reference)
     if not (spent := {function: own for function, own in run.get("work", {}).items() if own["computed"]}):
         return ["No times are recorded."]
     machine = f"{run['hardware']['gpu'] or run['hardware']['cpu']} with {run['hardware']['threads']} thread(s)"

@@ -23,9 +23,16 @@ from .parameters import Parameter, _check_name
 _DECLARATION = re.compile(r"^(\w+): *([\w\[\]]+) *= *FROM_PROFILE *(?:# *(.*))?$", re.MULTILINE)
 
 
+_OWN = ".profiles.ini"  # marks a paper of the user's own, in the current folder or just below it
+
+
 def _paths() -> dict[str, Path]:
     folders = [bundled("papers"), env_path("DNNTEST_PAPERS")]
-    return {path.stem: path for folder in folders if folder for path in sorted(folder.glob("*.ipynb"))}
+    known = {path.stem: path for folder in folders if folder for path in sorted(folder.glob("*.ipynb"))}
+    for file in (*sorted(Path.cwd().glob(f"*{_OWN}")), *sorted(Path.cwd().glob(f"*/*{_OWN}"))):
+        if (path := file.with_name(f"{file.name.removesuffix(_OWN)}.ipynb")).is_file():
+            known.setdefault(path.stem, path)
+    return known
 
 
 @dataclass(frozen=True)
@@ -38,9 +45,23 @@ class Paper:
     parameters: Mapping[str, Parameter]
     names: tuple[str, ...]  # everything that its parameters cell sets
 
+    @property
+    def own_profiles(self) -> Path | None:
+        "The file of profiles beside it, if it has one."
+        return file if (file := self.path.with_name(self.name + _OWN)).is_file() else None
+
+    @property
+    def reference(self) -> Path:
+        "The folder of its recorded run."
+        return (
+            self.path.with_name("reference") / self.name
+            if self.own_profiles
+            else bundled("data", "reference", self.name)
+        )
+
     def profiles(self, *, settings: str | Path | None = None) -> dict[str, dict[str, str]]:
         "The text of the values in each profile."
-        layers = read_settings(settings, _paths())
+        layers = read_settings(settings, _paths(), self.own_profiles)
         return {name: profile_values(layers, self.name, name) for name in profile_names(layers, self.name)}
 
     def resolve(
@@ -54,7 +75,7 @@ class Paper:
 
     def typed(self, profile: str, overrides: Mapping[str, Any] | None, settings: str | Path | None) -> dict[str, Any]:
         "The same, without looking whether the models and data that they name exist."
-        given: dict[str, Any] = profile_values(read_settings(settings, _paths()), self.name, profile)
+        given: dict[str, Any] = profile_values(read_settings(settings, _paths(), self.own_profiles), self.name, profile)
         for what, names in {"parameter": overrides or {}, "parameter (in the settings file)": given}.items():
             for name in names:
                 check_choice(what, name, self.parameters)

@@ -185,12 +185,12 @@ def check_recordable(name: str, profile: str, values: Mapping[str, Any]) -> None
 
 
 def record_reference(folder: str | Path) -> Path:
-    "Copy a run's tables, claims and run.json to `data/reference/PAPER`, and return that folder."
+    "Copy a run's tables, claims and run.json to the paper's `reference` folder, and return that folder."
     run = _record.read_run(Path(folder))
     if run.get("status") != "finished":
         raise InputError(f"{folder} does not hold a finished run. Run the paper first.")
     check_recordable(run["paper"], run["profile"], run["parameters"])
-    _record.copy_results(Path(folder), target := bundled("data", "reference", run["paper"]))
+    _record.copy_results(Path(folder), target := find_paper(run["paper"]).reference)
     return target
 
 
