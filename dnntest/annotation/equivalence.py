@@ -7,7 +7,8 @@ __all__ = ["equivalence_survey"]
 
 # %% ../../nbs/annotation/equivalence.ipynb #431172f0
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,34 +70,54 @@ def _known(suite: "Suite", form: int | None, number: int, draw: random.Random) -
 
 
 # %% ../../nbs/annotation/equivalence.ipynb #c6d38a71
-def _partners(
-    suite: "Suite", changes: Sequence["Transformation"], firsts: Sequence["Transformation"], draw: random.Random
-) -> list["Transformation"]:
-    "For each of `firsts`, another that can be shown on the same two images, as those of two classes cannot."
-    from dnntest.transforms.mixing import suited
+_LEAST_STEP, _LEAST_SHARE, _TRIES = 16 / 255, 0.01, 20
+_Asked = tuple[list[bytes], dict[str, Any]]
 
-    masks, found = suited(changes, suite), []
-    for t in firsts:
-        shared = masks[:, t.suits(suite).numpy()].sum(1)
-        if not (others := [u for u, count in zip(changes, shared, strict=True) if u is not t and count > 1]):
-            raise InputError(f"No two images suit both {t.name} and another transformation. Use a larger suite.")
-        found.append(draw.choice(others))
-    return found
+
+def _visible(before: "Tensor", after: "Tensor") -> bool:
+    return bool(((after - before).abs().amax(0) >= _LEAST_STEP).float().mean() >= _LEAST_SHARE)
 
 
 def _asked(
-    suite: "Suite", pair: Sequence["Transformation"], same_image: bool, draw: random.Random
-) -> tuple[list[bytes], dict[str, Any]]:
-    positions = draw.sample((pair[0].suits(suite) & pair[1].suits(suite)).nonzero()[:, 0].tolist(), 2)
-    images, key = [], dict[str, Any]()
-    for side, change, position in zip(
-        ("first", "second"), pair, positions[:1] * 2 if same_image else positions, strict=True
-    ):
-        before, seed = _item(suite, position), draw.getrandbits(32)
-        extent = change.extents and draw.uniform(*change.extents)
-        images += [png(before.x[0]), png(change.on_batch(before, extent, seed=seed).x[0])]
-        key |= {side: change.name, f"{side}_item": before.ids[0], f"{side}_extent": extent, f"{side}_seed": seed}
-    return images, key | {"images": "same" if same_image else "different"}
+    suite: "Suite", pair: Sequence["Transformation"], suited: list[int], same_image: bool, draw: random.Random
+) -> _Asked | None:
+    "A question on two of the `suited` images in which both changes can be seen, if some draw gives one."
+    for _ in range(_TRIES if len(suited) > 1 else 0):
+        positions, images, key = draw.sample(suited, 2), list["Tensor"](), dict[str, Any]()
+        for side, change, position in zip(
+            ("first", "second"), pair, positions[:1] * 2 if same_image else positions, strict=True
+        ):
+            before, seed = _item(suite, position), draw.getrandbits(32)
+            extent = change.extents and draw.uniform(*change.extents)
+            if not _visible(before.x[0], after := change.on_batch(before, extent, seed=seed).x[0]):
+                break
+            images += [before.x[0], after]
+            key |= {side: change.name, f"{side}_item": before.ids[0], f"{side}_extent": extent, f"{side}_seed": seed}
+        else:
+            return list(map(png, images)), key | {"images": "same" if same_image else "different"}
+    return None
+
+
+def _pairs(
+    suite: "Suite", changes: Sequence["Transformation"], alike: bool, draw: random.Random
+) -> Iterator[list[_Asked]]:
+    "The two questions of one pair after another. The transformations take turns to be its first."
+    from dnntest.transforms.mixing import suited
+
+    masks, misses = suited(changes, suite), 0
+    for first in cycle(range(len(changes))):
+        shared = masks[:, masks[first]].sum(1).tolist()  # those of two classes share no image
+        others = [first] if alike else [i for i, count in enumerate(shared) if i != first and count > 1]
+        second = draw.choice(others or [first])
+        both = (masks[first] & masks[second]).nonzero()[0].tolist() if others else []
+        asked = [_asked(suite, [changes[first], changes[second]], both, same, draw) for same in (True, False)]
+        if (misses := 0 if all(asked) else misses + 1) > len(changes) + _TRIES:
+            raise InputError(
+                "No two images suit two of these transformations and show a change that can be seen. Use a larger "
+                "suite, or stronger transformations."
+            )
+        if not misses:
+            yield list(filter(None, asked))
 
 
 # %% ../../nbs/annotation/equivalence.ipynb #8f086791
@@ -138,14 +159,12 @@ def equivalence_survey(
     }
     draw = random.Random(seed)
     order = draw.sample(changes, len(changes))
-    firsts = [order[i % len(order)] for i in range(pairs)]  # every transformation equally often, as far as may be
-    chosen = [(t, t) for t in firsts] + list(zip(firsts, _partners(suite, changes, firsts, draw), strict=True))
+    sorts = [_pairs(suite, order, alike, draw) for alike in (True, False)]
+    chosen = [next(sorts[number // pairs]) for number in progress("Making questions", range(2 * pairs))]
     questions: list[Question] = []
-    for same_image in (True, False):
-        for number in progress(
-            "Making questions", [*draw.sample(range(pairs), pairs), *draw.sample(range(pairs, 2 * pairs), pairs)]
-        ):
-            images, key = _asked(suite, chosen[number], same_image, draw)
+    for turn in range(2):
+        for number in [*draw.sample(range(pairs), pairs), *draw.sample(range(pairs, 2 * pairs), pairs)]:
+            images, key = chosen[number][turn]
             questions.append(Question(1 + len(questions) % forms, images, _OPTIONS, key | {"pair": number}))
     questions += [_known(suite, 1 + form, i, draw) for form in range(forms) for i in range(checks)]
     questions += [_known(suite, None, i, draw) for i in draw.sample(range(1, warm_up + 1), warm_up)]

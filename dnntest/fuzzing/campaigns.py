@@ -52,8 +52,8 @@ class _Run:
         self.lottery = InputLottery(fair(subject, changes, seeds, answers), priority)
         if not self.lottery.any_live:
             raise InputError(
-                "None of the transformations suits any seed. Perceptual ones need seeds from their latent model's "
-                "sample or embed, whose reconstructions keep their answers."
+                "None of the transformations suits any seed. Directions need seeds from their latent model's "
+                "sample or embed, whose reconstructions keep their answers. Edits of parts need parts.segment(seeds)."
             )
         self.watcher = objective.start(subject, seeds) if objective else None
         self.pool, self.found = GrowingBatch(first := seeds.batch(torch.tensor([0]))), GrowingBatch(first)

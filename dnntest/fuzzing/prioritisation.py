@@ -38,7 +38,7 @@ def random_mutants(
     allowed = [np.flatnonzero(own).tolist() for own in fair(subject, changes, seeds, subject.task.answers(outputs)).T]
     tries = range(check_whole("mutations", mutations))
     if not (plan := [(draws.choice(own), item, n) for item, own in enumerate(allowed) if own for n in tries]):
-        raise InputError("None of the transformations suits any seed. Perceptual ones need seeds with latents.")
+        raise InputError("None of the transformations suits any seed. Embed or segment them for perceptual ones.")
     return planned(seeds, changes, plan, seed)
 
 

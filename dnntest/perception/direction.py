@@ -71,6 +71,17 @@ class Direction(Transformation):
         return self._name
 
     @property
+    def title(self) -> str:
+        "Its class and its region, in words."
+        of = "" if self.condition is None or not self.model.classes else f"class {self.model.classes[self.condition]}: "
+        return of + self.region.words
+
+    def masks(self, batch: Batch) -> Tensor:
+        "Its region for each item, as (N, 1, h, w)."
+        self._check_owned(batch)
+        return self.region.mask.float().expand(len(batch), 1, -1, -1)
+
+    @property
     def options(self) -> dict[str, Any]:
         "A hash of the vector, its layer and class, and the generator's weights."
         return {"hash": self._hash}

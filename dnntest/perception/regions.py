@@ -31,6 +31,15 @@ class Region:
     def __repr__(self) -> str:
         return f"Region({int(self.mask.sum())} of {self.mask.numel()} pixels, kernel {self.kernel})"
 
+    @property
+    def words(self) -> str:
+        "Its size, and the ninth of the image that its centre lies in."
+        if self.mask.all() or not self.mask.any():
+            return "the whole image" if self.mask.any() else "no region"
+        row, column = (3 * (self.mask.nonzero() + 0.5).mean(0) / torch.tensor(self.mask.shape)).long().tolist()
+        place = f"{('top', '', 'bottom')[row]} {('left', '', 'right')[column]}".strip() or "centre"
+        return f"{self.mask.float().mean():.0%} of the image, at the {place}"
+
 
 def _is_new(mask: Tensor, regions: Sequence[Region]) -> bool:
     if not regions:

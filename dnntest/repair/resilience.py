@@ -38,7 +38,7 @@ def _mutants(suite: Suite, changes: Sequence[Transformation], inputs: int, mutat
         for number in tries
     ]
     if not plan:
-        raise InputError("None of the transformations suits any seed. Perceptual ones need seeds with latents.")
+        raise InputError("None of the transformations suits any seed. Embed or segment them for perceptual ones.")
     return planned(suite, changes, plan, seed)
 
 

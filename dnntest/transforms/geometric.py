@@ -7,7 +7,7 @@ __all__ = ["Reflection", "Translation", "Scale", "Rotation", "Shear"]
 
 # %% ../../nbs/transforms/geometric.ipynb #8b4a84b8
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -22,8 +22,15 @@ from ..core.transformation import Transformation
 _AXES = {"left-right": [3], "up-down": [2], "both": [2, 3]}
 
 
+class _Moving(Transformation):
+    def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
+        maps = {name: own for name, own in batch.extras.items() if name.startswith("map:") and len(own)}
+        moved = {name: self.apply(Batch(own), extents.to(own.device), ()) for name, own in maps.items()}
+        return {**batch.extras, **moved}
+
+
 @dataclass(frozen=True)
-class Reflection(Transformation):
+class Reflection(_Moving):
     "Mirror the image `left-right`, `up-down` or `both`."
 
     direction: str = "left-right"
@@ -45,7 +52,7 @@ class Reflection(Transformation):
 
 
 # %% ../../nbs/transforms/geometric.ipynb #32193a2a
-class _Warp(Transformation):
+class _Warp(_Moving):
     bijective = False
 
     @abstractmethod

@@ -23,6 +23,7 @@ __all__ = [
     "rasr_ranges",
     "repair_effects",
     "repair_outcomes",
+    "slider",
     "stand_ins",
     "toy",
     "triggering",
@@ -40,7 +41,7 @@ from dnntest.experiments.erroneous_properties.cells import (
     triggering,
 )
 from .pilot import pilot_survey
-from .setups import build
+from .setups import build, slider
 from dnntest.experiments.erroneous_properties.tables import (
     correlations,
     endings,
@@ -74,6 +75,7 @@ _all_ = [
     rasr_ranges,
     repair_effects,
     repair_outcomes,
+    slider,
     stand_ins,
     toy,
     triggering,
