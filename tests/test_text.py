@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from dnntest import Subject, Suite, load_subject, load_suite
 from dnntest._runtime.csv_files import read_written
-from dnntest.annotation import analyse, validity_survey
+from dnntest.annotation import analyse, equivalence_survey, validity_survey
 from dnntest.audit import audit, compare, repair
 from dnntest.cli import _app
 from dnntest.core.errors import InputError
@@ -181,6 +181,12 @@ def test_a_survey_holds_the_texts(counter, tmp_path):
     for name in "ab":
         survey.script(name, lambda question: question.get("correct") or question["expected"])
     assert analyse(survey, scripted=True).questions["preserved"].tolist() == [True] * 4
+    equivalence_survey(tmp_path / "e", REVIEWS, [Links(), Names()], pairs=2, forms=1, checks=2, warm_up=1)
+    pairs = [
+        [(tmp_path / "e/images" / own.name.replace("-0", end)).read_text() for end in ("-0", "-1")]
+        for own in (tmp_path / "e/images").glob("*-0.txt")
+    ]
+    assert len(pairs) == 11 and all(before != after and before in REVIEWS.texts for before, after in pairs)
     assert set(KeyboardSlips()(REVIEWS[:4]).texts) < {own.read_text() for own in (tmp_path / "s/images").iterdir()}
 
 

@@ -83,7 +83,7 @@ def read_table(
     delimiter, line, start, names = found
     if twice := [name for name in columns if names.count(name) > 1]:
         raise InputError(f"{path} has two columns that could be {twice[0]!r}. Rename one.")
-    header, kept = next(body := rows(path, text, delimiter, start=start, line=line)), {}
+    header, kept = next(body := rows(path, text, delimiter, start=start, line=line)), dict[int, list[str]]()
     for row in body:
         if any(row.cells[len(names) :]):
             raise InputError(f"{path}, line {row.line}: more cells than headings. Quote text that holds {delimiter!r}.")

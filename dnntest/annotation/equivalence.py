@@ -7,12 +7,13 @@ __all__ = ["equivalence_survey"]
 
 # %% ../../nbs/annotation/equivalence.ipynb #431172f0
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._runtime.checks import check_whole
-from ._folder import MAX_QUESTIONS, Question, png, write_survey
+from ._folder import MAX_QUESTIONS, Question, as_file, write_survey
 from .survey import Survey
 from ..core.errors import InputError
 
@@ -26,9 +27,16 @@ if TYPE_CHECKING:
 _OPTIONS = ["yes", "no"]
 
 
-def _plain() -> dict[str, tuple["Transformation", tuple[float, float] | None]]:
+def _plain(suite: "Suite") -> dict[str, tuple["Transformation", tuple[float, float] | None]]:
+    from dnntest.text import Case, Links, SwappedLetters
     from dnntest.transforms import Blur, Inversion, Noise, Rotation, Scale
 
+    if suite.modality.offers("texts"):
+        return {
+            "misspelt": (SwappedLetters(), (0.9, 1)),
+            "given capitals": (Case(), (0.9, 1)),
+            "given links": (Links(), (0.5, 1)),
+        }
     return {
         "made grainy": (Noise(), (0.15, 0.3)),
         "blurred": (Blur(), (0.04, 0.06)),
@@ -44,59 +52,84 @@ def _item(suite: "Suite", position: int) -> "Batch":
     return suite.batch(torch.tensor([position]))
 
 
-def _plainly_changed(suite: "Suite", position: int, change: str, draw: random.Random) -> list["Tensor"]:
+def _plainly_changed(suite: "Suite", position: int, change: str, draw: random.Random) -> list[Any]:
     "An image before and after, moving on to the next if this one would not show the change."
-    transformation, extents = _plain()[change]
+    transformation, extents = _plain(suite)[change]
     for offset in range(50):
         before = _item(suite, (position + offset) % len(suite))
         after = transformation.on_batch(before, extents and draw.uniform(*extents), seed=draw.getrandbits(32))
-        if (after.x - before.x).abs().mean() > 0.015:
-            return [before.x[0], after.x[0]]
+        old, new = (own.modality.opened(own.x)[0] for own in (before, after))
+        if old != new if isinstance(old, str) else (new - old).abs().mean() > 0.015:
+            return [old, new]
     raise InputError(f"These images look no different when {change}, so no fair check can be made. Use other images.")
 
 
 def _known(suite: "Suite", form: int | None, number: int, draw: random.Random) -> Question:
-    first, second = draw.sample(list(_plain()), 2)
+    first, second = draw.sample(list(_plain(suite)), 2)
     second = second if number % 2 else first
     a, b = draw.sample(range(len(suite)), 2)
     top = _plainly_changed(suite, a, first, draw)
     bottom = top if number % 4 == 0 else _plainly_changed(suite, draw.choice([a, b]), second, draw)
     key = {"correct": "yes" if first == second else "no"}
     if form is None:
-        same = f"Both images were {first}. It does not matter how much, or which image it is."
-        key["feedback"] = same if first == second else f"The first image was {first}, and the second was {second}."
-    return Question(form, [png(image) for image in (*top, *bottom)], _OPTIONS, key)
+        noun = "text" if isinstance(top[0], str) else "image"
+        same = f"Both {noun}s were {first}. It does not matter how much, or which {noun} it is."
+        key["feedback"] = same if first == second else f"The first {noun} was {first}, and the second was {second}."
+    return Question(form, [as_file(image) for image in (*top, *bottom)], _OPTIONS, key)
 
 
 # %% ../../nbs/annotation/equivalence.ipynb #c6d38a71
-def _partners(
-    suite: "Suite", changes: Sequence["Transformation"], firsts: Sequence["Transformation"], draw: random.Random
-) -> list["Transformation"]:
-    "For each of `firsts`, another that can be shown on the same two images, as those of two classes cannot."
-    from dnntest.transforms.mixing import suited
+_LEAST_STEP, _LEAST_SHARE, _TRIES = 16 / 255, 0.01, 20
+_Asked = tuple[list[bytes], dict[str, Any]]
 
-    masks, found = suited(changes, suite), []
-    for t in firsts:
-        shared = masks[:, t.suits(suite).numpy()].sum(1)
-        if not (others := [u for u, count in zip(changes, shared, strict=True) if u is not t and count > 1]):
-            raise InputError(f"No two images suit both {t.name} and another transformation. Use a larger suite.")
-        found.append(draw.choice(others))
-    return found
+
+def _visible(before: Any, after: Any) -> bool:
+    if isinstance(before, str):
+        return bool(before != after)
+    return bool(((after - before).abs().amax(0) >= _LEAST_STEP).float().mean() >= _LEAST_SHARE)
 
 
 def _asked(
-    suite: "Suite", pair: Sequence["Transformation"], same_image: bool, draw: random.Random
-) -> tuple[list[bytes], dict[str, Any]]:
-    positions = draw.sample((pair[0].suits(suite) & pair[1].suits(suite)).nonzero()[:, 0].tolist(), 2)
-    images, key = [], dict[str, Any]()
-    for side, change, position in zip(
-        ("first", "second"), pair, positions[:1] * 2 if same_image else positions, strict=True
-    ):
-        before, seed = _item(suite, position), draw.getrandbits(32)
-        extent = change.extents and draw.uniform(*change.extents)
-        images += [png(before.x[0]), png(change.on_batch(before, extent, seed=seed).x[0])]
-        key |= {side: change.name, f"{side}_item": before.ids[0], f"{side}_extent": extent, f"{side}_seed": seed}
-    return images, key | {"images": "same" if same_image else "different"}
+    suite: "Suite", pair: Sequence["Transformation"], suited: list[int], same_image: bool, draw: random.Random
+) -> _Asked | None:
+    "A question on two of the `suited` images in which both changes can be seen, if some draw gives one."
+    for _ in range(_TRIES if len(suited) > 1 else 0):
+        positions, images, key = draw.sample(suited, 2), list["Tensor"](), dict[str, Any]()
+        for side, change, position in zip(
+            ("first", "second"), pair, positions[:1] * 2 if same_image else positions, strict=True
+        ):
+            before, seed = _item(suite, position), draw.getrandbits(32)
+            extent = change.extents and draw.uniform(*change.extents)
+            both = [own.modality.opened(own.x)[0] for own in (before, change.on_batch(before, extent, seed=seed))]
+            if not _visible(*both):
+                break
+            images += both
+            key |= {side: change.name, f"{side}_item": before.ids[0], f"{side}_extent": extent, f"{side}_seed": seed}
+        else:
+            return list(map(as_file, images)), key | {"images": "same" if same_image else "different"}
+    return None
+
+
+def _pairs(
+    suite: "Suite", changes: Sequence["Transformation"], alike: bool, draw: random.Random
+) -> Iterator[list[_Asked]]:
+    "The two questions of one pair after another. The transformations take turns to be its first."
+    from dnntest.transforms.mixing import suited
+
+    masks, misses = suited(changes, suite), 0
+    for first in cycle(range(len(changes))):
+        shared = masks[:, masks[first]].sum(1).tolist()  # those of two classes share no image
+        others = [first] if alike else [i for i, count in enumerate(shared) if i != first and count > 1]
+        second = draw.choice(others or [first])
+        both = (masks[first] & masks[second]).nonzero()[0].tolist() if others else []
+        asked = [_asked(suite, [changes[first], changes[second]], both, same, draw) for same in (True, False)]
+        if (misses := 0 if all(asked) else misses + 1) > len(changes) + _TRIES:
+            raise InputError(
+                "No two images suit two of these transformations and show a change that can be seen. Use a larger "
+                "suite, or stronger transformations."
+            )
+        if not misses:
+            yield list(filter(None, asked))
 
 
 # %% ../../nbs/annotation/equivalence.ipynb #8f086791
@@ -118,8 +151,8 @@ def equivalence_survey(
     from dnntest.core.suite import Suite
     from dnntest.core.transformation import Transformation
 
-    if not isinstance(suite, Suite) or not suite.modality.offers("pixels") or len(suite) < 2:
-        raise InputError(f"This needs a Suite of two or more images, not {suite!r:.60}.")
+    if not isinstance(suite, Suite) or suite.kind not in ("images", "text") or len(suite) < 2:
+        raise InputError(f"This needs a Suite of two or more images or texts, not {suite!r:.60}.")
     changes = list(transformations)
     if not all(isinstance(t, Transformation) for t in changes) or not 2 <= len({t.name for t in changes}) == len(
         changes
@@ -136,16 +169,17 @@ def equivalence_survey(
         "assessors": check_whole("assessors", assessors),
         "pass_mark": pass_mark,
     }
+    if suite.kind == "text":
+        told = "You will see two texts, each before and after a change. Say whether the changes are of the same kind."
+        settings |= {"instructions": told, "ending": "txt"}
     draw = random.Random(seed)
     order = draw.sample(changes, len(changes))
-    firsts = [order[i % len(order)] for i in range(pairs)]  # every transformation equally often, as far as may be
-    chosen = [(t, t) for t in firsts] + list(zip(firsts, _partners(suite, changes, firsts, draw), strict=True))
+    sorts = [_pairs(suite, order, alike, draw) for alike in (True, False)]
+    chosen = [next(sorts[number // pairs]) for number in progress("Making questions", range(2 * pairs))]
     questions: list[Question] = []
-    for same_image in (True, False):
-        for number in progress(
-            "Making questions", [*draw.sample(range(pairs), pairs), *draw.sample(range(pairs, 2 * pairs), pairs)]
-        ):
-            images, key = _asked(suite, chosen[number], same_image, draw)
+    for turn in range(2):
+        for number in [*draw.sample(range(pairs), pairs), *draw.sample(range(pairs, 2 * pairs), pairs)]:
+            images, key = chosen[number][turn]
             questions.append(Question(1 + len(questions) % forms, images, _OPTIONS, key | {"pair": number}))
     questions += [_known(suite, 1 + form, i, draw) for form in range(forms) for i in range(checks)]
     questions += [_known(suite, None, i, draw) for i in draw.sample(range(1, warm_up + 1), warm_up)]
