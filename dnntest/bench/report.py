@@ -119,11 +119,9 @@ def _comparisons_shown(rows: pd.DataFrame) -> pd.DataFrame:
 def _plot(means: pd.DataFrame, metrics: list[str], own: list[str]) -> Figure:
     subjects, height = list(means["subject"].unique()), 0.19 * means["method"].nunique() + 0.8
     metrics = [metric for metric in metrics if metric in set(means["metric"])]
-    across = len(metrics) == 1  # then the subjects stand side by side
-    shape = (1, len(subjects)) if across else (len(subjects), len(metrics))
-    figure = Figure(figsize=((4 if across else 3.2) * shape[1] + 1.4, height * shape[0]), layout="constrained")
-    grid = figure.subplots(*shape, squeeze=False, sharey=False if across else "row")
-    for subject, axes in zip(subjects, grid.T if across else grid, strict=True):
+    figure = Figure(figsize=(3.2 * len(metrics) + 2, height * len(subjects)), layout="constrained")
+    grid = figure.subplots(len(subjects), len(metrics), squeeze=False, sharey="row")
+    for subject, axes in zip(subjects, grid, strict=True):
         part = means[means["subject"] == subject]
         order = part[part["metric"] == metrics[0]].sort_values("mean", na_position="first")["method"].tolist()
         for metric, ax in zip(metrics, axes, strict=True):
