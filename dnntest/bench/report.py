@@ -41,7 +41,7 @@ def _latex(text: str) -> str:
 
 
 def _tabular(table: pd.DataFrame, caption: str, bold: list[str]) -> str:
-    lines = [r"\begin{table}[htbp]", r"\centering\small\setlength{\tabcolsep}{4pt}", rf"\caption{{{_latex(caption)}}}"]
+    lines = [r"\begin{table}[htbp]", r"\centering\small\setlength{\tabcolsep}{3pt}", rf"\caption{{{_latex(caption)}}}"]
     lines += [rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}", r"\toprule"]
     lines += [" & ".join(map(_latex, table.columns)) + r" \\", r"\midrule"]
     for name, *cells in table.to_numpy():
