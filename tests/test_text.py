@@ -207,7 +207,8 @@ def test_clean_answers_are_those_of_the_transformers_pipeline(real_data, monkeyp
 
     monkeypatch.delenv("DNNTEST_OFFLINE")
     subject = load_subject(f"hf:{SST2}")
-    assert len(sentences := load_suite(real_data / "sst2/dev.tsv", subject)) == 872
+    sentences = load_suite(real_data / "sst2/dev.tsv", subject)
+    assert len(sentences) == 872
     theirs = transformers.pipeline("text-classification", SST2, device="cpu")((some := sentences[::12]).texts)
     best = subject.outputs(some).softmax(1).max(1)
     assert [subject.classes[i] for i in best.indices] == [own["label"] for own in theirs]

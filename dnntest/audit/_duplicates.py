@@ -6,7 +6,6 @@
 __all__ = ["copy_findings", "duplicate_findings"]
 
 # %% ../../nbs/audit/duplicates.ipynb #c96adb7a
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
