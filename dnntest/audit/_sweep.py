@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from .. import transforms
-from ._asking import Reply, ask, said, surviving
+from ._asking import Reply, ask, ask_what_is_new, said, surviving
 from ._kind import kind_for
 from ._schedule import passes
 from ._screening import Screen
@@ -126,6 +126,7 @@ def _trial(
     extents: Tensor,
     seed: int,
     screen: Screen | None,
+    clean: Tensor | None,
 ) -> tuple[Trial, Batch, list[Tensor]]:
     "A trial, with its changed images and each subject's outputs for them."
     name = t.name
@@ -133,15 +134,17 @@ def _trial(
     made = changed(t, batch, extents, seeds)
     tests = torch.stack([subject.notices(batch, made) for subject in subjects]).all(0)
     if void := int((~tests).sum()):
+        batch = batch[tests]
         made, rows, extents, seeds = made[tests], rows[tests], extents[tests], list(compress(seeds, tests))
-    replies = [
-        Reply(torch.empty(0, subject.task.width), tests[:0], {})
-        if not len(made)
-        else screen.ask(subject, made, expected_after(subject.task, before[rows], [t] * len(rows), extents))
-        if screen
-        else ask(subject, made)
-        for subject, before in zip(subjects, right, strict=True)
-    ]
+
+    def asked(subject: Subject, before: Tensor) -> Reply:
+        if not len(made):
+            return Reply(torch.empty(0, subject.task.width), tests[:0], {})
+        if screen:
+            return screen.ask(subject, made, expected_after(subject.task, before[rows], [t] * len(rows), extents))
+        return ask(subject, made) if clean is None else ask_what_is_new(subject, batch, made, clean[rows])
+
+    replies = list(map(asked, subjects, right))
     errors = [
         {"source": made.ids[i], "property": name, "extent": float(f"{extents[i]:.6g}"), "error": said(error)}
         for i, error in {i: error for reply in replies for i, error in reply.errors.items()}.items()
@@ -182,8 +185,9 @@ def sweep(
     seed: int,
     doubted: Callable[[], Tensor] | None = None,
     screen: Screen | None = None,
+    clean: Tensor | None = None,
 ) -> Iterator[list[Trial]]:
-    "A few trials at a time. The caller's time counts too. A few tests are always made."
+    "A few trials at a time, and always some. The caller's time counts too. `clean` is a lone subject's outputs."
     size, confirmed = min(subject.batch_size_for(sources) for subject in subjects), [0] * len(subjects)
     queues = passes(sources.ids, {t.name: len(ladder) for t, ladder in plan.items()}, seed, doubted)
     kind, voids = kind_for(subjects[0], sources), list[int]()
@@ -197,7 +201,7 @@ def sweep(
                     whole[torch.isin(torch.arange(len(images)), places[due])],
                     torch.tensor(ladder)[chunk[due, 2]],
                 )
-                trial, made, outputs = _trial(subjects, right, t, batch, chunk[due, 0], extents, seed, screen)
+                trial, made, outputs = _trial(subjects, right, t, batch, chunk[due, 0], extents, seed, screen, clean)
                 for i, subject in enumerate(subjects):
                     if confirmed[i] < kind.doubts and not screen:
                         confirmed[i] += int((failed := trial.outcomes[i].broken).sum())

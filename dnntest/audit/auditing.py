@@ -106,7 +106,8 @@ def _audit(
 
     with progress("Testing", unit=kind.noun) as bar, subject.evaluating():
         seconds = kind.sweep_seconds(clock.share(1), sources.pace) - writing
-        for trials in sweep([subject], right, [sources.answers], plan, clock, seconds, seed, doubted, screen):
+        swept = sweep([subject], right, [sources.answers], plan, clock, seconds, seed, doubted, screen, sources.outputs)
+        for trials in swept:
             for trial, counted in zip(trials, kind.counted(judge, trials, right), strict=True):
                 errors += trial.errors
                 void[trial.change.name] += trial.void

@@ -216,8 +216,5 @@ def _checked(
     margins = subject.task.margin(outputs, answers) if subject.task.offers("margin") else None
     kept = None if margins is None else margins[~wrong]
     margins = margins if margins is None or seen.y is None else subject.task.margin(outputs, subject.labels(seen))
-    return (
-        facts,
-        suite,
-        _Sources(seen[~wrong], starts[~wrong], predicted.pace, kept, replace(predicted, margins=margins)),
-    )
+    everything = replace(predicted, margins=margins)
+    return facts, suite, _Sources(seen[~wrong], starts[~wrong], predicted.pace, kept, everything, outputs[~wrong])
