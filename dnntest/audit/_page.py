@@ -66,6 +66,7 @@ del{background:#ffdcd8}ins{background:#d3f3d6;text-decoration:none}del+ins{margi
 figure.boxes{width:auto;max-width:100%}figure.boxes img{width:auto;height:auto;max-width:100%;max-height:320px}
 """
 
+# %% ../../nbs/audit/page.ipynb #1f180a71
 _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>Audit of {{ model }}</title><style>{{ style|safe }}</style>
 {% macro rate(r) %}{{ r.rate|pc }} <span class="note">({{ r.low|pc }} to {{ r.high|pc }})</span>{% endmacro %}
@@ -147,6 +148,7 @@ to mean more defects found (Harel-Canada 2019). Do not gate a release on them.</
 {{ listed('Skipped files', skipped_lines) }}</html>
 """  # noqa: E501
 
+# %% ../../nbs/audit/page.ipynb #57b5dc11
 _UNITS = {
     "noise": "standard deviation, where white is 1",
     "blur": "deviation, as a share of the side",

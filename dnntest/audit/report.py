@@ -7,11 +7,9 @@ __all__ = ["Report"]
 
 # %% ../../nbs/audit/report.ipynb #88789595
 import json
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +18,13 @@ import pandas as pd
 from .._runtime.csv_files import write_table
 from .._runtime.files import write_text
 from .._runtime.pages import render
-from ._baseline import COLUMNS, VERSION, Baseline, read_baseline, regressions
+from ._baseline import COLUMNS, Baseline, read_baseline, regressions
 from ._diagnosis import Diagnosis
 from ._folder import REPORT, SOMETIMES, audit_folder
-from ._gate import Check, check_share, enforce, limited, within
+from ._gate import Check, enforce, limited
+from ._json_report import as_json
 from ._kind import Details
+from ._limits import Answers, accuracy_check, part_check, rate_check
 from ._page import page, picture
 from ._rates import overall, rates
 from .finding import Finding, leaders, property_findings
@@ -33,17 +33,6 @@ from ..core.errors import InputError
 from ..core.suite import Suite
 from ..core.task import Task
 from ..stats import Estimate
-
-
-# %% ../../nbs/audit/report.ipynb #4defab36
-def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    "Rows of plain values, with `None` for NaN."
-    records: list[dict[str, Any]] = json.loads(table.to_json(orient="records"))
-    return records
-
-
-def _bounded(estimate: Estimate) -> dict[str, float]:
-    return {"rate": estimate.value, "low": estimate.low, "high": estimate.high}
 
 
 # %% ../../nbs/audit/report.ipynb #b902d1b0
@@ -139,57 +128,6 @@ class Report:
         "What rates are of: the tests; or for a detector, the objects in them."
         return self.tests if self.details.objects is None or self.details.objects.empty else self.details.objects
 
-    def _rate_check(self, name: str, tests: pd.DataFrame, limit: float) -> Check:
-        check_share("The greatest failure rate", limit)
-        made = len(tests.drop_duplicates(["source", "property", "extent"]))
-        found = within(
-            name,
-            rate := overall(tests, "valid_failure"),
-            limit,
-            tests["source"].nunique(),
-            made,
-            noun=self.preflight.noun,
-        )
-        if found.outcome == "passed" and (aside := (tests["failed"] & ~tests["valid_failure"]).mean()) > 0.5:
-            why = f"The validator set aside {aside:.0%} of the tests, so a low {name} shows little"
-            return Check(name, "undecided", f"{why}. Use milder extents.")
-        clean, lost = self.preflight.predicted, len(self.preflight.errors)
-        answered = clean / (clean + lost) * len(self.tests) / (len(self.tests) + len(self.errors) - lost)
-        worst = 1 - (1 - rate.high * bool(limit)) * answered
-        if found.outcome == "passed" and len(self.errors) and worst > limit:
-            doubt = f"If those are failures, the {name} could be {worst:.2%}, which is above {limit:.2%}"
-            return Check(
-                name,
-                "undecided",
-                f"The model raised for {len(self.errors):,} {self.preflight.noun}s. {doubt}. Mend the model.",
-            )
-        return (
-            replace(found, message=f"{found.message} {self._worst()}")
-            if found.outcome == "failed" and tests is self._rated
-            else found
-        )
-
-    def _accuracy_check(self, least: float) -> Check:
-        check_share("The least accuracy", least)
-        if math.isnan((facts := self.preflight).accuracy.value):
-            raise InputError("Accuracy needs labels. Use class folders, a column of labels, or annotations.")
-        count = facts.predicted + len(facts.errors)  # an image with no answer has no right one
-        own, answered = facts.accuracy, facts.predicted / count
-        accuracy = Estimate(own.value * answered, own.low * answered, own.high * answered)
-        return within("clean accuracy", accuracy, least, count, count, at_least=True, noun=facts.noun)
-
-    def _limit_check(self, name: str, limit: float) -> Check:
-        classes = [*(self.task.classes or ()), *self._rated.get("class", ())]
-        column, value = limited(name, [*self.planned, *self.tests["property"]], classes)
-        title = f"failure rate of {'class ' * (column == 'class')}{value}"
-        if (tests := self._rated[self._rated[column] == value]).empty:
-            return Check(
-                title,
-                "undecided",
-                f"The {column} {value} had no test. Give more tests, or more inputs.",
-            )
-        return self._rate_check(title, tests, limit)
-
     def checks(
         self,
         max_failure_rate: float | None = None,
@@ -199,9 +137,16 @@ class Report:
         baseline: str | Path | Baseline | None = None,
     ) -> list[Check]:
         "The outcome of each check that `check` would make."
-        found = [] if max_failure_rate is None else [self._rate_check("failure rate", self._rated, max_failure_rate)]
-        found += [] if min_accuracy is None else [self._accuracy_check(min_accuracy)]
-        found += [self._limit_check(str(name), limit) for name, limit in (limits or {}).items()]
+        found, answers = list[Check](), Answers(self.preflight, len(self.tests), len(self.errors))
+        if max_failure_rate is not None:
+            own = rate_check("failure rate", self._rated, max_failure_rate, answers)
+            found.append(replace(own, message=f"{own.message} {self._worst()}") if own.outcome == "failed" else own)
+        if min_accuracy is not None:
+            found.append(accuracy_check(self.preflight, min_accuracy))
+        for name, limit in (limits or {}).items():
+            classes = [*(self.task.classes or ()), *self._rated.get("class", ())]
+            column, value = limited(str(name), [*self.planned, *self.tests["property"]], classes)
+            found.append(part_check(column, value, self._rated, limit, answers))
         if baseline is not None:
             found += regressions(
                 baseline if isinstance(baseline, Baseline) else read_baseline(baseline),
@@ -243,64 +188,13 @@ class Report:
         lines += [f"The model raised {error} in {calls:,} call(s)." for error, calls in self.raised.items()][:3]
         return "\n".join(lines)
 
-    def _shown(self, cells: Iterable[Any]) -> list[str]:
-        return [self.task.shown(self.task.from_column([cell])[0]) for cell in cells]
-
     @property
     def _listed(self) -> Suite:
         return self.failures if self.mildest is None else self.mildest
 
-    def _rows(self, failures: Suite) -> list[dict[str, Any]]:
-        listed = failures.provenance.rename(columns={"made_by": "property"})
-        named = {side: self._shown(listed[side]) if side in listed else None for side in ("expected", "predicted")}
-        return _records(
-            listed.filter(["source", "property", "extent", "smallest", "faults", "before", "after"]).assign(**named)
-        )
-
     @cached_property
     def _contents(self) -> dict[str, Any]:
-        facts = self.preflight
-        alarms = self.false_alarms and _bounded(self.false_alarms)
-        return {
-            "format_version": VERSION,
-            "dnntest": version("dnntest"),
-            "model": facts.model,
-            "task": self.task.name,
-            "modality": self.sources.kind,
-            "findings": [
-                {"kind": own.kind, "name": own.name, "statement": own.statement, "effect": _bounded(own.effect)}
-                | {"examples": list(own.examples[:2000]), "try": own.advice}
-                for own in self.findings
-            ],
-            "confusions": _records(self.confusions),
-            "preprocessing": facts.preprocessing,
-            "output": facts.output,
-            "label_mapping": dict(facts.mapping),
-            "images": facts.images,
-            "skipped": [{"file": name, "reason": why} for name, why in facts.skipped.items()],
-            "warning": facts.warning or None,
-            "images_predicted": facts.predicted,
-            "clean_accuracy": None if math.isnan(facts.accuracy.value) else facts.accuracy.value,
-            "wrong_already": sorted(facts.wrong),
-            "images_tested": int(self.tests["source"].nunique()),
-            "tests": len(self.tests),
-            "failure_rate": _bounded(self.failure_rate),
-            "raw_failure_rate": _bounded(overall(self._rated, "failed")),
-            "validity": {"assessed": alarms is not None, "how": self.validity, "false_alarms": alarms},
-            "properties": _records(self.properties),
-            "by_extent": _records(self.by_extent),
-            "by_class": _records(self.by_class),
-            "failures": self._rows(self.failures),
-            "mildest": self._rows(self._listed),
-            **{part: self.white_box.get(part) for part in ("adversarial", "coverage", "mutation")},
-            "left_out": dict(self.left_out),
-            "errors": _records(self.errors[:2000]),
-            "raised": [{"error": error, "calls": calls} for error, calls in self.raised.items()],
-            "budget": self.budget if math.isfinite(self.budget) else None,
-            "seconds": round(self.seconds, 1),
-            "seed": self.seed,
-            **self.details.contents,
-        }
+        return as_json(self)
 
     def html(self) -> str:
         "The page."

@@ -21,6 +21,7 @@ from .._runtime.hashing import digest, module_digest
 from .._runtime.progress import progress
 from .classes import in_order, match_classes
 from .errors import InputError, OutputError
+from .inversion import inverted, nearest
 from .modules import borrowed, device_of
 from .seeding import normal
 from .suite import Suite, check_suite
@@ -40,7 +41,7 @@ def extra_moved_by(layer: str) -> str:
 
 
 # %% ../../nbs/core/latent.ipynb #c436871f
-_NOISE, _STARTS = 0.1, 32
+_STARTS = 32
 
 
 class LatentModel:
@@ -215,35 +216,15 @@ class LatentModel:
         provenance = pd.DataFrame({"made_by": [self.name] * count})
         return Suite(self.redraw(extras), y, ids=ids, classes=self.classes, extras=extras, provenance=provenance)
 
-    def _starts(self, x: Tensor, conditions: Tensor, seed: int) -> Tensor:
-        "For each image, the latent of the nearest among a few samples of its class."
-        z = torch.empty(len(x), self.size)
-        for own in conditions.unique().tolist():
-            starts, _ = self.latents(_STARTS, [own], seed)
-            drawn = torch.cat([self.decode(starts[rows], own) for rows in self.chunks(_STARTS)])
-            z[conditions == own] = starts[
-                torch.cdist(x[conditions == own].flatten(1), drawn.flatten(1)).argmin(1).cpu()
-            ]
-        return z
-
     def _inverted(self, x: Tensor, condition: Any, steps: int, seed: int) -> Tensor:
-        x, [conditions] = (
-            x.detach().to(self.device),
-            self._conditions(condition, len(x)) or [torch.zeros(len(x)).long()],
-        )
-        with torch.no_grad():
-            z = self._starts(x, conditions.cpu(), seed).to(self.device).requires_grad_()
-        optimiser = torch.optim.Adam([z], 0.2)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-        with torch.enable_grad():
-            for _ in range(steps):
-                error = (self.decode(z, conditions) - x).square().sum()
-                if not error.requires_grad:
-                    raise InputError(f"No gradient flows through {self.name}. Remove no_grad, or give it an encoder.")
-                [z.grad] = torch.autograd.grad(error / (2 * _NOISE**2) + z.square().sum() / 2, z)
-                optimiser.step()
-                schedule.step()
-        return z.detach()
+        [conditions] = self._conditions(condition, len(x)) or [torch.zeros(len(x)).long()]
+        x, z = x.detach().to(self.device), torch.empty(len(x), self.size)
+        for own in (conditions := conditions.cpu()).unique().tolist():
+            starts, _ = self.latents(_STARTS, [own], seed)
+            with torch.no_grad():
+                drawn = torch.cat([self.decode(starts[rows], own) for rows in self.chunks(_STARTS)])
+            z[conditions == own] = starts[nearest(x[conditions == own], drawn)]
+        return inverted(partial(self.decode, condition=conditions), x, z.to(self.device), steps, self.name)
 
     def encode(self, x: Tensor, condition: Any = None, *, steps: int = 100, seed: int = 0) -> Tensor:
         "The latents of a batch of images: by the encoder, or else by `steps` of inversion."

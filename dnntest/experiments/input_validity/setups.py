@@ -139,6 +139,7 @@ def _stand_ins(own: Mapping[str, Any], name: str) -> str:
     return f"{name}, {', '.join(parts)}"
 
 
+# %% ../../../nbs/experiments/input_validity/setups.ipynb #b51f5231
 @stored
 def _validator_file(kind: str, train: Suite, options: Mapping[str, Any]) -> dict[str, torch.Tensor]:
     kinds: dict[str, Any] = {"DAIV": DAIV, "SelfOracle": SelfOracle, "Semantic": SemanticValidator}
@@ -178,6 +179,7 @@ class _Thinned(Validator):
         return digest(self.inner.fingerprint(), self.stride)
 
 
+# %% ../../../nbs/experiments/input_validity/setups.ipynb #36fef0ae
 def build(parameters: Mapping[str, Any], repeat: int = 0) -> Setup:
     "The set-up for one subject's parameters. Each `repeat` trains new VAEs, and everything that it trains is stored."
     own = _available(parameters)

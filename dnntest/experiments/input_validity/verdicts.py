@@ -82,6 +82,7 @@ _FINDINGS: list[tuple[str, str, str, str, Rule]] = [
 ]
 
 
+# %% ../../../nbs/experiments/input_validity/verdicts.ipynb #2c510229
 def claims() -> list[Claim]:
     "The paper's claims, on its own answers and then on our run."
     whole = Rule(low=0.999)
