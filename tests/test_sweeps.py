@@ -44,3 +44,10 @@ def test_a_dry_run_writes_nothing(toy, tool, tmp_path):
     done = tool("dnntest", "run", "toy", "--dry-run")
     assert done.returncode == 0 and "square 3 0" in " ".join(done.stdout.split())
     assert not toy.parent.exists() and not calls(tmp_path) and not list(Path(os.environ["DNNTEST_CACHE"]).iterdir())
+
+
+def test_a_dry_run_fails_if_the_paper_cannot_import_its_code(toy, tool, tmp_path):
+    paper = tmp_path / "toy.ipynb"
+    paper.write_text(paper.read_text("utf-8").replace("import pandas as pd", "import not_installed"), "utf-8")
+    done = tool("dnntest", "run", "toy", "--dry-run")
+    assert done.returncode == 1 and "not_installed" in done.stderr and "Traceback" not in done.stderr

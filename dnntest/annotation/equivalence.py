@@ -7,8 +7,8 @@ __all__ = ["equivalence_survey"]
 
 # %% ../../nbs/annotation/equivalence.ipynb #431172f0
 import random
-from collections.abc import Iterator, Sequence
-from itertools import cycle
+from collections.abc import Sequence
+from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -89,10 +89,9 @@ def _visible(before: Any, after: Any) -> bool:
     return bool(((after - before).abs().amax(0) >= _LEAST_STEP).float().mean() >= _LEAST_SHARE)
 
 
-def _asked(
-    suite: "Suite", pair: Sequence["Transformation"], suited: list[int], same_image: bool, draw: random.Random
-) -> _Asked | None:
-    "A question on two of the `suited` images in which both changes can be seen, if some draw gives one."
+def _asked(suite: "Suite", pair: Sequence["Transformation"], same_image: bool, draw: random.Random) -> _Asked | None:
+    "A question on two images in which both changes can be seen, if some draw gives one."
+    suited = (pair[0].suits(suite) & pair[1].suits(suite)).nonzero()[:, 0].tolist() if pair else []
     for _ in range(_TRIES if len(suited) > 1 else 0):
         positions, images, key = draw.sample(suited, 2), list["Tensor"](), dict[str, Any]()
         for side, change, position in zip(
@@ -110,26 +109,37 @@ def _asked(
     return None
 
 
-def _pairs(
-    suite: "Suite", changes: Sequence["Transformation"], alike: bool, draw: random.Random
-) -> Iterator[list[_Asked]]:
-    "The two questions of one pair after another. The transformations take turns to be its first."
+# %% ../../nbs/annotation/equivalence.ipynb #ad9351b5
+def _pairs_asked(
+    suite: "Suite", changes: Sequence["Transformation"], pairs: int, draw: random.Random
+) -> list[tuple[int, _Asked]]:
+    "The questions on so many like pairs and as many unlike ones, each with its pair's number."
+    from dnntest._runtime.progress import progress
     from dnntest.transforms.mixing import suited
 
-    masks, misses = suited(changes, suite), 0
-    for first in cycle(range(len(changes))):
+    masks, order = suited(changes, suite), draw.sample(range(len(changes)), len(changes))
+
+    def pair(first: int, alike: bool) -> list["Transformation"]:
         shared = masks[:, masks[first]].sum(1).tolist()  # those of two classes share no image
-        others = [first] if alike else [i for i, count in enumerate(shared) if i != first and count > 1]
-        second = draw.choice(others or [first])
-        both = (masks[first] & masks[second]).nonzero()[0].tolist() if others else []
-        asked = [_asked(suite, [changes[first], changes[second]], both, same, draw) for same in (True, False)]
-        if (misses := 0 if all(asked) else misses + 1) > len(changes) + _TRIES:
-            raise InputError(
-                "No two images suit two of these transformations and show a change that can be seen. Use a larger "
-                "suite, or stronger transformations."
-            )
-        if not misses:
-            yield list(filter(None, asked))
+        others = [i for i, count in enumerate(shared) if i != first and count > 1]
+        return [changes[first]] * 2 if alike else [changes[first], changes[draw.choice(others)]] if others else []
+
+    chosen = [pair(order[number % pairs % len(order)], number < pairs) for number in range(2 * pairs)]
+    asked: dict[tuple[int, bool], Any] = {}
+    for same in (True, False):
+        numbers = [*draw.sample(range(pairs), pairs), *draw.sample(range(pairs, 2 * pairs), pairs)]
+        asked |= {(n, same): _asked(suite, chosen[n], same, draw) for n in progress("Making questions", numbers)}
+    spares = cycle(order)
+    for number in range(2 * pairs):
+        tries = (pair(first, number < pairs) for first in islice(spares, len(changes) + _TRIES))
+        while not (asked[number, True] and asked[number, False]):
+            if (other := next(tries, None)) is None:
+                raise InputError(
+                    "No two images suit two of these transformations and show a change that can be seen. Use a "
+                    "larger suite, or stronger transformations."
+                )
+            asked |= {(number, same): _asked(suite, other, same, draw) for same in (True, False)}
+    return [(number, own) for (number, _), own in asked.items()]
 
 
 # %% ../../nbs/annotation/equivalence.ipynb #8f086791
@@ -147,7 +157,6 @@ def equivalence_survey(
     seed: int = 0,
 ) -> Survey:
     "Write a survey of 4 * `pairs` questions on the images of `suite`, with `checks` more hidden in each form."
-    from dnntest._runtime.progress import progress
     from dnntest.core.suite import Suite
     from dnntest.core.transformation import Transformation
 
@@ -173,14 +182,8 @@ def equivalence_survey(
         told = "You will see two texts, each before and after a change. Say whether the changes are of the same kind."
         settings |= {"instructions": told, "ending": "txt"}
     draw = random.Random(seed)
-    order = draw.sample(changes, len(changes))
-    sorts = [_pairs(suite, order, alike, draw) for alike in (True, False)]
-    chosen = [next(sorts[number // pairs]) for number in progress("Making questions", range(2 * pairs))]
-    questions: list[Question] = []
-    for turn in range(2):
-        for number in [*draw.sample(range(pairs), pairs), *draw.sample(range(pairs, 2 * pairs), pairs)]:
-            images, key = chosen[number][turn]
-            questions.append(Question(1 + len(questions) % forms, images, _OPTIONS, key | {"pair": number}))
+    asked = enumerate(_pairs_asked(suite, changes, pairs, draw))
+    questions = [Question(1 + i % forms, images, _OPTIONS, key | {"pair": n}) for i, (n, (images, key)) in asked]
     questions += [_known(suite, 1 + form, i, draw) for form in range(forms) for i in range(checks)]
     questions += [_known(suite, None, i, draw) for i in draw.sample(range(1, warm_up + 1), warm_up)]
     write_survey(Path(folder).expanduser(), settings, questions)

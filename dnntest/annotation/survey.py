@@ -215,13 +215,14 @@ class Survey:
 
     def __repr__(self) -> str:
         with self._store() as store:
-            done, scripts = (
-                sum(row["status"] == "accepted" for row in self._standing(store, s)) for s in (False, True)
-            )
+            people, scripts = (Counter(row["status"] for row in self._standing(store, s)) for s in (False, True))
         questions, seats = sum(map(len, self.forms.values())), self.assessors * len(self.forms)
         size = f"{questions:,} questions in {len(self.forms)} form(s), each for {self.assessors} assessors"
-        also = f", and scripts {scripts}" * bool(scripts)
-        return f"Survey of {self.kind}: {size}. People have completed {done} of {seats} seats{also}."
+        also = f", and scripts {scripts['accepted']}" * bool(scripts["accepted"])
+        failed = f" {people['failed checks']} more form(s) failed the checks." * bool(people["failed checks"])
+        return (
+            f"Survey of {self.kind}: {size}. People have completed {people['accepted']} of {seats} seats{also}.{failed}"
+        )
 
     def _repr_html_(self) -> str:
         folder = str(self.folder)

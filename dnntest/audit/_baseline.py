@@ -72,6 +72,9 @@ def _paired(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
 
 def _unsure(name: str, both: pd.DataFrame, noun: str) -> Check | None:
     gaps = (both["second"].astype(float) - both["first"]).groupby(both["source"]).mean()
+    if gaps.empty:
+        cure = f"Give it the baseline's own {noun}s, under the same names, with its transformations and --seed."
+        return Check(name, "undecided", f"No {noun} was tested alike in both audits. {cure}")
     if len(gaps) < FEWEST:
         cure = f"{FEWEST - len(gaps)} more would do: use the same {noun}s, transformations and --seed, with more tests."
         return Check(name, "undecided", f"Only {len(gaps)} {noun}s were tested alike in both audits. {cure}")
@@ -94,7 +97,7 @@ def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image") ->
     found = {name: _unsure(f"baseline: {name}", own, noun) for name, own in whole.items()}
     for name, row in (_judged(own for own in groups if len(own[1])).to_dict("index") if len(both) else {}).items():
         said = f"{row['first']:.1%} to {row['second']:.1%} on {row['images']:,} {noun}s (p = {row['p']:.2g})"
-        message = f"Against the baseline, {name}: {row['verdict']}, from {said}."
+        message = f"Against the baseline, {name}: {row['verdict']}. Errors went from {said}."
         if (worse := row["verdict"] == "worse") or (row["images"] >= FEWEST and not found.get(str(name))):
             found[str(name)] = Check(f"baseline: {name}", "failed" if worse else "passed", message)
     then, now = (own[own["property"] == "clean"] for own in (baseline.tests, tests))

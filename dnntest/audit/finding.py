@@ -52,7 +52,7 @@ def property_findings(tests: pd.DataFrame, noun: str = "image") -> list[Finding]
         sure = rates(own, ["extent"]).query("low > 0.05 and images >= 3")["extent"].dropna()
         ends = [f"{min(side, key=abs):.3g}" for side in (sure[sure < 0], sure[sure > 0]) if len(side)]
         statement = f"{name.capitalize()} broke {row['rate']:.0%} of {unit}"
-        statement += f", starting at an extent of {' or '.join(ends)}." if ends else "."
+        statement += f", and failures become common at an extent of {' or '.join(ends)}." if ends else "."
         if name in tied and (others := [other for other in tied if other != name]):
             more = f" and {len(others) - 3} more" * (len(others) > 3)
             statement += f" It ties for the worst with {', '.join(others[:3])}{more}."

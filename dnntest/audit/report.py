@@ -169,8 +169,9 @@ class Report:
     def _worst(self) -> str:
         if not (tied := leaders(self._rated)):
             return "No change broke it."
-        rate = self.properties.set_index("property")["rate"]
-        listed = ", ".join(f"{name} {rate[name]:.1%}" for name in tied)
+        rate, inputs = (self.properties.set_index("property")[column] for column in ("rate", "images"))
+        few = f" (on under three {self.preflight.noun}s)"
+        listed = ", ".join(f"{name} {rate[name]:.1%}{few * bool(inputs[name] < 3 <= inputs.max())}" for name in tied)
         return f"Tied for the worst: {listed}." if tied[1:] else f"The worst change: {listed}."
 
     def __repr__(self) -> str:

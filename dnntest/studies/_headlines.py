@@ -89,7 +89,7 @@ _HEADLINES = """<div class="headlines" style="display:flex;flex-wrap:wrap;gap:0.
 {% for claim in shown %}{% set row = run.rows[claim.claim] %}<li style="margin-bottom:0.6em"><b>{{ claim.statement }}</b><br>{{ badge(row, run) }} {{ finding(row) }}
 {% if row.verdict not in ("withdrawn", "not run") %}<div style="{{ small }}">{{ grounds(row) }}</div>{% endif %}</li>{% endfor %}</ol>
 {% if far %}<b>Far from the paper, though on stand-ins</b><ul style="margin:0">
-{% for statement, theirs, ours in far %}<li>{{ statement }} Against its {{ theirs|g }}, ours is {{ ours }}.</li>{% endfor %}</ul>{% endif %}</div>
+{% for statement, theirs, ours in far %}<li>The paper says: {{ statement }} Its figure is {{ theirs|g }}, and ours is {{ ours }}.</li>{% endfor %}</ul>{% endif %}</div>
 <div style="max-width:100%"><img src="data:image/png;base64,{{ figure }}" style="width:470px;max-width:100%;margin:0"
 alt="For each headline: the published value, the reference run and its control, with intervals"></div></div>
 <p style="{{ small }};margin:0.5em 0">{{ notes|join(" ") }}</p>"""  # noqa: E501

@@ -14,7 +14,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
@@ -22,6 +22,7 @@ from typing import Any
 
 from .._runtime.devices import set_while
 from .._runtime.work_log import NotStoredError, WorkLog
+from ..core.errors import RunError
 from ._record import read_run
 from .papers import Paper, find_paper
 from .sweep_file import Sweep, shown
@@ -40,10 +41,14 @@ def _rehearse(paper: Paper, given: Mapping[str, Any]) -> WorkLog:
         set_while(sys, "path", [str(paper.path.parent), *sys.path]),
     ):
         for cell in cells:
-            with suppress(Exception, NotStoredError):
+            statement = None
+            try:
                 # One statement at a time, as IPython compiles them: a function then has the same bytecode, and key.
                 for statement in ast.parse("".join(cell["source"])).body:
                     exec(compile(ast.Module([statement], []), "<cell>", "exec"), names)
+            except (Exception, NotStoredError) as error:  # most follow from a result that is not cached
+                if isinstance(statement, ast.Import | ast.ImportFrom) and isinstance(error, Exception):
+                    raise RunError(f"{paper.path.name} cannot run: {error!r}, in an import. Mend that.") from error
             if "parameters" in cell["metadata"].get("tags", ()):
                 names |= {**given, "out": out}
     return log
@@ -92,6 +97,8 @@ def _recorded(name: str) -> list[str]:
         return ["No times are recorded."]
     machine = f"{run['hardware']['gpu'] or run['hardware']['cpu']} with {run['hardware']['threads']} thread(s)"
     lines = [f"  {function:<22}{own['computed']:>6} in {_duration(own['seconds'])}" for function, own in spent.items()]
+    if cached := [function for function, own in run["work"].items() if own["computed"] < own["cells"]]:
+        lines.append(f"It found cells of these in its cache, and their time is not counted: {', '.join(cached)}.")
     return [f"The recorded {run['profile']} run computed, on {machine}:", *lines]
 
 

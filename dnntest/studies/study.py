@@ -119,8 +119,9 @@ class Study:
         "A paper's first screen: its headlines as the recorded run found them, and this run's parameters folded away."
         stated = [claim.judge("", measured_on="") for claim in claims]
         caution = Verdicts(self.profile, {}, scripted(self._run)).caution
-        this = f"Further down, this run{caution} stands beside the reference run."
-        first = headlines(stated, read_verdicts(self._reference))
+        first = headlines(stated, recorded := read_verdicts(self._reference))
+        place = "stands beside the reference run" if recorded.rows else "is judged"
+        this = f"Further down, this run{caution} {place}."
         template = '{{ first }}<p style="{{ small }};margin:0">{{ this }}</p>{{ parameters|safe }}'
         return HTML(str(render(template, first=first, small=SMALL, this=this, parameters=self._repr_html_())))
 
