@@ -103,5 +103,5 @@ def copy_course(folder: str | Path, *, solutions: bool = False) -> str:
     if differing:
         lines.append("Skipped, because your copy differs. For a fresh one, rename yours and copy again:")
         lines += [f"  {name}" for name in differing]
-    papers = f"For dnntest run to use these papers, set DNNTEST_PAPERS={folder / 'papers'}."
-    return "\n".join([*lines, f"Start with {folder / next(iter(texts))}.", papers])
+    how = f"For dnntest run to use these papers, set DNNTEST_PAPERS={folder / 'papers'}."
+    return "\n".join([*lines, f"Start with {folder / next(iter(texts))}.", how])
