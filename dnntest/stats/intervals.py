@@ -127,12 +127,9 @@ def correlation(x: ArrayLike, y: ArrayLike) -> tuple[Estimate, float]:
 # %% ../../nbs/stats/intervals.ipynb #a6f62d48
 def auroc(first: ArrayLike, second: ArrayLike) -> float:
     "The chance that one of `first` is above one of `second`."
-    from scipy.stats import mannwhitneyu
-
-    a, b = as_numbers("first", first), as_numbers("second", second)
-    return (
-        float(mannwhitneyu(a, b, method="asymptotic").statistic / (len(a) * len(b))) if len(a) and len(b) else math.nan
-    )
+    a, b = as_numbers("first", first), np.sort(as_numbers("second", second))
+    beaten = (b.searchsorted(a, "left") + b.searchsorted(a, "right")) / 2  # a tie counts half
+    return float(beaten.sum() / (len(a) * len(b))) if len(a) and len(b) else math.nan
 
 
 # %% ../../nbs/stats/intervals.ipynb #2d1775b4

@@ -62,9 +62,9 @@ def _previous(folder: Path) -> list[str]:
     return [f"previous/{name}" for name in _files(folder / "previous")]
 
 
-def owner(folder: Path) -> OutputFolder:
-    "The folder of a run, to be held in a `with` block."
-    return OutputFolder(folder, ["run.json", "claims.csv"], lambda path: [*_files(path), *_previous(path)])
+def owner(folder: Path, *, wait: float = 0) -> OutputFolder:
+    "The folder of a run, to be held in a `with` block. Another holder has `wait` seconds to let go."
+    return OutputFolder(folder, ["run.json", "claims.csv"], lambda path: [*_files(path), *_previous(path)], wait=wait)
 
 
 def set_aside(output: OutputFolder) -> None:

@@ -158,7 +158,8 @@ def run_paper(
         failure = _execute(paper, notebook := Path(temporary, "paper.ipynb"), given, on_section)
         executed = nbformat.read(notebook, as_version=4)
     executed.metadata.papermill.output_path = "paper.ipynb"
-    with _record.owner(folder) as output, output.publishing() as stage:
+    # On a busy machine a kernel that failed may still be exiting, and holds the folder until it has.
+    with _record.owner(folder, wait=60 if failure else 0) as output, output.publishing() as stage:
         nbformat.write(executed, stage / "paper.ipynb")
         if failure:
             _record.write_run(
