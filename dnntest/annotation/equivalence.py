@@ -120,9 +120,11 @@ def _pairs_asked(
     masks, order = suited(changes, suite), draw.sample(range(len(changes)), len(changes))
 
     def pair(first: int, alike: bool) -> list["Transformation"]:
+        if alike:
+            return [changes[first]] * 2
         shared = masks[:, masks[first]].sum(1).tolist()  # those of two classes share no image
         others = [i for i, count in enumerate(shared) if i != first and count > 1]
-        return [changes[first]] * 2 if alike else [changes[first], changes[draw.choice(others)]] if others else []
+        return [changes[first], changes[draw.choice(others)]] if others else []
 
     chosen = [pair(order[number % pairs % len(order)], number < pairs) for number in range(2 * pairs)]
     asked: dict[tuple[int, bool], Any] = {}

@@ -11,8 +11,7 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
-from ._asking import surviving
-from ._chance import check_above_chance
+from ._chance import check_answers
 from ._diagnosis import Diagnosis, diagnose
 from ._failures import Failures
 from ._feeding import check_feeding
@@ -23,7 +22,6 @@ from ._validity import Judge, judge_for
 from .clock import Clock
 from .preflight import _Sources
 from ..core.errors import InputError
-from ..core.oracle import check_repeatable
 from ..core.suite import Suite
 
 
@@ -51,10 +49,7 @@ class ImageAudit(Kind):
         return ""
 
     def check(self, seen: _Sources, wrong: Tensor, clock: Clock) -> None:
-        with surviving():
-            check_repeatable(self.subject, seen.suite)
-        if seen.suite.y is not None:
-            check_above_chance(self.subject, seen.suite, seen.answers)
+        check_answers(self.subject, seen.suite, seen.answers)
         mistakes = max(clock.share(0.07) / (8 * seen.pace + 1e-9), 12 * self.subject.preprocessing.assumed)
         count = max(1, min(256, int((wrong.cumsum(0) <= mistakes).sum())))  # each mistake is tried in up to eight ways
         self.check_fed(seen.suite[:count], seen.answers[:count])

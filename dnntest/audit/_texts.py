@@ -14,16 +14,16 @@ import torch
 from torch import Tensor
 
 from ._asking import said, surviving
-from ._chance import check_above_chance
+from ._chance import check_answers
 from ._diagnosis import Diagnosis, with_labels
 from ._fewest import TextFailures, marked
+from ._json_report import failure_table
 from ._kind import Details, Kind, Ranges
 from ._validity import Judge
 from ._words import text_copies, word_shortcuts, word_table
 from .clock import Clock
 from .preflight import _Sources
 from ..core.errors import DnntestError, InputError
-from ..core.oracle import check_repeatable
 from ..core.suite import Suite
 from ..core.tokenising import is_cut
 from ..stats import wilson
@@ -76,10 +76,7 @@ class TextAudit(Kind):
         return "its own tokeniser" if self.subject.tokeniser else "none; it is given a list of strings"
 
     def check(self, seen: _Sources, wrong: Tensor, clock: Clock) -> None:
-        with surviving():
-            check_repeatable(self.subject, seen.suite)
-        if seen.suite.y is not None:
-            check_above_chance(self.subject, seen.suite, seen.answers)
+        check_answers(self.subject, seen.suite, seen.answers)
         self._cut = is_cut(self.subject.tokeniser, seen.suite.texts)
         if self.subject.tokeniser:
             self.notes["Cut"] = f"{int(self._cut.sum()):,} of {len(self._cut):,} texts reach the model's maximum length"
@@ -104,13 +101,8 @@ class TextAudit(Kind):
         return TextFailures(self.subject, sources.suite, sources.answers, properties, margin)
 
     def details(self, tests: pd.DataFrame, mildest: Suite) -> Details:
-        task, listed = self.subject.task, mildest.provenance.rename(columns={"made_by": "property"})
-        answers = {
-            side: [task.shown(task.from_column([own])[0]) for own in listed.get(side, [])]
-            for side in ("expected", "predicted")
-            if side in listed
-        }
-        table = listed[["source", "property", "before", "after"]].assign(**answers).reset_index(drop=True)
+        columns = ["source", "property", "before", "after", "expected", "predicted"]
+        table = failure_table(mildest, self.subject.task).filter(columns).reset_index(drop=True)
         contents = {"cut": int(self._cut.sum()) if self.subject.tokeniser else None}
         return Details(
             contents, {"failures.csv": table}, example=lambda old, new: {"marked": marked(*old.texts, *new.texts)}

@@ -102,7 +102,7 @@ def _compare(
         raise InputError(f"The second model must be a Subject that does the same job, not {second!r:.60}.")
     seen = images[: facts.predicted + len(facts.errors)]
     kind_for(second, seen).check_rival()
-    theirs, _, errors = _predicted(second, seen[~seen.provenance.index.isin(facts.errors)], Clock(math.inf))
+    theirs, errors = _predicted(second, seen[~seen.provenance.index.isin(facts.errors)], Clock(math.inf))
     seen, subjects, unanswered = theirs.suite, [first, second], len(facts.errors) + len(errors)
     with surviving():
         check_repeatable(second, seen)

@@ -151,7 +151,7 @@ def _doubt(subject: Subject, outputs: Tensor) -> str:
 # %% ../../nbs/audit/preflight.ipynb #7bb94ce7
 def _predicted(
     subject: Subject, suite: Suite, clock: Clock, screen: Screen | None = None
-) -> tuple[_Sources, Tensor, dict[str, str]]:
+) -> tuple[_Sources, dict[str, str]]:
     "The first images that there is time for and that get an answer, their outputs, and the errors of the others."
     size, replies, paces, errors = subject.batch_size_for(suite), [], [], dict[str, Exception]()
     kind = kind_for(subject, suite)
@@ -166,7 +166,7 @@ def _predicted(
     answered = torch.cat([reply.answered for reply in replies])
     answers = subject.task.answers(outputs := torch.cat([reply.outputs for reply in replies if len(reply.outputs)]))
     seen = _Sources(suite[: len(answered)][answered], answers, screen.pace if screen else float(np.median(paces)))
-    return replace(seen, outputs=outputs), outputs, {item: said(error) for item, error in errors.items()}
+    return replace(seen, outputs=outputs), {item: said(error) for item, error in errors.items()}
 
 
 # %% ../../nbs/audit/preflight.ipynb #134cfa66
@@ -186,8 +186,8 @@ def _checked(
     suite, mapping = _mapped(subject, suite)
     suite = suite[np.argsort([derive_seed(seed, "audit", item) for item in suite.ids])]
     with subject.evaluating():
-        predicted, outputs, errors = _predicted(subject, suite, clock, screen)
-        seen, answers = predicted.suite, predicted.answers
+        predicted, errors = _predicted(subject, suite, clock, screen)
+        seen, answers, outputs = predicted.suite, predicted.answers, predicted.outputs
         subject.task.differs(answers, answers)  # a task that cannot judge says so now
         starts, usable = answers, torch.ones(len(seen), dtype=torch.bool)
         if seen.y is not None:

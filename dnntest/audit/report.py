@@ -104,14 +104,13 @@ class Report:
         "The rate of valid failures, with each property counting equally."
         return overall(self._rated, "valid_failure")
 
-    @staticmethod
-    def _ranked(by: str, tests: pd.DataFrame) -> pd.DataFrame:
-        return rates(tests, [by]).sort_values(["rate", "raw_rate"], ascending=False, ignore_index=True)
+    def _ranked(self, by: str) -> pd.DataFrame:
+        return rates(self._rated, [by]).sort_values(["rate", "raw_rate"], ascending=False, ignore_index=True)
 
     @cached_property
     def properties(self) -> pd.DataFrame:
         "The rates of each property, the worst first."
-        return self._ranked("property", self._rated)
+        return self._ranked("property")
 
     @cached_property
     def by_extent(self) -> pd.DataFrame:
@@ -121,7 +120,7 @@ class Report:
     @cached_property
     def by_class(self) -> pd.DataFrame:
         "The rates of each class, the worst first."
-        return self._ranked("class", self._rated) if "class" in self._rated else pd.DataFrame()
+        return self._ranked("class") if "class" in self._rated else pd.DataFrame()
 
     @property
     def _rated(self) -> pd.DataFrame:

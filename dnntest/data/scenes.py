@@ -155,7 +155,9 @@ def _labels(pages: Sequence[Page], names: Sequence[str]) -> Tensor:
 
 def scene_suite(source: Path, images: str | Path | None = None, rename: Mapping[str, str] | None = None) -> Suite:
     "The images of some annotations, with their boxes; or those of a folder that has none."
-    if not (labelled := bool(read := _annotations(source, images, rename))) or read is None:
+    read = _annotations(source, images, rename)
+    labelled = read is not None
+    if read is None:
         (read := _Annotations(source.absolute(), [])).add([Page(name) for name in list_pictures(source)])
     if (folder := read.folder) is None:
         raise InputError(f"The images of {source} are not nearby. Give their folder, with --image-folder or images=.")

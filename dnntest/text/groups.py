@@ -51,15 +51,10 @@ def group_gaps(
     words = sorted({word for own in groups.values() for word in own}, key=lambda word: (-len(word), word))
     slot = re.compile(rf"\{{\}}|(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)")
     places = {text: "{}" if "{}" in text else found[0] for text in suite.texts if (found := slot.search(text))}
-    if (
-        len(
-            texts := [
-                re.split(rf"(?<!\w){re.escape(own)}(?!\w)" if own != "{}" else r"\{\}", text)
-                for text, own in places.items()
-            ]
-        )
-        < 5
-    ):
+    texts = [
+        re.split(r"\{\}" if own == "{}" else rf"(?<!\w){re.escape(own)}(?!\w)", text) for text, own in places.items()
+    ]
+    if len(texts) < 5:
         raise InputError(f"Only {len(texts)} texts hold {{}} or one of the groups' words. Give at least 5.")
     column = match_classes([score], subject.classes)[0] if isinstance(score, str) else score
     outputs = subject.outputs(Suite([word.join(parts) for word in words for parts in texts]))
