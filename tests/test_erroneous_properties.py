@@ -1,5 +1,7 @@
 """The paper on erroneous properties, and its parts working together."""
 
+import json
+
 import pandas as pd
 import pytest
 import torch
@@ -60,16 +62,24 @@ def test_the_face_model_is_repaired_with_its_triplet_loss(real_data):
 def test_quick_run_and_its_page(tmp_path, page, quick_run):
     quick_run(PAPER)
     tables = tmp_path / "runs" / PAPER / "tables"
-    assert pd.read_csv(tables / "subjects.csv")["can trigger failures"][0] >= 100
+    assert pd.read_csv(tables / "subjects.csv")["of them perception"].min() >= 20
     own = pd.read_csv(tables / "figure4.csv").query("model == 'lenet5' and objective == 'NC'")
-    shown = pd.read_csv(tables / "table4.csv", dtype=str).NC[0]
+    shown, both = pd.read_csv(tables / "table4.csv", dtype=str).NC[0], ["transformations", "failures"]
     assert float(shown.strip("* ").replace("\N{MINUS SIGN}", "-")) == pytest.approx(
-        pearsonr(own.transformations, own.failures)[0], abs=0.0051
+        pearsonr(*(own[name] - own.groupby("repeat")[name].transform("mean") for name in both))[0], abs=0.0051
     )
     assert own.repeat.nunique() == 3
-    assert pd.read_csv(tables.parent / "claims.csv", index_col="claim").verdict["consistent"] == "not run"
+    subjects = json.loads((tables.parent / "run.json").read_text())["subjects"]
+    assert len({subject["fingerprint"] for subject in subjects}) == 3
+    claims = pd.read_csv(tables.parent / "claims.csv", index_col="claim")
+    assert set(claims.verdict[["consistent", "eq6-helps-second"]]) == {"not run"}
+    assert claims.query("headline").control.notna().all() and set(claims.query("headline").units) == {3}
+    arms = pd.read_csv(tables / "repair_effects.csv", index_col="arm")["failures mended"]
+    assert arms["Eq. 1"] > 0.25 > arms["random step"]
+    assert not pd.read_csv(tables / "repair_outcomes.csv").transformation.str.match("rotation|reflection").any()
     page.goto((tables.parent / "paper.html").as_uri())
     assert page.refused == [] and page.locator("img").count() >= 12
+    assert page.locator("img[alt^='A still picture']").is_visible()
     links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
     assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
 

@@ -6,6 +6,7 @@
 __all__ = ["Objective", "ARand", "Entropy"]
 
 # %% ../../nbs/fuzzing/objectives.ipynb #571dd318
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -44,7 +45,7 @@ class ARand(Objective):
 
 # %% ../../nbs/fuzzing/objectives.ipynb #e1240cd3
 def _entropy(subject: Subject, outputs: Tensor) -> Tensor:
-    log_p = subject.task.distribution(outputs)
+    log_p = subject.task.distribution(outputs.cpu().double())
     return -(log_p.exp() * log_p).sum(1)
 
 
@@ -56,8 +57,10 @@ class Entropy(Objective):
 
     def accepts(self, subject: Subject, mutants: Activations, parents: Tensor) -> Tensor:
         assert mutants.outputs is not None
-        margin = 1.0001  # so that rounding, which varies with the batch, never counts as a rise
-        return _entropy(subject, mutants.outputs.cpu()) > margin * _entropy(subject, parents)
+        before, most = _entropy(subject, parents), math.log(subject.task.distribution(parents).shape[1])
+        # Rounding, which varies with the batch, must not count as a rise. An embedding's entropy is near the most.
+        margin = 1e-4 * torch.minimum(before, (most - before).clamp_min(1e-6))
+        return _entropy(subject, mutants.outputs.cpu()) > before + margin
 
 
 # %% ../../nbs/fuzzing/objectives.ipynb #4f899422

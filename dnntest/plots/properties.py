@@ -22,14 +22,14 @@ from ._figures import add_legend, colours_of, finished, model_panels
 # %% ../../nbs/plots/properties.ipynb #c73b5a0b
 def failure_lines(counts: pd.DataFrame, *, title: str = "") -> Figure:
     "The mean `failures` of each `objective` against the number of `transformations`, with a panel for each `model`."
-    (figure, panels), colours = model_panels(counts), colours_of(counts["objective"])
+    names = counts["objective"].sort_values(key=lambda own: own == "none", kind="stable")  # there are ten colours
+    (figure, panels), colours = model_panels(counts), colours_of(names)
     for ax, own in panels:
         for name, line in own.groupby("objective"):
-            ax.plot(line.groupby("transformations")["failures"].mean(), ".-", color=colours[name], linewidth=1)
-        ax.set(xlabel="transformations", xscale="log", ylim=(0, None))
-        sizes = own["transformations"].unique()
-        ax.set_xticks(sizes, map(str, sizes))
-        ax.minorticks_off()
+            sizes = line.groupby(line.get("repeat", line["model"]))["transformations"].rank(method="dense")
+            means = line.groupby(sizes)[["transformations", "failures"]].mean()  # each repeat has sizes of its own
+            ax.plot(means["transformations"], means["failures"], ".-", color=colours[name], linewidth=1)
+        ax.set(xlabel="transformations", xlim=(0, None), ylim=(0, None))
     figure.axes[0].set_ylabel("failures")
     add_legend(figure, {name: {"color": colour} for name, colour in colours.items()})
     return finished(figure, title)
@@ -76,17 +76,17 @@ def exclusivity_maps(pairs: pd.DataFrame, *, title: str = "") -> Figure:
         plt.setp(ax.get_yticklabels(), rotation=90, va="center")
         ax.set_xlabel("loss of")
     figure.axes[0].set_ylabel("tuned on")
-    shades = {"rose": 0.86, "fell": 0.14}
+    shades = {"rose": 0.86, "no clear change": 0.5, "fell": 0.14}
     add_legend(figure, {name: {"color": plt.get_cmap("coolwarm")(at), "linewidth": 8} for name, at in shades.items()})
     return finished(figure, title)
 
 
 def repair_scatter(outcomes: pd.DataFrame, *, title: str = "") -> Figure:
-    "Each transformation's change in RASR against its change in loss, by `equation`, with a panel for each `model`."
-    (figure, panels), colours = model_panels(outcomes), colours_of(outcomes["equation"])
+    "Each transformation's change in RASR against its change in loss, by `arm`, with a panel for each `model`."
+    (figure, panels), colours = model_panels(outcomes), colours_of(outcomes["arm"])
     for ax, own in panels:
         x, y = own["loss_after"] - own["loss_before"], own["rasr_after"] - own["rasr_before"]
-        ax.scatter(x, y, c=[colours[name] for name in own["equation"]], s=10, alpha=0.5, linewidths=0)
+        ax.scatter(x, y, c=[colours[name] for name in own["arm"]], s=10, alpha=0.5, linewidths=0)
         for line in (ax.axhline, ax.axvline):
             line(0, color="0.6", linewidth=0.8)
         ax.set_xlabel("change in loss")

@@ -27,18 +27,19 @@ from ...studies.claims import Claim, Control, Evidence, Rule
 # %% ../../../nbs/experiments/erroneous_properties/pilot.ipynb #9625a57f
 @stored
 def _pilot_files(setup: Setup, pairs: int, seed: int) -> dict[str, torch.Tensor]:
-    if setup.generator is None or not setup.paired:
-        raise InputError(f"{setup.name} has no two directions of one class. Give it a generator, or more images.")
-    images = setup.generator.reconstruct(setup.held_out.sample(300, seed=seed))
+    if len(setup.perceptual) < 2:
+        raise InputError(f"{setup.name} has no two directions or edits. Give it a generator or parts, or more images.")
+    images = setup.held_out.sample(300, seed=seed)
+    images = setup.generator.reconstruct(images) if setup.generator else images
     with TemporaryDirectory() as folder, zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        equivalence_survey(folder, images, setup.paired, pairs=pairs, seed=seed)
+        equivalence_survey(folder, images, setup.perceptual, pairs=pairs, seed=seed)
         for path in sorted(Path(folder).rglob("*.*")):
             archive.write(path, path.relative_to(folder))
     return {"zip": torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8)}
 
 
 def pilot_survey(folder: str | Path, setup: Setup, *, pairs: int, seed: int) -> Survey:
-    "Write the survey of a set-up's directions, with `pairs` like pairs, to a new folder."
+    "Write the survey of a set-up's perceptual transformations, with `pairs` like pairs, to a new folder."
     if (folder := Path(folder)).exists():
         raise InputError(f"{folder} already exists, perhaps with answers. Choose a new folder.")
     packed = io.BytesIO(_pilot_files(setup, pairs, seed)["zip"].numpy().tobytes())
@@ -93,7 +94,11 @@ def as_published(results: Results, *, seed: int) -> Results:
 def pilot_evidence(results: Results | None, *, seed: int) -> dict[str, Evidence | str]:
     "Each claim's estimate and controls, or the reason why there are none."
     if results is None or results.questions.empty:
-        why = "people have not yet completed a form of the survey" if results else "the first subject has no generator"
+        why = (
+            "people have not yet completed a form of the survey"
+            if results
+            else "no subject has perceptual transformations"
+        )
         return dict.fromkeys((claim.name for claim in PILOT_CLAIMS), why)
     shuffled, planted, found = results.shuffled(seed=seed), as_published(results, seed=seed), {}
     for name, (_, measure, *_) in _SAID.items():
