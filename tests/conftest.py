@@ -83,6 +83,7 @@ def served():
         servers.append(server := subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
         said = "".join(takewhile(lambda line: "Ctrl-C" not in line, server.stdout))
         assert "http" in said, said
+        server.said = said
         return server, *re.findall(r"http://\S+", said)
 
     yield start

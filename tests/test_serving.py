@@ -107,6 +107,9 @@ def test_a_seat_is_held_and_then_freed(served, tmp_path):
     assert "not filled in" in join(link, PROLIFIC_PID="{{%PROLIFIC_PID%}}").text and join(link).ok
     assert "Every place" in join(link).text
     server.kill(), server.wait()
+    assert "Every seat is taken" not in server.said
+    assert "Every seat is taken" in (server := served("serve", survey)[0]).said
+    server.kill(), server.wait()
     assert served("serve", survey, "--hold", 1e-6)[1] == link
     assert sheet_of(join(link))["form"] == 1
     assert list(survey.participants(scripted=True)["status"]) == ["abandoned"] * 2

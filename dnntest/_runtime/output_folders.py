@@ -71,6 +71,16 @@ def _tidy(folder: Path) -> None:
             shutil.rmtree(folder / name)
 
 
+# %% ../../nbs/runtime/output_folders.ipynb #20144409
+def _keep(folder: Path, unrecorded: list[str], hashes: Mapping[str, str]) -> None:
+    "Nothing shows whether these files were edited, so they are copied before they become ours."
+    if unrecorded:
+        place = folder / _KEPT / hashlib.sha256("".join(map(hashes.__getitem__, unrecorded)).encode()).hexdigest()[:8]
+        for name in unrecorded:
+            shutil.copy2(folder / name, make_folder((place / name).parent))
+        warnings.warn(f"The result in {folder} may have been edited, so a copy is kept in {place}.", stacklevel=2)
+
+
 # %% ../../nbs/runtime/output_folders.ipynb #f82a5537
 class OutputFolder:
     """The folder at `path`, held for one writer inside a `with` block. Entering checks that `names` may be written.
@@ -148,20 +158,6 @@ class OutputFolder:
         finally:
             _tidy(self.path)
 
-    def _keep(self, unrecorded: list[str], hashes: Mapping[str, str]) -> None:
-        "Nothing shows whether these files were edited, so they are copied before they become ours."
-        if unrecorded:
-            place = (
-                self.path
-                / _KEPT
-                / hashlib.sha256("".join(map(hashes.__getitem__, unrecorded)).encode()).hexdigest()[:8]
-            )
-            for name in unrecorded:
-                shutil.copy2(self.path / name, make_folder((place / name).parent))
-            warnings.warn(
-                f"The result in {self.path} may have been edited, so a copy is kept in {place}.", stacklevel=2
-            )
-
     def _publish(self, drop: list[str], move: Mapping[str, str]) -> None:
         stage, record, new = self.path / _NEW, self._record(), {}
         for path in sorted(filter(Path.is_file, stage.rglob("*"))):
@@ -170,7 +166,7 @@ class OutputFolder:
             new[path.relative_to(stage).as_posix()] = str(_hash(path))
         moved = {name: move[name] for name in self.ours(move)}
         self.check(targets := [*new, *moved.values()])
-        self._keep(sorted(record.keys() - _read(self.path / _RECORD).keys()), record)
+        _keep(self.path, sorted(record.keys() - _read(self.path / _RECORD).keys()), record)
         gone = {name: f"{_OLD}/{name}" for name in self.ours([*targets, *drop]) if name not in moved}
         kept = {moved.get(name, name): own for name, own in record.items() if name not in gone}
         _write(stage / _RECORD, kept | {target: record[name] for name, target in moved.items()} | new)

@@ -62,9 +62,7 @@ def share_of_yes(flags: "pd.Series[Any]") -> Estimate:
 
 # %% ../../nbs/annotation/analysis.ipynb #25bc9b26
 @dataclass(frozen=True, repr=False)
-class Results:
-    "A survey's `screening`, the `answers` that count, and its `questions` with their votes and verdicts."
-
+class _Measures:
     kind: str
     scripted: bool
     screening: pd.DataFrame
@@ -110,6 +108,12 @@ class Results:
             return Estimate(math.nan, note="undefined: each question has one assessor")
         binary = measure in ("agreed", "valid")
         return fleiss_kappa([[v not in (NONE, NO_OBJECT) if binary else v for v in votes] for votes in own["votes"]])
+
+
+# %% ../../nbs/annotation/analysis.ipynb #fbe76dac
+@dataclass(frozen=True, repr=False)
+class Results(_Measures):
+    "A survey's `screening`, the `answers` that count, and its `questions` with their votes and verdicts."
 
     def with_votes(self, votes: Iterable[Sequence[str]]) -> "Results":
         "The same questions with other votes, for a control."

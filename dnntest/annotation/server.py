@@ -122,7 +122,9 @@ def serve(
             site.admit(link, visitor, recruiting.spare(store, visitor))
         site.tokens = {page: token(store, page, scripted) for page in ("join", "researcher")}
         sockets, start = _listen(store, "visitors", host, port)
+        full = survey._free_form(store, "", scripted) is None
     lines = ["The open link, for recruiting:", f"  {start}/join/{site.tokens['join']}"]
     lines += ["Your own page, to be kept private:", f"  {start}/researcher/{site.tokens['researcher']}/", ""]
+    lines += ["Every seat is taken, so the open link admits nobody until one comes free."] * full
     say("\n".join([*lines, *_described(recruiting, sockets[0].getsockname()[0] in ("127.0.0.1", "::1")), _STOP]))
     _run(site, sockets)

@@ -30,13 +30,9 @@ from ..core.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-# %% ../../nbs/annotation/survey.ipynb #47f0b5d8
-_SEATING = threading.Lock()  # a seating keeps what it has read, so threads take turns
 
-
-class Survey:
-    "The survey in `folder`."
-
+# %% ../../nbs/annotation/survey.ipynb #903ea2b3
+class _Contents:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
         if not (self.folder / "survey.json").is_file():
@@ -71,6 +67,18 @@ class Survey:
             raise InputError(f"{path} is damaged: it does not fit the survey's questions. Put the original back.")
         return dict(contents["questions"])
 
+    def _images(self, question: str) -> list[Path]:
+        return [
+            self._place / "images" / f"{question}-{i}.{self._ending}"
+            for i in range(self._questions[question]["images"])
+        ]
+
+
+# %% ../../nbs/annotation/survey.ipynb #a6f9aa73
+_SEATING = threading.Lock()  # a seating keeps what it has read, so threads take turns
+
+
+class _Seats(_Contents):
     def _seats(self, store: Store) -> list[tuple[str, int]]:
         "The seats in the order in which they were finished here, so that a late copy displaces nobody."
         places = {key: place for place, key in enumerate(store.current())}
@@ -136,6 +144,24 @@ class Survey:
             warnings.warn(f"Every seat is taken, so {name} shares one with someone unfinished. {surplus}", stacklevel=3)
         return given
 
+
+# %% ../../nbs/annotation/survey.ipynb #84a5ca7a
+def _next_steps(summary: str, folder: str) -> str:
+    steps = {
+        "By people anywhere, from a link": f"dnntest serve {shlex.quote(folder)}",
+        "By email": f"dnntest hand-out {shlex.quote(folder)} --assessor NAME --out NAME.html",
+        "In a browser on this machine": f"dnntest annotate {shlex.quote(folder)} --assessor NAME",
+        "In a notebook": f"dnntest.annotation.annotate({folder!r}, assessor='NAME')",
+    }
+    template = "<p><b>{{ survey }}</b> To have it answered:</p><ul>"
+    template += "{% for title, code in steps.items() %}<li>{{ title }}: <code>{{ code }}</code></li>{% endfor %}</ul>"
+    return str(render(template, survey=summary, steps=steps))
+
+
+# %% ../../nbs/annotation/survey.ipynb #47f0b5d8
+class Survey(_Seats):
+    "The survey in `folder`."
+
     def progress(self, *, scripted: bool = False) -> "pd.DataFrame":
         "For each assessor and form: the questions answered, the checks passed, and whether the answers count."
         import pandas as pd
@@ -197,12 +223,6 @@ class Survey:
         shutil.copyfile(self._place / "survey.json", folder / "survey.json")
         return Survey(folder)
 
-    def _images(self, question: str) -> list[Path]:
-        return [
-            self._place / "images" / f"{question}-{i}.{self._ending}"
-            for i in range(self._questions[question]["images"])
-        ]
-
     def script(self, assessor: str, choose: Callable[[dict[str, Any]], str]) -> None:
         "Answer one form by program, for a test or a lesson. `choose` gets a question's key and `options`."
         with self._store(write=True) as store:
@@ -225,15 +245,4 @@ class Survey:
         )
 
     def _repr_html_(self) -> str:
-        folder = str(self.folder)
-        steps = {
-            "By people anywhere, from a link": f"dnntest serve {shlex.quote(folder)}",
-            "By email": f"dnntest hand-out {shlex.quote(folder)} --assessor NAME --out NAME.html",
-            "In a browser on this machine": f"dnntest annotate {shlex.quote(folder)} --assessor NAME",
-            "In a notebook": f"dnntest.annotation.annotate({folder!r}, assessor='NAME')",
-        }
-        template = "<p><b>{{ survey }}</b> To have it answered:</p><ul>"
-        template += (
-            "{% for title, code in steps.items() %}<li>{{ title }}: <code>{{ code }}</code></li>{% endfor %}</ul>"
-        )
-        return str(render(template, survey=repr(self), steps=steps))
+        return _next_steps(repr(self), str(self.folder))

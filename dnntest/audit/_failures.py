@@ -24,7 +24,7 @@ from ..core.transformation import Transformation
 from ..transforms import Rounding
 from ..transforms.mixing import Steps
 
-# %% ../../nbs/audit/failures.ipynb #b9401095
+# %% ../../nbs/audit/failures.ipynb #922786d3
 _HALVINGS, _MOST, _MOST_BYTES = 5, 2000, 2**25
 
 
@@ -42,6 +42,34 @@ class _Failure:
     step: str = ""  # what makes it, if that is no longer its change at its extent
 
 
+# %% ../../nbs/audit/failures.ipynb #4748000b
+def _as_suite(failures: "Failures", kept: list[_Failure]) -> Suite:
+    rows, rounding = (
+        torch.tensor([f.row for f in kept], dtype=torch.long),
+        f", {Steps([Rounding()])(0, math.nan, 0)}",
+    )
+    rounding *= (nothing := failures.sources.take(rows[:0])).is_floating_point()
+    sources, task, none = [failures.sources.ids[f.row] for f in kept], failures.subject.task, failures.expected[:0]
+    expected, answers = (torch.cat([none, *(getattr(f, side)[None] for f in kept)]) for side in ("expected", "answer"))
+    history = pd.DataFrame({"source": sources, "made_by": [f.change.name for f in kept]}).assign(
+        extent=[f.extent for f in kept],
+        seed=[f.seed for f in kept],
+        steps=[f"[{f.step or Steps([f.change])(0, f.extent, f.seed)}{rounding}]" for f in kept],
+        smallest=[f.shrunk for f in kept],
+        failed=True,
+    )
+    return Suite(
+        torch.stack([f.x for f in kept]) if kept else nothing,
+        expected if task.offers("truth") else None,
+        kind=failures.sources.kind,
+        ids=[f"{source} > {f.change.name}" for source, f in zip(sources, kept, strict=True)],
+        classes=failures.subject.classes,
+        extras={name: value[rows] for name, value in failures.sources.extras.items()},
+        provenance=history.assign(**task.columns(expected=expected, predicted=answers)),
+    )
+
+
+# %% ../../nbs/audit/failures.ipynb #b9401095
 class Failures:
     """Keeps up to 2,000 failures or 32 MB of them, shared evenly between the `properties`.
 
@@ -107,29 +135,4 @@ class Failures:
 
     def suite(self, ranking: list[str]) -> Suite:
         "The failures, labelled with the answers that they should get."
-        kept = [f for name in ranking for f in self._kept.get(name, {}).values()]
-        rows, rounding = (
-            torch.tensor([f.row for f in kept], dtype=torch.long),
-            f", {Steps([Rounding()])(0, math.nan, 0)}",
-        )
-        rounding *= (nothing := self.sources.take(rows[:0])).is_floating_point()
-        sources, task, none = [self.sources.ids[f.row] for f in kept], self.subject.task, self.expected[:0]
-        expected, answers = (
-            torch.cat([none, *(getattr(f, side)[None] for f in kept)]) for side in ("expected", "answer")
-        )
-        history = pd.DataFrame({"source": sources, "made_by": [f.change.name for f in kept]}).assign(
-            extent=[f.extent for f in kept],
-            seed=[f.seed for f in kept],
-            steps=[f"[{f.step or Steps([f.change])(0, f.extent, f.seed)}{rounding}]" for f in kept],
-            smallest=[f.shrunk for f in kept],
-            failed=True,
-        )
-        return Suite(
-            torch.stack([f.x for f in kept]) if kept else nothing,
-            expected if task.offers("truth") else None,
-            kind=self.sources.kind,
-            ids=[f"{source} > {f.change.name}" for source, f in zip(sources, kept, strict=True)],
-            classes=self.subject.classes,
-            extras={name: value[rows] for name, value in self.sources.extras.items()},
-            provenance=history.assign(**task.columns(expected=expected, predicted=answers)),
-        )
+        return _as_suite(self, [f for name in ranking for f in self._kept.get(name, {}).values()])

@@ -164,7 +164,7 @@ def _audit(
         task=subject.task,
         mildest=found,
         diagnosis=diagnosis,
-        planned=tuple(t.name for t in plan),
+        planned={t.name: t.extent_means for t in plan},
         details=kind.details(tests, found),
     )
 

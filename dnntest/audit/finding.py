@@ -6,6 +6,7 @@
 __all__ = ["Finding", "leaders", "property_findings"]
 
 # %% ../../nbs/audit/finding.ipynb #19a9b7a7
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -39,8 +40,8 @@ def leaders(tests: pd.DataFrame) -> list[str]:
     return [str(name) for name, gap in gaps.items() if mcnemar(gap > 0, gap < 0) >= 0.05]
 
 
-def property_findings(tests: pd.DataFrame, noun: str = "image") -> list[Finding]:
-    "The three worst properties, of those that surely break one test in a hundred."
+def property_findings(tests: pd.DataFrame, noun: str = "image", means: Mapping[str, str] = {}) -> list[Finding]:
+    "The three worst properties, of those that surely break one test in a hundred. `means` has their extents' units."
     found, tied, unit = [], leaders(tests), "objects" if "object" in tests else "tests"
     table = (
         rates(tests, ["property"])
@@ -52,7 +53,8 @@ def property_findings(tests: pd.DataFrame, noun: str = "image") -> list[Finding]
         sure = rates(own, ["extent"]).query("low > 0.05 and images >= 3")["extent"].dropna()
         ends = [f"{min(side, key=abs):.3g}" for side in (sure[sure < 0], sure[sure > 0]) if len(side)]
         statement = f"{name.capitalize()} broke {row['rate']:.0%} of {unit}"
-        statement += f", and failures become common at an extent of {' or '.join(ends)}." if ends else "."
+        extent = " or ".join(ends) + (f" ({means[name]})" if means.get(name) else "")
+        statement += f", and failures become common at an extent of {extent}." if ends else "."
         if name in tied and (others := [other for other in tied if other != name]):
             more = f" and {len(others) - 3} more" * (len(others) > 3)
             statement += f" It ties for the worst with {', '.join(others[:3])}{more}."

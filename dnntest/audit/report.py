@@ -37,17 +37,7 @@ from ..stats import Estimate
 
 # %% ../../nbs/audit/report.ipynb #b902d1b0
 @dataclass(frozen=True, repr=False)
-class Report:
-    """`tests` has a row for each changed image, with its `weight`. `failures` has those that hold with a margin.
-
-    Those are made from `sources`, as are the `mildest`, which the page shows.
-
-    `validity` says how failures were judged, or why not; if not, `false_alarms` is `None` and every failure counts.
-    `white_box` holds `adversarial`, `coverage` and `mutation`, unless they are in `left_out`.
-    `errors` has a row for each clean or changed image that the model raised for, and so did not answer.
-    `raised` counts its commonest errors, those that went away when it was asked again too.
-    """
-
+class _Results:
     preflight: Preflight
     tests: pd.DataFrame
     failures: Suite
@@ -64,15 +54,18 @@ class Report:
     raised: Mapping[str, int] = field(default_factory=dict)
     mildest: Suite | None = None
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
-    planned: tuple[str, ...] = ()  # the properties, tested or not
+    planned: Mapping[str, str] = field(default_factory=dict)  # the properties, tested or not, and their extents' units
     details: Details = field(default_factory=Details)
 
+
+# %% ../../nbs/audit/report.ipynb #e09523d4
+class _Rates(_Results):
     @cached_property
     def findings(self) -> list[Finding]:
         "What is wrong: any shortcut, which makes the other figures mislead, and then the largest sure effect first."
         found = [
             *self.diagnosis.findings,
-            *property_findings(self._rated, self.preflight.noun),
+            *property_findings(self._rated, self.preflight.noun, self.planned),
         ]
         return sorted(found, key=lambda own: (own.kind != "shortcut", -own.effect.low))
 
@@ -127,6 +120,21 @@ class Report:
         "What rates are of: the tests; or for a detector, the objects in them."
         return self.tests if self.details.objects is None or self.details.objects.empty else self.details.objects
 
+    def _worst(self) -> str:
+        if not (tied := leaders(self._rated)):
+            return "No change broke it."
+        rate, inputs = (self.properties.set_index("property")[column] for column in ("rate", "images"))
+        few = f" (on under three {self.preflight.noun}s)"
+        listed = ", ".join(f"{name} {rate[name]:.1%}{few * bool(inputs[name] < 3 <= inputs.max())}" for name in tied)
+        return f"Tied for the worst: {listed}." if tied[1:] else f"The worst change: {listed}."
+
+    @property
+    def _listed(self) -> Suite:
+        return self.failures if self.mildest is None else self.mildest
+
+
+# %% ../../nbs/audit/report.ipynb #fc8a6676
+class _Gate(_Rates):
     def checks(
         self,
         max_failure_rate: float | None = None,
@@ -165,13 +173,19 @@ class Report:
             raise InputError("There is nothing to check. Give max_failure_rate, min_accuracy, limits or baseline.")
         enforce(checks)
 
-    def _worst(self) -> str:
-        if not (tied := leaders(self._rated)):
-            return "No change broke it."
-        rate, inputs = (self.properties.set_index("property")[column] for column in ("rate", "images"))
-        few = f" (on under three {self.preflight.noun}s)"
-        listed = ", ".join(f"{name} {rate[name]:.1%}{few * bool(inputs[name] < 3 <= inputs.max())}" for name in tied)
-        return f"Tied for the worst: {listed}." if tied[1:] else f"The worst change: {listed}."
+
+# %% ../../nbs/audit/report.ipynb #56642a4a
+@dataclass(frozen=True, repr=False)
+class Report(_Gate):
+    """`tests` has a row for each changed image, with its `weight`. `failures` has those that hold with a margin.
+
+    Those are made from `sources`, as are the `mildest`, which the page shows.
+
+    `validity` says how failures were judged, or why not; if not, `false_alarms` is `None` and every failure counts.
+    `white_box` holds `adversarial`, `coverage` and `mutation`, unless they are in `left_out`.
+    `errors` has a row for each clean or changed image that the model raised for, and so did not answer.
+    `raised` counts its commonest errors, those that went away when it was asked again too.
+    """
 
     def __repr__(self) -> str:
         rate, tested = self.failure_rate, self.tests["source"].nunique()
@@ -187,10 +201,6 @@ class Report:
         lines += [self._worst(), *(f"Left out: {part}: {why}." for part, why in self.left_out.items())]
         lines += [f"The model raised {error} in {calls:,} call(s)." for error, calls in self.raised.items()][:3]
         return "\n".join(lines)
-
-    @property
-    def _listed(self) -> Suite:
-        return self.failures if self.mildest is None else self.mildest
 
     @cached_property
     def _contents(self) -> dict[str, Any]:

@@ -135,11 +135,50 @@ def _plot(means: pd.DataFrame, metrics: list[str], own: list[str]) -> Figure:
     return figure
 
 
-# %% ../../nbs/bench/report.ipynb #26a4d451
+# %% ../../nbs/bench/report.ipynb #36bc72b2
+def _standings(board: "Leaderboard", subject: str) -> pd.DataFrame:
+    means, metrics = summary(board.results[board.results["subject"] == subject]), board.run["metrics"]
+    rows: dict[str, dict[str, str]] = {}
+    first = means[means["metric"] == metrics[0]].sort_values("mean", ascending=False, kind="stable")
+    for row in pd.concat([first, means]).to_dict("records"):
+        metric, reach = row["metric"], row["high"] - row["mean"]
+        text = _number(row["mean"], metric) + f" ± {_number(reach, metric)}" * (metric in metrics and reach > 0)
+        rows.setdefault(row["method"], {})[_title(metric)] = "undefined" if math.isnan(row["mean"]) else text
+    failed = board.failures
+    rows |= {name: {_title(metrics[0]): "failed"} for name in failed[failed["subject"] == subject]["method"]}
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="method")).fillna("").reset_index()
+
+
+def _compared(board: "Leaderboard", subject: str) -> pd.DataFrame:
+    rows = sound(board.results[board.results["subject"] == subject])
+    rows = rows[rows["metric"].isin(board.run["metrics"])]
+    return _comparisons_shown(comparisons(rows, board.run["methods"], board.run["rival"]))
+
+
+# %% ../../nbs/bench/report.ipynb #51de1204
+def _html(board: "Leaderboard") -> str:
+    board.plot().savefig(picture := io.BytesIO(), format="png", dpi=100)
+    folded = dict[str, dict[str, pd.DataFrame]]()
+    for name, _ in board._subjects:
+        folded[name] = {"Comparisons, paired by seed": _compared(board, name)}
+        if (faults := board.tables.get("faults")) is not None:
+            means = faults[faults["subject"] == name].groupby("fault", sort=False)[["strength", "killed by"]].mean()
+            folded[name]["The faults, and the share of suites that kills each"] = means.round(3).reset_index()
+    parts: dict[str, Any] = {
+        "picture": base64.b64encode(picture.getvalue()).decode(),
+        "boards": {name: board.table(name) for name, _ in board._subjects},
+        "described": {name: own["about"] for name, own in board._subjects},
+        "claims": _claims_shown(board.tables["claims"]) if "claims" in board.tables else [],
+    }
+    return str(render(_PAGE, run=board.run, caption=board.caption, failed=board.failures, folded=folded, **parts))
+
+
+# %% ../../nbs/bench/report.ipynb #2bc13d7f
 _VERSION, _TABLES = 1, ("claims", "faults")
 FILES = ["results.csv", "comparisons.csv", "run.json", "table.tex", "plot.pdf", "plot.png", "report.html"]
 
 
+# %% ../../nbs/bench/report.ipynb #26a4d451
 @dataclass(frozen=True, repr=False, eq=False)
 class Leaderboard:
     "`results` has a row for each method, subject, seed and metric. `run` says what was run."
@@ -169,16 +208,10 @@ class Leaderboard:
 
     def table(self, subject: str) -> pd.DataFrame:
         "One subject's methods from the best down, as text."
-        means, metrics = summary(self.results[self.results["subject"] == subject]), self.run["metrics"]
-        rows: dict[str, dict[str, str]] = {}
-        first = means[means["metric"] == metrics[0]].sort_values("mean", ascending=False, kind="stable")
-        for row in pd.concat([first, means]).to_dict("records"):
-            metric, reach = row["metric"], row["high"] - row["mean"]
-            text = _number(row["mean"], metric) + f" ± {_number(reach, metric)}" * (metric in metrics and reach > 0)
-            rows.setdefault(row["method"], {})[_title(metric)] = "undefined" if math.isnan(row["mean"]) else text
-        failed = self.failures
-        rows |= {name: {_title(metrics[0]): "failed"} for name in failed[failed["subject"] == subject]["method"]}
-        return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="method")).fillna("").reset_index()
+        return _standings(self, subject)
+
+    def _repr_html_(self) -> str:
+        return _html(self)
 
     def __repr__(self) -> str:
         parts = [f"{name}: {own['about']}\n{self.table(name).to_string(index=False)}" for name, own in self._subjects]
@@ -193,36 +226,15 @@ class Leaderboard:
         "Each method's mean and interval. Your own are red."
         return _plot(summary(self.results), self.run["metrics"], self.run["methods"])
 
-    def _compared(self, subject: str) -> pd.DataFrame:
-        rows = sound(self.results[self.results["subject"] == subject])
-        rows = rows[rows["metric"].isin(self.run["metrics"])]
-        return _comparisons_shown(comparisons(rows, self.run["methods"], self.run["rival"]))
-
     def latex(self) -> str:
         "For each subject, a table of all the methods with yours in bold, and the comparisons of each of yours."
         parts, own = [r"% Needs \usepackage{booktabs}."], self.run["methods"]
         for subject, described in self._subjects:
             parts.append(_tabular(self.table(subject), f"{subject}: {described['about']}. {self.caption}", own))
-            for (method, metric), rows in self._compared(subject).groupby(["method", "metric"], sort=False):
+            for (method, metric), rows in _compared(self, subject).groupby(["method", "metric"], sort=False):
                 caption = f"{subject}: {method} less each other method in {metric}, paired by training seed."
                 parts += [_tabular(rows.drop(columns=["method", "metric"]), caption, own)] * (method in own)
         return "\n".join(parts) + "\n"
-
-    def _repr_html_(self) -> str:
-        self.plot().savefig(picture := io.BytesIO(), format="png", dpi=100)
-        folded = dict[str, dict[str, pd.DataFrame]]()
-        for name, _ in self._subjects:
-            folded[name] = {"Comparisons, paired by seed": self._compared(name)}
-            if (faults := self.tables.get("faults")) is not None:
-                means = faults[faults["subject"] == name].groupby("fault", sort=False)[["strength", "killed by"]].mean()
-                folded[name]["The faults, and the share of suites that kills each"] = means.round(3).reset_index()
-        parts: dict[str, Any] = {
-            "picture": base64.b64encode(picture.getvalue()).decode(),
-            "boards": {name: self.table(name) for name, _ in self._subjects},
-            "described": {name: own["about"] for name, own in self._subjects},
-            "claims": _claims_shown(self.tables["claims"]) if "claims" in self.tables else [],
-        }
-        return str(render(_PAGE, run=self.run, caption=self.caption, failed=self.failures, folded=folded, **parts))
 
     def write_tables(self, folder: Path) -> None:
         "Write the CSV files and run.json, over any that are there."

@@ -40,18 +40,55 @@ def extra_moved_by(layer: str) -> str:
     return layer if layer == "latent" else f"offset:{layer}"
 
 
-# %% ../../nbs/core/latent.ipynb #c436871f
-_STARTS = 32
+# %% ../../nbs/core/latent.ipynb #23ddb098
+def _conditions(model: "_Networks", condition: Any, count: int) -> list[Tensor]:
+    "The arguments that follow the first in a call of the generator or the encoder."
+    if model.classes is None:
+        if condition is not None and torch.as_tensor(condition).any():
+            raise InputError(f"{model.name} has no classes. Leave the condition out.")
+        return []
+    given = torch.as_tensor(-1 if condition is None or isinstance(condition, str) else condition)
+    known = not given.is_floating_point() and bool(((given >= 0) & (given < len(model.classes))).all())
+    if not known or given.shape not in ((), (count,)):
+        last = len(model.classes) - 1
+        raise InputError(f"{model.name} needs a condition: a class from 0 to {last}, or one for each item.")
+    return [given.long().expand(count)]
 
 
-class LatentModel:
-    """A `generator(z)` of images from latents of `size` numbers, or with `classes` a `generator(z, class_indices)`.
+def _call(model: "_Networks", module: nn.Module, first: Tensor, condition: Any) -> Any:
+    home = device_of(module)
+    dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), first.dtype)
+    others = [other.to(home) for other in _conditions(model, condition, len(first))]
+    with borrowed(module, home):
+        return module(first.to(home, dtype, copy=True), *others)
 
-    `encoder` takes images in [0, 1] in the same way, and gives latents, or a tuple that starts with them. `layers`
-    names the generator's modules that may hold directions. `pixels` is the range of its output, and `truncation` the
-    standard deviation of sampled latents. It runs where its weights are.
-    """
 
+@contextmanager
+def _offset(model: "_Networks", offsets: Mapping[str, Tensor]) -> Iterator[None]:
+    with ExitStack() as hooks:
+        for name, offset in offsets.items():
+            hooks.enter_context(model.layer(name).register_forward_hook(partial(_shifted, name, offset)))
+        yield
+
+
+# %% ../../nbs/core/latent.ipynb #19b3308c
+def _activations(model: "_Networks", layer: str, z: Tensor, condition: Any) -> Tensor:
+    if layer == "latent":
+        return z
+    seen: list[Any] = []
+    hook = model.layer(layer).register_forward_hook(
+        lambda module, inputs, output: seen.append(output.clone() if isinstance(output, Tensor) else None)
+    )
+    with hook, torch.no_grad():
+        model.decode(z, condition)
+    if len(seen) != 1 or seen[0] is None or seen[0].shape[:1] != z.shape[:1]:
+        raise InputError(f"The layer {layer!r} must run once, and give a tensor with a row an item. Name another.")
+    activations: Tensor = seen[0].float().cpu()
+    return activations
+
+
+# %% ../../nbs/core/latent.ipynb #d3567307
+class _Networks:
     def __init__(
         self,
         generator: nn.Module,
@@ -108,33 +145,6 @@ class LatentModel:
         modules: dict[str, nn.Module] = dict(self.generator.named_modules())
         return modules[check_choice(f"layer of {self.name}", name, [known for known in modules if known])]
 
-    def _conditions(self, condition: Any, count: int) -> list[Tensor]:
-        "The arguments that follow the first in a call of the generator or the encoder."
-        if self.classes is None:
-            if condition is not None and torch.as_tensor(condition).any():
-                raise InputError(f"{self.name} has no classes. Leave the condition out.")
-            return []
-        given = torch.as_tensor(-1 if condition is None or isinstance(condition, str) else condition)
-        known = not given.is_floating_point() and bool(((given >= 0) & (given < len(self.classes))).all())
-        if not known or given.shape not in ((), (count,)):
-            last = len(self.classes) - 1
-            raise InputError(f"{self.name} needs a condition: a class from 0 to {last}, or one for each item.")
-        return [given.long().expand(count)]
-
-    def _call(self, module: nn.Module, first: Tensor, condition: Any) -> Any:
-        home = device_of(module)
-        dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), first.dtype)
-        others = [other.to(home) for other in self._conditions(condition, len(first))]
-        with borrowed(module, home):
-            return module(first.to(home, dtype, copy=True), *others)
-
-    @contextmanager
-    def _offset(self, offsets: Mapping[str, Tensor]) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for name, offset in offsets.items():
-                hooks.enter_context(self.layer(name).register_forward_hook(partial(_shifted, name, offset)))
-            yield
-
     def decode(self, z: Tensor, condition: Any = None, *, offsets: Mapping[str, Tensor] | None = None) -> Tensor:
         "Images in [0, 1] on the model's device, with `offsets` added to the named modules' outputs. Gradients flow."
         if not isinstance(z, Tensor) or z.shape[1:] != (self.size,):
@@ -142,8 +152,8 @@ class LatentModel:
         offsets = dict(offsets or {})
         if "latent" in offsets:
             z = _shifted("latent", offsets.pop("latent"), self.generator, (), z)
-        with self._offset(offsets):
-            x = self._call(self.generator, z, condition)
+        with _offset(self, offsets):
+            x = _call(self, self.generator, z, condition)
         if not isinstance(x, Tensor) or x.ndim != 4 or len(x) != len(z):
             raise InputError(f"{self.name} must return a tensor of images (N, C, H, W). Wrap it in a module that does.")
         black, white = self.pixels
@@ -151,18 +161,32 @@ class LatentModel:
 
     def activations(self, layer: str, z: Tensor, condition: Any) -> Tensor:
         "What `layer` gives for these latents."
-        if layer == "latent":
-            return z
-        seen: list[Any] = []
-        hook = self.layer(layer).register_forward_hook(
-            lambda module, inputs, output: seen.append(output.clone() if isinstance(output, Tensor) else None)
-        )
-        with hook, torch.no_grad():
-            self.decode(z, condition)
-        if len(seen) != 1 or seen[0] is None or seen[0].shape[:1] != z.shape[:1]:
-            raise InputError(f"The layer {layer!r} must run once, and give a tensor with a row an item. Name another.")
-        activations: Tensor = seen[0].float().cpu()
-        return activations
+        return _activations(self, layer, z, condition)
+
+
+# %% ../../nbs/core/latent.ipynb #164afcc0
+_STARTS = 32
+
+
+def _inverted(model: "LatentModel", x: Tensor, condition: Any, steps: int, seed: int) -> Tensor:
+    [conditions] = _conditions(model, condition, len(x)) or [torch.zeros(len(x)).long()]
+    x, z = x.detach().to(model.device), torch.empty(len(x), model.size)
+    for own in (conditions := conditions.cpu()).unique().tolist():
+        starts, _ = model.latents(_STARTS, [own], seed)
+        with torch.no_grad():
+            drawn = torch.cat([model.decode(starts[rows], own) for rows in model.chunks(_STARTS)])
+        z[conditions == own] = starts[nearest(x[conditions == own], drawn)]
+    return inverted(partial(model.decode, condition=conditions), x, z.to(model.device), steps, model.name)
+
+
+# %% ../../nbs/core/latent.ipynb #c436871f
+class LatentModel(_Networks):
+    """A `generator(z)` of images from latents of `size` numbers, or with `classes` a `generator(z, class_indices)`.
+
+    `encoder` takes images in [0, 1] in the same way, and gives latents, or a tuple that starts with them. `layers`
+    names the generator's modules that may hold directions. `pixels` is the range of its output, and `truncation` the
+    standard deviation of sampled latents. It runs where its weights are.
+    """
 
     def chunks(self, count: int) -> Sequence[Tensor]:
         "The positions of so many images, in batches that fit in memory."
@@ -198,7 +222,7 @@ class LatentModel:
         )
         if not named or any(isinstance(one, str) for one in named):
             raise InputError(f"A condition is the index of a class, or a list of them, not {condition!r:.40}.")
-        self._conditions(named, len(named))
+        _conditions(self, named, len(named))
         return list(dict.fromkeys(torch.as_tensor(named).tolist()))
 
     def latents(self, count: int, among: Sequence[int], seed: int) -> tuple[Tensor, Tensor]:
@@ -216,24 +240,14 @@ class LatentModel:
         provenance = pd.DataFrame({"made_by": [self.name] * count})
         return Suite(self.redraw(extras), y, ids=ids, classes=self.classes, extras=extras, provenance=provenance)
 
-    def _inverted(self, x: Tensor, condition: Any, steps: int, seed: int) -> Tensor:
-        [conditions] = self._conditions(condition, len(x)) or [torch.zeros(len(x)).long()]
-        x, z = x.detach().to(self.device), torch.empty(len(x), self.size)
-        for own in (conditions := conditions.cpu()).unique().tolist():
-            starts, _ = self.latents(_STARTS, [own], seed)
-            with torch.no_grad():
-                drawn = torch.cat([self.decode(starts[rows], own) for rows in self.chunks(_STARTS)])
-            z[conditions == own] = starts[nearest(x[conditions == own], drawn)]
-        return inverted(partial(self.decode, condition=conditions), x, z.to(self.device), steps, self.name)
-
     def encode(self, x: Tensor, condition: Any = None, *, steps: int = 100, seed: int = 0) -> Tensor:
         "The latents of a batch of images: by the encoder, or else by `steps` of inversion."
         if not isinstance(x, Tensor) or x.shape[1:] != self.shape:
             given = tuple(x.shape[1:]) if isinstance(x, Tensor) else f"a {type(x).__name__}"
             raise InputError(f"{self.name} encodes images of shape {self.shape}, not {given}. Resize them first.")
         if self.encoder is None:
-            return self._inverted(x, condition, check_whole("steps", steps), seed)
-        z = self._call(self.encoder, x, condition)
+            return _inverted(self, x, condition, check_whole("steps", steps), seed)
+        z = _call(self, self.encoder, x, condition)
         z = z[0] if isinstance(z, tuple | list) else z
         if not isinstance(z, Tensor) or z.shape != (len(x), self.size):
             raise InputError(

@@ -21,29 +21,10 @@ from .._runtime.rows import Rows
 from .errors import InputError
 from .preprocessing import Preprocessing
 
-# %% ../../nbs/core/modality.ipynb #b70caf55
-MODALITIES: Registry["Modality"] = Registry("modality", "dnntest.modalities")
 
-
-class Modality(Capable):
-    """Inputs with so many `axes`, the first for items. A model works on `cost` numbers for each number of an input.
-
-    Inputs of unlike sizes are filled up with `padding`. Each may be an input of the modality that this one `wraps`.
-    """
-
+# %% ../../nbs/core/modality.ipynb #f4a36c7f
+class _Holding(Capable):
     axes: ClassVar[tuple[int, ...]]
-    cost: ClassVar[int] = 1
-    most_at_once: ClassVar[int] = 2**31
-    padding: ClassVar[int | None] = None
-    wraps: ClassVar[str | None] = None
-    capabilities: ClassVar[Mapping[str, str]] = {
-        "pixels": "images",
-        "steps": "inputs that can be read step by step",
-        "texts": "texts",
-    }
-
-    def __init_subclass__(cls) -> None:
-        MODALITIES.add(cls)
 
     def fits(self, x: Tensor) -> bool:
         "Whether inputs of no stated kind are taken for these."
@@ -74,6 +55,30 @@ class Modality(Capable):
     def unpacked(self, x: Tensor) -> Tensor:
         "Held or packed inputs as a batch has them."
         return x
+
+
+# %% ../../nbs/core/modality.ipynb #b70caf55
+MODALITIES: Registry["Modality"] = Registry("modality", "dnntest.modalities")
+
+
+class Modality(_Holding):
+    """Inputs with so many `axes`, the first for items. A model works on `cost` numbers for each number of an input.
+
+    Inputs of unlike sizes are filled up with `padding`. Each may be an input of the modality that this one `wraps`.
+    """
+
+    cost: ClassVar[int] = 1
+    most_at_once: ClassVar[int] = 2**31
+    padding: ClassVar[int | None] = None
+    wraps: ClassVar[str | None] = None
+    capabilities: ClassVar[Mapping[str, str]] = {
+        "pixels": "images",
+        "steps": "inputs that can be read step by step",
+        "texts": "texts",
+    }
+
+    def __init_subclass__(cls) -> None:
+        MODALITIES.add(cls)
 
     def fed(self, x: Tensor, preprocessing: Preprocessing) -> Any:
         "A batch as the model is given it. It is a copy, since a model may write to its input."

@@ -31,15 +31,8 @@ from .task import Task, task_for
 from .tokenising import Tokeniser, like_lengths, noticed
 
 
-# %% ../../nbs/core/subject.ipynb #4d7f83e8
-class Subject:
-    """A model under test: an `nn.Module`, an exported program, or any function of a batch (a black box).
-
-    `task` is `classification`, `multilabel`, `regression`, `detection` or a `Task`. `output` says what kind of numbers
-    the model gives; left out, it is read from the first batch if that leaves no doubt. `threshold` goes to the task.
-    `tokeniser` maps texts to padded ids and their lengths; without one, the model is given a list of strings.
-    """
-
+# %% ../../nbs/core/subject.ipynb #c2e38bcc
+class _Held:
     def __init__(
         self,
         model: Any,
@@ -107,6 +100,18 @@ class Subject:
             device_of(self.model) if isinstance(self.model, nn.Module) else torch.device("cpu")
         )
 
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        "Keep the module in evaluation mode and on its device for many calls; then put it back as it was."
+        if self._evaluating or not isinstance(self.model, nn.Module):
+            yield
+            return
+        with borrowed(self.model, self.device), set_while(self, "_evaluating", True), set_while(self, "passed", set()):
+            yield
+
+
+# %% ../../nbs/core/subject.ipynb #292e868c
+class _Runner(_Held):
     def require_module(self, technique: str, *, layers: bool = False) -> nn.Module:
         "The module, for a `technique` that needs its gradients or weights, and perhaps every one of its `layers`."
         if not isinstance(self.model, nn.Module):
@@ -122,38 +127,6 @@ class Subject:
                 "if padding changes its answers. Use a technique that only asks it for answers."
             )
         return self.model
-
-    def fingerprint(self) -> str:
-        "A hash of everything that decides the outputs and answers."
-        network = module_digest(self.require_module("Storing results"))
-        task = state_of((type(self.task), vars(self.task) | {"output": self._declared, "width": 0}), {})
-        reading = [self.tokeniser(["Naïve, isn't it? 2 FILMS. " * 400])] if self.tokeniser else []
-        return digest(network, self.preprocessing, task, self.output_key, *reading)
-
-    def replace(self, **changes: Any) -> "Subject":
-        "This subject with some of the constructor's arguments changed. A new task or output drops the old settings."
-        names = ("model", "preprocessing", "classes", "output_key", "tokeniser", "batch_size", "name")
-        kept: dict[str, Any] = {name: getattr(self, name) for name in names} | {"device": self.chosen_device}
-        if "task" not in changes and changes.get("output", self._declared) in (self._declared, *self.task.outputs):
-            kept |= {"task": self._given, "output": self._declared, "threshold": self.threshold}
-        return Subject(**kept | changes)
-
-    def twin(self, technique: str, *, sharing_weights: bool = False) -> "Subject":
-        "A subject with a module of its own, for a `technique` to change."
-        model, twin = self.require_module(technique), copy.copy(self)
-        twin.model = copied(getattr(model, "_orig_mod", model), tensors_of(model)) if sharing_weights else copied(model)
-        twin._original = model if self._original is None else self._original
-        twin._evaluating, twin.passed = self._evaluating and sharing_weights, set()
-        return twin
-
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        "Keep the module in evaluation mode and on its device for many calls; then put it back as it was."
-        if self._evaluating or not isinstance(self.model, nn.Module):
-            yield
-            return
-        with borrowed(self.model, self.device), set_while(self, "_evaluating", True), set_while(self, "passed", set()):
-            yield
 
     def batch_size_for(self, suite: Suite) -> int:
         "How many such inputs to give it at once."
@@ -203,6 +176,39 @@ class Subject:
                 result = call(self.model, x, extras, self.fixed_batch)
             self._original = None
         return result
+
+
+# %% ../../nbs/core/subject.ipynb #4d7f83e8
+class Subject(_Runner):
+    """A model under test: an `nn.Module`, an exported program, or any function of a batch (a black box).
+
+    `task` is `classification`, `multilabel`, `regression`, `detection` or a `Task`. `output` says what kind of numbers
+    the model gives; left out, it is read from the first batch if that leaves no doubt. `threshold` goes to the task.
+    `tokeniser` maps texts to padded ids and their lengths; without one, the model is given a list of strings.
+    """
+
+    def fingerprint(self) -> str:
+        "A hash of everything that decides the outputs and answers."
+        network = module_digest(self.require_module("Storing results"))
+        task = state_of((type(self.task), vars(self.task) | {"output": self._declared, "width": 0}), {})
+        reading = [self.tokeniser(["Naïve, isn't it? 2 FILMS. " * 400])] if self.tokeniser else []
+        return digest(network, self.preprocessing, task, self.output_key, *reading)
+
+    def replace(self, **changes: Any) -> "Subject":
+        "This subject with some of the constructor's arguments changed. A new task or output drops the old settings."
+        names = ("model", "preprocessing", "classes", "output_key", "tokeniser", "batch_size", "name")
+        kept: dict[str, Any] = {name: getattr(self, name) for name in names} | {"device": self.chosen_device}
+        if "task" not in changes and changes.get("output", self._declared) in (self._declared, *self.task.outputs):
+            kept |= {"task": self._given, "output": self._declared, "threshold": self.threshold}
+        return Subject(**kept | changes)
+
+    def twin(self, technique: str, *, sharing_weights: bool = False) -> "Subject":
+        "A subject with a module of its own, for a `technique` to change."
+        model, twin = self.require_module(technique), copy.copy(self)
+        twin.model = copied(getattr(model, "_orig_mod", model), tensors_of(model)) if sharing_weights else copied(model)
+        twin._original = model if self._original is None else self._original
+        twin._evaluating, twin.passed = self._evaluating and sharing_weights, set()
+        return twin
 
     def __call__(self, inputs: Batch | Tensor) -> Tensor:
         "The outputs for one batch, as float32 (N, width) on the subject's device. Gradients flow through."

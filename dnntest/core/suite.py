@@ -76,6 +76,7 @@ class Batch:
         return Batch(self.x.repeat_interleave(count, 0), None, list(self.ids) * count, extras, self.known_modality)
 
 
+# %% ../../nbs/core/suite.ipynb #49e1a9f2
 @dataclass(frozen=True)
 class Origin:
     "The copy that a suite was read from, how many `items` it had, and the files `skipped`, each with its reason."
@@ -134,10 +135,8 @@ def _provenance(ids: Sequence[str], given: pd.DataFrame | None) -> pd.DataFrame:
     return table.astype({"source": "string", "made_by": "string", "extent": "float64", "seed": "Int64"})
 
 
-# %% ../../nbs/core/suite.ipynb #c9bb1825
-class Suite:
-    "Inputs `x` with optional labels `y`, which index `classes`. Slices are views, and inputs load a batch at a time."
-
+# %% ../../nbs/core/suite.ipynb #c03fcc5d
+class _Items:
     def __init__(
         self,
         x: Any,
@@ -225,6 +224,18 @@ class Suite:
         size = max(1, 2**21 // max(1, math.prod(self.shape)))
         return map(self.take, torch.arange(len(self)).split(size))
 
+    def __getstate__(self) -> dict[str, Any]:
+        "A suite that is sent to another process takes its inputs along, since their files may not be there."
+        shards = list(map(self.modality.packed, self.shards()))
+        if len({x.dtype for x in shards}) > 1:
+            shards = list(map(self.modality.unpacked, shards))
+        return {**vars(self), "_rows": Rows.of(torch.cat(shards))}
+
+
+# %% ../../nbs/core/suite.ipynb #c9bb1825
+class Suite(_Items):
+    "Inputs `x` with optional labels `y`, which index `classes`. Slices are views, and inputs load a batch at a time."
+
     def replace(self, **changes: Any) -> "Suite":
         "This suite with some of the constructor's arguments changed."
         names = ("y", "kind", "ids", "classes", "extras", "provenance", "origin")
@@ -285,13 +296,6 @@ class Suite:
             inputs.update(tensor_bytes(x))
         history = self.provenance.to_csv(lineterminator="\n")
         return digest(inputs.hexdigest(), self.kind, self.shape, self.y, self.classes, self.extras, history)
-
-    def __getstate__(self) -> dict[str, Any]:
-        "A suite that is sent to another process takes its inputs along, since their files may not be there."
-        shards = list(map(self.modality.packed, self.shards()))
-        if len({x.dtype for x in shards}) > 1:
-            shards = list(map(self.modality.unpacked, shards))
-        return {**vars(self), "_rows": Rows.of(torch.cat(shards))}
 
     def save(self, path: str | Path) -> Path:
         "Write the suite to one file, by convention `NAME.suite`."

@@ -29,45 +29,17 @@ from ..stats.intervals import Estimate, wilson
 if TYPE_CHECKING:
     from dnntest.core.transformation import Transformation
 
-# %% ../../nbs/core/task.ipynb #89fd319e
-TASKS: Registry["Task"] = Registry("task", "dnntest.tasks")
 
-
-class Task(Capable, ABC):
-    """Reads one of the kinds of `outputs`, and perhaps judges by a `threshold`.
-
-    A subject has a copy of its own, in which it notes the model's `classes` and the `width` of its rows.
-    """
-
+# %% ../../nbs/core/task.ipynb #91a7bab4
+class _Reading(Capable):
     outputs: ClassVar[tuple[str, ...]] = ()
-    implied_by: ClassVar[tuple[str | None, ...]] = ()  # the values of output= that choose it, if no task is named
-    flat_at_answer: ClassVar[bool] = False  # its loss has no slope where the output is the expected answer
-    one_class_a_label: ClassVar[bool] = True  # or else a manifest's cell may list several things, or none
-    inputs: ClassVar[str | None] = None  # the modality that files are read as, if it has one of its own
-    chance: ClassVar[float] = 0.0  # the score of a model that knows nothing
-    capabilities: ClassVar[Mapping[str, str]] = {
-        "margin": "scores that say how near an answer is to changing",
-        "logits": "a classifier with a score for every class",
-        "distribution": "outputs that can be read as probabilities",
-        "truth": "labels that are the right answers",
-        "triplet_loss": "an embedding, from Subject(model, output='embedding', threshold=1)",
-    }
     output: str | None = None
     threshold: float | None = None
     classes: tuple[str, ...] | None = None
     width = 0
 
-    def __init_subclass__(cls) -> None:
-        TASKS.add(cls)
-
     def __init__(self, threshold: float | None = None, *, output: str | None = None) -> None:
         self.threshold, self.output = threshold, output
-
-    def __repr__(self) -> str:
-        return described(self)
-
-    def __str__(self) -> str:
-        return f"the {self.name} task" + (f" on {self.output}" if self.output not in (None, self.name) else "")
 
     def check_settings(self) -> None:
         "Raise unless the `output` and the `threshold` make sense."
@@ -98,6 +70,71 @@ class Task(Capable, ABC):
     def check_outputs(self, rows: Tensor) -> None:
         "Raise unless these can be outputs of its kind."
 
+
+# %% ../../nbs/core/task.ipynb #1452a188
+class _Capabilities(Capable):
+    capabilities: ClassVar[Mapping[str, str]] = {
+        "margin": "scores that say how near an answer is to changing",
+        "logits": "a classifier with a score for every class",
+        "distribution": "outputs that can be read as probabilities",
+        "truth": "labels that are the right answers",
+        "triplet_loss": "an embedding, from Subject(model, output='embedding', threshold=1)",
+    }
+
+    def margin(self, outputs: Tensor, expected: Tensor) -> Tensor:
+        "How safely each output gives the `expected` answer; negative when it does not."
+        raise self.refusal("margin")
+
+    def loss(self, outputs: Tensor, expected: Tensor) -> Tensor:
+        "For each output, what training lowers."
+        return -self.margin(outputs, expected)
+
+    def attack_loss(self, outputs: Tensor, expected: Tensor, *, sign_only: bool) -> Tensor:
+        "What an attack raises. If it uses the `sign_only` of the gradient, any rising function of the loss will do."
+        return self.loss(outputs, expected)
+
+    def truth(self, suite: Suite) -> Tensor:
+        "The right answers for a labelled suite."
+        raise self.refusal("truth")
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        "A logit for each class, of which the greatest is the answer."
+        raise self.refusal("logits")
+
+    def distribution(self, outputs: Tensor) -> Tensor:
+        "Logarithms of shares that add up to 1, and are more even when the model is less sure."
+        raise self.refusal("distribution")
+
+    def triplet_loss(self, anchors: Tensor, positives: Tensor, negatives: Tensor, margin: float) -> Tensor:
+        "What training lowers, if a label says which inputs should get like answers."
+        raise self.refusal("triplet_loss")
+
+
+# %% ../../nbs/core/task.ipynb #89fd319e
+TASKS: Registry["Task"] = Registry("task", "dnntest.tasks")
+
+
+class Task(_Reading, _Capabilities, ABC):
+    """Reads one of the kinds of `outputs`, and perhaps judges by a `threshold`.
+
+    A subject has a copy of its own, in which it notes the model's `classes` and the `width` of its rows.
+    """
+
+    implied_by: ClassVar[tuple[str | None, ...]] = ()  # the values of output= that choose it, if no task is named
+    flat_at_answer: ClassVar[bool] = False  # its loss has no slope where the output is the expected answer
+    one_class_a_label: ClassVar[bool] = True  # or else a manifest's cell may list several things, or none
+    inputs: ClassVar[str | None] = None  # the modality that files are read as, if it has one of its own
+    chance: ClassVar[float] = 0.0  # the score of a model that knows nothing
+
+    def __init_subclass__(cls) -> None:
+        TASKS.add(cls)
+
+    def __repr__(self) -> str:
+        return described(self)
+
+    def __str__(self) -> str:
+        return f"the {self.name} task" + (f" on {self.output}" if self.output not in (None, self.name) else "")
+
     @abstractmethod
     def answers(self, outputs: Tensor) -> Tensor:
         "The answers that `outputs` amount to."
@@ -122,39 +159,11 @@ class Task(Capable, ABC):
         "The right answers after a change that it `follows`."
         return answers
 
-    def margin(self, outputs: Tensor, expected: Tensor) -> Tensor:
-        "How safely each output gives the `expected` answer; negative when it does not."
-        raise self.refusal("margin")
-
-    def loss(self, outputs: Tensor, expected: Tensor) -> Tensor:
-        "For each output, what training lowers."
-        return -self.margin(outputs, expected)
-
-    def attack_loss(self, outputs: Tensor, expected: Tensor, *, sign_only: bool) -> Tensor:
-        "What an attack raises. If it uses the `sign_only` of the gradient, any rising function of the loss will do."
-        return self.loss(outputs, expected)
-
-    def truth(self, suite: Suite) -> Tensor:
-        "The right answers for a labelled suite."
-        raise self.refusal("truth")
-
     def score(self, outputs: Tensor, suite: Suite) -> Estimate:
         "How good the outputs for a labelled suite are: by default, the share of right answers."
         if suite.y is None or not self.offers("truth"):
             return Estimate(math.nan, note="not measured: there are no labels")
         return wilson(int((~self.differs(self.answers(outputs), self.truth(suite))).sum()), len(suite))
-
-    def logits(self, outputs: Tensor) -> Tensor:
-        "A logit for each class, of which the greatest is the answer."
-        raise self.refusal("logits")
-
-    def distribution(self, outputs: Tensor) -> Tensor:
-        "Logarithms of shares that add up to 1, and are more even when the model is less sure."
-        raise self.refusal("distribution")
-
-    def triplet_loss(self, anchors: Tensor, positives: Tensor, negatives: Tensor, margin: float) -> Tensor:
-        "What training lowers, if a label says which inputs should get like answers."
-        raise self.refusal("triplet_loss")
 
     def response(self, outputs: Tensor) -> Tensor:
         "The outputs on the scale on which a change to them is measured."

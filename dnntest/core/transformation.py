@@ -12,7 +12,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -55,26 +55,12 @@ def history_with(suite: Suite, steps: Sequence[dict[str, Any]]) -> pd.DataFrame:
     return suite.provenance[["source"]].assign(steps=chains)
 
 
-# %% ../../nbs/core/transformation.ipynb #921fd669
+# %% ../../nbs/core/transformation.ipynb #a35671c6
 @dataclass(frozen=True, eq=False)
-class Transformation(ABC):
-    "Maps a batch of items, with one extent and one seed each, to new inputs of the same shape."
-
-    targets: ClassVar[str]
-    extents: ClassVar[tuple[float, float] | None] = None
-    limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
-    kind: ClassVar[str] = "images"
-    category: ClassVar[str] = "pixel"
-    bijective: ClassVar[bool | None] = None
-
-    def __init_subclass__(cls) -> None:
-        TRANSFORMATIONS.add(cls)
-        if "__init__" in vars(cls) and "__eq__" not in vars(cls):  # a dataclass would compare its fields alone
-            cls.__eq__, cls.__hash__ = Transformation.__eq__, Transformation.__hash__  # type: ignore[method-assign]
-
+class _Named:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         made = super().__new__(cls)
-        if cls.options is Transformation.options:  # `__init__` may keep its arguments under other names, or not at all
+        if cls.options is _Named.options:  # `__init__` may keep its arguments under other names, or not at all
             call = inspect.signature(cls.__init__).bind_partial(made, *args, **kwargs)
             call.apply_defaults()
             named = {name for name, own in call.signature.parameters.items() if own.kind is not own.VAR_KEYWORD}
@@ -85,7 +71,7 @@ class Transformation(ABC):
         return made
 
     def __eq__(self, other: object) -> bool:
-        if self is other or not isinstance(other, Transformation) or type(other) is not type(self):
+        if self is other or not isinstance(other, _Named) or type(other) is not type(self):
             return self is other
         return self.options == other.options and HASHED not in str(self.options)
 
@@ -95,74 +81,6 @@ class Transformation(ABC):
     def fingerprint(self) -> str:
         "A hash of its code and all its attributes."
         return digest(state_of((type(self), vars(self)), {id(self): (0, self)}))
-
-    @abstractmethod
-    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        "The changed inputs. Item `i` may depend on nothing but its own input, extras, extent and seed."
-
-    def applies(self, batch: Batch) -> Tensor:
-        "For each item, whether this transformation is meant for it."
-        return torch.ones(len(batch), dtype=torch.bool)
-
-    def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
-        "The items' extras after the change, with the same names and shapes."
-        return batch.extras
-
-    @property
-    def mirrors(self) -> bool:
-        "Whether it swaps left and right."
-        return False
-
-    def placement(self, extent: float, height: int, width: int) -> Tensor | None:
-        "If it moves things, the matrix (2, 3) that takes a point (x, y, 1), in pixels, to its new place."
-        return None
-
-    def hidden_side(self, extent: float) -> float:
-        "If it covers something up, the share of each side that the cover takes."
-        return 0.0
-
-    def answers_after(self, task: Task, answers: Tensor, extents: Tensor) -> Tensor:
-        "The right answers after the change, given those before it."
-        return task.followed(self, answers, extents) if task.follows(self) else answers
-
-    def acts_on_answers(self, task: Task) -> bool:
-        "Whether they may differ."
-        return type(self).answers_after is not Transformation.answers_after or task.follows(self)
-
-    def labels_after(self, y: Tensor | None) -> Tensor | None:
-        "The labels, unless they may no longer hold. Only a task could say what a mirror does to a measurement."
-        measured = y is not None and y.is_floating_point() and self.mirrors
-        return None if measured or type(self).answers_after is not Transformation.answers_after else y
-
-    def check_takes(self, modality: Modality) -> None:
-        "Raise unless it is meant for such inputs."
-        if self.kind not in (modality.name, modality.wraps):
-            raise InputError(f"{self.name} takes {self.kind}, but these inputs are {modality}. Leave it out.")
-
-    @property
-    def batch_family(self) -> Hashable:
-        "Transformations of one family can change the items of one batch in a single call of `apply_together`."
-        return id(self)
-
-    def apply_together(
-        self, members: Sequence["Transformation"], batch: Batch, extents: Tensor, seeds: Sequence[int]
-    ) -> Batch:
-        "The batch with each item changed by its own member of this family."
-        return replace(batch, x=self._changed(batch, extents, seeds), extras=self.carried(batch, extents))
-
-    def redrawn(self, batch: Batch) -> Tensor | None:
-        "If this family draws its inputs afresh, what it draws before any change."
-        return None
-
-    def check_applies(self, batch: Batch) -> None:
-        "Raise unless it is meant for every item."
-        if not (suited := self.applies(batch)).all():
-            item = batch.ids[int(suited.int().argmin())] if batch.ids else "of this batch"
-            raise InputError(f"{self.name} is not meant for the item {item}. Use suite[transformation.suits(suite)].")
-
-    def suits(self, suite: Suite) -> Tensor:
-        "A mask of the items of `suite` that this transformation is meant for."
-        return self.applies(suite.without_inputs())
 
     @property
     def options(self) -> dict[str, Any]:
@@ -181,89 +99,192 @@ class Transformation(ABC):
         "The class name in lower case, with any options."
         return " ".join([type(self).__name__.lower(), *map(str, self.options.values())])
 
+
+# %% ../../nbs/core/transformation.ipynb #925cb838
+class _Effect:
+    @property
+    def mirrors(self) -> bool:
+        "Whether it swaps left and right."
+        return False
+
+    def placement(self, extent: float, height: int, width: int) -> Tensor | None:
+        "If it moves things, the matrix (2, 3) that takes a point (x, y, 1), in pixels, to its new place."
+        return None
+
+    def hidden_side(self, extent: float) -> float:
+        "If it covers something up, the share of each side that the cover takes."
+        return 0.0
+
+    def answers_after(self, task: Task, answers: Tensor, extents: Tensor) -> Tensor:
+        "The right answers after the change, given those before it."
+        return (
+            task.followed(cast(Transformation, self), answers, extents)
+            if task.follows(cast(Transformation, self))
+            else answers
+        )
+
+    def acts_on_answers(self, task: Task) -> bool:
+        "Whether they may differ."
+        return type(self).answers_after is not _Effect.answers_after or task.follows(cast(Transformation, self))
+
+    def labels_after(self, y: Tensor | None) -> Tensor | None:
+        "The labels, unless they may no longer hold. Only a task could say what a mirror does to a measurement."
+        measured = y is not None and y.is_floating_point() and self.mirrors
+        return None if measured or type(self).answers_after is not _Effect.answers_after else y
+
+
+# %% ../../nbs/core/transformation.ipynb #3c091e9a
+def _seeds(t: _Named, ids: Sequence[str], seed: int) -> list[int]:
+    name = t.name
+    return [derive_seed(seed, name, item) for item in ids]
+
+
+def _ids(t: _Named, ids: Sequence[str], extents: Tensor, seed: int) -> list[str]:
+    name, ending = t.name, f" seed {seed}" if seed else ""
+    amounts = ["" if math.isnan(amount) else f" {amount:.7g}" for amount in extents.tolist()]
+    return [f"{item} > {name}{amount}{ending}" for item, amount in zip(ids, amounts, strict=True)]
+
+
+# %% ../../nbs/core/transformation.ipynb #67f03ecd
+def _checked_extents(t: "Transformation", extent: Any, seeds: Sequence[int]) -> Tensor:
+    if t.extents is None:
+        if extent is not None:
+            raise InputError(f"{type(t).__name__} takes no extent. Leave it out.")
+        return torch.full((len(seeds),), math.nan)
+    if extent is None:
+        low, high = t.extents
+        return torch.tensor([low + (high - low) * derive_seed(seed, "extent") / 2**63 for seed in seeds])
+    try:
+        extents = torch.as_tensor(extent, dtype=torch.float32).cpu().clone()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The extent of {t.name} must be a number, not {extent!r:.40}.") from error
+    if extents.shape not in ((), (len(seeds),)):
+        raise InputError(f"Give one extent, or one for each of the {len(seeds)} items, not {extents.numel()}.")
+    low, high = t.limits
+    if not (extents.isfinite() & (extents >= low) & (extents <= high)).all():
+        raise InputError(f"The extent of {t.name} must be a finite number from {low:g} to {high:g}.")
+    return extents.expand(len(seeds))
+
+
+# %% ../../nbs/core/transformation.ipynb #6158778d
+def _changed(t: "Transformation", batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
+    if not has_float64(batch.x.device):  # which many use, so that rounding cannot depend on the batch
+        return _changed(t, batch.to(torch.device("cpu")), extents, seeds).to(batch.x.device)
+    if batch.modality.wraps == t.kind:  # each has a size of its own
+        return torch.cat([batch.x[:0], *(_alone(t, batch, i, extents, seeds) for i in range(len(batch)))])
+    x, extents = batch.x, extents.to(batch.x.device)
+    changed = t.apply(replace(batch, x=x.clone()), extents, seeds) if len(x) else x
+    if changed.shape != x.shape or changed.isnan().any():
+        raise InputError(f"{t.name} must return inputs of shape {tuple(x.shape)} with no NaN. Mend its apply.")
+    changed = modality_named(t.kind).made(changed, type(t).__name__)
+    unchanged = (extents == 0).view(-1, *[1] * (x.ndim - 1))
+    return (torch.where(unchanged, x, changed) if unchanged.any() else changed).to(x.dtype).contiguous()
+
+
+def _alone(t: "Transformation", batch: Batch, i: int, extents: Tensor, seeds: Sequence[int]) -> Tensor:
+    one = replace(batch.take(torch.tensor([i])), known_modality=modality_named(t.kind))
+    made: Tensor = batch.modality.through(lambda x: _changed(t, replace(one, x=x), extents[i, None], [seeds[i]]), one.x)
+    return made
+
+
+# %% ../../nbs/core/transformation.ipynb #921fd669
+@dataclass(frozen=True, eq=False)
+class Transformation(_Named, _Effect, ABC):
+    "Maps a batch of items, with one extent and one seed each, to new inputs of the same shape."
+
+    targets: ClassVar[str]
+    extents: ClassVar[tuple[float, float] | None] = None
+    limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    extent_means: ClassVar[str] = ""
+    kind: ClassVar[str] = "images"
+    category: ClassVar[str] = "pixel"
+    bijective: ClassVar[bool | None] = None
+
+    def __init_subclass__(cls) -> None:
+        TRANSFORMATIONS.add(cls)
+        if "__init__" in vars(cls) and "__eq__" not in vars(cls):  # a dataclass would compare its fields alone
+            cls.__eq__, cls.__hash__ = _Named.__eq__, _Named.__hash__  # type: ignore[method-assign]
+
+    @abstractmethod
+    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
+        "The changed inputs. Item `i` may depend on nothing but its own input, extras, extent and seed."
+
+    def applies(self, batch: Batch) -> Tensor:
+        "For each item, whether this transformation is meant for it."
+        return torch.ones(len(batch), dtype=torch.bool)
+
+    def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
+        "The items' extras after the change, with the same names and shapes."
+        return batch.extras
+
+    def check_takes(self, modality: Modality) -> None:
+        "Raise unless it is meant for such inputs."
+        if self.kind not in (modality.name, modality.wraps):
+            raise InputError(f"{self.name} takes {self.kind}, but these inputs are {modality}. Leave it out.")
+
+    @property
+    def batch_family(self) -> Hashable:
+        "Transformations of one family can change the items of one batch in a single call of `apply_together`."
+        return id(self)
+
+    def apply_together(
+        self, members: Sequence["Transformation"], batch: Batch, extents: Tensor, seeds: Sequence[int]
+    ) -> Batch:
+        "The batch with each item changed by its own member of this family."
+        return replace(batch, x=_changed(self, batch, extents, seeds), extras=self.carried(batch, extents))
+
+    def redrawn(self, batch: Batch) -> Tensor | None:
+        "If this family draws its inputs afresh, what it draws before any change."
+        return None
+
+    def check_applies(self, batch: Batch) -> None:
+        "Raise unless it is meant for every item."
+        if not (suited := self.applies(batch)).all():
+            item = batch.ids[int(suited.int().argmin())] if batch.ids else "of this batch"
+            raise InputError(f"{self.name} is not meant for the item {item}. Use suite[transformation.suits(suite)].")
+
+    def suits(self, suite: Suite) -> Tensor:
+        "A mask of the items of `suite` that this transformation is meant for."
+        return self.applies(suite.without_inputs())
+
     def is_bijective(self, extent: float | None) -> bool | None:
         "Whether the change at `extent` is a bijection, if that is known."
         return extent == 0 or self.bijective
 
     def checked_extents(self, extent: Any, seeds: Sequence[int]) -> Tensor:
         "One checked extent an item, drawn uniformly from the range if none is given."
-        if self.extents is None:
-            if extent is not None:
-                raise InputError(f"{type(self).__name__} takes no extent. Leave it out.")
-            return torch.full((len(seeds),), math.nan)
-        if extent is None:
-            low, high = self.extents
-            return torch.tensor([low + (high - low) * derive_seed(seed, "extent") / 2**63 for seed in seeds])
-        try:
-            extents = torch.as_tensor(extent, dtype=torch.float32).cpu().clone()
-        except (TypeError, ValueError) as error:
-            raise InputError(f"The extent of {self.name} must be a number, not {extent!r:.40}.") from error
-        if extents.shape not in ((), (len(seeds),)):
-            raise InputError(f"Give one extent, or one for each of the {len(seeds)} items, not {extents.numel()}.")
-        low, high = self.limits
-        if not (extents.isfinite() & (extents >= low) & (extents <= high)).all():
-            raise InputError(f"The extent of {self.name} must be a finite number from {low:g} to {high:g}.")
-        return extents.expand(len(seeds))
-
-    def _seeds(self, ids: Sequence[str], seed: int) -> list[int]:
-        name = self.name
-        return [derive_seed(seed, name, item) for item in ids]
-
-    def _ids(self, ids: Sequence[str], extents: Tensor, seed: int) -> list[str]:
-        name, ending = self.name, f" seed {seed}" if seed else ""
-        amounts = ["" if math.isnan(amount) else f" {amount:.7g}" for amount in extents.tolist()]
-        return [f"{item} > {name}{amount}{ending}" for item, amount in zip(ids, amounts, strict=True)]
+        return _checked_extents(self, extent, seeds)
 
     def on_batch(self, batch: Batch, extent: Any = None, *, seed: int = 0) -> Batch:
         "The changed batch at once, with the same inputs and ids as calling on a suite gives, but no provenance."
         self.check_takes(batch.modality)
         ids = batch.ids or [str(i) for i in range(len(batch))]
-        seeds = self._seeds(ids, seed)
+        seeds = _seeds(self, ids, seed)
         extents = self.checked_extents(extent, seeds)
         self.check_applies(batch)
         changed = self.apply_together([self] * len(batch), batch, extents, seeds)
         return replace(
-            changed, y=batch.modality.labels_after(self, batch.y, extents), ids=self._ids(ids, extents, seed)
+            changed, y=batch.modality.labels_after(self, batch.y, extents), ids=_ids(self, ids, extents, seed)
         )
-
-    def _changed(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        if not has_float64(batch.x.device):  # which many use, so that rounding cannot depend on the batch
-            return self._changed(batch.to(torch.device("cpu")), extents, seeds).to(batch.x.device)
-        if batch.modality.wraps == self.kind:  # each has a size of its own
-            return torch.cat([batch.x[:0], *(self._alone(batch, i, extents, seeds) for i in range(len(batch)))])
-        x, extents = batch.x, extents.to(batch.x.device)
-        changed = self.apply(replace(batch, x=x.clone()), extents, seeds) if len(x) else x
-        if changed.shape != x.shape or changed.isnan().any():
-            raise InputError(f"{self.name} must return inputs of shape {tuple(x.shape)} with no NaN. Mend its apply.")
-        changed = modality_named(self.kind).made(changed, type(self).__name__)
-        unchanged = (extents == 0).view(-1, *[1] * (x.ndim - 1))
-        return (torch.where(unchanged, x, changed) if unchanged.any() else changed).to(x.dtype).contiguous()
-
-    def _alone(self, batch: Batch, i: int, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        one = replace(batch.take(torch.tensor([i])), known_modality=modality_named(self.kind))
-        made: Tensor = batch.modality.through(
-            lambda x: self._changed(replace(one, x=x), extents[i, None], [seeds[i]]), one.x
-        )
-        return made
 
     def __call__(self, suite: Suite, extent: Any = None, *, seed: int = 0) -> Suite:
         "A suite of the changed items, computed as they are read. `extent` is one number, one an item, or drawn."
         if not isinstance(suite, Suite):
             raise InputError(f"{self.name} takes a Suite of {self.kind}, not {suite!r:.60}.")
         self.check_takes(suite.modality)
-        seeds = self._seeds(suite.ids, seed)
+        seeds = _seeds(self, suite.ids, seed)
         extents = self.checked_extents(extent, seeds)
 
         self.check_applies(items := suite.without_inputs())
 
         def take(positions: Tensor) -> Tensor:
-            return self._changed(suite.batch(positions), extents[positions], [seeds[i] for i in positions.tolist()])
+            return _changed(self, suite.batch(positions), extents[positions], [seeds[i] for i in positions.tolist()])
 
         amounts = [None if math.isnan(amount) else amount for amount in extents.tolist()]
         step, name = self.provenance_step, self.name
         steps = [{**step, "extent": amount, "seed": own} for amount, own in zip(amounts, seeds, strict=True)]
         history = history_with(suite, steps).assign(made_by=name, extent=extents.numpy(), seed=seeds)
-        ids = self._ids(suite.ids, extents, seed)
+        ids = _ids(self, suite.ids, extents, seed)
         rows, extras = Rows(len(suite), suite.shape, take), self.carried(items, extents)
         y = suite.modality.labels_after(self, suite.y, extents)
         return suite.replace(x=rows, y=y, ids=ids, extras=extras, provenance=history)

@@ -19,7 +19,7 @@ from torch import Tensor
 from .._runtime.checks import check_whole
 from ..core.errors import InputError
 from .activations import Activations
-from .criterion import Criterion
+from .criterion import Criterion, _checked
 
 # %% ../../nbs/coverage/adequacy.ipynb #f4e6a5ff
 _MIN_VARIANCE = 1e-5
@@ -100,7 +100,7 @@ class Surprise(Criterion[Tensor]):
 
     def scores(self, activations: Activations) -> Tensor:
         "How surprising each input is, as float64."
-        activations = self._checked(activations)
+        activations = _checked(self, activations)
         if self._ready is None:
             traces, classes = map(torch.cat, zip(*self._batches, strict=True))
             self._ready = _reference(traces, classes, self.max_features)

@@ -16,7 +16,7 @@ from torch import Tensor
 from .._runtime.checks import check_whole
 from ..core.errors import InputError
 from .activations import Activations
-from .criterion import Criterion
+from .criterion import Criterion, _checked
 
 
 # %% ../../nbs/coverage/covariance.ipynb #d8d42b8d
@@ -104,7 +104,7 @@ class NLC(Criterion[tuple[_Layers, list[Tensor]]]):
     def admit(self, activations: Activations) -> Tensor:
         if self.greedy != 1 or self.state is None:
             return super().admit(activations)
-        layers = zip(self.state[0], self._checked(activations).layers.values(), strict=True)
+        layers = zip(self.state[0], _checked(self, activations).layers.values(), strict=True)
         each = [_one_by_one(old, a) for old, a in layers if old]
         self.state = [moments for moments, _ in each], self.state[1]
         return torch.tensor([kept for _, kept in each]).any(0)

@@ -20,7 +20,7 @@ from .._runtime.devices import has_float64
 from ..core.errors import InputError, OutputError
 from .activations import MEANINGS, Activations
 
-# %% ../../nbs/coverage/criterion.ipynb #072cacc8
+# %% ../../nbs/coverage/criterion.ipynb #7f9f3932
 _State = TypeVar("_State")
 
 
@@ -33,6 +33,45 @@ def _named(layers: str | Iterable[str] | None) -> tuple[str, ...] | None:
     return names
 
 
+def _own(criterion: "Criterion[Any]", activations: Activations) -> Activations:
+    "Only this criterion's layers, of those that were watched."
+    chosen = set() if criterion.layers else set(activations.layers)
+    for pattern in criterion.layers or ():
+        parts = re.compile(re.escape(pattern) + r"(\.(q|k|v|out)_proj|\.l\d+)(#\d+)?")
+        found = {
+            name
+            for name in activations.layers
+            if name == pattern or fnmatchcase(name, pattern) or parts.fullmatch(name)
+        }
+        if not found:
+            raise InputError(f"{criterion} needs the layer {pattern!r}. Give the Watcher layers= that include it.")
+        chosen |= found
+    place = device if has_float64(device := next(iter(activations.layers.values())).device) else "cpu"
+    layers = {name: a.detach().to(place) for name, a in activations.layers.items() if name in chosen}
+    classes = activations.predictions
+    return Activations(layers, criterion.neuron, None, None if classes is None else classes.to(place))
+
+
+# %% ../../nbs/coverage/criterion.ipynb #beee00ba
+def _checked(criterion: "Criterion[Any]", activations: Activations, *, fitting: bool = False) -> Activations:
+    if not isinstance(activations, Activations) or activations.neuron != criterion.neuron or not len(activations):
+        raise InputError(
+            f"{criterion} takes the Activations of one or more inputs from a Watcher(neuron={criterion.neuron!r})."
+        )
+    if criterion.needs_reference and not (fitting or criterion._learnt):
+        raise InputError(f"{criterion} compares with the training data. Pass reference= to measure, or call fit.")
+    activations = _own(criterion, activations)
+    if criterion._widths not in (None, {name: a.shape[1] for name, a in activations.layers.items()}):
+        raise InputError(
+            f"{criterion} has seen other layers, or layers of other widths. Use a new criterion for these."
+        )
+    if not torch.stack(sums := [a.sum() for a in activations.layers.values()]).isfinite().all():
+        name = next(name for name, total in zip(activations.layers, sums, strict=True) if not total.isfinite())
+        raise OutputError(f"The layer {name!r} gave NaN or infinity. Mend the model, or choose other layers=.")
+    return activations
+
+
+# %% ../../nbs/coverage/criterion.ipynb #072cacc8
 class Criterion(ABC, Generic[_State]):
     "A measure of how much of a network some inputs exercise. `neuron` and `layers` are as for `Watcher`."
 
@@ -66,47 +105,14 @@ class Criterion(ABC, Generic[_State]):
         options = self.options | {"neuron": None if self.neuron == "channel" else self.neuron, "layers": self.layers}
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in options.items() if v is not None)})"
 
-    def _own(self, activations: Activations) -> Activations:
-        "Only this criterion's layers, of those that were watched."
-        chosen = set() if self.layers else set(activations.layers)
-        for pattern in self.layers or ():
-            parts = re.compile(re.escape(pattern) + r"(\.(q|k|v|out)_proj|\.l\d+)(#\d+)?")
-            found = {
-                name
-                for name in activations.layers
-                if name == pattern or fnmatchcase(name, pattern) or parts.fullmatch(name)
-            }
-            if not found:
-                raise InputError(f"{self} needs the layer {pattern!r}. Give the Watcher layers= that include it.")
-            chosen |= found
-        place = device if has_float64(device := next(iter(activations.layers.values())).device) else "cpu"
-        layers = {name: a.detach().to(place) for name, a in activations.layers.items() if name in chosen}
-        classes = activations.predictions
-        return Activations(layers, self.neuron, None, None if classes is None else classes.to(place))
-
-    def _checked(self, activations: Activations, *, fitting: bool = False) -> Activations:
-        if not isinstance(activations, Activations) or activations.neuron != self.neuron or not len(activations):
-            raise InputError(
-                f"{self} takes the Activations of one or more inputs from a Watcher(neuron={self.neuron!r})."
-            )
-        if self.needs_reference and not (fitting or self._learnt):
-            raise InputError(f"{self} compares with the training data. Pass reference= to measure, or call fit.")
-        activations = self._own(activations)
-        if self._widths not in (None, {name: a.shape[1] for name, a in activations.layers.items()}):
-            raise InputError(f"{self} has seen other layers, or layers of other widths. Use a new criterion for these.")
-        if not torch.stack(sums := [a.sum() for a in activations.layers.values()]).isfinite().all():
-            name = next(name for name, total in zip(activations.layers, sums, strict=True) if not total.isfinite())
-            raise OutputError(f"The layer {name!r} gave NaN or infinity. Mend the model, or choose other layers=.")
-        return activations
-
     def _remember(self, activations: Activations) -> None:
-        self._widths = {name: a.shape[1] for name, a in self._own(activations).layers.items()}
+        self._widths = {name: a.shape[1] for name, a in _own(self, activations).layers.items()}
 
     def fit(self, activations: Activations, *, more: bool = False) -> None:
         "Start afresh with these activations as the reference, or add them to it if `more`."
         if first := not (more and self._learnt):
             self._widths, self._learnt, self._fitted_to = None, False, None
-        self.learn(self._checked(activations, fitting=True), first=first)
+        self.learn(_checked(self, activations, fitting=True), first=first)
         self._remember(activations)
         self.state, self._learnt = None, True
 
@@ -116,12 +122,12 @@ class Criterion(ABC, Generic[_State]):
 
     def update(self, activations: Activations) -> None:
         "Add a batch to the inputs seen."
-        self.state = self.merged(self.state, self._checked(activations))
+        self.state = self.merged(self.state, _checked(self, activations))
         self._remember(activations)
 
     def gain(self, activations: Activations) -> float:
         "How much `update` would change the coverage. Nothing is changed."
-        return self.value(self.merged(self.state, self._checked(activations))) - self.compute()
+        return self.value(self.merged(self.state, _checked(self, activations))) - self.compute()
 
     def _uncovered(self, activations: Activations) -> Tensor | None:
         "If coverage counts units, (inputs, units): which of those not yet covered each input would cover."
@@ -129,7 +135,7 @@ class Criterion(ABC, Generic[_State]):
 
     def admit(self, activations: Activations) -> Tensor:
         "Take the inputs in order, and keep each one that raises the coverage. Returns a mask of those kept."
-        own, kept = self._checked(activations), torch.zeros(len(activations), dtype=torch.bool)
+        own, kept = _checked(self, activations), torch.zeros(len(activations), dtype=torch.bool)
         self._remember(activations)
         if (new := self._uncovered(own)) is None:
             best = self.compute()

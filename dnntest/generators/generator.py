@@ -34,10 +34,68 @@ def _rounded(x: Tensor, seeds: Tensor, radius: float | None) -> Tensor:
     return levels.clamp(0, 255) / 255
 
 
-# %% ../../nbs/generators/generator.ipynb #82a8f1ad
+# %% ../../nbs/generators/generator.ipynb #a40630ec
 _Propose = Callable[[Subject, Batch, Tensor, Sequence[int]], Tensor]
 
 
+def _attempt(
+    generator: "Generator", propose: _Propose, subject: Subject, batch: Batch, right: Tensor | None, seed: int
+) -> tuple[Tensor, pd.DataFrame]:
+    with torch.no_grad():
+        before = subject.task.answers(subject(batch))
+    expected = before if right is None else right.to(before.device)
+    seed_failed = subject.task.differs(before, expected)
+    seeds = [derive_seed(seed, type(generator).__name__, item) for item in batch.ids]
+    x = batch.modality.made(
+        propose(subject, replace(batch, x=batch.x.clone()), expected, seeds).detach(), generator.name
+    ).float()
+    if x.shape != batch.x.shape or x.isnan().any():
+        raise InputError(
+            f"{generator.name} gave NaN, or images not of shape {tuple(batch.x.shape)}. Check the gradients."
+        )
+    x = _rounded(x, batch.x, generator.radius) if generator.rounded else x
+    with torch.no_grad():
+        after = subject.task.answers(subject(replace(batch, x=x)))
+    columns = {"extent": batch.modality.distance(x, batch.x), "failed": subject.task.differs(after, expected)}
+    table = pd.DataFrame({name: own.cpu().numpy() for name, own in (columns | {"seed_failed": seed_failed}).items()})
+    table = table.assign(**subject.task.columns(expected=expected, predicted=after), seed=seeds)
+    return ((255 * x).round().byte() if generator.rounded else x).cpu(), table
+
+
+# %% ../../nbs/generators/generator.ipynb #b66dbb16
+def _attempts(
+    generator: "Generator", subject: Subject, seeds: Suite, seed: int, batch_size: int | None
+) -> Iterator[tuple[Tensor, pd.DataFrame]]:
+    check_repeatable(subject, seeds, batch_size)
+    truth, done = subject.truth(seeds), 0
+    propose = generator._proposer(subject, seeds)
+    task = type(generator).__name__
+    for batch in (
+        seeds.batches(generator.group, task=task)  # a group is part of the algorithm, so memory may not split it
+        if generator.group
+        else subject.batches(seeds, batch_size=batch_size, task=task)
+    ):
+        right = None if truth is None else truth[done : (done := done + len(batch))]
+        yield _attempt(
+            generator,
+            propose,
+            subject,
+            (batch if right is None else replace(batch, y=right)).to(subject.device),
+            right,
+            seed,
+        )
+
+
+def _joined(generator: "Generator", seeds: Suite, attempts: Sequence[tuple[Tensor, pd.DataFrame]], seed: int) -> Suite:
+    history = pd.concat([table for _, table in attempts], ignore_index=True)
+    history.insert(0, "source", seeds.provenance["source"].to_numpy())
+    history.insert(1, "made_by", generator.name)
+    ending = f" > {generator.name}" + (f" seed {seed}" if seed else "")
+    x = torch.cat([images for images, _ in attempts])
+    return seeds.replace(x=x, ids=[item + ending for item in seeds.ids], provenance=history)
+
+
+# %% ../../nbs/generators/generator.ipynb #82a8f1ad
 @dataclass(frozen=True, kw_only=True)
 class Generator(ABC):
     "Makes one test from each seed image. `rounded=False` keeps pixel values that an 8-bit file cannot hold."
@@ -67,58 +125,16 @@ class Generator(ABC):
         "`propose` for one run. A method that remembers something between batches keeps it here."
         return self.propose
 
-    def _attempt(
-        self, propose: _Propose, subject: Subject, batch: Batch, right: Tensor | None, seed: int
-    ) -> tuple[Tensor, pd.DataFrame]:
-        with torch.no_grad():
-            before = subject.task.answers(subject(batch))
-        expected = before if right is None else right.to(before.device)
-        seed_failed = subject.task.differs(before, expected)
-        seeds = [derive_seed(seed, type(self).__name__, item) for item in batch.ids]
-        x = batch.modality.made(
-            propose(subject, replace(batch, x=batch.x.clone()), expected, seeds).detach(), self.name
-        ).float()
-        if x.shape != batch.x.shape or x.isnan().any():
-            raise InputError(
-                f"{self.name} gave NaN, or images not of shape {tuple(batch.x.shape)}. Check the gradients."
-            )
-        x = _rounded(x, batch.x, self.radius) if self.rounded else x
-        with torch.no_grad():
-            after = subject.task.answers(subject(replace(batch, x=x)))
-        columns = {"extent": batch.modality.distance(x, batch.x), "failed": subject.task.differs(after, expected)}
-        table = pd.DataFrame(
-            {name: own.cpu().numpy() for name, own in (columns | {"seed_failed": seed_failed}).items()}
-        )
-        table = table.assign(**subject.task.columns(expected=expected, predicted=after), seed=seeds)
-        return ((255 * x).round().byte() if self.rounded else x).cpu(), table
-
     def _check(self, subject: Subject, seeds: Suite) -> None:
         check_subject(subject)
         check_suite(seeds, type(self).__name__, "pixels")
-
-    def _attempts(
-        self, subject: Subject, seeds: Suite, seed: int, batch_size: int | None
-    ) -> Iterator[tuple[Tensor, pd.DataFrame]]:
-        check_repeatable(subject, seeds, batch_size)
-        truth, done = subject.truth(seeds), 0
-        propose = self._proposer(subject, seeds)
-        task = type(self).__name__
-        for batch in (
-            seeds.batches(self.group, task=task)  # a group is part of the algorithm, so memory may not split it
-            if self.group
-            else subject.batches(seeds, batch_size=batch_size, task=task)
-        ):
-            right = None if truth is None else truth[done : (done := done + len(batch))]
-            yield self._attempt(
-                propose, subject, (batch if right is None else replace(batch, y=right)).to(subject.device), right, seed
-            )
 
     @within_memory
     def __call__(self, subject: Subject, seeds: Suite, *, seed: int = 0, batch_size: int | None = None) -> Suite:
         "A suite with one item for each seed. `provenance['failed']` says which of them the subject gets wrong."
         self._check(subject, seeds)
         with subject.evaluating():
-            return self._joined(seeds, list(self._attempts(subject, seeds, seed, batch_size)), seed)
+            return _joined(self, seeds, list(_attempts(self, subject, seeds, seed, batch_size)), seed)
 
     @within_memory
     def failures(
@@ -135,12 +151,12 @@ class Generator(ABC):
         size = self.group or min(size, subject.batch_size_for(seeds))
         attempts, found, deadline = [], 0, time.monotonic() + (seconds or math.inf)
         with subject.evaluating():
-            for images, table in self._attempts(subject, seeds, seed, size):
+            for images, table in _attempts(self, subject, seeds, seed, size):
                 attempts.append((images, table))
                 found += int((table["failed"] & ~table["seed_failed"]).sum())
                 if found >= count or time.monotonic() > deadline:
                     break
-        tests = self._joined(seeds[: sum(len(table) for _, table in attempts)], attempts, seed)
+        tests = _joined(self, seeds[: sum(len(table) for _, table in attempts)], attempts, seed)
         if found < count:
             cure = "more seconds" if len(tests) < len(seeds) else "more seeds or a larger budget"
             shortfall = (
@@ -149,11 +165,3 @@ class Generator(ABC):
             warnings.warn(f"{shortfall}. Give it {cure}.", stacklevel=3)
         history = tests.provenance.assign(attempt=range(1, len(tests) + 1))
         return tests.replace(provenance=history)[history["failed"] & ~history["seed_failed"]][:count]
-
-    def _joined(self, seeds: Suite, attempts: Sequence[tuple[Tensor, pd.DataFrame]], seed: int) -> Suite:
-        history = pd.concat([table for _, table in attempts], ignore_index=True)
-        history.insert(0, "source", seeds.provenance["source"].to_numpy())
-        history.insert(1, "made_by", self.name)
-        ending = f" > {self.name}" + (f" seed {seed}" if seed else "")
-        x = torch.cat([images for images, _ in attempts])
-        return seeds.replace(x=x, ids=[item + ending for item in seeds.ids], provenance=history)

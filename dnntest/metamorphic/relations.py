@@ -24,8 +24,80 @@ from ..core.task import Task
 from ..core.transformation import Transformation, history_with
 
 
+# %% ../../nbs/metamorphic/relations.ipynb #e83ba25b
+def _mapped(
+    name: str, change: Callable[[Tensor], Tensor], x: Tensor, modality: Modality, seed: int, ids: Sequence[str]
+) -> tuple[Tensor, bool]:
+    "What a plain function makes of `x`, and whether it drew at random."
+    state = partial(torch.cuda.get_rng_state, x.device) if x.is_cuda else torch.get_rng_state
+    with seeded(derive_seed(seed, name, *ids)):
+        before, made = torch.cat([torch.get_rng_state(), state()]), modality.through(change, x.clone())
+        drew = not before.equal(torch.cat([torch.get_rng_state(), state()]))
+    if not isinstance(made, Tensor) or len(made) != len(x) or not made.isfinite().all():
+        raise InputError(f"The input mapping of {name} must return a tensor with one finite input a source.")
+    if not modality.offers("pixels") or not made.numel():
+        return made, drew
+    if (made := modality.unpacked(made)).min() < -0.75 or made.max() > 2:
+        raise InputError(
+            f"The input mapping of {name} gave pixels from {made.min():.3g} to {made.max():.3g}. It must "
+            "return floats in [0, 1], or uint8: clamp them, or scale them."
+        )
+    return made.clamp(0, 1), drew
+
+
+# %% ../../nbs/metamorphic/relations.ipynb #8a0e467c
+class _InputMapping:
+    name: str
+    _change: Transformation | Callable[[Tensor], Tensor]
+    _extent: float | None
+    _domain: Callable[[Tensor], Tensor] | None
+    _output: Mapping[int, int] | Callable[[Tensor], Tensor] | None
+
+    def _takes_inputs(self, batch: Batch) -> Tensor:
+        "Which inputs lie in the domain of the input mapping."
+        x = batch.x
+        inside = torch.ones(len(x)) if self._domain is None else torch.as_tensor(self._domain(batch.modality.opened(x)))
+        if inside.shape != (len(x),):
+            raise InputError(f"The domain of {self.name} must give one True or False an input.")
+        return inside.bool().cpu()
+
+    def follow_up(self, batch: Batch, *, seed: int = 0) -> Batch:
+        "The input mapping, applied to a batch."
+        if isinstance(self._change, Transformation):
+            return self._change.on_batch(batch, self._extent, seed=seed)
+        x, drew = _mapped(self.name, self._change, batch.x, batch.modality, seed, batch.ids[:1])
+        if drew and len(batch) > 1:  # an item's draws must not depend on the rest of its batch
+            items = zip(batch.x.split(1), batch.ids or map(str, range(len(batch))), strict=True)
+            x = torch.cat(
+                [_mapped(self.name, self._change, own, batch.modality, seed, [item])[0] for own, item in items]
+            )
+        if x.shape[1:2] != batch.x.shape[1:2] and {"lengths", "attention_mask"} & batch.extras.keys():
+            raise InputError(
+                f"{self.name} changes the number of steps, so the suite's lengths or mask would no longer fit. Keep "
+                "the padded length, and write a Transformation that gives the new ones in `carried`."
+            )
+        return replace(batch, x=x, ids=[f"{item} > {self.name}" for item in batch.ids])
+
+    def follow_ups(self, suite: Suite, *, seed: int = 0) -> Suite:
+        "Every item's follow-up as a suite, to look at or to save. It is unlabelled if the output mapping acts."
+        if isinstance(self._change, Transformation):
+            made = self._change(suite, self._extent, seed=seed)
+        else:
+
+            def take(positions: Tensor) -> Tensor:
+                return self.follow_up(suite.batch(positions), seed=seed).x
+
+            shape = take(torch.arange(len(suite))[:1]).shape[1:]
+            made = suite.replace(
+                x=Rows(len(suite), tuple(shape), take),
+                ids=[f"{item} > {self.name}" for item in suite.ids],
+                provenance=history_with(suite, [{"name": self.name}] * len(suite)).assign(made_by=self.name),
+            )
+        return made if self._output is None else made.replace(y=None)
+
+
 # %% ../../nbs/metamorphic/relations.ipynb #e32736f6
-class Relation:
+class Relation(_InputMapping):
     """When `change` is applied to an input, `output` is applied to its answer.
 
     `change` is a transformation (at `extent`) or a function of a batch of inputs. `output` is left out when the answer
@@ -79,14 +151,6 @@ class Relation:
         "The outcome, from the outputs for sources and for their follow-ups."
         return judge(task, task.answers(before), after, [self] * len(before))
 
-    def _takes_inputs(self, batch: Batch) -> Tensor:
-        "Which inputs lie in the domain of the input mapping."
-        x = batch.x
-        inside = torch.ones(len(x)) if self._domain is None else torch.as_tensor(self._domain(batch.modality.opened(x)))
-        if inside.shape != (len(x),):
-            raise InputError(f"The domain of {self.name} must give one True or False an input.")
-        return inside.bool().cpu()
-
     def _takes_answers(self, answers: Tensor) -> Tensor:
         "Which answers lie in the domain of the output mapping."
         if isinstance(self._output, Mapping):
@@ -94,40 +158,6 @@ class Relation:
                 raise InputError(f"An output dict maps classes. For these answers, give {self.name} a function.")
             return torch.isin(answers, answers.new_tensor(list(self._output))).cpu()
         return torch.ones(len(answers), dtype=torch.bool)
-
-    def _mapped(
-        self, change: Callable[[Tensor], Tensor], x: Tensor, modality: Modality, seed: int, ids: Sequence[str]
-    ) -> tuple[Tensor, bool]:
-        "What a plain function makes of `x`, and whether it drew at random."
-        state = partial(torch.cuda.get_rng_state, x.device) if x.is_cuda else torch.get_rng_state
-        with seeded(derive_seed(seed, self.name, *ids)):
-            before, made = torch.cat([torch.get_rng_state(), state()]), modality.through(change, x.clone())
-            drew = not before.equal(torch.cat([torch.get_rng_state(), state()]))
-        if not isinstance(made, Tensor) or len(made) != len(x) or not made.isfinite().all():
-            raise InputError(f"The input mapping of {self.name} must return a tensor with one finite input a source.")
-        if not modality.offers("pixels") or not made.numel():
-            return made, drew
-        if (made := modality.unpacked(made)).min() < -0.75 or made.max() > 2:
-            raise InputError(
-                f"The input mapping of {self.name} gave pixels from {made.min():.3g} to {made.max():.3g}. It must "
-                "return floats in [0, 1], or uint8: clamp them, or scale them."
-            )
-        return made.clamp(0, 1), drew
-
-    def follow_up(self, batch: Batch, *, seed: int = 0) -> Batch:
-        "The input mapping, applied to a batch."
-        if isinstance(self._change, Transformation):
-            return self._change.on_batch(batch, self._extent, seed=seed)
-        x, drew = self._mapped(self._change, batch.x, batch.modality, seed, batch.ids[:1])
-        if drew and len(batch) > 1:  # an item's draws must not depend on the rest of its batch
-            items = zip(batch.x.split(1), batch.ids or map(str, range(len(batch))), strict=True)
-            x = torch.cat([self._mapped(self._change, own, batch.modality, seed, [item])[0] for own, item in items])
-        if x.shape[1:2] != batch.x.shape[1:2] and {"lengths", "attention_mask"} & batch.extras.keys():
-            raise InputError(
-                f"{self.name} changes the number of steps, so the suite's lengths or mask would no longer fit. Keep "
-                "the padded length, and write a Transformation that gives the new ones in `carried`."
-            )
-        return replace(batch, x=x, ids=[f"{item} > {self.name}" for item in batch.ids])
 
     def expected(self, answers: Tensor) -> Tensor:
         "The output mapping, applied to the sources' answers."
@@ -152,23 +182,6 @@ class Relation:
                 raise InputError(f"The answer moves with {self.name}, so its relation needs an extent. Give one.")
             return self._change.answers_after(task, answers, own)
         return self.expected(answers)
-
-    def follow_ups(self, suite: Suite, *, seed: int = 0) -> Suite:
-        "Every item's follow-up as a suite, to look at or to save. It is unlabelled if the output mapping acts."
-        if isinstance(self._change, Transformation):
-            made = self._change(suite, self._extent, seed=seed)
-        else:
-
-            def take(positions: Tensor) -> Tensor:
-                return self.follow_up(suite.batch(positions), seed=seed).x
-
-            shape = take(torch.arange(len(suite))[:1]).shape[1:]
-            made = suite.replace(
-                x=Rows(len(suite), tuple(shape), take),
-                ids=[f"{item} > {self.name}" for item in suite.ids],
-                provenance=history_with(suite, [{"name": self.name}] * len(suite)).assign(made_by=self.name),
-            )
-        return made if self._output is None else made.replace(y=None)
 
 
 # %% ../../nbs/metamorphic/relations.ipynb #f0495786

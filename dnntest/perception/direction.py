@@ -23,13 +23,20 @@ from .derivatives import _chosen
 from .regions import Region
 
 
+# %% ../../nbs/perception/direction.ipynb #1b96bfbc
+def _owns(direction: "Direction", batch: Batch) -> Tensor:
+    owners = batch.extras.get("latent_model")
+    return torch.zeros(len(batch), dtype=torch.bool) if owners is None else (owners == direction._owner).cpu()
+
+
+def _moved(direction: "Direction", batch: Batch, vectors: Tensor, extents: Tensor) -> dict[str, Tensor]:
+    before = batch.extras[key := extra_moved_by(direction.layer)]
+    steps = extents.to(before).view(-1, *[1] * direction.vector.ndim) * vectors.to(before)
+    return {**batch.extras, key: before + steps}
+
+
 # %% ../../nbs/perception/direction.ipynb #72c18e5e
-class Direction(Transformation):
-    """Redraw an item of the class `condition` after adding the extent times `vector` to a `layer` of `model`.
-
-    Extents are drawn from `-reach` to `reach`. `region` is the part of the image that it is meant to change.
-    """
-
+class _Vector(Transformation):
     targets, category = "perception", "perception"
 
     def __init__(
@@ -60,7 +67,7 @@ class Direction(Transformation):
         return f"Direction({self._name.split()[1]} in {self.layer} of {self.model.name})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Direction) and (self._hash, self.reach) == (other._hash, other.reach)
+        return isinstance(other, _Vector) and (self._hash, self.reach) == (other._hash, other.reach)
 
     def __hash__(self) -> int:
         return hash(self._hash)
@@ -76,11 +83,6 @@ class Direction(Transformation):
         of = "" if self.condition is None or not self.model.classes else f"class {self.model.classes[self.condition]}: "
         return of + self.region.words
 
-    def masks(self, batch: Batch) -> Tensor:
-        "Its region for each item, as (N, 1, h, w)."
-        self._check_owned(batch)
-        return self.region.mask.float().expand(len(batch), 1, -1, -1)
-
     @property
     def options(self) -> dict[str, Any]:
         "A hash of the vector, its layer and class, and the generator's weights."
@@ -90,31 +92,35 @@ class Direction(Transformation):
         "A hash of all that it holds."
         return digest(self._hash, self.reach, self.region.mask, self.region.kernel)
 
-    def _owns(self, batch: Batch) -> Tensor:
-        owners = batch.extras.get("latent_model")
-        return torch.zeros(len(batch), dtype=torch.bool) if owners is None else (owners == self._owner).cpu()
+
+# %% ../../nbs/perception/direction.ipynb #26385f36
+class Direction(_Vector):
+    """Redraw an item of the class `condition` after adding the extent times `vector` to a `layer` of `model`.
+
+    Extents are drawn from `-reach` to `reach`. `region` is the part of the image that it is meant to change.
+    """
+
+    def masks(self, batch: Batch) -> Tensor:
+        "Its region for each item, as (N, 1, h, w)."
+        self._check_owned(batch)
+        return self.region.mask.float().expand(len(batch), 1, -1, -1)
 
     def applies(self, batch: Batch) -> Tensor:
-        owned = self._owns(batch)
+        owned = _owns(self, batch)
         if self.condition is None or "latent_model" not in batch.extras:
             return owned
         return owned & (batch.extras["condition"] == self.condition).cpu()
 
     def _check_owned(self, batch: Batch) -> None:
-        if "latent_model" not in batch.extras or not self._owns(batch).all():
+        if "latent_model" not in batch.extras or not _owns(self, batch).all():
             raise InputError(f"These items have no latents from this {self.model.name}. Use model.embed(suite) first.")
 
     def check_applies(self, batch: Batch) -> None:
         self._check_owned(batch)
         super().check_applies(batch)
 
-    def _moved(self, batch: Batch, vectors: Tensor, extents: Tensor) -> dict[str, Tensor]:
-        before = batch.extras[key := extra_moved_by(self.layer)]
-        steps = extents.to(before).view(-1, *[1] * self.vector.ndim) * vectors.to(before)
-        return {**batch.extras, key: before + steps}
-
     def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
-        return self._moved(batch, self.vector, extents)
+        return _moved(self, batch, self.vector, extents)
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         return self.model.redraw(self.carried(batch, extents), batch.x.device)
@@ -130,7 +136,7 @@ class Direction(Transformation):
         if not len(batch):
             return batch
         vectors = torch.stack([member.vector for member in cast(Sequence[Direction], members)])
-        extras = self._moved(batch, vectors, extents)
+        extras = _moved(self, batch, vectors, extents)
         x = self.model.redraw(extras, batch.x.device)
         if (still := extents == 0).any():
             x = torch.where(still.to(x.device).view(-1, 1, 1, 1), batch.x, x)

@@ -25,10 +25,49 @@ from ..core.seeding import normal
 from .direction import Direction
 from .regions import Region
 
-# %% ../../nbs/perception/directions.ipynb #0a39741c
+# %% ../../nbs/perception/directions.ipynb #7b012095
 _VERSION, _MOST_BYTES = 1, 1 << 30
 
 
+def _as_tensors(directions: Sequence[Direction]) -> dict[str, Tensor]:
+    version = {"format_version": torch.tensor(_VERSION), "count": torch.tensor(len(directions))}
+    if not directions:
+        return version
+    return version | {
+        "model": torch.tensor(directions[0]._owner),
+        "layer": torch.tensor(list(directions[0].layer.encode()), dtype=torch.uint8),
+        "vectors": torch.stack([d.vector for d in directions]),
+        "conditions": torch.tensor([-1 if d.condition is None else d.condition for d in directions]),
+        "masks": torch.stack([d.region.mask for d in directions]),
+        "kernels": torch.tensor([d.region.kernel for d in directions]),
+        "reaches": torch.tensor([d.reach for d in directions], dtype=torch.float64),
+    }
+
+
+def _from_tensors(tensors: Mapping[str, Tensor], model: LatentModel) -> list[Direction]:
+    with if_damaged("These are damaged or are not directions. Save them again."):
+        check_version("This set of directions", int(tensors["format_version"]), _VERSION)
+        if not int(tensors["count"]):
+            return []
+        if int(tensors["model"]) != model.identify():
+            raise InputError(f"These directions belong to other weights than this {model.name}'s. Find them again.")
+        layer, masks = bytes(tensors["layer"].tolist()).decode(), tensors["masks"]
+        if masks.ndim != 3 or masks.dtype != torch.bool:
+            raise ValueError("its masks are not pictures")
+        numbers = (tensors[name].tolist() for name in ("conditions", "kernels", "reaches"))
+        return [
+            Direction(model, v, layer=layer, condition=None if c < 0 else c, region=Region(mask, k), reach=reach)
+            for v, mask, c, k, reach in zip(tensors["vectors"], masks, *numbers, strict=True)
+        ]
+
+
+# %% ../../nbs/perception/directions.ipynb #2cdf24d9
+def _as_index(index: Any) -> Any:
+    array = np.asarray(index.cpu() if isinstance(index, Tensor) else index)
+    return array if array.size else array.astype(int)
+
+
+# %% ../../nbs/perception/directions.ipynb #0a39741c
 class Directions(Sequence[Direction]):
     "Directions in one layer of one model. A slice, a mask or a list of positions gives another set."
 
@@ -70,36 +109,12 @@ class Directions(Sequence[Direction]):
 
     def tensors(self) -> dict[str, Tensor]:
         "The set as named tensors, which a stored function can return."
-        version = {"format_version": torch.tensor(_VERSION), "count": torch.tensor(len(self))}
-        if not self:
-            return version
-        return version | {
-            "model": torch.tensor(self[0]._owner),
-            "layer": torch.tensor(list(self[0].layer.encode()), dtype=torch.uint8),
-            "vectors": torch.stack([d.vector for d in self]),
-            "conditions": torch.tensor([-1 if d.condition is None else d.condition for d in self]),
-            "masks": torch.stack([d.region.mask for d in self]),
-            "kernels": torch.tensor([d.region.kernel for d in self]),
-            "reaches": torch.tensor([d.reach for d in self], dtype=torch.float64),
-        }
+        return _as_tensors(self)
 
     @staticmethod
     def from_tensors(tensors: Mapping[str, Tensor], model: LatentModel) -> "Directions":
         "The set that `tensors` gave, for the model that it was found in."
-        with if_damaged("These are damaged or are not directions. Save them again."):
-            check_version("This set of directions", int(tensors["format_version"]), _VERSION)
-            if not int(tensors["count"]):
-                return Directions()
-            if int(tensors["model"]) != model.identify():
-                raise InputError(f"These directions belong to other weights than this {model.name}'s. Find them again.")
-            layer, masks = bytes(tensors["layer"].tolist()).decode(), tensors["masks"]
-            if masks.ndim != 3 or masks.dtype != torch.bool:
-                raise ValueError("its masks are not pictures")
-            numbers = (tensors[name].tolist() for name in ("conditions", "kernels", "reaches"))
-            return Directions(
-                Direction(model, v, layer=layer, condition=None if c < 0 else c, region=Region(mask, k), reach=reach)
-                for v, mask, c, k, reach in zip(tensors["vectors"], masks, *numbers, strict=True)
-            )
+        return Directions(_from_tensors(tensors, model))
 
     def save(self, path: str | Path) -> Path:
         "Write the set to one file, by convention `NAME.directions`."
@@ -122,11 +137,6 @@ class Directions(Sequence[Direction]):
             return Directions.from_tensors(safetensors.torch.load(path.read_bytes()), model)
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"{path} is damaged or does not hold directions ({error}). Save them again.") from error
-
-
-def _as_index(index: Any) -> Any:
-    array = np.asarray(index.cpu() if isinstance(index, Tensor) else index)
-    return array if array.size else array.astype(int)
 
 
 # %% ../../nbs/perception/directions.ipynb #5513154b

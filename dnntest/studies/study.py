@@ -66,10 +66,8 @@ def _title(name: str, run: Mapping[str, Any]) -> str:
     return f"{name}: {models} on {data}" if models and data else f"{name}: {run['profile']}"
 
 
-# %% ../../nbs/studies/study.ipynb #3d105421
-class Study:
-    "A run of `paper`. `namespace` holds its parameters cell (`profile`, `out`, `settings`, ...): pass `globals()`."
-
+# %% ../../nbs/studies/study.ipynb #f7110cc8
+class _Recording:
     def __init__(self, paper: str, namespace: Mapping[str, Any]) -> None:
         from dnntest._runtime.devices import hardware
 
@@ -109,11 +107,20 @@ class Study:
             for name, table in tables.items():
                 write_table(stage / name, table.assign(answers="scripted") if scripted(self._run) else table)
 
+    def _runs(self) -> dict[str, dict[str, Any]]:
+        runs = {"Reference run": _record.read_run(self._reference), "This run": self._run}
+        return {name: run for name, run in runs.items() if run}
+
     def _repr_html_(self) -> str:
         runs = {_title(name, run): run["parameters"] for name, run in self._runs().items()}
         table = pd.DataFrame({title: pd.Series(values, dtype=object) for title, values in runs.items()})
         table = table.map(lambda v: ", ".join(map(str, v)) if isinstance(v, list) else "all" if v is None else str(v))
         return str(show_tables({"Parameters": table.rename_axis("parameter")}, folded=True).data)
+
+
+# %% ../../nbs/studies/study.ipynb #3d105421
+class Study(_Recording):
+    "A run of `paper`. `namespace` holds its parameters cell (`profile`, `out`, `settings`, ...): pass `globals()`."
 
     def overview(self, claims: Sequence[Claim]) -> HTML:
         "A paper's first screen: its headlines as the recorded run found them, and this run's parameters folded away."
@@ -124,10 +131,6 @@ class Study:
         this = f"Further down, this run{caution} {place}."
         template = '{{ first }}<p style="{{ small }};margin:0">{{ this }}</p>{{ parameters|safe }}'
         return HTML(str(render(template, first=first, small=SMALL, this=this, parameters=self._repr_html_())))
-
-    def _runs(self) -> dict[str, dict[str, Any]]:
-        runs = {"Reference run": _record.read_run(self._reference), "This run": self._run}
-        return {name: run for name, run in runs.items() if run}
 
     def uses(self, used: _Used) -> _Used:
         "Record a subject, or which copy of a data set a suite is, in run.json."

@@ -93,6 +93,7 @@ class Numbers(TextChange):
 # %% ../../nbs/text/wording.ipynb #1c1e9f0a
 class _Addition(TextChange):
     extents, english = (0.0, 1.0), True
+    extent_means = "each third is one more addition"
     sentences: ClassVar[str]
 
     def written(self, found: str, draws: random.Random) -> str:

@@ -72,6 +72,7 @@ class TextChange(_OfText):
     "Changes a share of the places that match its `pattern`. `english` says whether it knows only that language."
 
     extents, limits = (0.0, 0.3), (0.0, 1.0)
+    extent_means = "the share of the possible edits"
     pattern: ClassVar[str]
     english: ClassVar[bool] = False
     together: ClassVar[bool] = False

@@ -54,6 +54,7 @@ class MotionBlur(_Camera):
     "A streak as long as the extent, in a direction that the seed fixes."
 
     targets, extents, limits = "motion", (0.0, 0.1), (0.0, 1.0)
+    extent_means = "a share of the side"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
         angle = draws.uniform(0, math.pi)
@@ -64,6 +65,7 @@ class Defocus(_Camera):
     "A disc as wide as the extent."
 
     targets, extents, limits = "focus", (0.0, 0.1), (0.0, 1.0)
+    extent_means = "a share of the side"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
         def disc(down: Tensor, across: Tensor) -> Tensor:
@@ -81,6 +83,7 @@ class Exposure(_Camera):
     "So many stops more light, each of which doubles it."
 
     targets, extents, limits = "exposure", (-2.0, 2.0), (-12.0, 12.0)
+    extent_means = "stops"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
         return x * math.pow(2, extent / _GAMMA)
@@ -90,6 +93,7 @@ class WhiteBalance(_Camera):
     "So many stops more red and less blue. It leaves an image of one channel as it is."
 
     targets, extents, limits = "colour cast", (-1.0, 1.0), (-12.0, 12.0)
+    extent_means = "stops"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
         return x * (torch.tensor([extent, 0, -extent]) / _GAMMA).exp2().view(3, 1, 1) if len(x) == 3 else x
@@ -99,6 +103,7 @@ class SensorNoise(_Camera):
     "Shot noise, which grows with the root of the light. The extent is its deviation at white."
 
     targets, extents, limits = "sensor noise", (0.0, 0.3), (0.0, 10.0)
+    extent_means = "a deviation, where white is 1"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
         light, noise = x**_GAMMA, torch.from_numpy(draws.standard_normal(x.shape, "f"))
@@ -109,6 +114,7 @@ class LowResolution(_Camera):
     "The extent is the share of the pixels along each side that is lost."
 
     targets, extents, limits = "resolution", (0.0, 0.85), (0.0, 1.0)
+    extent_means = "the share of pixels lost along a side"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
         size = [max(1, round(side * (1 - extent))) for side in x.shape[1:]]
@@ -121,6 +127,7 @@ class JPEG(_Camera):
     "Saved at a quality of 100 times one less the extent."
 
     targets, extents, limits = "compression", (0.0, 0.95), (0.0, 1.0)
+    extent_means = "where 0.9 is a quality of 10"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
         planes = []
@@ -135,6 +142,7 @@ class Occlusion(_Camera):
     "A plain rectangle over this share of the image. The seed fixes its place and its grey."
 
     targets, extents, limits = "occlusion", (0.0, 0.2), (0.0, 1.0)
+    extent_means = "the share hidden"
 
     def hidden_side(self, extent: float) -> float:
         return math.sqrt(extent)

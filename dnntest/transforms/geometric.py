@@ -82,6 +82,7 @@ class Translation(_Warp):
 
     direction: str = "right"
     targets, extents, limits = "position", (-0.15, 0.15), (-1.0, 1.0)
+    extent_means = "a share of the side"
 
     def __post_init__(self) -> None:
         check_choice("direction", self.direction, ["right", "down", "diagonally"])
@@ -95,6 +96,7 @@ class Scale(_Warp):
     "Magnify about the centre by one plus the extent."
 
     targets, extents, limits = "size", (-0.5, 0.5), (-0.99, 100.0)
+    extent_means = "the magnification, less 1"
 
     def _source(self, u: Tensor, v: Tensor, extent: Tensor) -> tuple[Tensor, Tensor]:
         return u / (1 + extent), v / (1 + extent)
@@ -104,6 +106,7 @@ class Rotation(_Warp):
     "Turn anticlockwise about the centre by the extent, in degrees."
 
     targets, extents = "angle", (-180.0, 180.0)
+    extent_means = "degrees"
 
     def is_bijective(self, extent: float | None) -> bool | None:
         if extent is None or extent % 90:
@@ -119,6 +122,7 @@ class Shear(_Warp):
     "Slide each row right by the extent times its height above the centre, as italics do."
 
     targets, extents = "slant", (-1.0, 1.0)
+    extent_means = "a slope"
 
     def _source(self, u: Tensor, v: Tensor, extent: Tensor) -> tuple[Tensor, Tensor]:
         return u + extent * v, v

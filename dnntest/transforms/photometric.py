@@ -21,6 +21,7 @@ class Brightness(Transformation):
     "Add the extent to every pixel."
 
     targets, extents, limits, bijective = "brightness", (-0.3, 0.3), (-1.0, 1.0), False
+    extent_means = "where white is 1"
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         return batch.x + extents.view(-1, 1, 1, 1)
@@ -30,6 +31,7 @@ class Contrast(Transformation):
     "Scale each pixel's distance from the mean grey by one plus the extent."
 
     targets, extents, limits, bijective = "contrast", (-0.5, 1.0), (-1.0, 100.0), False
+    extent_means = "the gain, less 1"
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         mean = grey(batch.x).double().mean((1, 2, 3), keepdim=True).float()
@@ -41,6 +43,7 @@ class Noise(Transformation):
     "Add Gaussian noise whose standard deviation is the extent."
 
     targets, extents, limits, bijective = "noise", (0.0, 0.3), (0.0, 10.0), False
+    extent_means = "a deviation, where white is 1"
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         # Drawn on the CPU, so that a failure found on a GPU replays anywhere.
@@ -60,6 +63,7 @@ class Blur(Transformation):
     "Gaussian blur whose standard deviation is the extent, as a share of the shorter side."
 
     targets, extents, limits, bijective = "sharpness", (0.0, 0.03), (0.0, 1.0), False
+    extent_means = "a deviation, as a share of the side"
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         height, width = batch.x.shape[2:]

@@ -60,6 +60,7 @@ def _fractal(x: Tensor, seeds: Sequence[int], roughness: float) -> Tensor:
 # %% ../../nbs/transforms/weather.ipynb #b66ab98b
 class _Weather(Transformation):
     extents, limits, category, bijective = (0.1, 0.9), (0.0, 1.0), "style", False
+    extent_means = "on a scale of 0 to 1"
 
 
 class Fog(_Weather):
