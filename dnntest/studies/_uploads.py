@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import torch
+from torch import Tensor
 
 from .._runtime.hashing import digest
 from ..core.errors import InputError
@@ -38,6 +40,13 @@ def _users_code_by_value() -> Iterator[None]:
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         yield
+
+
+# %% ../../nbs/studies/uploads.ipynb #2a9a6239
+def _is_view(item: object) -> bool:
+    if type(item) is not Tensor or item.layout != torch.strided or item.requires_grad:
+        return False
+    return item.untyped_storage().nbytes() > item.nbytes
 
 
 # %% ../../nbs/studies/uploads.ipynb #d1b56672
@@ -66,6 +75,11 @@ class Packer:
                     return None
                 needs.append(packer._name(item))
                 return needs[-1]
+
+            def reducer_override(self, item: Any) -> Any:
+                if _is_view(item):
+                    return item.clone().__reduce_ex__(self.proto)
+                return super().reducer_override(item)
 
         try:
             with _users_code_by_value():
