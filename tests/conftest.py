@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 import toy as toy_paper
+from forked import run_script
 
 # Two workers share two cores. This must be set before PyTorch is imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -95,10 +96,12 @@ def served():
 
 @pytest.fixture
 def tool(tmp_path):
-    """Run a command of this environment, from an empty folder."""
+    """Run a command of this environment, from an empty folder. Unless `fresh`, `dnntest` is spared its imports."""
 
-    def run(name, *words, cwd=tmp_path):
+    def run(name, *words, cwd=tmp_path, fresh=False):
         command = [Path(sys.executable).with_name(name), *map(str, words)]
+        if name in ("dnntest", "python") and not fresh:
+            return run_script(command[name == "python" :], cwd)
         return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
 
     return run

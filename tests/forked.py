@@ -1,9 +1,12 @@
-"""Run a notebook in a fork of a process that has already imported the slow libraries, but nothing of dnntest."""
+"""Run things in a fork of a process that has already imported the slow libraries, but nothing of dnntest."""
 
 import multiprocessing
 import os
+import runpy
 import sys
 from pathlib import Path
+from subprocess import CompletedProcess
+from tempfile import TemporaryDirectory
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
@@ -14,22 +17,42 @@ CONTEXT.set_forkserver_preload(
 )
 
 
-def _child(path, environment, log):
+def _notebook(path):
     from nbdev.test import test_nb
 
+    sys.exit(not test_nb(Path(path), do_print=True)[0])
+
+
+def _script(words):
+    sys.argv, sys.path[0] = words, str(Path(words[0]).absolute().parent)
+    runpy.run_path(words[0], run_name="__main__")
+
+
+def _child(work, argument, environment, cwd, logs):
     os.environ.clear()
     os.environ.update(environment)
-    with Path(log).open("w") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    passed, _ = test_nb(Path(path), do_print=True)
-    sys.exit(not passed)
+    os.chdir(cwd)
+    for number, log in enumerate(logs, 1):
+        with log.open("w") as file:
+            os.dup2(file.fileno(), number)
+    work(argument)
 
 
-def run_notebook(path, log):
-    """Whether every cell ran. What was printed goes to the file `log`."""
-    child = CONTEXT.Process(target=_child, args=(path, dict(os.environ), log))
-    child.start()
-    child.join(900)
-    child.kill()
-    return child.exitcode == 0
+def _run(work, argument, cwd):
+    with TemporaryDirectory() as folder:
+        logs = Path(folder, "out"), Path(folder, "err")
+        child = CONTEXT.Process(target=_child, args=(work, argument, dict(os.environ), cwd, logs))
+        child.start()
+        child.join(900)
+        child.kill()
+        return CompletedProcess(argument, child.exitcode, *(log.read_text() for log in logs))
+
+
+def run_notebook(path):
+    """Its `returncode` is 0 if every cell ran."""
+    return _run(_notebook, path, Path.cwd())
+
+
+def run_script(words, cwd):
+    """As `python *words` would."""
+    return _run(_script, list(map(str, words)), cwd)

@@ -45,7 +45,7 @@ def test_bad_input_exits_2_before_any_work(words, message, tool, tmp_path):
 @pytest.mark.parametrize("words", [["--help"], ["run", "--help"], ["list"]])
 def test_help_does_not_import_torch(words, tool, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    done = tool("dnntest", *words)
+    done = tool("dnntest", *words, fresh=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "typer" in imported and "torch" not in imported
 

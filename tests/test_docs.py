@@ -75,5 +75,5 @@ def test_commands_run(page_path, tool, tmp_path, monkeypatch, trained_once):
         if words[:2] == ["cache", "clear"]:  # other tests are using the shared one
             monkeypatch.setenv("DNNTEST_CACHE", str(tmp_path / "cache"))
             (tmp_path / "cache/store/v1" / words[2]).mkdir(parents=True)
-        done = tool("dnntest", *words)
+        done = tool("dnntest", *words, fresh=True)
         assert done.returncode == 0 and "Traceback" not in done.stderr, (words, done.stderr)

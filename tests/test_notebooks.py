@@ -22,10 +22,12 @@ def cells(path):
 
 
 @pytest.mark.parametrize("path", [path for path in NOTEBOOKS if path.parent.name != "lessons"], ids=relative)
-def test_notebook_runs(path, tmp_path, request):
-    if path.parent.name not in ("core", "runtime", "data", "models", "studies"):  # these test the cache itself
+def test_notebook_runs(path, request):
+    if (
+        path.parent.name not in ("runtime", "data", "models", "studies") and path.stem != "store"
+    ):  # which test the cache
         request.getfixturevalue("trained_once")
-    assert run_notebook(path, tmp_path / "log"), (tmp_path / "log").read_text()
+    assert (done := run_notebook(path)).returncode == 0, done.stdout + done.stderr
 
 
 def test_links_between_notebooks_lead_somewhere():
@@ -37,8 +39,8 @@ def test_links_between_notebooks_lead_somewhere():
 
 def test_a_failing_notebook_is_noticed(tmp_path):
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")]), tmp_path / "bad.ipynb")
-    assert not run_notebook(tmp_path / "bad.ipynb", tmp_path / "log")
-    assert "ZeroDivisionError" in (tmp_path / "log").read_text()
+    done = run_notebook(tmp_path / "bad.ipynb")
+    assert done.returncode == 1 and "ZeroDivisionError" in done.stdout + done.stderr
 
 
 def test_notebooks_mirror_the_package():

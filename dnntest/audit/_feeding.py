@@ -7,6 +7,7 @@ __all__ = ["Feed", "feeds", "better_feed", "check_feeding"]
 
 # %% ../../nbs/audit/feeding.ipynb #371901a3
 import copy
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -66,6 +67,11 @@ def feeds(subject: Subject, suite: Suite) -> Iterator[Feed]:
 
 
 # %% ../../nbs/audit/feeding.ipynb #e70b9f50
+def _enough(share: float) -> int:
+    "How many mistakes to try, so that a feed that mends this share of them all mends one 99 times in 100."
+    return math.ceil(math.log(0.01) / math.log1p(-min(share, 0.5)))
+
+
 def _only_the_dark(suite: Suite, mended: Tensor, right: Tensor) -> bool:
     "Whether most images are right already, and those that are mended are far darker. That is a slice, not a feed."
     light = torch.cat([batch.x.mean((1, 2, 3)) for batch in suite.batches()])
@@ -76,6 +82,8 @@ def better_feed(subject: Subject, suite: Suite, wrong: Tensor) -> Feed | None:
     "The feed that is clearly most accurate on a labelled suite, of which the subject gets some `wrong`."
     best, most = None, 5.0 if subject.preprocessing.assumed else max(5, 0.1 * len(suite))
 
+    mistakes = wrong.nonzero()[:, 0][torch.randperm(int(wrong.sum()), generator=torch.Generator().manual_seed(0))]
+
     def right(feed: Feed, part: Suite) -> Tensor:
         outputs = feed.outputs(part) if len(part) else None
         return (
@@ -85,8 +93,11 @@ def better_feed(subject: Subject, suite: Suite, wrong: Tensor) -> Feed | None:
         )
 
     for feed in feeds(subject, suite) if wrong.sum() > most else ():
-        now = ~wrong
-        now[wrong] = right(feed, suite[wrong])
+        now, (first, rest) = ~wrong, mistakes.tensor_split([_enough(most / len(mistakes))])
+        now[first] = right(feed, suite[first])
+        if not now[first].any():
+            continue
+        now[rest] = right(feed, suite[rest])
         if now[wrong].sum() <= most:
             continue
         if _only_the_dark(suite, now & wrong, ~wrong):

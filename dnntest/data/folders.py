@@ -6,6 +6,7 @@
 __all__ = ["list_folder", "list_pictures", "list_manifest", "image_suite", "image_columns"]
 
 # %% ../../nbs/data/folders.ipynb #3c917eab
+import math
 import os
 import re
 import unicodedata
@@ -158,6 +159,7 @@ def _id(name: str) -> str:
 
 def _rows(root: Path, usable: Mapping[str, _Header], framing: Preprocessing, shape: tuple[int, ...]) -> Rows:
     names, kept = list(usable), dict[str, Tensor]()
+    all_fit = len(names) * math.prod(shape) <= _KEPT_BYTES
 
     def frame(name: str) -> Tensor:
         if name in kept:
@@ -167,7 +169,7 @@ def _rows(root: Path, usable: Mapping[str, _Header], framing: Preprocessing, sha
         except InputError as error:
             raise UnreadableError(str(error), _id(name)) from error
         large = usable[name].height * usable[name].width > max(2**18, 4 * shape[1] * shape[2])
-        if large and len(kept) * image.numel() < _KEPT_BYTES:
+        if (large or all_fit) and len(kept) * image.nbytes < _KEPT_BYTES:
             kept[name] = image
         return image
 

@@ -122,11 +122,13 @@ def _execute(paper: Paper, notebook: Path, parameters: dict[str, Any], on_sectio
                 language="python",
                 kernel_manager_class=_ThisPython,
                 progress_bar=False,
+                request_save_on_cell_execute=False,  # which takes a sixth of a short run
                 on_cell_start=on_cell_start,
             )
     except papermill.PapermillExecutionError as error:
         return _failure(started, f"{error.ename}: {error.evalue}")
     except DeadKernelError:
+        nbformat.write(nbformat.v4.new_notebook(cells=started, metadata={"papermill": {}}), notebook)
         return _failure(started, "The kernel died, perhaps for want of memory.")
     return ""
 
