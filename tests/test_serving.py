@@ -108,7 +108,8 @@ def test_a_seat_is_held_and_then_freed(served, tmp_path):
     assert "Every place" in join(link).text
     server.kill(), server.wait()
     assert "Every seat is taken" not in server.said
-    assert "Every seat is taken" in (server := served("serve", survey)[0]).said
+    server = served("serve", survey)[0]
+    assert "Every seat is taken" in server.said
     server.kill(), server.wait()
     assert served("serve", survey, "--hold", 1e-6)[1] == link
     assert sheet_of(join(link))["form"] == 1
