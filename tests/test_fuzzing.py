@@ -56,7 +56,7 @@ def by_hand(name, net, seeds):
 
     def confuses(parent, x):
         before, after = (torch.distributions.Categorical(logits=net(v).double()).entropy() for v in (parent, x))
-        return bool(after > 1.0001 * before)
+        return bool(after - before > 1e-4 * min(before, np.log(3) - before))
 
     covered, kept = set(), [[a.numpy()] for a in layers(seeds.x[:1])]
     for x in seeds.x[:, None]:
