@@ -30,14 +30,18 @@ def main() -> None:
 
     def pace() -> list[float]:
         with torch.no_grad():
-            return [seconds(lambda: subject.model(x)) / len(x) for _ in range(12)][2:]
+            return [seconds(lambda: subject.model(x)) / len(x) for _ in range(24)][4:]
 
+    runs, paces = [], pace()
     for flags in ([], ["--fast"]):
         with tempfile.TemporaryDirectory() as folder:
             command = [Path(sys.executable).with_name("dnntest"), "audit", MODEL, photos, "--out", folder, *flags]
-            before, taken = pace(), seconds(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL))
-            report = json.loads(Path(folder, "report.json").read_text())
-        bare, name = BUDGET / statistics.median(before + pace()), " ".join(["`dnntest audit", *flags]) + "`"
+            taken = seconds(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL))
+            runs.append((flags, taken, json.loads(Path(folder, "report.json").read_text())))
+        paces += pace()
+    bare = BUDGET / statistics.median(paces)  # one figure for both, so that they can be compared
+    for flags, taken, report in runs:
+        name = " ".join(["`dnntest audit", *flags]) + "`"
         work = f"one of the {report['tests']:,} tests of {name}, with ResNet-18 on {report['images_tested']} photos"
         record(f"{work}, all else included", "a bare float32 pass, channels-last", bare / report["tests"], 1 / 0.6)
         record("its whole time", f"its budget of {BUDGET} s", taken / BUDGET, 1.1)

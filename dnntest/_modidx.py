@@ -108,6 +108,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'dnntest._runtime.memory': { 'dnntest._runtime.memory.capped': ('runtime/memory.html#capped', 'dnntest/_runtime/memory.py'),
                                          'dnntest._runtime.memory.is_shortage': ( 'runtime/memory.html#is_shortage',
                                                                                   'dnntest/_runtime/memory.py'),
+                                         'dnntest._runtime.memory.keep_freed_memory': ( 'runtime/memory.html#keep_freed_memory',
+                                                                                        'dnntest/_runtime/memory.py'),
                                          'dnntest._runtime.memory.within_memory': ( 'runtime/memory.html#within_memory',
                                                                                     'dnntest/_runtime/memory.py')},
             'dnntest._runtime.output_folders': { 'dnntest._runtime.output_folders.OutputFolder': ( 'runtime/output_folders.html#outputfolder',

@@ -20,6 +20,7 @@ from torch import nn
 from .._runtime.checks import check_whole
 from .._runtime.files import write_text
 from .._runtime.formats import if_damaged
+from .._runtime.memory import keep_freed_memory
 from .._runtime.output_folders import OutputFolder
 from ._baseline import news, read_baseline
 from ._choosing import chosen, named_changes
@@ -205,6 +206,7 @@ def run_audit(
     fast: bool = False,
 ) -> Report:
     "Audit, write the report, and then apply the gate."
+    keep_freed_memory()
     if gate.junit and _is_junit(gate.junit):
         gate.junit.unlink()  # if this audit stops early, CI must not read the last one's
     options, names = gate.options(out), None if changes is None else named_changes(changes)

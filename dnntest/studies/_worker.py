@@ -6,7 +6,6 @@
 __all__ = ["Answer", "identity", "check_identity", "compute"]
 
 # %% ../../nbs/studies/worker.ipynb #0bc4c577
-import ctypes
 import os
 import platform
 import threading
@@ -22,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from .._runtime.devices import choose_device
 from .._runtime.files import package_dir
 from .._runtime.hashing import digest, parsed_source
-from .._runtime.memory import within_memory
+from .._runtime.memory import keep_freed_memory, within_memory
 from ..core.errors import InputError
 from ..core.store import entry_files, write_entry
 from ._uploads import unpack
@@ -59,14 +58,6 @@ def check_identity(wanted: Mapping[str, str]) -> None:
 
 
 # %% ../../nbs/studies/worker.ipynb #5edd1677
-def _keep_freed_memory() -> None:
-    "Dask tells glibc to hand every freed block back at once, so each new tensor costs page faults. This undoes that."
-    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, set_option = -1, -3, ctypes.CDLL(None).mallopt
-        set_option(trim_threshold, 256 << 20)
-        set_option(mmap_threshold, 32 << 20)
-
-
 _ONE_AT_A_TIME = threading.Lock()
 Answer = tuple[str, bytes, float, list[tuple[str, type[Warning]]]]  # suffix, contents, seconds, warnings
 
@@ -74,7 +65,8 @@ Answer = tuple[str, bytes, float, list[tuple[str, type[Warning]]]]  # suffix, co
 def compute(packed: bytes, parcels: Mapping[str, bytes], wanted: Mapping[str, str], threads: int | None) -> Answer:
     "Run a packed function on its arguments, with `threads` or as many as this Dask worker has."
     check_identity(wanted)  # again, since a worker may join at any time
-    _keep_freed_memory()
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ:  # Dask sets it to 64 KB for the workers that it starts
+        keep_freed_memory()
     if threads is None:
         from distributed import get_worker
 
