@@ -61,6 +61,7 @@ class Answer(NamedTuple):
     seconds: float | None
 
 
+# %% ../../nbs/annotation/store.ipynb #38330066
 class Store:
     "The tables, inside a transaction."
 

@@ -124,6 +124,7 @@ def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_
     return changed
 
 
+# %% ../../nbs/annotation/exchange.ipynb #85690a35
 def collect(folder: Path, files: Sequence[Path], *, on_conflict: str, say: Callable[[str], object]) -> None:
     "Merge each of the files. One that is refused does not hold up the others."
     survey, refused = _original(folder), []

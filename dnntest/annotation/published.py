@@ -48,6 +48,7 @@ def _question(row: Mapping[str, str], words: Mapping[str, str]) -> tuple[Questio
     return Question(int(row["Q"]) + 1, [], sorted(set(words.values())), key), answers
 
 
+# %% ../../nbs/annotation/published.ipynb #727b7521
 def import_validity_sheet(folder: str | Path, path: str | Path) -> Survey:
     "Make a survey, with answers and no images, from one of the published sheets. Its forms are numbered Q + 1."
     from dnntest._runtime.users_tables import read_table

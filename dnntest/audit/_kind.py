@@ -124,6 +124,7 @@ class Kind(ABC):
         return Details()
 
 
+# %% ../../nbs/audit/kind.ipynb #e3d1c808
 def kind_for(subject: Subject, suite: Suite) -> Kind:
     "The kind that suits them."
     check_subject(subject)

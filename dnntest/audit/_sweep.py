@@ -117,6 +117,7 @@ class Trial:
         return pd.DataFrame({"row": self.rows.numpy(), "property": self.change.name, "extent": extents, **columns})
 
 
+# %% ../../nbs/audit/sweep.ipynb #36e7c1fd
 def _trial(
     subjects: Sequence[Subject],
     right: Sequence[Tensor],

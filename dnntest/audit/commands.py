@@ -194,6 +194,7 @@ def _apply(gate: Gate, options: dict[str, Any], report: Report, say: _Say) -> No
         raise RunError(str(error)) from error
 
 
+# %% ../../nbs/audit/commands.ipynb #04d4d6f2
 def run_audit(
     inputs: Inputs,
     out: Path,

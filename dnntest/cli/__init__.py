@@ -356,6 +356,7 @@ def _compare(
         )
 
 
+# %% ../../nbs/cli/index.ipynb #5ee92e52
 @_app.command("repair")
 def _repair(
     model: _Model,

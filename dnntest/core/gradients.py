@@ -152,6 +152,7 @@ def _predicts_steps(model: Continuous, one: Batch, room: int) -> bool:
     return False
 
 
+# %% ../../nbs/core/gradients.ipynb #983aa411
 def check_gradient(subject: "Subject", like: Batch, technique: str) -> None:
     "Raise unless the subject has a true gradient for inputs `like` these."
     module, one = subject.require_module(technique), like[torch.arange(len(like)) == 0]

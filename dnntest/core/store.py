@@ -146,6 +146,7 @@ class Stored(Generic[_P, _R]):
         return self.call_at(self.entry(*args, **kwargs), *args, **kwargs)
 
 
+# %% ../../nbs/core/store.ipynb #36e8cd9f
 def stored(function: Callable[_P, _R]) -> Stored[_P, _R]:
     "Store the results of a function that depends on its arguments alone."
     return Stored(function)

@@ -167,6 +167,7 @@ def _kind_in(path: Path, subject: Subject | None) -> str:
     return "text" if (subject and subject.tokeniser) or holds_texts(path) else "images"
 
 
+# %% ../../nbs/data/loading.ipynb #b56a6681
 def _own(
     path: Path,
     split: str | None,

@@ -242,6 +242,7 @@ def _named(source: str, rest: str, device: torch.device, pretrained: bool, optio
         ) from error
 
 
+# %% ../../nbs/models/loading.ipynb #2164041e
 def load_subject(
     name: str | Path, *, weights: str | Path | None = None, device: str | torch.device | None = None, **options: Any
 ) -> Subject:

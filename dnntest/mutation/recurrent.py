@@ -222,6 +222,7 @@ class SPR(DynamicOperator):
         return value.round(decimals=self.decimals)
 
 
+# %% ../../nbs/mutation/recurrent.ipynb #47f3ac8d
 @dataclass(frozen=True, kw_only=True)
 class GC(SC):
     "Gate clear."

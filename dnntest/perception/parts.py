@@ -68,6 +68,7 @@ def _masks(distances: Tensor) -> Tensor:
     return (-finer / _SOFTNESS).softmax(0)
 
 
+# %% ../../nbs/perception/parts.ipynb #b42315fb
 @dataclass(frozen=True, eq=False, repr=False)
 class Parts:
     "The `centres` (classes, parts, features) that `find_parts` found in a `backbone`, and what each one `looks` like."

@@ -57,7 +57,8 @@ def exclusivity_maps(pairs: pd.DataFrame, *, title: str = "") -> Figure:
     figure, panels = model_panels(pairs, height=2.9)
     for ax, own in panels:
         rows, columns = (
-            own.groupby(a, sort=False)[b].first() for a, b in [("tuned on", "category"), ("loss of", "other")]
+            own.groupby(a, sort=False)[b].first().sort_values(kind="stable")
+            for a, b in [("tuned on", "category"), ("loss of", "other")]
         )
         matrix = own.pivot(index="tuned on", columns="loss of", values="change").loc[rows.index, columns.index]
         ax.imshow(

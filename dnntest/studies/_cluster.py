@@ -61,6 +61,7 @@ def _reachable(address: str) -> str:
     return address
 
 
+# %% ../../nbs/studies/cluster.ipynb #aeb59dc3
 class Cluster:
     "A connection to workers that have been checked, and the parcels that they have been `sent`."
 

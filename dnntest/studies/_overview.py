@@ -66,6 +66,7 @@ def _unrecorded(out: Path) -> list[str]:
     return ["index.html"] * (index.is_file() and f"<title>{_TITLE}</title>".encode() in index.read_bytes())
 
 
+# %% ../../nbs/studies/overview.ipynb #b6010aa5
 def index_folder(out: Path) -> OutputFolder:
     "The folder of the index, which runs of several papers may share."
     return OutputFolder(out, ["index.html"], _unrecorded, wait=60)

@@ -85,6 +85,7 @@ class Paper:
         return {name: parameter.convert(given[name]) for name, parameter in self.parameters.items()}
 
 
+# %% ../../nbs/studies/papers.ipynb #93cdf344
 def find_paper(name: str) -> Paper:
     "The paper called `name`."
     path = _paths()[check_choice("paper", name, _paths())]

@@ -84,6 +84,7 @@ _SWEEP = """<p>{{ runs|length }} runs of the {{ sweep.profile }} profile. {{ fix
 {%- if "spread/" + name in tables %} (<a href="spread/{{ name|urlencode }}">over {{ over }}</a>){% endif %}</li>{% endfor %}</ul>"""  # noqa: E501
 
 
+# %% ../../nbs/studies/sweeps.ipynb #bfdb6314
 def _spread_table(spread: pd.DataFrame) -> Markup:
     said = [", ".join(f"{row[v]} {v}" for v in VERDICTS if row[v]) for row in spread.to_dict("records")]
     swept = list(spread.filter(like="sweep."))

@@ -32,6 +32,7 @@ def _listed(label: str, classes: Sequence[str] | None) -> list[int]:
     return match_classes([name for part in parts if (name := part.strip(" []'\""))], classes)
 
 
+# %% ../../nbs/tasks/multilabel.ipynb #a66e7b65
 class MultiLabel(Task):
     "A `logits` or `probabilities` output for each label."
 

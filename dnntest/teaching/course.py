@@ -80,6 +80,7 @@ def _holds(path: Path, text: str) -> bool:
         return False
 
 
+# %% ../../nbs/teaching/course.ipynb #032a995e
 def copy_course(folder: str | Path, *, solutions: bool = False) -> str:
     "Copy everything into `folder`/lessons and `folder`/papers, leaving alone any that are there. Returns a summary."
     folder = Path(folder).expanduser()

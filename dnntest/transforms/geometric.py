@@ -76,6 +76,7 @@ class _Warp(_Moving):
         return F.grid_sample(batch.x, grid, mode="bilinear", padding_mode="zeros", align_corners=False)
 
 
+# %% ../../nbs/transforms/geometric.ipynb #96a93207
 @dataclass(frozen=True)
 class Translation(_Warp):
     "Move the image `right`, `down` or `diagonally` by the extent, as a share of its width and height."
@@ -102,6 +103,7 @@ class Scale(_Warp):
         return u / (1 + extent), v / (1 + extent)
 
 
+# %% ../../nbs/transforms/geometric.ipynb #99a1e263
 class Rotation(_Warp):
     "Turn anticlockwise about the centre by the extent, in degrees."
 

@@ -70,6 +70,7 @@ def _planted(counts: pd.DataFrame, seed: int, trend: float = 0, gains: Sequence[
     return counts.assign(failures=np.random.default_rng(seed).poisson(means))
 
 
+# %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #c8ff5d02
 def _trends(counts: pd.DataFrame, seed: int) -> dict[str, Evidence]:
     falling, flat = _planted(counts, seed, -0.5), _planted(counts, seed)
     r, plain_r = _each(counts, _pcc, ACCUMULATING), _each(counts, _pcc, _PLAIN)
@@ -106,6 +107,7 @@ def _trends(counts: pd.DataFrame, seed: int) -> dict[str, Evidence]:
     }
 
 
+# %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #0aff44d0
 def _objectives(counts: pd.DataFrame, seed: int) -> dict[str, Evidence]:
     guided, best = list(ACCUMULATING[1:]), ["NLC", "Entropy"]
 
@@ -256,6 +258,7 @@ def _repaired(outcomes: pd.DataFrame, published: Mapping[str, float]) -> dict[st
     }
 
 
+# %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #c4d37436
 def subject_evidence(
     campaigns: pd.DataFrame, pairs: pd.DataFrame, outcomes: pd.DataFrame, published: Mapping[str, float], seed: int
 ) -> dict[str, Evidence | str]:

@@ -248,6 +248,7 @@ def stand_ins(setups: Mapping[tuple[str, int], Setup], options: Mapping[str, Any
     return found
 
 
+# %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #5ac18561
 def measure_claims(
     stated: list[Claim], tables: tuple[pd.DataFrame, ...], used: Mapping[str, list[str]], *, seed: int = 0
 ) -> dict[str, dict[str, Evidence | str]]:

@@ -211,6 +211,7 @@ def findings(verdicts: pd.DataFrame) -> dict[str, Evidence | str]:
     return found | waiting if verdicts["split"].isna().all() else found
 
 
+# %% ../../../nbs/experiments/input_validity/verdicts.ipynb #1dbc5b09
 def _recounted(published: pd.DataFrame, table2: pd.DataFrame, table3: pd.DataFrame) -> dict[str, Evidence]:
     cells, counts = three_ways(published, table2), confusions(published).set_index(list(table3.columns[:3]))
     printed, asked = table3.set_index(list(table3.columns[:3])), published.dropna(subset="valid")

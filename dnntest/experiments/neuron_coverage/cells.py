@@ -45,6 +45,7 @@ def _yardsticks(logits: Tensor, suite: Suite, seeds: Suite, labels: Tensor) -> d
     }
 
 
+# %% ../../../nbs/experiments/neuron_coverage/cells.ipynb #1ef6e4b7
 @stored
 def scored_suites(
     subject: Subject,

@@ -235,6 +235,7 @@ def _coverage(suites: pd.DataFrame, seed: int) -> dict[str, Evidence]:
     }
 
 
+# %% ../../../nbs/experiments/neuron_coverage/verdicts.ipynb #46c8844d
 def _preference(suites: pd.DataFrame, ranks: Mapping[tuple[str, int], pd.DataFrame], shown: str) -> dict[str, Evidence]:
     counts = [np.array(text.split(), dtype=int) for text in suites["predicted"]]
     order = [ranks[own]["class"].to_numpy() for own in zip(suites["model"], suites["repeat"], strict=True)]
