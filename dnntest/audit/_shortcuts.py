@@ -140,5 +140,6 @@ def shortcut_findings(
     found = (
         _confirmed(half(n, 1), half(n, 0), leads[n][1], subject.classes[n] if subject.classes else str(n)) for n in best
     )
-    short = f"{len(common) - len(leads)} of {len(common)} classes did not fit the budget" * (len(leads) < len(common))
+    lost = len(common) - len(leads)
+    short = f"{lost} of the {len(common)} classes that the model often names did not fit the budget" * (lost > 0)
     return [own for own in found if own], short if common else "no class has enough images"

@@ -59,7 +59,9 @@ def _figure(claims: Sequence[Row], run: Verdicts) -> str:
     figure = Figure(figsize=(4.7, 1.08 * len(claims) + 0.2), layout="constrained")
     for number, (ax, claim) in enumerate(zip(figure.subplots(len(claims), squeeze=False).flat, claims, strict=True), 1):
         _panel(ax, claim, run.rows[claim["claim"]], f"{number}. {claim['measure']}")
-    figure.supxlabel("Shaded: where the claim holds. Bars: 95% intervals.", fontsize=8, color="0.35")
+    key = "Shaded: where the claim holds. Bars: 95% intervals."
+    key += "\nHollow: from the paper's own figures." * any(claim["also"] for claim in claims)
+    figure.supxlabel(key, fontsize=8, color="0.35")
     figure.savefig(file := io.BytesIO(), format="png", dpi=160, metadata={"Software": None})
     return base64.b64encode(file.getvalue()).decode()
 
@@ -78,14 +80,21 @@ def _far_off(claim: Row, found: Row) -> bool:
 
 
 # %% ../../nbs/studies/headlines.ipynb #83557fe5
+_MEANS = {
+    "the control is contradicted too": "So this test would miss the effect even where it was planted.",
+    "the control is reproduced too": "So this test would find the effect even where there was none.",
+}
+
+
 def finding(row: Row) -> str:
     "A headline's result in words."
     value = "" if row["verdict"] == "withdrawn" else measurement(row)
-    return " ".join(filter(None, [row["finding"] or (value and f"{row['measure']}: {value}."), sentence(row["note"])]))
+    said = row["finding"] or (value and f"{row['measure']}: {value}.")
+    return " ".join(filter(None, [said, sentence(row["note"]), _MEANS.get(row["note"])]))
 
 
 _HEADLINES = """<div class="headlines" style="display:flex;flex-wrap:wrap;gap:0.5em 2em;line-height:1.4">
-<div style="flex:1 1 22em"><b>What the paper says, and what we found</b><ol style="margin:0.4em 0;padding-left:1.4em">
+<div style="flex:1 1 22em"><b>What the paper says, and what our reference run found</b><ol style="margin:0.4em 0;padding-left:1.4em">
 {% for claim in shown %}{% set row = run.rows[claim.claim] %}<li style="margin-bottom:0.6em"><b>{{ claim.statement }}</b><br>{{ badge(row, run) }} {{ finding(row) }}
 {% if row.verdict not in ("withdrawn", "not run") %}<div style="{{ small }}">{{ grounds(row) }}</div>{% endif %}</li>{% endfor %}</ol>
 {% if far %}<b>Far from the paper, though on stand-ins</b><ul style="margin:0">
