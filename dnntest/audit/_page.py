@@ -58,7 +58,8 @@ h1,td,figcaption,li,blockquote{overflow-wrap:anywhere}table{border-collapse:coll
 td,th{padding:.2em .8em .2em 0;text-align:left;vertical-align:top}tr{border-bottom:1px solid #eef}
 .row{display:flex;flex-wrap:wrap;gap:1em 1.5em}figure{margin:0;width:290px}
 figure.one{width:142px}ol>li{margin:.3em 0}figure.curve{width:210px}th{white-space:nowrap}
-figure img{width:142px;height:142px;object-fit:contain;background:#f4f5f8;outline:1px solid #99a}.small img{image-rendering:pixelated}
+figure img{width:142px;height:142px;object-fit:contain;background:#f4f5f8;outline:1px solid #99a}
+.small img{image-rendering:pixelated}
 figcaption,.note{font-size:.86em;color:#556}.bar{display:inline-block;height:.7em;background:#b2182b}
 .warning{background:#fff6dd;padding:.5em .8em}svg text{font-size:11px;fill:#556}summary{cursor:pointer}
 figure.text{width:100%}blockquote{margin:0;padding:.3em .6em;background:#f4f5f8;white-space:pre-wrap}
