@@ -268,6 +268,7 @@ _Rename = Annotated[
 _Seed = Annotated[int, typer.Option(metavar="N")]
 
 
+# %% ../../nbs/cli/index.ipynb #ee71842a
 @_app.command("audit")
 def _audit(
     model: _Model,

@@ -101,9 +101,8 @@ def _testing_claims(table4: pd.DataFrame) -> list[Claim]:
 
 
 # %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #0c160969
-def _repair_claims(table5: pd.DataFrame) -> list[Claim]:
-    original, first, sixth = (float(table5[f"{name} max"].mean()) for name in ("original", "Eq. 1", "Eq. 6"))
-    rose, greatest = "Share of the others whose loss rises", "Greatest failure rate (RASR) after it, less"
+def _exclusivity_claims() -> list[Claim]:
+    rose = "Share of the others whose loss rises"
     return [
         Claim(
             "exclusivity-common",
@@ -129,6 +128,14 @@ def _repair_claims(table5: pd.DataFrame) -> list[Claim]:
             "Share that clearly rises for other kinds, less for pixel ones",
             Rule(low=0),
         ),
+    ]
+
+
+# %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #7c17dfec
+def _repair_claims(table5: pd.DataFrame) -> list[Claim]:
+    original, first, sixth = (float(table5[f"{name} max"].mean()) for name in ("original", "Eq. 1", "Eq. 6"))
+    greatest = "Greatest failure rate (RASR) after it, less"
+    return [
         Claim(
             "eq1-harms",
             "Tuning on every failure (Eq. 1) makes the worst transformation worse.",
@@ -205,7 +212,7 @@ _FAMILIES, _SECOND = (*_HEADLINES, "guidance-helps", "eq1-harms"), "-second"  # 
 def claims(table4: pd.DataFrame, table5: pd.DataFrame) -> list[Claim]:
     "The paper's claims."
     found, parent = [], ""
-    for claim in (*_testing_claims(table4), *_repair_claims(table5)):
+    for claim in (*_testing_claims(table4), *_exclusivity_claims(), *_repair_claims(table5)):
         parent = claim.name if claim.name in _FAMILIES else parent
         claim = replace(claim, unit="repeats, each with a training or with photos of its own")
         found.append(replace(claim, headline=claim.name in _HEADLINES, under=parent * (parent != claim.name)))
