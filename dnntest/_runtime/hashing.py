@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = [
     "BOOKKEEPING",
+    "owner",
+    "noting_users_code",
     "tensor_bytes",
     "digest",
     "parsed_source",
-    "owner",
     "state_of",
     "code_digest",
     "module_digest",
-    "holds_own_code",
 ]
 
 # %% ../../nbs/runtime/hashing.ipynb #2a67969f
@@ -25,6 +25,8 @@ import logging
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import fields, is_dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -40,6 +42,38 @@ from .source import imports, module_file, source_digest
 from ..core.errors import BlackBoxError, InputError
 
 
+# %% ../../nbs/runtime/hashing.ipynb #52b1ac63
+def _file(module: str) -> Path:
+    return Path(getattr(sys.modules.get(module), "__file__", None) or "")
+
+
+def owner(module: str) -> str:
+    "Whose a module is: `dnntest`'s, a `library` that is known by its version, `installed`, or the `user`'s."
+    top = module.partition(".")[0]
+    if top in {"dnntest", "torch", *sys.stdlib_module_names}:
+        return "dnntest" if top == "dnntest" else "library"
+    installed = module != "__main__" and {"site-packages", "dist-packages"} & {*_file(module).parts}
+    return "installed" if installed else "user"
+
+
+_users_modules: ContextVar[set[str] | None] = ContextVar("users_modules", default=None)
+
+
+@contextmanager
+def noting_users_code() -> Iterator[set[str]]:
+    "Gathers the names of the user's modules whose code is hashed inside the block."
+    token = _users_modules.set(modules := set[str]())
+    try:
+        yield modules
+    finally:
+        _users_modules.reset(token)
+
+
+def _note(module: str) -> None:
+    if (modules := _users_modules.get()) is not None and owner(module) == "user":
+        modules.add(module)
+
+
 # %% ../../nbs/runtime/hashing.ipynb #085796ae
 def tensor_bytes(tensor: Tensor) -> bytes:
     "The elements of `tensor` in row-major order, whatever its device, type and memory layout."
@@ -52,6 +86,7 @@ def _plain(value: object) -> object:
     if isinstance(value, Tensor):
         return [str(value.dtype), list(value.shape), hashlib.sha256(tensor_bytes(value)).hexdigest()]
     if hasattr(value, "fingerprint"):
+        _note(type(value).__module__)
         return value.fingerprint()
     if isinstance(value, torch.device):
         return value.type  # one GPU is as good as another
@@ -109,20 +144,6 @@ def _fresh(value: object, seen: _Seen) -> bool:
     return fresh
 
 
-def _file(module: str) -> Path:
-    return Path(getattr(sys.modules.get(module), "__file__", None) or "")
-
-
-def owner(module: str) -> str:
-    "Whose a module is: `dnntest`'s, a `library` that is known by its version, `installed`, or the `user`'s."
-    top = module.partition(".")[0]
-    if top in {"dnntest", "torch", *sys.stdlib_module_names}:
-        return "dnntest" if top == "dnntest" else "library"
-    installed = module != "__main__" and {"site-packages", "dist-packages"} & {*_file(module).parts}
-    return "installed" if installed else "user"
-
-
-# %% ../../nbs/runtime/hashing.ipynb #50712fac
 def state_of(value: Any, seen: _Seen) -> object:
     "The contents of a value that code refers to. One that cannot be looked into is a black box."
     if value is None or isinstance(value, bool | int | float | str | Tensor | np.generic | np.ndarray):
@@ -142,6 +163,7 @@ def state_of(value: Any, seen: _Seen) -> object:
         if isinstance(value, kind):
             return state_of(tuple(getattr(value, part) for part in parts), seen)
     if hasattr(type(value), "fingerprint"):
+        _note(type(value).__module__)
         return value.fingerprint()
     if inspect.isroutine(value):
         return [getattr(value, "__qualname__", ""), state_of(getattr(value, "__wrapped__", None), seen)]
@@ -166,7 +188,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 
 
-# %% ../../nbs/runtime/hashing.ipynb #6f00e095
+# %% ../../nbs/runtime/hashing.ipynb #50712fac
 def _in_memory(code: Any, seen: _Seen) -> object:
     if inspect.isclass(code):
         kept = {name: value for name, value in vars(code).items() if name[:2] != "__" or inspect.isroutine(value)}
@@ -188,6 +210,7 @@ def code_digest(code: Any, seen: _Seen | None = None) -> str:
     function = inspect.isfunction(code)
     home = (code.__globals__.get("__name__") if function else code.__module__) or ""
     name, whose, file = code.__code__.co_qualname if function else code.__qualname__, owner(home), _file(home)
+    _note(home)
     if whose == "library":
         return digest(home, name, state_of(getattr(code, "__wrapped__", None) if function else None, seen))
     parts = [name, state_of([cell.cell_contents for cell in getattr(code, "__closure__", None) or ()], seen)]
@@ -228,13 +251,3 @@ def _contents(module: nn.Module, seen: _Seen) -> list[object]:
 def module_digest(module: nn.Module, seen: _Seen | None = None) -> str:
     "A hash of a network's weights, layers, attributes, forward hooks and code."
     return digest(_contents(module, {} if seen is None else seen))
-
-
-def holds_own_code(module: nn.Module) -> bool:
-    "Whether any of a network's code is the user's or was compiled from it, however deep it is held."
-    _contents(module, seen := _Seen())
-    met = [value for _, value in seen.values()]
-    homes = [value.__globals__.get("__name__") for value in met if inspect.isfunction(value)]
-    homes += [value.__module__ for value in met if inspect.isclass(value)]
-    compiled = any(isinstance(value, torch.fx.GraphModule | torch.jit.ScriptModule) for value in met)
-    return compiled or any(owner(home or "") == "user" for home in homes)

@@ -12,10 +12,13 @@ __all__ = [
     "opened_npz",
     "read_npz",
     "read_reviews",
+    "read_sentences",
+    "list_competition_photos",
     "read_review_table",
 ]
 
 # %% ../../nbs/data/formats.ipynb #48b45b6b
+import csv
 import gzip
 import importlib.resources
 import pickletools
@@ -161,6 +164,22 @@ def read_reviews(paths: Sequence[Path]) -> pd.DataFrame:
     files = [(label, file) for label, folder in enumerate(paths) for file in folder.glob("[0-9]*_*.txt")]
     rows = [(f.read_text("utf-8"), label, int(f.name.split("_")[0])) for label, f in progress("Reading", files)]
     return _ordered(pd.DataFrame(rows, columns=["text", "label", "id"]))
+
+
+def read_sentences(paths: Sequence[Path]) -> pd.DataFrame:
+    "The sentences in a file with no header, whose lines hold a sentence, a tab, and 0 or 1."
+    sentences = pd.read_csv(paths[0], sep="\t", names=["text", "label"], quoting=csv.QUOTE_NONE, keep_default_na=False)
+    return _ordered(sentences.astype({"label": int}).assign(id=range(len(sentences))))
+
+
+def list_competition_photos(table: Path, images: Path) -> dict[str, str]:
+    "The WordNet id of each photo of the NIPS 2017 competition, by its file. The table counts classes from 1."
+    from timm.data.imagenet_info import ImageNetInfo
+
+    wordnet_ids = ImageNetInfo().label_names()
+    labels = pd.read_csv(table, dtype={"ImageId": str}).set_index("ImageId")["TrueLabel"]
+    files = sorted(file for file in images.iterdir() if file.stem in labels)
+    return {file.name: wordnet_ids[labels[file.stem] - 1] for file in files}
 
 
 def read_review_table(paths: Sequence[Path]) -> pd.DataFrame:

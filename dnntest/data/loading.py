@@ -34,7 +34,11 @@ from .scenes import scene_suite
 from .text import Vocabulary
 
 # %% ../../nbs/data/loading.ipynb #a0008c24
-_TEXT_READERS = {"reviews": _formats.read_reviews, "review-table": _formats.read_review_table}
+_TEXT_READERS = {
+    "reviews": _formats.read_reviews,
+    "review-table": _formats.read_review_table,
+    "sentences": _formats.read_sentences,
+}
 _ARRAY_READERS = {"idx": _formats.read_idx, "cifar": _formats.read_cifar, "svhn": _formats.read_svhn}
 
 
@@ -100,16 +104,20 @@ def _catalogued(
         raise InputError(f"{name} holds people's answers, not inputs. Read them with import_validity_sheet.")
     if copy.reader == "weights":
         raise InputError(f"{name} holds a model, not inputs. Load it with load_subject('published:{name}').")
-    if copy.reader in ("folders", "people", "pictures"):
+    if copy.reader in ("folders", "people", "pictures", "competition"):
         framing = replace(preprocessing, size=preprocessing.size or entry["size"])
         if copy.reader == "people":  # one folder a person, and each split has its own people
             files = {f"{path.name}/{file}": path.name for path in copy.paths for file in list_folder(path)}
             suite = image_suite(copy.paths[0].parent, framing, files=files)
+        elif copy.reader == "competition":
+            with _reading(copy):
+                files = _formats.list_competition_photos(*copy.paths)
+            suite = image_suite(copy.paths[1], framing, files=files)
         elif copy.reader == "pictures":
             suite = image_suite(copy.paths[0], framing, files=list_pictures(copy.paths[0]))
         else:
             suite = image_suite(copy.paths[0], framing)
-    elif copy.reader in _TEXT_READERS and kind == "text":
+    elif copy.reader in _TEXT_READERS and (kind == "text" or "train" not in entry["items"]):  # no words to learn from
         texts = load_texts(name, split=split)
         suite = Suite(texts["text"], texts["label"], ids=texts.index, classes=entry["classes"])
     elif copy.reader in _TEXT_READERS:

@@ -23,6 +23,7 @@ from .parameters import Parameter, _check_name
 _DECLARATION = re.compile(r"^(\w+): *([\w\[\]]+) *= *FROM_PROFILE *(?:# *(.*))?$", re.MULTILINE)
 
 
+_CHOICE = re.compile(r"""^(\w+): *(Literal\[.*\]) *= *["'](.*?)["'] *(?:# *(.*))?$""", re.MULTILINE)
 _OWN = ".profiles.ini"  # marks a paper of the user's own, in the current folder or just below it
 
 
@@ -46,6 +47,11 @@ class Paper:
     names: tuple[str, ...]  # everything that its parameters cell sets
 
     @property
+    def choices(self) -> dict[str, Parameter]:
+        "Its choices of analysis."
+        return {name: parameter for name, parameter in self.parameters.items() if parameter.options}
+
+    @property
     def own_profiles(self) -> Path | None:
         "The file of profiles beside it, if it has one."
         return file if (file := self.path.with_name(self.name + _OWN)).is_file() else None
@@ -62,7 +68,8 @@ class Paper:
     def profiles(self, *, settings: str | Path | None = None) -> dict[str, dict[str, str]]:
         "The text of the values in each profile."
         layers = read_settings(settings, _paths(), self.own_profiles)
-        return {name: profile_values(layers, self.name, name) for name in profile_names(layers, self.name)}
+        defaults = {name: choice.default for name, choice in self.choices.items()}
+        return {name: defaults | profile_values(layers, self.name, name) for name in profile_names(layers, self.name)}
 
     def resolve(
         self, profile: str = "quick", overrides: Mapping[str, Any] | None = None, *, settings: str | Path | None = None
@@ -79,7 +86,7 @@ class Paper:
         for what, names in {"parameter": overrides or {}, "parameter (in the settings file)": given}.items():
             for name in names:
                 check_choice(what, name, self.parameters)
-        given |= overrides or {}
+        given = {name: choice.default for name, choice in self.choices.items()} | given | dict(overrides or {})
         if missing := [name for name in self.parameters if name not in given]:
             raise InputError(f"The profile {profile!r} does not set {', '.join(missing)}. Add `extends = quick` to it.")
         return {name: parameter.convert(given[name]) for name, parameter in self.parameters.items()}
@@ -97,6 +104,8 @@ def find_paper(name: str) -> Paper:
     code = "\n".join("".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
     title = re.search(r"^# (.+)", prose, re.MULTILINE)
     parameters = {line[0]: Parameter(*line) for line in _DECLARATION.findall(code)}
+    for choice, kind, default, comment in _CHOICE.findall(code):
+        parameters[choice] = Parameter(choice, kind, comment, default)
     names = ("profile", "out", "settings", *re.findall(r"^(\w+) *[:=]", code, re.MULTILINE))
     return Paper(name, path, title[1] if title else name, parameters, tuple(dict.fromkeys(names)))
 

@@ -6,12 +6,14 @@
 __all__ = ["Count", "Seed", "Positive", "Limit", "ModelName", "DataName", "FROM_PROFILE", "Parameter"]
 
 # %% ../../nbs/studies/parameters.ipynb #16288c57
+import ast
 import csv
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, FiniteFloat, NonNegativeInt, PositiveInt, TypeAdapter
 
+from .._runtime.checks import check_choice
 from ..core.errors import InputError
 
 # %% ../../nbs/studies/parameters.ipynb #6483acc2
@@ -60,9 +62,17 @@ class Parameter:
     name: str
     type: str
     help: str = ""
+    default: str = ""  # of a choice of analysis, which needs no profile
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        "The options of a choice of analysis. Any other parameter has none."
+        return tuple(ast.literal_eval(self.type.removeprefix("Literal"))) if self.type.startswith("Literal[") else ()
 
     def convert(self, value: Any) -> Any:
-        "`value` as this parameter's type. A list may be text, with commas between its items; models may be `none`."
+        "`value` as this parameter's type. A list may be text with commas; a list of models or data may be `none`."
+        if self.options:
+            return check_choice(f"option of {self.name}", _unquoted(str(value)), self.options)
         listed, kind = self.type.startswith("list["), self.type.removeprefix("list[").removesuffix("]")
         if kind not in _TYPES:
             raise InputError(f"The parameter {self.name} has the unknown type {self.type}. Use {', '.join(_TYPES)}.")
@@ -73,7 +83,7 @@ class Parameter:
             if not isinstance(value, list | tuple):
                 line = _unquoted(str(value)).removeprefix("[").removesuffix("]").replace("\n", ",")
                 value = [item for item in next(csv.reader([line], skipinitialspace=True)) if item.strip()]
-            if kind == "ModelName" and [str(item).strip().lower() for item in value] in ([], ["none"]):
+            if kind in ("ModelName", "DataName") and [str(item).strip().lower() for item in value] in ([], ["none"]):
                 return []
             return [convert(_unquoted(str(item))) for item in value or [""]]
         except ValueError as error:

@@ -6,12 +6,9 @@
 __all__ = ["Study"]
 
 # %% ../../nbs/studies/study.ipynb #5aba37c1
-import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -29,13 +26,16 @@ from ..stats.intervals import Estimate
 from . import _cluster, _notebook, _record
 from ._cards import SMALL, cards
 from ._headlines import headlines
+from ._measuring import chosen, circumstances
 from ._overview import refresh_index
+from ._request import Request
 from ._surveys import same_survey
 from ._verdicts import Verdicts, read_verdicts, scripted
 from .claims import Claim, Evidence, check_claims
 from .display import show_tables
 from .papers import find_paper
 from .parameters import FROM_PROFILE
+from .replicates import Planned
 
 if TYPE_CHECKING:
     from dnntest.annotation.survey import Survey
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/studies/study.ipynb #97548be2
 _Used = TypeVar("_Used", "Subject", "Suite")
-_PACKAGES = ("dnntest", "torch", "torchvision", "timm", "numpy", "pandas", "scipy", "statsmodels", "pillow")
 
 
 def _describe(used: "Subject | Suite") -> tuple[str, dict[str, Any]]:
@@ -69,8 +68,6 @@ def _title(name: str, run: Mapping[str, Any]) -> str:
 # %% ../../nbs/studies/study.ipynb #f7110cc8
 class _Recording:
     def __init__(self, paper: str, namespace: Mapping[str, Any]) -> None:
-        from dnntest._runtime.devices import hardware
-
         found = find_paper(paper)
         _notebook.check_injected(namespace, found.names)
         _notebook.keep_figures()
@@ -86,13 +83,12 @@ class _Recording:
             "paper": paper,
             "profile": self.profile,
             "parameters": values,
-            "started": datetime.now(UTC).isoformat(timespec="seconds"),
-            "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
-            "hardware": hardware(),
+            **circumstances(),
             "subjects": [],
             "data": [],
             "tables": [],
         }
+        self._request, self._found = Request.read(namespace), found
         self._work = work_log.WorkLog()
         _record.release(self.folder)
         _record.set_aside(_record.held(self.folder))
@@ -131,6 +127,27 @@ class Study(_Recording):
         this = f"Further down, this run{caution} {place}."
         template = '{{ first }}<p style="{{ small }};margin:0">{{ this }}</p>{{ parameters|safe }}'
         return HTML(str(render(template, first=first, small=SMALL, this=this, parameters=self._repr_html_())))
+
+    def measure(self, plan: Callable[[SimpleNamespace], Sequence[Planned]], claims: Sequence[Claim]) -> None:
+        "Measure the replicates that `plan` lists for this run's parameters."
+        from dnntest.studies._keeping import Keeper, add_to_record
+
+        wanted = chosen(plan(self.parameters), self._request.replicates)
+        if self._request.record:
+            wanted = [planned for planned in wanted if not (self._reference / planned.file_name).is_file()]
+        about = {
+            "paper": self.paper,
+            "rules": {claim.name: claim.rules() for claim in claims},
+            "choices": {name: getattr(self.parameters, name) for name in self._found.choices},
+        }
+        run = {name: self._run[name] for name in ("profile", "parameters")}
+        for replicate in Keeper(self.folder / ".dnntest" / "resume", about, run).replicates(wanted):
+            self._run.setdefault("files", []).append(f"replicates/{replicate.file_name}")
+            with _record.held(self.folder).publishing() as stage:
+                replicate.save(stage / "replicates")
+            self._write("unfinished")
+            if self._request.record:
+                add_to_record(self.folder / "replicates" / replicate.file_name, self._reference)
 
     def uses(self, used: _Used) -> _Used:
         "Record a subject, or which copy of a data set a suite is, in run.json."

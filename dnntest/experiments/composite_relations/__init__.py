@@ -4,53 +4,20 @@
 
 # %% auto #0
 __all__ = [
-    "text_composites",
-    "recorded_on_text",
     "class_suites",
     "design",
     "relation_outcomes",
     "relation_timings",
     "denominators",
     "row_counts",
-    "comparisons",
-    "cost",
-    "effectiveness",
-    "paired_summary",
-    "pooled_rates",
+    "plan",
     "claims",
-    "measure_claims",
-    "stand_ins",
 ]
 
 # %% ../../../nbs/experiments/composite_relations/index.ipynb #5fc5059f
 from .cells import class_suites, design, relation_outcomes, relation_timings
-from .evidence import measure_claims, stand_ins
-from .on_text import recorded_on_text, text_composites
 from .published import denominators, row_counts
-from dnntest.experiments.composite_relations.tables import (
-    comparisons,
-    cost,
-    effectiveness,
-    paired_summary,
-    pooled_rates,
-)
+from .replicates import plan
 from .verdicts import claims
 
-_all_ = [
-    text_composites,
-    recorded_on_text,
-    class_suites,
-    design,
-    relation_outcomes,
-    relation_timings,
-    denominators,
-    row_counts,
-    comparisons,
-    cost,
-    effectiveness,
-    paired_summary,
-    pooled_rates,
-    claims,
-    measure_claims,
-    stand_ins,
-]
+_all_ = [class_suites, design, relation_outcomes, relation_timings, denominators, row_counts, plan, claims]

@@ -6,8 +6,9 @@
 __all__ = ["Design", "design", "class_suites", "relation_outcomes", "relation_timings"]
 
 # %% ../../../nbs/experiments/composite_relations/cells.ipynb #d85c20c2
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import pandas as pd
 
@@ -16,14 +17,15 @@ from ...core.errors import InputError
 from ...core.store import stored, stored_timing
 from ...core.subject import Subject
 from ...core.suite import Suite
-from ...metamorphic import Composite, Relation, check_relations, time_relations
+from ...metamorphic import Composite, Relation, check_relations, guideline, time_relations
+from ...text import KeyboardSlips, Links, LookAlikes, SwappedLetters
 from ...transforms import Blur, Greyscale, Inversion, Reflection, Rotation, Shear
 
 
 # %% ../../../nbs/experiments/composite_relations/cells.ipynb #8dfcfc1e
 @dataclass(frozen=True)
 class Design:
-    "The five component relations, their eight composites, and the four relations that the study dropped."
+    "Component relations, their composites, and relations that the study dropped."
 
     components: list[Relation]
     composites: list[Composite]
@@ -43,6 +45,15 @@ def design(*, angle: float = 5, shear: float = 0.2) -> Design:
     return Design([across, down, right, left, slant], [*composites, right @ slant], dropped)
 
 
+# %% ../../../nbs/experiments/composite_relations/cells.ipynb #5e76578a
+def _design_for(suite: Suite, angle: float, shear: float) -> Design:
+    if suite.kind != "text":
+        return design(angle=angle, shear=shear)
+    changes = [SwappedLetters(), KeyboardSlips(), LookAlikes(), Links()]
+    components = [Relation(change, 0.1, name=change.name) for change in changes]
+    return Design(components, [x @ y for x, y in combinations(components, 2)], [])
+
+
 # %% ../../../nbs/experiments/composite_relations/cells.ipynb #5e59f89e
 def class_suites(suite: Suite, names: Sequence[str], *, limit: int | None = None, seed: int = 0) -> dict[str, Suite]:
     "For each class named, a sample of at most `limit` of its images."
@@ -58,18 +69,37 @@ def class_suites(suite: Suite, names: Sequence[str], *, limit: int | None = None
 
 # %% ../../../nbs/experiments/composite_relations/cells.ipynb #22009c46
 @stored
-def relation_outcomes(subject: Subject, suite: Suite, *, angle: float, shear: float) -> pd.DataFrame:
-    "Each relation's outcome on every image of one suite, beside its label. The dropped ones are tried on 50 images."
-    plan = design(angle=angle, shear=shear)
-    kept = check_relations(subject, suite, [*plan.components, *plan.composites])
-    results = pd.concat([kept, check_relations(subject, suite.sample(50), plan.dropped)], ignore_index=True)
-    return results.assign(label=results["id"].map(dict(zip(suite.ids, subject.labels(suite).tolist(), strict=True))))
+def relation_outcomes(
+    subject: Subject, suite: Suite, *, angle: float, shear: float, dropped: int = 0, seed: int = 0
+) -> dict[str, pd.DataFrame]:
+    "The `answers` under each relation, and the `composites`. The dropped relations are tried on so many inputs."
+    plan = _design_for(suite, angle, shear)
+    answers = check_relations(subject, suite, [*plan.components, *plan.composites], seed=seed)
+    if dropped and plan.dropped:
+        few = suite.sample(dropped, seed=seed)
+        answers = pd.concat([answers, check_relations(subject, few, plan.dropped)], ignore_index=True)
+    labels = pd.Series(subject.labels(suite).tolist(), index=suite.ids)
+    answers = answers[["relation", "id", "source", "follow_up"]].assign(label=answers["id"].map(labels))
+    names = subject.classes or suite.classes
+    classes = pd.DataFrame({"label": labels.unique()})
+    classes["name"] = [names[label].partition(",")[0] if names else str(label) for label in classes["label"]]
+    composites = [
+        {"x": both.outer.name, "y": both.inner.name, "composite": both.name, **guideline(subject, suite[:8], both)}
+        for both in plan.composites
+    ]
+    conditions = pd.DataFrame(composites).set_index(["x", "y", "composite"]).astype("boolean")
+    return {"answers": answers.astype({"relation": str}), "classes": classes, "composites": conditions.reset_index()}
 
 
+# %% ../../../nbs/experiments/composite_relations/cells.ipynb #dc29c734
 @stored_timing
 def relation_timings(
-    subject: Subject, suite: Suite, *, angle: float, shear: float, repeats: int, seed: int
-) -> pd.DataFrame:
-    "Repeated timings of the sources, the components and the composites on one suite."
-    plan = design(angle=angle, shear=shear)
-    return time_relations(subject, suite, [*plan.components, *plan.composites], repeats=repeats, seed=seed)
+    subject: Subject, suites: Mapping[str, Suite], *, angle: float, shear: float, repeats: int, seed: int
+) -> dict[str, pd.DataFrame]:
+    "The `timings` of so many rounds on each suite."
+    timings = []
+    for name, suite in suites.items():
+        plan = _design_for(suite, angle, shear)
+        timed = time_relations(subject, suite, [*plan.components, *plan.composites], repeats=repeats, seed=seed)
+        timings.append(timed.assign(suite=name))
+    return {"timings": pd.concat(timings, ignore_index=True)}
