@@ -57,6 +57,8 @@ def is_trained_here(model: str) -> bool:
 def model_label(model: str) -> str:
     "A model's name as a reader sees it, with no source and no folder."
     source, _, rest = model.partition(":")
+    if model == "published:deepmutation":
+        return "DeepMutation++'s LeNet-5"
     if source == "random":
         return f"{rest.partition('@')[0]} with random weights"
     return Path(rest if source in ("dnntest", "published", "timm", "torchvision", "hf") else model).name

@@ -18,7 +18,7 @@ from ..core.suite import Batch, Suite, check_suite
 
 
 # %% ../../nbs/generators/segments.ipynb #8bdf41a0
-def _steps(model: Continuous, one: Batch, step_size: float, max_steps: int) -> list[tuple[int, float]]:
+def _steps(model: Continuous, one: Batch, step_size: float, max_steps: int, growth: float) -> list[tuple[int, float]]:
     "For each segment: the step at which the answer changed, or 0, and the size of its first gradient."
     subject, x = model.subject, model.inputs(one)  # the last two axes of x are (segments, width)
     count = one.modality.steps(one.x.shape[1:], one.extras)
@@ -41,15 +41,18 @@ def _steps(model: Continuous, one: Batch, step_size: float, max_steps: int) -> l
         own = torch.arange(x.shape[-2], device=x.device) == segments[:, None]
         slope = slope * own.view(len(x), *[1] * (x.ndim - 3), -1, 1)
         sizes = sizes or slope.abs().flatten(1).sum(1).tolist()
-        x = x.detach() + step_size * slope.sign()
+        x = x.detach() + step_size * growth**step * slope.sign()
         x, segments = one.modality.made(x, "segment_fgsm")[holding], segments[holding]
     return list(zip(found.tolist(), sizes, strict=True))
 
 
-def segment_fgsm(subject: Subject, suite: Suite, *, step_size: float = 0.05, steps: int = 100) -> pd.DataFrame:
+def segment_fgsm(
+    subject: Subject, suite: Suite, *, step_size: float = 0.05, steps: int = 100, growth: float = 1
+) -> pd.DataFrame:
     "For each segment: the `steps` taken (all, if the attack never `succeeded`), and the L1 norm of its `gradient`."
     check_number("step_size", step_size)
     check_whole("steps", steps)
+    check_number("growth", growth)
     check_suite(suite, technique := "Attacking segments", "steps")
     subject.task.require("logits", technique)
     check_repeatable(subject, suite[:2])
@@ -57,6 +60,6 @@ def segment_fgsm(subject: Subject, suite: Suite, *, step_size: float = 0.05, ste
     model, rows = Continuous(subject, first), []
     with subject.evaluating():
         for one in progress("Attacking segments", suite.batches(1), total=len(suite), unit="input"):
-            taken = _steps(model, one, step_size, steps)
+            taken = _steps(model, one, step_size, steps, growth)
             rows += [(one.ids[0], i, step or steps, step > 0, size) for i, (step, size) in enumerate(taken)]
     return pd.DataFrame(rows, columns=["id", "segment", "steps", "succeeded", "gradient"])

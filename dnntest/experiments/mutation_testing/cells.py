@@ -17,7 +17,7 @@ __all__ = [
 # %% ../../../nbs/experiments/mutation_testing/cells.ipynb #59376f8a
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -86,13 +86,12 @@ def input_scores(
     return table.assign(correct=mutants.kills.correct.numpy(), margin=_margins(subject, suite), mutants=len(mutants))
 
 
-@stored
 def segment_outcomes(
-    subject: Subject, suite: Suite, *, std: float, mutations: int, step_size: float, cap: int, seed: int
+    subject: Subject, suite: Suite, *, std: float, mutations: int, attack: Mapping[str, Any], seed: int
 ) -> pd.DataFrame:
     "Each segment's KScore2 under state fuzzing, and the steps of FGSM that it takes to change the answer there."
     scores = segment_scores(subject, suite, SGF(std=std), mutations=mutations, seed=seed)
-    return scores.merge(segment_fgsm(subject, suite, step_size=step_size, steps=cap), on=["id", "segment"])
+    return scores.merge(segment_fgsm(subject, suite, **attack), on=["id", "segment"])
 
 
 # %% ../../../nbs/experiments/mutation_testing/cells.ipynb #33ce0a39
