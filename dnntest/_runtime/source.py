@@ -18,12 +18,31 @@ from .files import package_dir
 
 
 # %% ../../nbs/runtime/source.ipynb #ea001375
+class _WithoutUnreadText(ast.NodeTransformer):
+    "Drops a line such as `cure = 'Try again.'`, once the message that used it is gone."
+
+    def __init__(self, read: set[str]) -> None:
+        self.read = read
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        return node  # its attributes are read by other means
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
+        [target, *others] = node.targets
+        unread = isinstance(target, ast.Name) and target.id not in self.read and not others
+        return None if unread and _is_text(node.value) else node
+
+
 class _Wordless(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
-        return None if node.name.startswith("_repr_") else self.generic_visit(node)
+        if node.name.startswith("_repr_"):
+            return None
+        self.generic_visit(node)
+        read = {name.id for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Load)}
+        return _WithoutUnreadText(read).generic_visit(node)
 
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
         return ast.Raise(node.exc.func if isinstance(node.exc, ast.Call) else node.exc, None)

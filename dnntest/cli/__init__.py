@@ -61,7 +61,7 @@ _Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Compute them on a Dask cluster.", callback=_setting("DNNTEST_SCHEDULER")),
 ]
-_DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what is cached and what is missing. Run nothing.")]
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="List the replicates, and what is missing. Run nothing.")]
 
 
 @contextmanager
@@ -106,8 +106,8 @@ def _list(settings: _Settings = None) -> None:
 
 
 # %% ../../nbs/cli/index.ipynb #f0c2142e
-def _split(words: list[str]) -> tuple[str, dict[str, str]]:
-    "The paper's name and the parameters."
+def _split(words: list[str], options: list[str]) -> tuple[list[str], dict[str, str]]:
+    "The words of a command that are not options, and the parameters that -p sets."
     words, names, parameters = list(words), [], {}
     while words:
         word = words.pop(0)
@@ -117,19 +117,20 @@ def _split(words: list[str]) -> tuple[str, dict[str, str]]:
             name = words.pop(0).replace("-", "_")
             parameters[name] = words.pop(0)
         elif word.startswith("-"):
-            known = "profile out settings record workers scheduler device dry-run"
-            hint = suggest(word, [*(f"--{option}" for option in known.split()), "-p"])
+            hint = suggest(word, [*options, "-p"])
             raise InputError(f"Unknown option {word}. A parameter is set with: -p {word.lstrip('-')} VALUE. {hint}")
         else:
             names.append(word)
     if not names:
-        raise InputError("Name a paper, or all. `dnntest list` shows them.")
-    if len(names) > 1:
-        raise InputError(f"Name one paper, or all, not {names}. Put quotes round a value that has spaces.")
-    return names[0], parameters
+        raise InputError("Name a paper. `dnntest list` shows them.")
+    return names, parameters
 
 
-# %% ../../nbs/cli/index.ipynb #6c928caa
+def _words(context: typer.Context) -> tuple[list[str], dict[str, str]]:
+    return _split(context.args, [option for parameter in context.command.params for option in parameter.opts])
+
+
+# %% ../../nbs/cli/index.ipynb #834c3da7
 def _chosen(name: str, given: dict[str, str]) -> dict[str, dict[str, str]]:
     "The papers to run, with their parameters. With `all`, a parameter goes to the papers that have it."
     from dnntest.studies.papers import list_papers
@@ -154,8 +155,11 @@ def _run(
     ] = "quick",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Results go to DIR/PAPER.")] = Path("runs"),
     settings: _Settings = None,
+    replicate: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this replicate; * matches anything. May be repeated.")
+    ] = None,
     record: Annotated[
-        bool, typer.Option("--record", help="Keep a reference or standard run as the recorded one.")
+        bool, typer.Option("--record", help="Add the replicates that are missing to the paper's record.")
     ] = False,
     workers: _Workers = None,
     scheduler: _Scheduler = None,
@@ -164,33 +168,34 @@ def _run(
 ) -> None:
     "Run a paper. -p sets a parameter, and may be repeated; `dnntest list` shows them."
     with _reporting(resumes=not dry_run):
-        name, given = _split(context.args)
+        (name, *others), given = _words(context)
+        if others or (replicate and name == "all"):
+            raise InputError("Name one paper, or all with no --replicate. Put quotes round a value that has spaces.")
         if dry_run:
             from dnntest.studies.dry_run import report
 
-            for paper, own in _chosen(name, given).items():
-                typer.echo(report(paper, profile, own, settings))
+            for paper, values in _chosen(name, given).items():
+                typer.echo(report(paper, profile, values, settings, replicates=replicate or (), folder=out / paper))
             return
         from dnntest.studies.papers import find_paper
 
         runs = {p: find_paper(p).resolve(profile, own, settings=settings) for p, own in _chosen(name, given).items()}
-        from dnntest.studies.runner import check_machines, check_recordable, record_reference, run_paper, summary
+        from dnntest.studies.runner import check_machines, check_recordable, run_paper, summary
 
         for paper, values in runs.items() if record else ():
             check_recordable(paper, profile, values)
         check_machines()
+        options: dict[str, Any] = {"profile": profile, "out": out, "settings": settings, "on_section": typer.echo}
         failures = {}
         for paper, values in runs.items():
             try:
-                folder = run_paper(
-                    paper, profile=profile, parameters=values, out=out, settings=settings, on_section=typer.echo
-                )
+                folder = run_paper(paper, parameters=values, replicates=replicate or (), record=record, **options)
             except RunError as error:
                 failures[paper] = str(error)
                 continue
             typer.echo("\n".join(summary(folder)))
             if record:
-                typer.echo(f"Recorded as the reference in {record_reference(folder)}")
+                typer.echo(f"The record is in {find_paper(paper).reference}")
         if name == "all":
             typer.echo(f"\nEvery paper's claims are at {out.expanduser() / 'index.html'}")
         if failures:
@@ -198,6 +203,28 @@ def _run(
 
 
 # %% ../../nbs/cli/index.ipynb #06e92efd
+@_app.command(
+    "judge",
+    options_metavar="PAPER [RUN]... [-p NAME VALUE]... [OPTIONS]",
+    context_settings={**_STYLE, "ignore_unknown_options": True, "allow_extra_args": True},
+)
+def _judge(
+    context: typer.Context,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the page, claims, tables and figures go.")],
+    with_reference: Annotated[
+        bool, typer.Option("--with-reference", help="Pool the runs with the recorded replicates.")
+    ] = False,
+    settings: _Settings = None,
+) -> None:
+    "Judge the replicates of some runs, or else the recorded ones. -p changes a choice of analysis."
+    with _reporting(resumes=False):
+        (name, *runs), choices = _words(context)
+        from dnntest.studies.runner import judge_paper, summary
+
+        folder = judge_paper(name, runs, out=out, with_reference=with_reference, choices=choices, settings=settings)
+        typer.echo("\n".join(summary(folder)))
+
+
 @_app.command("sweep")
 def _sweep(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A TOML file: the paper, and the values to sweep.")],
@@ -215,8 +242,9 @@ def _sweep(
         sweep = read_sweep(file, settings)
         if dry_run:
             from dnntest.studies.dry_run import report_sweep
+            from dnntest.studies.sweeps import sweep_folder
 
-            for text in report_sweep(sweep):
+            for text in report_sweep(sweep, sweep_folder(file, out)):
                 typer.echo(text)
             return
         from dnntest.studies.runner import check_machines

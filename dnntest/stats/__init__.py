@@ -8,6 +8,7 @@ __all__ = [
     "wilson",
     "clustered",
     "student",
+    "ratio",
     "bootstrap",
     "mcnemar",
     "holm",
@@ -22,7 +23,18 @@ __all__ = [
 
 # %% ../../nbs/stats/index.ipynb #f7644712
 from .agreement import cohen_kappa, fisher, fleiss_kappa
-from .intervals import Estimate, auroc, bootstrap, clustered, correlation, holm, mcnemar, student, wilson
+from dnntest.stats.intervals import (
+    Estimate,
+    auroc,
+    bootstrap,
+    clustered,
+    correlation,
+    holm,
+    mcnemar,
+    ratio,
+    student,
+    wilson,
+)
 from .ranks import a12, apfd
 
 _all_ = [
@@ -30,6 +42,7 @@ _all_ = [
     wilson,
     clustered,
     student,
+    ratio,
     bootstrap,
     mcnemar,
     holm,

@@ -14,6 +14,7 @@ __all__ = [
     "auroc",
     "bootstrap",
     "student",
+    "ratio",
 ]
 
 # %% ../../nbs/stats/intervals.ipynb #1e4cc8f0
@@ -168,3 +169,21 @@ def student(values: ArrayLike) -> Estimate:
         return Estimate(mean)
     reach = float(t.ppf(0.975, len(known) - 1) * known.std(ddof=1) / math.sqrt(len(known)))
     return Estimate(mean, mean - reach, mean + reach)
+
+
+# %% ../../nbs/stats/intervals.ipynb #4c664ae8
+def ratio(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
+    "The ratio of two sums, to which each independent unit adds one value. An interval needs three, and some variation."
+    from scipy.stats import t
+
+    above, below = as_numbers("numerators", numerators), as_numbers("denominators", denominators)
+    check_paired(numerators, denominators)
+    if not below.sum():
+        return Estimate(math.nan)
+    value, count = float(above.sum() / below.sum()), len(above)
+    residuals = above - value * below
+    if count < 3 or np.allclose(residuals, 0):
+        return Estimate(value)
+    error = math.sqrt(count / (count - 1) * np.square(residuals).sum()) / abs(below.sum())
+    reach = float(t.ppf(0.975, count - 1) * error)
+    return Estimate(value, value - reach, value + reach)

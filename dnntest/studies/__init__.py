@@ -7,7 +7,10 @@ __all__ = [
     "Claim",
     "Control",
     "Evidence",
+    "Rival",
     "Rule",
+    "Planned",
+    "Pool",
     "show_source",
     "show_tables",
     "run_grid",
@@ -24,18 +27,23 @@ __all__ = [
 ]
 
 # %% ../../nbs/studies/index.ipynb #f5e46bfd
-from .claims import Claim, Control, Evidence, Rule
+from .claims import Claim, Control, Evidence, Rival, Rule
 from .display import show_source, show_tables
 from .grid import run_grid
 from .papers import find_paper, list_papers
 from .parameters import FROM_PROFILE, Count, DataName, Limit, ModelName, Positive, Seed
+from .pools import Pool
+from .replicates import Planned
 from .study import Study
 
 _all_ = [
     Claim,
     Control,
     Evidence,
+    Rival,
     Rule,
+    Planned,
+    Pool,
     show_source,
     show_tables,
     run_grid,

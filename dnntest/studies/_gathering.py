@@ -18,10 +18,16 @@ _SPREAD = {"mean": "mean", "std": "std", "variance": "var", "min": "min", "max":
 
 def claim_spread(claims: Sequence[pd.DataFrame]) -> pd.DataFrame:
     "For each claim: the runs that measured it, the spread of their values, and how many gave each verdict."
-    groups = (every := pd.concat(claims, ignore_index=True)).groupby("claim", sort=False)
-    verdicts = pd.crosstab(every["claim"], every["verdict"]).reindex(columns=list(VERDICTS), fill_value=0)
+    every = pd.concat([rows.assign(place=rows.groupby("claim").cumcount()) for rows in claims], ignore_index=True)
+    groups = every.groupby(["claim", "place"], sort=False)  # a claim's first subject in every run, its second, ...
+    verdicts = pd.crosstab([every["claim"], every["place"]], every["verdict"]).reindex(
+        columns=list(VERDICTS), fill_value=0
+    )
     spread = groups["measured"].agg(runs="count", **_SPREAD)  # type: ignore[call-overload]
-    return groups[["statement", "rule", "published"]].first().join(spread).join(verdicts).reset_index()
+    table = groups[["statement", "rule", "published"]].first().join(spread).join(verdicts)
+    if "subject" in every:
+        table["subject"] = groups["subject"].agg(lambda subjects: "; ".join(map(str, subjects.dropna().unique())))
+    return table.reset_index().drop(columns="place")
 
 
 # %% ../../nbs/studies/gathering.ipynb #e811d849

@@ -34,7 +34,8 @@ _TEMPLATE = """
 {%- block html_head_js_mathjax -%}{%- endblock -%}
 {%- block html_head_js_mermaidjs -%}{%- endblock -%}
 {%- block input_group -%}<details class="code"><summary>code</summary>{{ super() }}</details>{%- endblock -%}
-{%- block body_header -%}{{ super() }}<nav><a href="{{ resources.index }}">&larr; Index</a></nav>{%- endblock -%}
+{%- block body_header -%}{{ super() }}
+{%- if resources.index %}<nav><a href="{{ resources.index }}">&larr; Index</a></nav>{% endif %}{%- endblock -%}
 {%- block html_head_css -%}
 <style>
 main { max-width: 1080px; margin: auto; }
@@ -55,8 +56,8 @@ body.jp-Notebook { padding: 10px; }
 """
 
 
-def to_html(notebook: nbformat.NotebookNode, title: str, index: str) -> str:
-    "The page of an executed notebook, with a link back to `index`."
+def to_html(notebook: nbformat.NotebookNode, title: str, index: str | None) -> str:
+    "The page of an executed notebook, with a link back to `index` if there is one."
     filters: dict[str, Any] = {"markdown2html": _markdown}
     exporter = HTMLExporter(
         raw_template=_TEMPLATE, filters=filters, exclude_input_prompt=True, exclude_output_prompt=True

@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "RESUME",
     "write_run",
     "read_run",
     "result_files",
@@ -21,7 +22,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from .._runtime.files import atomic, write_text
+from .._runtime.files import make_folder, write_text
 from .._runtime.formats import check_version, if_damaged
 from .._runtime.output_folders import OutputFolder
 
@@ -51,6 +52,7 @@ def result_files(folder: Path) -> list[Path]:
 
 
 # %% ../../nbs/studies/record.ipynb #af593af2
+RESUME = ".dnntest/resume"  # where a run keeps its work until it has finished
 _PAGES = ["paper.ipynb", "paper.html"]
 
 
@@ -58,7 +60,7 @@ def _files(folder: Path) -> list[str]:
     if not (run := read_run(folder)):
         return []
     others = [name for name in run.get("files", []) if ".." not in Path(name).parts and not Path(name).anchor]
-    return [*_PAGES, *others, *(file.as_posix() for file in result_files(folder))]
+    return list(dict.fromkeys([*_PAGES, *others, *(file.as_posix() for file in result_files(folder))]))
 
 
 def _previous(folder: Path) -> list[str]:
@@ -105,9 +107,7 @@ def release(folder: Path) -> None:
 
 
 def copy_results(source: Path, target: Path) -> None:
-    "Replace the recorded run in `target` with the results in `source`."
-    for file in result_files(target):
-        (target / file).unlink()
-    for file in result_files(source):
-        with atomic(target / file) as temporary:
-            shutil.copyfile(source / file, temporary)
+    "Replace the tables and claims in `target` with those in `source`, all of them or none."
+    with owner(target) as output, output.publishing(drop=_files(target)) as stage:
+        for file in result_files(source):
+            shutil.copyfile(source / file, make_folder((stage / file).parent) / file.name)

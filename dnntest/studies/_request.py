@@ -22,6 +22,7 @@ class Request:
     record: bool = False
     judged: Sequence[str] | None = None
     with_reference: bool = False
+    resume: str = ""  # a folder to resume from that outlasts this run, as a sweep's does
 
     def injected(self) -> dict[str, Any]:
         "The variable for papermill to set, unless nothing is asked."

@@ -73,6 +73,7 @@ class Evidence:
     precondition: tuple[str, bool] = ("", True)  # what must have happened for this to be a test, and whether it did
     unlike: str = ""  # why this run cannot speak of the claim, even of its direction
     finding: str = ""  # the result in plain words
+    unit: str = ""  # replaces the claim's, where that depends on the subject
     measured_on: str = ""  # these two replace the run's, for a claim that rests on a part of it
     stand_ins: Sequence[str] | None = None
 
@@ -160,7 +161,7 @@ class Claim:
             "note": note,
             **{name: getattr(self, name) for name in ("origin", "headline", "under")},
             "units": evidence.units,
-            "unit": self.unit,
+            "unit": evidence.unit or self.unit,
             "control": control.what if control else "",
             "control_verdict": self.rule.verdict(control.estimate) if control else "",
             **dict(zip(["control_measured", "control_low", "control_high"], controlled, strict=True)),

@@ -15,6 +15,7 @@ import pandas as pd
 from IPython.display import HTML, Markdown
 from markupsafe import Markup
 
+from .._runtime.latex import long_table
 from .._runtime.pages import render
 
 # %% ../../nbs/studies/display.ipynb #55176193
@@ -62,3 +63,17 @@ def show_tables(tables: Mapping[str, pd.DataFrame], *, folded: bool = False) -> 
 def show_source(function: Callable[..., Any]) -> Markdown:
     "The source of a function, such as a grid cell."
     return Markdown(f"```python\n{inspect.getsource(inspect.unwrap(function))}```")
+
+
+# %% ../../nbs/studies/display.ipynb #57e9578f
+def _text(value: Any) -> str:
+    return "" if pd.isna(value) is True else _number(value) if isinstance(value, float) else str(value)
+
+
+def _latex(table: pd.DataFrame, caption: str) -> str:
+    table = table.reset_index() if any(table.index.names) else table
+    if "subject" in table and table["subject"].nunique() == 1:
+        caption, table = f"{caption}: {table['subject'].iloc[0]}", table.drop(columns="subject")
+    names = [column for column in table.columns[:3] if not pd.api.types.is_numeric_dtype(table[column])]
+    words = table.astype(object).map(_text).rename(columns=lambda column: str(_heading(column)))
+    return long_table(words, caption, keys=[str(_heading(column)) for column in names[:2]])

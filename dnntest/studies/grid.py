@@ -7,11 +7,13 @@ __all__ = ["cell_outcomes", "run_grid"]
 
 # %% ../../nbs/studies/grid.ipynb #dc4bcfed
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from .._runtime import work_log
+from .._runtime.devices import set_while
 from .._runtime.files import is_full
 from .._runtime.progress import progress
 from . import _cluster
@@ -23,7 +25,7 @@ _R = TypeVar("_R")
 
 def cell_outcomes(function: Any, calls: Mapping[_K, Mapping[str, Any]]) -> Iterator[tuple[_K, Any]]:
     "Each cell with its result or its error, as it ends."
-    from dnntest.core.store import Stored, read_entry
+    from dnntest.core.store import Resuming, Stored, read_entry
 
     entries: dict[_K, Path | None] = {}
 
@@ -33,13 +35,17 @@ def cell_outcomes(function: Any, calls: Mapping[_K, Mapping[str, Any]]) -> Itera
         except Exception as error:
             return error
 
-    missing = {}
-    if (where := _cluster.wanted()) and isinstance(function, Stored) and not function.timed:
-        entries |= {name: function.entry(**arguments) for name, arguments in calls.items()}
-        missing = {name: (stem, calls[name]) for name, stem in entries.items() if stem and not read_entry(stem)}
-    yield from ((name, here(name)) for name in calls if name not in missing)
-    if where and missing:
-        yield from ((name, error or here(name)) for name, error in _cluster.compute(where, function.function, missing))
+    with ExitStack() as stack:
+        missing = {}
+        if (where := _cluster.wanted()) and isinstance(function, Stored) and not function.timed:
+            if Resuming.folder is None:  # a worker's result needs a place, even if it is the user's code that made it
+                stack.enter_context(set_while(Resuming, "folder", Path(stack.enter_context(TemporaryDirectory()))))
+            entries |= {name: function.entry(**arguments) for name, arguments in calls.items()}
+            missing = {name: (stem, calls[name]) for name, stem in entries.items() if stem and not read_entry(stem)}
+        yield from ((name, here(name)) for name in calls if name not in missing)
+        if where and missing:
+            computed = _cluster.compute(where, function.function, missing)
+            yield from ((name, error or here(name)) for name, error in computed)
 
 
 def run_grid(function: Callable[..., _R], cells: Mapping[_K, Mapping[str, Any]], /, **shared: Any) -> dict[_K, _R]:

@@ -17,7 +17,7 @@ from .._runtime.checks import check_choice
 from .._runtime.files import bundled, env_path, read_text
 from ..core.errors import InputError
 from ._profiles import profile_names, profile_values, read_settings
-from .parameters import Parameter, _check_name
+from .parameters import Parameter, _check_name, no_larger
 
 # %% ../../nbs/studies/papers.ipynb #37eb59b7
 _DECLARATION = re.compile(r"^(\w+): *([\w\[\]]+) *= *FROM_PROFILE *(?:# *(.*))?$", re.MULTILINE)
@@ -36,6 +36,12 @@ def _paths() -> dict[str, Path]:
     return known
 
 
+def _parameter_cells(cells: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    tagged = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", ())]
+    code = [cell for cell in cells if cell["cell_type"] == "code"]
+    return tagged or [cell for cell in code if _DECLARATION.search("".join(cell["source"]))][:1]
+
+
 @dataclass(frozen=True)
 class Paper:
     "A papermill notebook, with its title and its parameters."
@@ -45,11 +51,42 @@ class Paper:
     title: str
     parameters: Mapping[str, Parameter]
     names: tuple[str, ...]  # everything that its parameters cell sets
+    has_replicates: bool  # or else it works out its evidence itself, in one piece
 
     @property
     def choices(self) -> dict[str, Parameter]:
         "Its choices of analysis."
         return {name: parameter for name, parameter in self.parameters.items() if parameter.options}
+
+    @property
+    def counts(self) -> list[str]:
+        "The parameters that say how much is measured."
+        return [name for name, parameter in self.parameters.items() if re.search("Count|Limit", parameter.type)]
+
+    def notebook(self) -> dict[str, Any]:
+        "The notebook, with its parameters cell tagged even if a cleaner has taken the tags away."
+        notebook: dict[str, Any] = json.loads(read_text(self.path, limit_mb=100))
+        for cell in _parameter_cells(notebook["cells"]):
+            cell["metadata"]["tags"] = sorted({*cell["metadata"].get("tags", ()), "parameters"})
+        return notebook
+
+    def quick_values(self) -> dict[str, Any]:
+        "The parameters of `quick` as the paper comes, or of its first profile if it has no such one."
+        layers = read_settings(None, _paths(), self.own_profiles)
+        layers = layers[:1] if profile_names(layers[:1], self.name) else layers
+        names = profile_names(layers, self.name)
+        given = profile_values(layers, self.name, "quick" if "quick" in names else names[0])
+        return {
+            name: parameter.convert(given.get(name, parameter.default)) for name, parameter in self.parameters.items()
+        }
+
+    def is_trial(self, values: Mapping[str, Any]) -> bool:
+        "Whether a run with these parameters has only random weights, or is `quick`'s subject at no more than its size."
+        subjects = [name for name, parameter in self.parameters.items() if "Name" in parameter.type]
+        if any("random:" in str(values[name]) for name in subjects):
+            return True
+        quick = self.quick_values()
+        return all(values[name] == quick[name] for name in subjects) and no_larger(values, quick, self.counts)
 
     @property
     def own_profiles(self) -> Path | None:
@@ -101,13 +138,14 @@ def find_paper(name: str) -> Paper:
     except (json.JSONDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a notebook. Restore it, or move it out of that folder.") from error
     prose = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
-    code = "\n".join("".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
+    code = "\n".join("".join(cell["source"]) for cell in _parameter_cells(cells))
     title = re.search(r"^# (.+)", prose, re.MULTILINE)
     parameters = {line[0]: Parameter(*line) for line in _DECLARATION.findall(code)}
     for choice, kind, default, comment in _CHOICE.findall(code):
         parameters[choice] = Parameter(choice, kind, comment, default)
     names = ("profile", "out", "settings", *re.findall(r"^(\w+) *[:=]", code, re.MULTILINE))
-    return Paper(name, path, title[1] if title else name, parameters, tuple(dict.fromkeys(names)))
+    measures = any("study.measure(" in "".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    return Paper(name, path, title[1] if title else name, parameters, tuple(dict.fromkeys(names)), measures)
 
 
 def list_papers() -> list[Paper]:

@@ -6,36 +6,39 @@
 __all__ = ["Study"]
 
 # %% ../../nbs/studies/study.ipynb #5aba37c1
-import time
-from collections.abc import Callable, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
-from IPython.display import HTML
+from IPython.display import HTML, display
+from matplotlib.figure import Figure
 
 from .._runtime import work_log
 from .._runtime.checks import check_choice
-from .._runtime.csv_files import read_written, write_table
+from .._runtime.csv_files import read_written
 from .._runtime.files import bundled
 from .._runtime.pages import render
 from ..core.errors import BlackBoxError
-from ..stats.intervals import Estimate
 from . import _cluster, _notebook, _record
-from ._cards import SMALL, cards
+from ._cards import SMALL, cards, measurement, subject_of
 from ._headlines import headlines
+from ._judging import Judge, Result
 from ._measuring import chosen, circumstances
 from ._overview import refresh_index
+from ._provenance import provenance, run_title
 from ._request import Request
+from ._results import Results
+from ._sides import RECORDED, Side, judged_sides, recorded_side
 from ._surveys import same_survey
-from ._verdicts import Verdicts, read_verdicts, scripted
-from .claims import Claim, Evidence, check_claims
-from .display import show_tables
+from ._verdicts import Row, read_verdicts, scripted
+from .claims import Claim, check_claims
 from .papers import find_paper
-from .parameters import FROM_PROFILE
-from .replicates import Planned
+from .pools import Pool, pooled
+from .replicates import Planned, slug
 
 if TYPE_CHECKING:
     from dnntest.annotation.survey import Survey
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/studies/study.ipynb #97548be2
 _Used = TypeVar("_Used", "Subject", "Suite")
+_Plan = Callable[[SimpleNamespace], Sequence[Planned]]
 
 
 def _describe(used: "Subject | Suite") -> tuple[str, dict[str, Any]]:
@@ -58,155 +62,230 @@ def _describe(used: "Subject | Suite") -> tuple[str, dict[str, Any]]:
     return "data", {**(asdict(used.origin) if used.origin else {"items": len(used)}), "fingerprint": used.fingerprint()}
 
 
-def _title(name: str, run: Mapping[str, Any]) -> str:
-    models, data = (", ".join(used.get("name", "own data") for used in run[kind]) for kind in ("subjects", "data"))
-    models = f"{len(run['subjects'])} models" if len(run["subjects"]) > 2 else models
-    name += ", with scripted answers" * scripted(run)
-    return f"{name}: {models} on {data}" if models and data else f"{name}: {run['profile']}"
+def _for_print(rows: Sequence[Row]) -> pd.DataFrame:
+    "The columns of claims.csv that fit a page."
+    columns = ["claim", "subject", "published", "measured", "verdict", "rival"]
+    cells = [
+        [
+            row["statement"],
+            subject_of(row),
+            row["published"],
+            measurement(row),
+            row["verdict"] + (" (analysis changed)" if row["changed"] else ""),
+            row["rival_verdict"],
+        ]
+        for row in rows
+    ]
+    return pd.DataFrame(cells, columns=columns)
 
 
-# %% ../../nbs/studies/study.ipynb #f7110cc8
-class _Recording:
-    def __init__(self, paper: str, namespace: Mapping[str, Any]) -> None:
-        found = find_paper(paper)
-        _notebook.check_injected(namespace, found.names)
-        _notebook.keep_figures()
-        given = {
-            name: namespace[name] for name in found.parameters if namespace.get(name, FROM_PROFILE) is not FROM_PROFILE
-        }
-        self.paper, self.profile = paper, str(namespace.get("profile", "quick"))
-        values = found.resolve(self.profile, given, settings=namespace.get("settings"))
-        self.parameters = SimpleNamespace(**values)
-        self.folder = Path(str(namespace.get("out", "runs"))).expanduser() / paper
-        self._started, self._reference = time.monotonic(), found.reference
-        self._run: dict[str, Any] = {
-            "paper": paper,
-            "profile": self.profile,
-            "parameters": values,
-            **circumstances(),
-            "subjects": [],
-            "data": [],
-            "tables": [],
-        }
-        self._request, self._found = Request.read(namespace), found
-        self._work = work_log.WorkLog()
-        _record.release(self.folder)
-        _record.set_aside(_record.held(self.folder))
-        self._write("unfinished")
-        refresh_index(self.folder.parent)
-
-    def _write(self, status: str, tables: Mapping[str, pd.DataFrame] = {}) -> None:
-        "Write run.json, and in the same step `tables`, which are by the names of their files."
-        seconds = round(time.monotonic() - self._started, 1)
-        with _record.held(self.folder).publishing() as stage:
-            _record.write_run(stage, {"status": status, "seconds": seconds, **self._run, "work": self._work.totals()})
-            for name, table in tables.items():
-                write_table(stage / name, table.assign(answers="scripted") if scripted(self._run) else table)
-
-    def _runs(self) -> dict[str, dict[str, Any]]:
-        runs = {"Reference run": _record.read_run(self._reference), "This run": self._run}
-        return {name: run for name, run in runs.items() if run}
-
-    def _repr_html_(self) -> str:
-        runs = {_title(name, run): run["parameters"] for name, run in self._runs().items()}
-        table = pd.DataFrame({title: pd.Series(values, dtype=object) for title, values in runs.items()})
-        table = table.map(lambda v: ", ".join(map(str, v)) if isinstance(v, list) else "all" if v is None else str(v))
-        return str(show_tables({"Parameters": table.rename_axis("parameter")}, folded=True).data)
-
-
-# %% ../../nbs/studies/study.ipynb #3d105421
-class Study(_Recording):
+# %% ../../nbs/studies/study.ipynb #30204b64
+class Study:
     "A run of `paper`. `namespace` holds its parameters cell (`profile`, `out`, `settings`, ...): pass `globals()`."
 
-    def overview(self, claims: Sequence[Claim]) -> HTML:
-        "A paper's first screen: its headlines as the recorded run found them, and this run's parameters folded away."
-        stated = [claim.judge("", measured_on="") for claim in claims]
-        caution = Verdicts(self.profile, {}, scripted(self._run)).caution
-        first = headlines(stated, recorded := read_verdicts(self._reference))
-        place = "stands beside the reference run" if recorded.rows else "is judged"
-        this = f"Further down, this run{caution} {place}."
-        template = '{{ first }}<p style="{{ small }};margin:0">{{ this }}</p>{{ parameters|safe }}'
-        return HTML(str(render(template, first=first, small=SMALL, this=this, parameters=self._repr_html_())))
+    def __init__(self, paper: str, namespace: Mapping[str, Any]) -> None:
+        from dnntest.core.store import Resuming
 
-    def measure(self, plan: Callable[[SimpleNamespace], Sequence[Planned]], claims: Sequence[Claim]) -> None:
-        "Measure the replicates that `plan` lists for this run's parameters."
-        from dnntest.studies._keeping import Keeper, add_to_record
+        self._paper, self._request = find_paper(paper), Request.read(namespace)
+        self._settings = namespace.get("settings")
+        self.paper, self.profile = paper, str(namespace.get("profile", "quick"))
+        given = _notebook.given_parameters(namespace, self._paper)
+        out = Path(namespace.get("out", "runs")).expanduser()
+        run: dict[str, Any] = {"paper": paper, "profile": self.profile}
+        if (runs := self._request.judged) is None:
+            check = self._paper.typed if work_log.is_dry() else self._paper.resolve  # a dry run lists what is missing
+            values = check(self.profile, given, settings=self._settings)
+            self.folder = out / paper
+            self._sides = [Side("This run"), recorded_side(self._paper.reference, written=False)]
+            run |= {"parameters": values}
+        else:
+            values = self._paper.typed(self.profile, given, self._settings)
+            self.folder = out
+            self._sides = judged_sides(runs, paper, self._paper.reference, with_reference=self._request.with_reference)
+            pools = [pool for side in self._sides if side.written for pool in side.pools]
+            run |= {"parameters": {name: values[name] for name in self._paper.choices}}
+            run |= {"judged": [replicate.file_name for pool in pools for replicate in pool.replicates]}
+        self.parameters = SimpleNamespace(**values)
+        self.choices = SimpleNamespace(**{name: values[name] for name in self._paper.choices})
+        self._rows: list[Row] = []
+        self._results = Results(
+            self.folder, run | circumstances() | {"subjects": [], "data": []}, typeset=runs is not None
+        )
+        self._resume = Path(self._request.resume or self.folder / _record.RESUME).absolute()
+        Resuming.folder = self._resume / "cells"
+        _notebook.keep_figures()
+        refresh_index(self.folder.parent)
 
-        wanted = chosen(plan(self.parameters), self._request.replicates)
-        if self._request.record:
-            wanted = [planned for planned in wanted if not (self._reference / planned.file_name).is_file()]
-        about = {
-            "paper": self.paper,
-            "rules": {claim.name: claim.rules() for claim in claims},
-            "choices": {name: getattr(self.parameters, name) for name in self._found.choices},
-        }
-        run = {name: self._run[name] for name in ("profile", "parameters")}
-        for replicate in Keeper(self.folder / ".dnntest" / "resume", about, run).replicates(wanted):
-            self._run.setdefault("files", []).append(f"replicates/{replicate.file_name}")
-            with _record.held(self.folder).publishing() as stage:
-                replicate.save(stage / "replicates")
-            self._write("unfinished")
+    def _repr_html_(self) -> str:
+        return provenance(self._sides, self._results.run)
+
+    # Measuring
+
+    def measure(self, plan: _Plan, claims: Sequence[Claim]) -> None:
+        "Measure the replicates that `plan` lists for this run's parameters. They keep the rules of `claims`."
+        from dnntest.studies._keeping import Keeper, add_to_record, is_trial
+
+        if self._request.judged is not None:
+            return
+        check_claims(claims)
+        every, record = plan(self.parameters), self._paper.reference
+        asked = chosen(every, self._request.replicates)
+        work_log.stop_if_dry(asked)
+        wanted = [planned for planned in asked if not (self._request.record and (record / planned.file_name).exists())]
+        quick = plan(SimpleNamespace(**self._paper.quick_values()))
+        rehearsal = scripted(self._results.run)
+        trials = [planned for planned in wanted if rehearsal or is_trial(planned, quick, self._paper.counts)]
+        about = {"paper": self.paper, "rules": {claim.name: claim.rules() for claim in claims}}
+        about["choices"] = vars(self.choices)
+        run = {"profile": self.profile, "parameters": vars(self.parameters)}
+
+        keeper = Keeper(self._resume, about, run, trials)
+        left_out = [planned for planned in every if planned not in wanted]
+        replicates = keeper.earlier(left_out, self.folder / "previous" / "replicates")
+        for replicate in replicates:
+            self._results.replicate(replicate)
+        for replicate in keeper.replicates(wanted):
+            replicates.append(replicate)
+            file = self._results.replicate(replicate)
             if self._request.record:
-                add_to_record(self.folder / "replicates" / replicate.file_name, self._reference)
+                add_to_record(file, record)
+
+        order = [planned.file_name for planned in every]
+        pools, notes = pooled(sorted(replicates, key=lambda replicate: order.index(replicate.file_name)))
+        self._sides = [Side("This run", pools, notes=notes), recorded_side(record, written=False)]
 
     def uses(self, used: _Used) -> _Used:
         "Record a subject, or which copy of a data set a suite is, in run.json."
         kind, description = _describe(used)
-        if description not in self._run[kind]:
-            self._run[kind].append(description)
-        self._write("unfinished")
+        if description not in self._results.run[kind]:
+            self._results.run[kind].append(description)
+        self._results.update()
         return used
-
-    def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
-        "Write `tables/NAME.csv`. By convention a table that holds timings has `timings` in its name."
-        self._run["tables"] = sorted({*self._run["tables"], name})
-        self._write("unfinished", {f"tables/{name}.csv": table})
-        return table
-
-    def beside_reference(self, name: str, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-        "Write a table, and return it after the reference run's, each under a title that names its models and data."
-        tables = {"This run": self.table(name, table)}
-        if (path := self._reference / "tables" / f"{name}.csv").is_file():
-            tables["Reference run"] = read_written(path)
-        return {_title(label, run): tables[label] for label, run in self._runs().items() if label in tables}
 
     def survey(self, name: str, build: Callable[[Path], "Survey"]) -> "Survey":
         "The survey that `build(folder)` writes, with any answers that it was given after an earlier run."
         survey = same_survey(self.folder / "surveys", name, build)
         people = survey.progress().query("status == 'accepted'")["assessor"].nunique()
-        self._run.setdefault("surveys", {})[name] = {"id": survey.id, "folder": survey.folder.name, "people": people}
-        self._write("unfinished")
+        facts = {"id": survey.id, "folder": survey.folder.name, "people": people}
+        self._results.run.setdefault("surveys", {})[name] = facts
+        self._results.update()
         return survey
+
+    # Judging
+
+    def judge(
+        self,
+        claims: Sequence[Claim],
+        results: Mapping[str, Result],
+        *,
+        measured_on: str = "",
+        stand_ins: Sequence[str] | Callable[[Pool], Sequence[str]] = (),
+    ) -> HTML:
+        """Write claims.csv and specifications.csv, and give every verdict as a card.
+
+        A claim's result is a function of a pool and the choices, or else evidence that was `measured_on` something.
+        """
+        check_claims(claims)
+        options = {name: choice.options for name, choice in self._paper.choices.items()}
+        record = recorded_side(self._paper.reference, written=False)
+        judge = Judge(claims, results, record, vars(self.choices), options, stand_ins)
+        trial = scripted(self._results.run) or self._paper.is_trial(vars(self.parameters))
+        direct = {"measured_on": measured_on, "evidence": not trial}
+        written, beside = [], []
+        for side in self._sides:
+            rows = judge.rows(side, direct=direct if side is self._sides[0] else None)
+            (written if side.written else beside).extend(rows)
+        self._rows = written + beside
+        self._results.csv("claims.csv", pd.DataFrame(written))
+        self._results.latex("claims", _for_print(written))
+        self._results.latex("headlines", _for_print([row for row in written if row["headline"]]))
+        if beside:
+            self._results.csv("recorded.csv", pd.DataFrame(beside))
+        columns = ["claim", "subject", *options, "measured", "low", "high", "verdict"]
+        self._results.csv("specifications.csv", pd.DataFrame(judge.specifications).reindex(columns=columns))
+        self._results.run["notes"] = [note for side in self._sides for note in side.notes]
+        return HTML(str(cards(self._rows)) if self._rows else "")
+
+    def overview(self, claims: Sequence[Claim]) -> HTML:
+        "A paper's first screen: its headlines, and folded away how they were measured. Before `judge`, as recorded."
+        names = [claim.name for claim in claims]
+        stored = [row | {"side": RECORDED} for row in read_verdicts(self._paper.reference) if row["claim"] in names]
+        trials = dict.fromkeys(
+            subject_of(row) for row in self._rows if not row["evidence"] and row["verdict"] != "not run"
+        )
+        notes = [f"Further down are the results on {'; '.join(trials)}."] if trials else []
+        notes += [note for side in self._sides for note in side.notes]
+        template = '{{ first }}<p style="{{ small }};margin:0">{{ notes|join(" ") }}</p>{{ folded|safe }}'
+        first = headlines(self._rows or stored, self._results.figure)
+        return HTML(str(render(template, first=first, small=SMALL, notes=notes, folded=self._repr_html_())))
+
+    # Tables and figures
 
     def published(self, name: str) -> pd.DataFrame:
         "One of the paper's own tables."
         tables = {path.stem: path for path in sorted(bundled("data", "published", self.paper).glob("*.csv"))}
         return read_written(tables[check_choice("published table", name, tables)])
 
-    def judge(
-        self,
-        claims: Sequence[Claim],
-        results: Mapping[str, Evidence | Estimate | str],
-        *,
-        measured_on: str,
-        stand_ins: Sequence[str] = (),
-    ) -> HTML:
-        "Write claims.csv from each claim's result, and show the verdicts beside the reference run's."
-        check_claims(claims)
-        rows = [
-            claim.judge(
-                results[check_choice("claim", claim.name, results)], measured_on=measured_on, stand_ins=stand_ins
-            )
-            for claim in claims
-        ]
-        self._write("unfinished", {"claims.csv": pd.DataFrame(rows)})
-        runs = {"Reference run": read_verdicts(self._reference), "This run": read_verdicts(self.folder)}
-        return HTML(str(cards({title: run for title, run in runs.items() if run.rows})) if rows else "")
+    def _tables(
+        self, side: Side, name: str, make: Callable[[Pool], pd.DataFrame | None]
+    ) -> Iterator[tuple[str, pd.DataFrame]]:
+        for pool in side.pools:
+            if (table := make(pool)) is not None and len(table):
+                yield pool.title, table.reset_index() if any(table.index.names) else table
+        for folder in side.earlier:
+            run, file = _record.read_run(folder), folder / "tables" / f"{name}.csv"
+            if run["format_version"] > 1 and file.is_file() and len(table := read_written(file)):
+                yield run_title(run), table
+
+    def tables(
+        self, name: str, make: Callable[[Pool], pd.DataFrame | None], *, joined: bool = False
+    ) -> dict[str, pd.DataFrame]:
+        """The table that `make` gives for each pool, by a title that names its side and subject. It may give None.
+
+        They are written as one, with a column for the `subject`. If `joined`, each side's are returned that way too.
+        """
+        titled, written = {}, []
+        for side in self._sides:
+            made = dict(self._tables(side, name, make))
+            labelled = [table.assign(subject=subject)[["subject", *table.columns]] for subject, table in made.items()]
+            written += labelled if side.written else []
+            if joined and labelled:
+                titled[side.title] = pd.concat(labelled, ignore_index=True)
+            elif not joined:
+                titled |= {f"{side.title}: {subject}": table for subject, table in made.items()}
+        if written:
+            self._results.table(name, pd.concat(written, ignore_index=True))
+        return titled
+
+    def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
+        "Write a table that comes from no replicate. By convention one that holds timings has `timings` in its name."
+        self._results.table(name, table)
+        return table
+
+    def beside_reference(self, name: str, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        "For a paper with no replicates: write a table, and return it before the recorded one, each under its title."
+        recorded = {
+            f"{RECORDED}: {title}": found for title, found in self._tables(self._sides[-1], name, lambda _: None)
+        }
+        return {f"This run: {run_title(self._results.run)}": self.table(name, table)} | recorded
+
+    def figure(self, name: str, figure: Figure) -> Figure:
+        "A figure to show, which `dnntest judge` also writes as `figures/NAME.pdf`."
+        self._results.figure(slug(name), figure)
+        return figure
+
+    def figures(self, name: str, tables: Mapping[str, pd.DataFrame], draw: Callable[..., Figure]) -> None:
+        "Show `draw(table, title=...)` for each of some titled tables."
+        for number, (title, table) in enumerate(tables.items(), 1):
+            display(self.figure(f"{name} {number} {title.partition(': ')[2] or title}", draw(table, title=title)))
 
     def finish(self) -> None:
         "Mark the run as finished."
+        from dnntest.core.store import Resuming
+
         _cluster.close()
-        self._write("finished")
-        _record.drop_previous(_record.held(self.folder))
-        _record.release(self.folder)
+        Resuming.folder = None
+        if not self._request.resume and self._resume.exists():
+            shutil.rmtree(self._resume)
+        self._results.finish()
         refresh_index(self.folder.parent)

@@ -8,16 +8,53 @@ __all__ = [
     "design",
     "relation_outcomes",
     "relation_timings",
-    "denominators",
-    "row_counts",
     "plan",
     "claims",
+    "measures",
+    "stand_ins",
+    "composites",
+    "denominators",
+    "row_counts",
+    "table1",
+    "table2",
+    "paired_tests",
+    "cost",
+    "per_second",
+    "relation_rates",
 ]
 
 # %% ../../../nbs/experiments/composite_relations/index.ipynb #5fc5059f
 from .cells import class_suites, design, relation_outcomes, relation_timings
+from .evidence import measures, stand_ins
+from .failures import composites
 from .published import denominators, row_counts
 from .replicates import plan
+from dnntest.experiments.composite_relations.tables import (
+    cost,
+    paired_tests,
+    per_second,
+    relation_rates,
+    table1,
+    table2,
+)
 from .verdicts import claims
 
-_all_ = [class_suites, design, relation_outcomes, relation_timings, denominators, row_counts, plan, claims]
+_all_ = [
+    class_suites,
+    design,
+    relation_outcomes,
+    relation_timings,
+    plan,
+    claims,
+    measures,
+    stand_ins,
+    composites,
+    denominators,
+    row_counts,
+    table1,
+    table2,
+    paired_tests,
+    cost,
+    per_second,
+    relation_rates,
+]

@@ -136,9 +136,7 @@ def campaigns(
         options["seed"] = derive_seed(setup.seed, objective, count)
         found = run(changes := setup.with_first(count), longest if last else iterations, **options)
         tables.append(_points(found, [iterations], "count"))
-    both = {"input": found}
-    if objective != "none":
-        both["property"] = run(changes, longest, orientation="property", **options)
+    both = {"input": found, "property": run(changes, longest, orientation="property", **options)}
     points = [longest * step // 20 for step in range(1, 21)]
     tables += [_points(own, points, "curve").assign(orientation=name) for name, own in both.items()]
     return pd.concat(tables, ignore_index=True).assign(objective=objective)

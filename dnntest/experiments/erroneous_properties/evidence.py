@@ -8,15 +8,18 @@ __all__ = ["subject_evidence"]
 # %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #c0e5033f
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .cells import ACCUMULATING, PRIORITY
-from .tables import _endings, _others, _repairs, failure_counts
-from ...stats import Estimate, correlation, student
+from .tables import _endings, _others, _repairs, failure_counts, repeats
+from ...stats import Estimate, correlation, ratio, student
 from ...studies.claims import Control, Evidence
+from ...studies.pools import Pool
 
 # %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #217b759e
 _Values = Any  # a number for each repeat
@@ -38,6 +41,12 @@ def _evidence(values: _Values, false: _Named | None = None, true: _Named | None 
 def _against(values: _Values, null: _Named, effect: float, **more: Any) -> Evidence:
     "For a claim of an `effect`, given an arm that has none."
     return _evidence(values, null, (f"{null[0]}, with {effect:+.2g} planted", null[1] + effect), **more)
+
+
+def _share_given(rival: _Values, effect: _Values) -> Estimate:
+    "The share of an `effect` that the `rival`'s arm gives too."
+    both = pd.DataFrame({"rival": rival, "effect": effect}).dropna()
+    return ratio(both["rival"], both["effect"])
 
 
 def _signed(value: float, form: str = ".2f") -> str:
@@ -71,7 +80,7 @@ def _planted(counts: pd.DataFrame, seed: int, trend: float = 0, gains: Sequence[
 
 
 # %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #c8ff5d02
-def _trends(counts: pd.DataFrame, seed: int) -> dict[str, Evidence]:
+def _trends(counts: pd.DataFrame, seed: int, trend: str = "correlation") -> dict[str, Evidence]:
     falling, flat = _planted(counts, seed, -0.5), _planted(counts, seed)
     r, plain_r = _each(counts, _pcc, ACCUMULATING), _each(counts, _pcc, _PLAIN)
     piled, plain = _each(counts, _trend, ACCUMULATING), _each(counts, _trend, _PLAIN)
@@ -87,14 +96,16 @@ def _trends(counts: pd.DataFrame, seed: int) -> dict[str, Evidence]:
         "PRand less none, neither of which accumulates",
         _each(counts, _trend, ["PRand"]) - _each(counts, _trend, ["none"]),
     )
+    measure = _pcc if trend == "correlation" else _trend
     falls = _evidence(
-        r,
-        ("no accumulation", plain_r),
-        ("counts with a planted fall of a half", _each(falling, _pcc, ACCUMULATING)),
+        _each(counts, measure, ACCUMULATING),
+        ("no accumulation", _each(counts, measure, _PLAIN)),
+        ("counts with a planted fall of a half", _each(falling, measure, ACCUMULATING)),
+        rival=_share_given(plain, piled),
         precondition=undiluted if r.mean() < 0 and plain_r.mean() <= -0.5 else took,
         finding=finding * bool(r.count() and plain_r.count()),
     )
-    if np.isfinite((own := falls.estimate).low):  # no correlation lies beyond 1
+    if measure is _pcc and np.isfinite((own := falls.estimate).low):  # no correlation lies beyond 1
         falls = replace(falls, estimate=Estimate(own.value, max(own.low, -1), min(own.high, 1)))
     return {
         "accumulation-falls": falls,
@@ -133,19 +144,21 @@ def _swapped(differences: pd.DataFrame, seed: int) -> _Named:
     return "the two campaigns swapped for half of the objectives", (differences * signs).mean(axis=1)
 
 
-def _trapping(campaigns: pd.DataFrame, seed: int) -> dict[str, Evidence]:
-    ends, every = _endings(campaigns).droplevel("model").sort_index(), list(ACCUMULATING)
+def _trapping(campaigns: pd.DataFrame, seed: int, objectives: str = "all") -> dict[str, Evidence]:
+    ends = _endings(campaigns).droplevel("model").sort_index()
+    every = [name for name in ACCUMULATING if objectives == "all" or name != "ARand"]
     by_input, by_property = (ends.xs(own, level="orientation").unstack() for own in ("input", "property"))
     found, spread = (pd.DataFrame(own["found"])[every] for own in (by_input, by_property))
     gain, hidden, earned = spread - found, found.sub(by_input["found"]["none"], axis=0), PRIORITY * by_input["kept"]
     most, fewer = (float(own.to_numpy().mean()) for own in (spread, found))
     finding = f"It finds {most:.0%} of them, and input-oriented testing {fewer:.0%}."
+    dropping = _share_given(by_property["found"]["none"] - by_input["found"]["none"], gain.mean(axis=1))
     runs_out = (
         ("ARand, which keeps every mutant", earned["ARand"]),
         ("keeping none, as the artifact does", earned["none"]),
     )
     return {
-        "properties-find-more": _against(gain.mean(axis=1), _swapped(gain, seed), 0.2, finding=finding),
+        "properties-find-more": _against(gain.mean(axis=1), _swapped(gain, seed), 0.2, finding=finding, rival=dropping),
         "inputs-miss": _evidence(
             found.mean(axis=1),
             ("every mutant counted as a failure", pd.DataFrame(by_input["tried"])[every].mean(axis=1)),
@@ -160,7 +173,7 @@ def _trapping(campaigns: pd.DataFrame, seed: int) -> dict[str, Evidence]:
 
 
 # %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #56888fc8
-def _exclusive(pairs: pd.DataFrame) -> dict[str, Evidence]:
+def _exclusive(pairs: pd.DataFrame, rises: str = "clear") -> dict[str, Evidence]:
     tuned, random = (_others(pairs[pairs["step"] == step]) for step in ("tuned", "random"))
     planted = _others(tuned.assign(change=tuned["change"].abs() * np.resize([1, -1], len(tuned))))
     took = "tuning lowers the loss of nine in ten of the sets that it is tuned on", bool(tuned["learnt"].mean() >= 0.9)
@@ -177,10 +190,16 @@ def _exclusive(pairs: pd.DataFrame) -> dict[str, Evidence]:
         f"After a random step of the same length, {random['rose'].mean():.0%} clearly rise. Counting every rise, as "
         f"the paper does, gives {tuned['positive'].mean():.0%}, and {random['positive'].mean():.0%} by chance."
     )
+    counted = "rose" if rises == "clear" else "positive"
     step, half = "a random step of the same length", "changes of the same sizes, half of them made rises"
     return {
         "exclusivity-common": _evidence(
-            share(tuned), (step, share(random)), (half, share(planted)), precondition=took, finding=finding
+            share(tuned, counted),
+            (step, share(random, counted)),
+            (half, share(planted, counted)),
+            rival=_share_given(share(random, counted), share(tuned, counted)),
+            precondition=took,
+            finding=finding,
         ),
         "exclusivity-half": _evidence(share(tuned, "positive"), (step, share(random, "positive")), precondition=took),
         "pixels-exclude-others": _against(outwards(tuned), (step, outwards(random)), 0.2, precondition=took),
@@ -199,7 +218,9 @@ def _rarity(own: pd.DataFrame, planted: float = 0) -> float:
     return correlation(ranks, losses - planted * ranks)[0].value
 
 
-def _repaired(outcomes: pd.DataFrame, published: Mapping[str, float]) -> dict[str, Evidence | str]:
+def _repaired(
+    outcomes: pd.DataFrame, published: Mapping[str, float], rasr: str = "greatest"
+) -> dict[str, Evidence | str]:
     table = _repairs(outcomes).droplevel("model").unstack()
     worst, accuracy = table["max"] - table["original max"], table["accuracy after"] - table["accuracy before"]
     step = "a random step as long as Eq. 6's", worst["random step"]
@@ -223,7 +244,16 @@ def _repaired(outcomes: pd.DataFrame, published: Mapping[str, float]) -> dict[st
         f"{points['Eq. 6']} points under Eq. 6, {points['Eq. 1']} under Eq. 1, and {points['augmentation']} under "
         "plain augmentation."
     )
-    found = compared("eq6-helps", worst["Eq. 6"], "Eq. 6", finding=finding)
+    change = worst if rasr == "greatest" else table["mean RASR after"] - table["mean RASR before"]
+    helps = _against(
+        change["Eq. 6"],
+        (step[0], change["random step"]),
+        published["eq6-helps"],
+        rival=_share_given(change["augmentation"], change["Eq. 6"]),
+        finding=finding,
+        **took("Eq. 6", sound=True),
+    )
+    found: dict[str, Evidence | str] = {"eq6-helps": helps}
     found |= compared("eq1-harms", worst["Eq. 1"], "Eq. 1")
     found |= compared("eq6-beats-eq1", worst["Eq. 6"] - worst["Eq. 1"], "Eq. 1", "Eq. 6")
     found |= compared("eq6-beats-augmentation", worst["Eq. 6"] - worst["augmentation"], "Eq. 6")
@@ -259,14 +289,23 @@ def _repaired(outcomes: pd.DataFrame, published: Mapping[str, float]) -> dict[st
 
 
 # %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #c4d37436
-def subject_evidence(
-    campaigns: pd.DataFrame, pairs: pd.DataFrame, outcomes: pd.DataFrame, published: Mapping[str, float], seed: int
-) -> dict[str, Evidence | str]:
-    "The evidence in one subject's rows. `published` has the sizes of the effects that are planted."
-    counts = failure_counts(campaigns)
-    found: dict[str, Evidence | str] = {
-        **_trends(counts, seed),
-        **_objectives(counts, seed),
-        **_trapping(campaigns, seed),
-    }
-    return found | dict(_exclusive(pairs)) | _repaired(outcomes, published) if len(outcomes) else found
+@lru_cache(maxsize=512)
+def _group(pool: Pool, group: str, option: str, effects: tuple[tuple[str, float], ...]) -> Mapping[str, Evidence | str]:
+    campaigns = repeats(pool, "campaigns")
+    if group == "trend":
+        return _trends(failure_counts(campaigns), 0, option)
+    if group == "objectives":
+        return _trapping(campaigns, 0, option)
+    if group == "rises":
+        return _exclusive(repeats(pool, "pairs"), option) if pool.has("pairs") else {}
+    if group == "worst":
+        return _repaired(repeats(pool, "outcomes"), dict(effects), option) if pool.has("outcomes") else {}
+    return _objectives(failure_counts(campaigns), 0)
+
+
+def subject_evidence(name: str, published: Mapping[str, float], pool: Pool, choices: SimpleNamespace) -> Evidence | str:
+    "One subject's evidence on the claim called `name`. `published` has the sizes of the effects that are planted."
+    for group in ("trend", "objectives", "rises", "worst", "guidance"):
+        if name in (found := _group(pool, group, getattr(choices, group, ""), tuple(published.items()))):
+            return found[name]
+    return "this subject was not repaired"

@@ -97,7 +97,7 @@ def pilot_evidence(results: Results | None, *, seed: int) -> dict[str, Evidence 
         why = (
             "people have not yet completed a form of the survey"
             if results
-            else "no subject has perceptual transformations"
+            else "there is no survey here; a run with perceptual transformations writes one"
         )
         return dict.fromkeys((claim.name for claim in PILOT_CLAIMS), why)
     shuffled, planted, found = results.shuffled(seed=seed), as_published(results, seed=seed), {}

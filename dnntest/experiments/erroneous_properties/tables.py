@@ -4,8 +4,7 @@
 
 # %% auto #0
 __all__ = [
-    "gathered",
-    "overview",
+    "repeats",
     "quality",
     "parts_table",
     "failure_counts",
@@ -18,36 +17,22 @@ __all__ = [
 ]
 
 # %% ../../../nbs/experiments/erroneous_properties/tables.ipynb #9bf3ee68
-from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from .cells import ACCUMULATING, PRIORITISING
-from .setups import Setup
 from ...stats import correlation
+from ...studies.pools import Pool
 
 
 # %% ../../../nbs/experiments/erroneous_properties/tables.ipynb #54af9055
-def gathered(results: Mapping[Any, pd.DataFrame], names: Sequence[Hashable] = ("model", "repeat")) -> pd.DataFrame:
-    "The rows of a grid's cells in one table, with the first parts of each cell's key as columns."
-    keyed = ((key if isinstance(key, tuple) else (key,), table) for key, table in results.items())
-    tables = [table.assign(**dict(zip(map(str, names), key, strict=False))) for key, table in keyed]
-    joined = pd.concat(tables, ignore_index=True)
-    return joined[[*names, *(column for column in joined if column not in names)]]
-
-
-def overview(found: Mapping[tuple[str, int], Setup], used: Mapping[tuple[str, int], Setup]) -> pd.DataFrame:
-    "Tables 1 to 3: each subject and repeat, its seeds, and its transformations before and after screening."
-    rows = []
-    for (name, repeat), setup in used.items():
-        kinds = pd.Series([t.category for t in setup.transformations]).value_counts()
-        row = {"model": name, "repeat": repeat, "seeds": len(setup.seeds), "held out": len(setup.held_out)}
-        row |= {"transformations": len(found[name, repeat].transformations), "can trigger failures": int(kinds.sum())}
-        row |= {f"of them {kind}": int(kinds.get(kind, 0)) for kind in ("pixel", "style", "perception")}
-        made = "edits of parts (our stand-in)" if setup.parts else "directions" if setup.generator else "none"
-        rows.append(row | {"those are": made})
-    return pd.DataFrame(rows)
+def repeats(pool: Pool, name: str) -> pd.DataFrame:
+    "A pool's table, with its model and the number of each `repeat` as the first columns."
+    if (table := pool.table(name)).empty:
+        return table
+    table = table.assign(repeat=table["seed"].rank(method="dense").astype(int) - 1).drop(columns="seed")
+    return table[["model", "repeat", *table.columns.drop(["model", "repeat"])]]
 
 
 def quality(directions: pd.DataFrame) -> pd.DataFrame:
@@ -62,11 +47,13 @@ def quality(directions: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns | {"pixel change": every["change"].mean(), "RASR": every["rasr"].mean()}).reset_index()
 
 
-def parts_table(measured: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    "Found, borrowed and random masks, as means over each subject's parts. It is empty if no subject has any."
-    columns = ["model", "masks", "area", "locality", "consistency", "uniqueness"]
-    table = gathered(measured, ["model"])[columns] if measured else pd.DataFrame(columns=columns)
-    return table.groupby(columns[:2], sort=False).mean().reset_index()
+def parts_table(parts: pd.DataFrame) -> pd.DataFrame:
+    "Found, borrowed and random masks, as means over a subject's parts."
+    return (
+        parts.groupby(["model", "masks"], sort=False)[["area", "locality", "consistency", "uniqueness"]]
+        .mean()
+        .reset_index()
+    )
 
 
 # %% ../../../nbs/experiments/erroneous_properties/tables.ipynb #d9751cd2

@@ -17,9 +17,8 @@ __all__ = [
 
 # %% ../../../nbs/experiments/input_validity/cells.ipynb #0c166b66
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -88,25 +87,36 @@ def on_published_images(setup: Setup, images: Suite, verdicts: pd.DataFrame) -> 
 
 
 # %% ../../../nbs/experiments/input_validity/cells.ipynb #0ba8edc7
-def agreement_with_authors(setups: Sequence[Setup], images: Suite, verdicts: pd.DataFrame) -> pd.DataFrame:
-    "Our VAEs' validators beside the authors', on their images. Each of our figures is a mean over the repeats."
+def agreement_with_authors(setup: Setup, images: Suite, verdicts: pd.DataFrame) -> pd.DataFrame:
+    "Our VAEs' validators beside the authors', on their images."
     rows = []
-    for setup, name in product(setups, ("DAIV", "SelfOracle")):
+    for name in ("DAIV", "SelfOracle"):
         both = verdicts.merge(judged(images, {name: setup.validators[name]}), on="item", suffixes=("", " ours"))
         for generator, own in [*both.groupby("generator"), ("(all)", both)]:
             shares = [own[name].mean(), own[f"{name} ours"].mean(), own[name].eq(own[f"{name} ours"]).mean()]
             ranks = own[f"{name} score"].corr(own[f"{name} score ours"], method="spearman")
             rows.append((name, generator, len(own), *shares, ranks))
     columns = ["validator", "generator", "images", "theirs accepts", "ours accepts", "same verdict", "Spearman"]
-    return pd.DataFrame(rows, columns=columns).groupby(columns[:3], sort=False).mean().reset_index()
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _shuffled(failures: Suite, seeds: Suite, seed: int) -> Suite:
+    "The same seeds, with each one's changes dealt to its pixels at random. It is the rival of a pixel generator."
+    sources = seeds[list(failures.provenance["source"])].x
+    changes = (failures.x - sources).flatten(1)
+    with seeded(seed):
+        order = torch.rand(changes.shape).argsort(1)
+    return Suite((sources + changes.take_along_dim(order, 1).view_as(sources)).clamp(0, 1))
 
 
 def acceptance(setup: Setup, suites: Mapping[str, Suite], *, seed: int) -> pd.DataFrame:
-    "The share of each suite that the VAEs' validators accept, and of clean images, noise and the anomaly set."
+    "The share of each suite that the VAEs' validators accept, and of the suites that are its controls and its rival."
     if setup.anomalies is None:
         return pd.DataFrame(columns=["inputs", "images", "DAIV", "SelfOracle", "both"])
     with seeded(seed):
         known = {"clean": setup.clean, "noise": Suite(torch.rand_like(setup.clean.x)), "anomalies": setup.anomalies}
+    for name in (name for name in ("DeepXplore", "DLFuzz") if name in suites):
+        known[f"{name}, shuffled"] = _shuffled(suites[name], setup.generators[name][1], seed)
     rows, vaes = [], {name: setup.validators[name] for name in ("DAIV", "SelfOracle")}
     for name, suite in {**suites, **known}.items():
         flags = judged(suite, vaes)[list(vaes)]

@@ -12,7 +12,7 @@ from functools import partial
 import pandas as pd
 
 from ...stats import Estimate, student, wilson
-from ...studies.claims import Claim, Control, Evidence, Rule
+from ...studies.claims import Claim, Control, Evidence, Rival, Rule
 
 # %% ../../../nbs/experiments/input_validity/rerun.ipynb #e2402d72
 _PUBLISHED = {"DeepXplore": 0.35, "DLFuzz": 0.37, "SINVAD": 0.97, "FeaturePerturbations": 0.9, "DeepJanus": 0.97}
@@ -20,12 +20,18 @@ _PIXEL, _OTHERS, _UNIT = list(_PUBLISHED)[:2], list(_PUBLISHED)[2:], "trainings 
 RERUN_CLAIMS = [
     Claim(
         "ours-pixels-fail",
-        "On MNIST the validators accept fewer of each pixel generator's inputs than of any other generator's.",
+        "The validators accept fewer of each pixel generator's inputs than of any other generator's.",
         "RQ1",
         "The greatest share that both accept of a pixel generator, less the least of another",
         Rule(high=0),
         0.37 - 0.9,
         headline=True,
+        choices=("validators",),
+        rival=Rival(
+            "The validators reject any change to pixels of that size, even a random one that is no test at all.",
+            "The same, with the pixel generators' changes dealt to the pixels at random",
+            Rule(high=0),
+        ),
         unit=_UNIT,
     ),
     *(
@@ -68,25 +74,28 @@ def _gap(pixels: list[Estimate], others: list[Estimate]) -> Estimate:
     return Estimate(max(e.value for e in pixels) - min(e.value for e in others), low, high)
 
 
-def rerun_evidence(table: pd.DataFrame, data: str) -> dict[str, Evidence | str]:
-    "From the rows of `acceptance` for the subject `data`."
+def rerun_evidence(table: pd.DataFrame, validators: str = "both") -> dict[str, Evidence | str]:
+    "From one subject's rows of `acceptance`, by what `both` validators accept, or the one that is named."
     found: dict[str, Evidence | str] = {claim.name: "this run has no such inputs" for claim in RERUN_CLAIMS}
-    if (table := table[table["data"] == data]).empty:
+    if table.empty:
         return found
+    table = table.assign(both=table[validators])
     share = {str(name): _accepted(own) for name, own in table.groupby("inputs")}
     took = "each validator rejects noise and the anomaly set", bool(working(table)["works"].all())
-    evidence = partial(Evidence, units=table["repeat"].nunique(), precondition=took, measured_on=data)
+    evidence = partial(Evidence, units=table["repeat"].nunique(), precondition=took)
     clean, odd = Control("clean images", share["clean"]), Control("the anomaly set", share["anomalies"])
     for name in share.keys() & _PUBLISHED.keys():
         false, true = (clean, odd) if name in _PIXEL else (odd, clean)
         found[f"ours-{name.lower()}"] = evidence(share[name], if_false=false, if_true=true)
     pixels, others = ([share[name] for name in names if name in share] for names in (_PIXEL, _OTHERS))
     if pixels and others:
+        shuffled = [share[name] for name in share if name.endswith(", shuffled")]
         each = ", ".join(f"{share[name].value:.0%} of {name}'s" for name in _PUBLISHED if name in share)
         found["ours-pixels-fail"] = evidence(
             _gap(pixels, others),
             if_false=Control("clean images in place of the pixel generators'", _gap([clean.estimate], others)),
             if_true=Control("the anomaly set in place of the pixel generators'", _gap([odd.estimate], others)),
-            finding=f"Both accept {each}.",
+            rival=_gap(shuffled, others) if shuffled else None,
+            finding=f"{'Both accept' if validators == 'both' else validators + ' accepts'} {each}.",
         )
     return found

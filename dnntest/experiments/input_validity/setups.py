@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..._runtime.hashing import digest
 from ...core.classes import match_classes
-from ...core.errors import DataError, InputError
+from ...core.errors import InputError
 from ...core.latent import LatentModel
 from ...core.preprocessing import Preprocessing
 from ...core.seeding import seeded
@@ -26,11 +26,11 @@ from ...core.store import stored
 from ...core.subject import Subject
 from ...core.suite import Suite
 from ...core.validator import Validator
-from ...data.catalogue import catalogue, fetch
-from ...data.loading import load_suite, read_unmatched, sample_photos
-from .._subjects import supplied
+from ...data.loading import read_unmatched, sample_photos
+from .._splits import BORROWS_FROM_TEST, load_split
+from .._subjects import is_trained_here, model_label, supplied, trained
 from ...generators import SINVAD, DeepJanus, DeepXplore, DLFuzz, FeaturePerturbations, Generator
-from ...models import latent_model, reference_model
+from ...models import latent_model
 from ...models.loading import load_subject
 from ...validity import DAIV, SelfOracle, SemanticValidator, load_validator
 
@@ -48,20 +48,9 @@ class Setup:
     generators: Mapping[str, tuple[Generator, Suite]]
     validators: Mapping[str, Validator]
     semantic: SemanticValidator
-    stand_ins: tuple[str, ...]
 
 
 # %% ../../../nbs/experiments/input_validity/setups.ipynb #da0ea508
-def _available(own: Mapping[str, Any]) -> dict[str, Any]:
-    if own["data"] == "svhn":
-        try:
-            fetch("svhn", split="train"), fetch("svhn")
-        except DataError:
-            swap = {"data": "cifar10", "labels": "ship", "anomalies": "fashion-mnist", "outlines": False}
-            return {**own, **swap, "replaces": "svhn"}
-    return dict(own)
-
-
 def _patches(count: int, side: int, seed: int) -> Suite:
     photos = sample_photos(size=(6 * side, 9 * side)).x
     with seeded(seed):
@@ -80,19 +69,19 @@ def _anomalies(name: str, like: Suite, count: int, seed: int) -> Suite | None:
 def _subject_and_images(own: Mapping[str, Any]) -> tuple[Subject, Suite, Suite]:
     "The subject, images to fit on, and the others."
     model, data, size, seed = own["models"], own["data"], own["train_size"], own["seed"]
-    if model.startswith("dnntest:") and "@" not in model and data in catalogue():
-        train = load_suite(data, split="train")
-        train = train.sample(size, seed=seed) if size else train
-        subject = reference_model(model.removeprefix("dnntest:"), data=train, epochs=own["epochs"], seed=seed)
-        return subject, train, load_suite(data, subject)
-    images = load_suite(data, subject := load_subject(model))
-    if model.startswith("published:") and data in catalogue():
-        train = load_suite(data, subject, split="train")
-        return subject, train.sample(size or len(train), seed=seed), images
+    if is_trained_here(model):
+        train = load_split(data, split="train")
+        train = train.sample(size or len(train), seed=seed)
+        subject = trained(model, train, epochs=own["epochs"], seed=seed)
+        return subject, train, load_split(data, subject)
+    images = load_split(data, subject := load_subject(model))
     if images.y is None:
         raise InputError(f"{data} has no labels. Put its images in a folder for each class.")
-    train = images.sample(min(size or len(images), len(images) // 2), seed=seed)
-    return subject, train, images[~images.provenance.index.isin(train.ids)]
+    if data in BORROWS_FROM_TEST:
+        train = images.sample(min(size or len(images), len(images) // 2), seed=seed)
+        return subject, train, images[~images.provenance.index.isin(train.ids)]
+    train = load_split(data, subject, split="train")
+    return subject, train.sample(size or len(train), seed=seed), images
 
 
 # %% ../../../nbs/experiments/input_validity/setups.ipynb #01ba4180
@@ -125,18 +114,6 @@ def _generators(own: Mapping[str, Any], train: Suite, seeds: Suite, label: int) 
     if own["outlines"]:
         made["DeepJanus"] = DeepJanus(generations=own["janus_generations"], separation=4.0 if grey else 1.5), seeds
     return made
-
-
-def _stand_ins(own: Mapping[str, Any], name: str) -> str:
-    parts = [f"in place of {own['replaces']}"] if "replaces" in own else []
-    parts += [f"trained for {own['epochs']} epochs"] if own["models"].startswith("dnntest:") else []
-    parts += [f"{own['counts']} tests a generator, from the class {own['labels']}"]
-    if own["latent_models"] != "none":
-        parts += [f"{own['latent_models']} as the latent model, and {own['sinvad_generations']} generations of SINVAD"]
-    if own["anomalies"] != "none":
-        parts += [f"validators' VAEs trained for {own['vae_epochs']} epochs, with {own['anomalies']} as anomalies"]
-        parts += ["on photos thinned to 32 px"] * own["thinned"]
-    return f"{name}, {', '.join(parts)}"
 
 
 # %% ../../../nbs/experiments/input_validity/setups.ipynb #b51f5231
@@ -180,9 +157,8 @@ class _Thinned(Validator):
 
 
 # %% ../../../nbs/experiments/input_validity/setups.ipynb #36fef0ae
-def build(parameters: Mapping[str, Any], repeat: int = 0) -> Setup:
+def build(own: Mapping[str, Any], repeat: int = 0) -> Setup:
     "The set-up for one subject's parameters. Each `repeat` trains new VAEs, and everything that it trains is stored."
-    own = _available(parameters)
     (subject, train, rest), seed = _subject_and_images(own), own["seed"]
     [label] = match_classes([own["labels"]], subject.classes)
     if not len(seeds := rest[subject.labels(rest) == label]):
@@ -195,10 +171,8 @@ def build(parameters: Mapping[str, Any], repeat: int = 0) -> Setup:
         validators["SelfOracle"] = fitted("SelfOracle", train, false_alarms=own["false_alarms"], **options)
     lessons = train.sample(300, seed=seed) if max(train.shape) > 64 else train
     validators["Semantic"] = semantic = _fitted("Semantic", lessons, steps=own["semantic_steps"], seed=seed)
-    name, clean = f"{subject.name.rpartition(':')[2]} on {own['data']}", rest.sample(own["tested"], seed=seed)
+    name, clean = f"{model_label(own['models'])} on {Path(own['data']).name}", rest.sample(own["tested"], seed=seed)
     seeds = seeds[torch.randperm(len(seeds), generator=torch.Generator().manual_seed(seed + repeat))]
     generators = _generators(own | {"seed": seed + repeat}, train, seeds, label)
     others = None if anomalies is None else anomalies[::2]
-    return Setup(
-        name, subject, own["counts"], clean, others, generators, validators, semantic, (_stand_ins(own, name),)
-    )
+    return Setup(name, subject, own["counts"], clean, others, generators, validators, semantic)

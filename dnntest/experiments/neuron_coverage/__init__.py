@@ -4,64 +4,53 @@
 
 # %% auto #0
 __all__ = [
-    "Design",
+    "widened",
     "attacked",
-    "grid",
     "scored_suites",
-    "class_ranks",
-    "class_shares",
-    "layer_activity",
-    "architectures",
-    "balanced",
-    "last_hidden",
+    "plan",
     "prepare",
     "all_suites",
+    "architectures",
     "correlation_table",
     "correlations",
     "coverage_gains",
     "tally",
     "treatment",
-    "widened",
     "claims",
-    "measure_claims",
+    "measures",
     "stand_ins",
 ]
 
 # %% ../../../nbs/experiments/neuron_coverage/index.ipynb #bb221b6f
-from .attacks import Design, widened
-from .cells import attacked, grid, scored_suites
-from .inside import class_ranks, class_shares, layer_activity
-from .subjects import architectures, balanced, last_hidden, prepare
+from .attacks import widened
+from .cells import attacked, scored_suites
+from .replicates import plan
+from .subjects import prepare
 from dnntest.experiments.neuron_coverage.tables import (
     all_suites,
+    architectures,
     correlation_table,
     correlations,
     coverage_gains,
     tally,
     treatment,
 )
-from .verdicts import claims, measure_claims, stand_ins
+from .verdicts import claims, measures, stand_ins
 
 _all_ = [
-    Design,
+    widened,
     attacked,
-    grid,
     scored_suites,
-    class_ranks,
-    class_shares,
-    layer_activity,
-    architectures,
-    balanced,
-    last_hidden,
+    plan,
     prepare,
     all_suites,
+    architectures,
     correlation_table,
     correlations,
     coverage_gains,
     tally,
     treatment,
-    widened,
     claims,
-    measure_claims,
+    measures,
     stand_ins,
 ]

@@ -7,6 +7,7 @@ __all__ = [
     "OUTCOMES",
     "SETTING",
     "all_suites",
+    "architectures",
     "gains",
     "over_repeats",
     "by_setting",
@@ -20,7 +21,7 @@ __all__ = [
 ]
 
 # %% ../../../nbs/experiments/neuron_coverage/tables.ipynb #8e47d650
-from collections.abc import Mapping
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -29,16 +30,26 @@ import pandas as pd
 from .attacks import THESIS
 from .cells import THRESHOLDS
 from ...stats import student
+from ...studies.pools import Pool
 
 # %% ../../../nbs/experiments/neuron_coverage/tables.ipynb #2ce1f9aa
 OUTCOMES = {"success": 1, "IS": 1, "FID": -1, "diversity": 1}  # with the sign of "better"
 SETTING, _THESIS = ["model", "attack"], [f"NC {t:g}" for t in THRESHOLDS]
 
 
-def all_suites(results: Mapping[tuple[str, int, str], pd.DataFrame]) -> pd.DataFrame:
-    "The cells' rows in one table. The seeds are the rows whose attack is `none`."
-    table = pd.concat(results, names=["model", "repeat", "layer"]).droplevel(3).reset_index()
+@lru_cache(maxsize=64)
+def all_suites(pool: Pool) -> pd.DataFrame:
+    "A pool's suites, in which a `repeat` is a seed. The seed images are the rows whose attack is `none`."
+    table = pool.table("suites").rename(columns={"seed": "repeat"})
+    table = table[["model", "repeat", *table.columns.drop(["model", "repeat"])]]
     return table.assign(**{name: float("nan") for name in OUTCOMES if name not in table})
+
+
+def architectures(pool: Pool) -> pd.DataFrame:
+    "The thesis's Table 3.1 for these models, with the mean and the least accuracy over their repeats."
+    models = pool.table("architecture").groupby("model", sort=False)
+    accuracies = {"accuracy": models["accuracy"].mean(), "least accuracy": models["accuracy"].min()}
+    return models[["data", "layers", "neurons"]].first().assign(**accuracies).reset_index()
 
 
 def gains(suites: pd.DataFrame, column: str = "NC 0.2") -> "pd.Series[float]":
