@@ -34,7 +34,7 @@ def examples(count):
 AWKWARD = [*"\"',;|\t\r\n\0 =+-@#.\\\ufeff\x1a\x85\u2028é€😀", "\r\n", "NA", "nan", "True", "007", "1e3", "inf", "a"]
 texts = st.lists(st.sampled_from(AWKWARD), min_size=1, max_size=4).map("".join) | st.text(min_size=1, max_size=6)
 words = st.text("abcüéß€ñÖ'-", min_size=1, max_size=6)
-encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
 seeds = st.integers(0, 2**31)
 
 
@@ -99,7 +99,7 @@ def test_stray_quotes_never_lose_a_row(fresh, notes):
 @examples(150)
 @given(text=st.text(st.characters(min_codepoint=32, codec="utf-8", exclude_characters="\ufeff")), encoding=encodings)
 def test_any_unicode_is_decoded(fresh, text, encoding):
-    (path := fresh("t.txt")).write_bytes(text.encode(encoding.replace("cp1252", "utf-8")))
+    (path := fresh("t.txt")).write_bytes(text.encode(encoding))
     assert read_text(path, limit_mb=1) == text
 
 

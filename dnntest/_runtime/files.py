@@ -12,6 +12,7 @@ __all__ = [
     "make_folder",
     "is_full",
     "atomic",
+    "printable",
     "write_text",
     "read_text",
 ]
@@ -20,9 +21,7 @@ __all__ = [
 import errno
 import gzip
 import importlib.resources
-import math
 import os
-import re
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -31,6 +30,7 @@ from itertools import islice
 from pathlib import Path
 
 import platformdirs
+import webencodings
 
 from ..core.errors import InputError
 
@@ -98,20 +98,23 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def printable(text: str) -> str:
+    "`text` with an escape in place of what UTF-8 cannot hold, such as half an emoji or an odd byte of a file's name."
+    return text.encode(errors="backslashreplace").decode()
+
+
 def write_text(path: Path, text: str) -> None:
     "Write `text` as UTF-8, whole or not at all."
     with atomic(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
+        temporary.write_text(printable(text), encoding="utf-8", newline="")
 
 
 # %% ../../nbs/runtime/files.ipynb #5c78dd68
-def read_text(path: Path, *, limit_mb: int, newline: str | None = None) -> str:
+def read_text(path: Path, *, limit_mb: int, newline: str | None = None, encoding: str = "utf-8") -> str:
     "The text of a user's file, which may be gzipped. As for `open`, an empty `newline` leaves line endings alone."
-    from charset_normalizer import from_bytes
-
     try:
         size = path.stat().st_size
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             pieces = islice(iter(lambda: file.read(1 << 20), b""), limit_mb + 1)
             raw = b"".join(pieces if size <= limit_mb << 20 else ())
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -120,8 +123,12 @@ def read_text(path: Path, *, limit_mb: int, newline: str | None = None) -> str:
         raise InputError(f"Cannot read {path} ({error.strerror}). Check the path.") from error
     if max(size, len(raw)) > limit_mb << 20:
         raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file. Split it.")
-    known = ["utf_8", "utf_16", "cp1252"]
-    found = from_bytes(raw, 1, 1, math.inf, cp_isolation=known, preemptive_behaviour=False).best()
-    if found is None or re.match(r'ï»¿|[^"\n]*\0', str(found)):  # marked as UTF-8 but not so, or binary
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(found) if newline == "" else str(found).replace("\r\n", "\n").replace("\r", "\n")
+    cure = 'Save it as UTF-8, which Excel calls "CSV UTF-8".'
+    try:
+        text: str = webencodings.decode(raw, encoding, errors="strict")[0]
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not text in {error.encoding.upper()}. {cure}") from error
+    if "\0" in text.partition("\n")[0].partition('"')[0]:  # a workbook, or UTF-16 with no mark
+        raise InputError(f"{path} is not text in UTF-8. {cure}")
+    return text if newline == "" else text.replace("\r\n", "\n").replace("\r", "\n")

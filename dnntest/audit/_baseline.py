@@ -45,7 +45,7 @@ def read_baseline(folder: str | Path) -> Baseline:
         check_version(folder, report["format_version"], VERSION)
         if report["format_version"] < 2 or not (folder / "tests.csv").is_file():
             raise InputError(f"The audit in {folder} has no tests.csv, so nothing to pair with. {cure}")
-        table = read_table(folder / "tests.csv", dict.fromkeys(COLUMNS, ()), limit_mb=500).map(unguarded)
+        table = read_table(folder / "tests.csv", dict.fromkeys(COLUMNS, ()), limit_mb=500, typed=False).map(unguarded)
         flags = {name: table[name].str.lower().map({"true": True, "false": False}.__getitem__) for name in COLUMNS[4:]}
         extents = pd.to_numeric(table["extent"].str.replace(",", "."))
         return Baseline(

@@ -6,7 +6,6 @@
 __all__ = ["word_table", "text_copies", "word_shortcuts"]
 
 # %% ../../nbs/audit/words.ipynb #2c67555f
-import re
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from .._runtime.words import spaced, split_at, words
 
 from ._duplicates import copy_findings
 from .finding import Finding
@@ -25,7 +25,7 @@ from ..stats import wilson
 
 # %% ../../nbs/audit/words.ipynb #cc585406
 def _words(text: str) -> list[str]:
-    return re.findall(r"\w+(?:['\u2019]\w+)?", text.casefold())
+    return words(text.casefold())
 
 
 def word_table(texts: list[str]) -> pd.DataFrame:
@@ -33,13 +33,13 @@ def word_table(texts: list[str]) -> pd.DataFrame:
     held = [dict.fromkeys(_words(text)) for text in texts]
     common = [word for word, count in Counter(word for own in held for word in own).most_common(200) if count >= 8]
     columns: dict[str, Any] = {f"word \u201c{word}\u201d": [word in own for own in held] for word in common}
-    return pd.DataFrame({"length": [len(text.split()) for text in texts]} | columns)
+    return pd.DataFrame({"length": [len(spaced(text).split()) for text in texts]} | columns)
 
 
 # %% ../../nbs/audit/words.ipynb #6c101387
 def _runs(text: str) -> list[str]:
-    words = _words(text) or text.split()
-    return [" ".join(words[i : i + 3]) for i in range(max(1, len(words) - 2))] if words else []
+    held = _words(text) or text.split()
+    return [" ".join(held[i : i + 3]) for i in range(max(1, len(held) - 2))] if held else []
 
 
 def text_copies(texts: Suite, reference: Suite | None = None) -> list[Finding]:
@@ -69,7 +69,7 @@ def _confirmed(
     effect, control, name = adding(word), adding(usual), subject.task.shown(torch.tensor(number))
     if effect.low < control.value + 0.1:
         return []
-    kept = _share_called(subject, texts, own, lambda text: re.sub(rf"(?i)\b{re.escape(word)}\b", "", text), number)
+    kept = _share_called(subject, texts, own, lambda text: "".join(split_at(word, text, any_case=True)), number)
     statement = (
         f"The word \u201c{word}\u201d decides the class {name}. Added to other texts, "
         f"it makes {effect.value:.0%} of them {name}, and \u201c{usual}\u201d {control.value:.0%}. "

@@ -36,7 +36,7 @@ from .report import Report
 from ..core.errors import EvidenceError, InputError, OutputError, RunError
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ..data.loading import check_source, columns_of, read_unmatched
+from ..data.loading import check_source, columns_of, is_table, read_unmatched
 from ..models.loading import load_subject, parse_model_name
 from ..validity import load_validator
 
@@ -88,6 +88,8 @@ class Inputs:
     threshold: float | None = None
     image_folder: Path | None = None
     rename: str | None = None
+    text_column: Sequence[str] | None = None
+    label_column: str | None = None
 
     def subject(self, name: str, weights: Path | None = None) -> Subject:
         "A model, with the classes and size that were asked for."
@@ -102,7 +104,7 @@ class Inputs:
         }
         subject = load_subject(name, weights=weights, **{key: own for key, own in given.items() if own is not None})
         if (
-            self.images.lower().endswith((".json", ".yaml"))
+            self.images.lower().endswith((".json", ".yaml", ".yml"))
             and subject.task.name == "classification"
             and not subject.output
         ):
@@ -127,9 +129,15 @@ class Inputs:
         with if_damaged("--rename takes pairs of names, as in motorbike=motorcycle,sofa=couch."):
             pairs = (pair.split("=") for pair in self.rename.split(",")) if self.rename else ()
             rename = {old.strip(): new.strip() for old, new in pairs}
+        columns = self.columns if source is None or is_table(source) else {}
         return read_unmatched(
-            source or self.images, subject.preprocessing, subject, images=self.image_folder, rename=rename
+            source or self.images, subject.preprocessing, subject, images=self.image_folder, rename=rename, **columns
         )
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        "The columns that were named, as `load_suite` takes them."
+        return {"text_column": self.text_column, "label_column": self.label_column}
 
 
 # %% ../../nbs/audit/commands.ipynb #2257dad8
@@ -225,7 +233,15 @@ def run_audit(
                 if not name.removeprefix("class ").isdecimal():  # a model's number of classes may not be known yet
                     limited(name, properties, subject.classes or suite.classes or ())
             report = _audit(
-                subject, suite, clock, others, wanted, inputs.seed, say, columns_of(inputs.images, suite), fast
+                subject,
+                suite,
+                clock,
+                others,
+                wanted,
+                inputs.seed,
+                say,
+                columns_of(inputs.images, suite, **inputs.columns),
+                fast,
             )
         say(f"\n{report}")
         with folder.publishing(drop=SOMETIMES, move=(aside := _aside(folder, weights))) as stage:

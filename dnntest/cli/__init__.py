@@ -6,6 +6,7 @@
 __all__ = ["main"]
 
 # %% ../../nbs/cli/index.ipynb #94ca68bb
+import io
 import os
 import sys
 import time
@@ -265,6 +266,8 @@ _ImageFolder = Annotated[
 _Rename = Annotated[
     str | None, typer.Option(metavar="OLD=NEW,...", help="Annotated classes that the model calls otherwise.")
 ]
+_TextColumn = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A table's column of texts.")]
+_LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="A table's column of labels, or none.")]
 _Seed = Annotated[int, typer.Option(metavar="N")]
 
 
@@ -303,6 +306,8 @@ def _audit(
     threshold: _Threshold = None,
     image_folder: _ImageFolder = None,
     rename: _Rename = None,
+    text_column: _TextColumn = None,
+    label_column: _LabelColumn = None,
     device: _Device = None,
 ) -> None:
     "Find what breaks your own model, and write a report."
@@ -313,7 +318,22 @@ def _audit(
     with _reporting(resumes=False):
         clock, inputs = (
             Clock(budget, spent=time.monotonic() - started, tests=tests),
-            Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold, image_folder, rename),
+            Inputs(
+                model,
+                images,
+                classes,
+                size,
+                seed,
+                mean,
+                std,
+                task,
+                gives,
+                threshold,
+                image_folder,
+                rename,
+                text_column,
+                label_column,
+            ),
         )
         gate = Gate(max_failure_rate, min_accuracy, limit or (), baseline, junit)
         run_audit(inputs, out, clock, reference, weights, transformations, gate, typer.echo, fast)
@@ -338,6 +358,8 @@ def _compare(
     threshold: _Threshold = None,
     image_folder: _ImageFolder = None,
     rename: _Rename = None,
+    text_column: _TextColumn = None,
+    label_column: _LabelColumn = None,
     device: _Device = None,
 ) -> None:
     "Test two models on the same changed images."
@@ -348,7 +370,22 @@ def _compare(
     with _reporting(resumes=False):
         clock = Clock(budget, spent=time.monotonic() - started)
         run_compare(
-            Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold, image_folder, rename),
+            Inputs(
+                model,
+                images,
+                classes,
+                size,
+                seed,
+                mean,
+                std,
+                task,
+                gives,
+                threshold,
+                image_folder,
+                rename,
+                text_column,
+                label_column,
+            ),
             other,
             weights,
             clock,
@@ -381,13 +418,28 @@ def _repair(
     task: _Task = None,
     gives: _Gives = None,
     threshold: _Threshold = None,
+    text_column: _TextColumn = None,
+    label_column: _LabelColumn = None,
     device: _Device = None,
 ) -> None:
     "Fine-tune on an audit's failures, and check the result on held-out images."
     from dnntest.audit.commands import Inputs, run_repair
 
     with _reporting(resumes=False):
-        inputs = Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold)
+        inputs = Inputs(
+            model,
+            images,
+            classes,
+            size,
+            seed,
+            mean,
+            std,
+            task,
+            gives,
+            threshold,
+            text_column=text_column,
+            label_column=label_column,
+        )
         run_repair(
             inputs, audit, weights, epochs, learning_rate, budget, typer.echo, only_these_classes, transformations
         )
@@ -636,4 +688,6 @@ def main() -> None:
     "The `dnntest` command."
     # jsonschema would spend seconds on building this optional parser of IRIs, which no notebook needs.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a class or a file
+        sys.stdout.reconfigure(errors="backslashreplace")
     _app(prog_name="dnntest")

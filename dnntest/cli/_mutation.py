@@ -166,7 +166,9 @@ def sort_segment_in(folder: Path, out: Path | None) -> str:
     record = _record(folder)
     if not (path := folder / "segments.csv").is_file():
         raise InputError(f"{folder} has no segments.csv. After a static operator, use `dnntest sort-data`.")
-    table = read_table(path, dict.fromkeys(["id", "segment", "kscore2", "flipped", "word"], ())).map(unguarded)
+    table = read_table(path, dict.fromkeys(["id", "segment", "kscore2", "flipped", "word"], ()), typed=False).map(
+        unguarded
+    )
     if table.empty or not {"segment", "kscore2"} <= set(table.columns):
         raise InputError(f"{path} needs rows of id, segment and kscore2. Run `dnntest mutate` again.")
     for column in table.columns.intersection(["segment", "kscore2", "flipped"]):

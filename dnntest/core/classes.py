@@ -15,6 +15,7 @@ from numbers import Integral
 from typing import Any
 
 from .._runtime.checks import suggest
+from .._runtime.files import printable
 from .errors import InputError
 
 
@@ -29,7 +30,7 @@ def in_order(classes: Iterable[Any] | None) -> tuple[str, ...] | None:
         if set(names) != {str(number) for number in range(len(classes))}:
             raise InputError(f"The classes must be numbered from 0 to {len(classes) - 1}, each once.")
         classes = [names[str(number)] for number in range(len(names))]
-    return None if classes is None else tuple(map(str, classes))
+    return None if classes is None else tuple(printable(str(name)) for name in classes)
 
 
 # %% ../../nbs/core/classes.ipynb #c562c324

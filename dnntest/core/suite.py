@@ -21,6 +21,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_whole
+from .._runtime.files import printable
 from .._runtime.hashing import digest, tensor_bytes
 from .._runtime.progress import progress
 from .._runtime.rows import Rows, end_to_end, padded
@@ -157,7 +158,7 @@ class _Items:
         self.classes = in_order(classes)
         self.y = None if y is None else _labels(y, self.classes)
         self.extras = {name: _tensor(name, value) for name, value in (extras or {}).items()}
-        self.ids = tuple(map(str, range(len(self)) if ids is None else ids))
+        self.ids = tuple(printable(str(item)) for item in (range(len(self)) if ids is None else ids))
         self.origin = origin
         parts: dict[str, Any] = {"y": self.y, "ids": self.ids, "provenance": provenance, **self.extras}
         for name, part in parts.items():

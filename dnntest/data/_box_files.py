@@ -7,17 +7,20 @@ __all__ = ["Mark", "Page", "read_coco", "read_voc", "read_yolo"]
 
 # %% ../../nbs/data/box_files.ipynb #4a6d3ee8
 import json
-from collections.abc import Iterable
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from xml.etree import ElementTree
 
 import numpy as np
+import webencodings
 
-from .._runtime.files import read_text
+from .._runtime.files import printable, read_text
 from .._runtime.formats import if_damaged
-from ..core.classes import in_order
 from ..core.errors import InputError
 
 
@@ -49,47 +52,158 @@ def _points(polygons: Any) -> Any:
 
 
 # %% ../../nbs/data/box_files.ipynb #b97f05fd
+_ANGLES = ("rotation", "angle", "theta", "rotated")
+
+
+def _is_set(flag: Any) -> bool:
+    text = str(flag).strip().lower()
+    return text == "true" or (text not in ("", "none", "false") and float(text) != 0)
+
+
+def _check_upright(where: str, fields: Mapping[str, Any]) -> None:
+    for key in _ANGLES:
+        if _is_set(fields.get(key)):
+            raise InputError(
+                f"{where} is rotated, by a key {key!r} whose meaning varies. Export upright boxes or polygons."
+            )
+
+
+def _with_attributes(mark: Mark, attributes: Mapping[str, Any]) -> Mark:
+    "A mark as CVAT's attributes amend it."
+    mark.difficult |= _is_set(attributes.get("difficult"))
+    if (degrees := float(attributes.get("rotation") or 0)) % 360:
+        x0, y0, x1, y1 = mark.box
+        centre = np.array([x0 + x1, y0 + y1]) / 2
+        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+        corners = (np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]]) - centre) @ [[cos, sin], [-sin, cos]] + centre
+        mark.box, mark.mask = (*corners.min(0), *corners.max(0)), corners
+    return mark
+
+
+# %% ../../nbs/data/box_files.ipynb #231c2659
+class _Entry:
+    "One object of a COCO file, which knows `where` it is."
+
+    def __init__(self, where: str, fields: Any) -> None:
+        if not isinstance(fields, dict):
+            raise InputError(f"{where} is not an object with keys. Mend it.")
+        self.where, self.fields = where, fields
+
+    def read(self, key: str, convert: Callable[[Any], Any], meaning: str) -> Any:
+        with if_damaged(f"{self.where} needs {meaning} under the key {key!r}. Mend it."):
+            return convert(self.fields.get(key))
+
+    def listed(self, key: str) -> list["_Entry"]:
+        entries = self.read(key, list.copy, "a list")
+        return [_Entry(f"{self.where}: {key}[{place}]", fields) for place, fields in enumerate(entries)]
+
+
+def _name(value: Any) -> str:
+    "A name or an id as text, so that 7, 7.0 and '7' are the same."
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
+        raise ValueError(value)
+    return printable(str(value)).strip().removesuffix(".0" if isinstance(value, float) else "")
+
+
+def _corners(bbox: Any) -> tuple[float, ...]:
+    left, top, width, height = map(float, list.copy(bbox))
+    return left, top, left + width, top + height
+
+
+def _by_id(entries: list[_Entry]) -> dict[str, _Entry]:
+    found: dict[str, _Entry] = {}
+    for entry in entries:
+        if found.setdefault(number := entry.read("id", _name, "a number"), entry) is not entry:
+            raise InputError(f"{entry.where} has the id {number}, as an earlier one does. Give each its own.")
+    return found
+
+
+# %% ../../nbs/data/box_files.ipynb #0ae2cc8a
+def _coco_page(image: _Entry) -> Page:
+    width, height = (image.read(side, lambda value: float(value or 0), "a number") for side in ("width", "height"))
+    name = image.read("file_name", _name, "a file's name").replace("\\", "/")
+    return Page(name, (width, height) if width and height else None)
+
+
+def _coco_mark(entry: _Entry, name: str) -> Mark:
+    if entry.fields.get("bbox_mode", 1) != 1:  # Detectron2's number for COCO's own kind of box
+        raise InputError(f"{entry.where} has another 'bbox_mode' than COCO's. Give left, top, width and height.")
+    for key in _ANGLES:
+        _check_upright(entry.where, {key: entry.read(key, _is_set, "a number")})
+    mark = Mark(name, entry.read("bbox", _corners, "four numbers"))
+    mark.crowd = entry.read("iscrowd", _is_set, "0 or 1")
+    mark.difficult = any(entry.read(key, _is_set, "0 or 1") for key in ("ignore", "difficult"))
+    mark.mask = entry.read("segmentation", _points, "lists of x and y")
+    if not isinstance(entry.fields.get("attributes"), dict):
+        return mark
+    return cast(Mark, entry.read("attributes", partial(_with_attributes, mark), "numbers for rotation and difficult"))
+
+
 def read_coco(path: Path) -> tuple[list[Page], list[str]]:
     "The pages and the class names in a JSON file of up to 200 MB."
-    text = read_text(path, limit_mb=200)
-    with if_damaged(f"{path} is not COCO's JSON, with images, annotations and categories. Texts go in a .jsonl file."):
-        contents = json.loads(text)
-        names = {str(own["id"]): str(own["name"]).strip() for own in contents["categories"]}
-        pages = {}
-        for own in contents["images"]:
-            size = (float(own["width"]), float(own["height"])) if own.get("width") and own.get("height") else None
-            if str(own["id"]) in pages:
-                raise InputError(f"{path} has two images with the id {own['id']}. Give each its own.")
-            pages[str(own["id"])] = Page(own["file_name"].replace("\\", "/"), size)
-        for own in contents.get("annotations", ()):
-            for key, known in (("image_id", pages), ("category_id", names)):
-                if str(own[key]) not in known:
-                    raise InputError(f"{path}: annotation {own.get('id')} has the unknown {key} {own[key]}. Mend it.")
-            with if_damaged(f"{path}: annotation {own.get('id')} has no bbox of four numbers. Mend it."):
-                left, top, width, height = map(float, own["bbox"])
-            flags = (bool(int(own.get(name) or 0)) for name in ("iscrowd", "ignore"))
-            mark = Mark(names[str(own["category_id"])], (left, top, left + width, top + height), *flags)
-            mark.mask = _points(own.get("segmentation"))
-            pages[str(own["image_id"])].marks.append(mark)
+    try:
+        contents = json.loads(read_text(path, limit_mb=200))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not COCO's JSON ({error}). Mend it. Texts go in a .jsonl file.") from error
+    for key in ("images", "categories", "annotations"):
+        if not isinstance(contents, dict) or key not in contents:
+            cure = "Texts go in a .jsonl file. For images with no annotations, give their folder."
+            raise InputError(f"{path} is not COCO's JSON, since it lacks the key {key!r}. {cure}")
+    file = _Entry(str(path), contents)
+    names = {number: entry.read("name", _name, "a name") for number, entry in _by_id(file.listed("categories")).items()}
+    pages = {number: _coco_page(entry) for number, entry in _by_id(file.listed("images")).items()}
+    for entry in file.listed("annotations"):
+        image, category = (entry.read(key, _name, "a number") for key in ("image_id", "category_id"))
+        for key, number, known in (("image_id", image, pages), ("category_id", category, names)):
+            if number not in known:
+                raise InputError(f"{entry.where} has the unknown {key} {number}. Mend it.")
+        pages[image].marks.append(_coco_mark(entry, names[category]))
     if max((max(mark.box) for page in pages.values() for mark in page.marks), default=0) <= 1.5:
-        raise InputError(f"{path} has no boxes in pixels. For images with no annotations, give their folder.")
+        raise InputError(f"{path} has no 'bbox' in pixels. For images with no annotations, give their folder.")
     return list(pages.values()), list(names.values())
 
 
 # %% ../../nbs/data/box_files.ipynb #80a42c1d
+def _voc_root(path: Path) -> ElementTree.Element:
+    with path.open("rb") as file:
+        stated = re.match(rb"""\s*<\?xml[^>]*encoding=["'](?!utf-?16)([\w-]+)""", file.read(200), re.IGNORECASE)
+    encoding = stated[1].decode() if stated and webencodings.lookup(stated[1].decode()) else "utf-8"
+    try:
+        root = ElementTree.fromstring(read_text(path, limit_mb=10, encoding=encoding).strip())
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path} is not XML ({error}). Mend it.") from error
+    if root.tag != "annotation":
+        cure = "Export the boxes as VOC, COCO or YOLO."
+        raise InputError(f"{path} is not a VOC annotation: it starts with <{root.tag}>, not <annotation>. {cure}")
+    return root
+
+
+def _voc_mark(where: str, element: ElementTree.Element) -> Mark:
+    if element.find("robndbox") is not None:
+        raise InputError(f"{where} is rotated, in a <robndbox>. Export upright boxes.")
+    for key in _ANGLES:
+        with if_damaged(f"{where} needs a number in <{key}>. Mend it."):
+            _check_upright(where, {key: element.findtext(key) or element.findtext(f"bndbox/{key}")})
+    if not (name := element.findtext("name", "").strip()):
+        raise InputError(f"{where} has no <name>. Mend it.")
+    sides = []
+    for side in ("xmin", "ymin", "xmax", "ymax"):
+        with if_damaged(f"{where} needs a number in <bndbox><{side}>. Mend it."):
+            sides.append(float(element.findtext(f"bndbox/{side}", "")))
+    mark = Mark(name, (sides[0] - 1, sides[1] - 1, sides[2], sides[3]))
+    attributes = {one.findtext("name", ""): one.findtext("value") for one in element.findall("attributes/attribute")}
+    with if_damaged(f"{where} needs numbers for <difficult> and for any rotation. Mend it."):
+        mark.difficult = _is_set(element.findtext("difficult", "").replace("Unspecified", ""))
+        return _with_attributes(mark, attributes)
+
+
 def _voc_page(path: Path) -> Page:
-    text = read_text(path, limit_mb=10)
-    with if_damaged(f"{path} is not a VOC annotation. Mend it, or export the boxes as VOC, COCO or YOLO."):
-        if (root := ElementTree.fromstring(text.strip())).tag != "annotation":
-            raise ValueError(root.tag)
+    root = _voc_root(path)
+    with if_damaged(f"{path} needs numbers in <size><width> and <height>. Mend it."):
         width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
-        page = Page(path.stem + (Path(root.findtext("filename") or "").suffix.strip() or ".jpg"))
-        page.size = (width, height) if width and height else None
-        for own in root.findall("object"):
-            x0, y0, x1, y1 = (float(own.findtext(f"bndbox/{side}", "")) for side in ("xmin", "ymin", "xmax", "ymax"))
-            difficult = own.findtext("difficult", "").strip().lower() in ("1", "true")
-            page.marks.append(Mark(own.findtext("name", "").strip(), (x0 - 1, y0 - 1, x1, y1), difficult=difficult))
-    return page
+    name = path.stem + (Path(root.findtext("filename") or "").suffix.strip() or ".jpg")
+    marks = [_voc_mark(f"{path}: object {number}", one) for number, one in enumerate(root.findall("object"), 1)]
+    return Page(name, (width, height) if width and height else None, marks)
 
 
 def read_voc(files: Iterable[Path]) -> tuple[list[Page], list[str]]:
@@ -99,46 +213,28 @@ def read_voc(files: Iterable[Path]) -> tuple[list[Page], list[str]]:
 
 
 # %% ../../nbs/data/box_files.ipynb #06e1e967
-def _yolo_names(folder: Path) -> tuple[str, ...] | None:
-    import yaml
-
-    for place in (folder, *folder.absolute().parents[:3]):
-        for path in (*sorted(place.glob("*.names")), *place.glob("classes.txt")):
-            return tuple(name.strip() for name in read_text(path, limit_mb=1).strip().split("\n"))
-        found = {}
-        for path in list(place.glob("data.y*ml")) or sorted(place.glob("*.y*ml")):
-            if "names" in (text := read_text(path, limit_mb=1)):
-                with if_damaged(f"{path} is not YAML. Mend it."):
-                    settings = yaml.safe_load(text)
-                if isinstance(settings, dict) and "kpt_shape" in settings:
-                    raise InputError(f"{path} is for poses, whose rows would be misread. Export the boxes alone.")
-                if isinstance(settings, dict) and "names" in settings:
-                    found[in_order(settings["names"])] = path.name
-        if len(found) > 1:
-            raise InputError(f"{' and '.join(found.values())} name different classes. Call the right one data.yaml.")
-        if found:
-            return next(iter(found))
-    return None
-
-
-def _yolo_mark(line: str, names: tuple[str, ...] | None) -> Mark:
-    label, *numbers = map(float, line.split())
-    if label < 0 or label % 1 or max(numbers[:4]) > 2:
-        raise ValueError(line)
-    name, mask = names[int(label)] if names else str(int(label)), _points([numbers]) if len(numbers) > 5 else None
-    if mask is not None:
+def _yolo_mark(where: str, line: str, names: Sequence[str] | None) -> Mark:
+    cure = "Write a class's number, then the centre and the size as shares of the image."
+    with if_damaged(f"{where}: not a YOLO row. {cure}"):
+        label, *numbers = map(float, line.split())
+    if len(numbers) == 5:
+        raise InputError(f"{where}: the sixth number could be a score or a rotation. Keep five, or write a polygon.")
+    if label < 0 or label % 1 or len(numbers) < 4 or len(numbers) % 2 or not all(abs(share) < 2 for share in numbers):
+        raise InputError(f"{where}: not a YOLO row. {cure}")
+    if names and label >= len(names):
+        raise InputError(f"{where}: there is no class {label:.0f}, since {len(names)} are named, from 0. Mend it.")
+    name = names[int(label)] if names else str(int(label))
+    if (mask := _points([numbers])) is not None:
         return Mark(name, (*mask.min(0), *mask.max(0)), mask=mask)
-    x, y, width, height = numbers[:4]
+    x, y, width, height = numbers
     return Mark(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
 
 
-def read_yolo(files: list[Path]) -> tuple[list[Page], list[str]]:
-    "The pages, in shares of the image, and the class names in the text files of one folder."
-    names, pages = _yolo_names(files[0].parent), []
-    for path in files:
-        pages.append(page := Page(f"{path.stem}.jpg", shares=True))
-        for number, line in enumerate(read_text(path, limit_mb=10).split("\n"), 1):
-            cure = "Write a known class's number, then the centre and the size as shares of the image"
-            with if_damaged(f"{path}, line {number}: not a YOLO row. {cure}."):
-                page.marks += [_yolo_mark(line, names)] if line.strip() else []
+def read_yolo(files: Mapping[str, Path], names: Sequence[str] | None) -> tuple[list[Page], list[str]]:
+    "The pages, in shares of the image, and the class names. An image whose file of rows is missing has no objects."
+    pages = []
+    for image, path in files.items():
+        lines = enumerate(read_text(path, limit_mb=10).split("\n") if path.exists() else (), 1)
+        marks = [_yolo_mark(f"{path}, line {number}", line, names) for number, line in lines if line.strip()]
+        pages.append(Page(image, marks=marks, shares=True))
     return pages, list(names or sorted({mark.name for page in pages for mark in page.marks}, key=int))

@@ -11,7 +11,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -19,32 +19,25 @@ from typing import Any
 import pandas as pd
 
 from .._runtime.checks import check_choice
-from .._runtime.files import read_text
+from .._runtime.csv_files import lines_of
+from .._runtime.files import printable, read_text
 from .._runtime.formats import if_damaged
-from .._runtime.users_tables import has_heading, read_table
+from dnntest._runtime.users_tables import (
+    Header,
+    check_no_totals,
+    find_header,
+    first_line,
+    heading_key,
+    read_cells,
+    tabbed_rows,
+)
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
-from .folders import _COLUMNS as _MANIFEST
+from ._columns import FILE_NAMES, SECOND_TEXT_NAMES, TEXT_NAMES, Columns
 from .folders import _ENDINGS, _check_layout, _id, list_folder
 
 # %% ../../nbs/data/texts.ipynb #520b39f0
-_COLUMNS = {
-    "text": [
-        "texts",
-        "sentence",
-        "review",
-        "review text",
-        "content",
-        "comment",
-        "comment text",
-        "body",
-        "message",
-        "tweet",
-        "utterance",
-    ],
-    "label": [*_MANIFEST["label"], "sentiment", "polarity"],
-}
 _LINES, _LIMIT_MB = (".jsonl", ".ndjson"), 200
 
 
@@ -57,82 +50,99 @@ def holds_texts(path: Path) -> bool:
     "Whether a file or a folder is one of texts, and not a manifest or a folder of images."
     if path.is_dir():
         files = list_folder(path)
-        return not any(map(_ENDINGS.search, files)) and 2 * sum(name.lower().endswith(".txt") for name in files) > len(
-            files
-        )
+        texts = sum(name.lower().endswith(".txt") for name in files)
+        return not any(map(_ENDINGS.search, files)) and 2 * texts > len(files)
     if ending_of(path) not in (".csv", ".tsv", ".txt"):
         return ending_of(path) in _LINES
-    top = read_text(path, limit_mb=_LIMIT_MB)[:5000]
-    lines = [line for line in top.split("\n") if line.strip()]
+    lines = [line for line in read_text(path, limit_mb=_LIMIT_MB)[:5000].split("\n") if line.strip()]
+    names_files = find_header(lines, {"file": FILE_NAMES}) is not None
     if 2 * sum(any(map(_ENDINGS.search, re.split(r'[\s,;|"]', line))) for line in lines) >= len(lines) - 1 > 0:
-        return has_heading(top, _COLUMNS, lines=1) and not has_heading(top, _MANIFEST)
+        return not names_files and find_header(lines[:1], {"text": TEXT_NAMES}) is not None
     listing = ending_of(path) == ".csv" or all(" " not in line.strip() for line in lines[:1])
-    return bool(lines) and (has_heading(top, _COLUMNS) or not (listing and has_heading(top, _MANIFEST)))
+    return bool(lines) and (find_header(lines, {"text": TEXT_NAMES}) is not None or not (listing and names_files))
 
 
 # %% ../../nbs/data/texts.ipynb #5cd50a8f
-_NAMES = {
-    own: name
-    for name, aliases in _COLUMNS.items()
-    for alias in (name, *aliases)
-    for own in (alias, alias.replace(" ", "_"))
-}
+def _header(path: Path, lines: list[str], columns: Columns) -> Header | None:
+    texts = [columns.text] if columns.text else [*TEXT_NAMES, *SECOND_TEXT_NAMES]
+    labels = columns.label_names()
+    is_csv = ending_of(path) == ".csv"
+    top = lines if is_csv else lines[:5]
+    if (header := find_header(top, {"any": [*texts, *labels], "text": texts, "label": labels}, prose=True)) is None:
+        return None
+    headings = set(map(heading_key, header.row.cells))
+    if all(headings.intersection(map(heading_key, names)) for names in (texts, labels)):
+        return header
+    above = sum(bool(line.strip()) for line in lines[: header.row.line - 1])
+    if is_csv or columns:
+        return header if above < 5 else None
+    return header if not above and header.delimiter == "\t" and len(headings) > 1 else None
 
 
-def _headed(path: Path, text: str) -> bool:
-    "A line of prose may hold the word `content` between commas, so outside a CSV file a header must be plainly one."
-    if ending_of(path) == ".csv":
-        return has_heading(text[:5000], _COLUMNS, lines=5)
-    first, *_ = lines = text[:5000].lstrip().casefold().split("\n")[:5]
-    named = ({_NAMES.get(cell.strip(' "')) for cell in re.split("[,;\t|]", line)} for line in lines)
-    tabbed = "\t" in first and "text" in map(_NAMES.get, first.split("\t"))
-    return tabbed or any({"text", "label"} <= own for own in named)
+# %% ../../nbs/data/texts.ipynb #342ab290
+def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
+    cure = "Name the column of texts with --text-column NAME or text_column=, or add a header row."
+    wanted = repr(columns.text) if columns.text else "text, or for images file"
+    no_header = InputError(f"{path} has no column called {wanted}. It starts with {first_line(lines)}. {cure}")
+    if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
+        raise no_header
+    if not any("\t" in line.strip() for line in lines):
+        texts = {number: line.rstrip("\r\n") for number, line in enumerate(lines, 1) if line.strip()}
+        table = pd.DataFrame({"text": texts}, dtype=object)
+        return table[int(next(iter(texts.values()), "").strip().casefold() == "text") :]
+    rows = tabbed_rows(path, lines)
+    cells = {row.line: row.cells for row in rows if any(row.cells)}
+    if odd := [line for line, row in cells.items() if len(row) != 2]:
+        raise InputError(f"{path}, line {odd[0]}: with no header, each line needs a text, one tab and a label. {cure}")
+    table = pd.DataFrame.from_dict(cells, orient="index", dtype=object)
+    check_no_totals(path, table, [row.line for row in rows if not any(row.cells)])
+    place = min((1, 0), key=lambda i: (table[i].nunique(), table[i].str.len().sum()))
+    labels = table[place]
+    lone_first = len(table) > 4 and labels.eq(labels.iloc[0]).sum() == 1 and not labels.iloc[0].isdecimal()
+    if lone_first or labels.nunique() > max(2, len(table) / 2) or labels.str.len().max() > 50:
+        raise no_header
+    return pd.DataFrame({"text": table[1 - place]} | ({} if columns.label else {"label": labels}))
 
 
-def _bare(path: Path, text: str) -> pd.DataFrame:
-    lines = {number: line.split("\t") for number, line in enumerate(text.split("\n"), 1) if line.strip()}
-    if (widths := set(map(len, lines.values()))) == {2}:
-        table = pd.DataFrame.from_dict(lines, orient="index", dtype=object)
-        label = min((1, 0), key=lambda i: (table[i].nunique(), table[i].str.len().sum()))
-        if table[label].nunique() <= max(2, len(table) / 2) and table[label].str.len().max() <= 50:
-            headed = _NAMES.get(table[label].iloc[0].strip().casefold()) == "label"
-            return table[int(headed) :].rename(columns={label: "label", 1 - label: "text"})
-    if ending_of(path) == ".csv" or widths - {1}:
-        raise InputError(f"{path} has no column called text, or for images file. Add a header row.")
-    table = pd.DataFrame({"text": {number: cells[0] for number, cells in lines.items()}}, dtype=object)
-    return table[int(text.lstrip().casefold().startswith("text\n")) :]
+# %% ../../nbs/data/texts.ipynb #258d99c1
+def _json_cell(value: Any) -> str:
+    if isinstance(value, list):
+        return "; ".join(map(_json_cell, value)) or "[]"
+    return "" if value is None else printable(str(value))
 
 
-def _json_row(given: Any, where: str) -> dict[str, str]:
-    row = {"text": given} if isinstance(given, str) else dict(given)
-    for name in (name for name in _COLUMNS if name not in row):
-        if len(keys := [key for key in row if _NAMES.get(key.casefold()) == name]) > 1:
-            raise InputError(f"{where}: {keys[0]!r} and {keys[1]!r} could both be the {name}. Rename one.")
-        row |= {name: row.pop(keys[0])} if keys else {}
-    if not isinstance(row.get("text"), str):
-        raise InputError(f"{where}: there is no string under the key 'text'. Rename a key, or delete the line.")
-    cells = {key: "; ".join(map(str, own)) if isinstance(own, list) else own for key, own in row.items()}
-    return {key: "" if own is None else str(own) for key, own in cells.items()}
-
-
-def _json_lines(path: Path, text: str) -> pd.DataFrame:
-    rows = []
+def _json_lines(path: Path, text: str, columns: Columns) -> pd.DataFrame:
+    rows, strings = {}, {}
     for number, line in enumerate(text.split("\n"), 1):
-        with if_damaged(f'{path}, line {number}: not JSON like {{"text": "a fine film", "label": 1}}. Mend it.'):
-            rows += [_json_row(json.loads(line), f"{path}, line {number}")] if line.strip() else []
-    return pd.DataFrame(rows, dtype=object).fillna("")
+        if line.strip():
+            with if_damaged(f'{path}, line {number}: not JSON like {{"text": "a fine film", "label": 1}}. Mend it.'):
+                given = json.loads(line)
+                items = ({"text": given} if isinstance(given, str) else given).items()
+            rows[number] = {printable(key): _json_cell(value) for key, value in items}
+            strings[number] = [printable(value) for _, value in items if isinstance(value, str)]
+    if not rows:
+        return pd.DataFrame()
+    table = columns.of_texts(path, pd.DataFrame(list(rows.values()), index=list(rows), dtype=object).fillna(""))
+    for number, cell in zip(rows, table["text"], strict=True):
+        if cell not in strings[number]:
+            cure = "Give it one text, and not a pair or a list; or delete the line."
+            raise InputError(
+                f"{path}, line {number}: there is no string under the key {columns.text or 'text'!r}. {cure}"
+            )
+    return table
 
 
 def _folder(path: Path) -> pd.DataFrame:
     files = {name: label for name, label in list_folder(path).items() if name.lower().endswith(".txt")}
     _check_layout(path, files)
     rows = {
-        _id(name): (read_text(path / name, limit_mb=1).removesuffix("\n"), own or "") for name, own in files.items()
+        _id(name): (read_text(path / name, limit_mb=1).removesuffix("\n"), printable(label or ""))
+        for name, label in files.items()
     }
     return pd.DataFrame.from_dict(rows, orient="index", columns=["text", "label"], dtype=object)
 
 
-# %% ../../nbs/data/texts.ipynb #342ab290
+# %% ../../nbs/data/texts.ipynb #a429aa44
 def _by_content(texts: "pd.Series[str]") -> list[str]:
     "Ids that stay the same when rows are added or moved, so that a baseline pairs the right texts."
     seen, ids = Counter[str](), []
@@ -142,20 +152,19 @@ def _by_content(texts: "pd.Series[str]") -> list[str]:
     return ids
 
 
-def text_table(path: Path) -> pd.DataFrame:
+def _by_line(path: Path, columns: Columns) -> pd.DataFrame:
+    if ending_of(path) in _LINES:
+        return _json_lines(path, read_text(path, limit_mb=_LIMIT_MB), columns)
+    lines = lines_of(read_text(path, limit_mb=_LIMIT_MB, newline=""))
+    if header := _header(path, lines, columns):
+        table = read_cells(path, lines, header, prose=True)
+        return columns.of_texts(path, table) if len(table) else table
+    return _bare(path, lines, columns)
+
+
+def text_table(path: Path, columns: Columns | None = None) -> pd.DataFrame:
     "A row for each text. Its id is its file, or its `id` if those are all different, or else a hash of it."
-    if path.is_dir():
-        table = _folder(path)
-    else:
-        text = read_text(path, limit_mb=_LIMIT_MB)
-        if ending_of(path) in _LINES:
-            table = _json_lines(path, text)
-        else:
-            table = (
-                read_table(path, _COLUMNS, limit_mb=_LIMIT_MB, others=True, prose=True)
-                if _headed(path, text)
-                else _bare(path, text)
-            )
+    table = _folder(path) if path.is_dir() else _by_line(path, columns or Columns())
     if not len(table):
         raise InputError(f"{path} holds no texts. Check the path.")
     if not path.is_dir():
@@ -164,39 +173,60 @@ def text_table(path: Path) -> pd.DataFrame:
     return table
 
 
-# %% ../../nbs/data/texts.ipynb #258d99c1
-def text_suite(path: Path, subject: Subject | None = None, rename: Mapping[str, str] | None = None) -> Suite:
+# %% ../../nbs/data/texts.ipynb #5c49ae6c
+def _are_outputs(path: Path, labels: "pd.Series[str]", texts: "pd.Series[str]", subject: Subject | None) -> bool:
+    "Whether the labels are the numbers of a model's outputs, and not names."
+    known = (subject.classes if subject else None) or ()
+    whole = labels.str.fullmatch("[0-9]{1,9}")
+    if not whole.any() or set(labels[whole]) <= set(known) or (known and all(map(str.isdecimal, known))):
+        return False
+    if whole.all():
+        return True
+    if subject is None and labels.str.fullmatch(r"-?[\d.,]+").all():  # a scale, of which a model will say more
+        return False
+    odd = (whole != (whole.mean() >= 0.5)).idxmax()
+    raise InputError(
+        f"{path} mixes numbers and names among its labels: the text {texts[odd][:40]!r} has {labels[odd]!r}, "
+        "unlike most. Mend that row, or map its label with --rename OLD=NEW or rename=."
+    )
+
+
+# %% ../../nbs/data/texts.ipynb #d561a101
+def _tidied(cells: Sequence[str]) -> list[str]:
+    "Labels that differ only in spaces, case or the coding of accents, all in their first spelling."
+    spellings: dict[str, str] = {}
+    labels = (unicodedata.normalize("NFC", " ".join(cell.split())) for cell in cells)
+    return [spellings.setdefault(label.casefold(), label) for label in labels]
+
+
+def text_suite(
+    path: Path, subject: Subject | None = None, rename: Mapping[str, str] | None = None, columns: Columns | None = None
+) -> Suite:
     "The texts of a file or a folder, with any labels."
-    table, skipped = text_table(path), dict[str, str]()
-    one_class, known = subject is None or subject.task.one_class_a_label, subject.classes if subject else None
-    cells = (unicodedata.normalize("NFC", " ".join(cell.split())) for cell in table.get("label", [""] * len(table)))
-    spellings = dict[str, str]()
-    labels = pd.Series([spellings.setdefault(cell.casefold(), cell) for cell in cells], table.index)
-    if (labelled := labels.ne("").any()) and one_class:
+    table = text_table(path, columns)
+    known = (subject.classes if subject else None) or ()
+    labels = pd.Series(_tidied(list(table.get("label", [""] * len(table)))), table.index)
+    labelled = labels.ne("").any()
+    one_class = subject.task.one_class_a_label if subject else not labels.str.contains(r"^\[|;").any()
+    skipped: dict[str, str] = {}
+    if labelled and one_class:
         skipped = dict.fromkeys(labels.index[labels == ""], "has no label, while others do.")
-        table, labels = table[labels != ""], labels[labels != ""].str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+        table = table[labels != ""]
+        labels = labels[labels != ""].str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
     if skipped:
         warnings.warn(f"Skipped {len(skipped)} texts that have no label; see suite.origin.skipped.", stacklevel=4)
     labels = labels.replace({check_choice("label", old, set(labels)): new for old, new in (rename or {}).items()})
     for pair in ({"false": "0", "true": "1"}, {"-1": "0", "1": "1"}):
-        if (
-            one_class
-            and len(known or ()) == 2
-            and set(labels.str.lower()) == set(pair) != set(map(str.lower, known or ()))
-        ):
+        if one_class and len(known) == 2 and set(labels.str.lower()) == set(pair) != set(map(str.lower, known)):
             labels = labels.str.lower().map(pair)
     y: Any
     y, classes = pd.factorize(labels, sort=True) if labelled else (None, None)
-    if (
-        labelled
-        and one_class
-        and labels.str.fullmatch("[0-9]{1,9}").all()
-        and not all(map(str.isdecimal, known or "no"))
-    ):
+    if labelled and one_class and _are_outputs(path, labels, table["text"], subject):
         y, classes = labels.astype(int).to_numpy(), None
         if known and y.max() >= len(known):
             raise InputError(
-                f"The labels go up to {y.max()}, but the model's {len(known)} classes start at 0. Use their names."
+                f"{path}: the text {table['text'].iloc[y.argmax()][:40]!r} has the label {y.max()}, "
+                f"but the model's {len(known)} classes start at 0. Use their names, or --rename or rename=."
             )
     origin = Origin(path.absolute().name, path.absolute().name, len(table), skipped=skipped)
     return Suite(table["text"], y, kind="text", ids=table.index, classes=classes, origin=origin)

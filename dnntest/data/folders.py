@@ -18,11 +18,14 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+from ._columns import FILE_NAMES, Columns
 from torch import Tensor
 
+from .._runtime.csv_files import lines_of
+from .._runtime.files import read_text
 from .._runtime.progress import progress
 from .._runtime.rows import Rows, UnreadableError
-from .._runtime.users_tables import read_table
+from .._runtime.users_tables import find_header, first_line, read_cells
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.suite import Origin, Suite
@@ -60,10 +63,13 @@ def list_pictures(root: Path) -> dict[str, str | None]:
 
 
 # %% ../../nbs/data/folders.ipynb #49845105
-_COLUMNS = {
-    "file": ["path", "file name", "file path", "image", "image path"],
-    "label": ["labels", "label name", "class", "class name", "class id", "category", "target"],
-}
+def _manifest(path: Path, columns: Columns | None) -> pd.DataFrame:
+    columns = columns or Columns()
+    lines = lines_of(read_text(path, limit_mb=100, newline=""))
+    if (header := find_header(lines, {"file": FILE_NAMES, "label": columns.label_names()})) is None:
+        cure = "Add a header row, or rename a column."
+        raise InputError(f"{path} has no column called file, path or image. It starts with {first_line(lines)}. {cure}")
+    return columns.of_files(path, read_cells(path, lines, header))
 
 
 def _existing(root: Path, name: str) -> str:
@@ -83,9 +89,9 @@ def _check_one_each(path: Path, lines: Mapping[str, int]) -> None:
         lists.add(parts)
 
 
-def list_manifest(path: Path, *, one_class: bool = True) -> dict[str, str | None]:
+def list_manifest(path: Path, *, one_class: bool = True, columns: Columns | None = None) -> dict[str, str | None]:
     "Each file that a manifest names, with its label. Unless that is `one_class`, it is left for the task to read."
-    table = read_table(path, _COLUMNS)
+    table = _manifest(path, columns)
     labels = table["label"] if "label" in table else [""] * len(table)
     files: dict[str, str | None] = {}
     spellings, lines = dict[str, str](), dict[str, int]()
@@ -215,17 +221,15 @@ def image_suite(source: Path, preprocessing: Preprocessing, *, files: Mapping[st
 
 
 # %% ../../nbs/data/folders.ipynb #b806bb6a
-def image_columns(source: Path) -> pd.DataFrame:
+def image_columns(source: Path, columns: Columns | None = None) -> pd.DataFrame:
     "A row for each readable image of a folder or a manifest, by its id. `size` is in megapixels."
-    root, files = (
-        (source, list_folder(source)) if source.is_dir() else (source.parent, list_manifest(source, one_class=False))
-    )
-    sizes = pd.Series(
-        {name: own.height * own.width / 1e6 for name, own in _survey(root, files)[0].items()}, name="size"
-    )
+    root = source if source.is_dir() else source.parent
+    files = list_folder(source) if source.is_dir() else list_manifest(source, one_class=False, columns=columns)
+    headers = _survey(root, files)[0]
+    sizes = pd.Series({_id(name): header.height * header.width / 1e6 for name, header in headers.items()}, name="size")
     table = pd.DataFrame(index=sizes.index)
     if not source.is_dir():
-        listed = read_table(source, _COLUMNS, others=True)
-        listed.index = pd.Index([_existing(root, name) for name in listed["file"]])
-        table = table.join(listed[~listed.index.duplicated()].drop(columns=list(_COLUMNS), errors="ignore"))
-    return table.rename(columns={"size": "size (given)"}).join(sizes).rename(index=_id)
+        listed = _manifest(source, columns)
+        listed.index = pd.Index([_id(_existing(root, name)) for name in listed["file"]])
+        table = table.join(listed[~listed.index.duplicated()].drop(columns=["file", "label"], errors="ignore"))
+    return table.rename(columns={"size": "size (given)"}).join(sizes)

@@ -7,10 +7,11 @@ __all__ = ["read_boxes", "scene_suite", "annotated"]
 
 # %% ../../nbs/data/scenes.ipynb #5b505319
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,28 +32,52 @@ from ..modalities.scenes import MOST_SIDE, on_canvas
 
 # %% ../../nbs/data/scenes.ipynb #cb0ea9fb
 def _upright(points: Any, orientation: int, width: float, height: float) -> Any:
-    "Points of a stored image of this size, as they are seen."
+    "Points of a stored image, as they are seen in the upright one, whose size this is."
     x, y = np.reshape(points, (-1, 2)).T
-    return np.stack([height - y if orientation in (6, 7) else y, width - x if orientation in (7, 8) else x], 1)
+    if orientation > 4:
+        x, y = y, x
+    return np.stack(
+        [width - x if orientation in (2, 3, 6, 7) else x, height - y if orientation in (3, 4, 7, 8) else y], 1
+    )
 
 
-def _in_pixels(page: Page, file: Path, header: _Header) -> Page:
+class _Photo(NamedTuple):
+    "A `page`, with its image's `header` and EXIF `orientation`."
+
+    page: Page
+    header: _Header
+    orientation: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.header.width, self.header.height
+
+    def drawn_on_stored(self) -> bool | None:
+        "Whether the annotated size is the stored one, if it shows."
+        if self.orientation < 5 or self.header.width == self.header.height:
+            return None
+        return True if self.page.size == self.size[::-1] else False if self.page.size == self.size else None
+
+
+def _in_pixels(photo: _Photo, others_on_stored: set[bool]) -> Page:
     "The page for the picture as it is seen. Raises if it was made for a picture of another size."
-    size, turn = (header.width, header.height), 1
-    if page.size not in (None, size):
-        with _opened(file) as image:
-            turn = _orientation(image)
-        if page.size != size[::-1] or turn not in (5, 6, 7, 8):
-            said = " by ".join(f"{side:g}" for side in page.size or ())
-            raise InputError(f"is {size[0]} by {size[1]} pixels, but its annotations say {said}.")
+    page, size, on_stored = photo.page, photo.size, photo.drawn_on_stored()
+    if page.size not in (None, size) and not on_stored:
+        said = " by ".join(f"{side:g}" for side in page.size or ())
+        raise InputError(f"is {size[0]} by {size[1]} pixels, but its annotations say {said}.")
+    if on_stored is None and photo.orientation > 1 and page.marks and not page.shares:
+        if len(others_on_stored) != 1:
+            cure = "Save it without the tag, the way up that it was annotated."
+            raise InputError(f"has an EXIF tag that turns it, and nothing shows if its boxes turn too. {cure}")
+        [on_stored] = others_on_stored
 
     def placed(points: Any) -> Any:
         points = np.reshape(points, (-1, 2)) * (size if page.shares else 1)
-        return points if turn == 1 else _upright(points, turn, *size[::-1])
+        return _upright(points, photo.orientation, *size) if on_stored else points
 
-    marks = [replace(own, mask=None if own.mask is None else placed(own.mask)) for own in page.marks]
-    for own in marks:
-        own.box = (placed(own.box) if turn == 1 else np.sort(placed(own.box), 0)).ravel()
+    marks = [replace(mark, mask=None if mark.mask is None else placed(mark.mask)) for mark in page.marks]
+    for mark in marks:
+        mark.box = (np.sort(placed(mark.box), 0) if on_stored else placed(mark.box)).ravel()
     return Page(page.image, size, marks)
 
 
@@ -80,22 +105,48 @@ class _Annotations:
     headers: list[_Header] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
 
-    def add(self, pages: Sequence[Page]) -> None:
-        pictures, cut = pictures_in(self.folder, pages) if self.folder else {}, []
+    @contextmanager
+    def _or_skip(self, page: Page) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.skipped[_id(page.image)] = str(error).rpartition(f"{page.image}: ")[2]
+
+    def _photos(self, folder: Path, pages: Sequence[Page], exact: bool) -> list[_Photo]:
+        pictures, photos = {} if exact else pictures_in(folder, pages), dict[str, _Photo]()
         for page in pages:
-            try:
-                if self.folder:
-                    if (name := file_for(page.image, self.folder, pictures)) is None:
-                        raise InputError(f"is not in {self.folder.name}.")
-                    page = _in_pixels(replace(page, image=name), file := self.folder / name, header := _header(file))
-                if len(page.marks) > _MOST_OBJECTS or max(page.size or [0]) > MOST_SIDE:
-                    raise InputError(f"is over the limit of {_MOST_OBJECTS} boxes, or {MOST_SIDE:,} pixels a side.")
-                cut += _cut_to_fit(page)
-            except InputError as error:
-                self.skipped[page.image] = str(error).rpartition(f"{page.image}: ")[2]
-                continue
-            self.pages.append(page)
-            self.headers += [header] if self.folder else []
+            if (name := file_for(page.image, folder, pictures)) in photos:
+                raise InputError(f"The annotations list the image {name} twice. Merge the two entries.")
+            with self._or_skip(page := replace(page, image=name or page.image)):
+                if name is None:
+                    raise InputError(f"is not in {folder.name}.")
+                header = _header(folder / name)
+                with _opened(folder / name) as image:
+                    tag = _orientation(image)
+                photos[name] = _Photo(page, header, tag if tag in range(2, 9) else 1)
+        return list(photos.values())
+
+    def _keep(self, page: Page) -> list[str]:
+        if len(page.marks) > _MOST_OBJECTS or max(page.size or [0]) > MOST_SIDE:
+            raise InputError(f"is over the limit of {_MOST_OBJECTS} boxes, or {MOST_SIDE:,} pixels a side.")
+        cut = _cut_to_fit(page)
+        self.pages.append(page)
+        return cut
+
+    def add(self, pages: Sequence[Page], *, exact: bool = False) -> None:
+        "Keep the pages that fit their images. Unless their names are `exact`, an image's ending need not match."
+        cut = []
+        if self.folder is None:
+            for page in pages:
+                with self._or_skip(page):
+                    cut += self._keep(page)
+        else:
+            photos = self._photos(self.folder, pages, exact)
+            on_stored = {shown for photo in photos if (shown := photo.drawn_on_stored()) is not None}
+            for photo in photos:
+                with self._or_skip(photo.page):
+                    cut += self._keep(_in_pixels(photo, on_stored))
+                    self.headers.append(photo.header)
         faults = [f"{name} {why}" for name, why in self.skipped.items()]
         if not self.pages:
             raise InputError(f"None of the images can be used. {' '.join(faults[:1])} Mend the annotations.")
@@ -106,40 +157,53 @@ class _Annotations:
 
 
 # %% ../../nbs/data/scenes.ipynb #df511bed
-def _annotations(source: Path, images: str | Path | None, rename: Mapping[str, str] | None) -> _Annotations | None:
+def _check_count(place: Path, pages: Sequence[Page]) -> None:
+    if not 0 < len(pages) <= _MOST_IMAGES:
+        raise InputError(f"{place} has {len(pages):,} images. Give from 1 to {_MOST_IMAGES:,}.")
+
+
+def _annotations(
+    source: Path, images: str | Path | None, rename: Mapping[str, str] | None, split: str | None = None
+) -> _Annotations | None:
     for path in (source, Path(images or source).expanduser()):
         if not path.exists():
             raise InputError(f"There is no {path}. Check the path.")
-    if (found := read_pages(source)) is None:
+    if (found := read_pages(source, split)) is None:
         return None
-    place, pages, names = found
-    if not 0 < len(pages) <= _MOST_IMAGES:
-        raise InputError(f"{place} has {len(pages):,} images. Give from 1 to {_MOST_IMAGES:,}.")
-    folder = Path(images).expanduser().absolute() if images else image_folder(place, pages)
-    if pages[0].shares:
+    place, pages, names, stated = found
+    _check_count(place, pages)
+    folder = Path(images).expanduser().absolute() if images else stated or image_folder(place, pages)
+    if images and not Path(images).expanduser().is_dir():
+        raise InputError(f"{images} is not a folder. Give the folder of the images.")
+    if pages[0].shares and not stated:
         if folder is None:
             raise InputError(
                 f"The images of {place} are not nearby. Give their folder, with --image-folder or images=."
             )
         marked = {Path(page.image).stem for page in pages}
         pages += [Page(name) for name in sorted(set(pictures_in(folder).values())) if Path(name).stem not in marked]
+        _check_count(folder, pages)
     rename = {check_choice("annotated class", old, names): new for old, new in (rename or {}).items()}
     for own in (own for page in pages for own in page.marks):
         own.name = rename.get(own.name, own.name)
-    (read := _Annotations(folder, list(dict.fromkeys(rename.get(name, name) for name in names)))).add(pages)
+    (read := _Annotations(folder, list(dict.fromkeys(rename.get(name, name) for name in names)))).add(
+        pages, exact=stated is not None and not images
+    )
     return read
 
 
 def read_boxes(
     source: str | Path, *, images: str | Path | None = None, rename: Mapping[str, str] | None = None
 ) -> pd.DataFrame:
-    """The boxes in COCO's JSON, or in a VOC or YOLO folder: `image`, `name`, and `x0`, `y0`, `x1`, `y1` in pixels.
+    """The boxes in COCO's, VOC's or YOLO's annotations: `image`, `name`, and `x0`, `y0`, `x1`, `y1` in pixels.
 
     `crowd` and `difficult` say which count neither way. `images` is their folder, if it is not nearby.
     """
     if (read := _annotations(Path(source).expanduser(), images, rename)) is None:
         raise InputError(f"{source} holds no annotations. Give COCO's JSON, or a folder of VOC's XML or YOLO's text.")
-    rows = [(page.image, own.name, *own.box, own.crowd, own.difficult) for page in read.pages for own in page.marks]
+    rows = [
+        (_id(page.image), own.name, *own.box, own.crowd, own.difficult) for page in read.pages for own in page.marks
+    ]
     return pd.DataFrame(rows, columns=["image", "name", "x0", "y0", "x1", "y1", "crowd", "difficult"])
 
 
@@ -153,12 +217,15 @@ def _labels(pages: Sequence[Page], names: Sequence[str]) -> Tensor:
     return pack(images, max(1, *map(len, images)))
 
 
-def scene_suite(source: Path, images: str | Path | None = None, rename: Mapping[str, str] | None = None) -> Suite:
+def scene_suite(
+    source: Path, images: str | Path | None = None, rename: Mapping[str, str] | None = None, *, split: str | None = None
+) -> Suite:
     "The images of some annotations, with their boxes; or those of a folder that has none."
-    read = _annotations(source, images, rename)
+    read = _annotations(source, images, rename, split)
     labelled = read is not None
     if read is None:
-        (read := _Annotations(source.absolute(), [])).add([Page(name) for name in list_pictures(source)])
+        _check_count(source, pages := [Page(name) for name in list_pictures(source)])
+        (read := _Annotations(source.absolute(), [])).add(pages, exact=True)
     if (folder := read.folder) is None:
         raise InputError(f"The images of {source} are not nearby. Give their folder, with --image-folder or images=.")
     files, channels = [page.image for page in read.pages], 3 if any(own.mode == "RGB" for own in read.headers) else 1

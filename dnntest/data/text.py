@@ -6,21 +6,25 @@
 __all__ = ["Vocabulary"]
 
 # %% ../../nbs/data/text.ipynb #3504eb04
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+import regex
 import torch
+from .._runtime.words import spaced
 from torch import Tensor
 
 from .._runtime.checks import check_whole
 
-
 # %% ../../nbs/data/text.ipynb #9529da33
+_WORD = regex.compile(r"[\w\p{Number}]+(?:'[\w\p{Number}]+)?")  # unlike re's, this \w takes in vowel signs
+_LINE_BREAK = regex.compile(r"<br\s*/?>")
+
+
 def _words(text: str) -> list[str]:
-    return re.findall(r"\w+(?:'\w+)?", re.sub(r"<br\s*/?>", " ", text).lower())
+    return _WORD.findall(spaced(_LINE_BREAK.sub(" ", text).lower()))
 
 
 @lru_cache(4)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from .._runtime.words import spaced
 from torch import Tensor
 
 from .._runtime.rows import Rows
@@ -79,7 +80,7 @@ class Text(Modality):
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
         "The number of words that differ."
         pairs = zip(self.texts(first), self.texts(second), strict=True)
-        edits = (SequenceMatcher(None, a.split(), b.split()).get_opcodes() for a, b in pairs)
+        edits = (SequenceMatcher(None, spaced(a).split(), spaced(b).split()).get_opcodes() for a, b in pairs)
         return torch.tensor([sum(max(j - i, n - m) for tag, i, j, m, n in own if tag != "equal") for own in edits])
 
     def shown(self, one: Tensor) -> str:

@@ -29,7 +29,25 @@ def _listed(label: str, classes: Sequence[str] | None) -> list[int]:
     if classes and label in classes:
         return [classes.index(label)]
     parts = re.split("[;|]" if re.search("[;|]", label) else "," if classes else r"[,\s]", label)
-    return match_classes([name for part in parts if (name := part.strip(" []'\""))], classes)
+    outputs = match_classes([name for part in parts if (name := part.strip(" []'\""))], classes)
+    if len(set(outputs)) < len(outputs):
+        cure = "List each once, or give every input a row with a 0 or a 1 for each output."
+        raise InputError(f"The label {label!r} lists an output twice. {cure}")
+    return outputs
+
+
+def _as_rows(labels: Sequence[str], count: int) -> list[list[int]] | None:
+    "The cells as rows of 0s and 1s, if that is what they all are. `count` is the number of outputs, or 0 if unknown."
+    bits = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
+    cells = [re.findall(r"[^\s,;|\[\]()]+", label.lower()) for label in labels]
+    if any(len(cell) < 2 or len(cell) != len(cells[0]) or not set(cell) <= set(bits) for cell in cells):
+        return None
+    rows = [[bits[part] for part in cell] for cell in cells]
+    if rows in ([[0, 1]], [[1, 0]]) and count <= 2:
+        raise InputError(f"The label {labels[0]!r} could be a row of 0s and 1s, or list two outputs. Use their names.")
+    if count not in (0, len(rows[0])):
+        raise InputError(f"The label {labels[0]!r} is a row of {len(rows[0])}, but the model has {count} outputs.")
+    return rows
 
 
 # %% ../../nbs/tasks/multilabel.ipynb #a66e7b65
@@ -107,8 +125,11 @@ class MultiLabel(Task):
             return y[:, order]
         if y.ndim > 1 or (suite.classes is None and self.width <= 1 and len(self.classes or "1") == 1):
             return y.reshape(len(y), -1)
+        count = len(self.classes or ()) or self.width
+        if suite.classes and (rows := _as_rows(suite.classes, count)):
+            return torch.tensor(rows)[y]
         lists = [_listed(name, self.classes) for name in suite.classes or map(str, range(int(y.max()) + 1))]
-        if max(map(max, filter(None, lists)), default=0) >= (count := len(self.classes or ()) or self.width):
+        if max(map(max, filter(None, lists)), default=0) >= count:
             raise InputError("The labels cannot be matched to the model's outputs. Name them all, with classes=.")
         return torch.tensor([[int(k in own) for k in range(count)] for own in lists])[y]
 

@@ -28,15 +28,17 @@ def mean_average_precision(images: Iterable[tuple[Objects, Objects]]) -> float:
             "area": width * height,
         }
 
-    truth, found, number = [], [], 0
+    truth, found = [], []
+    number = expected = 0
     for number, (table, marked) in enumerate(images, 1):
         marked = marked[(marked["role"] != Role.UNJUDGED) & (marked["label"] >= 0)]
-        truth += [
-            record(number, own["box"], own["label"]) | {"iscrowd": int(own["role"] != Role.EXPECTED)} for own in marked
-        ]
+        for one in marked:
+            entry = record(number, one["box"], one["label"]) | {"iscrowd": int(one["role"] == Role.CROWD)}
+            truth.append(entry | ({"area": -1.0} if one["role"] == Role.OPTIONAL else {}))
+        expected += int((marked["role"] == Role.EXPECTED).sum())
         found += [record(number, own[:4], own[5]) | {"score": float(own[4])} for own in table]
-    if all(own["iscrowd"] for own in truth) or not found:
-        return math.nan if all(own["iscrowd"] for own in truth) else 0.0
+    if not expected or not found:
+        return 0.0 if expected else math.nan
     known = COCO(
         {
             "images": [{"id": i} for i in range(1, number + 1)],

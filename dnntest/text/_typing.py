@@ -10,9 +10,12 @@ import random
 import unicodedata
 from abc import abstractmethod
 
+import regex
+
 from .change import TextChange
 
 # %% ../../nbs/text/typing.ipynb #7fe33660
+_LETTER = r"(?:(?=\p{Letter})\X)"  # with its accents and vowel signs
 _ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 _BESIDE = {key: row[max(0, i - 1) : i] + row[i + 1 : i + 2] for row in _ROWS for i, key in enumerate(row)}
 
@@ -31,7 +34,7 @@ class _OneLetter(TextChange):
 class KeyboardSlips(_OneLetter):
     "One letter of a word becomes the key beside it, on a QWERTY keyboard."
 
-    targets, pattern = "spelling", r"[^\W\d_]{4,}"
+    targets, pattern = "spelling", _LETTER + "{4,}"
 
     def _others(self, letter: str) -> str:
         keys = _BESIDE.get(letter.lower(), "")
@@ -41,18 +44,20 @@ class KeyboardSlips(_OneLetter):
 class SwappedLetters(TextChange):
     "Two neighbours inside a word change places."
 
-    targets, pattern = "order of letters", r"[^\W\d_\u2e80-\U0010ffff]{4,}"
+    targets, pattern = "order of letters", rf"(?:(?![\u2e80-\U0010ffff]){_LETTER}){{4,}}"
 
     def written(self, found: str, draws: random.Random) -> str:
-        i = draws.choice([i for i in range(1, len(found) - 2) if found[i] != found[i + 1]] or [1])
-        return found[:i] + found[i + 1] + found[i] + found[i + 2 :]
+        letters = regex.findall(r"\X", found)
+        i = draws.choice([i for i in range(1, len(letters) - 2) if letters[i] != letters[i + 1]] or [1])
+        letters[i], letters[i + 1] = letters[i + 1], letters[i]
+        return "".join(letters)
 
 
 # %% ../../nbs/text/typing.ipynb #75787806
 class Case(TextChange):
     "A word is put in capitals or in small letters, or given a capital."
 
-    targets, pattern, extents = "case", r"[^\W\d_]+", (0.0, 1.0)
+    targets, pattern, extents = "case", _LETTER + "+", (0.0, 1.0)
 
     def written(self, found: str, draws: random.Random) -> str:
         return draws.choice(sorted({found.upper(), found.lower(), found.capitalize()} - {found}) or [found])
@@ -61,7 +66,8 @@ class Case(TextChange):
 class Punctuation(TextChange):
     "A comma or a stop is left out, or a missing full stop is put at the end."
 
-    targets, pattern, extents = "punctuation", r"(?<=\S) ?[,.;:!\u060c]+(?=\s|\Z)|[\u3002\uff0c]|(?<=\w)\Z", (0.0, 1.0)
+    targets, extents = "punctuation", (0.0, 1.0)
+    pattern = r"(?<=\S) ?[,.;:!\u060c\u06d4\u0964]+(?=\s|\Z)|[\u3001\u3002\uff0c]|(?<=\w)\Z"
 
     def written(self, found: str, draws: random.Random) -> str:
         return "" if found else "."
@@ -90,7 +96,7 @@ _ALIKE = dict(
 class Accents(_OneLetter):
     "One vowel of a word gains an accent, or a Latin letter loses its own."
 
-    targets, pattern = "accents", r"[^\W\d_]{3,}"
+    targets, pattern = "accents", _LETTER + "{3,}"
 
     def _others(self, letter: str) -> str:
         plain = unicodedata.normalize("NFD", letter)[0]
@@ -100,7 +106,7 @@ class Accents(_OneLetter):
 class LookAlikes(_OneLetter):
     "One letter of a word becomes a Cyrillic one of the same shape."
 
-    targets, pattern = "script", r"[^\W\d_]{3,}"
+    targets, pattern = "script", _LETTER + "{3,}"
 
     def _others(self, letter: str) -> str:
         return _ALIKE.get(letter, "")

@@ -17,6 +17,8 @@ from difflib import SequenceMatcher
 from itertools import accumulate
 from typing import ClassVar
 
+import regex
+from .._runtime.words import segments
 from torch import Tensor
 
 from ..core.suite import Batch
@@ -36,9 +38,20 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
     return "".join(pieces) + text[done:]
 
 
+def _tokens(text: str) -> list[str]:
+    "Each word or sign, with the spaces before it."
+    tokens: list[str] = []
+    for segment in segments(text):
+        if tokens and tokens[-1].isspace():
+            tokens[-1] += segment
+        else:
+            tokens.append(segment)
+    return tokens
+
+
 def differences(before: str, after: str) -> list[Edit]:
     "The edits that make one text into the other."
-    old, new = (re.findall(r"\s*\w+|\s*[^\w\s]|\s+", text) for text in (before, after))
+    old, new = _tokens(before), _tokens(after)
     at, edits = [0, *accumulate(map(len, old))], []
     for tag, i, j, m, n in SequenceMatcher(None, old, new).get_opcodes():
         if tag == "replace" and j - i == n - m:
@@ -83,7 +96,7 @@ class TextChange(_OfText):
 
     def edits(self, text: str, extent: float, draws: random.Random) -> Iterable[Edit]:
         places: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
-        for found in re.finditer(self.pattern, text):
+        for found in regex.finditer(self.pattern, text):
             places[found[0], 0 if self.together else found.start()].append(found.span())
         options = [(spans, new) for (old, _), spans in places.items() if (new := self.written(old, draws)) != old]
         chosen = draws.sample(options, math.ceil(extent * len(options) * (1 - 1e-6)))

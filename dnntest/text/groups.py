@@ -6,12 +6,12 @@
 __all__ = ["group_gaps"]
 
 # %% ../../nbs/text/groups.ipynb #44d01895
-import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from .._runtime.words import split_at
 from numpy.typing import NDArray
 
 from ..core.classes import match_classes
@@ -35,6 +35,14 @@ def _gap(first: NDArray[np.float64], second: NDArray[np.float64], pairs: int) ->
     return gap, gap - reach, gap + reach
 
 
+def _around_slots(text: str, words: Sequence[str]) -> list[str]:
+    "The parts of a text around each `{}`, or else around whichever of the `words` comes first in it."
+    if "{}" in text:
+        return text.split("{}")
+    splits = (split_at(word, text) for word in words if word in text)
+    return min(splits, key=lambda parts: len(parts[0]), default=[text])
+
+
 def group_gaps(
     subject: Subject, suite: Suite, groups: Mapping[str, Sequence[str]] | None = None, *, score: str | int = 1
 ) -> pd.DataFrame:
@@ -49,11 +57,7 @@ def group_gaps(
     if len(groups) < 2 or any(isinstance(own, str) or not own for own in groups.values()):
         raise InputError("Give two or more groups, each a list of words, as in {'old': ['old', 'elderly'], ...}.")
     words = sorted({word for own in groups.values() for word in own}, key=lambda word: (-len(word), word))
-    slot = re.compile(rf"\{{\}}|(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)")
-    places = {text: "{}" if "{}" in text else found[0] for text in suite.texts if (found := slot.search(text))}
-    texts = [
-        re.split(r"\{\}" if own == "{}" else rf"(?<!\w){re.escape(own)}(?!\w)", text) for text, own in places.items()
-    ]
+    texts = [parts for text in dict.fromkeys(suite.texts) if len(parts := _around_slots(text, words)) > 1]
     if len(texts) < 5:
         raise InputError(f"Only {len(texts)} texts hold {{}} or one of the groups' words. Give at least 5.")
     column = match_classes([score], subject.classes)[0] if isinstance(score, str) else score

@@ -1,0 +1,301 @@
+"""What a file states is read, and what it leaves open is asked about."""
+
+import json
+import math
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image, ImageOps
+from typer.testing import CliRunner
+
+from dnntest import Preprocessing, Subject, Suite, load_suite
+from dnntest.audit import audit
+from dnntest.audit._baseline import read_baseline
+from dnntest.cli import _app, main
+from dnntest.core.errors import InputError
+from dnntest.data import read_boxes, scenes
+from dnntest.text import Case, Punctuation, group_gaps
+from dnntest.transforms import Brightness
+
+CORNERS, ROW = ["x0", "y0", "x1", "y1"], "0 0.5 0.5 0.5 0.25\n"
+FILMS = [f"film {i} was {['dull', 'good'][i % 2]}" for i in range(12)]
+LABELS = [0, 1] * 6
+MODEL = """
+from dnntest import Subject
+def build():
+    return Subject(lambda texts: [int("good" in text) for text in texts], output="labels", classes=["暗", "明"])
+"""
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, text=""):
+    """A file of text, or for a PNG a picture of 64 by 64 pixels."""
+    (path := Path(name)).parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (64, 64)).save(path) if path.suffix == ".png" else path.write_text(text, "utf-8")
+    return path
+
+
+def table(ending, **columns):
+    frame, path = pd.DataFrame(columns), Path(f"t.{ending}")
+    if ending == "jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        frame.to_csv(path, sep={"csv": ",", "tsv": "\t"}[ending], index=False)
+    return path
+
+
+def judge(classes=("neg", "pos")):
+    return Subject(lambda texts: [int("good" in text) for text in texts], output="labels", classes=classes)
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv", "jsonl"])
+@pytest.mark.parametrize(
+    ("columns", "named", "refusal"),
+    [
+        ({"Frage": FILMS, "label": LABELS}, {"text_column": "frage"}, "Frage.*--text-column"),
+        ({"text": FILMS, "is_spam": LABELS}, {"label_column": "is_spam"}, "is_spam.*--label-column"),
+        ({"text": FILMS, "label": [1] * 12, "trueLabel": LABELS}, {"label_column": "trueLabel"}, "disagree"),
+        ({"title": FILMS, "body": FILMS[::-1], "label": LABELS}, {"text_column": ["title"]}, "both be the text"),
+        ({"premise": FILMS, "hypothesis": "yes", "label": LABELS}, {"text_column": "premise"}, "pairs of texts"),
+        ({"问题": FILMS, "类别": LABELS}, {"text_column": "问题", "label_column": "类别"}, "问题"),
+    ],
+)
+def test_a_doubtful_column_is_asked_about_and_the_answer_is_taken(ending, columns, named, refusal):
+    with pytest.raises(InputError, match=refusal):
+        load_suite(path := table(ending, **columns))
+    suite = load_suite(path, **named)
+    assert (suite.texts, suite.y.tolist()) == (FILMS, LABELS)
+
+
+def test_a_manifests_labels_are_asked_about_too():
+    files = [write(f"{i}.png").name for i in range(4)]
+    path = table("csv", file=files, breed=["pug", "collie"] * 2)
+    with pytest.raises(InputError, match="'breed' could hold them"):
+        load_suite(path)
+    assert load_suite(path, label_column="breed").classes == ("collie", "pug")
+    assert load_suite(path, label_column="none").y is None
+    with pytest.raises(InputError, match="not a table"):
+        load_suite(".", label_column="breed")
+
+
+def test_the_command_takes_columns_and_prints_to_a_narrow_console(monkeypatch):
+    write("m.py", MODEL)
+    table("csv", ask=FILMS, answer=["暗", "明"] * 6, shop=["north"] * 12)
+    command = "audit m.py:build t.csv --tests 12 --transformations case --text-column ask --label-column answer"
+    refused = CliRunner().invoke(_app, [*command.split(), "--text-column", "shop"])
+    assert refused.exit_code == 2 and "pairs of texts" in refused.output
+    with Path("log").open("w", encoding="ascii") as console, monkeypatch.context() as patched:
+        patched.setattr(sys, "stdout", console)
+        patched.setattr(sys, "argv", ["dnntest", *command.split()])
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main()
+    assert "\\u660e -> output 1" in Path("log").read_text()
+    assert json.loads(Path("audit/report.json").read_text("utf-8"))["clean_accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("last", "refusal"),
+    [
+        ("it was fine,unsure", "'it was fine' has 'unsure'"),
+        ("it was fine,-1", "'it was fine' has '-1'"),
+        ("Total,6", "line 14: the row 'Total'"),
+        (",\nSzumma,6", "line 15: the row 'Szumma'"),
+        ('Average,"0,5"', "line 14: the row 'Average'"),
+    ],
+)
+def test_an_odd_row_is_named(last, refusal):
+    write("t.csv", table("csv", text=FILMS, label=LABELS).read_text() + last)
+    with pytest.raises(InputError, match=refusal):
+        load_suite("t.csv", judge())
+
+
+def test_numbers_that_name_classes_are_names():
+    assert load_suite(table("csv", text=FILMS[:2], label=[1, 2]), judge(["1", "2", "3+"])).y.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_both_kinds_of_tab_separated_file(header):
+    texts = ['"Never, he said', 'a "fine" film', '"Great"', 'six feet 2"']
+    pd.DataFrame({"text": texts, "label": LABELS[:4]}).to_csv("quoted.tsv", sep="\t", index=False, header=header)
+    write("plain.tsv", "text\tlabel\n" * header + "".join(f"{text}\t{i % 2}\n" for i, text in enumerate(texts)))
+    assert load_suite("quoted.tsv").texts == load_suite("plain.tsv").texts == texts
+
+
+def test_rows_of_noughts_and_ones_are_not_lists_of_outputs():
+    subject = Subject(lambda texts: torch.zeros(len(texts), 3), task="multilabel", output="logits")
+    subject.predict(Suite(FILMS))
+    rows = [[0, 0, 1], [1, 1, 0], [0, 0, 0]]
+    for ending in ("jsonl", "csv"):
+        assert subject.labels(load_suite(table(ending, text=FILMS[:3], labels=rows))).tolist() == rows
+    assert subject.labels(load_suite(table("jsonl", text=FILMS[:3], labels=[[2], [0, 1], []]))).tolist() == rows
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("shift_jis", "つまらない"), ("big5", "太難看了"), ("cp1250", "Słaba fabuła"), ("cp1254", "Sıkıcı ve yavaş")],  # noqa: RUF001
+)
+def test_an_encoding_that_is_not_stated_is_refused(encoding, text):
+    Path("t.csv").write_text(f"text,label\nfine,1\n{text},0\n", encoding)
+    with pytest.raises(InputError, match=r"line 3: .* Save it as UTF-8"):
+        load_suite("t.csv")
+
+
+def test_chinese_has_words():
+    things = ["故事", "音乐", "演员", "导演", "画面", "结局", "节奏", "对白"]
+    texts = [f"{a}和{b}{'广告' * (i % 2)}" for i, (a, b) in enumerate((a, b) for a in things for b in things)]
+    subject = Subject(
+        lambda batch: torch.tensor([[0.0, 4.0 * ("广告" in text) - 2] for text in batch]), output="logits"
+    )
+    suite = Suite(texts, [0, 1] * 32)
+    found = audit(subject, suite, tests=10, transformations=[Punctuation()]).findings
+    assert [finding.name for finding in found if finding.kind == "shortcut"] == ["1, “广告”"]
+    gap = group_gaps(subject, suite[::2], {"plain": ["故事"], "paid": ["广告"]})["gap"].item()
+    assert gap == pytest.approx(-math.tanh(1))  # the sigmoid of -2, less that of 2
+
+
+def test_odd_ids_and_columns_are_audited_and_pair_with_their_baseline():
+    rows = [{"id": f"a{i}", "text": FILMS[i], "label": LABELS[i], "by\ud83d": "ana\ud83d"} for i in range(12)]
+    rows[0]["id"], rows[1]["id"], rows[2]["text"] = "cut\ud83d", "1,2,3,4,5,6\n7,8,9,1,2,3", "dull \ud83d"
+    suite = load_suite(write("t.jsonl", "\n".join(map(json.dumps, rows))))
+    report = audit(judge(), suite, tests=24, transformations=[Case()])
+    assert suite.ids[0] == "cut\\ud83d"
+    assert set(read_baseline(report.save("audit")).tests["source"]) == set(suite.ids)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs names that are not UTF-8")
+def test_odd_bytes_in_any_name_of_a_folder():
+    odd = os.fsdecode(b"caf\xe9")
+    for i in range(6):
+        write(f"{odd}/{[odd, 'tea'][i % 2]}/{odd}{i}.png")
+    write(f"{odd}/tea/{odd}.txt")
+    subject = Subject(lambda x: [0] * len(x), output="labels", classes=[odd, "tea"], preprocessing=Preprocessing())
+    with pytest.warns(UserWarning, match="Skipped 1"):
+        report = audit(subject, load_suite(odd), tests=6, transformations=[Brightness()])
+    assert report.preflight.images == 6 and (report.save(f"{odd} audit") / "report.html").is_file()
+
+
+def yolo(*images):
+    for image in images:
+        write(f"{image}.png")
+        write(f"{image.replace('images', 'labels')}.txt", ROW)
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "images"),
+    [
+        ("set/data.yaml", "val: images/b", ["2.png", "night/3.png"]),
+        ("set/data.yaml", "val: ../images/a", ["1.png"]),
+        ("set/data.yaml", "val: [images/a, images\\b\\night]", ["a/1.png", "b/night/3.png"]),
+        ("set/data.yaml", "val: some.txt", ["2.png"]),
+        ("set/data.yaml", "path: /nowhere/set\nval: images/a", ["1.png"]),
+        ("configs/cars.yml", "path: ../set\nval: images/a", ["1.png"]),
+        ("configs/cars.yml", "path: set\nval: images/a", ["1.png"]),
+    ],
+)
+def test_yolos_settings_say_which_images_and_names(file, settings, images):
+    yolo("set/images/val/0", "set/images/a/1", "set/images/b/2", "set/images/b/night/3")
+    write("set/some.txt", "./images/b/2.png\n")
+    write("set/classes.txt", "yes\nno")
+    boxes = read_boxes(write(file, f"{settings}\ntest: images/val\nnames: [no, yes]"))
+    assert list(boxes["image"]) == images and set(boxes["name"]) == {"no"}
+    assert boxes[CORNERS].iloc[0].tolist() == [16, 24, 48, 40]
+    assert load_suite(file, split="test").ids == ("0.png",)
+
+
+@pytest.mark.parametrize(
+    ("settings", "row", "refusal"),
+    [
+        ("train: images/a\nnames: [car]", ROW, "key 'val'"),
+        ("val: images/gone\nnames: [car]", ROW, "key 'val': there is no"),
+        ("val: images/a\nnc: 2\nnames: [car]", ROW, "'nc' is '2'"),
+        ("val: images/a\nnames: {1: car}", ROW, "key 'names'"),
+        ("val: images/a\nnames: [car]", "0 0.5 0.5 0.5 0.25 0.78", "line 1: the sixth number"),
+    ],
+)
+def test_what_yolos_files_leave_open_is_refused_by_key(settings, row, refusal):
+    yolo("images/a/1")
+    write("labels/a/1.txt", row)
+    with pytest.raises(InputError, match=refusal):
+        read_boxes(write("data.yaml", settings))
+
+
+def coco(name="coco.json", **more):
+    mark = {"image_id": 1, "category_id": 1, "bbox": [12, 27, 40, 10]} | more
+    images, categories = [{"id": 1, "file_name": write("a.png").name}], [{"id": 1, "name": "pen"}]
+    return write(name, json.dumps({"images": images, "annotations": [mark], "categories": categories}))
+
+
+def voc(more="", name="pen"):
+    box = "<bndbox><xmin>13</xmin><ymin>28</ymin><xmax>52</xmax><ymax>37</ymax></bndbox>"
+    write("a.png")
+    return write("voc/a.xml", f"<annotation><object><name>{name}</name>{box}{more}</object></annotation>").parent
+
+
+def test_a_rotated_box_becomes_the_upright_one_around_it():
+    wide, high = 20 * math.sqrt(3) / 2 + 5 / 2, 20 / 2 + 5 * math.sqrt(3) / 2  # half of each side, after 30 degrees
+    attribute = "<attributes><attribute><name>rotation</name><value>30.0</value></attribute></attributes>"
+    for source in (coco(attributes={"rotation": 30}), voc(attribute)):
+        assert np.allclose(read_boxes(source)[CORNERS], [32 - wide, 32 - high, 32 + wide, 32 + high])
+    for source in (coco(angle=0.5), voc("<angle>0.5</angle>")):
+        with pytest.raises(InputError, match="is rotated"):
+            read_boxes(source)
+
+
+@pytest.mark.parametrize("key", ["bbox", "iscrowd", "segmentation", "image_id", "bbox_mode"])
+def test_a_refusal_of_coco_names_the_entry_and_key(key):
+    with pytest.raises(InputError, match=rf"annotations\[0\] .*'{key}'"):
+        read_boxes(coco(**{key: [1, "x"]}))
+
+
+def test_voc_is_read_in_the_encoding_that_it_states():
+    file = voc(name="钢笔") / "a.xml"
+    file.write_text('<?xml version="1.0" encoding="GBK"?>' + file.read_text("utf-8"), "gbk")
+    assert list(read_boxes("voc")["name"]) == ["钢笔"]
+
+
+def test_annotations_are_known_by_what_they_hold(monkeypatch):
+    write("a.png"), write("annotations.json", '{"camera": "front"}'), write("a.xml", "<camera/>")
+    assert load_suite(".", kind="scenes").y is None
+    write("a.json", '{"shapes": [{"label": "pen", "points": [[1, 2], [3, 4]]}]}')
+    with pytest.raises(InputError, match=r"a\.json seems to hold boxes"):
+        load_suite(".", kind="scenes")
+    coco("val.json")
+    assert load_suite(".", kind="scenes").classes == ("pen",)
+    monkeypatch.setattr(scenes, "_MOST_IMAGES", 1)
+    write("bare/1.png"), write("bare/2.png")
+    with pytest.raises(InputError, match="has 2 images"):
+        load_suite("bare", kind="scenes")
+
+
+def turned(orientations, *, on_stored):
+    """Annotations of photos with these tags, and where Pillow says that each upright one has its object."""
+    images, marks, right = [], [], {}
+    for tag in orientations:
+        (photo := Image.new("L", (80, 60))).paste(255, (5, 8, 25, 15))
+        (exif := Image.Exif())[274] = tag
+        photo.save(name := f"{tag}.png", exif=exif)
+        with Image.open(name) as saved:
+            upright = ImageOps.exif_transpose(saved)
+        right[name], drawn = upright.getbbox(), photo if on_stored else upright
+        x0, y0, x1, y1 = drawn.getbbox()
+        images.append({"id": tag, "file_name": name, "width": drawn.width, "height": drawn.height})
+        marks.append({"image_id": tag, "category_id": 1, "bbox": [x0, y0, x1 - x0, y1 - y0]})
+    contents = {"images": images, "annotations": marks, "categories": [{"id": 1, "name": "card"}]}
+    return write("coco.json", json.dumps(contents)), right
+
+
+@pytest.mark.parametrize("on_stored", [True, False])
+def test_boxes_lie_on_their_objects_under_every_orientation(on_stored):
+    file, right = turned(range(1, 9), on_stored=on_stored)
+    assert {row.image: (row.x0, row.y0, row.x1, row.y1) for row in read_boxes(file).itertuples()} == right
+    with pytest.warns(UserWarning, match=r"3\.png has an EXIF tag"):
+        assert list(read_boxes(turned([1, 3], on_stored=on_stored)[0])["image"]) == ["1.png"]
