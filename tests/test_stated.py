@@ -130,6 +130,21 @@ def test_both_kinds_of_tab_separated_file(header):
     assert load_suite("quoted.tsv").texts == load_suite("plain.tsv").texts == texts
 
 
+@pytest.mark.parametrize("form", ["{};{}", '"{}",{}', "{1},{0}", "__label__{1} {0}"])
+def test_labels_in_a_file_of_lines_are_not_read_as_part_of_the_texts(form):
+    lines = list(map(form.format, FILMS, LABELS))
+    with pytest.raises(InputError, match="a label in each line"):
+        load_suite(write("t.txt", "\n".join(lines)))
+    assert load_suite("t.txt", label_column="none").texts == lines
+
+
+def test_a_heading_that_is_blank_or_unknown_is_asked_about():
+    with pytest.raises(InputError, match=r"'column \(2\)' could hold them"):
+        load_suite(table("csv", **{"text": FILMS, "": LABELS}))
+    with pytest.raises(InputError, match=r"line 1: .* may be a header"):
+        load_suite(table("tsv", Satz=FILMS, Klasse=["gut", "mies"] * 6))
+
+
 def test_rows_of_noughts_and_ones_are_not_lists_of_outputs():
     subject = Subject(lambda texts: torch.zeros(len(texts), 3), task="multilabel", output="logits")
     subject.predict(Suite(FILMS))

@@ -49,11 +49,13 @@ def _named(path: Path, table: pd.DataFrame, name: str) -> str:
 
 
 def _told_apart(table: pd.DataFrame) -> pd.DataFrame:
-    "The table without its empty and unnamed columns, and with a number after a heading that is used again."
-    headings: list[str] = []
-    for place, heading in enumerate(map(str, table), 1):
-        headings.append(f"{heading} ({place})" if not heading or heading in headings else heading)
-    return table.set_axis(headings, axis=1).loc[:, [bool(heading) for heading in table]]
+    "The table with a heading of its own for each column. One with none is dropped if it is empty or numbers the rows."
+    kept: dict[str, pd.Series[str]] = {}
+    for place, heading in enumerate(map(str, table)):
+        cells = table.iloc[:, place]
+        if heading or not (cells.eq("").all() or (place == 0 and cells.is_unique and cells.str.isdecimal().all())):
+            kept[heading if heading and heading not in kept else f"{heading or 'column'} ({place + 1})"] = cells
+    return pd.DataFrame(kept, dtype=object)
 
 
 # %% ../../nbs/data/columns.ipynb #e9dd723f
@@ -78,7 +80,7 @@ def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
     filled = table[text].ne("").sum()
     others = [heading for heading in map(str, table) if heading not in (text, label, *headed(table, LABEL_NAMES))]
     rivals += [heading for heading in headed(table, ("question", "query", "premise")) if heading in others]
-    rivals += [heading for heading in others if 2 * filled < len(table) or _is_prose(table[heading])]
+    rivals += [heading for heading in others if 0 < 2 * filled < len(table) or _is_prose(table[heading])]
     if rivals := [heading for heading in rivals if not table[heading].equals(table[text])]:
         raise InputError(f"{path}: {text!r} and {rivals[0]!r} could both be the text. {cure} {_NO_PAIRS}")
     return text

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import regex
 
 from .._runtime.checks import check_choice
 from .._runtime.csv_files import lines_of
@@ -35,7 +36,7 @@ from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
 from ._columns import FILE_NAMES, SECOND_TEXT_NAMES, TEXT_NAMES, Columns
-from .folders import _ENDINGS, _check_layout, _id, list_folder
+from .folders import _ENDINGS, _check_layout, _id, list_folder, whole_number
 
 # %% ../../nbs/data/texts.ipynb #520b39f0
 _LINES, _LIMIT_MB = (".jsonl", ".ndjson"), 200
@@ -59,7 +60,7 @@ def holds_texts(path: Path) -> bool:
     if 2 * sum(any(map(_ENDINGS.search, re.split(r'[\s,;|"]', line))) for line in lines) >= len(lines) - 1 > 0:
         return not names_files and find_header(lines[:1], {"text": TEXT_NAMES}) is not None
     listing = ending_of(path) == ".csv" or all(" " not in line.strip() for line in lines[:1])
-    return bool(lines) and (find_header(lines, {"text": TEXT_NAMES}) is not None or not (listing and names_files))
+    return find_header(lines, {"text": TEXT_NAMES}) is not None or not (listing and names_files)
 
 
 # %% ../../nbs/data/texts.ipynb #5cd50a8f
@@ -80,27 +81,39 @@ def _header(path: Path, lines: list[str], columns: Columns) -> Header | None:
 
 
 # %% ../../nbs/data/texts.ipynb #342ab290
+def _carries_labels(texts: list[str]) -> bool:
+    "Whether the texts start or end with one of a few words, as in `fine;1`, or have fastText's `__label__`."
+    for pattern in (r"[,;|] ?\"?([\w-]+)\"?$", r"^\"?([\w-]+)\"?[,;|](?! )", r"^__label__(\S+)"):
+        labels = [found[1] for text in texts[:1000] if (found := regex.search(pattern, text))]
+        if len(labels) >= max(3, 0.9 * len(texts[:1000]) - 1) and 1 < len(set(labels)) <= len(labels) / 2 + 1:
+            return True
+    return False
+
+
 def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
     cure = "Name the column of texts with --text-column NAME or text_column=, or add a header row."
-    wanted = repr(columns.text) if columns.text else "text, or for images file"
-    no_header = InputError(f"{path} has no column called {wanted}. It starts with {first_line(lines)}. {cure}")
     if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
-        raise no_header
-    if not any("\t" in line.strip() for line in lines):
-        texts = {number: line.rstrip("\r\n") for number, line in enumerate(lines, 1) if line.strip()}
+        wanted = " or ".join(repr(name) for name in (columns.text, columns.label) if name) or "text or file"
+        raise InputError(f"{path} has no column called {wanted}. It starts with {first_line(lines)}. {cure}")
+    if not any("\t" in line.rstrip() for line in lines):
+        texts = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
+        if not columns.label and _carries_labels(list(texts.values())):
+            cure = "Put a tab between each text and its label, or give --label-column none or label_column='none'."
+            raise InputError(f"{path} seems to have a label in each line, as in {first_line(lines)}. {cure}")
         table = pd.DataFrame({"text": texts}, dtype=object)
-        return table[int(next(iter(texts.values()), "").strip().casefold() == "text") :]
+        return table[int(next(iter(texts.values()), "").casefold() == "text") :]
     rows = tabbed_rows(path, lines)
     cells = {row.line: row.cells for row in rows if any(row.cells)}
-    if odd := [line for line, row in cells.items() if len(row) != 2]:
+    if odd := [line for line, row in cells.items() if len(row) < 2 or any(row[2:])]:
         raise InputError(f"{path}, line {odd[0]}: with no header, each line needs a text, one tab and a label. {cure}")
-    table = pd.DataFrame.from_dict(cells, orient="index", dtype=object)
+    table = pd.DataFrame([row[:2] for row in cells.values()], index=list(cells), dtype=object)
     check_no_totals(path, table, [row.line for row in rows if not any(row.cells)])
     place = min((1, 0), key=lambda i: (table[i].nunique(), table[i].str.len().sum()))
     labels = table[place]
-    lone_first = len(table) > 4 and labels.eq(labels.iloc[0]).sum() == 1 and not labels.iloc[0].isdecimal()
-    if lone_first or labels.nunique() > max(2, len(table) / 2) or labels.str.len().max() > 50:
-        raise no_header
+    if len(table) > 4 and labels.eq(labels.iloc[0]).sum() == 1 and not labels.iloc[0].isdecimal():
+        raise InputError(f"{path}, line {table.index[0]}: {first_line(lines)} may be a header. {cure}")
+    if labels.nunique() > max(2, len(table) / 2) or labels.str.len().max() > 50 or labels.eq("").all():
+        raise InputError(f"{path} has no header, and neither column plainly holds a few labels. {cure}")
     return pd.DataFrame({"text": table[1 - place]} | ({} if columns.label else {"label": labels}))
 
 
@@ -156,6 +169,8 @@ def _by_line(path: Path, columns: Columns) -> pd.DataFrame:
     if ending_of(path) in _LINES:
         return _json_lines(path, read_text(path, limit_mb=_LIMIT_MB), columns)
     lines = lines_of(read_text(path, limit_mb=_LIMIT_MB, newline=""))
+    if not any(map(str.strip, lines)):
+        return pd.DataFrame()
     if header := _header(path, lines, columns):
         table = read_cells(path, lines, header, prose=True)
         return columns.of_texts(path, table) if len(table) else table
@@ -165,7 +180,7 @@ def _by_line(path: Path, columns: Columns) -> pd.DataFrame:
 def text_table(path: Path, columns: Columns | None = None) -> pd.DataFrame:
     "A row for each text. Its id is its file, or its `id` if those are all different, or else a hash of it."
     table = _folder(path) if path.is_dir() else _by_line(path, columns or Columns())
-    if not len(table):
+    if not len(table) or table["text"].eq("").all():
         raise InputError(f"{path} holds no texts. Check the path.")
     if not path.is_dir():
         named = next((str(name) for name in table if str(name).casefold() == "id" and table[name].is_unique), None)
@@ -212,7 +227,7 @@ def text_suite(
     if labelled and one_class:
         skipped = dict.fromkeys(labels.index[labels == ""], "has no label, while others do.")
         table = table[labels != ""]
-        labels = labels[labels != ""].str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
+        labels = labels[labels != ""].map(whole_number)
     if skipped:
         warnings.warn(f"Skipped {len(skipped)} texts that have no label; see suite.origin.skipped.", stacklevel=4)
     labels = labels.replace({check_choice("label", old, set(labels)): new for old, new in (rename or {}).items()})

@@ -44,12 +44,12 @@ def names_in(path: Path, settings: dict[str, Any]) -> tuple[str, ...] | None:
         raise InputError(f"{path}, key 'names': {error}") from error
     if names and settings.get("nc", str(len(names))) != str(len(names)):
         raise InputError(f"{path}: 'nc' is {settings['nc']!r:.20}, but 'names' lists {len(names)} classes. Mend one.")
-    return names and tuple(name.strip() for name in names)
+    return names and tuple(" ".join(name.split()) for name in names)
 
 
 # %% ../../nbs/data/yolo_settings.ipynb #0a679fe5
 def _listed_names(path: Path) -> tuple[str, ...]:
-    names = tuple(name.strip() for name in read_text(path, limit_mb=1).strip().split("\n"))
+    names = tuple(" ".join(name.split()) for name in read_text(path, limit_mb=1).strip().split("\n"))
     if "" in names:
         raise InputError(f"{path}, line {names.index('') + 1}: a class has no name. Delete the line, or fill it in.")
     return names
