@@ -93,12 +93,12 @@ def test_the_command_takes_columns_and_prints_to_a_narrow_console(monkeypatch):
     command = "audit m.py:build t.csv --tests 12 --transformations case --text-column ask --label-column answer"
     refused = CliRunner().invoke(_app, [*command.split(), "--text-column", "shop"])
     assert refused.exit_code == 2 and "pairs of texts" in refused.output
-    with Path("log").open("w", encoding="ascii") as console, monkeypatch.context() as patched:
+    with Path("log").open("w", encoding="cp1252") as console, monkeypatch.context() as patched:
         patched.setattr(sys, "stdout", console)
         patched.setattr(sys, "argv", ["dnntest", *command.split()])
         with pytest.raises(SystemExit, match=r"^0$"):
             main()
-    assert "\\u660e -> output 1" in Path("log").read_text()
+    assert "\\u660e -> output 1" in Path("log").read_text("cp1252")
     assert json.loads(Path("audit/report.json").read_text("utf-8"))["clean_accuracy"] == 1
 
 

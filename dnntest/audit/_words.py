@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from .._runtime.words import spaced, split_at, words
 
+from .._runtime.words import spaced, split_at, words
 from ._duplicates import copy_findings
 from .finding import Finding
 from ..core.subject import Subject

@@ -199,10 +199,10 @@ def _are_outputs(path: Path, labels: "pd.Series[str]", texts: "pd.Series[str]", 
         return True
     if subject is None and labels.str.fullmatch(r"-?[\d.,]+").all():  # a scale, of which a model will say more
         return False
-    odd = (whole != (whole.mean() >= 0.5)).idxmax()
+    odd = (whole != (whole.mean() >= 0.5)).argmax()
     raise InputError(
-        f"{path} mixes numbers and names among its labels: the text {texts[odd][:40]!r} has {labels[odd]!r}, "
-        "unlike most. Mend that row, or map its label with --rename OLD=NEW or rename=."
+        f"{path} mixes numbers and names among its labels: the text {texts.iloc[odd][:40]!r} "
+        f"has {labels.iloc[odd]!r}, unlike most. Mend that row, or map its label with --rename OLD=NEW or rename=."
     )
 
 

@@ -27,7 +27,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from ._columns import Columns
 
 from .._runtime.checks import suggest
 from ..core.errors import InputError
@@ -37,6 +36,7 @@ from ..core.subject import Subject
 from ..core.suite import Origin, Suite
 from . import _formats
 from ._box_layouts import holds_only_boxes
+from ._columns import Columns
 from ._texts import ending_of, holds_texts, text_suite, text_table
 from .catalogue import Copy, catalogue, fetch
 from .folders import image_columns, image_suite, list_folder, list_manifest, list_pictures

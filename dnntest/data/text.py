@@ -13,10 +13,10 @@ from functools import lru_cache
 
 import regex
 import torch
-from .._runtime.words import spaced
 from torch import Tensor
 
 from .._runtime.checks import check_whole
+from .._runtime.words import spaced
 
 # %% ../../nbs/data/text.ipynb #9529da33
 _WORD = regex.compile(r"[\w\p{Number}]+(?:'[\w\p{Number}]+)?")  # unlike re's, this \w takes in vowel signs

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from .._runtime.words import spaced
 from torch import Tensor
 
 from .._runtime.rows import Rows
+from .._runtime.words import spaced
 from ..core.errors import InputError
 from ..core.modality import Modality
 from ..core.preprocessing import Preprocessing

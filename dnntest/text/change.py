@@ -18,9 +18,9 @@ from itertools import accumulate
 from typing import ClassVar
 
 import regex
-from .._runtime.words import segments
 from torch import Tensor
 
+from .._runtime.words import segments
 from ..core.suite import Batch
 from ..core.transformation import Transformation
 from ..modalities.text import encoded

@@ -11,9 +11,9 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from .._runtime.words import split_at
 from numpy.typing import NDArray
 
+from .._runtime.words import split_at
 from ..core.classes import match_classes
 from ..core.errors import InputError
 from ..core.subject import Subject
