@@ -81,11 +81,12 @@ check-export: export
 	@changed=$$(git diff --name-only -- dnntest nbs papers; git ls-files --others --exclude-standard dnntest); \
 	if [ -n "$$changed" ]; then echo "Run 'make export' and commit:"; echo "$$changed"; exit 1; fi
 
-# Store the outputs of a quick run in the committed papers.
+# Store the outputs of a quick run in the committed papers, and what the record says in the README.
 papers: setup
 	for paper in papers/*.ipynb; do DNNTEST_PROGRESS=off $(BIN)/jupyter execute --inplace $$paper || exit 1; done
 	$(BIN)/nbdev-clean --fname papers
 	$(BIN)/python website/picture.py
+	$(BIN)/python website/summary.py
 
 lab: setup
 	$(BIN)/jupyter lab papers

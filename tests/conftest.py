@@ -109,7 +109,7 @@ def tool(tmp_path):
 
 @pytest.fixture
 def quick_run(tool, tmp_path):
-    """Run a paper. A dry run must then list just the cells that it used, and find them all in the cache."""
+    """Run a paper. A dry run must then list just its replicates, and find all their cells in the cache."""
 
     def run(paper, *words):
         done = tool("dnntest", "run", paper, *words)
@@ -117,7 +117,9 @@ def quick_run(tool, tmp_path):
         work = json.loads((tmp_path / "runs" / paper / "run.json").read_text())["work"]
         dry = tool("dnntest", "run", paper, *words, "--dry-run").stdout
         rows = re.findall(r"^  (\w+) +(\d+) +(\d+)$", dry, re.MULTILINE)
-        assert len(rows) > 1 and rows == [(name, *[str(work[name]["cells"])] * 2) for name, *_ in rows], dry
+        assert len(rows) > 1 and all(int(cached) == int(cells) <= work[name]["cells"] for name, cells, cached in rows), dry
+        measured = sorted(path.name.partition(".")[0] for path in (tmp_path / "runs" / paper / "replicates").iterdir())
+        assert sorted(re.findall(r"^  (\S+) +not recorded$", dry, re.MULTILINE)) == measured
 
     return run
 
@@ -127,6 +129,7 @@ def toy(tmp_path, monkeypatch):
     """The folder that a run of the toy paper writes."""
     toy_paper.write(tmp_path)
     monkeypatch.setenv("DNNTEST_PAPERS", str(tmp_path))
+    monkeypatch.setenv("DNNTEST_CODE_VERSION", "1")  # its cell is a user's code, which the cache keeps only under a version
     monkeypatch.setenv("DNNTEST_SETTINGS", str(tmp_path / "mine.ini"))
     return tmp_path / "runs" / "toy"
 

@@ -105,13 +105,11 @@ def test_a_paper_survives_a_killed_worker_and_equals_a_serial_run(cluster, tool,
     assert {line.split()[1] for own in passes.values() for line in own} == {"1"}
     assert not (tmp_path / "other/cache").exists()
 
-    for folder in Path(os.environ["DNNTEST_CACHE"]).glob("store/*/relation_outcomes"):
-        shutil.rmtree(folder)
     assert tool("dnntest", *words, "--out", "serial").returncode == 0
     there, here = (tmp_path / out / "composite-relations" for out in ("runs", "serial"))
     assert json.loads((here / "run.json").read_text())["work"]["relation_outcomes"]["computed"] == 6
     for table in (here / "tables").iterdir():
-        assert table.read_text() == (there / "tables" / table.name).read_text()
+        assert "timings" in table.name or table.read_text() == (there / "tables" / table.name).read_text()
 
 
 def test_a_worker_with_other_code_is_refused(cluster, toy, tool, tmp_path):
@@ -130,6 +128,7 @@ def test_local_workers_get_each_model_once_and_pass_on_errors_and_warnings(monke
     names = {"os": os, "torch": torch, "warnings": warnings, "__name__": "__main__"}
     exec(CELL, names)  # as if typed into a notebook
     monkeypatch.setenv("DNNTEST_WORKERS", "2")
+    monkeypatch.setenv("DNNTEST_CODE_VERSION", "1")
     request.addfinalizer(_cluster.close)
     with monkeypatch.context() as patch:
         patch.setattr(torch, "get_num_threads", lambda: 4)

@@ -1,7 +1,5 @@
 """The paper on erroneous properties, and its parts working together."""
 
-import json
-
 import pandas as pd
 import pytest
 import torch
@@ -69,11 +67,11 @@ def test_quick_run_and_its_page(tmp_path, page, quick_run):
         pearsonr(*(own[name] - own.groupby("repeat")[name].transform("mean") for name in both))[0], abs=0.0051
     )
     assert own.repeat.nunique() == 3
-    subjects = json.loads((tables.parent / "run.json").read_text())["subjects"]
-    assert len({subject["fingerprint"] for subject in subjects}) == 3
+    assert pd.read_csv(tables / "repair_outcomes.csv").groupby("repeat").loss_before.mean().nunique() == 3
     claims = pd.read_csv(tables.parent / "claims.csv", index_col="claim")
-    assert set(claims.verdict[["consistent", "eq6-helps-second"]]) == {"not run"}
+    assert set(claims.verdict[["consistent", "unique"]]) == {"not run"}
     assert claims.query("headline").control.notna().all() and set(claims.query("headline").units) == {3}
+    assert claims.query("headline").rival_measured.notna().all()
     arms = pd.read_csv(tables / "repair_effects.csv", index_col="arm")["failures mended"]
     assert arms["Eq. 1"] > 0.25 > arms["random step"]
     assert not pd.read_csv(tables / "repair_outcomes.csv").transformation.str.match("rotation|reflection").any()

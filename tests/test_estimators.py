@@ -10,10 +10,9 @@ import pytest
 from scipy.stats import binom, norm
 
 from dnntest.experiments.input_validity.verdicts import _difference
-from dnntest.experiments.mutation_testing.evidence import killing
-from dnntest.experiments.mutation_testing.tables import _lead
+from dnntest.experiments.mutation_testing.kills import killing, lead
 from dnntest.experiments.mutation_testing.words import concordance
-from dnntest.stats import Estimate, bootstrap, clustered, correlation, student, wilson
+from dnntest.stats import bootstrap, clustered, correlation, ratio, student, wilson
 from dnntest.studies import Claim, Control, Evidence, Rule
 
 
@@ -49,6 +48,12 @@ def a_bootstrapped_ratio(random, effect):
     return share, 0.5 + effect
 
 
+def a_ratio_over_six_classes(random, effect):
+    """Classes differ in how often the union fails, and in the share of that which the composite finds."""
+    unions = random.binomial(400, random.uniform(0.2, 0.6, 6))
+    return ratio(random.binomial(unions, 0.5 + effect + random.normal(0, 0.05, 6)), unions), 0.5 + effect
+
+
 def a_bootstrapped_mean_of_few(random, effect):
     """As for rounds of timing, which are few and skewed."""
     return bootstrap(np.mean, [effect + random.gamma(4, 0.1, 30)], seed=0, resamples=300), 0.4 + effect
@@ -57,7 +62,7 @@ def a_bootstrapped_mean_of_few(random, effect):
 def a_lead_in_area_under_the_curve(random, effect):
     shift = 2**0.5 * norm.ppf(0.5 + effect)
     bad, good = random.standard_normal((60, 2)) + np.array([shift, 0]), random.standard_normal((100, 2))
-    return Estimate(*_lead.__wrapped__(bad, good, 0)), effect
+    return lead(bad, good), effect
 
 
 def agreement_within_reviews(random, effect):
@@ -76,17 +81,17 @@ def a_share_that_kills(random, effect):
 
     def scores(weak):
         kills = (random.random((50, 400)) < 0.03 * (random.random((50, 1)) < 0.5)) & (random.random(400) < weak)
-        return pd.DataFrame({"kscore1": kills.mean(0), "first": kills.argmax(0), "correct": True, "mutants": 50})
+        return pd.DataFrame({"kscore1": kills.mean(0), "first": kills.argmax(0), "id": range(400), "seed": 0, "mutants": 50})
 
-    return killing(scores(0.3 + effect), scores(0.3)), effect * (1 - (1 - 0.015) ** 50)
+    return killing((1, scores(0.3 + effect)), (-1, scores(0.3))), effect * (1 - (1 - 0.015) ** 50)
 
 
-QUICK = [a_rate, a_mean_over_five_seeds]
+QUICK = [a_rate, a_mean_over_five_seeds, a_lead_in_area_under_the_curve]
 SLOW = [a_rate_in_clusters, a_difference_of_rates, a_correlation, a_bootstrapped_ratio, a_bootstrapped_mean_of_few]
 SLOW += [
     agreement_within_reviews,
     a_share_that_kills,
-    pytest.param(a_lead_in_area_under_the_curve, marks=pytest.mark.full),
+    a_ratio_over_six_classes,
 ]
 
 

@@ -75,6 +75,7 @@ def test_ctrl_c_says_how_to_resume(moment, toy, tool, tmp_path, monkeypatch):
 
 
 def test_a_failing_cell_is_named_and_a_rerun_resumes(toy, tool, tmp_path, monkeypatch):
+    monkeypatch.delenv("DNNTEST_CODE_VERSION")  # so it resumes from the run's own folder
     monkeypatch.setenv("BREAK", "1")
     done = tool("dnntest", "run", "toy")
     assert done.returncode == 1 and "Traceback" not in done.stderr

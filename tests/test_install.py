@@ -62,7 +62,7 @@ def test_an_installation_runs_a_paper_and_an_audit(route, tool, tmp_path, monkey
 
     command, paper = scripts / "dnntest", "composite-relations"
     run(command, "run", paper, "-p", "per_suite", 12, "-p", "repeats", 1)
-    assert "Reference run: timm:resnet50" in (tmp_path / "runs" / paper / "paper.html").read_text("utf-8")
+    assert "Reference run: resnet50.tv_in1k on imagenette" in (tmp_path / "runs" / paper / "paper.html").read_text("utf-8")
     run(command, "audit", "dnntest:lenet5", "digits", "--budget", 10)
     assert json.loads((tmp_path / "audit/report.json").read_text())["clean_accuracy"] > 0.8
     run(command, "copy", "course")

@@ -1,5 +1,6 @@
 """A stored result outlives an edit to plumbing or words, and never an edit to its method."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -9,11 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from dnntest import Subject, Suite, load_subject, load_suite
+from dnntest import Subject, Suite, load_suite
 from dnntest._runtime import source as _source
-from dnntest.core.modality import MODALITIES
-from dnntest.core.store import stored
-from dnntest.core.task import TASKS
+from dnntest.core.store import nouns_in_use, stored
 from dnntest.core.transformation import Transformation
 from dnntest.experiments import composite_relations, mutation_testing
 from dnntest.models import reference
@@ -75,7 +74,7 @@ def test_everything_that_a_cell_runs_is_in_its_key_or_is_plumbing():
         ours = {own for own in ours if own[1] != "__create_fn__"}  # which dataclasses write
         methods = {own for own in ours if not f"{own[0]}.".startswith(_source._PLUMBING)}
         roots = [cell, *(type(value) for value in kwargs.values() if isinstance(value, GF))]  # arguments are in the key
-        roots += [*TASKS.every(), *MODALITIES.every()]  # and so are these
+        roots += nouns_in_use(dict(enumerate(args)))  # and so are these
         keyed = {name for root in roots for name in _source.reached((root.__module__, root.__name__), ROOT)}
         assert len(methods) > 10 and methods <= keyed
 
@@ -85,52 +84,58 @@ def first_output(subject, suite):
     return float(subject.outputs(suite)[0, 0])
 
 
-NET = """
-import json, pathlib, torch
-from {home} import ops
-GAIN = json.loads(pathlib.Path(__file__).with_name("at_import.json").read_text())
-
-class Net(torch.nn.Module):
+class Dimmer(torch.nn.Module):
     def forward(self, x):
-        return ops.scale(x) * GAIN * json.loads(pathlib.Path(__file__).with_name("at_run.json").read_text())
-"""
-
-
-@pytest.mark.parametrize("file", ["at_import.json", "at_run.json", "ops.py"])
-def test_an_edit_to_anything_that_a_model_reads_is_noticed(file, tmp_path, monkeypatch):
-    (home := tmp_path / f"nets_{Path(file).stem}").mkdir()
-    files = {"__init__.py": "", "net.py": NET.format(home=home.name), "at_import.json": "1", "at_run.json": "1"}
-    for name, text in (files | {"ops.py": "scale = lambda x: 1 * x"}).items():
-        (home / name).write_text(text)
-    (tmp_path / "mine.py").write_text(f"from {home.name}.net import Net\nbuild = lambda: Net()")
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-    def result():
-        return first_output(load_subject(f"{tmp_path / 'mine.py'}:build", output="logits"), Suite(torch.ones(1, 2)))
-
-    assert result() == 1
-    (home / file).write_text((home / file).read_text().replace("1", "5"))
-    result()  # the old code is still in memory, and must not be stored as the new
-    for name in [name for name in sys.modules if name.startswith(home.name)]:
-        del sys.modules[name]
-    assert result() == 5
+        return x * float(os.environ["GAIN"])
 
 
 class Lift(Transformation):
     targets, extents = "brightness", (0.0, 0.1)
 
     def apply(self, batch, extents, seeds):
-        return batch.x + float(os.environ["LIFT"])
+        return batch.x + float(os.environ["GAIN"])
 
     def fingerprint(self):
         return "the same, whatever it does"
 
 
-def test_a_transformation_is_known_by_what_it_does(monkeypatch):
-    brightest, dark = stored(lambda change, suite: float(change(suite, 0.1).x.max())), Suite(torch.zeros(2, 1, 4, 4))
-    for lift in (0.25, 0.5):
-        monkeypatch.setenv("LIFT", str(lift))
-        assert brightest(Lift(), dark) == lift
+def test_results_of_a_users_code_are_kept_only_under_a_version(monkeypatch):
+    subject, ones = Subject(Dimmer(), output="logits"), Suite(torch.ones(1, 2))
+
+    def with_gain(gain):
+        monkeypatch.setenv("GAIN", str(gain))
+        return first_output(subject, ones)
+
+    assert [with_gain(2), with_gain(3)] == [2, 3]
+    monkeypatch.setenv("DNNTEST_CODE_VERSION", "a")
+    assert [with_gain(4), with_gain(5)] == [4, 4]
+    monkeypatch.setenv("DNNTEST_CODE_VERSION", "b")
+    assert with_gain(5) == 5
+
+
+def test_a_users_code_is_seen_wherever_it_is_in_a_call():
+    cell, digits = mutation_testing.input_scores, load_suite("digits")[:4]
+    settings = {"count": 1, "threshold": 0, "seed": 0}
+    plain, hooked = (torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 10)) for _ in range(2))
+    hooked.register_forward_hook(lambda layer, inputs, output: output)
+    assert cell.entry(Subject(plain), digits, operator=GF(), **settings)
+    assert not cell.entry(Subject(hooked), digits, operator=GF(), **settings)
+    assert not cell.entry(Subject(torch.nn.Sequential(plain, Dimmer())), digits, operator=GF(), **settings)
+    assert not cell.entry(Subject(plain), digits, operator=[Lift()], **settings)
+
+
+def test_training_on_digits_depends_on_no_other_task_and_on_no_message():
+    nouns = nouns_in_use({"suite": load_suite("digits")[:2]})
+    reached = [_source.reached(start, ROOT) for start in (TRAINING, *((noun.__module__, noun.__name__) for noun in nouns))]
+    modules = {module.removeprefix("dnntest.") for names in reached for module, _ in names}
+    assert {"tasks.classification", "modalities.images"} <= modules
+    assert not modules & {"tasks.detection", "tasks.regression", "modalities.scenes", "modalities.text"}
+
+    def wordless(cure):
+        source = f"def f(x):\n    cure = {cure!r}\n    if x:\n        raise ValueError(f'Bad. {{cure}}')"
+        return ast.dump(_source._Wordless().visit(ast.parse(source)))
+
+    assert wordless("Mend it.") == wordless("Try again.")
 
 
 def test_a_key_is_the_same_in_every_process(tmp_path):

@@ -12,13 +12,16 @@ import torch
 from scipy.stats import spearmanr
 from torch import nn
 
-from dnntest import Subject, Suite, load_suite, mutation
+from dnntest import Subject, Suite, load_subject, load_suite, mutation
 from dnntest._runtime.csv_files import read_written
 from dnntest.experiments import mutation_testing as experiment
 from dnntest.models import reference_model
 from dnntest.models._lenet import lenet
 from dnntest.models._readers import Reader
 from dnntest.mutation import GF, LA, LD, LR, NAI, NEB, NS, WS, Mutants, kill_matrix, mutate
+from dnntest.studies import find_paper
+from dnntest.studies.pools import pooled
+from dnntest.studies.replicates import replicates_in
 
 ROOT = Path(__file__).parents[1]
 PAPER = "mutation-testing"
@@ -160,7 +163,7 @@ def test_quick_run_and_its_page(tmp_path, page, quick_run):
     quick_run(PAPER)
     tables = tmp_path / "runs" / PAPER / "tables"
     assert pd.read_csv(tables / "operators.csv").dropna(subset="mutants").operator.nunique() == 17
-    lstm = pd.read_csv(tables / "segments.csv").query("model == 'lstm'")
+    lstm = pd.read_csv(tables / "segments.csv").query("subject == 'lstm on digits'")
     assert float(read_written(tables / "table4.csv").spearman[0]) == pytest.approx(
         spearmanr(lstm.kscore2, lstm.steps)[0], abs=1e-3
     )
@@ -179,9 +182,23 @@ def test_a_reader_of_reviews_learns_and_has_its_words(real_data):
     assert len(scores) == len(subject.tokeniser.decode(reviews[0].x[0]))
 
 
-@pytest.mark.full
-def test_table_3_is_the_shipped_results_without_single_kills(real_data):
+def recorded_inputs():
+    return [replicate for replicate in replicates_in(find_paper(PAPER).reference) if replicate.experiment == "inputs"]
+
+
+def test_table_3_is_the_shipped_results_without_single_kills():
     printed = pd.read_csv(ROOT / "data/published/mutation-testing/table3.csv")
-    table = experiment.side_by_side(printed, shipped=experiment.shipped_scores()).set_index(["source", "ratio"])
+    table = experiment.table3(pooled(recorded_inputs())[0][0], printed).swaplevel()
     assert table.loc["shipped", "(0, 0.25]"].tolist() == [142, 294, 387]
     assert table.loc["shipped, two or more"].equals(table.loc["printed"])
+
+
+@pytest.mark.full
+def test_a_recorded_replicate_is_what_this_code_gives(real_data):
+    """The sixty digits that kill most, under the same 200 mutants. A near tie may move a score by one mutant."""
+    [replicate] = recorded_inputs()
+    recorded = replicate.tables["scores"].query("arm == 'ratio' and ratio == 0.05 and correct").nlargest(60, "kscore1")
+    subject = load_subject("published:deepmutation")
+    digits = load_suite("mnist", subject)[list(recorded["id"])]
+    again = experiment.input_scores(subject, digits, operator=GF(0.05, std=0.5), count=200, threshold=0, seed=3 * replicate.seed)
+    assert again["kscore1"].tolist() == pytest.approx(recorded["kscore1"].tolist(), abs=1.01 / 200)

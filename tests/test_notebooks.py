@@ -63,4 +63,4 @@ def test_outputs_hold_no_errors_warnings_or_local_paths(path):
 def test_papers_use_public_names_and_hold_a_quick_run(path):
     code = "\n".join("".join(cell["source"]) for cell in cells(path) if cell["cell_type"] == "code")
     assert not re.search(r"[. ]_[a-z]", code)
-    assert "This run: quick" in json.dumps([cell.get("outputs") for cell in cells(path)])
+    assert "(a trial: not evidence)" in json.dumps([cell.get("outputs") for cell in cells(path)])

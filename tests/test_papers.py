@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
 
 from dnntest import load_subject, load_suite
 from dnntest.experiments import composite_relations as experiment
 from dnntest.studies import find_paper
+from dnntest.studies.replicates import replicates_in
 
 ROOT = Path(__file__).parents[1]
 PAPER = "composite-relations"
@@ -25,8 +25,8 @@ def test_quick_run_its_page_and_plain_papermill(tool, tmp_path, monkeypatch, pag
     quick_run(PAPER, "-p", "seed", "3", "-p", "per_suite", "60")
     folder = tmp_path / "runs" / PAPER
     run = json.loads((folder / "run.json").read_text())
-    assert (run["format_version"], run["status"], run["parameters"]["seed"]) == (2, "finished", 3)
-    assert (run["data"][0]["copy"], run["data"][0]["items"]) == ("built in", 1000)
+    assert (run["format_version"], run["status"], run["parameters"]["seed"]) == (3, "finished", 3)
+    assert {(replicate.identity["items"], replicate.seed) for replicate in replicates_in(folder / "replicates")} == {(1000, 3)}
     claims = pd.read_csv(folder / "claims.csv")
     assert list(claims)[:6] == ["claim", "published", "measured", "low", "high", "verdict"]
     assert set(claims.query("kind == 'numeric'").verdict) == {"not comparable"}
@@ -57,18 +57,18 @@ def test_quick_run_its_page_and_plain_papermill(tool, tmp_path, monkeypatch, pag
 def test_a_model_that_gives_nan_is_an_error_not_a_result(tool, tmp_path):
     (tmp_path / "nan.py").write_text("def build():\n    return lambda x: x.flatten(1)[:, :10] / 0\n")
     done = tool("dnntest", "run", PAPER, "-p", "model", "nan.py:build")
-    assert done.returncode == 1 and "NaN or infinity" in done.stderr and "'The experiment'" in done.stderr
+    assert done.returncode == 1 and "NaN or infinity" in done.stderr and "In the replicate outcomes_nan" in done.stderr
     assert not (tmp_path / "runs" / PAPER / "claims.csv").exists()
 
 
 @pytest.mark.full
-def test_the_reference_run_is_what_this_code_gives(real_data):
-    """One composite on one suite, rerun. A near tie may go the other way on another processor: one photo may differ."""
-    parameters = json.loads((REFERENCE / "run.json").read_text())["parameters"]
-    subject = load_subject(parameters["model"])
-    photos = load_suite("imagenette", subject)
-    [suite] = experiment.class_suites(photos, ["chain saw"], limit=parameters["per_suite"]).values()
-    composite = experiment.design(angle=parameters["angle"], shear=parameters["shear"]).composites[6]
-    rate = torch.ne(subject.predict(suite), subject.predict(composite.follow_ups(suite))).float().mean().item()
-    recorded = pd.read_csv(REFERENCE / "tables/table2.csv").query("suite == 'chain saw'").iloc[6]
-    assert rate == pytest.approx(recorded.fr_composite, abs=1.01 / len(suite))
+def test_a_recorded_replicate_is_what_this_code_gives(real_data):
+    """Twenty photos under every relation. A near tie may go the other way on another processor: one answer may differ."""
+    [replicate] = (replicate for replicate in replicates_in(REFERENCE) if replicate.part == "chain saw")
+    subject = load_subject(replicate.made["parameters"]["model"])
+    [suite] = experiment.class_suites(load_suite("imagenette", subject), ["chain saw"], limit=20).values()
+    settings = {name: replicate.design[name] for name in ("angle", "shear")}
+    again = experiment.relation_outcomes(subject, suite, **settings)["answers"]
+    both = again.merge(replicate.tables["answers"], on=["relation", "id", "source", "label"])
+    assert len(both) == 20 * 13 and (both["follow_up_x"] != both["follow_up_y"]).sum() <= 1
+    assert (both["follow_up_x"] != both["source"]).any()

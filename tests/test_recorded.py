@@ -1,8 +1,10 @@
-"""The recorded runs are of today's rules, their verdicts are earned, and the README says what they say."""
+"""The records are of today's plans and rules, their verdicts are earned, and the README says what they say."""
 
 import json
+import runpy
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -10,47 +12,65 @@ import pytest
 from dnntest.studies import find_paper
 from dnntest.studies._headlines import finding
 from dnntest.studies._verdicts import read_verdicts
+from dnntest.studies.replicates import replicates_in
 
 ROOT = Path(__file__).parents[1]
-TABLES = {
-    "composite-relations": ["table1", "table2"],
-    "mutation-testing": ["table3", "table4"],
-    "neuron-coverage": ["correlations"],
-    "erroneous-properties": ["table4", "table5"],
-    "input-validity": [],
-}
-pytestmark = pytest.mark.parametrize("paper", TABLES)
+SUMMARY = SimpleNamespace(**runpy.run_path(str(ROOT / "website/summary.py")))
+IN_ONE_PIECE = {"neuron-coverage": ["correlations"], "erroneous-properties": ["table4", "table5"], "input-validity": []}
 
 
-def stated(paper):
-    tables = [pd.read_csv(ROOT / "data/published" / paper / f"{name}.csv") for name in TABLES[paper]]
-    return import_module(f"dnntest.experiments.{paper.replace('-', '_')}").claims(*tables)
+def experiment(paper):
+    return import_module(f"dnntest.experiments.{paper.replace('-', '_')}")
 
 
-def recorded(paper):
-    return read_verdicts(ROOT / "data/reference" / paper).rows
-
-
-def test_it_is_of_the_reference_profile_and_todays_rules(paper):
-    run = json.loads((ROOT / "data/reference" / paper / "run.json").read_text())
-    used, wanted = ({"scripted": False} | own for own in (run["parameters"], find_paper(paper).resolve("reference")))
-    assert (run["status"], used) == ("finished", wanted) and not used["scripted"]
-    assert {name: row["rule"] for name, row in recorded(paper).items()} == {c.name: str(c.rule) for c in stated(paper)}
-
-
-def test_a_decided_verdict_is_a_recount_or_has_a_control_that_differs(paper):
-    rows = recorded(paper)
-    for claim in stated(paper):
-        if (row := rows[claim.name])["verdict"] in ("reproduced", "contradicted") and claim.origin != "reanalysis":
-            assert row["control"] and row["control_verdict"] not in ("", row["verdict"]) and row["units"] >= 3
-
-
-def test_the_readme_gives_each_headline_as_recorded(paper):
+def readme_row(paper):
     [line] = (line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if line.startswith(f"| [{paper}]"))
-    rows, headlines = recorded(paper), [claim for claim in stated(paper) if claim.headline]
-    assert 1 <= len(headlines) <= 4 and line.count("**") == 2 * len(headlines)
+    return line
+
+
+def check_earned(rows):
+    for row in rows:
+        if row["verdict"] in ("reproduced", "contradicted") and row["origin"] != "reanalysis":
+            assert row["control"] and row["control_verdict"] not in ("", row["verdict"]) and row["units"] >= 3, row
+
+
+@pytest.mark.parametrize("paper", SUMMARY.PUBLISHED)
+def test_the_replicates_are_those_of_the_reference_plan_from_committed_code(paper):
+    record = find_paper(paper).reference
+    plan = experiment(paper).plan(SimpleNamespace(**find_paper(paper).resolve("reference")))
+    assert sorted(path.name for path in record.iterdir()) == sorted(planned.file_name for planned in plan)
+    assert sum(path.stat().st_size for path in record.iterdir()) < 5e6
+    for replicate in replicates_in(record):
+        assert len(replicate.made["commit"]) == 40 and not replicate.trial
+        texts = [table.select_dtypes(["object", "string"]).astype(str) for table in replicate.tables.values()]
+        assert not any(column.str.contains(r"\w+ \w+ .*\.$").any() for text in texts for _, column in text.items())
+
+
+@pytest.mark.parametrize("paper", SUMMARY.PUBLISHED)
+def test_they_are_judged_by_the_committed_rules_as_the_readme_says(paper):
+    rows = SUMMARY.recorded_rows(paper)
+    check_earned(rows)
+    assert not any(row["changed"] for row in rows)
+    assert all(row["rival"] and pd.notna(row["rival_measured"]) for row in rows if row["headline"])
+    assert readme_row(paper).endswith(f" | {SUMMARY.in_words(rows)} |"), "Run: python website/summary.py"
+
+
+@pytest.mark.parametrize("paper", IN_ONE_PIECE)
+def test_a_record_in_one_piece_is_of_the_reference_profile_and_todays_rules(paper):
+    found = find_paper(paper)
+    run = json.loads((found.reference / "run.json").read_text())
+    wanted = {name: value for name, value in found.resolve("reference").items() if name not in found.choices}
+    assert (run["status"], {"scripted": False} | run["parameters"]) == ("finished", {"scripted": False} | wanted)
+
+    tables = [pd.read_csv(ROOT / "data/published" / paper / f"{name}.csv") for name in IN_ONE_PIECE[paper]]
+    claims, rows = experiment(paper).claims(*tables), {row["claim"]: row for row in read_verdicts(found.reference)}
+    check_earned(rows.values())
+    assert {claim.name: rows[claim.name]["rule"] for claim in claims} == {claim.name: str(claim.rule) for claim in claims}
+
+    headlines = [claim for claim in claims if claim.headline]
+    assert 1 <= len(headlines) <= 4 and readme_row(paper).count("**") == 2 * len(headlines)
     for claim in headlines:
         row = rows[claim.name]
         verdict = row["verdict"].capitalize() + " by recount" * (claim.origin == "reanalysis")
-        assert f"{claim.statement} **{verdict}.**" in line
-        assert not row["finding"] or finding(row) in line
+        assert claim.rival and f"{row['statement']} **{verdict}.**" in readme_row(paper)
+        assert not row["finding"] or finding(row) in readme_row(paper)

@@ -33,7 +33,7 @@ def released(toy):
 
 
 def test_a_run_of_format_1_opens_with_its_verdict_withdrawn(released):
-    row = read_verdicts(released).rows["large"]
+    [row] = read_verdicts(released)
     assert (row["measured"], row["rule"], row["verdict"]) == (4 + 9 + 16, "above 10", "withdrawn")
     assert "called reproduced with no control" in write_index(released.parent).read_text("utf-8")
 
@@ -71,7 +71,7 @@ def test_a_sweep_of_format_1_is_continued(toy, tool, tmp_path):
     (tmp_path / "s.toml").write_text('paper = "toy"\n[sweep]\nseed = [2]\n')
     assert tool("dnntest", "sweep", "s.toml", "--out", out).returncode == 0
     assert pd.read_csv(out / "claims.csv").measured.tolist() == [29]
-    assert read_verdicts(out / "runs/seed-0-f7e1fb/toy").rows["large"]["measured"] == 5
+    assert read_verdicts(out / "runs/seed-0-f7e1fb/toy")[0]["measured"] == 5
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def test_a_sweep_gathers_what_finished_and_then_resumes(toy, tool, tmp_path, mon
     assert done.returncode == 1 and "1 of 4 runs failed" in done.stderr and "count = 3; seed = 2" in done.stderr
     assert [run["finished"] for run in json.loads((out / "sweep.json").read_text())["runs"]] == [True] * 3 + [False]
     page = (out / "index.html").read_text("utf-8")
-    assert "no square today" in page and "<th>count = 2; seed = 2 (quick: not evidence)</th>" in page
+    assert "no square today" in page and "<th>count = 2; seed = 2</th>" in page and "(a trial: not evidence)" in page
     assert "reproduced</b> 13" in page
 
     # The sums of squares are 0 + 1 and 4 + 9, and then 0 + 1 + 4 alone.

@@ -1,21 +1,25 @@
-"""Redraw the manual's picture of composites from the published table and the reference run."""
+"""Redraw the manual's picture of composites from the published table and the recorded replicates."""
 
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
 
+from dnntest.experiments.composite_relations import table2
+from dnntest.studies.pools import pooled
+from dnntest.studies.replicates import replicates_in
+
 ROOT = Path(__file__).parents[1]
-PANELS = {
-    "As published": "data/published/composite-relations/table2.csv",
-    "Rerun: ResNet-50, 2,352 photos": "data/reference/composite-relations/tables/table2.csv",
-}
 
 
 def main() -> None:
+    [imagenette, *_], _ = pooled(replicates_in(ROOT / "data/reference/composite-relations"))
+    panels = {
+        "As published": pd.read_csv(ROOT / "data/published/composite-relations/table2.csv"),
+        "Rerun: ResNet-50, 2,352 photos": table2(imagenette),
+    }
     figure, axes = plt.subplots(1, 2, figsize=(7.5, 2.9), sharey=True, layout="constrained")
-    for ax, (title, file) in zip(axes, PANELS.items(), strict=True):
-        table = pd.read_csv(ROOT / file)
+    for ax, (title, table) in zip(axes, panels.items(), strict=True):
         for slope, style, words in [(1, "-", "finds as much"), (0.5, "--", "finds half")]:
             ax.plot([0, 1], [0, slope], style, color="0.5", linewidth=1, zorder=0)
             ax.text(1.02, slope, words, fontsize=8, color="0.35", va="center")
