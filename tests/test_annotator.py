@@ -3,6 +3,10 @@
 import base64
 import json
 import re
+import shutil
+import socket
+import subprocess
+import time
 
 import nbformat
 import psutil
@@ -153,6 +157,134 @@ def test_a_visitor_begins_on_a_phone_and_ends_with_a_keyboard(served, page, tmp_
     watching.screenshot(path=tmp_path / "researcher.png")
 
 
+NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
+http {
+  access_log off;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  server {
+    listen 127.0.0.1:PORT ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
+    location /study/ { proxy_pass SERVER/; }
+  }
+}"""
+
+
+class Proxy:
+    """nginx with TLS on loopback, under a path, and with no header that says so."""
+
+    def __init__(self, folder):
+        self.folder, self.process = folder, None
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem -out cert.pem"
+        subprocess.run(request.split(), cwd=folder, check=True, capture_output=True)
+
+    def start(self, server):
+        (self.folder / "nginx.conf").write_text(NGINX.replace("PORT", str(self.port)).replace("SERVER", server))
+        self.process = subprocess.Popen([NGINX_PROGRAM, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"])
+        for _ in range(100):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                    return f"https://127.0.0.1:{self.port}/study"
+            time.sleep(0.1)
+        pytest.fail("nginx did not start.")
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+
+NGINX_PROGRAM = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+
+
+@pytest.fixture
+def proxy(missing, tmp_path_factory):
+    if not NGINX_PROGRAM:
+        missing("Install nginx.")
+    yield (proxy := Proxy(tmp_path_factory.mktemp("proxy")))
+    proxy.stop()
+
+
+def test_behind_https_no_choice_of_a_visitor_is_lost(served, page, proxy, tmp_path):
+    survey = equivalence(tmp_path, warm_up=0)
+    _, link, researcher = served("serve", survey, "--completion-code", "C0DE")
+    server = link.partition("/join/")[0]
+    public = proxy.start(server)
+    browser = page.context.browser.new_context(ignore_https_errors=True, viewport={"width": 700, "height": 620})
+    (tab := browser.new_page()).goto(link.replace(server, public))
+    tab.get_by_role("button", name="Take part").click()
+    tab.get_by_role("button", name="Start").click()
+    given = {on_screen(tab, survey, "Question 1 of 4"): "no"}
+    assert [(cookie["secure"], cookie["httpOnly"]) for cookie in browser.cookies()] == [(True, True)]
+
+    (stale := browser.new_page()).goto(link.replace(server, public))  # the open link again
+    expect(stale.get_by_role("button")).to_have_count(0)
+    stale.screenshot(path=tmp_path / "again.png")
+    stale.get_by_role("link", name="Carry on").click()
+    stale.get_by_role("button", name="Start").click()
+    on_screen(stale, survey, "Question 1 of 4")
+
+    proxy.stop()  # one answer and then another, with no connection
+    tab.bring_to_front()
+    tab.get_by_role("button", name="yes").click()
+    expect(tab.get_by_role("alert")).to_contain_text("connection is lost")
+    tab.get_by_role("button", name="no", exact=True).click()
+    expect(tab.locator(".pending span")).to_have_text("no")
+    tab.screenshot(path=tmp_path / "pending.png")
+    proxy.start(server)
+    on_screen(tab, survey, "Question 2 of 4")
+    assert stored(survey) == given
+
+    stale.bring_to_front()
+    stale.get_by_role("button", name="yes").click()
+    expect(stale.get_by_role("alert")).to_contain_text("another tab")
+    expect(stale.locator("[aria-pressed=true] span")).to_have_text("no")
+    assert stored(survey) == given
+
+    tab.bring_to_front()
+    for number in (2, 3, 4):
+        given[last := on_screen(tab, survey, f"Question {number} of 4")] = "yes"
+        tab.get_by_role("button", name="yes").click()
+    expect(tab.locator(".code")).to_have_text("C0DE")
+    tab.screenshot(path=tmp_path / "done.png")
+    tab.get_by_role("button", name="Change my last answer").click()
+    on_screen(tab, survey, "Question 4 of 4")
+    expect(tab.get_by_role("button", name="Back")).to_be_disabled()
+    tab.get_by_role("button", name="no", exact=True).click()
+    expect(tab.locator(".code")).to_have_text("C0DE")
+    assert stored(survey) == given | {last: "no"} and len(survey.progress(scripted=True)) == 1
+
+    tab.set_viewport_size({"width": 1200, "height": 700})
+    tab.goto(researcher.replace(server, public))
+    assert tab.locator("a[href*='/a/']").count() == 0
+    tab.screenshot(path=tmp_path / "researcher.png")
+    tab.goto(tab.get_by_role("textbox").input_value())
+    expect(tab.locator(".code")).to_have_text("C0DE")
+
+
+def test_an_answer_whose_reply_was_lost_gives_way_to_the_next_choice(served, page, tmp_path):
+    survey = equivalence(tmp_path, warm_up=0)
+    page.goto(served("annotate", survey, "--assessor", NAME, "--no-browser")[1])
+    page.get_by_role("button", name="Start").click()
+    first = on_screen(page, survey, "Question 1 of 4")
+
+    def deliver_without_reply(route):
+        if route.request.post_data_json.get("choice") == 0:
+            route.fetch()
+        route.abort()
+
+    page.route(page.url, deliver_without_reply)
+    choices = page.locator(".options button")
+    choices.nth(0).click()
+    expect(page.get_by_role("alert")).to_contain_text("connection is lost")
+    options = survey._questions[first]["options"]
+    assert stored(survey) == {first: options[0]}
+    choices.nth(1).click()
+    page.unroute(page.url)
+    on_screen(page, survey, "Question 2 of 4")
+    assert stored(survey) == {first: options[1]}
+
+
 def test_an_emailed_page_works_by_touch(page, tmp_path):
     survey = equivalence(tmp_path)
     phone = page.context.browser.new_page(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
@@ -206,7 +338,13 @@ def test_a_page_by_email(page, tool, tmp_path):
     on_screen(page, survey, "Question 2 of 2")
     page.keyboard.press("ArrowLeft")
     given = answer("Question 1 of 2", "n") | answer("Question 2 of 2", "y")
-    page.get_by_role("button", name="another set").click()
+    expect(page.get_by_role("button", name="another set")).to_be_visible()
+    page.reload()
+    expect(page.get_by_role("heading", name="You have finished set 1 of 2")).to_be_visible()
+    page.screenshot(path=tmp_path / "between.png")
+    save("between.json")
+    assert len(json.loads((tmp_path / "between.json").read_text())["answers"]) == 4
+    page.get_by_role("button", name="Start").click()
     given |= answer("Question 1 of 2", "n") | answer("Question 2 of 2", "n")
     expect(page.get_by_role("heading", name="Finished")).to_be_visible()
     page.screenshot(path=tmp_path / "finished.png")

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import resource
 import shutil
 import threading
 import time
@@ -15,8 +16,8 @@ import psutil
 import pytest
 import requests
 
-from dnntest import load_suite
-from dnntest.annotation import Survey, equivalence_survey, merge_answers
+from dnntest import Suite, load_suite
+from dnntest.annotation import Survey, equivalence_survey, hand_out_page, merge_answers, validity_survey
 from dnntest.transforms import Blur, Shear
 
 
@@ -65,7 +66,7 @@ def test_from_consent_to_the_completion_code(served, tmp_path):
     )
     assert people[["PROLIFIC_PID", "SESSION_ID", "answered"]].values.tolist() == [["'=1+<b>", "s", 5]]
     assert list(answers["scripted"]) == ["yes"] * 5
-    spare = urljoin(researcher, re.findall(r'href="(\S+/a/\w+)"', requests.get(researcher[:-1]).text)[0])
+    spare = urljoin(researcher, re.findall(r'data-link="(\S+/a/\w+)"', requests.get(researcher[:-1]).text)[0])
     assert sheet_of(requests.get(spare)) == sheet_of(requests.get(page.url + "/"))
     server.terminate()
     assert server.wait(10) == 0 and server.stdout.read() == ""
@@ -156,6 +157,57 @@ def test_a_released_survey_is_served_with_its_answers(served, tmp_path):
     assert "Every place" in requests.get(link).text and "2 of 2 seats" in requests.get(researcher).text
     assert survey.answers().equals(before) and len(before) == 6
     assert answer(requests.get(served("annotate", survey, "--assessor", "script a", "--no-browser")[1]), 0).ok
+
+
+def test_a_seat_that_was_handed_out_is_kept_until_it_is_released(served, tool, tmp_path):
+    survey = survey_in(tmp_path, assessors=3)
+    hand_out_page(survey, tmp_path / "a.html", assessor="By email", scripted=True)
+    _, link, _ = served("serve", survey)
+    survey.hand_out(tmp_path / "copy", assessor="By copy", scripted=True)
+    assert join(link).ok and "Every place" in join(link).text
+    done = tool("dnntest", "hand-out", survey.folder, "--assessor", "Late", "--out", "late.html", "--scripted")
+    assert done.returncode == 2 and "dnntest release" in done.stderr and not (tmp_path / "late.html").exists()
+    assert tool("dnntest", "release", survey.folder, "--assessor", "by EMAIL").returncode == 0
+    assert join(link).ok and "Every place" in join(link).text
+    assert list(survey.participants(scripted=True)["status"]) == ["abandoned", *["unfinished"] * 3]
+    with pytest.warns(match="gone to someone else"):
+        hand_out_page(survey, tmp_path / "a.html", assessor="By email", scripted=True)
+
+
+def test_one_browser_joins_once_unless_it_says_that_it_is_someone_else(served, tmp_path):
+    texts = Suite([f"text {number}" for number in range(20)], [0, 1] * 10, classes=["a", "b"])
+    _, link, _ = served("serve", validity_survey(tmp_path / "survey", {"made": texts}, checks=texts))
+    assert "A study of texts" in requests.get(link).text
+    with requests.Session() as browser:
+        first, second_tab = (browser.post(link, {"ticket": letter * 32}) for letter in "ab")
+        other = browser.post(link, {"ticket": "c" * 32, "someone_else": "yes"})
+    assert first.url == second_tab.url != other.url
+    assert [sheet_of(first)["form"], sheet_of(other)["form"]] == [1, 2]
+    assert "Secure" not in first.history[0].headers["Set-Cookie"]
+
+
+def test_a_second_server_changes_nothing_and_a_full_disk_is_named(served, tool, tmp_path):
+    server, link, _ = served("serve", survey := survey_in(tmp_path))
+    page, before = join(link), (survey.folder / "answers.sqlite").read_bytes()
+    second = tool("dnntest", "serve", survey.folder, "--scripted", "--port", 8765, "--completion-code", "X")
+    assert second.returncode == 2 and "Another dnntest is serving" in second.stderr
+    assert (survey.folder / "answers.sqlite").read_bytes() == before
+    limits = psutil.Process(server.pid).rlimit(resource.RLIMIT_FSIZE)
+    psutil.Process(server.pid).rlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    assert answer(page, 0).status_code == 500 and "disk may be full" in server.stdout.readline()
+    psutil.Process(server.pid).rlimit(resource.RLIMIT_FSIZE, limits)
+    assert answer(page, 0).ok and len(survey.answers()) == 1
+
+
+def test_a_rehearsal_leaves_the_links_of_the_study_alone(tmp_path, monkeypatch):
+    from dnntest.annotation import server
+
+    monkeypatch.setattr(server, "_run", lambda site, sockets: [socket.close() for socket in sockets])
+    survey, said = survey_in(tmp_path), []
+    for scripted in (False, True, False):
+        server.serve(survey.folder, host="127.0.0.1", port=0, consent=None, scripted=scripted, say=said.append)
+    ports = [re.search(r":(\d+)/join", text)[1] for text in said]
+    assert said[0] == said[2] and ports[0] != ports[1]
 
 
 @pytest.mark.parametrize(

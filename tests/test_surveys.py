@@ -70,6 +70,63 @@ def test_the_pass_mark_is_eighteen_of_twenty(tmp_path):
     ]
 
 
+def twenty_texts(folder, count=20):
+    texts = Suite([f"text {number}" for number in range(count)], [0, 1] * (count // 2), classes=["a", "b"])
+    return validity_survey(folder / "survey", {"made": texts}, checks=texts)
+
+
+def test_an_export_says_which_rows_the_analysis_counts(tmp_path):
+    survey = twenty_texts(tmp_path)
+    rows = []  # made up, and marked as people's only so that they are counted
+    for name, form in [("a", 1), ("careless", 1), ("b", 1), ("late", 1), ("alone", 2), ("slow", 2)]:
+        for question in survey.forms[form][: 1 if name == "slow" else None]:
+            answer = "none of these" if name == "careless" else survey._key[question].get("correct", "a")
+            rows.append({"question": question, "assessor": name, "answer": answer})
+    pd.DataFrame(rows).to_csv(tmp_path / "in.csv", index=False)
+    import_answers(survey, tmp_path / "in.csv")
+    survey.script("script", lambda question: question.get("correct", "a"))
+    table = pd.read_csv(export_answers(survey, tmp_path / "out.csv"), keep_default_na=False)
+    counted = table[table["counted"] == "yes"]
+    assert sorted(counted["question"]) == sorted(2 * list(analyse(survey).questions.index)) and len(counted) == 20
+    assert table.groupby("assessor")["why_not_counted"].agg(set).to_dict() == {
+        "a": {"", "a check"},
+        "b": {"", "a check"},
+        "careless": {"failed checks"},
+        "late": {"surplus"},
+        "alone": {"form needs more assessors", "a check"},
+        "slow": {"unfinished"},
+        "script": {"scripted"},
+    }
+    assert import_answers(survey, tmp_path / "out.csv") == 0
+
+
+def test_merging_reads_no_more_answers_as_the_study_grows(tmp_path, monkeypatch):
+    from dnntest.annotation._store import Answer
+
+    survey, reads = twenty_texts(tmp_path, 200), []
+    make = Answer._make
+    monkeypatch.setattr(Answer, "_make", lambda row: (reads.append(row), make(row))[1])
+    counts = []
+    for earlier in (0, 29):
+        for number in range(earlier):
+            survey.script(f"script {number}", lambda question: question.get("correct", "a"))
+        copy = survey.hand_out(tmp_path / f"copy{earlier}", assessor=f"after {earlier}", scripted=True)
+        with copy._store(write=True) as store:
+            store.add(f"after {earlier}", copy.forms[store.seats()[0][1]][0], "a")
+        reads.clear()
+        assert merge_answers(survey, copy) == 1
+        counts.append(len(reads))
+    assert counts[0] == counts[1] > 0
+
+
+def test_a_copy_that_cannot_be_written_takes_no_seat(tmp_path):
+    survey = twenty_texts(tmp_path)
+    survey._images(survey.forms[1][-1])[0].unlink()
+    with pytest.raises(OSError):
+        survey.hand_out(tmp_path / "copy", assessor="a script", scripted=True)
+    assert survey.progress(scripted=True).empty and [path.name for path in tmp_path.iterdir()] == ["survey"]
+
+
 def test_many_classes_are_shortlisted(tmp_path):
     predicted = torch.tensor([7, 7, 7, 8, 8, 9, 20, 3])
     images = (predicted / 100).view(-1, 1, 1, 1)

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from .._runtime.checks import suggest
 from ._folder import ANOTHER, NO_OBJECT, NONE
 from ._store import Answer, Store, checked_name, folded
-from ._visitors import hashed, hold
+from ._visitors import hashed, hold, reclaim
 from .survey import Survey
 from ..core.errors import InputError
 
@@ -42,6 +42,7 @@ class Message(BaseModel):
     form: int = 0
     position: int = 0
     choice: int = -1
+    replaces: list[int] = Field(default=[], max_length=64)
     id: str = Field(default="", max_length=64)
     seconds: float | None = Field(default=None, ge=0, le=1e9)
 
@@ -134,22 +135,35 @@ class Assessor(_Progress):
     def _offered(self, store: Store) -> int:
         if (form := self.survey._free_form(store, self.key, self.scripted)) is None:
             names = suggest(self.name, [name for name, _ in store.assessors().values()])
-            why = "Every form has its assessors." if self.survey._key else f"This copy is for someone else. {names}"
+            full = "Every form has its assessors. `dnntest release` frees the seat of one who will not finish."
+            why = full if self.survey._key else f"This copy is for someone else. {names}"
             raise InputError(f"There is nothing for {self.name!r} to answer. {why}")
         return form
+
+    def _answer(self, store: Store, message: Message, unfinished: Sequence[int]) -> dict[str, Any]:
+        "Store an answer. If the page is out of date, it gets the sheet instead, marked as `stale`."
+        row = self.row(message, datetime.now(UTC).isoformat(timespec="seconds"))
+        if store.sql("SELECT 1 FROM answers WHERE id = ?", (row.id,)).fetchone():
+            return self._ending(store, message.form)
+        is_last = message.position == len(self.survey.forms[message.form]) - 1
+        if self.terms and message.form not in unfinished and not is_last:
+            raise InputError("You have finished this form, and it is closed. Reload the page.")
+        latest = "SELECT answer FROM answers WHERE assessor = ? AND question = ? ORDER BY number DESC"
+        if earlier := store.sql(latest, (self.key, row.question)).fetchone():
+            choice = self.survey._questions[row.question]["options"].index(earlier[0])
+            if choice != message.choice and choice not in message.replaces:
+                return self.sheet(store, message.form) | {"stale": True}
+        store.append(row)
+        return self._ending(store, message.form)
 
     def reply(self, store: Store, message: Message) -> dict[str, Any]:
         "Act on a message other than `images`."
         left = self.unfinished(store)
+        reclaim(store, self.key)
         if self.terms:
             hold(store, self.key, self.terms.hold_minutes)
         if message.action == "answer":
-            row = self.row(message, datetime.now(UTC).isoformat(timespec="seconds"))
-            if not store.sql("SELECT 1 FROM answers WHERE id = ?", (row.id,)).fetchone():
-                if self.terms and message.form not in left:
-                    raise InputError("You have finished this form, and it is closed. Reload the page.")
-                store.append(row)
-            return self._ending(store, message.form)
+            return self._answer(store, message, left)
         if not self.forms or (
             message.action == "more" and not left and self._ending(store, self.forms[-1]).get("more")
         ):

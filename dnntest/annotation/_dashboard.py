@@ -6,6 +6,8 @@
 __all__ = ["Dashboard"]
 
 # %% ../../nbs/annotation/dashboard.ipynb #9c1e7472
+import base64
+import hashlib
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,11 +27,12 @@ _STYLE = """
 .dnntest-annotator section { overflow-x: auto; }
 .dnntest-annotator tr.failed { color: #b71c1c; }
 """
-_BODY = """{% macro table(rows) %}<section><table><tr>{% for name in rows[0] %}<th>{{ name }}</th>{% endfor %}</tr>
+_BODY = """{% macro table(rows, last="") %}<section><table>
+<tr>{% for name in rows[0] %}<th>{{ name }}</th>{% endfor %}{% if last %}<th>{{ last }}</th>{% endif %}</tr>
 {% for row in rows %}<tr{% if row.get("status") == "failed checks" %} class="failed"{% endif %}>
-{%- for name, cell in row.items() %}<td>{% if name == "assessor" and cell in spares -%}
-<a href="../../a/{{ spares[cell] }}">{{ cell }}</a>{% else %}{{ cell }}{% endif %}</td>
-{%- endfor %}</tr>{% endfor %}</table></section>{% endmacro %}
+{%- for cell in row.values() %}<td>{{ cell }}</td>{% endfor %}
+{%- if row.get("assessor") in spares %}<td><input readonly aria-label="The link of {{ row.assessor }}"
+data-link="../../a/{{ spares[row.assessor] }}"></td>{% endif %}</tr>{% endfor %}</table></section>{% endmacro %}
 <h3>{{ counts.get("accepted", 0) }} of {{ seats }} seats are complete</h3>
 {% if scripted %}<p class="notice">These are scripted answers, which are not evidence.</p>{% endif %}
 <progress max="{{ seats }}" value="{{ counts.get("accepted", 0) }}"></progress>
@@ -40,8 +43,14 @@ The first holds the key, so keep this address to yourself.</p>
 {% if results %}<p>Over the forms that have all their assessors, with 95% intervals. Kappa is Fleiss's.</p>
 {{ table(results) }}{% else %}<p>No form has all its assessors yet.</p>{% endif %}
 <h3>Assessors</h3>{% if people %}{% if spares %}
-<p>If someone has lost their link, send them the one behind their name.</p>
-{% endif %}{{ table(people) }}{% else %}<p>Nobody has joined yet.</p>{% endif %}"""
+<p>If someone has lost their link, copy it from their row and send it to them. Whoever opens it answers as them.</p>
+{% endif %}{{ table(people, "link" if spares) }}{% else %}<p>Nobody has joined yet.</p>{% endif %}
+{% if spares %}<script>{{ script | safe }}</script>{% endif %}"""
+# Only the browser knows the address that a proxy gives to this page.
+_SCRIPT = """for (const field of document.querySelectorAll("[data-link]")) {
+  field.value = new URL(field.dataset.link, location);
+  field.onclick = () => field.select();
+}"""
 
 
 # %% ../../nbs/annotation/dashboard.ipynb #b7b7bfc4
@@ -61,6 +70,8 @@ def _results(survey: Survey, scripted: bool) -> list[dict[str, str]]:
 class Dashboard:
     "The page and its downloads, for people's answers or the `scripted` ones."
 
+    script_source = f"'sha256-{base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()}'"
+
     def __init__(self, survey: Survey, scripted: bool, spares: Mapping[str, str] = {}) -> None:
         self.survey, self.scripted, self.spares = survey, scripted, spares
         self._results: dict[str, list[dict[str, str]]] = {}
@@ -76,7 +87,8 @@ class Dashboard:
             "scripted": self.scripted,
         }
         shown |= {"seats": self.survey.assessors * len(self.survey.forms), "results": self._results[accepted]}
-        return document(render(_BODY, people=people.to_dict("records"), spares=self.spares, **shown), style=_STYLE)
+        body = render(_BODY, people=people.to_dict("records"), spares=self.spares, script=_SCRIPT, **shown)
+        return document(body, style=_STYLE)
 
     def download(self, name: str) -> bytes:
         "answers.csv or participants.csv."

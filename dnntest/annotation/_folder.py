@@ -28,7 +28,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._runtime.files import make_folder, read_text
+from .._runtime.files import make_folder, read_text, write_text
 from .._runtime.formats import check_version, if_damaged
 from ..core.errors import InputError
 
@@ -92,10 +92,10 @@ def write_survey(folder: Path, settings: dict[str, Any], questions: Iterable[Que
         for name, question in by_id.items():
             for number, image in enumerate(question.images):
                 (images / f"{name}-{number}.{settings.get('ending', 'png')}").write_bytes(image)
-        (images.parent / "survey.json").write_text(
-            json.dumps(head | settings | {"questions": shown, "warm_up": warm_up})
+        write_text(
+            images.parent / "survey.json", json.dumps(head | settings | {"questions": shown, "warm_up": warm_up})
         )
-        (images.parent / "key.json").write_text(json.dumps(head | {"questions": key}))
+        write_text(images.parent / "key.json", json.dumps(head | {"questions": key}))
         for entry in sorted(images.parent.iterdir()) if folder.exists() else ():  # survey.json is the last
             entry.replace(folder / entry.name)
         if not folder.exists():

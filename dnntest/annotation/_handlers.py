@@ -22,6 +22,7 @@ from tornado import web
 from ._assessor import Assessor, Message
 from ._page import document
 from ._recruiting import Recruiting
+from ._store import Store
 from ._traffic import Allowance, GroupCommit
 from ._visitors import hashed
 from .survey import Survey
@@ -60,11 +61,14 @@ class _Page(web.RequestHandler):
     def initialize(self, site: Site) -> None:
         self.site = site
 
-    def set_default_headers(self) -> None:
+    def allow_scripts(self, sources: str) -> None:
         policy = "img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'"
-        self.set_header("Content-Security-Policy", policy + "; script-src 'none'" * (not self.scripts))
+        self.set_header("Content-Security-Policy", f"{policy}; script-src {sources}")
+
+    def set_default_headers(self) -> None:
+        self.allow_scripts("'unsafe-inline'" if self.scripts else "'none'")
         self.set_header("Cache-Control", "no-store")
-        self.set_header("Referrer-Policy", "no-referrer")
+        self.set_header("Referrer-Policy", "same-origin")
         self.set_header("X-Content-Type-Options", "nosniff")
         self.set_header("X-Robots-Tag", "noindex")
 
@@ -103,7 +107,7 @@ const ask = async (message) => {
 annotator(document.body, data, {
   ask,
   kept: "Each answer is saved at once. This page's address is yours alone: it resumes on any device. Do not share it.",
-  lost: "The connection is lost. Keep this page open: it is trying again, and will send your last answer.",
+  lost: "The connection is lost. Keep this page open: it is trying again, and will send the answer that is marked.",
 });
 """
 
@@ -132,20 +136,28 @@ class _Join(_Page):
     def prepare(self) -> None:
         self.allow(hmac.compare_digest(self.path_args[0], self.site.tokens["join"]), "join")
         assert self.site.recruiting
-        self.recruiting, self.cookie = self.site.recruiting, f"dnntest-{self.site.survey.id}"
+        self.recruiting = self.site.recruiting
         self.ids = {name: value for name in self.recruiting.kept if (value := self.get_query_argument(name, ""))}
+        self.cookie = f"dnntest-{self.site.survey.id}" + "-rehearsal" * self.recruiting.scripted
+        link = self.get_cookie(self.cookie) or ""
+        self.link = link if hashed(link) in self.site.assessors else ""
 
     async def get(self, _: str) -> None:
-        own = own if hashed(own := self.get_cookie(self.cookie) or "") in self.site.assessors else ""
-        self.finish(document(await self.site.commit(lambda store: self.recruiting.welcome(store, self.ids, own))))
+        self.finish(document(await self.site.commit(lambda store: self.recruiting.welcome(store, self.ids, self.link))))
+
+    def _join(self, store: Store) -> tuple[str, Assessor, str]:
+        "A visitor's link, the visitor, and their spare link. One who has joined in another tab does not join again."
+        link = self.recruiting.remembered(store, self.ids, self.link)
+        visitor = self.site.assessors.get(hashed(link))
+        if visitor is None or self.get_body_argument("someone_else", ""):
+            link, visitor = self.recruiting.join(store, self.get_body_argument("ticket"), self.ids, visitor)
+        return link, visitor, self.recruiting.spare(store, visitor)
 
     async def post(self, _: str) -> None:
-        ticket = self.get_body_argument("ticket")
-        link, visitor = await self.site.commit(lambda store: self.recruiting.join(store, ticket, self.ids))
-        self.site.admit(
-            hashed(link), visitor, await self.site.commit(lambda store: self.recruiting.spare(store, visitor))
-        )
-        self.set_cookie(self.cookie, link, expires_days=30, path="", httponly=True, samesite="Lax")
+        link, visitor, spare = await self.site.commit(self._join)
+        self.site.admit(hashed(link), visitor, spare)
+        secure = any(self.request.headers.get(name, "").startswith("https") for name in ("Origin", "X-Forwarded-Proto"))
+        self.set_cookie(self.cookie, link, expires_days=30, path="", httponly=True, samesite="Lax", secure=secure)
         self.redirect(f"../a/{link}", status=303)
 
 
@@ -155,6 +167,7 @@ class _Researcher(_Page):
         made = await asyncio.get_running_loop().run_in_executor(
             self.site.aside, lambda: self.site.dashboard.download(name) if name else self.site.dashboard.page()
         )
+        self.allow_scripts(self.site.dashboard.script_source)
         self.set_header(*(("Content-Type", "text/csv; charset=utf-8") if name else ("Refresh", "10")))
         self.finish(made)
 

@@ -52,12 +52,13 @@ const firstOpen = ({ questions }) => [...questions.map(answered), false].indexOf
 
 # %% ../../nbs/annotation/page.ipynb #986f53e4
 _STEPS = """
-function sitting(sheet, route, draw, warn) {
-  const state = { sheet, at: firstOpen(sheet), screen: "start", images: [], busy: false }, loaded = new Map();
+function sitting(sheet, route, { draw, warn, mark }) {
+  const state = { sheet, at: firstOpen(sheet), screen: "start", images: [], busy: false, pending: null };
+  const loaded = new Map();
   if (state.at === sheet.questions.length) state.screen = "done";
   const ask = async (message) => {
     for (;;) {
-      const reply = await route.ask(message).catch(() => null);
+      const reply = await route.ask(typeof message === "function" ? message() : message).catch(() => null);
       if (reply?.error) throw new Error(reply.error);
       if (reply) return warn(""), reply;
       warn(route.lost);
@@ -78,6 +79,26 @@ function sitting(sheet, route, draw, warn) {
     if (at + 1 < count) images(at + 1).catch(() => {});
   };
   const open = async (action) => show(firstOpen(state.sheet = await ask({ action })));
+  const choose = (choice, seconds) => {
+    if (state.pending?.choice !== choice) state.pending = { choice, seconds, id: randomId() };
+    mark(choice);
+  };
+  const send = async () => {
+    const { sheet, at } = state, question = sheet.questions[at];
+    const known = new Set(answered(question) ? [question.chosen] : []);
+    let sent;
+    const message = () => {
+      known.add((sent = state.pending).choice); // it may be stored even if no reply comes
+      return { action: "answer", ...place(at), ...sent, replaces: [...known] };
+    };
+    do {
+      const { stale, ...news } = await ask(message);
+      Object.assign(sheet, news);
+      if (stale) throw new Error("You have answered this in another tab, as marked. Choose again to change that.");
+      question.chosen = sent.choice;
+      if (at >= sheet.practice && firstOpen(sheet) < sheet.questions.length) await images(firstOpen(sheet));
+    } while (sent !== state.pending);
+  };
   const steps = {
     start: () => open("start"),
     more: () => open("more"),
@@ -86,15 +107,16 @@ function sitting(sheet, route, draw, warn) {
     pause: () => { state.screen = "paused"; },
     save: () => route.save(),
     answer: async (choice, seconds) => {
-      Object.assign(state.sheet, await ask({ action: "answer", ...place(state.at), choice, seconds, id: randomId() }));
-      state.sheet.questions[state.at].chosen = choice;
+      choose(choice, seconds);
+      try { await send(); } finally { state.pending = null; }
       if (state.at >= state.sheet.practice) await show(firstOpen(state.sheet)); // practice stays, with its feedback
     },
   };
   const step = async (name, ...details) => {
+    if (name === "answer" && state.pending) choose(...details);
     if (state.busy) return;
     state.busy = true;
-    try { await steps[name](...details); draw(); } catch (error) { warn(error.message); }
+    try { await steps[name](...details); draw(); } catch (error) { draw(); warn(error.message); }
     state.busy = false;
   };
   return { state, step };
@@ -119,7 +141,7 @@ function question(root, { sheet, at, images }, button, keys) {
   const className = told ? `feedback ${right ? "right" : "wrong"}` : "feedback";
   make(root, "p", className, told && `${verdict} ${own.feedback}`).setAttribute("role", "status");
   const moves = make(root, "div", "moves");
-  button(moves, "Back", "arrowleft", "back", { shown: "\\u2190" }).disabled = at === 0;
+  button(moves, "Back", "arrowleft", "back", { shown: "\\u2190" }).disabled = at === 0 || Boolean(sheet.closed);
   button(moves, "Pause", "p", "pause", { shown: "P" });
   button(moves, "Next", "arrowright", "next", { shown: "\\u2192", className: told && "main" })
     .disabled = !answered(own);
@@ -132,7 +154,8 @@ function message(root, { sheet, at, screen }, button, route) {
   const say = (text, className) => make(root, "p", className, text), main = { shown: "Enter", className: "main" };
   const done = screen === "done", unsent = route.save && "Press \\u201cSave my answers\\u201d, and send the file back.";
   const thanks = sheet.more && route.save ? "That set is done. There is another." : "Finished. Thank you!";
-  make(root, "h3", "", done ? thanks : screen === "paused" ? "Paused" : "Welcome");
+  const greeting = sheet.set > 1 ? `You have finished set ${sheet.set - 1} of ${sheet.sets}` : "Welcome";
+  const heading = make(root, "h3", "", done ? thanks : screen === "paused" ? "Paused" : greeting);
   if (!done) say(sheet.instructions);
   if (!at && sheet.practice) say(`${sheet.practice} practice question(s) come first, and do not count.`);
   say(done && !(unsent && sheet.more) ? unsent || "Your answers are saved." : route.kept);
@@ -140,14 +163,15 @@ function message(root, { sheet, at, screen }, button, route) {
   if (done && sheet.code) say("Your completion code:"), say(sheet.code, "code");
   if (done && sheet.redirect) {
     make(say(), "a", "", "Return to the study's platform").href = sheet.redirect;
-    setTimeout(() => location.assign(sheet.redirect), sheet.code ? 5000 : 500);
+    say("You will be taken there in 10 seconds.");
+    setTimeout(() => heading.isConnected && location.assign(sheet.redirect), 10000); // unless they went back
   }
   const moves = make(root, "div", "moves");
-  if (done && !sheet.closed) button(moves, "Back", "arrowleft", "back", { shown: "\\u2190" });
+  if (done) button(moves, sheet.closed ? "Change my last answer" : "Back", "arrowleft", "back", { shown: "\\u2190" });
   if (done && sheet.more) button(moves, "Answer another set", "enter", "more", main);
   if (!done) button(moves, at || screen === "paused" ? "Resume" : "Start", "enter", "start", main);
   const className = done && !sheet.more && "main";
-  if (route.save && at) button(moves, "Save my answers", "s", "save", { shown: "S", className });
+  if (route.begun?.()) button(moves, "Save my answers", "s", "save", { shown: "S", className });
 }
 """
 
@@ -175,20 +199,27 @@ function annotator(element, sheet, route) {
     const value = real.filter(answered).length;
     const title = at < sheet.practice
       ? `Practice ${at + 1} of ${sheet.practice}` : `Question ${at - sheet.practice + 1} of ${real.length}`;
+    const set = sheet.sets > 1 ? `Set ${sheet.set}: ` : "";
     keys = {};
     root.replaceChildren();
     const header = make(root, "header");
-    make(header, "b", "", asking ? title : `${value} of ${real.length} answered`);
+    make(header, "b", "", asking ? title : `${set}${value} of ${real.length} answered`);
     make(header, "span", "", sheet.name + (sheet.scripted ? " (scripted: does not count)" : ""));
     Object.assign(make(root, "progress"), { max: real.length, value, ariaLabel: "Progress" });
     asking ? question(root, state, button, keys) : message(root, state, button, route);
     (notice = make(root, "p", "notice", route.warning)).setAttribute("role", "alert");
     if (asking) make(root, "p", "unfocused", "Click here to use the keyboard.");
   };
-  const { state, step } = sitting(sheet, route, draw, (text) => {
+  const warn = (text) => {
     notice.textContent = text || route.warning || "";
     if (text) notice.scrollIntoView({ block: "nearest" });
+  };
+  const mark = (choice) => root.querySelectorAll(".options button").forEach((node, place) => {
+    node.ariaPressed = place === choice;
+    node.classList.toggle("pending", place === choice);
   });
+  const { state, step } = sitting(sheet, route, { draw, warn, mark });
+  addEventListener("beforeunload", (event) => state.pending && root.isConnected && event.preventDefault());
   root.addEventListener("keydown", (event) => {
     const key = event.key.toLowerCase();
     if (event.ctrlKey || event.metaKey || event.altKey || (key === "enter" && event.target !== root)) return;
@@ -240,6 +271,12 @@ STYLE = """
 .dnntest-annotator button:focus-visible { outline: 3px solid #1565c0; outline-offset: 2px; }
 .dnntest-annotator button:disabled { opacity: 0.4; cursor: default; }
 .dnntest-annotator :is(button.main, button[aria-pressed="true"]) { color: #fff; background: #1565c0; }
+.dnntest-annotator button.pending { color: #1a1a1a; background: #ffe9a8; outline: 3px dashed #1565c0; }
+.dnntest-annotator a.main {
+  display: inline-block; padding: 12px 28px; color: #fff; background: #1565c0; border-radius: 6px;
+  text-decoration: none;
+}
+.dnntest-annotator details { margin-top: 28px; font-size: 14px; }
 .dnntest-annotator kbd {
   margin-left: 8px; padding: 0 4px; font: 12px system-ui, sans-serif; opacity: 0.75;
   border: 1px solid; border-radius: 3px;
@@ -259,7 +296,7 @@ STYLE = """
 
 # %% ../../nbs/annotation/page.ipynb #157b9a88
 _DOCUMENT = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Survey</title>
-<meta name="viewport" content="width=device-width, initial-scale=1"><meta name="referrer" content="no-referrer">
+<meta name="viewport" content="width=device-width, initial-scale=1"><meta name="referrer" content="same-origin">
 <link rel="icon" href="data:,"><style>body { margin: 4px }{{ style | safe }}</style><body>
 {% if script %}<noscript>Save this page, and open it in a web browser with JavaScript on.</noscript>
 <script type="module">const data = {{ data | tojson }};{{ script | safe }}</script>

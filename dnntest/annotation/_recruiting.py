@@ -23,16 +23,23 @@ from .survey import Survey
 from ..core.errors import InputError
 
 # %% ../../nbs/annotation/recruiting.ipynb #ddda6c91
-_WELCOME = """<h3>A study of images</h3>
-{% if own %}<p>You have begun it in this browser. <a href="../a/{{ own }}" autofocus>Carry on</a>.</p>{% endif %}
-{% if refusal %}{% if not own %}<p>{{ refusal }}</p>{% endif %}{% else %}
+_WELCOME = """{% macro joining(label, style) %}
 {% if consent %}<p class="consent">{{ consent }}</p>{% endif %}
 <p>You will be asked about {{ size }} questions. If you take part, your answers and their times are kept
 {%- if ids %}, with your {{ ids | join(", ") }}{% endif %}. Your network address is not.
 To decline, close this page.</p>
-<form method="post"><input type="hidden" name="ticket" value="{{ ticket }}"><button class="main">
-{{- "I am someone else. " if own }}{{ "I agree, and will take part" if consent else "Take part" }}</button></form>
-{% endif %}"""
+<form method="post"><input type="hidden" name="ticket" value="{{ ticket }}">
+{% if link %}<input type="hidden" name="someone_else" value="yes">{% endif %}
+<button class="{{ style }}">{{ label }}</button></form>
+{% endmacro %}
+{% set label = "I agree, and will take part" if consent else "Take part" %}
+<h3>A study of {{ things }}</h3>
+{% if link %}<p>You have begun it in this browser.</p>
+<p><a class="main" href="../a/{{ link }}" autofocus>Carry on</a></p>
+{% if not refusal %}<details><summary>Someone else is using this browser</summary>
+{{ joining(label ~ " as another person", "") }}</details>{% endif %}
+{% elif refusal %}<p>{{ refusal }}</p>
+{% else %}{{ joining(label, "main") }}{% endif %}"""
 PROLIFIC = ("PROLIFIC_PID", "STUDY_ID", "SESSION_ID")
 
 
@@ -86,20 +93,38 @@ class Recruiting:
             return "Every place in this study is taken. One may come free later."
         return ""
 
-    def welcome(self, store: Store, ids: Mapping[str, str], own: str) -> Markup:
-        "What the open link shows, in a browser that may remember its `own` link."
-        own = own if not ids.get(next(iter(self.kept), "")) or self._holder(store, ids) == hashed(own) else ""
-        size = len(self.survey._warm_up) + max(map(len, self.survey.forms.values()))
-        shown = {"own": own, "refusal": self._refusal(store, ids), "size": size, "ticket": secrets.token_hex(16)}
-        return render(_WELCOME, consent=self.consent, ids=list(ids), **shown)
+    def remembered(self, store: Store, ids: Mapping[str, str], link: str) -> str:
+        "The `link` that a browser remembers, unless the address names another person."
+        is_named = bool(ids.get(next(iter(self.kept), "")))
+        return link if not is_named or self._holder(store, ids) == hashed(link) else ""
 
-    def join(self, store: Store, ticket: str, ids: Mapping[str, str]) -> tuple[str, Assessor]:
-        "Admit and seat a visitor. Returns the token of their link too."
+    def welcome(self, store: Store, ids: Mapping[str, str], link: str) -> Markup:
+        "What the open link shows, in a browser that may remember its own `link`."
+        return render(
+            _WELCOME,
+            things="texts" if self.survey._ending == "txt" else "images",
+            consent=self.consent,
+            ids=list(ids),
+            link=self.remembered(store, ids, link),
+            refusal=self._refusal(store, ids),
+            size=len(self.survey._warm_up) + max(map(len, self.survey.forms.values())),
+            ticket=secrets.token_hex(16),
+        )
+
+    def join(
+        self, store: Store, ticket: str, ids: Mapping[str, str], after: Assessor | None = None
+    ) -> tuple[str, Assessor]:
+        """Admit and seat a visitor. Returns the token of their link too.
+
+        One who comes `after` another in the same browser may be the same person, so gets another form if one is free.
+        """
         link = token(store, "visitor", ticket, dict(ids), self.scripted)
         visitor = self.visitor(f"visitor-{hashed(link, 'name')[:10]}")
-        if visitor.key not in store.assessors():
+        if not store.assessors(visitor.key):
             if refusal := self._refusal(store, ids) if len(ticket) == 32 else "Open the study's link again.":
                 raise InputError(refusal)
             admit(store, visitor.key, link, dict(ids), self.consent)
+            if after and (form := self.survey._free_form(store, after.key, self.scripted)) is not None:
+                store.seat(store.enrol(visitor.name, self.scripted), form)
             visitor.reply(store, Message(action="start"))
         return link, visitor

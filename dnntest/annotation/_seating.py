@@ -64,9 +64,9 @@ class Seating:
         self._failed[assessor] += (status == "failed checks") - (before == "failed checks")
         for rank in self._ranks:
             self._ranks[rank] &= ~bit
-        if counts["accepted"] + counts["held"] < self.wanted:
-            taken = counts["accepted"] + counts["held"] + counts["unfinished"]
-            self._ranks[-taken if taken < self.wanted else taken] |= bit
+        taken = counts["accepted"] + counts["held"] + counts["unfinished"]
+        if taken < self.wanted:
+            self._ranks[-taken] |= bit
 
     def free_form(self, store: Store, assessor: str) -> int | None:
         "The form that this assessor should take next, if any still needs them."
@@ -80,7 +80,7 @@ class Seating:
                 changed.add((who, form))
                 self._had[who] |= 1 << self._places[form]
         before, self._holds = self._holds, holds(store)
-        changed |= {(who, form) for who, _ in self._holds.items() - before.items() for form in self._seats[who]}
+        changed |= {(who, form) for who, _ in self._holds.items() ^ before.items() for form in self._seats[who]}
         for seat in changed:
             self._recount(*seat)
         for rank in [] if self._failed[assessor] else sorted(self._ranks):

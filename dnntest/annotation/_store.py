@@ -68,9 +68,20 @@ class Store:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.sql = connection.execute
 
-    def assessors(self) -> dict[str, tuple[str, bool]]:
+    def _rows(self, columns: str, table: str, order: str, assessor: str | None, form: int | None) -> sqlite3.Cursor:
+        "Every row of a table, or those of one `assessor`, or those of everyone who has a seat on a `form`."
+        select = f"SELECT {columns} FROM {table}"
+        if assessor is not None:
+            return self.sql(f"{select} WHERE assessor = ? ORDER BY {order}", (assessor,))
+        if form is not None:
+            seated = "SELECT assessor FROM seats WHERE form = ?"
+            return self.sql(f"{select} WHERE assessor IN ({seated}) ORDER BY {order}", (form,))
+        return self.sql(f"{select} ORDER BY {order}")
+
+    def assessors(self, assessor: str | None = None, *, form: int | None = None) -> dict[str, tuple[str, bool]]:
         "Each assessor's name as first typed, and whether they are a script."
-        return {key: (name, bool(scripted)) for key, name, scripted in self.sql("SELECT * FROM assessors")}
+        rows = self._rows("*", "assessors", "rowid", assessor, form)
+        return {key: (name, bool(scripted)) for key, name, scripted in rows}
 
     def enrol(self, name: str, scripted: bool) -> str:
         "Add an assessor if they are new, and return their folded name."
@@ -82,22 +93,21 @@ class Store:
             raise InputError(f"{name!r} is already {'a person' if scripted else 'a script'} here. Use another name.")
         return key
 
-    def seats(self) -> list[tuple[str, int]]:
+    def seats(self, assessor: str | None = None, *, form: int | None = None) -> list[tuple[str, int]]:
         "Who has taken which form, in the order of taking."
-        return list(self.sql("SELECT assessor, form FROM seats ORDER BY number"))
+        rows = self._rows("assessor, form", "seats", "number", assessor, form)
+        return [seat for seat in rows if form in (None, seat[1])]
 
     def seat(self, assessor: str, form: int) -> None:
         self.sql("INSERT OR IGNORE INTO seats (assessor, form) VALUES (?, ?)", (assessor, form))
 
-    def history(self, assessor: str | None = None) -> list[Answer]:
-        "Every row, or one assessor's, oldest first."
-        where, values = ("", ()) if assessor is None else ("WHERE assessor = ?", (assessor,))
-        rows = self.sql(f"SELECT {', '.join(Answer._fields)} FROM answers {where} ORDER BY number", values)
-        return list(map(Answer._make, rows))
+    def history(self, assessor: str | None = None, *, form: int | None = None) -> list[Answer]:
+        "The answers and their corrections, oldest first."
+        return list(map(Answer._make, self._rows(", ".join(Answer._fields), "answers", "number", assessor, form)))
 
-    def current(self, assessor: str | None = None) -> dict[tuple[str, str], Answer]:
+    def current(self, assessor: str | None = None, *, form: int | None = None) -> dict[tuple[str, str], Answer]:
         "The answers that count, by assessor and question."
-        return {(row.assessor, row.question): row for row in self.history(assessor)}
+        return {(row.assessor, row.question): row for row in self.history(assessor, form=form)}
 
     def append(self, row: Answer) -> None:
         self.sql(f"INSERT INTO answers ({', '.join(Answer._fields)}) VALUES (?, ?, ?, ?, ?, ?)", row)
@@ -128,6 +138,7 @@ def opened(path: Path, survey: str, *, write: bool = False, name: Path | None = 
             sqlite3.connect(path if write or _is_set_up(path) else ":memory:", 30, isolation_level=None)
         ) as db:
             db.execute("PRAGMA synchronous = EXTRA")
+            db.execute("PRAGMA fullfsync = ON")
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
                 for statement in _SCHEMA:
@@ -140,4 +151,6 @@ def opened(path: Path, survey: str, *, write: bool = False, name: Path | None = 
             db.execute("COMMIT" if write else "ROLLBACK")
     except sqlite3.Error as error:
         cure = "Check that it is a survey's answers.sqlite, in a folder that can be written to."
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            cure = "The disk may be full. Free some space; what was saved before is safe."
         raise InputError(f"{name} cannot be used ({error}). {cure}") from error

@@ -7,6 +7,7 @@ __all__ = ["GroupCommit", "Allowance"]
 
 # %% ../../nbs/annotation/traffic.ipynb #55d9cdc1
 import asyncio
+import sqlite3
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,14 +46,17 @@ class GroupCommit:
 
 
 def _alone(store: Store, work: Callable[[Store], Any]) -> Any:
+    "The result of `work`, or its error once it has been undone."
     store.sql("SAVEPOINT own")
     try:
-        return work(store)
+        result = work(store)
+    except sqlite3.Error:  # such as a full disk, after which SQLite may have undone the whole transaction
+        raise
     except Exception as error:
         store.sql("ROLLBACK TO own")
-        return error
-    finally:
-        store.sql("RELEASE own")
+        result = error
+    store.sql("RELEASE own")
+    return result
 
 
 # %% ../../nbs/annotation/traffic.ipynb #8dd195a5

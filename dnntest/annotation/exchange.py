@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from .._runtime.checks import check_choice
-from ._store import Answer, folded, opened
+from ._store import Answer, Store, opened
 from ._visitors import Visitor, keep, setting, visitors
 from .offline import read_returned
 from .survey import Survey
@@ -63,7 +63,8 @@ def _returned(survey: Survey, file: Path) -> _Returned:
     if not is_store:
         with survey._store(write=True) as store:
             rows = read_returned(survey, store, file)
-            return store.assessors(), [seat for seat in store.seats() if rows and seat[0] == rows[0].assessor], rows, {}
+            sender = rows[0].assessor if rows else ""
+            return store.assessors(sender), store.seats(sender), rows, {}
     with (
         tempfile.TemporaryDirectory() as scratch
     ):  # after a crash SQLite must write to the file, which may be read-only
@@ -76,6 +77,13 @@ def _returned(survey: Survey, file: Path) -> _Returned:
 
 
 # %% ../../nbs/annotation/exchange.ipynb #a8b10318
+def _is_surplus(survey: Survey, store: Store, assessor: str, form: int) -> bool:
+    name, scripted = store.assessors(assessor)[assessor]
+    return any(
+        row["assessor"] == name and row["status"] == "surplus" for row in survey._standing(store, scripted, form)
+    )
+
+
 def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_conflict: str = "refuse") -> int:
     "Take the answers that a page saved, or a returned `copy`'s. Returns how many are new or changed."
     survey, source = _original(survey), copy._place if isinstance(copy, Survey) else Path(copy).expanduser()
@@ -91,9 +99,9 @@ def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_
             if form not in survey.forms or assessor not in assessors:
                 _refuse(file, ["It is damaged: it names an unknown form or assessor."])
             store.seat(store.enrol(*assessors[assessor]), form)
-        for visitor in (own for own in joined if own.assessor in store.assessors()):
+        for visitor in (visitor for visitor in joined if store.assessors(visitor.assessor)):
             keep(store, visitor, joined[visitor])
-        ours = _threads(store.history())
+        ours = _threads(row for assessor in assessors for row in store.history(assessor))
         for (assessor, question), rows in _threads(history).items():
             options = survey._questions.get(question, {}).get("options", [])
             if assessor not in assessors or any(row.answer not in options for row in rows):
@@ -115,10 +123,8 @@ def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_
                 store.add(assessor, question, standing.answer, standing.seconds, standing.answered_at, tag=on_conflict)
             changed += differs and standing is rows[-1]
         _refuse(file, problems)
-        seated = [row for scripted in (False, True) for row in survey._standing(store, scripted)]
-    if changed and any(
-        row["status"] == "surplus" and (folded(row["assessor"]), row["form"]) in seats for row in seated
-    ):
+        surplus = changed and any(_is_surplus(survey, store, *seat) for seat in seats)
+    if surplus:
         cure = "They are kept, but not counted. Copies made by hand_out each get a form that needs them."
         warnings.warn(f"{file} has answers to a form that already has its assessors. {cure}", stacklevel=2)
     return changed

@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import AwareDatetime, BaseModel
 
 from .._runtime.checks import check_whole
-from .._runtime.files import read_text, write_text
+from .._runtime.files import atomic, read_text
 from .._runtime.formats import check_version, if_damaged
 from ._assessor import Assessor, Message, check_shown
 from ._page import document
@@ -26,6 +26,7 @@ from ..core.errors import InputError
 _SCRIPT = """
 const { sheets, images, head } = data, name = `dnntest-${head.token}`;
 let answers = [];
+sheets.forEach((sheet, place) => Object.assign(sheet, { set: place + 1, sets: sheets.length }));
 const stored = (use) => {
   try { use(); } catch { route.warning = "This browser will forget your answers if you reload. Save them often."; }
 };
@@ -40,10 +41,14 @@ const recall = () => {
 };
 const route = {
   kept: "Your answers stay in this browser, and you can stop and come back. At the end, save them and send the file.",
-  ask: async ({ action, ...message }) => {
+  begun: () => answers.length > 0,
+  ask: async ({ action, replaces, ...message }) => {
     if (action === "images") return { images: images[message.form][message.position] };
     if (action !== "answer") return recall();
-    recall(); // another tab may have answered too
+    const { more } = recall(); // another tab may have answered too
+    const sheet = sheets.find(({ form }) => form === message.form);
+    const { chosen } = sheet.questions[message.position + sheet.practice];
+    if (![null, message.choice, ...replaces].includes(chosen)) return { more, stale: true };
     answers.push({ ...message, at: new Date().toISOString() });
     stored(() => localStorage.setItem(name, JSON.stringify(answers)));
     return { more: recall().more };
@@ -70,7 +75,7 @@ def hand_out_page(
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A browser must open it, so give a file name that ends in .html, not {path}.")
     own = Assessor(survey, assessor, scripted)
-    with survey._store(write=True) as store:
+    with atomic(path) as temporary, survey._store(write=True) as store:
         head = {"format_version": _VERSION, "survey": survey.id, "assessor": own.name}
         head["token"] = signed = token(store, "page", own.key)
         if path.exists() and not (path.is_file() and signed.encode() in path.read_bytes()):
@@ -83,7 +88,8 @@ def hand_out_page(
         if (size := sum(file.stat().st_size for file in files if file.is_file()) * 4 / 3e6) > _MOST_MB:
             raise InputError(f"The page would be {size:.0f} MB, and the limit is {_MOST_MB}. Use `dnntest serve`.")
         images = {form: {at: own.pictures(form, at) for at in places[form]} for form in places}
-        write_text(path, document(script=_SCRIPT, data={"sheets": sheets, "images": images, "head": head}))
+        page = document(script=_SCRIPT, data={"sheets": sheets, "images": images, "head": head})
+        temporary.write_text(page, encoding="utf-8", newline="")
     return path
 
 

@@ -13,15 +13,16 @@ import socket
 import textwrap
 import threading
 import webbrowser
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 
-from .._runtime.files import read_text
+from .._runtime.files import make_folder, read_text
 from ._assessor import Assessor, Terms, check_shown, first_sheet
 from ._handlers import Site, application
 from ._recruiting import PROLIFIC, Recruiting
@@ -47,6 +48,20 @@ def _listen(store: Store, user: str, host: str, port: int) -> tuple[list[socket.
     return sockets, f"http://{name}:{used}"
 
 
+# %% ../../nbs/annotation/server.ipynb #23cd9951
+@contextmanager
+def _only_server(folder: Path, user: str) -> Iterator[None]:
+    lock = FileLock(make_folder(folder / ".dnntest") / f"serving-{hashed(user)[:8]}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"Another dnntest is serving {folder} to {user}. Use its links, or stop it first.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 # %% ../../nbs/annotation/server.ipynb #e3a93128
 def _run(site: Site, sockets: list[socket.socket]) -> None:
     async def forever() -> None:
@@ -68,15 +83,17 @@ def serve_one(
 ) -> None:
     "Serve the annotator to one assessor, on loopback, until interrupted."
     first_sheet(assessor := Assessor(Survey(folder), name, scripted))
-    with assessor.survey._store(write=True) as store:
-        link = token(store, "assessor", assessor.key, assessor.scripted)
-        sockets, start = _listen(store, f"assessor {assessor.key}", "127.0.0.1", port)
-    say(f"The survey is open for {assessor.name} at\n\n  {start}/a/{link}\n\n{_STOP}")
-    if not assessor.survey._key:
-        say(f"When you have finished, send back {assessor.survey.folder / 'answers.sqlite'}.")
-    if browser:  # which may not return until it is closed
-        threading.Thread(target=webbrowser.open, args=[f"{start}/a/{link}"], daemon=True).start()
-    _run(Site(assessor.survey, {hashed(link): assessor}), sockets)
+    user = f"assessor {assessor.key}"
+    with _only_server(assessor.survey.folder, user):
+        with assessor.survey._store(write=True) as store:
+            link = token(store, "assessor", assessor.key, assessor.scripted)
+            sockets, start = _listen(store, user, "127.0.0.1", port)
+        say(f"The survey is open for {assessor.name} at\n\n  {start}/a/{link}\n\n{_STOP}")
+        if not assessor.survey._key:
+            say(f"When you have finished, send back {assessor.survey.folder / 'answers.sqlite'}.")
+        if browser:  # which may not return until it is closed
+            threading.Thread(target=webbrowser.open, args=[f"{start}/a/{link}"], daemon=True).start()
+        _run(Site(assessor.survey, {hashed(link): assessor}), sockets)
 
 
 # %% ../../nbs/annotation/server.ipynb #6088892f
@@ -114,17 +131,23 @@ def serve(
     check_shown(survey := _original(folder))
     if (text := consent and read_text(consent, limit_mb=1).strip()) == "":
         raise InputError(f"{consent} is empty. Write your consent text in it.")
-    with survey._store(write=True) as store:
-        own = _remembered(store, terms | {"consent": text}, scripted)
-        kept, ending = own["ids"].replace(",", " ").split(), Terms(own["hold"], own["code"], own["redirect"])
-        site = Site(survey, {}, recruiting := Recruiting(survey, ending, own["consent"], kept, scripted))
-        for link, visitor in recruiting.joined(store).items():
-            site.admit(link, visitor, recruiting.spare(store, visitor))
-        site.tokens = {page: token(store, page, scripted) for page in ("join", "researcher")}
-        sockets, start = _listen(store, "visitors", host, port)
-        full = survey._free_form(store, "", scripted) is None
-    lines = ["The open link, for recruiting:", f"  {start}/join/{site.tokens['join']}"]
-    lines += ["Your own page, to be kept private:", f"  {start}/researcher/{site.tokens['researcher']}/", ""]
-    lines += ["Every seat is taken, so the open link admits nobody until one comes free."] * full
-    say("\n".join([*lines, *_described(recruiting, sockets[0].getsockname()[0] in ("127.0.0.1", "::1")), _STOP]))
-    _run(site, sockets)
+    user = "a rehearsal" if scripted else "visitors"
+    with _only_server(survey.folder, user):
+        with survey._store(write=True) as store:
+            options = _remembered(store, terms | {"consent": text}, scripted)
+            kept_ids = options["ids"].replace(",", " ").split()
+            ending = Terms(options["hold"], options["code"], options["redirect"])
+            recruiting = Recruiting(survey, ending, options["consent"], kept_ids, scripted)
+            site = Site(survey, {}, recruiting)
+            for link, visitor in recruiting.joined(store).items():
+                site.admit(link, visitor, recruiting.spare(store, visitor))
+            site.tokens = {page: token(store, page, scripted) for page in ("join", "researcher")}
+            sockets, start = _listen(store, user, host, port)
+            full = survey._free_form(store, "", scripted) is None
+        lines = ["The open link, for recruiting:", f"  {start}/join/{site.tokens['join']}"]
+        lines += ["Your own page, to be kept private:", f"  {start}/researcher/{site.tokens['researcher']}/", ""]
+        if full:
+            lines.append("Every seat is taken, so the open link admits nobody until one comes free, or is released.")
+        local = sockets[0].getsockname()[0] in ("127.0.0.1", "::1")
+        say("\n".join([*lines, *_described(recruiting, local), _STOP]))
+        _run(site, sockets)

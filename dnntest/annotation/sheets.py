@@ -7,9 +7,11 @@ __all__ = ["import_answers", "export_answers"]
 
 # %% ../../nbs/annotation/sheets.ipynb #6d0b6cdf
 import hashlib
+from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._runtime.checks import check_choice, suggest
 from .._runtime.csv_files import read_written, unguarded, write_table
@@ -17,6 +19,9 @@ from ._store import checked_name, folded
 from .exchange import _POLICIES, _conflict, _original, _refuse, _survey
 from .survey import Survey
 from ..core.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 # %% ../../nbs/annotation/sheets.ipynb #68b61932
@@ -100,6 +105,25 @@ def import_answers(survey: Survey | str | Path, path: str | Path, *, on_conflict
 
 
 # %% ../../nbs/annotation/sheets.ipynb #bdd28c19
+def _why_not_counted(survey: Survey, answers: "pd.DataFrame") -> list[str]:
+    "For each answer, why `analyse` leaves it out; or nothing."
+    with survey._store() as store:
+        seats = survey._standing(store, scripted=False)
+    statuses = {(seat["assessor"], seat["form"]): seat["status"] for seat in seats}
+    accepted = Counter(seat["form"] for seat in seats if seat["status"] == "accepted")
+
+    def reason(question: str, assessor: str, form: int, scripted: bool) -> str:
+        if scripted:
+            return "scripted"
+        if statuses[assessor, form] != "accepted":
+            return str(statuses[assessor, form])
+        if "correct" in survey._key[question]:
+            return "a check"
+        return "form needs more assessors" if accepted[form] < survey.assessors else ""
+
+    return [reason(*row) for row in answers[["question", "assessor", "form", "scripted"]].itertuples(index=False)]
+
+
 def _is_spare(survey: Survey, path: Path, columns: Iterable[str]) -> bool:
     with survey._store() as store:
         held = {(row.question, row.assessor, folded(row.answer)) for row in store.history()}
@@ -112,13 +136,16 @@ def _is_spare(survey: Survey, path: Path, columns: Iterable[str]) -> bool:
 
 
 def export_answers(survey: Survey | str | Path, path: str | Path) -> Path:
-    "Write the latest answers as a CSV file, with the key if this copy has it."
-
+    "Write the latest answers as a CSV file. If this copy has the key, so has the file, and it says which rows count."
     if (path := Path(path).expanduser()).suffix.lower() != ".csv":
         raise InputError(f"Answers are exported as CSV, so give a file name that ends in .csv, not {path}.")
-    table = _survey(survey).answers()
+    survey = _survey(survey)
+    table = survey.answers()
+    if survey._key:
+        reasons = _why_not_counted(survey, table)
+        table = table.assign(counted=["no" if reason else "yes" for reason in reasons], why_not_counted=reasons)
     table.insert(7, "assessor_id", table["assessor"].map(_assessor_id))
-    if path.exists() and not _is_spare(_survey(survey), path, table.columns):
+    if path.exists() and not _is_spare(survey, path, table.columns):
         raise InputError(f"{path} holds something that the survey lacks. Import it first, or choose another name.")
     write_table(path, table.assign(scripted=table["scripted"].map({True: "yes", False: "no"})), bom=True, digits=12)
     return path

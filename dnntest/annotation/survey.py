@@ -9,6 +9,7 @@ __all__ = ["Survey"]
 import json
 import shlex
 import shutil
+import tempfile
 import threading
 import warnings
 from collections import Counter
@@ -18,13 +19,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._runtime.checks import check_choice
+from .._runtime.checks import check_choice, suggest
 from .._runtime.files import make_folder
 from .._runtime.pages import render
 from ._folder import fits, read_json
 from ._seating import Seating
-from ._store import Store, folded, opened
-from ._visitors import holds, visitors
+from ._store import Answer, Store, folded, opened
+from ._visitors import holds, reclaim, release, visitors
 from ..core.errors import InputError
 
 if TYPE_CHECKING:
@@ -79,11 +80,11 @@ _SEATING = threading.Lock()  # a seating keeps what it has read, so threads take
 
 
 class _Seats(_Contents):
-    def _seats(self, store: Store) -> list[tuple[str, int]]:
+    def _seats(self, store: Store, form: int | None = None) -> list[tuple[str, int]]:
         "The seats in the order in which they were finished here, so that a late copy displaces nobody."
-        places = {key: place for place, key in enumerate(store.current())}
+        places = {key: place for place, key in enumerate(store.current(form=form))}
         return sorted(
-            store.seats(),
+            store.seats(form=form),
             key=lambda seat: max(places.get((seat[0], name), len(places)) for name in self.forms[seat[1]]),
         )
 
@@ -98,10 +99,13 @@ class _Seats(_Contents):
     def _status(self, form: int, given: dict[str, str]) -> str:
         return str(self._screened(form, given)["status"])
 
-    def _standing(self, store: Store, scripted: bool) -> list[dict[str, Any]]:
+    def _standing(self, store: Store, scripted: bool, only_form: int | None = None) -> list[dict[str, Any]]:
         "A row for each seat: how far its assessor is, and whether their answers count."
-        assessors, answers, counted, rows = store.assessors(), store.current(), Counter[int](), []
-        for assessor, form in self._seats(store):
+        assessors = store.assessors(form=only_form)
+        answers = store.current(form=only_form)
+        counted = Counter[int]()
+        rows = []
+        for assessor, form in self._seats(store, only_form):
             if assessors[assessor][1] != scripted:
                 continue
             given = {name: answers[assessor, name].answer for name in self.forms[form] if (assessor, name) in answers}
@@ -122,26 +126,30 @@ class _Seats(_Contents):
         "Seat an assessor."
         if (form := self._free_form(store, assessor := store.enrol(name, scripted), scripted)) is None:
             failed = (row for row in self._standing(store, scripted) if row["status"] == "failed checks")
-            why = (
-                "They failed the checks"
-                if assessor in (folded(row["assessor"]) for row in failed)
-                else "None needs them"
-            )
-            raise InputError(f"There is no form left for {name!r} in {self.folder}. {why}: see survey.progress().")
+            why = "Every seat is taken. `dnntest release` frees that of someone who will not finish"
+            if assessor in (folded(row["assessor"]) for row in failed):
+                why = "They failed the checks"
+            raise InputError(f"There is no form left for {name!r} in {self.folder}. {why}.")
         store.seat(assessor, form)
         return form
 
     def _give(self, store: Store, name: str, forms: int, scripted: bool) -> list[int]:
         "An assessor's unfinished forms, and new ones up to so many `forms`."
         key = store.enrol(name, scripted)
-        own = [row for row in self._standing(store, scripted) if folded(row["assessor"]) == key]
-        given = [row["form"] for row in own if row["status"] == "unfinished"] or [self._take(store, name, scripted)]
+        reclaim(store, key)
+        theirs = [row for row in self._standing(store, scripted) if folded(row["assessor"]) == key]
+        given = [row["form"] for row in theirs if row["status"] == "unfinished"] or [self._take(store, name, scripted)]
         while len(given) < forms and self._free_form(store, key, scripted) is not None:
             given.append(self._take(store, name, scripted))
-        taken = Counter(row["form"] for row in self._standing(store, scripted) if row["status"] != "failed checks")
-        if any(taken[form] > self.assessors for form in given):
-            surplus = "Whoever finishes last will be surplus, and not counted."
-            warnings.warn(f"Every seat is taken, so {name} shares one with someone unfinished. {surplus}", stacklevel=3)
+        held = holds(store)
+        for form in given:
+            statuses = [
+                held.get(folded(row["assessor"]), "held") if row["status"] == "unfinished" else row["status"]
+                for row in self._standing(store, scripted, form)
+            ]
+            if statuses.count("accepted") + statuses.count("held") > self.assessors:
+                surplus = "Whoever finishes last will be surplus, and not counted."
+                warnings.warn(f"The seat of {name} on form {form} has gone to someone else. {surplus}", stacklevel=3)
         return given
 
 
@@ -177,7 +185,7 @@ class Survey(_Seats):
         with self._store() as store:
             held, joined = holds(store), visitors(store)
         table, names = self.progress(scripted=scripted), [own.assessor for own in joined]
-        left = (table["status"] == "unfinished") & (table["assessor"].map(held) == "abandoned")
+        left = (table["status"] == "unfinished") & (table["assessor"].map(folded).map(held) == "abandoned")
         table.insert(1, "status", table.pop("status").mask(left, "abandoned"))
         ids = pd.DataFrame([json.loads(own.ids) for own in joined], names, dtype=object)
         facts = pd.DataFrame([(own.joined_at, own.consent) for own in joined], names, ["joined_at", "consent"])
@@ -206,22 +214,36 @@ class Survey(_Seats):
         "A copy for one assessor, with their unfinished or next `forms`, no key, and nobody else's answers."
         if (folder := Path(folder).expanduser()).exists():
             raise InputError(f"{folder} already exists, perhaps with answers. Choose a new folder.")
-        make_folder(folder.absolute().parent)
-        with self._store(write=True) as store:
-            given, history = self._give(store, assessor, forms, scripted), store.history(folded(assessor))
-        names = {*self._warm_up, *(name for form in given for name in self.forms[form])}
+        with tempfile.TemporaryDirectory(dir=make_folder(folder.absolute().parent), prefix=".building") as temporary:
+            copy = Path(temporary, "copy")
+            with self._store(write=True) as store:  # so a copy that cannot be written takes no seat
+                given = self._give(store, assessor, forms, scripted)
+                self._write_copy(copy, assessor, scripted, given, store.history(folded(assessor)))
+            copy.rename(folder)
+        return Survey(folder)
+
+    def _write_copy(self, folder: Path, assessor: str, scripted: bool, forms: list[int], history: list[Answer]) -> None:
+        names = {*self._warm_up, *(name for form in forms for name in self.forms[form])}
         images = make_folder(folder / "images")
         for name in sorted(names):
             for path in self._images(name):
                 shutil.copyfile(path, images / path.name)
         with opened(folder / "answers.sqlite", self.id, write=True) as store:
-            for form in given:
+            for form in forms:
                 store.seat(store.enrol(assessor, scripted), form)
             for row in history:
                 if row.question in names:
                     store.append(row)
         shutil.copyfile(self._place / "survey.json", folder / "survey.json")
-        return Survey(folder)
+
+    def release(self, assessor: str) -> None:
+        "Let others take the seats of someone who will not finish. Their answers are kept, and they may still finish."
+        with self._store(write=True) as store:
+            rows = [row for scripted in (False, True) for row in self._standing(store, scripted)]
+            unfinished = [row["assessor"] for row in rows if row["status"] == "unfinished"]
+            if folded(assessor) not in map(folded, unfinished):
+                raise InputError(f"Nobody called {assessor!r} has an unfinished form. {suggest(assessor, unfinished)}")
+            release(store, folded(assessor))
 
     def script(self, assessor: str, choose: Callable[[dict[str, Any]], str]) -> None:
         "Answer one form by program, for a test or a lesson. `choose` gets a question's key and `options`."

@@ -463,6 +463,18 @@ def _hand_out(
         typer.echo(f"Send {out} ({size / 1e6:.2f} MB) to {assessor}. Give the file that it saves to: dnntest collect")
 
 
+@_app.command("release")
+def _release(
+    survey: _Survey, assessor: Annotated[str, typer.Option(metavar="NAME", help="Who will not finish.")]
+) -> None:
+    "Let others take the seats of an assessor who will not finish. Their answers are kept."
+    from dnntest.annotation import Survey
+
+    with _reporting(resumes=False):
+        Survey(survey).release(assessor)
+        typer.echo(f"The unfinished seats of {assessor} are free.")
+
+
 @_app.command("collect")
 def _collect(
     survey: _Survey,
