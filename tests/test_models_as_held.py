@@ -164,12 +164,14 @@ def test_a_hugging_face_reader_answers_each_text_as_it_does_alone(name):
     assert slopes.any(2).sum(1).tolist() == lengths.tolist()
 
 
-def test_a_pair_of_texts_keeps_its_token_types():
+def test_a_pair_of_texts_brings_its_own_token_types():
     config, own, _ = READERS["BERT of 600 places"]
     model, pairs = T.BertForSequenceClassification(config).eval(), [("a b", "c"), ("d", "e f g")]
-    tokens, lengths = (subject := from_huggingface(model, own)).tokeniser(pairs)
-    theirs = model(**own(pairs, padding=True, return_tensors="pt")).logits.detach()
-    torch.testing.assert_close(subject.outputs(Suite(tokens, extras={"lengths": lengths})), theirs)
+    subject, given = from_huggingface(model, own), own(pairs, padding=True, return_tensors="pt")
+    theirs = model(**given).logits.detach()
+    torch.testing.assert_close(subject.outputs(Suite(given.pop("input_ids"), extras=dict(given))), theirs)
+    with pytest.raises(InputError, match="For pairs"):
+        subject.tokeniser(pairs)
 
 
 @pytest.mark.parametrize("kind", ["ConvNext", "MobileViT", "Bit", "DeiT", "MobileNetV2"])

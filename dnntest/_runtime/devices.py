@@ -10,7 +10,7 @@ import os
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,14 +56,24 @@ def set_while(owner: object, name: str, value: object) -> Iterator[None]:
 @contextmanager
 def full_float32(device: torch.device) -> Iterator[None]:
     "No TF32 on this device inside the block."
-    cudnn: Any = torch.backends.cudnn
-    with ExitStack() as flags:
-        if device.type == "cuda" and hasattr(cudnn, "conv"):
-            for kernels in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul):
-                flags.enter_context(set_while(kernels, "fp32_precision", "ieee"))
-        elif device.type == "cuda":  # before PyTorch 2.9
-            for kernels in (cudnn, torch.backends.cuda.matmul):
-                flags.enter_context(set_while(kernels, "allow_tf32", False))
+    if device.type != "cuda":
+        yield
+        return
+    backends: Any = torch.backends
+    newer_switches = []
+    if hasattr(backends.cudnn, "conv"):
+        newer_switches = [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul]
+    with ExitStack() as undo:
+        for switch in newer_switches:  # these are put back last, since the older ones write to them too
+            undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+        # An older switch cannot be read if the user has already made the two sets disagree.
+        with suppress(RuntimeError):
+            undo.enter_context(set_while(backends.cudnn, "allow_tf32", False))
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        for switch in newer_switches:
+            switch.fp32_precision = "ieee"
         yield
 
 

@@ -168,10 +168,14 @@ def _holders(model: nn.Module) -> list[dict[Any, Any]]:
 
 
 def _uncopyable(model: nn.Module) -> Iterator[Any]:
+    "The attributes and hooks that cannot be copied, such as a lock, or a tool that holds the last activation."
+    own_parts = {id(part): part for part in chain(model.modules(), tensors_of(model))}
     for layer in model.modules():
-        for value in (value for name, value in vars(layer).items() if name not in BOOKKEEPING):
+        attributes = [value for name, value in vars(layer).items() if name not in BOOKKEEPING]
+        hooks = [hook for name in BOOKKEEPING if name.endswith("_hooks") for hook in vars(layer).get(name, {}).values()]
+        for value in (*attributes, *hooks):
             try:
-                copy.deepcopy(value, {id(own): own for own in chain(model.modules(), tensors_of(model))})
+                copy.deepcopy(value, dict(own_parts))
             except (TypeError, RuntimeError, NotImplementedError):
                 yield value
 

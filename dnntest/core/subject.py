@@ -10,6 +10,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -19,8 +20,9 @@ from .._runtime.checks import check_whole
 from .._runtime.devices import choose_device, set_while
 from .._runtime.hashing import digest, module_digest, state_of
 from .._runtime.memory import capped, within_memory
-from .calling import call, explained, extra_parameters, fixed_batch, from_estimator, not_learning
+from .calling import call, explained, extra_parameters, fixed_batch, is_pipeline, not_learning
 from .errors import BlackBoxError, InputError
+from .estimators import from_estimator, is_estimator
 from .gradients import loss_gradient
 from .modality import modality_named
 from .modules import borrowed, closed_part, copied, device_of, never_running, tensors_of, unwrapped
@@ -48,8 +50,15 @@ class _Held:
         batch_size: int | None = None,
         name: str | None = None,
     ) -> None:
-        if not callable(model) and hasattr(model, "classes_"):
-            name, (model, output, classes) = name or type(model).__name__, from_estimator(model, output, classes)
+        if is_pipeline(model):  # its adapter builds on this class, so it is found by name, as tasks are
+            given = {"task": task, "preprocessing": preprocessing, "classes": classes, "output": output, "name": name}
+            given |= {"output_key": output_key, "threshold": threshold, "tokeniser": tokeniser}
+            given |= {"device": device, "batch_size": batch_size}
+            vars(self).update(vars(import_module("dnntest.models.pipelines").from_pipeline(model, **given)))
+            return
+        if is_estimator(model):
+            name = name or type(model).__name__
+            model, output, classes = from_estimator(model, task, output, classes)
         if not callable(model) or isinstance(model, type):
             raise InputError(f"A Subject wraps a module, or a function such as model.predict, not {model!r:.60}.")
         if not isinstance(preprocessing, Preprocessing | None):
@@ -250,6 +259,7 @@ class Subject(_Runner):
 
     def accuracy(self, suite: Suite, *, batch_size: int | None = None) -> float:
         "The share of the suite that the model answers rightly."
+        check_suite(suite, "Accuracy")
         labels = self.labels(suite)
         return float((~self.task.differs(self.predict(suite, batch_size=batch_size), labels)).double().mean())
 

@@ -328,6 +328,7 @@ class Suite(_Items):
 def check_suite(suite: Suite, technique: str = "This", needs: str = "") -> None:
     "Raise unless this is a suite with some items, whose modality offers what the `technique` `needs`."
     if not isinstance(suite, Suite) or not len(suite):
-        raise InputError(f"{technique} needs a Suite with at least one item, not {suite!r:.60}.")
+        cure = "" if isinstance(suite, Suite) else " Make one with Suite(x, y) or load_suite."
+        raise InputError(f"{technique} needs a Suite with at least one item, not {suite!r:.60}.{cure}")
     if needs:
         suite.modality.require(needs, technique)

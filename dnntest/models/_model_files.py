@@ -48,7 +48,10 @@ class _Onnx:
         self.__signature__ = inspect.Signature([inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY), *others])
 
     def __call__(self, x: Tensor, **extras: Tensor) -> dict[str, Tensor]:
-        x = (255 * x).round() if self._inputs[0].type == "tensor(uint8)" and x.ndim == 4 else x
+        if self._inputs[0].type == "tensor(uint8)" and x.ndim == 4:
+            x = (255 * x).round()
+            if x.min() < 0 or x.max() > 255:
+                raise InputError("This ONNX model takes bytes, and normalises them itself. Give it no mean or std.")
         given, feed = {self._inputs[0].name: x.permute(0, 2, 3, 1) if self._channels_last else x, **extras}, {}
         for own in self._inputs:
             kind = own.type.removeprefix("tensor(").rstrip(")")

@@ -6,30 +6,39 @@
 __all__ = ["huggingface_detector"]
 
 # %% ../../nbs/models/detectors.ipynb #2eea715b
+import inspect
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.subject import Subject
+from ._weights import Wrapper
 
 
 # %% ../../nbs/models/detectors.ipynb #633eb6c7
-class _Detector(nn.Module):
+class _Detector(Wrapper):
     def __init__(self, model: Any, processor: Any) -> None:
-        super().__init__()
-        self.model, self.processor, self.training = model, processor, model.training
+        super().__init__(model)
+        self.processor = processor
 
     def forward(self, x: Tensor) -> Any:
-        given = self.processor(
-            images=list(x.float().cpu()), do_rescale=False, input_data_format="channels_first", return_tensors="pt"
-        )
-        outputs = self.model(pixel_values=given["pixel_values"].to(x))
+        pixels = (255 * x.detach().float().cpu()).round()  # as they are in a file
+        if pixels.min() < 0 or pixels.max() > 255:
+            raise InputError("A detector's own processor normalises its images. Give it no mean or std.")
+        inputs = self.processor(images=list(pixels.byte()), input_data_format="channels_first", return_tensors="pt")
+        outputs = self.model(**inputs.to(x.dtype).to(x.device))
         return self.processor.post_process_object_detection(outputs, 0.0, [tuple(x.shape[2:])] * len(x))
 
 
 def huggingface_detector(model: Any, processor: Any, **options: Any) -> Subject:
     "A detector with its image processor. `options` go to `Subject`."
+    if "input_ids" in inspect.signature(model.forward).parameters:
+        raise InputError(
+            f"{type(model).__name__} also needs words that say what to look for. "
+            "Call it with yours in a function, and use Subject(function, task='detection')."
+        )
     names = [model.config.id2label.get(i, "N/A") for i in range(max(model.config.id2label) + 1)]
     own: dict[str, Any] = {
         "name": type(model).__name__,

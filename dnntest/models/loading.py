@@ -28,15 +28,18 @@ from .._runtime.files import offline
 from .._runtime.hashing import digest, owner
 from .._runtime.progress import text_bars
 from .._runtime.source import module_file
+from ..core.calling import is_pipeline
 from ..core.errors import DataError, DnntestError, InputError
+from ..core.estimators import is_estimator
 from ..core.modules import closed_part, unwrapped
 from ..core.subject import Subject
 from ..data.catalogue import catalogue, find_copy
 from ._model_files import ENDINGS, model_in_file
 from ._published import PUBLISHED, published_model
 from ._stand_ins import architectures, random_model
+from ._tuned_torchvision import built_for
 from ._weights import load_weights
-from .huggingface import from_huggingface, quiet_loading
+from .huggingface import from_huggingface, quiet_loading, whole_model
 from .pretrained import from_timm, from_torchvision
 from .reference import _NAMES, reference_model
 
@@ -95,37 +98,49 @@ def _placed(module: Any, device: torch.device) -> Any:
         return module.to(device).eval()
 
 
-def _timm(name: str, device: torch.device, pretrained: bool, options: dict[str, Any]) -> Subject:
+def _timm(name: str, device: torch.device, checkpoint: Path | None, options: dict[str, Any]) -> Subject:
     import timm
 
-    return from_timm(_placed(timm.create_model(name, pretrained=pretrained), device), **options)
+    return from_timm(_placed(timm.create_model(name, pretrained=checkpoint is None), device), **options)
 
 
 def _torchvision_file(weights: Any) -> Path:
     return Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
 
 
-def _torchvision(name: str, device: torch.device, pretrained: bool, options: dict[str, Any]) -> Subject:
+def _torchvision(name: str, device: torch.device, checkpoint: Path | None, options: dict[str, Any]) -> Subject:
     from torchvision.models import get_model
 
     weights = _torchvision_weights(name)
-    if not pretrained:  # built as for its published weights, which a fine-tuned copy started from
-        extras: dict[str, Any] = (
-            {"transform_input": True, "init_weights": False} if name.startswith(("inception", "googlenet")) else {}
-        )
-        extras |= {"aux_logits": False} if name.startswith("googlenet") else {}
-        extras |= {"weights_backbone": None} if ".detection." in type(weights).__module__ else {}
-        return from_torchvision(_placed(get_model(name.partition(".")[0], **extras), device), weights, **options)
+    if checkpoint is not None:
+        module, count = built_for(name.partition(".")[0], weights, checkpoint)
+        if count != len(weights.meta["categories"]):
+            options = {"classes": None} | options
+        return from_torchvision(_placed(module, device), weights, **options)
     if offline() and not _torchvision_file(weights).is_file():
         raise OSError("DNNTEST_OFFLINE is set")
     weights.get_state_dict(weights_only=True, check_hash=True, progress=text_bars())  # refuses all but tensors
     return from_torchvision(_placed(get_model(name.partition(".")[0], weights=weights), device), weights, **options)
 
 
-def _huggingface(name: str, device: torch.device, pretrained: bool, options: dict[str, Any]) -> Subject:
+# %% ../../nbs/models/loading.ipynb #33e0c537
+def _check_folder(folder: Path) -> None:
+    if (folder / "adapter_config.json").is_file():
+        raise InputError(
+            f"{folder} holds an adapter. Merge it into its model with peft's merge_and_unload(), and save that and its "
+            "tokenizer or processor in a new folder."
+        )
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{folder} has no config.json. Give the folder that save_pretrained wrote.")
+
+
+def _huggingface(name: str, device: torch.device, checkpoint: Path | None, options: dict[str, Any]) -> Subject:
     require("hf", "A Hugging Face model", "transformers")
     import transformers
 
+    if (folder := Path(name).expanduser()).is_dir():
+        _check_folder(folder)
+        name = str(folder)
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     kinds = " ".join(config.architectures or ())
     loaders: tuple[Any, Any]
@@ -139,8 +154,13 @@ def _huggingface(name: str, device: torch.device, pretrained: bool, options: dic
         raise InputError(
             f"{name} is a {kinds or 'bare model'}, with no classification head. Choose a classifier or a detector."
         )
+    model_loader, processor_loader = loaders
     with quiet_loading():
-        model, processor = (loader.from_pretrained(name, trust_remote_code=False) for loader in loaders)
+        processor = processor_loader.from_pretrained(name, trust_remote_code=False)
+        if checkpoint is None:
+            model = whole_model(model_loader, name)
+        else:  # which will fill every weight
+            model = model_loader.from_pretrained(name, trust_remote_code=False)
     model = _placed(model, device) if "ForObjectDetection" in kinds else model.to(device).eval()
     return from_huggingface(model, processor, **options)
 
@@ -177,7 +197,7 @@ def _built(module: ModuleType, path: Path, function: str, call: bool) -> Any:
         return vars(module)[check_choice(f"name in {path.name}", function, vars(module))]
     defined = {key: value for key, value in vars(module).items() if callable(value)}
     build = defined[check_choice(f"function in {path.name}", function, defined)]
-    if isinstance(build, Subject | nn.Module):
+    if isinstance(build, Subject | nn.Module) or is_pipeline(build):
         return build
     parameters = inspect.signature(build).parameters.values()
     if any(p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD for p in parameters):
@@ -209,7 +229,7 @@ def _users_own(source: str, rest: str, device: Any, options: dict[str, Any]) -> 
     else:
         built = build_from_file(Path(source).expanduser().resolve(), rest)
         options = {"name": f"{Path(source).name}:{rest}"} | options
-    if not callable(built):
+    if not callable(built) and not is_estimator(built):
         raise InputError(
             f"{source}:{rest} returned a {type(built).__name__}. Return a Subject, a module or a function."
         )
@@ -221,7 +241,7 @@ def _users_own(source: str, rest: str, device: Any, options: dict[str, Any]) -> 
     return subject.replace(device=device or subject.chosen_device or (choose_device() if movable else None))
 
 
-def _named(source: str, rest: str, device: torch.device, pretrained: bool, options: dict[str, Any]) -> Subject:
+def _named(source: str, rest: str, device: torch.device, checkpoint: Path | None, options: dict[str, Any]) -> Subject:
     architecture, _, data = rest.partition("@")
     if source == "random":
         named = {"name": f"{architecture} with random weights"}
@@ -233,9 +253,15 @@ def _named(source: str, rest: str, device: torch.device, pretrained: bool, optio
         return reference_model(architecture, data=data or None, device=device).replace(**options)
     loaders: dict[str, Callable[..., Subject]] = {"timm": _timm, "torchvision": _torchvision, "hf": _huggingface}
     try:
-        return loaders[source](rest, device, pretrained, options)
-    except (OSError, RuntimeError) as error:
-        cache, reason = "TORCH_HOME" if source == "torchvision" else "HF_HOME", str(error).strip().partition("\n")[0]
+        return loaders[source](rest, device, checkpoint, options)
+    except DnntestError:
+        raise
+    except Exception as error:  # each library, and each format of file, has errors of its own
+        reason = str(error).strip().partition("\n")[0]
+        if source == "hf" and Path(rest).expanduser().is_dir():
+            cure = "Save the model and its tokenizer or processor there again, with save_pretrained."
+            raise InputError(f"{rest} does not hold a model that can be loaded ({reason}). {cure}") from error
+        cache = "TORCH_HOME" if source == "torchvision" else "HF_HOME"
         raise DataError(
             f"The weights of {source}:{rest} could not be loaded ({reason}). Check the name and the network, "
             f"or load it once on a connected machine and copy that machine's {cache} folder here."
@@ -253,15 +279,17 @@ def load_subject(
     if not isinstance(name, str | Path):
         raise InputError(f"load_subject takes a name, not a {type(name).__name__}. For a model, use Subject(model).")
     source, rest = parse_model_name(str(name))
-    if own := source == "file" or source.endswith(".py"):
+    checkpoint = None if weights is None else Path(weights).expanduser()
+    if users_own := source == "file" or source.endswith(".py"):
         subject = _users_own(source, rest, device, options)
     else:
-        subject = _named(source, rest, choose_device(device), weights is None, options)
-    if weights is None:
+        subject = _named(source, rest, choose_device(device), checkpoint, options)
+    if checkpoint is None:
         return subject
-    resized = load_weights(subject.require_module("Loading weights"), Path(weights).expanduser(), resize=not own)
+    built_to_fit = users_own or (source == "torchvision" and subject.task.name == "detection")
+    resized = load_weights(subject.require_module("Loading weights"), checkpoint, resize=not built_to_fit)
     forgotten = {"classes": None, "output": None} if resized else {}
-    title = f"{subject.name.removesuffix(' with random weights')} with {Path(weights).name}"
+    title = f"{subject.name.removesuffix(' with random weights')} with {checkpoint.name}"
     return subject.replace(**{"name": title} | forgotten | options)
 
 

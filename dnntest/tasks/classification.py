@@ -49,8 +49,10 @@ def _check_entry(result: Any, rows: Tensor, last: LastLayer, classes: Sequence[s
         raise OutputError(
             "The model gives an embedding. Say so, with Subject(model, output='embedding', threshold=...)."
         )
-    tables = [own for own in result if getattr(own, "ndim", 0) > 1] if isinstance(result, tuple | list) else []
-    named = {*getattr(result, "_fields", ())} & {*USUAL[:-1]}
+    entries = list(result.values()) if isinstance(result, Mapping) else result
+    tables = [entry for entry in entries if getattr(entry, "ndim", 0) > 1] if isinstance(entries, tuple | list) else []
+    names = result if isinstance(result, Mapping) else getattr(result, "_fields", ())
+    named = {*names} & {"logits", "probabilities", "probs"}  # "output" could be anything
     if tables[1:] and not named and rows.shape[1] != len(classes or ()) and last.scores(rows) is None:
         raise OutputError(f"The model returned {len(tables)} tensors. Say which holds the scores, with output_key=.")
 

@@ -21,7 +21,7 @@ from ..core.errors import DataError, InputError
 from ..core.preprocessing import Preprocessing, grey
 from ..core.seeding import seeded
 from ..core.suite import Suite
-from ..models.huggingface import image_preprocessing, quiet_loading
+from ..models.huggingface import image_preprocessing, whole_model
 from ._changes import harmless, ruined
 
 # %% ../../nbs/validity/backbone.ipynb #43ac3aa6
@@ -42,8 +42,7 @@ def _pretrained(name: str) -> tuple[Any, Preprocessing | None]:
             return network, Preprocessing(**{key: network.pretrained_cfg[key] for key in ("mean", "std")})
         import transformers
 
-        with quiet_loading():
-            network = transformers.AutoModel.from_pretrained(model, use_safetensors=True, trust_remote_code=False)
+        network = whole_model(transformers.AutoModel, model, use_safetensors=True)
         with suppress(OSError):
             return network, image_preprocessing(
                 transformers.AutoImageProcessor.from_pretrained(model, trust_remote_code=False)

@@ -1,0 +1,391 @@
+"""Every way of loading a model, on awkward inputs: we answer as the model's own library does, or we refuse.
+
+A case builds a model with random weights, saves it as its users would, and gives our outputs beside those of the
+library's documented call. A new loader needs a case in `AGREES`. What must be refused is in `REFUSED`.
+"""
+
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+import transformers as T
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from sklearn.ensemble import VotingClassifier
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, TunedThresholdClassifierCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+from torch import nn
+from torch.utils.data import DataLoader
+from torchvision.transforms.functional import pil_to_tensor
+
+from dnntest import Preprocessing, Subject, Suite, load_subject, load_suite
+from dnntest.core.errors import DnntestError
+from dnntest.core.seeding import seeded
+from dnntest.models import from_huggingface, from_timm
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "bad", "film", "day"]
+TEXTS = ["a good film", "bad", "a film [SEP] a bad day", "[PAD] good [PAD]", "[CLS] day", "Ünïcode 電影", "good " * 40]
+SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+NAMES = {0: "x", 1: "y", 2: "z"}
+
+
+def pictures():
+    """Wide, tall, tiny, grey, and one that already has the size to which the others are cropped."""
+    shapes = [(45, 90, 3), (91, 46, 3), (5, 7, 3), (50, 61), (32, 32, 3)]
+    coarse = [np.random.default_rng(0).integers(256, size=(4, 4, *shape[2:]), dtype=np.uint8) for shape in shapes]
+    return [Image.fromarray(small).resize(shape[1::-1]) for small, shape in zip(coarse, shapes, strict=True)]
+
+
+def outputs_for_files(subject, folder):
+    (folder / "images").mkdir()
+    for number, picture in enumerate(pictures()):
+        picture.save(folder / "images" / f"{number}.png")
+    return subject.outputs(load_suite(folder / "images", subject))
+
+
+def saved(folder, *parts):
+    for part in parts:
+        part.save_pretrained(folder / "model")
+    return f"hf:{folder / 'model'}"
+
+
+# Hugging Face. Its two kinds of image processor round a resized pixel differently, and we resize as Pillow does.
+
+
+def bert(kind=T.BertConfig, **options):
+    config = kind(vocab_size=len(WORDS), max_position_embeddings=24, initializer_range=0.5, id2label=NAMES, **SIZES)
+    config.update({"pad_token_id": 0} | options)
+    tokenizer = T.BertTokenizer(vocab={word: i for i, word in enumerate(WORDS)}, model_max_length=20)
+    return T.AutoModelForSequenceClassification.from_config(config).eval(), tokenizer
+
+
+def vit():
+    config = T.ViTConfig(image_size=32, patch_size=8, initializer_range=0.2, id2label=NAMES, **SIZES)
+    return T.ViTForImageClassification(config).eval(), T.ViTImageProcessorPil(size={"height": 32, "width": 32})
+
+
+def convnext():
+    config = T.ConvNextConfig(num_stages=1, hidden_sizes=[8], depths=[1], initializer_range=0.2, id2label=NAMES)
+    return T.ConvNextForImageClassification(config).eval(), T.ConvNextImageProcessorPil(size={"shortest_edge": 32})
+
+
+def timm_in_transformers():
+    model = T.TimmWrapperForImageClassification(T.TimmWrapperConfig(architecture="test_resnet", id2label=NAMES))
+    recipe = dict(model.timm_model.pretrained_cfg) | {"input_size": (3, 32, 32)}
+    return model.eval(), T.TimmWrapperImageProcessor(pretrained_cfg=recipe, architecture="test_resnet")
+
+
+def detr(labels=3, **processing):
+    backbone = T.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8], depths=[1, 1], out_features=["stage2"])
+    sizes = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+    config = T.DetrConfig(backbone_config=backbone, d_model=32, num_queries=3, num_labels=labels, init_std=0.2, **sizes)
+    processor = T.DetrImageProcessor(size={"max_height": 48, "max_width": 48}, **processing)
+    return T.DetrForObjectDetection(config).eval(), processor
+
+
+def yolos():
+    config = T.YolosConfig(image_size=[32, 48], patch_size=8, num_detection_tokens=3, initializer_range=0.2, **SIZES)
+    return T.YolosForObjectDetection(config).eval(), T.YolosImageProcessor(size={"height": 32, "width": 48})
+
+
+def from_folder(folder, model, processor):
+    return load_subject(saved(folder, model, processor))
+
+
+def from_pipeline(folder, model, processor):
+    if hasattr(processor, "get_vocab"):
+        return Subject(T.pipeline("text-classification", model, tokenizer=processor, device="cpu"))
+    task = "object-detection" if "Detection" in type(model).__name__ else "image-classification"
+    return Subject(T.pipeline(task, model, image_processor=processor, device="cpu"))
+
+
+def from_wrapped(folder, model, processor):
+    return from_huggingface(nn.DataParallel(model), processor)
+
+
+def from_checkpoint(untuned, folder, model, processor):
+    torch.save(model.state_dict(), folder / "tuned.pt")
+    return load_subject(saved(folder, untuned()[0], processor), weights=folder / "tuned.pt")
+
+
+def texts_case(build, load, folder):
+    model, tokenizer = build()
+    theirs = [model(**tokenizer(text, truncation=True, return_tensors="pt")).logits for text in TEXTS]
+    return load(folder, model, tokenizer).outputs(Suite(TEXTS)), torch.cat(theirs)
+
+
+def images_case(build, load, folder):
+    model, processor = build()
+    theirs = [model(**processor(images=picture.convert("RGB"), return_tensors="pt")).logits for picture in pictures()]
+    return outputs_for_files(load(folder, model, processor), folder), torch.cat(theirs)
+
+
+def tables(subject, images):
+    outputs = subject.outputs(Suite(images, kind="scenes"))
+    return [torch.tensor(subject.task.table(row)) for row in outputs]
+
+
+def as_table(found):
+    return torch.column_stack([found["boxes"], found["scores"], found["labels"]])
+
+
+def detector_case(build, load, folder):
+    model, processor = build()
+    images, theirs = [picture.convert("RGB") for picture in pictures()], []
+    for image in images:
+        outputs = model(**processor(images=image, return_tensors="pt"))
+        theirs += processor.post_process_object_detection(outputs, threshold=0, target_sizes=[image.size[::-1]])
+    return tables(load(folder, model, processor), list(map(pil_to_tensor, images))), list(map(as_table, theirs))
+
+
+def pipeline_in_a_file_case(folder):
+    name = saved(folder, *bert()).removeprefix("hf:")
+    call = f"pipeline('text-classification', {name!r}, truncation=True, max_length=5, top_k=None, device='cpu')"
+    (folder / "mine.py").write_text(f"from transformers import pipeline\nbuild = lambda: {call}")
+    results = eval(call, {"pipeline": T.pipeline})(TEXTS)
+    theirs = [[entry["score"] for entry in sorted(result, key=lambda entry: entry["label"])] for result in results]
+    return load_subject(f"{folder}/mine.py:build").outputs(Suite(TEXTS)).softmax(1), torch.tensor(theirs)
+
+
+# timm and torchvision
+
+
+def timm_case(wrap, folder):
+    model = timm.create_model("test_resnet", num_classes=3).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    theirs = model(torch.stack([transform(picture.convert("RGB")) for picture in pictures()]))
+    torch.save(model.state_dict(), folder / "tuned.pt")
+    subject = from_timm(wrap(model)) if wrap else load_subject("timm:test_resnet", weights=folder / "tuned.pt")
+    return outputs_for_files(subject, folder), theirs
+
+
+def as_published(name, **options):
+    """What torchvision builds for its published weights, though here they are random."""
+    architecture, _, version = name.partition(".")
+    weights = torchvision.models.get_model_weights(architecture)[version or "DEFAULT"]
+    state = torchvision.models.get_model(architecture, **options).state_dict()
+    for key in (key for key in state if key.endswith("running_var") and "backbone.body.bn1" in key):
+        state[key].fill_(1e-5)  # so that epsilon matters
+        state[key.replace("running_var", "weight")].fill_(1e-5)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(weights), "get_state_dict", lambda *_, **__: state)
+        return torchvision.models.get_model(architecture, weights=weights).eval(), weights
+
+
+def torchvision_case(name, folder, **options):
+    model, weights = as_published(name, **options)
+    torch.save(model.state_dict(), folder / "tuned.pt")
+    theirs = model(torch.stack([weights.transforms()(picture.convert("RGB")) for picture in pictures()]))
+    return outputs_for_files(load_subject(f"torchvision:{name}", weights=folder / "tuned.pt"), folder), theirs
+
+
+def torchvision_detector_case(name, classes, folder):
+    if classes:
+        model = torchvision.models.get_model(name, weights_backbone=None, num_classes=classes).eval()
+    else:
+        model, _ = as_published(name, weights_backbone=None)
+    torch.save(model.state_dict(), folder / "tuned.pt")
+    subject = load_subject(f"torchvision:{name}", weights=folder / "tuned.pt")
+    assert len(subject.classes or ()) == (0 if classes else 91)
+    image, seen = pil_to_tensor(pictures()[0]), []
+    for detector in (subject.model, model):  # random boxes tie, so the scores of all of them are compared instead
+        detector.transform.min_size, detector.score_thresh = (64,), 0
+        head = detector.head if hasattr(detector, "head") else detector.roi_heads.box_predictor
+        head.register_forward_hook(lambda _, given, gave: seen.append(gave))
+    tables(subject, [image]), model([image / 255])
+    return seen
+
+
+# Files
+
+
+class TwoOutputs(nn.Module):
+    def __init__(self, scores_first):
+        super().__init__()
+        self.body, self.head, self.scores_first = nn.Linear(48, 8), nn.Linear(8, 3), scores_first
+
+    def forward(self, x):
+        features = self.body(x.flatten(1).float())
+        return (self.head(features), features) if self.scores_first else (features, self.head(features))
+
+
+def onnx_file(folder, model, names=(), example=None):
+    example = torch.rand(2, 3, 4, 4) if example is None else example
+    torch.onnx.export(model, (example,), folder / "net.onnx", output_names=list(names), dynamo=False)
+    return folder / "net.onnx"
+
+
+def file_case(ending, names, folder, *, scores_first=True, **options):
+    model, x = TwoOutputs(scores_first).eval(), torch.rand(5, 3, 4, 4)
+    if ending == "onnx":
+        onnx_file(folder, model, names)
+    elif ending == "pt2":
+        torch.export.save(torch.export.export(model, (x[:2],)), folder / "net.pt2")
+    else:
+        torch.jit.trace(model, x[:2]).save(folder / "net.pt")
+    return load_subject(folder / f"net.{ending}", **options).outputs(x), model(x)[0 if scores_first else 1]
+
+
+# scikit-learn
+
+
+def reviews(classes):
+    """Texts whose labels follow their words only loosely, so that many answers are close."""
+    random = np.random.default_rng(0)
+    texts = [" ".join(random.choice(WORDS[6:], 6)) for _ in range(150)]
+    labels = [["no", "yes", "maybe"][(text.count("good") + random.integers(2)) // 2 % classes] for text in texts]
+    return texts, labels
+
+
+def sklearn_case(classifier, classes, folder, **options):
+    texts, labels = reviews(classes)
+    model = make_pipeline(CountVectorizer(), classifier).fit(texts, labels)
+    subject = Subject(model, **options)
+    theirs = [subject.classes.index(name) for name in model.predict(texts)]
+    return subject.predict(Suite(texts)), torch.tensor(theirs)
+
+
+class Cautious(LogisticRegression):
+    def predict(self, x):
+        return self.classes_[(self.predict_proba(x)[:, 1] > 0.8).astype(int)]
+
+
+STRICT = FixedThresholdClassifier(LogisticRegression(), threshold=0.8)
+CLASSIFIERS = {
+    "logistic": (LogisticRegression(), 3),
+    "ridge": (RidgeClassifier(), 2),
+    "neighbours that tie": (KNeighborsClassifier(4), 3),
+    "a fixed threshold": (STRICT, 2),
+    "a tuned threshold": (TunedThresholdClassifierCV(LogisticRegression(), scoring="recall_macro", cv=2), 2),
+    "a threshold from a search": (GridSearchCV(STRICT, {"threshold": [0.8, 0.9]}, cv=2), 2),
+    "Platt's scaling": (SVC(probability=True, class_weight={"no": 5}), 2),
+    "one against one": (SVC(decision_function_shape="ovo"), 3),
+    "a hard vote": (VotingClassifier([("a", LogisticRegression()), ("b", RidgeClassifier())]), 3),
+}
+PADDED = partial(detr, do_pad=True, pad_size={"height": 64, "width": 64})
+AGREES = {
+    "BERT from a folder": partial(texts_case, bert, from_folder),
+    "ELECTRA from a folder": partial(texts_case, partial(bert, T.ElectraConfig), from_folder),
+    "BERT in a pipeline": partial(texts_case, bert, from_pipeline),
+    "BERT in DataParallel": partial(texts_case, bert, from_wrapped),
+    "BERT from a checkpoint": partial(texts_case, bert, partial(from_checkpoint, partial(bert, num_labels=2))),
+    "a pipeline in a file": pipeline_in_a_file_case,
+    "ViT from a folder": partial(images_case, vit, from_folder),
+    "ViT from a checkpoint": partial(images_case, vit, partial(from_checkpoint, vit)),
+    "ViT in DataParallel": partial(images_case, vit, from_wrapped),
+    "ConvNeXt in a pipeline": partial(images_case, convnext, from_pipeline),
+    "timm in transformers": partial(images_case, timm_in_transformers, from_wrapped),
+    "DETR that pads": partial(detector_case, PADDED, from_folder),
+    "DETR that rescales otherwise": partial(detector_case, partial(detr, rescale_factor=1 / 100), from_wrapped),
+    "DETR from a checkpoint": partial(detector_case, detr, partial(from_checkpoint, partial(detr, 5))),
+    "YOLOS in a pipeline": partial(detector_case, yolos, from_pipeline),
+    "timm from a checkpoint": partial(timm_case, None),
+    "timm in DataParallel": partial(timm_case, nn.DataParallel),
+    "timm, compiled": partial(timm_case, partial(torch.compile, backend="eager")),
+    "SqueezeNet": partial(torchvision_case, "squeezenet1_1"),
+    "ONNX with named scores": partial(file_case, "onnx", ["features", "logits"], scores_first=False),
+    "ONNX with an output for each class": partial(file_case, "onnx", ["output"], classes=list("xyz")),
+    "ONNX with a key": partial(file_case, "onnx", ["output", "b"], scores_first=False, output_key="b"),
+    "an exported program": partial(file_case, "pt2", (), output_key=0),
+    "TorchScript": partial(file_case, "pt", (), scores_first=False, output_key=1),
+    "scikit-learn, asked for labels": partial(sklearn_case, Cautious(), 2, output="labels"),
+    **{f"scikit-learn, {name}": partial(sklearn_case, *details) for name, details in CLASSIFIERS.items()},
+}
+LARGE = {
+    "GoogLeNet": partial(torchvision_case, "googlenet", init_weights=True),
+    "RetinaNet as published": partial(torchvision_detector_case, "retinanet_resnet50_fpn", 0),
+    "Faster R-CNN, tuned": partial(torchvision_detector_case, "fasterrcnn_mobilenet_v3_large_320_fpn", 3),
+    "SSD, tuned": partial(torchvision_detector_case, "ssdlite320_mobilenet_v3_large", 3),
+}
+
+
+@pytest.mark.parametrize("name", [*AGREES, *(pytest.param(name, marks=pytest.mark.full) for name in LARGE)])
+def test_we_answer_as_the_library_does(name, tmp_path):
+    with seeded(0), torch.no_grad():
+        ours, theirs = (AGREES | LARGE)[name](tmp_path)
+    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-3)
+
+
+def edited_weights(edit, folder):
+    name, file = saved(folder, *bert()), folder / "model/model.safetensors"
+    save_file(edit({key: tensor.clone() for key, tensor in load_file(file).items()}), file, {"format": "pt"})
+    load_subject(name)
+
+
+def with_file(name, contents, folder):
+    subject_name = saved(folder, *bert())
+    (folder / "model" / name).write_text(contents)
+    load_subject(subject_name)
+
+
+def several_labels(folder):
+    model = make_pipeline(CountVectorizer(), OneVsRestClassifier(LogisticRegression()))
+    Subject(model.fit(["good", "bad", "good bad"], [[1, 0], [0, 1], [1, 1]])).predict(Suite(["good bad"]))
+
+
+def normalised_bytes(folder):
+    file = onnx_file(folder, TwoOutputs(True), ["logits"], torch.zeros(1, 3, 4, 4, dtype=torch.uint8))
+    load_subject(file, preprocessing=Preprocessing(mean=0.5, std=0.2)).predict(torch.rand(2, 3, 4, 4))
+
+
+def normalised_scenes(folder):
+    tables(from_huggingface(*detr(), preprocessing=Preprocessing(mean=0.5, std=0.2)), [torch.rand(3, 9, 9)])
+
+
+def own_pipeline(folder):
+    class Reversed(T.TextClassificationPipeline):
+        def preprocess(self, text):
+            return super().preprocess(text[::-1])
+
+    model, tokenizer = bert()
+    Subject(Reversed(model=model, tokenizer=tokenizer, device="cpu"))
+
+
+def without_head(state):
+    return {key: tensor for key, tensor in state.items() if "classifier" not in key}
+
+
+REFUSED = {  # what is tried, and what the refusal says
+    "a missing head": (partial(edited_weights, without_head), "classifier.bias, classifier.weight"),
+    "a head of another size": (
+        partial(edited_weights, lambda state: state | {"classifier.bias": torch.zeros(7)}),
+        "classifier.bias of",
+    ),
+    "a missing tokenizer": (lambda folder: load_subject(saved(folder, bert()[0])), "tokenizer"),
+    "a missing image processor": (lambda folder: load_subject(saved(folder, vit()[0])), "save_pretrained"),
+    "an empty folder": (lambda folder: load_subject(f"hf:{folder}"), "no config.json"),
+    "an adapter": (partial(with_file, "adapter_config.json", json.dumps({"peft_type": "LORA"})), "merge_and_unload"),
+    "damaged weights": (partial(with_file, "model.safetensors", "version https://git-lfs"), "save_pretrained"),
+    "a damaged configuration": (partial(with_file, "config.json", "{}"), "save_pretrained"),
+    "a processor that cuts patches": (
+        lambda folder: from_huggingface(vit()[0], T.Siglip2ImageProcessor()),
+        "cannot follow",
+    ),
+    "a pipeline of one's own": (own_pipeline, "Call it in a function"),
+    "normalised scenes": (normalised_scenes, "no mean or std"),
+    "normalised bytes": (normalised_bytes, "no mean or std"),
+    "ONNX features called output": (partial(file_case, "onnx", ["output"], scores_first=False), "output_key="),
+    "TorchScript's features": (partial(file_case, "pt", (), scores_first=False), "output_key="),
+    "a rule hidden in predict": (partial(sklearn_case, Cautious(), 2), "output='labels'"),
+    "several labels": (several_labels, "task='multilabel'"),
+    "a DataLoader": (lambda folder: Subject(nn.Flatten()).accuracy(DataLoader([1])), "Suite(x, y)"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_we_cannot_follow_is_refused(name, tmp_path):
+    attempt, said = REFUSED[name]
+    with seeded(0), pytest.raises(DnntestError) as refusal:
+        attempt(tmp_path)
+    assert said in str(refusal.value)
