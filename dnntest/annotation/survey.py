@@ -133,6 +133,16 @@ class _Seats(_Contents):
         store.seat(assessor, form)
         return form
 
+    def _make_room_for_script(self, store: Store, name: str) -> None:
+        "No person's work is at stake among scripts, so one that finds no free seat takes over an unfinished one."
+        if self._free_form(store, folded(name), True) is not None:
+            return
+        held = holds(store)
+        for row in self._standing(store, True):
+            if row["status"] == "unfinished" and folded(row["assessor"]) not in held:
+                release(store, folded(row["assessor"]))
+                return
+
     def _give(self, store: Store, name: str, forms: int, scripted: bool) -> list[int]:
         "An assessor's unfinished forms, and new ones up to so many `forms`."
         key = store.enrol(name, scripted)
@@ -248,6 +258,7 @@ class Survey(_Seats):
     def script(self, assessor: str, choose: Callable[[dict[str, Any]], str]) -> None:
         "Answer one form by program, for a test or a lesson. `choose` gets a question's key and `options`."
         with self._store(write=True) as store:
+            self._make_room_for_script(store, assessor)
             for name in self.forms[self._take(store, assessor, True)]:
                 options = self._questions[name]["options"]
                 answer = check_choice(

@@ -51,8 +51,8 @@ class _Held:
         name: str | None = None,
     ) -> None:
         if is_pipeline(model):  # its adapter builds on this class, so it is found by name, as tasks are
-            given = {"task": task, "preprocessing": preprocessing, "classes": classes, "output": output, "name": name}
-            given |= {"output_key": output_key, "threshold": threshold, "tokeniser": tokeniser}
+            given: dict[str, Any] = {"task": task, "preprocessing": preprocessing, "classes": classes, "name": name}
+            given |= {"output": output, "output_key": output_key, "threshold": threshold, "tokeniser": tokeniser}
             given |= {"device": device, "batch_size": batch_size}
             vars(self).update(vars(import_module("dnntest.models.pipelines").from_pipeline(model, **given)))
             return

@@ -218,14 +218,14 @@ def from_huggingface(model: Any, processor: Any, *, most_tokens: int | None = No
     options = stated | options
     if hasattr(processor, "get_vocab"):
         module, tokeniser = _reader(network, processor, most_tokens)
-        return Subject(module, **{"tokeniser": tokeniser} | options)
+        return Subject(module, tokeniser=options.pop("tokeniser", tokeniser), **options)
     preprocessing = options.pop("preprocessing", None) or image_preprocessing(processor)
     return Subject(model, preprocessing=preprocessing, **options)
 
 
 # %% ../../nbs/models/huggingface.ipynb #7af1973b
 @contextmanager
-def quiet_loading() -> Iterator[None]:
+def quiet_loading(*, report_missing: bool = True) -> Iterator[None]:
     logging, hub = import_module("transformers.utils.logging"), import_module("huggingface_hub.utils")
     shown, downloads_hidden = logging.is_progress_bar_enabled(), hub.are_progress_bars_disabled()
 
@@ -237,7 +237,8 @@ def quiet_loading() -> Iterator[None]:
 
     def matters(record: Any) -> bool:
         "A report on loading matters only if some weights were not loaded."
-        return "LOAD REPORT" not in (text := record.getMessage()) or "MISS" in text or "MISMATCH" in text
+        text = record.getMessage()
+        return "LOAD REPORT" not in text or (report_missing and ("MISS" in text or "MISMATCH" in text))
 
     for handler in (handlers := logging.get_logger().handlers):
         handler.addFilter(matters)
@@ -253,7 +254,7 @@ def quiet_loading() -> Iterator[None]:
 # %% ../../nbs/models/huggingface.ipynb #5e04a37c
 def whole_model(loader: Any, name: str, **options: Any) -> Any:
     "`loader.from_pretrained(name)`, unless some of its weights would be random."
-    with quiet_loading():
+    with quiet_loading(report_missing=False):
         model, report = loader.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )

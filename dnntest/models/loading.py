@@ -155,7 +155,7 @@ def _huggingface(name: str, device: torch.device, checkpoint: Path | None, optio
             f"{name} is a {kinds or 'bare model'}, with no classification head. Choose a classifier or a detector."
         )
     model_loader, processor_loader = loaders
-    with quiet_loading():
+    with quiet_loading(report_missing=False):
         processor = processor_loader.from_pretrained(name, trust_remote_code=False)
         if checkpoint is None:
             model = whole_model(model_loader, name)
