@@ -47,7 +47,7 @@ def row(*cells: object, studies: list[dict[str, bool]]) -> None:
 
 if __name__ == "__main__":
     sheets = published_verdicts()
-    for data, each in [(["MNIST"], 20), (["MNIST"], 100), (["MNIST", "SVHN"], 100)]:
+    for data, each in [(["MNIST"], 20), (["MNIST"], 100)]:
         own, images = sheets[sheets["data"].isin(data)], 5 * each * len(data)
         row(" and ".join(data), each, images // 5, studies=[validity(own, each, seed) for seed in range(STUDIES)])
     for pairs in (30, 100, 200, 750):

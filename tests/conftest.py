@@ -117,7 +117,9 @@ def quick_run(tool, tmp_path):
         work = json.loads((tmp_path / "runs" / paper / "run.json").read_text())["work"]
         dry = tool("dnntest", "run", paper, *words, "--dry-run").stdout
         rows = re.findall(r"^  (\w+) +(\d+) +(\d+)$", dry, re.MULTILINE)
-        assert len(rows) > 1 and all(int(cached) == int(cells) <= work[name]["cells"] for name, cells, cached in rows), dry
+        assert len(rows) > 1 and all(
+            int(cached) == int(cells) <= work[name]["cells"] for name, cells, cached in rows
+        ), dry
         measured = sorted(path.name.partition(".")[0] for path in (tmp_path / "runs" / paper / "replicates").iterdir())
         assert sorted(re.findall(r"^  (\S+) +not recorded$", dry, re.MULTILINE)) == measured
 
@@ -129,7 +131,9 @@ def toy(tmp_path, monkeypatch):
     """The folder that a run of the toy paper writes."""
     toy_paper.write(tmp_path)
     monkeypatch.setenv("DNNTEST_PAPERS", str(tmp_path))
-    monkeypatch.setenv("DNNTEST_CODE_VERSION", "1")  # its cell is a user's code, which the cache keeps only under a version
+    monkeypatch.setenv(
+        "DNNTEST_CODE_VERSION", "1"
+    )  # its cell is a user's code, which the cache keeps only under a version
     monkeypatch.setenv("DNNTEST_SETTINGS", str(tmp_path / "mine.ini"))
     return tmp_path / "runs" / "toy"
 

@@ -81,7 +81,9 @@ def a_share_that_kills(random, effect):
 
     def scores(weak):
         kills = (random.random((50, 400)) < 0.03 * (random.random((50, 1)) < 0.5)) & (random.random(400) < weak)
-        return pd.DataFrame({"kscore1": kills.mean(0), "first": kills.argmax(0), "id": range(400), "seed": 0, "mutants": 50})
+        return pd.DataFrame(
+            {"kscore1": kills.mean(0), "first": kills.argmax(0), "id": range(400), "seed": 0, "mutants": 50}
+        )
 
     return killing((1, scores(0.3 + effect)), (-1, scores(0.3))), effect * (1 - (1 - 0.015) ** 50)
 

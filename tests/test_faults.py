@@ -112,7 +112,8 @@ def test_a_full_disk_and_then_a_truncated_entry(toy, tool, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("result", [Suite(torch.rand(3, 2)), {"w": torch.ones(9)}, list(range(9))], ids=type)
-def test_every_kind_of_entry_is_computed_again_however_it_is_damaged(result):
+def test_every_kind_of_entry_is_computed_again_however_it_is_damaged(result, monkeypatch):
+    monkeypatch.setenv("DNNTEST_CODE_VERSION", "1")
     cell = stored(lambda: result)
     cell()
     [entry] = (path for path in Path(os.environ["DNNTEST_CACHE"]).rglob("*.*") if path.suffix not in (".lock", ".sum"))
@@ -154,7 +155,9 @@ def total(subject, suite, scale):
     return scale * float(subject.outputs(suite).sum())
 
 
-def test_changed_parameters_data_weights_or_code_are_never_stale(tmp_path):
+def test_changed_parameters_data_weights_or_code_are_never_stale(tmp_path, monkeypatch):
+    monkeypatch.setenv("DNNTEST_CODE_VERSION", "1")
+
     def result(model=MODEL, parts="x", x=2.0, scale=1):
         (tmp_path / "model.py").write_text(model)
         (tmp_path / "parts.py").write_text(f"activation = lambda x: {parts}\n")

@@ -126,7 +126,9 @@ def test_a_users_code_is_seen_wherever_it_is_in_a_call():
 
 def test_training_on_digits_depends_on_no_other_task_and_on_no_message():
     nouns = nouns_in_use({"suite": load_suite("digits")[:2]})
-    reached = [_source.reached(start, ROOT) for start in (TRAINING, *((noun.__module__, noun.__name__) for noun in nouns))]
+    reached = [
+        _source.reached(start, ROOT) for start in (TRAINING, *((noun.__module__, noun.__name__) for noun in nouns))
+    ]
     modules = {module.removeprefix("dnntest.") for names in reached for module, _ in names}
     assert {"tasks.classification", "modalities.images"} <= modules
     assert not modules & {"tasks.detection", "tasks.regression", "modalities.scenes", "modalities.text"}

@@ -200,5 +200,7 @@ def test_a_recorded_replicate_is_what_this_code_gives(real_data):
     recorded = replicate.tables["scores"].query("arm == 'ratio' and ratio == 0.05 and correct").nlargest(60, "kscore1")
     subject = load_subject("published:deepmutation")
     digits = load_suite("mnist", subject)[list(recorded["id"])]
-    again = experiment.input_scores(subject, digits, operator=GF(0.05, std=0.5), count=200, threshold=0, seed=3 * replicate.seed)
+    again = experiment.input_scores(
+        subject, digits, operator=GF(0.05, std=0.5), count=200, threshold=0, seed=3 * replicate.seed
+    )
     assert again["kscore1"].tolist() == pytest.approx(recorded["kscore1"].tolist(), abs=1.01 / 200)

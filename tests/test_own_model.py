@@ -57,7 +57,9 @@ def test_my_verdicts_lead(paper, mine, tool, tmp_path, trained_once):
     done = tool("dnntest", "run", paper, *options(SMALL[paper]))
     assert done.returncode == 0, done.stderr
     assert done.stdout.split("\n\n")[1].startswith("This run: mine.py:fit on data\n")
-    claims = pd.read_csv(tmp_path / "runs" / paper / "claims.csv").query("headline and subject == 'mine.py:fit on data'")
+    claims = pd.read_csv(tmp_path / "runs" / paper / "claims.csv").query(
+        "headline and subject == 'mine.py:fit on data'"
+    )
     assert len(claims) and claims["evidence"].all() and claims["rival"].notna().all()
     for page in (tmp_path / "runs/index.html", tmp_path / "runs" / paper / "paper.html"):
         first_headline = page.read_text("utf-8").split('class="headline"')[1]
@@ -66,7 +68,9 @@ def test_my_verdicts_lead(paper, mine, tool, tmp_path, trained_once):
 
 def test_test_images_are_never_taken_for_training_images(mine, tool):
     for more in ([], ["--dry-run"]):
-        done = tool("dnntest", "run", "neuron-coverage", *options("digit_models mine.py:fit digit_data data/test"), *more)
+        done = tool(
+            "dnntest", "run", "neuron-coverage", *options("digit_models mine.py:fit digit_data data/test"), *more
+        )
         assert "needs training inputs" in done.stdout + done.stderr
 
 
@@ -82,7 +86,9 @@ def test_a_stronger_refutation_is_still_a_refutation(tool, tmp_path):
         "    def unknown(x): return (torch.cdist(x.flatten(1), known.flatten(1)).amin(1) > 0.1).long()\n"
         "    return Subject(unknown, classes=['0', '1'], output='labels')\n"
     )
-    done = tool("dnntest", "run", "composite-relations", *options("model knows.py:build data noise.npz suites 0 repeats 1"))
+    done = tool(
+        "dnntest", "run", "composite-relations", *options("model knows.py:build data noise.npz suites 0 repeats 1")
+    )
     assert done.returncode == 0, done.stderr
     claim = pd.read_csv(tmp_path / "runs/composite-relations/claims.csv", index_col="claim").loc["under-half-of-union"]
     assert (claim["measured"], claim["verdict"]) == (2, "contradicted")

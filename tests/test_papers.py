@@ -26,7 +26,9 @@ def test_quick_run_its_page_and_plain_papermill(tool, tmp_path, monkeypatch, pag
     folder = tmp_path / "runs" / PAPER
     run = json.loads((folder / "run.json").read_text())
     assert (run["format_version"], run["status"], run["parameters"]["seed"]) == (3, "finished", 3)
-    assert {(replicate.identity["items"], replicate.seed) for replicate in replicates_in(folder / "replicates")} == {(1000, 3)}
+    assert {(replicate.identity["items"], replicate.seed) for replicate in replicates_in(folder / "replicates")} == {
+        (1000, 3)
+    }
     claims = pd.read_csv(folder / "claims.csv")
     assert list(claims)[:6] == ["claim", "published", "measured", "low", "high", "verdict"]
     assert set(claims.query("kind == 'numeric'").verdict) == {"not comparable"}

@@ -65,7 +65,9 @@ def test_a_record_in_one_piece_is_of_the_reference_profile_and_todays_rules(pape
     tables = [pd.read_csv(ROOT / "data/published" / paper / f"{name}.csv") for name in IN_ONE_PIECE[paper]]
     claims, rows = experiment(paper).claims(*tables), {row["claim"]: row for row in read_verdicts(found.reference)}
     check_earned(rows.values())
-    assert {claim.name: rows[claim.name]["rule"] for claim in claims} == {claim.name: str(claim.rule) for claim in claims}
+    assert {claim.name: rows[claim.name]["rule"] for claim in claims} == {
+        claim.name: str(claim.rule) for claim in claims
+    }
 
     headlines = [claim for claim in claims if claim.headline]
     assert 1 <= len(headlines) <= 4 and readme_row(paper).count("**") == 2 * len(headlines)

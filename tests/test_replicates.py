@@ -121,7 +121,10 @@ def test_runs_pool_with_the_record_and_unlike_ones_stand_apart(ball, tmp_path):
     assert (high["verdict"], high["rival_verdict"], high["evidence"]) == ("reproduced", "ruled out", True)
     assert (low["measured"], low["evidence"]) == (6, False)
     specifications = pd.read_csv(tmp_path / "all/specifications.csv").query("subject == @high.subject")
-    assert specifications[["sign", "verdict"]].to_numpy().tolist() == [["plus", "reproduced"], ["minus", "contradicted"]]
+    assert specifications[["sign", "verdict"]].to_numpy().tolist() == [
+        ["plus", "reproduced"],
+        ["minus", "contradicted"],
+    ]
     assert (tmp_path / "all/figures/forest-bounces.pdf").read_bytes().startswith(b"%PDF")
     if shutil.which("pdflatex"):
         inputs = "".join(rf"\input{{{path}}}" for path in (tmp_path / "all/tables").glob("*.tex"))
@@ -142,7 +145,9 @@ def test_runs_pool_with_the_record_and_unlike_ones_stand_apart(ball, tmp_path):
 def test_a_sweep_pools_its_replicates(ball, tmp_path):
     (tmp_path / "seeds.toml").write_text('paper = "ball"\n[parameters]\nrepeats = 2\n[sweep]\nseed = [0, 2]\n')
     ball("sweep seeds.toml")
-    assert pd.read_csv(tmp_path / "sweeps/seeds/pooled/claims.csv")[["measured", "units"]].to_numpy().tolist() == [[6.5, 4]]
+    assert pd.read_csv(tmp_path / "sweeps/seeds/pooled/claims.csv")[["measured", "units"]].to_numpy().tolist() == [
+        [6.5, 4]
+    ]
 
 
 def test_a_paper_that_exits_early_has_failed(ball, tmp_path):

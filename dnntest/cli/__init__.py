@@ -97,7 +97,8 @@ def _list(settings: _Settings = None) -> None:
             profiles = paper.profiles(settings=settings)
             typer.echo(f"{paper.name}: {paper.title}\nProfiles: {', '.join(profiles)}\n")
             for name, parameter in paper.parameters.items():
-                typer.echo(f"  {name}: {parameter.help}")
+                options = f". A choice of analysis: {' or '.join(parameter.options)}" if parameter.options else ""
+                typer.echo(f"  {name}: {parameter.help.rstrip('.') if options else parameter.help}{options}")
                 users: dict[str, list[str]] = {}
                 for profile, values in profiles.items():
                     users.setdefault(values.get(name, "(not set)"), []).append(profile)
@@ -541,6 +542,18 @@ def _hand_out(
         for note in notes or ():
             typer.echo(f"Note: {note.message}")
         typer.echo(f"Send {out} ({size / 1e6:.2f} MB) to {assessor}. Give the file that it saves to: dnntest collect")
+
+
+@_app.command("release")
+def _release(
+    survey: _Survey, assessor: Annotated[str, typer.Option(metavar="NAME", help="Who will not finish.")]
+) -> None:
+    "Let others take the seats of an assessor who will not finish. Their answers are kept."
+    from dnntest.annotation import Survey
+
+    with _reporting(resumes=False):
+        Survey(survey).release(assessor)
+        typer.echo(f"The unfinished seats of {assessor} are free.")
 
 
 @_app.command("collect")

@@ -122,7 +122,7 @@ def _beside(claim: Row, rows: Sequence[Row]) -> str:
     recorded = [row for row in rows if row["claim"] == claim["claim"] and row["side"] == RECORDED and row is not claim]
     parts = [] if math.isnan(claim["published"]) else [f"Published: {claim['published']:.3g}."]
     parts += [
-        f"Recorded on {row['subject']}: {row['verdict']} {measurement(row)}".strip() + "." for row in _told(recorded)
+        f"Recorded on {row['subject']}: {row['verdict']} {measurement(row)}".strip() + "." for row in told(recorded)
     ]
     return " ".join(parts)
 
