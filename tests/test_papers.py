@@ -65,7 +65,7 @@ def test_a_model_that_gives_nan_is_an_error_not_a_result(tool, tmp_path):
 
 @pytest.mark.full
 def test_a_recorded_replicate_is_what_this_code_gives(real_data):
-    """Twenty photos under every relation. A near tie may go the other way on another processor: one answer may differ."""
+    """Twenty photos under every relation. On another processor, one near tie may go the other way."""
     [replicate] = (replicate for replicate in replicates_in(REFERENCE) if replicate.part == "chain saw")
     subject = load_subject(replicate.made["parameters"]["model"])
     [suite] = experiment.class_suites(load_suite("imagenette", subject), ["chain saw"], limit=20).values()

@@ -39,10 +39,10 @@ def drop(seed, height):
     return {"bounces": pd.DataFrame({"bounce": [height + seed]})}
 
 def plan(p):
-    seeds = range(p.seed, p.seed + p.repeats)
     return [
-        Planned("drop", "my_ball & co", n, design={"height": p.height}, measure=drop, prepare=partial(dict, seed=n, height=p.height))
-        for n in seeds
+        Planned("drop", "my_ball & co", seed, design={"height": p.height}, measure=drop,
+                prepare=partial(dict, seed=seed, height=p.height))
+        for seed in range(p.seed, p.seed + p.repeats)
     ]
 
 def bounces(pool, choices):

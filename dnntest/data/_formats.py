@@ -134,6 +134,14 @@ def _channels_first(x: NDArray[Any]) -> NDArray[Any]:
 _INPUTS, _LABELS = ["x", "images", "image", "data", "arr_0"], ["y", "labels", "label", "targets", "target", "arr_1"]
 
 
+def _check_for_labels(path: Path, archive: Any, count: int) -> None:
+    "Refuse an archive that seems to hold labels under a name that is not known, since it would pass for unlabelled."
+    for key in archive.files:
+        known = key.lower() in _INPUTS or key.lower().startswith(("x_", "y_"))
+        if not known and (values := archive[key]).shape == (count,) and 1 < len(np.unique(values)) < count:
+            raise InputError(f"{path} has no labels, unless they are its array {key!r}. Save it as y, or leave it out.")
+
+
 def read_npz(path: Path, split: str | None, *, images: bool = True) -> tuple[NDArray[Any], NDArray[Any] | None]:
     "The inputs and any labels in an .npz file; those of `split` (by default the test split) if it has splits."
     with opened_npz(path) as archive:
@@ -143,6 +151,8 @@ def read_npz(path: Path, split: str | None, *, images: bool = True) -> tuple[NDA
             split = check_choice(f"split of {path.name}", split or ("test" if len(splits) > 1 else splits[0]), splits)
         wanted = [[f"x_{split}"], [f"y_{split}"]] if split else [_INPUTS, _LABELS]
         x, y = (next((np.asarray(archive[keys[name]]) for name in names if name in keys), None) for names in wanted)
+        if x is not None and x.ndim and y is None:
+            _check_for_labels(path, archive, len(x))
     if x is None or not x.ndim:
         raise InputError(f"{path} holds {list(keys.values())}. Save the inputs as x and the labels as y.")
     if not images or x.ndim < 3:

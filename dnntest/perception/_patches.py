@@ -20,7 +20,7 @@ from .._runtime.files import offline
 from ..core.errors import DataError, InputError
 from ..core.preprocessing import Preprocessing, with_channels
 from ..core.seeding import seeded
-from ..models.huggingface import quiet_loading
+from ..models.huggingface import whole_model
 
 # %% ../../nbs/perception/patches.ipynb #3ea9228d
 DINO, _PATCHES = "hf:facebook/dinov2-small", 16
@@ -36,9 +36,8 @@ def _transformer(name: str, device: torch.device) -> _Network:
     require("hf", "Finding parts with a Hugging Face model", "transformers")
     import transformers
 
-    options: dict[str, Any] = {"use_safetensors": True, "trust_remote_code": False, "local_files_only": offline()}
-    with quiet_loading():
-        network = transformers.AutoModel.from_pretrained(name, **options).to(device).eval()
+    options: dict[str, Any] = {"use_safetensors": True, "local_files_only": offline()}
+    network = whole_model(transformers.AutoModel, name, **options).to(device).eval()
     if not network.config.model_type.startswith("dinov2"):
         raise InputError(f"{name} is a {network.config.model_type}, not a DINOv2. Give other networks as timm:NAME.")
 

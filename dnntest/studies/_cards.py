@@ -27,6 +27,7 @@ from markupsafe import Markup
 from .._runtime.pages import render
 from ..stats import Estimate
 from ._verdicts import Row
+from .claims import DECIDED
 
 # %% ../../nbs/studies/cards.ipynb #1b535d39
 _COLOURS = {"reproduced": "#1b7837", "contradicted": "#b2182b"}
@@ -88,6 +89,8 @@ def rival_outcome(row: Row) -> str:
     "What became of the rival on this subject."
     if not row["rival"] or math.isnan(row["rival_measured"]):
         return "No rival has been run." if row["rival_verdict"] else ""
+    if row["rival_verdict"] == "explains it" and row["verdict"] not in DECIDED:
+        return "If there is an effect, the rival explains it."
     said = {"ruled out": "is ruled out", "explains it": "explains it", "open": "is still open"}
     return f"The rival {said[row['rival_verdict']]}."
 

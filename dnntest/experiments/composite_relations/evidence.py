@@ -139,12 +139,22 @@ def _on_failures(
 
 
 # %% ../../../nbs/experiments/composite_relations/evidence.ipynb #9e8bf057
+_PUBLISHED_MODELS = ("resnet50.tv_in1k", "resnet50.IMAGENET1K_V1")  # the same weights, from timm and from torchvision
+
+
 def under_half_of_union(pool: Pool, choices: SimpleNamespace) -> Evidence | str | None:
     "The composite's failures over the union's. The rival has the stronger component in the union's place."
     found = _on_failures(partial(_composite_over, _union), pool, choices, rival=partial(_composite_over, _stronger))
     if not isinstance(found, Evidence) or np.isnan(found.estimate.value):
         return found
-    return replace(found, finding=f"It finds {found.estimate.value:.0%} as much.")
+    finding = f"It finds {found.estimate.value:.0%} as much."
+    if pool.design["model"] in _PUBLISHED_MODELS and not pool.is_extension:
+        printed = _published("table2")["fr_composite"].sum() / _published("table2")["fr_union"].sum()
+        finding += (
+            f" The paper prints {printed:.0%}, but its composite rates appear to be halved by a wrong denominator:"
+            f" doubled, they give {2 * printed:.0%}."
+        )
+    return replace(found, finding=finding)
 
 
 def below_union(pool: Pool, choices: SimpleNamespace) -> Evidence | str | None:
@@ -240,9 +250,6 @@ def _no_gain_over_both(pool: Pool, choices: SimpleNamespace) -> Evidence | str |
 
 
 # %% ../../../nbs/experiments/composite_relations/evidence.ipynb #c785c707
-_PUBLISHED_MODELS = ("resnet50.tv_in1k", "resnet50.IMAGENET1K_V1")  # the same weights, from timm and from torchvision
-
-
 def _dropped(relation: str, pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     if not pool.has("answers") or (table := answers(pool).query("relation == @relation")).empty:
         return None
