@@ -110,9 +110,11 @@ def explained(name: str, x: Tensor | list[str]) -> Iterator[None]:
         if isinstance(error, DnntestError) or is_shortage(error) or not _ABOUT_SHAPE.search(reason):
             error.add_note(f"{FROM_MODEL} {name}, on inputs of shape {tuple(x.shape)}.")
             raise
+        framing = "Give it Preprocessing(size=..., channels=...), or use" if x.ndim == 4 else "Use"
         raise InputError(
             f"{name} cannot take inputs of shape {tuple(x.shape)}: {reason.rstrip('.')}. "
-            "Give it Preprocessing(size=..., channels=...), or use inputs like those it was trained on."
+            f"{framing} inputs like those it was trained on. If it was built for one size of batch, and that is not "
+            f"{len(x)}, set its attribute fixed_batch to that size."
         ) from error
 
 
