@@ -15,7 +15,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+import PIL
 import torch
+import torchvision
 from threadpoolctl import threadpool_limits
 
 from .._runtime.devices import choose_device
@@ -42,6 +45,9 @@ def identity() -> dict[str, str]:
         "dnntest code": "/".join(dict.fromkeys([_LOADED, _code()])),
         "Python": ".".join(platform.python_version_tuple()[:2]),
         "PyTorch": str(torch.__version__),
+        "torchvision": str(torchvision.__version__),
+        "NumPy": np.__version__,
+        "Pillow": PIL.__version__,
         "device": choose_device().type,
     }
 
