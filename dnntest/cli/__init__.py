@@ -9,6 +9,7 @@ __all__ = ["main"]
 import os
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,25 +65,39 @@ _Scheduler = Annotated[
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what is cached and what is missing. Run nothing.")]
 
 
+_CRASHED, _PIPE_CLOSED = 70, 141  # sysexits' "internal software error", and what a shell reports for SIGPIPE
+
+
+def _status(error: Exception, gated: bool) -> int:
+    "CI reads 1 as a failed model. So a command that can have a gate gives it for nothing else, such as a full disk."
+    if isinstance(error, EvidenceError):
+        return 3
+    return 2 if isinstance(error, InputError) or (gated and not isinstance(error, RunError)) else 1
+
+
 @contextmanager
-def _reporting(*, resumes: bool = True) -> Iterator[None]:
-    "Turn an expected error into one message and an exit status."
+def _reporting(*, resumes: bool = True, gated: bool = False) -> Iterator[None]:
+    "Turn an expected error into one message and an exit status, and any other into a traceback and a crash's status."
     try:
         yield
-    except BrokenPipeError:  # as in `dnntest list | head`, which Typer ends quietly
-        raise
+    except BrokenPipeError as error:  # as in `dnntest list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        raise typer.Exit(_PIPE_CLOSED) from error
     except KeyboardInterrupt as error:
         typer.echo("\nInterrupted." + " Give the same command again to resume." * resumes, err=True)
         raise typer.Exit(130) from error
+    except SystemExit as error:
+        typer.echo(f"Error: Your code called exit({error.code!r}), so the command did not finish. Mend it.", err=True)
+        raise typer.Exit(2) from error
     except Exception as error:
         if notes := [note for note in getattr(error, "__notes__", ()) if note.startswith(FROM_MODEL)]:
             typer.echo(f"Error: {type(error).__name__}: {error}\n{notes[-1]} Mend the model.", err=True)
             raise typer.Exit(2) from error
         if not isinstance(error, DnntestError | OSError):
-            raise
+            traceback.print_exc()
+            raise typer.Exit(_CRASHED) from error
         typer.echo(f"Error: {error}", err=True)
-        status = 3 if isinstance(error, EvidenceError) else 2 if isinstance(error, InputError) else 1
-        raise typer.Exit(status) from error
+        raise typer.Exit(_status(error, gated)) from error
 
 
 # %% ../../nbs/cli/index.ipynb #3d90f128
@@ -310,7 +325,7 @@ def _audit(
     from dnntest.audit.clock import Clock
     from dnntest.audit.commands import Gate, Inputs, run_audit
 
-    with _reporting(resumes=False):
+    with _reporting(resumes=False, gated=True):
         clock, inputs = (
             Clock(budget, spent=time.monotonic() - started, tests=tests),
             Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold, image_folder, rename),
@@ -345,7 +360,7 @@ def _compare(
     from dnntest.audit.clock import Clock
     from dnntest.audit.commands import Inputs, run_compare
 
-    with _reporting(resumes=False):
+    with _reporting(resumes=False, gated=True):
         clock = Clock(budget, spent=time.monotonic() - started)
         run_compare(
             Inputs(model, images, classes, size, seed, mean, std, task, gives, threshold, image_folder, rename),
@@ -636,4 +651,8 @@ def main() -> None:
     "The `dnntest` command."
     # jsonschema would spend seconds on building this optional parser of IRIs, which no notebook needs.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
-    _app(prog_name="dnntest")
+    try:
+        _app(prog_name="dnntest")
+    except Exception:  # before a command's own handling, as when PyTorch cannot be imported
+        traceback.print_exc()
+        sys.exit(_CRASHED)
