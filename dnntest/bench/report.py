@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 from .._runtime.csv_files import read_written, write_table
 from .._runtime.files import write_text
 from .._runtime.formats import check_version, if_damaged
-from .._runtime.output_folders import OutputFolder
+from .._runtime.output_folders import OutputFolder, published
 from .._runtime.pages import render
 from .comparing import comparisons, failures, sound, summary
 from ..core.errors import InputError
@@ -242,23 +242,29 @@ class Leaderboard:
             write_table(folder / f"{name}.csv", table)
         write_text(folder / "run.json", json.dumps({"format_version": _VERSION, **self.run}, indent=2) + "\n")
 
-    def save(self, out: str | Path) -> Path:
-        "Write everything into the folder `out`. Only files that dnntest wrote are replaced."
-        with OutputFolder(out, FILES) as folder, folder.publishing(drop=[f"{n}.csv" for n in _TABLES]) as stage:
+    def _publish(self, folder: OutputFolder) -> None:
+        with folder.publishing(drop=[f"{name}.csv" for name in _TABLES]) as stage:
             self.write_tables(stage)
             write_text(stage / "table.tex", self.latex())
             (figure := self.plot()).savefig(stage / "plot.pdf")
             figure.savefig(stage / "plot.png", dpi=150)
             title = f"{self.run['benchmark'].capitalize()} benchmark"
             write_text(stage / "report.html", render(_WHOLE, title=title, body=self._repr_html_()))
+
+    def save(self, out: str | Path) -> Path:
+        "Write everything into the folder `out`. Only files that dnntest wrote are replaced."
+        with OutputFolder(out, FILES) as folder:
+            self._publish(folder)
         return folder.path
 
     @staticmethod
     def load(folder: str | Path) -> "Leaderboard":
         "Read a saved leaderboard."
-        if not (path := (folder := Path(folder).expanduser()) / "run.json").is_file():
+        folder = Path(folder).expanduser()
+        if not (path := published(folder, "run.json")).is_file():
             raise InputError(f"{folder} holds no benchmark's results. Give the folder that `dnntest bench` wrote.")
         with if_damaged(f"{folder} is damaged, or holds no benchmark's results. Run the benchmark again."):
             check_version(path, (run := json.loads(path.read_bytes()))["format_version"], _VERSION)
-            tables = {name: read_written(file) for name in _TABLES if (file := folder / f"{name}.csv").is_file()}
-            return Leaderboard(read_written(folder / "results.csv"), run, tables)
+            files = {name: published(folder, f"{name}.csv") for name in _TABLES}
+            tables = {name: read_written(file) for name, file in files.items() if file.is_file()}
+            return Leaderboard(read_written(published(folder, "results.csv")), run, tables)

@@ -8,6 +8,7 @@ __all__ = ["BENCHMARKS", "run_benchmark", "recorded"]
 # %% ../../nbs/bench/running.ipynb #1e379c5e
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -76,6 +77,33 @@ def _tables(name: str, about: str, trials: Sequence[Trial], rows: pd.DataFrame) 
 
 
 # %% ../../nbs/bench/running.ipynb #5bd0597f
+def _measured(name: str, profile: str, plan: Plan, cases: Sequence[Case], methods: Mapping[str, Any]) -> Leaderboard:
+    kind = BENCHMARKS[name]
+    started = time.process_time()
+    results, described, tables = [], {}, []
+    for case in cases:
+        trials = kind.of(case, plan)
+        methods = {title + " (yours)" * (title in trials[0].baselines()): method for title, method in methods.items()}
+        results.append(rows := _rows(case.name, trials, methods))
+        described[case.name] = _described(case, trials)
+        tables.append(_tables(case.name, described[case.name]["about"], trials, rows))
+    run = {
+        "benchmark": name,
+        "benchmark_version": VERSION,
+        "profile": profile,
+        "plan": asdict(replace(plan, subjects=tuple(described))),
+        "size": kind.size.format(**asdict(plan)),
+        "subjects": described,
+        "methods": list(methods),
+        **{key: getattr(kind, key) for key in ("about", "metrics", "rival")},
+        "versions": {package: version(package) for package in ("dnntest", "torch")},
+        "hardware": hardware(),
+        "cpu_seconds": round(time.process_time() - started),
+    }
+    joined = {what: pd.concat([part[what] for part in tables], ignore_index=True) for what in tables[0]}
+    return Leaderboard(pd.concat(results, ignore_index=True), run, joined)
+
+
 def run_benchmark(
     name: str,
     methods: Any = (),
@@ -89,36 +117,15 @@ def run_benchmark(
 
     `subjects` and the number of `seeds` replace the profile's. The results are written to the folder `out`, if given.
     """
-    kind, started = BENCHMARKS[check_choice("benchmark", name, BENCHMARKS)], time.process_time()
-    plan, own = kind.plans[check_choice("profile", profile, kind.plans)], _named(kind, methods)
+    kind = BENCHMARKS[check_choice("benchmark", name, BENCHMARKS)]
+    plan = kind.plans[check_choice("profile", profile, kind.plans)]
+    named = _named(kind, methods)
     plan = plan if seeds is None else replace(plan, seeds=check_whole("seeds", seeds, least=3))
-    if out is not None:
-        with OutputFolder(out, FILES):  # a folder that would be refused is refused before the work
-            pass
-    cases, results, described, tables = _cases(plan.subjects if subjects is None else subjects, plan), [], {}, []
-    for case in cases:
-        trials = kind.of(case, plan)
-        own = {title + " (yours)" * (title in trials[0].baselines()): method for title, method in own.items()}
-        results.append(rows := _rows(case.name, trials, own))
-        described[case.name] = _described(case, trials)
-        tables.append(_tables(case.name, described[case.name]["about"], trials, rows))
-    run = {
-        "benchmark": name,
-        "benchmark_version": VERSION,
-        "profile": profile + ", changed" * (subjects is not None or seeds is not None),
-        "plan": asdict(replace(plan, subjects=tuple(described))),
-        "size": kind.size.format(**asdict(plan)),
-        "subjects": described,
-        "methods": list(own),
-        **{key: getattr(kind, key) for key in ("about", "metrics", "rival")},
-        "versions": {package: version(package) for package in ("dnntest", "torch")},
-        "hardware": hardware(),
-        "cpu_seconds": round(time.process_time() - started),
-    }
-    joined = {what: pd.concat([part[what] for part in tables], ignore_index=True) for what in tables[0]}
-    board = Leaderboard(pd.concat(results, ignore_index=True), run, joined)
-    if out is not None:
-        board.save(out)
+    profile += ", changed" * (subjects is not None or seeds is not None)
+    with nullcontext() if out is None else OutputFolder(out, FILES) as folder:  # held from before the work to its end
+        board = _measured(name, profile, plan, _cases(plan.subjects if subjects is None else subjects, plan), named)
+        if folder:
+            board._publish(folder)
     return board
 
 

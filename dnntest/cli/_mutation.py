@@ -20,7 +20,7 @@ from .._runtime.checks import check_choice, check_whole
 from .._runtime.csv_files import unguarded, write_table
 from .._runtime.files import read_text, write_text
 from .._runtime.formats import check_version, if_damaged
-from .._runtime.output_folders import OutputFolder
+from .._runtime.output_folders import OutputFolder, published
 from .._runtime.users_tables import read_table
 from ..core.errors import InputError, RunError
 from ..core.subject import Subject
@@ -45,7 +45,7 @@ def _operator(name: str, options: dict[str, Any]) -> mutation.Operator:
 
 
 def _record(folder: Path) -> dict[str, Any]:
-    if not (path := folder / "mutation.json").is_file():
+    if not (path := published(folder, "mutation.json")).is_file():
         raise InputError(f"{folder} has no mutation.json. Give the folder that `dnntest mutate` wrote.")
     text = read_text(path, limit_mb=1)
     with if_damaged(f"{path} is damaged. Run `dnntest mutate` again, into a new folder."):
@@ -147,14 +147,14 @@ def _kills(path: Path) -> mutation.Kills:
 def sort_data_in(folder: Path, data: str | None, out: Path | None) -> str:
     "Do the work of `dnntest sort-data`."
     record = _record(folder)
-    if not (folder / "mutants.json").is_file():
+    if not (mutants := published(folder, "mutants.json")).is_file():
         raise InputError(f"{folder} has no mutants.json. After a dynamic operator, use `dnntest sort-segment`.")
     if data is None:
-        kills = _kills(folder / "kills.npz")
+        kills = _kills(published(folder, "kills.npz"))
     else:
         subject = _subject(record)
         suite = load_suite(data, subject, kind=record.get("kind"))
-        kills = mutation.kill_matrix(subject, suite, mutation.Mutants.load(folder / "mutants.json"))
+        kills = mutation.kill_matrix(subject, suite, mutation.Mutants.load(mutants))
     table = mutation.sort_data(kills)
     plot = kscore_histogram(table["kscore1"], title=f"{record['model']}, {record['operator']}")
     write_ranking(table, out := out or folder, "kscore1", plot)
@@ -164,7 +164,7 @@ def sort_data_in(folder: Path, data: str | None, out: Path | None) -> str:
 def sort_segment_in(folder: Path, out: Path | None) -> str:
     "Do the work of `dnntest sort-segment`."
     record = _record(folder)
-    if not (path := folder / "segments.csv").is_file():
+    if not (path := published(folder, "segments.csv")).is_file():
         raise InputError(f"{folder} has no segments.csv. After a static operator, use `dnntest sort-data`.")
     table = read_table(path, dict.fromkeys(["id", "segment", "kscore2", "flipped", "word"], ())).map(unguarded)
     if table.empty or not {"segment", "kscore2"} <= set(table.columns):

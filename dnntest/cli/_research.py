@@ -9,11 +9,13 @@ __all__ = ["add_commands"]
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
 
 from .._runtime.checks import check_choice
+from .._runtime.files import bundled, make_folder
 from ..core.errors import InputError
 
 
@@ -44,16 +46,23 @@ def _subject(spec: str) -> Any:
 
 
 # %% ../../nbs/cli/research.ipynb #6a05456b
+def _record(write: Callable[[Path], None], place: Path) -> None:
+    "Replace a recorded run, but only once all of the new one is written."
+    with TemporaryDirectory(dir=make_folder(make_folder(place).parent), prefix=".") as temporary:
+        write(new := Path(temporary, "new"))
+        place.rename(Path(temporary, "old"))
+        new.rename(place)
+
+
 def _bench(name: str, methods: list[str], subjects: list[str], out: Path, record: bool, **options: Any) -> str:
     check_choice("benchmark", name, ["prioritisation", "adequacy", "generation"])
     if record and (methods or subjects or options != {"profile": "reference", "seeds": None}):
         raise InputError("Only the reference profile can be recorded, with no method, subject or seeds of your own.")
-    from dnntest._runtime.files import bundled
     from dnntest.bench import run_benchmark
 
     board = run_benchmark(name, _methods(methods), subjects=list(map(_subject, subjects)) or None, out=out, **options)
     if record:
-        board.write_tables(bundled("data", "reference", "bench", name))
+        _record(board.write_tables, bundled("data", "reference", "bench", name))
     return f"{board!r}\n\nThe comparisons and the plot are at {out / 'report.html'}"
 
 

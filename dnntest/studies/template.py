@@ -11,6 +11,7 @@ import shlex
 from pathlib import Path
 
 from .._runtime.files import bundled, write_text
+from .._runtime.output_folders import OutputFolder
 from ..core.errors import InputError
 from .papers import list_papers
 
@@ -18,17 +19,24 @@ from .papers import list_papers
 _FILES = ("my-paper.ipynb", "my-paper.profiles.ini", "test_my_paper.py")
 
 
+def _check_free(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(path.name != ".dnntest" for path in folder.iterdir())):
+        raise InputError(f"{folder} is already there, and nothing was written. Choose another name.")
+    if folder.name in ["all", *(paper.name for paper in list_papers())]:
+        raise InputError(f"The name {folder.name!r} is taken. Choose another.")
+
+
 def new_paper(place: str | Path) -> str:
     "Write a paper into a new folder, after which it is named. Returns what to do next."
     name = (folder := Path(place).expanduser()).name
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,59}", name):
         raise InputError(f"{name!r} cannot name a paper. Use small letters, digits, - and _, as in my-paper.")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is already there, and nothing was written. Choose another name.")
-    if name in ["all", *(paper.name for paper in list_papers())]:
-        raise InputError(f"The name {name!r} is taken. Choose another.")
-    for file in _FILES:
-        text = bundled("data", "template", file).read_text("utf-8").replace("my-paper", name)
-        write_text(folder / file.replace("my-paper", name).replace("my_paper", name.replace("-", "_")), text)
+    if not (folder / ".dnntest").exists():
+        _check_free(folder)  # a refusal leaves no trace
+    with OutputFolder(folder) as owned, owned.publishing() as stage:
+        _check_free(folder)  # again, now that no other command can write there
+        for file in _FILES:
+            text = bundled("data", "template", file).read_text("utf-8").replace("my-paper", name)
+            write_text(stage / file.replace("my-paper", name).replace("my_paper", name.replace("-", "_")), text)
     steps = [f"cd {shlex.quote(str(folder))}", f"dnntest run {name}", "pytest"]
     return "\n  ".join([f"Wrote {folder / name}.ipynb, with its profiles and a test. Next:", *steps])

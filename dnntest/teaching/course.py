@@ -14,7 +14,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from .._runtime.files import bundled, make_folder, package_dir, write_text
+from .._runtime.files import bundled, package_dir, write_text
+from .._runtime.output_folders import OutputFolder
 from ..core.errors import InputError
 
 # %% ../../nbs/teaching/course.ipynb #672fcf22
@@ -90,12 +91,11 @@ def copy_course(folder: str | Path, *, solutions: bool = False) -> str:
     texts |= {f"papers/{p.name}": _paper(p, folder.resolve().name) for p in sorted(bundled("papers").glob("*.ipynb"))}
     sources = sorted((package_dir() / "experiments").rglob("*.py"))
     texts |= {f"papers/{p.relative_to(package_dir()).as_posix()}": _experiment(p) for p in sources}
-    for part in ("lessons", "papers"):
-        make_folder(folder / part)
-    new = [name for name in texts if not os.path.lexists(folder / name)]
-    differing = [name for name in texts if name not in new and not _holds(folder / name, texts[name])]
-    for name in new:
-        write_text(folder / name, texts[name])
+    with OutputFolder(folder) as owned, owned.publishing() as stage:
+        new = [name for name in texts if not os.path.lexists(folder / name)]
+        differing = [name for name in texts if name not in new and not _holds(folder / name, texts[name])]
+        for name in new:
+            write_text(stage / name, texts[name])
     lessons, papers = (sum(fnmatch(name, f"{part}/*.ipynb") for name in new) for part in ("lessons", "papers"))
     kind = f"{lessons} lesson(s) {'with' if solutions else 'without'} solutions"
     lines = [f"Copied {kind} and {papers} paper(s), with their experiment code, to {folder}."]
