@@ -99,7 +99,8 @@ def test_the_command_on_an_untidy_folder(folder, tool, tmp_path):
     assert "<b>nuit" not in text and "<img src=x>" not in text and "&lt;b&gt;nuit &amp;amp;" in text
 
     done = tool("dnntest", "audit", "models.py:black_box", folder, *OPTIONS, "--max-failure-rate", "0.5")
-    assert done.returncode == 0 and "Left out: coverage: the model is a black box" in done.stdout
+    assert done.returncode == 3 and "9 image(s) were skipped" in done.stderr
+    assert "Left out: coverage: the model is a black box" in done.stdout
     assert json.loads((tmp_path / "audit/report.json").read_text())["properties"] == report["properties"]
 
 

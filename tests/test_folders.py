@@ -1,5 +1,6 @@
 """Commands replace only their own files, publish whole or not at all, and let one writer in at a time."""
 
+import errno
 import json
 import math
 import os
@@ -15,7 +16,12 @@ from typer.testing import CliRunner
 from dnntest import Suite, load_subject
 from dnntest._runtime.output_folders import OutputFolder
 from dnntest.audit import audit
+from dnntest.audit._baseline import read_baseline
+from dnntest.bench import Case, Leaderboard, run_benchmark
 from dnntest.cli import _app
+from dnntest.core.errors import InputError
+from dnntest.models import Recipe
+from dnntest.transforms import Brightness
 
 STORED = Path(__file__).parent / "stored"
 MODEL = """
@@ -140,3 +146,66 @@ def test_a_writer_that_is_killed_never_leaves_old_beside_new(out):
         assert len(set(contents(out).values())) <= 1
         with OutputFolder(out, "ab"):
             assert contents(out) == {"a": b"old", "b": b"old"}
+
+
+@pytest.mark.parametrize("earlier", [True, False])
+def test_an_audit_that_is_killed_while_publishing_opens_as_a_baseline(earlier, out, monkeypatch):
+    subject, greys = load_subject("mine.py:build"), Suite.load("greys.suite")
+    old, new = (audit(subject, greys[:count], tests=12, transformations=[Brightness()]) for count in (4, 6))
+    rename = Path.rename
+
+    def copying(source, target):
+        """Each copy is the folder as a kill at that moment would leave it."""
+        shutil.copytree(out, f"killed-{len(list(Path().glob('killed-*')))}")
+        return rename(source, target)
+
+    if earlier:
+        old.save(out)
+    monkeypatch.setattr(Path, "rename", copying)
+    new.save(out)
+    assert len(killed := list(Path().glob("killed-*"))) >= 6
+    for baseline in map(read_baseline, killed):
+        assert baseline.tests["source"].nunique() == len(baseline.answers.ids) == (4 if earlier else 6)
+
+
+@pytest.mark.parametrize("words", [["new", "out"], ["copy", "out"], ["bench", "adequacy", "--out", "out"]])
+def test_the_other_writers_wait_their_turn(words, out):
+    with OutputFolder(out):
+        done = CliRunner().invoke(_app, words, catch_exceptions=False)
+    assert done.exit_code == 2 and "Another dnntest" in done.output and not contents(out)
+
+
+@pytest.mark.parametrize("command", ["new", "copy"])
+def test_a_new_paper_or_course_is_whole_or_absent(command, out, monkeypatch):
+    write, written = Path.write_text, []
+
+    def filling(path, *text, **options):
+        written.append(path)
+        if len(written) == 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, *text, **options)
+
+    monkeypatch.setattr(Path, "write_text", filling)
+    assert "no room" in CliRunner().invoke(_app, [command, "out"]).output and not contents(out)
+    assert CliRunner().invoke(_app, [command, "out"]).exit_code == 0 and len(contents(out)) >= 3
+
+
+@pytest.mark.full
+def test_a_benchmark_holds_its_folder_while_it_works(out):
+    refusals = []
+
+    def intruding(subject, suite, train):
+        with pytest.raises(InputError, match="Another dnntest") as refusal:
+            run_benchmark("prioritisation", out=out)
+        refusals.append(refusal)
+        return suite.x[:, 0]
+
+    x = torch.randn(80, 3, generator=torch.Generator().manual_seed(0))
+    items = Suite(x[:, :2], (x[:, 0] + x[:, 2] > 0).long())
+
+    def build():
+        return torch.nn.Sequential(torch.nn.Linear(2, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
+
+    case = Case("toy", build, items[::2], items[1::2], recipe=Recipe(epochs=2, learning_rate=0.05))
+    run_benchmark("prioritisation", intruding, subjects=case, seeds=3, out=out)
+    assert refusals and Leaderboard.load(out).run["methods"] == ["intruding"]

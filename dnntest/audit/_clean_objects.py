@@ -76,6 +76,8 @@ def diagnose_objects(task: Detection, seen: _Sources, columns: pd.DataFrame | No
     "The findings on the images that were `seen`."
     looks, ids = looks_of(seen.suite, clock, clock.share(0.02)), list(seen.suite.ids)
     found, left_out = duplicate_findings(looks), {"shortcuts": "they are sought only in classifiers"}
+    if unread := len(ids) - len(looks.images):
+        left_out["slices and duplicates"] = f"{unread:,} of {len(ids):,} images were not looked at"
     if seen.suite.y is None:
         return Diagnosis(
             found,

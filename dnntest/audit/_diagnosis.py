@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from ._asking import said, surviving
-from ._duplicates import duplicate_findings
+from ._duplicates import duplicate_findings, reference_images
 from ._labels import doubtful_labels, label_findings
 from ._looks import looks_of
 from ._shortcuts import shortcut_findings
@@ -100,7 +100,9 @@ def diagnose(
     if count < total:
         left_out["slices and duplicates"] = f"{total - count:,} of {total:,} images were not looked at"
     if isinstance(reference, Suite):
-        found += duplicate_findings(looks, looks_of(reference, clock, clock.share(0.03)))
+        copies, unsearched = reference_images(looks, reference, clock)
+        found += copies
+        left_out |= unsearched
     if (called := subject.task.class_numbers(seen.answers)) is not None:
         with subject.evaluating(), surviving() as caught:
             shortcuts, why = shortcut_findings(subject, looks, called[:count], clock, clock.share(0.14))

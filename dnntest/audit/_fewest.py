@@ -7,17 +7,20 @@ __all__ = ["fewest", "TextFailures", "marked"]
 
 # %% ../../nbs/audit/fewest.ipynb #531d2b47
 import math
+import random
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import TypeVar
 
 import torch
 
 from ._failures import Failures, _Failure
 from ..core.suite import Suite
+from ..core.transformation import Transformation
 from ..modalities.text import encoded
-from ..text.change import Edit, Edits, differences, edited
+from ..text.change import Edit, Edits, TextChange, differences, edited
 from ..transforms.mixing import Steps
 
 # %% ../../nbs/audit/fewest.ipynb #84651580
@@ -46,6 +49,26 @@ def fewest(parts: list[_T], fail: Callable[[list[list[_T]]], Sequence[bool]], mo
 
 
 # %% ../../nbs/audit/fewest.ipynb #781f267f
+def _made_by(change: Transformation, before: str, after: str, extent: float, seed: int) -> list[Edit] | None:
+    "The single edits that led from one text to the other, if the change can say."
+    if not isinstance(change, TextChange):
+        return None
+    edits = sorted(change.edits(before, extent, random.Random(f"{seed} {extent:.5g}")))
+    if edited(before, edits) != after:
+        return None
+    return [
+        (start, end, piece)
+        for start, end, new in edits
+        for piece in (re.findall(r"\s*[^.!?]+[.!?](?!\S)|\s*\S+|\s+", new) if start == end else [new])
+    ]
+
+
+def _joined(edits: list[Edit]) -> list[Edit]:
+    "The edits, with those at one place put together again."
+    return [(*place, "".join(edit[2] for edit in same)) for place, same in groupby(edits, lambda edit: edit[:2])]
+
+
+# %% ../../nbs/audit/fewest.ipynb #2b6318fc
 class TextFailures(Failures):
     "Each is reduced to edits of which none can be dropped."
 
@@ -59,14 +82,18 @@ class TextFailures(Failures):
         answers = {after: failure.answer}
 
         def fail(tries: list[list[Edit]]) -> list[bool]:
-            texts = [edited(before, own) for own in tries]
+            texts = [edited(before, _joined(edits)) for edits in tries]
             with torch.no_grad():
                 outputs = self.subject(replace(source.repeated(len(texts)), x=encoded(texts, len(failure.x))))
             answers.update(zip(texts, found := task.answers(outputs).cpu(), strict=True))
             return task.differs(found, torch.stack([failure.expected] * len(texts))).tolist()
 
-        edits, done = fewest(differences(before, after), fail, min(300, 100_000 // max(1, len(before))))
-        text, step = edited(before, edits), Steps([Edits(edits)])(0, math.nan, 0)
+        single = _made_by(failure.change, before, after, failure.extent, failure.seed)
+        edits, done = fewest(single or differences(before, after), fail, min(300, 100_000 // max(1, len(before))))
+        if single is None:
+            done &= all(len(side.split()) <= 1 for start, end, new in edits for side in (before[start:end], new))
+        text = edited(before, edits := _joined(edits))
+        step = Steps([Edits(edits)])(0, math.nan, 0)
         return replace(failure, x=encoded([text], len(failure.x))[0], answer=answers[text], shrunk=done, step=step)
 
     def _bisect(self, failures: list[_Failure]) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from ._chance import check_answers
 from ._diagnosis import Diagnosis, diagnose
 from ._failures import Failures
-from ._feeding import check_feeding
+from ._feeding import can_check_feeding, check_feeding
 from ._kind import Kind, Ranges
 from ._photos import check_size
 from ._sweep import _cameras, _usual
@@ -53,6 +53,9 @@ class ImageAudit(Kind):
         mistakes = max(clock.share(0.07) / (8 * seen.pace + 1e-9), 12 * self.subject.preprocessing.assumed)
         count = max(1, min(256, int((wrong.cumsum(0) <= mistakes).sum())))  # each mistake is tried in up to eight ways
         self.check_fed(seen.suite[:count], seen.answers[:count])
+
+    def feeding_is_unknown(self, seen: Suite) -> bool:
+        return self.subject.preprocessing.assumed and not can_check_feeding(self.subject, seen)
 
     def check_fed(self, suite: Suite, answers: Tensor) -> None:
         check_feeding(self.subject, suite, answers)

@@ -59,6 +59,7 @@ def as_json(report: "Report") -> dict[str, Any]:
         "format_version": VERSION,
         "dnntest": version("dnntest"),
         "model": facts.model,
+        "weights": report.weights,
         "task": report.task.name,
         "modality": report.sources.kind,
         "findings": [
@@ -88,6 +89,7 @@ def as_json(report: "Report") -> dict[str, Any]:
         "mildest": _rows(report._listed, report.task),
         **{part: report.white_box.get(part) for part in ("adversarial", "coverage", "mutation")},
         "left_out": dict(report.left_out),
+        "unseen": list(report.unseen),
         "errors": _records(report.errors[:2000]),
         "raised": [{"error": error, "calls": calls} for error, calls in report.raised.items()],
         "budget": report.budget if math.isfinite(report.budget) else None,

@@ -6,6 +6,7 @@
 __all__ = ["Ranges", "Details", "Kind", "kind_for"]
 
 # %% ../../nbs/audit/kind.ipynb #78442292
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -51,6 +52,9 @@ class Details:
 
 
 # %% ../../nbs/audit/kind.ipynb #e104c0ba
+_DOCUMENT = re.compile(r"(\.(txt|md|rst|csv|tsv|jsonl?|xml|ya?ml|py|ipynb|html?|log)|\b(readme|licen[cs]e))$", re.I)
+
+
 class Kind(ABC):
     """The audit of one `subject` on one `suite`.
 
@@ -61,6 +65,7 @@ class Kind(ABC):
     noun: ClassVar[str] = "image"
     first_clean, clean_share, least_each, sweep_share, doubts = 16, 0.2, 2.0, 0.94, FEW
     white_box: ClassVar[tuple[str, ...]] = ()
+    objects = unmatched_objects = 0  # annotated in the clean inputs: in all, and of classes that the model lacks
 
     def __init_subclass__(cls) -> None:
         if "suits" in vars(cls):
@@ -80,6 +85,18 @@ class Kind(ABC):
     @abstractmethod
     def described(self) -> str:
         "How inputs reach the model."
+
+    def could_be_input(self, name: str) -> bool:
+        "Whether a skipped file may have been meant for the model. A README or a table beside the images was not."
+        return not _DOCUMENT.search(name)
+
+    def withheld(self) -> dict[str, str]:
+        "The changes that are not among the usual ones for these inputs, each with the reason."
+        return {}
+
+    def feeding_is_unknown(self, seen: Suite) -> bool:
+        "Whether nobody said how the model takes its pixels, and nothing can show it."
+        return seen.y is None and self.subject.is_black_box and self.subject.preprocessing.assumed
 
     def begin(self, clock: Clock) -> str:
         "Raise if the audit cannot start, and give anything that should be said before it does."

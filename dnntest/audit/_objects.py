@@ -98,6 +98,10 @@ class _SetUp(Kind):
             raise InputError(
                 f"{self.subject.name} is sure of no {'annotated ' * labelled}object in the clean images. {cure}"
             )
+        for marked in map(unpack, self.task.truth(seen.suite) if labelled else ()):
+            labels = marked["label"][marked["role"] != Role.UNJUDGED]
+            self.objects += len(labels)
+            self.unmatched_objects += int((labels < 0).sum())
         self._starts = dict(zip(seen.suite.ids, starts, strict=True))
         self._clean = dict(zip(seen.suite.ids, map(self.task.table, seen.outputs), strict=True))
         self._map = self.task.score(seen.outputs, seen.suite).value
@@ -187,10 +191,16 @@ class ObjectAudit(_SetUp):
         )
         each = [self._summary(name, table) for name in tests["property"].unique()]
         totals = ", ".join(f"{sum(own[kind] for own in each):,} {kind}" for kind in self.task.kinds)
+        lines = [f"Of {sum(own['objects'] for own in each):,} objects in those tests: {totals}."]
+        absent = table["class"][~table["class"].isin(table["class"][table["object"] >= 0])].value_counts()
+        if len(absent):
+            listed = ", ".join(f"{name} {count:,}" for name, count in absent[:10].items())
+            lines.append(f"False detections of classes with no object in the tests: {listed}.")
+        contents = {"clean_map": None if math.isnan(self._map) else self._map, "objects": each}
         return Details(
-            {"clean_map": None if math.isnan(self._map) else self._map, "objects": each},
+            contents | {"only_false_detections": {name: int(count) for name, count in absent.items()}},
             {"objects.csv": table},
-            [f"Of {sum(own['objects'] for own in each):,} objects in those tests: {totals}."],
+            lines,
             lambda source, failure: before_and_after(self.task, self._starts[source.ids[0]], source, failure),
             table,
         )

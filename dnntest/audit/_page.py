@@ -89,6 +89,7 @@ _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="view
 Its clean mAP is {{ '%.3f'|format(clean_map) }}, on {{ images_predicted }} images.
 {% else %}that the model gets right. Its clean accuracy is {{ clean_accuracy|pc }}.{% endif %}
 Brackets hold 95% intervals over {{ noun }}s.</p>
+{% if unseen %}<p class="warning"><b>Not seen.</b>{% for part in unseen %} {{ part|capitalize }}: {{ left_out[part] }}.{% endfor %}</p>{% endif %}
 {% if cut %}<p class="warning">{{ cut }} of {{ images_predicted }} texts reach the model's maximum length. A change that it never reads is not counted as a test.</p>{% endif %}
 {% if warning %}<p class="warning">{{ warning }}</p>{% endif %}
 {% for r in calls[:3] %}<p class="warning">The model raised {{ r.error }} in {{ r.calls }} call(s).</p>{% endfor %}
@@ -127,6 +128,8 @@ Some of these failures may be {{ 'texts whose meaning changed' if noun == 'text'
 <figcaption>{{ 'share of the possible edits' if noun == 'text' else units.get(name.split()[0], 'extent') }}</figcaption></figure>{% endfor %}</div>{% endif %}
 {% if by_class %}<h2>By {{ 'predicted ' if clean_accuracy is none }}class</h2>{{ table(by_class[:20], 'class') }}
 {% if by_class[20:] %}<p class="note">These are the worst 20 of {{ by_class|length }}; report.json has them all.</p>{% endif %}{% endif %}
+{% if only_false_detections %}<p class="note">These classes had no object in the tests, and so have no rate. Their false detections:
+{{ only_false_detections.items()|map('join', ' ')|join(', ') }}.</p>{% endif %}
 {% if adversarial %}<h2>Against an attacker</h2><table><tr><th>Largest change to a pixel<th>Images broken<th>Images
 {% for r in adversarial %}<tr><td>{{ r.grey_levels }} of 255<td>{{ rate(r) }}<td>{{ r.images }}{% endfor %}</table>
 <p class="note">By {{ adversarial[0].steps }} steps of PGD. A longer attack can only break more. Most models that were not trained
@@ -138,7 +141,7 @@ against attacks do badly here, and it matters only if someone can craft your inp
 on {{ mutation.images }} images{% endif %}</table>
 <p class="note">These describe the {{ noun }}s, not the model's quality. They grow with the number of {{ noun }}s, and higher coverage has not been found
 to mean more defects found (Harel-Canada 2019). Do not gate a release on them.</p>{% endif %}
-{% if left_out %}<h2>Left out</h2><ul>{% for part, why in left_out.items() %}<li>{{ part|capitalize }}: {{ why }}.{% endfor %}</ul>{% endif %}
+{% if left_out|reject('in', unseen)|list %}<h2>Left out</h2><ul>{% for part, why in left_out.items() if part not in unseen %}<li>{{ part|capitalize }}: {{ why }}.{% endfor %}</ul>{% endif %}
 <h2>The set-up</h2><table>{% for name, fact in facts.items() %}<tr><th>{{ name }}<td>{{ fact }}{% endfor %}
 <tr><th>Time<td>{{ seconds|round|int }} s{% if budget %} of a budget of {{ '%g'|format(budget) }} s{% endif %}, with seed {{ seed }}</table>
 {% macro listed(title, lines) %}{% if lines %}<details><summary>{{ title }} ({{ lines|length }})</summary><ul>
@@ -184,6 +187,6 @@ def page(report: Mapping[str, Any], **more: Any) -> str:
     more["skipped_lines"] = [f"{row['file']}: {row['reason']}" for row in report["skipped"]]
     more["error_lines"] = [f"{row['source']}, {row['property']}: {row['error']}" for row in report.get("errors", ())]
     more["calls"] = report.get("raised", [])
-    absent = {"findings": [], "confusions": [], "shown": [], "worst": ""}  # from format 1
-    kinds = {"noun": "image", "objects": [], "cut": 0}
+    absent = {"findings": [], "confusions": [], "shown": [], "worst": "", "unseen": []}  # from earlier formats
+    kinds = {"noun": "image", "objects": [], "cut": 0, "only_false_detections": {}}
     return render(_PAGE, **{**absent, **kinds, **report, **more}, style=_STYLE, units=_UNITS, effects=_EFFECTS, top=top)

@@ -7,6 +7,7 @@ __all__ = ["TextAudit"]
 
 # %% ../../nbs/audit/texts.ipynb #b246a6bd
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -19,8 +20,9 @@ from ._diagnosis import Diagnosis, with_labels
 from ._fewest import TextFailures, marked
 from ._json_report import failure_table
 from ._kind import Details, Kind, Ranges
+from ._mattering import mattering
 from ._validity import Judge
-from ._words import text_copies, word_shortcuts, word_table
+from ._words import reference_texts, text_copies, word_shortcuts, word_table
 from .clock import Clock
 from .preflight import _Sources
 from ..core.errors import DnntestError, InputError
@@ -68,9 +70,27 @@ class TextAudit(Kind):
     def suits(self) -> bool:
         return self.suite.modality.offers("texts")
 
+    @cached_property
+    def _mattering(self) -> set[type]:
+        return mattering(self.suite)
+
     def ranges(self) -> dict[str, Ranges]:
         groups = {"usual": text_transformations(), "anylanguage": text_transformations(english=False)}
-        return {name: dict.fromkeys(own) for name, own in groups.items()}
+        fair: dict[str, Ranges] = {
+            name: {change: None for change in changes if type(change) not in self._mattering}
+            for name, changes in groups.items()
+        }
+        return fair | {"all": dict.fromkeys(groups["usual"])}
+
+    def withheld(self) -> dict[str, str]:
+        why = "the labels go with what this change alters, so it is tested only if it is named"
+        return {change.name: why for change in text_transformations() if type(change) in self._mattering}
+
+    def could_be_input(self, name: str) -> bool:
+        return True
+
+    def feeding_is_unknown(self, seen: Suite) -> bool:
+        return False
 
     def described(self) -> str:
         return "its own tokeniser" if self.subject.tokeniser else "none; it is given a list of strings"
@@ -86,13 +106,16 @@ class TextAudit(Kind):
 
     def diagnose(self, seen: _Sources, reference: Any, columns: pd.DataFrame | None, clock: Clock) -> Diagnosis:
         texts, left_out = seen.suite[:5000], dict[str, str]()
-        found = text_copies(texts) + (text_copies(texts, reference[:20_000]) if isinstance(reference, Suite) else [])
+        found = text_copies(texts)
+        if isinstance(reference, Suite):
+            copies, left_out = reference_texts(texts, reference, clock)
+            found += copies
         if (called := self.subject.task.class_numbers(seen.answers)) is not None:
             with self.subject.evaluating(), surviving() as caught:
                 found += word_shortcuts(self.subject, texts, called[: len(texts)].tolist())
             left_out |= {"shortcuts": f"the model raised {said(caught[0])}"} if caught else {}
-        if len(texts) < len(seen.suite):
-            left_out["slices and duplicates"] = "only 5,000 texts were looked at"
+        if unread := len(seen.suite) - len(texts):
+            left_out["slices and duplicates"] = f"{unread:,} of {len(seen.suite):,} texts were not looked at"
         table = word_table(texts.texts).assign(**{"maximum length": self._cut[: len(texts)].numpy()})
         own = with_labels(self.subject, seen, table, columns, found, left_out, self.noun)
         return replace(own, doubtful=own.doubtful.assign(text=seen.suite[list(own.doubtful.index)].texts))

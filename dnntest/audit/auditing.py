@@ -16,15 +16,18 @@ from torch import Tensor
 from .._runtime.checks import check_whole
 from .._runtime.progress import progress
 from ._asking import said, tallied, tallying
+from ._clean_answers import CleanAnswers
+from ._duplicates import IN_REFERENCE
 from ._kind import Kind, kind_for
 from ._photos import past_unreadable
 from ._rates import rates, weights
 from ._schedule import in_doubt
 from ._screening import Screen, screen_for
 from ._sweep import Wanted, ladders, sweep
+from ._tuned_on import untuned, weights_hash
 from ._white_box import adversarial, coverage, mutation
 from .clock import Clock
-from .preflight import _checked, _mapped, _Sources
+from .preflight import Preflight, _checked, _mapped, _Sources
 from .report import Report
 from ..core.errors import InputError
 from ..core.subject import Subject
@@ -69,6 +72,27 @@ def _named(tables: list[pd.DataFrame], sources: Suite) -> pd.DataFrame:
 _MARGIN = 0.2  # how far beyond the boundary a saved failure is, as a share of how far a clean image is before it
 
 
+# %% ../../nbs/audit/auditing.ipynb #356dd880
+def _not_asked(facts: Preflight, tuned: int) -> dict[str, str]:
+    "The clean inputs that the model was never asked about, in words."
+    counts = {}
+    if facts.skipped:
+        name, why = next(iter(facts.skipped.items()))
+        total = facts.images + tuned + len(facts.skipped)
+        counts["skipped"] = f"{len(facts.skipped):,} of {total:,}, such as {name} ({why.rstrip('.')})"
+    if facts.unmatched_objects:
+        counts["objects"] = f"{facts.unmatched_objects:,} of {facts.objects:,} have a class that the model lacks"
+    if tuned:
+        share = f"{tuned:,} of {facts.images + tuned:,}"
+        counts[f"{facts.noun}s of the repair"] = f"{share} are in the half that these weights were tuned on"
+    return counts
+
+
+def _signed(failures: Suite, weights: str | None) -> Suite:
+    "The failures with the hash of the weights that they were found in, for a repair to check."
+    return failures.replace(provenance=failures.provenance.assign(weights=weights)) if weights else failures
+
+
 # %% ../../nbs/audit/auditing.ipynb #92aafb19
 @past_unreadable
 @tallying()
@@ -83,6 +107,8 @@ def _audit(
     columns: pd.DataFrame | None = None,
     fast: bool = False,
 ) -> Report:
+    given = len(suite)
+    suite = untuned(suite, subject)
     kind = kind_for(subject, suite)
     screen, unscreened = _screen(subject, suite, clock) if fast else (None, {})
     facts, images, sources = _checked(subject, suite, clock, check_whole("seed", seed, least=0), screen, kind, say)
@@ -90,10 +116,11 @@ def _audit(
     right, plan = sources.suite, ladders(subject, images, transformations)
     if not isinstance(reference, Suite | Validator | None):
         raise InputError(f"The reference must be a fitted validator, or a Suite of {kind.noun}s.")
-    reference = _mapped(subject, reference)[0] if isinstance(reference, Suite) else reference
+    lessons = _mapped(subject, reference)[0] if isinstance(reference, Suite) else reference
     numbers = subject.task.class_numbers(sources.answers)
-    judge = kind.judge(images, sources.everything or sources, reference, clock, seed)
-    diagnosis = kind.diagnose(sources.everything or sources, reference, columns, clock)
+    clean = sources.everything or sources
+    judge = kind.judge(images, clean, lessons, clock, seed)
+    diagnosis = kind.diagnose(clean, reference, columns, clock)
     white_box, left_out = _white_box(kind, sources, clock, seed)
     margin = 0.0 if sources.margins is None else _MARGIN * float(sources.margins.median())
     failures, firm = (kind.failures(sources, len(plan), own) for own in (None, margin))
@@ -133,39 +160,52 @@ def _audit(
 
     found, whole = failures.suite(ranking), len(right) * sum(map(len, plan.values())) - void.total()
     unshrunk = int((~found.provenance["smallest"].astype(bool) & found.provenance["extent"].notna()).sum())
-    if idle := [name for name in +void if name not in ranking]:
+    raised_for = {error["property"] for error in errors}
+    if idle := [name for name in +void if name not in ranking and name not in raised_for]:
         left_out[", ".join(idle)] = f"they changed nothing that the model reads, in any {kind.noun} that was tried"
+    untested = [change.name for change in plan if change.name not in (*ranking, *idle)]
     short = {
         f"clean {kind.noun}s": (facts.images - facts.predicted - len(facts.errors), facts.images),
         "tests": (whole - len(tests) - len(errors) + len(facts.errors), whole),
-        "properties": (len(plan) - len(ranking) - len(idle), len(plan)),
-        "smallest changes": (unshrunk, len(found)),
+        "properties": (len(set(untested) - raised_for), len(plan)),
     }
     limit = f"{clock.tests:,} tests" if clock.tests else "the budget"
-    left_out |= {name: f"{lost:,} of {total:,} did not fit {limit}" for name, (lost, total) in short.items() if lost}
+    unseen = _not_asked(facts, given - len(suite))
+    unseen |= {name: f"{lost:,} of {total:,} did not fit {limit}" for name, (lost, total) in short.items() if lost}
     if errors:
-        left_out[f"unanswered {kind.noun}s"] = f"the model raised for {len(errors):,}"
+        unseen[f"unanswered {kind.noun}s"] = f"the model raised for {len(errors):,}"
+    unseen |= {part: left_out[part] for part in ("slices and duplicates", IN_REFERENCE) if part in left_out}
+    if plan.keys() >= kind.ranges()["usual"].keys():
+        planned = {change.name for change in plan}
+        unseen |= {name: why for name, why in kind.withheld().items() if name not in planned}
+    if unshrunk:
+        left_out["smallest changes"] = f"{unshrunk:,} of {len(found):,} did not fit {limit}"
+    audited_weights = weights_hash(subject)
     unanswered = pd.DataFrame(errors, columns=["source", "property", "extent", "error"])
     false_alarms = judge.false_alarms if judge.validators else None
     return Report(
         facts,
         tests,
-        firm.suite(ranking),
+        _signed(firm.suite(ranking), audited_weights),
         images,
         judge.how,
         false_alarms,
         white_box,
-        left_out,
+        unseen | left_out,
         budget=clock.budget,
         seconds=clock.spent,
         seed=seed,
         errors=unanswered,
         raised=tallied(),
         task=subject.task,
-        mildest=found,
+        mildest=_signed(found, audited_weights),
         diagnosis=diagnosis,
         planned={t.name: t.extent_means for t in plan},
         details=kind.details(tests, found),
+        untested=untested,
+        unseen=list(unseen),
+        answers=CleanAnswers(clean.suite.ids, clean.answers, subject.task.name, subject.classes or ()),
+        weights=audited_weights,
     )
 
 

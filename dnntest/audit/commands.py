@@ -21,15 +21,16 @@ from .._runtime.checks import check_whole
 from .._runtime.files import write_text
 from .._runtime.formats import if_damaged
 from .._runtime.memory import keep_freed_memory
-from .._runtime.output_folders import OutputFolder
+from .._runtime.output_folders import OutputFolder, published
 from ._baseline import news, read_baseline
 from ._choosing import chosen, named_changes
 from ._folder import REPAIR, REPORT, SOMETIMES, audit_folder
 from ._gate import check_share, enforce, junit, limited
 from ._sweep import ladders
+from ._tuned_on import remember_from
 from .auditing import _audit
 from .clock import Clock
-from .comparing import _compare
+from .comparing import _compare_untuned
 from .preflight import _mapped
 from .repairing import _check_classes, _halves, repair
 from .report import Report
@@ -116,6 +117,8 @@ class Inputs:
                 with if_damaged(f"--{flag} takes a number, or one for each channel, as in 0.485,0.456,0.406."):
                     numbers: dict[str, Any] = {flag: tuple(map(float, text.split(",")))}
                 subject.preprocessing = replace(subject.preprocessing, **numbers, assumed=False)
+        if weights:
+            remember_from(subject, weights)
         layers = subject.model.modules() if isinstance(subject.model, nn.Module) else ()
         entry = next((layer for layer in layers if isinstance(layer, nn.Conv2d)), None)
         if entry and entry.in_channels in (1, 3) and subject.preprocessing.channels is None:
@@ -245,7 +248,7 @@ def run_compare(inputs: Inputs, other: str, weights: Path | None, clock: Clock, 
         first, second = inputs.subject(inputs.model), inputs.subject(other, weights)
         suite = inputs.suite(first)
         wanted = chosen(named_changes(changes), first, suite) if changes else None
-        say(repr(_compare(first, second, suite, clock, wanted, inputs.seed)))
+        say(repr(_compare_untuned(first, second, suite, clock, wanted, inputs.seed)))
 
 
 def run_repair(
@@ -260,7 +263,7 @@ def run_repair(
     changes: str | None = None,
 ) -> None:
     "Repair from the failures in an audit's folder, and write the weights there."
-    if not (folder / "failures.suite").is_file():
+    if not published(folder, "failures.suite").is_file():
         raise InputError(f"{folder} holds no audit. Run `dnntest audit` first, and give its folder as --audit.")
     if weights and weights.resolve() == (folder / "weights.safetensors").resolve():
         raise InputError(f"The new weights would replace {weights}. Move that file first.")

@@ -8,7 +8,7 @@ __all__ = ["Comparison", "compare"]
 # %% ../../nbs/audit/comparing.ipynb #d2f316b2
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -19,6 +19,7 @@ from ._asking import surviving
 from ._kind import kind_for
 from ._rates import overall
 from ._sweep import Wanted, ladders, sweep
+from ._tuned_on import untuned
 from .clock import Clock
 from .preflight import _checked, _predicted
 from ..core.classes import thin_classes, too_few
@@ -35,7 +36,8 @@ class Comparison:
     """A `table` of both models' failure rates: on `clean` images, `overall`, and for each property.
 
     Its `verdict` says whether the second is `better` or `worse` than the first. It says nothing of the
-    `unchecked` classes, which had too few images, nor of the `unanswered` images, for which a model raised.
+    `unchecked` classes, which had too few images, nor of the `unanswered` images, for which a model raised, nor of
+    those that were `skipped`, or that a repair had `tuned` either model on.
     """
 
     first: str
@@ -44,6 +46,8 @@ class Comparison:
     unchecked: tuple[str, ...] = ()
     unanswered: int = 0
     noun: str = "image"
+    skipped: int = 0
+    tuned: int = 0
 
     def __repr__(self) -> str:
         shown = dict.fromkeys(("first", "second", "augmented"), "{:.1%}".format) | {"p": "{:.2g}".format}
@@ -52,6 +56,8 @@ class Comparison:
         lines = [heading, table.to_string(index=False, formatters=shown, na_rep="")]
         lines += [f"Not checked: {too_few(self.unchecked)}."] if self.unchecked else []
         lines += [f"Left out: {self.unanswered:,} inputs for which a model raised."] if self.unanswered else []
+        lines += [f"Left out: {self.skipped:,} inputs that were skipped. An audit lists them."] if self.skipped else []
+        lines += [f"Left out: {self.tuned:,} inputs that a repair was tuned on."] if self.tuned else []
         return "\n".join(lines)
 
 
@@ -129,7 +135,7 @@ def _compare(
         raise InputError(f"{second.name} gets none of these {facts.noun}s right. Audit it alone to find the cause.")
     right, tables = seen[both], []
     expected = [sources.answers[ours.get_indexer(right.provenance.index)], starts[both.tolist()]]
-    plan = ladders(first, right, transformations)
+    plan = ladders(first, images, transformations)
     if beside:
         subjects, expected = [*subjects, beside], [*expected, expected[0]]
     for trial in chain.from_iterable(sweep(subjects, right, expected, plan, clock, clock.share(0.97), seed)):
@@ -146,12 +152,19 @@ def _compare(
     if unlabelled:
         table.loc["clean", "verdict"] = "no labels: the share of clean answers that differ"
     unchecked = () if seen.y is None or not classed else thin_classes(seen.y.tolist(), first.task.count, first.classes)
-    return Comparison(first.name, second.name, table, unchecked, unanswered, facts.noun)
+    return Comparison(first.name, second.name, table, unchecked, unanswered, facts.noun, facts.skipped_inputs)
 
 
 # %% ../../nbs/audit/comparing.ipynb #9e8fd22b
+def _compare_untuned(
+    first: Subject, second: Subject, suite: Suite, clock: Clock, transformations: Wanted, seed: int
+) -> Comparison:
+    fresh = untuned(suite, first, second)
+    return replace(_compare(first, second, fresh, clock, transformations, seed), tuned=len(suite) - len(fresh))
+
+
 def compare(
     first: Subject, second: Subject, suite: Suite, *, budget: float = 120, transformations: Wanted = None, seed: int = 0
 ) -> Comparison:
     "Test two models on the same changed images. The options are those of `audit`."
-    return _compare(first, second, suite, Clock(budget), transformations, seed)
+    return _compare_untuned(first, second, suite, Clock(budget), transformations, seed)

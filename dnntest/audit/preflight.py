@@ -62,7 +62,8 @@ def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
 class Preflight:
     """What the audit understood. Of the readable `images`, `predicted` were classified, and those in `wrong` wrongly.
 
-    `errors` has what the model raised for any that it would not answer.
+    `errors` has what the model raised for any that it would not answer. `skipped_inputs` counts the `skipped` files
+    that may have been inputs. Of a detector's annotated `objects`, `unmatched_objects` have a class that it lacks.
     """
 
     model: str
@@ -79,6 +80,9 @@ class Preflight:
     errors: Mapping[str, str] = field(default_factory=dict)
     noun: str = "image"
     notes: Mapping[str, str] = field(default_factory=dict)
+    skipped_inputs: int = 0
+    objects: int = 0
+    unmatched_objects: int = 0
 
     def _facts(self) -> dict[str, str]:
         "The same in words."
@@ -132,10 +136,20 @@ _UNSURE = (
 )
 
 
-def _doubt(subject: Subject, outputs: Tensor) -> str:
-    "Why these outputs for unlabelled images may not be those of a working model."
-    if len(answers := subject.task.answers(outputs)) >= 5 and (answers == answers[0]).all():
+_UNCHECKED = (
+    "The model was given pixels in [0, 1], and without labels nothing shows that it was trained on those. No gate is "
+    "passed until you say how it takes them, with --mean and --std or Subject(model, preprocessing=...). "
+    "If [0, 1] is right, give --mean 0 --std 1, or Preprocessing()."
+)
+
+
+def _doubt(kind: Kind, seen: _Sources) -> str:
+    "Why the outputs for unlabelled images may not be those of a working model."
+    subject, outputs = kind.subject, seen.outputs
+    if len(seen.answers) >= 5 and (seen.answers == seen.answers[0]).all():
         return _ONE_ANSWER
+    if kind.feeding_is_unknown(seen.suite):
+        return _UNCHECKED
     if (
         subject.is_black_box
         or subject.tokeniser
@@ -193,6 +207,7 @@ def _checked(
         if seen.y is not None:
             starts, usable = subject.task.starting_points(answers, subject.labels(seen))
         kind.check(predicted, wrong := ~usable, clock)
+    skipped = suite.origin.skipped if suite.origin else {}
     facts = Preflight(
         subject.name + (", a black box" if subject.is_black_box else ""),
         kind.described(),
@@ -201,17 +216,17 @@ def _checked(
         mapping,
         len(subject.classes) - len(set(mapping.values())) if mapping and subject.classes else 0,
         len(suite),
-        {
-            name.encode(errors="backslashreplace").decode(): why
-            for name, why in (suite.origin.skipped if suite.origin else {}).items()
-        },
+        {name.encode(errors="backslashreplace").decode(): why for name, why in skipped.items()},
         len(seen),
         kind.accuracy(predicted, wrong) if seen.y is not None else Estimate(math.nan),
         seen[wrong].ids,
-        _doubt(subject, outputs) if seen.y is None else "",
+        _doubt(kind, predicted) if seen.y is None else "",
         errors,
         kind.noun,
         kind.notes,
+        skipped_inputs=sum(map(kind.could_be_input, skipped)),
+        objects=kind.objects,
+        unmatched_objects=kind.unmatched_objects,
     )
     margins = subject.task.margin(outputs, answers) if subject.task.offers("margin") else None
     kept = None if margins is None else margins[~wrong]

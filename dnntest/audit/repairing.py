@@ -19,7 +19,9 @@ import torch
 
 from .._runtime.csv_files import write_table
 from ._folder import REPAIR, audit_folder
+from ._kind import kind_for
 from ._sweep import Wanted, ladders
+from ._tuned_on import input_hashes, remember, tuned_on, untuned, weights_hash
 from .clock import Clock
 from .comparing import Comparison, _compare
 from .preflight import _mapped
@@ -58,7 +60,8 @@ class Repair:
     def _write(self, stage: Path) -> None:
         weights = self.subject.require_module("Saving").state_dict()
         copies = {name: weight.detach().cpu().contiguous().clone() for name, weight in weights.items()}
-        (stage / "weights.safetensors").write_bytes(safetensors.torch.save(copies, {"format_version": "1"}))
+        notes = {"format_version": "2", "tuned_on": " ".join(sorted(tuned_on(self.subject)))}
+        (stage / "weights.safetensors").write_bytes(safetensors.torch.save(copies, notes))
         table = self.comparison.table.rename(columns={"first": "before", "second": "after"})
         write_table(stage / "repair.csv", table.reset_index())
 
@@ -102,6 +105,21 @@ def _augmented(subject: Subject, clean: Suite, count: int, wanted: Wanted, seed:
     return Suite.concat(parts)
 
 
+def _check_audited(subject: Subject, images: Suite, failures: Suite) -> None:
+    "Raise unless these are the failures of this very model on these images."
+    cure = "Give the model and weights that were audited."
+    if failures.shape != images.shape or not failures.provenance["source"].isin(images.ids).all():
+        raise InputError("These failures were not made from these images. Give the model and images that were audited.")
+    if not len(failures):
+        raise InputError("The audit found no failures, so there is nothing to repair.")
+    if "weights" not in failures.provenance:
+        raise InputError("These failures do not say which weights they were found in. Audit the model again.")
+    if not failures.provenance["weights"].eq(weights_hash(subject)).all():
+        raise InputError(f"These failures were found in other weights than those of {subject.name}. {cure}")
+    if subject.accuracy(failures.sample(20)) > 0.25:
+        raise InputError(f"{subject.name} does not have these failures. Give it the options that it was audited with.")
+
+
 def repair(
     subject: Subject,
     suite: Suite,
@@ -121,12 +139,9 @@ def repair(
     subject.task.require("margin", "Repair")
     Clock(budget), ladders(subject, suite, transformations)
     images = _mapped(subject, suite)[0]
-    if failures.shape != images.shape or not failures.provenance["source"].isin(images.ids).all():
-        raise InputError("These failures were not made from these images. Give the model and images that were audited.")
-    if not len(failures):
-        raise InputError("The audit found no failures, so there is nothing to repair.")
-    if subject.accuracy(failures.sample(20)) > 0.25:
-        raise InputError(f"{subject.name} does not have these failures. Give the model and weights that were audited.")
+    _check_audited(subject, images, failures)
+    images = untuned(images, subject)
+    transformations = kind_for(subject, images).ranges()["usual"] if transformations is None else transformations
     clean, held_out, _ = _halves(subject, images)
     own = failures[failures.provenance["source"].isin(clean.ids).to_numpy(bool)]
     if len(own) < _FEWEST or not len(held_out):
@@ -135,9 +150,11 @@ def repair(
         )
         raise InputError(f"{few}. Audit more images, or for longer.")
     plain = _augmented(subject, clean, len(own), transformations, seed)
-    clean = clean[: max(epochs * len(own) if isinstance(epochs, int) else 0, subject.task.count)]
-    options: dict[str, Any] = {"replay": clean, "epochs": epochs, "learning_rate": learning_rate, "batch_size": 16}
+    replayed = clean[: max(epochs * len(own) if isinstance(epochs, int) else 0, subject.task.count)]
+    options: dict[str, Any] = {"replay": replayed, "epochs": epochs, "learning_rate": learning_rate, "batch_size": 16}
     tuned, other = (fine_tune(subject, lessons, **options, seed=seed) for lessons in (own, plain))
+    if weights_hash(tuned) != weights_hash(subject):
+        remember(tuned, tuned_on(subject).union(input_hashes(clean)))
     comparison = _compare(subject, tuned, held_out, Clock(budget), transformations, seed, beside=other)
     if comparison.unchecked:
         checked = f"on {subject.task.count - len(comparison.unchecked):,} of {subject.task.count:,} classes"

@@ -7,7 +7,7 @@ __all__ = ["Report"]
 
 # %% ../../nbs/audit/report.ipynb #88789595
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,16 +18,18 @@ import pandas as pd
 from .._runtime.csv_files import write_table
 from .._runtime.files import write_text
 from .._runtime.pages import render
-from ._baseline import COLUMNS, Baseline, read_baseline, regressions
+from ._baseline import COLUMNS, Baseline, baseline_checks, read_baseline
+from ._clean_answers import CleanAnswers
 from ._diagnosis import Diagnosis
-from ._folder import REPORT, SOMETIMES, audit_folder
+from ._folder import ANSWERS, REPORT, SOMETIMES, audit_folder
 from ._gate import Check, enforce, limited
 from ._json_report import as_json
 from ._kind import Details
-from ._limits import Answers, accuracy_check, part_check, rate_check
+from ._limits import accuracy_check, part_check, rate_check
 from ._page import page, picture
 from ._rates import overall, rates
-from .finding import Finding, leaders, property_findings
+from ._unseen import Unseen
+from .finding import Finding, first_three, leaders, property_findings
 from .preflight import Preflight
 from ..core.errors import InputError
 from ..core.suite import Suite
@@ -56,6 +58,10 @@ class _Results:
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     planned: Mapping[str, str] = field(default_factory=dict)  # the properties, tested or not, and their extents' units
     details: Details = field(default_factory=Details)
+    untested: Sequence[str] = ()  # the planned properties that could have had a test, and got no answer to any
+    unseen: Sequence[str] = ()  # those parts of `left_out` that are inputs or tests, and so go on the first screen
+    answers: CleanAnswers | None = None
+    weights: str | None = None  # a hash
 
 
 # %% ../../nbs/audit/report.ipynb #e09523d4
@@ -88,6 +94,7 @@ class _Rates(_Results):
         both = pd.concat([pd.DataFrame(rows).assign(valid_failure=clean["wrong"]), self.tests], ignore_index=True)
         return (
             both.reindex(columns=[*COLUMNS, "weight"])
+            .astype({"class": object})
             .fillna({"class": "", "weight": 1})
             .astype({"failed": bool, "valid_failure": bool})
         )
@@ -97,13 +104,10 @@ class _Rates(_Results):
         "The rate of valid failures, with each property counting equally."
         return overall(self._rated, "valid_failure")
 
-    def _ranked(self, by: str) -> pd.DataFrame:
-        return rates(self._rated, [by]).sort_values(["rate", "raw_rate"], ascending=False, ignore_index=True)
-
     @cached_property
     def properties(self) -> pd.DataFrame:
         "The rates of each property, the worst first."
-        return self._ranked("property")
+        return rates(self._rated, ["property"]).sort_values(["rate", "raw_rate"], ascending=False, ignore_index=True)
 
     @cached_property
     def by_extent(self) -> pd.DataFrame:
@@ -112,8 +116,17 @@ class _Rates(_Results):
 
     @cached_property
     def by_class(self) -> pd.DataFrame:
-        "The rates of each class, the worst first."
-        return self._ranked("class") if "class" in self._rated else pd.DataFrame()
+        "The rates of each class, first the one whose rate is surely highest."
+        if "class" not in self._rated:
+            return pd.DataFrame()
+        return rates(self._classed, ["class"]).sort_values(["low", "rate"], ascending=False, ignore_index=True)
+
+    @property
+    def _classed(self) -> pd.DataFrame:
+        "What a class's rate is of. One with false detections and no object has no rate: it would always be 100%."
+        if "object" not in (rated := self._rated):
+            return rated
+        return rated[rated["class"].isin(rated["class"][rated["object"] >= 0])]
 
     @property
     def _rated(self) -> pd.DataFrame:
@@ -121,12 +134,14 @@ class _Rates(_Results):
         return self.tests if self.details.objects is None or self.details.objects.empty else self.details.objects
 
     def _worst(self) -> str:
-        if not (tied := leaders(self._rated)):
+        if not (names := leaders(self._rated)):
             return "No change broke it."
         rate, inputs = (self.properties.set_index("property")[column] for column in ("rate", "images"))
         few = f" (on under three {self.preflight.noun}s)"
-        listed = ", ".join(f"{name} {rate[name]:.1%}{few * bool(inputs[name] < 3 <= inputs.max())}" for name in tied)
-        return f"Tied for the worst: {listed}." if tied[1:] else f"The worst change: {listed}."
+        first, *others = (f"{name} {rate[name]:.1%}{few * bool(inputs[name] < 3 <= inputs.max())}" for name in names)
+        if not others:
+            return f"The worst change: {first}."
+        return f"The highest rate: {first}. There are too few tests to rank it above {first_three(others)}."
 
     @property
     def _listed(self) -> Suite:
@@ -144,22 +159,21 @@ class _Gate(_Rates):
         baseline: str | Path | Baseline | None = None,
     ) -> list[Check]:
         "The outcome of each check that `check` would make."
-        found, answers = list[Check](), Answers(self.preflight, len(self.tests), len(self.errors))
+        errors = self.errors.reindex(columns=["source", "property", "extent"])
+        unseen = Unseen(self.preflight, self.tests, errors[errors["property"] != "clean"], self.untested)
+        found = list[Check]()
         if max_failure_rate is not None:
-            own = rate_check("failure rate", self._rated, max_failure_rate, answers)
+            own = rate_check("failure rate", self._rated, max_failure_rate, unseen, unseen.share())
             found.append(replace(own, message=f"{own.message} {self._worst()}") if own.outcome == "failed" else own)
         if min_accuracy is not None:
-            found.append(accuracy_check(self.preflight, min_accuracy))
+            found.append(accuracy_check(unseen, min_accuracy))
         for name, limit in (limits or {}).items():
             classes = [*(self.task.classes or ()), *self._rated.get("class", ())]
             column, value = limited(str(name), [*self.planned, *self.tests["property"]], classes)
-            found.append(part_check(column, value, self._rated, limit, answers))
+            found.append(part_check(column, value, self._classed if column == "class" else self._rated, limit, unseen))
         if baseline is not None:
-            found += regressions(
-                baseline if isinstance(baseline, Baseline) else read_baseline(baseline),
-                self._every_test(),
-                self.preflight.noun,
-            )
+            earlier = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
+            found += baseline_checks(earlier, self._every_test(), self.answers, self.task, unseen)
         return found + [Check("set-up", "undecided", self.preflight.warning)] * bool(found and self.preflight.warning)
 
     def check(self, max_failure_rate: float | None = None, **others: Any) -> None:
@@ -197,8 +211,11 @@ class Report(_Gate):
         else:
             lines = [f"Valid failures: {size}; all failures: {overall(self._rated, 'failed').value:.1%}"]
         lines += self.details.lines
+        lines += [f"Left out: {part}: {self.left_out[part]}." for part in self.unseen]
+        lines += [f"Warning: {self.preflight.warning}"] if self.preflight.warning else []
         lines += [f"{i}. {own.statement}" for i, own in enumerate(self.findings, 1)]
-        lines += [self._worst(), *(f"Left out: {part}: {why}." for part, why in self.left_out.items())]
+        lines += [self._worst()]
+        lines += [f"Left out: {part}: {why}." for part, why in self.left_out.items() if part not in self.unseen]
         lines += [f"The model raised {error} in {calls:,} call(s)." for error, calls in self.raised.items()][:3]
         return "\n".join(lines)
 
@@ -234,6 +251,8 @@ class Report(_Gate):
     def _write(self, stage: Path) -> None:
         self.failures.save(stage / "failures.suite")
         write_table(stage / "tests.csv", self._every_test())
+        if self.answers:
+            self.answers.save(stage / ANSWERS)
         if len(doubtful := self.diagnosis.doubtful):
             write_table(stage / "labels.csv", doubtful.drop(columns="wrong", errors="ignore").reset_index(), bom=True)
         for name, table in self.details.tables.items():

@@ -1,0 +1,277 @@
+"""A gate passes only on what it saw, and an audit says only what its tests show."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from PIL import Image
+from torch import nn
+from typer.testing import CliRunner
+
+from dnntest import Preprocessing, Subject, Suite, load_subject, load_suite
+from dnntest.audit import audit, compare, repair
+from dnntest.cli import _app
+from dnntest.core.errors import InputError
+from dnntest.data import annotated
+from dnntest.text import Case, Links, Places, Spacing
+from dnntest.transforms import Brightness, Contrast, Noise, replay
+
+STORED = Path(__file__).parent / "stored"
+LABELS = torch.arange(40) % 2
+SHADES = (0.3 + 0.4 * LABELS + torch.arange(40) / 1000).view(-1, 1, 1, 1).repeat(1, 1, 4, 4)
+GREYS = Suite(SHADES, LABELS, classes=["dark", "light"])
+MILD = {"tests": 80, "transformations": {Brightness(): (-0.1, 0.1)}}
+
+
+def light(x):
+    return x.mean((1, 2, 3))
+
+
+def meter(function=lambda x: (light(x) > 0.5).long(), **options):
+    return Subject(function, preprocessing=Preprocessing(), **options or {"classes": GREYS.classes, "output": "labels"})
+
+
+def outcomes(report, **limits):
+    return {check.outcome for check in report.checks(**limits)}
+
+
+def command(words):
+    return CliRunner().invoke(_app, words.split(), catch_exceptions=False)
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def photos(**extra):
+    """The greys in class folders, and so many files of each `extra` kind."""
+    for number, shade in enumerate(light(SHADES).tolist()):
+        (folder := Path("photos", GREYS.classes[number % 2])).mkdir(parents=True, exist_ok=True)
+        image = Image.new("L", (4, 4), round(255 * shade))
+        image.putpixel((0, 0), 100 + number)  # so that no two are the same
+        image.save(folder / f"{number}.png")
+    for ending, count in extra.items():
+        for number in range(count):
+            Path(f"photos/dark/extra{number}.{ending}").write_text("no image")
+    return load_suite("photos")
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize(
+    ("extra", "outcome"), [({"jpg": 20}, "undecided"), ({"jpg": 1}, "passed"), ({"txt": 20}, "passed")]
+)
+def test_skipped_files_hold_a_gate_only_if_they_could_turn_it(extra, outcome):
+    report = audit(meter(), photos(**extra), **MILD)
+    for limit in ({"min_accuracy": 0.8}, {"max_failure_rate": 0.2}, {"limits": {"dark": 0.3}}):
+        assert outcomes(report, **limit) == {outcome}
+    [count] = extra.values()
+    assert f"{count} of {40 + count}, such as dark/extra" in report.html().partition("<h2>")[0]
+
+
+def test_texts_of_a_misspelt_class_hold_the_gate():
+    texts = Suite([f"film {i}" for i in range(80)], [0, 1] * 40, classes=["bad", "godo"])
+    always_bad = Subject(lambda texts: [0] * len(texts), classes=["bad", "good"], output="labels")
+    report = audit(always_bad, texts, tests=80, transformations=[Case()])
+    assert outcomes(report, min_accuracy=0.9, max_failure_rate=0.2) == {"undecided"}
+    assert "40 inputs that were skipped" in repr(compare(always_bad, always_bad, texts, transformations=[Case()]))
+
+
+def scenes(*names):
+    images = Suite([torch.full((3, 40, 40), 0.5)] * 40, kind="scenes")
+    rows = [(item, name, 20 * i, 0, 20 * i + 15, 15) for item in images.ids for i, name in enumerate(names)]
+    return annotated(images, pd.DataFrame(rows, columns=["image", "name", "x0", "y0", "x1", "y1"]))
+
+
+def detector(label=0, phantom=False):
+    def detect(x):
+        kites = [[[20, 20, 35, 35, 0.9, 2]] if phantom and image.mean() > 0.52 else [] for image in x]
+        return [torch.tensor([[0, 0, 15, 15, 0.9, label], *kite]) for kite in kites]
+
+    return meter(detect, task="detection", classes=["car", "bus", "kite"])
+
+
+def test_objects_of_a_misspelt_class_hold_the_gate():
+    assert outcomes(audit(detector(), scenes("car"), **MILD), min_accuracy=0.9, max_failure_rate=0.2) == {"passed"}
+    report = audit(detector(), scenes("car", "buss"), **MILD)
+    assert outcomes(report, min_accuracy=0.9, max_failure_rate=0.2) == {"undecided"}
+    assert "40 of 80 have a class that the model lacks" in repr(report)
+
+
+def test_a_class_with_only_false_detections_has_no_rate():
+    report = audit(detector(phantom=True), scenes("car").replace(y=None, classes=None), **MILD)
+    kites = int((report.tests["extent"] > 0).sum())
+    assert report.by_class["class"].tolist() == ["car"] and f"kite {kites}." in report.html()
+
+
+def test_a_property_that_is_unanswered_holds_the_gate():
+    def choking(x):
+        if x.flatten(1).std(1).max() > 0.002:
+            raise ValueError("grain")
+        return (light(x) > 0.5).long()
+
+    changes = {Brightness(): (-0.1, 0.1), Contrast(): (0, 0.1), Noise(): (0, 0.004)}
+    before = audit(meter(), GREYS, tests=720, transformations=changes).save("before")
+    report = audit(meter(choking), GREYS, tests=720, transformations=changes)
+    assert outcomes(report, limits={"noise": 0.35}) == {"undecided"}
+    assert outcomes(report, limits={"brightness": 0.1}) == {"passed"}
+    assert outcomes(report, baseline=before) == {"passed", "undecided"}
+
+
+def test_a_property_that_was_never_tried_holds_the_gate():
+    changes = {Brightness(): (-0.1, 0.1), Contrast(): (0, 0.1)}
+    report = audit(meter(), GREYS, tests=160, transformations=changes)
+    cut_short = replace(report, tests=report.tests.query("property == 'contrast'"), untested=["brightness"])
+    assert [outcomes(each, max_failure_rate=0.4) for each in (report, cut_short)] == [{"passed"}, {"undecided"}]
+    assert len(audit(meter(), GREYS, tests=1, transformations=changes).untested) == 1
+
+
+def test_a_baseline_notices_a_class_that_is_now_skipped():
+    many = Suite(SHADES.repeat(3, 1, 1, 1), [0, 1] * 55 + [2] * 10, classes=["dark", "light", "dusk"])
+    many = many.replace(x=torch.cat([many.x[:110], torch.full((10, 1, 4, 4), 1.0)]))
+    whole = meter(lambda x: (light(x) > 0.5).long() + (light(x) > 0.87), classes=many.classes, output="labels")
+    options = MILD | {"tests": 240, "reference": many[:1]}
+    before = audit(whole, many, **options).save("before")
+    assert outcomes(audit(whole, many, **options), baseline=before) == {"passed"}
+    assert "undecided" in outcomes(audit(meter(), many, **options), baseline=before)
+
+
+def scores(x):
+    return 20 * torch.stack([0.5 - light(x), light(x) - 0.5], 1)
+
+
+UNLABELLED = {
+    "classification": (scores, lambda x: -scores(x), {"output": "logits"}),
+    "multilabel": (scores, lambda x: -scores(x), {"task": "multilabel", "output": "logits"}),
+    "regression": (light, lambda x: light(x) + 1, {"task": "regression", "threshold": 0.2}),
+    "embedding": (scores, lambda x: -scores(x), {"output": "embedding", "threshold": 4}),
+}
+
+
+@pytest.mark.parametrize("task", [*UNLABELLED, "detection"])
+def test_without_labels_other_clean_answers_hold_the_gate(task):
+    if task == "detection":
+        images = Suite([torch.full((3, 20 + i, 40), 0.5) for i in range(40)], kind="scenes")
+        same, other = detector(), detector(label=1)
+    else:
+        *functions, options = UNLABELLED[task]
+        images, (same, other) = Suite(SHADES), (meter(function, **options) for function in functions)
+    report = audit(same, images, **MILD)
+    assert outcomes(report, baseline=report.save("before")) == {"passed"}
+    [held] = [check for check in audit(other, images, **MILD).checks(baseline="before") if check.outcome != "passed"]
+    assert "100.0% of 40 clean answers changed" in held.message
+
+
+def test_an_audit_of_format_2_is_a_baseline_if_both_have_labels():
+    options = {"tests": 240, "transformations": {Brightness(): (-0.18, 0.18)}}
+    assert outcomes(audit(meter(), GREYS, **options), baseline=STORED / "audit-format-2") == {"passed"}
+    assert "undecided" in outcomes(audit(meter(), Suite(SHADES), **options), baseline=STORED / "audit-format-2")
+
+
+def test_a_black_box_passes_only_if_its_feeding_is_stated_or_checked():
+    bare, unlabelled = Subject(scores, output="logits"), Suite(SHADES)
+    assert outcomes(audit(bare, unlabelled, **MILD), max_failure_rate=0.5) == {"passed", "undecided"}
+    assert outcomes(audit(bare, Suite(SHADES, LABELS), **MILD), max_failure_rate=0.5) == {"passed"}
+    assert outcomes(audit(meter(scores, output="logits"), unlabelled, **MILD), max_failure_rate=0.5) == {"passed"}
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [("raise SystemExit(1)", 2), ("raise SystemExit(0)", 2), ("return Broken(abs)", 70), ("return Full(abs)", 2)],
+)
+def test_only_a_failed_gate_gives_status_1(body, status):
+    Path("mine.py").write_text(f"""
+from dnntest import Subject
+class Broken(Subject):
+    def replace(self, **changes): return self
+    def evaluating(self): raise ZeroDivisionError
+class Full(Broken):
+    def evaluating(self): raise OSError(28, "No space left on device")
+def build(): {body}
+""")
+    GREYS.save("greys.suite")
+    assert command("audit mine.py:build greys.suite --max-failure-rate 0.5").exit_code == status
+
+
+LINEAR = """
+import torch
+def build():
+    net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(16, 2))
+    net[1].weight.data, net[1].bias.data = torch.tensor([[0.0], [0.4]]).repeat(1, 16), torch.tensor([3.3, 0])
+    return net
+"""
+
+
+@pytest.mark.full
+def test_a_repair_is_of_the_audited_weights_and_is_not_tested_on_its_own_lessons(tmp_path, monkeypatch):
+    monkeypatch.setenv("DNNTEST_CACHE", str(tmp_path / "cache"))
+    Path("mine.py").write_text(LINEAR)
+    images = photos()
+    shared = "mine.py:build photos --classes dark,light --transformations brightness=-0.4:0.4"
+    assert command(f"audit {shared} --tests 240").exit_code == 0
+    nearly = load_subject("mine.py:build", classes=GREYS.classes)
+    nearly.model[1].bias.data += 1e-4
+    with pytest.raises(InputError, match="other weights"):
+        repair(nearly, images, Suite.load("audit/failures.suite"))
+    assert command(f"repair {shared} --epochs 1").exit_code == 0
+    held_out = pd.read_csv("audit/repair.csv", index_col="property")["images"]["clean"]
+
+    safetensors.torch.load_model(nearly.model, "audit/weights.safetensors")
+    assert audit(nearly, images.replace(ids=map(str, range(40)), provenance=None), **MILD).preflight.images == held_out
+    original = load_subject("mine.py:build", classes=GREYS.classes)
+    assert compare(original, nearly, images, transformations=[Brightness()]).table["images"]["clean"] == held_out == 20
+
+    shutil.rmtree("cache")  # as on another machine
+    shutil.copy("audit/weights.safetensors", "released.safetensors")
+    done = command(f"audit {shared} --tests 60 --weights released.safetensors --out after")
+    assert (
+        json.loads(Path("after/report.json").read_text())["images"] == 20 and "20 of 40 are in the half" in done.output
+    )
+
+
+def test_the_whole_reference_is_searched():
+    texts = Suite([f"ticket {i} of {i % 7} about {i * i}" for i in range(21_000)])
+    reader = Subject(lambda texts: [len(text) % 2 for text in texts], output="labels")
+    [found] = audit(reader, texts[-20:], reference=texts, tests=5, transformations=[Case()]).findings[:1]
+    assert (found.name, len(found.examples)) == ("copies of the reference", 20)
+
+
+def test_no_edit_is_to_spare_when_edits_are_neighbours():
+    words = "one two three four five six seven eight".split()
+    needs_a_word = Subject(lambda texts: [int("four" in text.split()) for text in texts], output="labels")
+    texts = Suite([" ".join([*words, str(i)]) for i in range(8)])
+    found = audit(needs_a_word, texts, tests=48, transformations={Spacing(): (0.8, 1)}).mildest
+    assert len(found) > 4 and found.provenance["smallest"].all() and replay(found.provenance, texts).equal(found.x)
+    for before, after in found.provenance[["before", "after"]].to_numpy():
+        assert after in (before.replace(" four", "four"), before.replace("four ", "four"))
+
+    hates_length = Subject(lambda texts: [int(len(text.split()) > 9) for text in texts], output="labels")
+    found = audit(hates_length, texts, tests=8, transformations={Links(): (0.9, 1)}).mildest
+    assert [len(text.split()) for text in found.texts] == [10] * 8
+
+
+def test_a_change_that_decides_the_label_is_tested_only_if_it_is_named():
+    near, far = ["France", "Italy", "Spain", "Poland"], ["Peru", "Japan", "Kenya", "India"]
+    texts = Suite([f"Ship order {i} to {(near + far)[i % 8]}" for i in range(24)], [i % 8 // 4 for i in range(24)])
+    router = Subject(lambda texts: [int(any(name in text for name in far)) for text in texts], output="labels")
+    report = audit(router, texts, tests=200)
+    assert "places" not in report.planned and "numbers" in report.planned and "places" in report.unseen
+    assert audit(router, texts, tests=24, transformations=[Places()]).failure_rate.value > 0
+
+
+def test_a_model_for_one_size_of_batch_is_told_the_cure():
+    class Fours(nn.Module):
+        def forward(self, x):
+            return x[:, :2] + torch.zeros(4, 2)
+
+    model, vectors = Fours(), Suite(torch.eye(2).repeat(3, 1))
+    with pytest.raises(InputError, match="fixed_batch") as refusal:
+        Subject(model, output="logits").predict(vectors)
+    assert "Preprocessing" not in str(refusal.value)
+    model.fixed_batch = 4
+    assert Subject(model, output="logits").predict(vectors).tolist() == [0, 1] * 3
