@@ -120,8 +120,10 @@ def test_repair_and_compare_from_the_command_line(tool, tmp_path):
     assert done.returncode == 0, done.stderr
     table = pd.read_csv(tmp_path / "audit/repair.csv", index_col="property")
     assert table.after["fog"] < table.before["fog"] and table.images["clean"] < 30
+    load_suite("digits")[:90].save(tmp_path / "digits.suite")
     done = tool("dnntest", "compare", "dnntest:lenet1", *shared, "--weights", "audit/weights.safetensors")
     assert done.returncode == 0 and "better" in done.stdout, done.stderr
+    assert f"Left out: {45 - table.images['clean']} inputs that a repair was tuned on" in done.stdout
 
 
 class Ending(nn.Module):

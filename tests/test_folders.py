@@ -163,7 +163,8 @@ def test_an_audit_that_is_killed_while_publishing_opens_as_a_baseline(earlier, o
         old.save(out)
     monkeypatch.setattr(Path, "rename", copying)
     new.save(out)
-    assert len(killed := list(Path().glob("killed-*"))) >= 6
+    killed = list(Path().glob("killed-*"))
+    assert len(killed) >= 6
     for baseline in map(read_baseline, killed):
         assert baseline.tests["source"].nunique() == len(baseline.answers.ids) == (4 if earlier else 6)
 

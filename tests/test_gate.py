@@ -242,7 +242,7 @@ def test_the_whole_reference_is_searched():
 
 
 def test_no_edit_is_to_spare_when_edits_are_neighbours():
-    words = "one two three four five six seven eight".split()
+    words = ["one", "two", "three", "four", "five", "six", "seven", "eight"]
     needs_a_word = Subject(lambda texts: [int("four" in text.split()) for text in texts], output="labels")
     texts = Suite([" ".join([*words, str(i)]) for i in range(8)])
     found = audit(needs_a_word, texts, tests=48, transformations={Spacing(): (0.8, 1)}).mildest

@@ -65,7 +65,8 @@ def _made_by(change: Transformation, before: str, after: str, extent: float, see
 
 def _joined(edits: list[Edit]) -> list[Edit]:
     "The edits, with those at one place put together again."
-    return [(*place, "".join(edit[2] for edit in same)) for place, same in groupby(edits, lambda edit: edit[:2])]
+    places = groupby(edits, lambda edit: (edit[0], edit[1]))
+    return [(start, end, "".join(new for _, _, new in same)) for (start, end), same in places]
 
 
 # %% ../../nbs/audit/fewest.ipynb #2b6318fc

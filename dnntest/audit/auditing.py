@@ -79,7 +79,7 @@ def _not_asked(facts: Preflight, tuned: int) -> dict[str, str]:
     if facts.skipped:
         name, why = next(iter(facts.skipped.items()))
         total = facts.images + tuned + len(facts.skipped)
-        counts["skipped"] = f"{len(facts.skipped):,} of {total:,}, such as {name} ({why.rstrip('.')})"
+        counts["skipped inputs"] = f"{len(facts.skipped):,} of {total:,}, such as {name} ({why.rstrip('.')})"
     if facts.unmatched_objects:
         counts["objects"] = f"{facts.unmatched_objects:,} of {facts.objects:,} have a class that the model lacks"
     if tuned:

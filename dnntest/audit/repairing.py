@@ -114,7 +114,7 @@ def _check_audited(subject: Subject, images: Suite, failures: Suite) -> None:
         raise InputError("The audit found no failures, so there is nothing to repair.")
     if "weights" not in failures.provenance:
         raise InputError("These failures do not say which weights they were found in. Audit the model again.")
-    if not failures.provenance["weights"].eq(weights_hash(subject)).all():
+    if set(failures.provenance["weights"]) != {weights_hash(subject)}:
         raise InputError(f"These failures were found in other weights than those of {subject.name}. {cure}")
     if subject.accuracy(failures.sample(20)) > 0.25:
         raise InputError(f"{subject.name} does not have these failures. Give it the options that it was audited with.")
