@@ -99,7 +99,8 @@ def test_the_command_on_an_untidy_folder(folder, tool, tmp_path):
     assert "<b>nuit" not in text and "<img src=x>" not in text and "&lt;b&gt;nuit &amp;amp;" in text
 
     done = tool("dnntest", "audit", "models.py:black_box", folder, *OPTIONS, "--max-failure-rate", "0.5")
-    assert done.returncode == 0 and "Left out: coverage: the model is a black box" in done.stdout
+    assert done.returncode == 3 and "9 image(s) were skipped" in done.stderr
+    assert "Left out: coverage: the model is a black box" in done.stdout
     assert json.loads((tmp_path / "audit/report.json").read_text())["properties"] == report["properties"]
 
 
@@ -119,8 +120,10 @@ def test_repair_and_compare_from_the_command_line(tool, tmp_path):
     assert done.returncode == 0, done.stderr
     table = pd.read_csv(tmp_path / "audit/repair.csv", index_col="property")
     assert table.after["fog"] < table.before["fog"] and table.images["clean"] < 30
+    load_suite("digits")[:90].save(tmp_path / "digits.suite")
     done = tool("dnntest", "compare", "dnntest:lenet1", *shared, "--weights", "audit/weights.safetensors")
     assert done.returncode == 0 and "better" in done.stdout, done.stderr
+    assert f"Left out: {45 - table.images['clean']} inputs that a repair was tuned on" in done.stdout
 
 
 class Ending(nn.Module):

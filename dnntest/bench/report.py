@@ -10,7 +10,6 @@ import base64
 import io
 import json
 import math
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,31 +21,21 @@ from matplotlib.figure import Figure
 from .._runtime.csv_files import read_written, write_table
 from .._runtime.files import write_text
 from .._runtime.formats import check_version, if_damaged
-from .._runtime.output_folders import OutputFolder
+from .._runtime.latex import escaped
+from .._runtime.output_folders import OutputFolder, published
 from .._runtime.pages import render
 from .comparing import comparisons, failures, sound, summary
 from ..core.errors import InputError
 
+
 # %% ../../nbs/bench/report.ipynb #21fff4ff
-_LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "±": r"$\pm$", '"': "''"}
-_NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
-_LATEX |= {mark: rf"\text{name}{{}}" for mark, name in _NAMED.items()}
-
-
-def _latex(text: str) -> str:
-    def known(mark: str) -> bool:
-        return " " <= mark <= "~" or (mark <= "ÿ" and bool(unicodedata.decomposition(mark)[:1].isdigit()))
-
-    return "".join(_LATEX.get(mark) or (mark if known(mark) else f"U+{ord(mark):04X}") for mark in text)
-
-
 def _tabular(table: pd.DataFrame, caption: str, bold: list[str]) -> str:
-    lines = [r"\begin{table}[htbp]", r"\centering\small\setlength{\tabcolsep}{3pt}", rf"\caption{{{_latex(caption)}}}"]
+    lines = [r"\begin{table}[htbp]", r"\centering\small\setlength{\tabcolsep}{3pt}", rf"\caption{{{escaped(caption)}}}"]
     lines += [rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}", r"\toprule"]
-    lines += [" & ".join(map(_latex, table.columns)) + r" \\", r"\midrule"]
+    lines += [" & ".join(map(escaped, table.columns)) + r" \\", r"\midrule"]
     for name, *cells in table.to_numpy():
-        label = rf"\textbf{{{_latex(name)}}}" if name in bold else _latex(name)
-        lines.append(" & ".join([label, *(_latex(cell).replace("-", "$-$") for cell in cells)]) + r" \\")
+        label = rf"\textbf{{{escaped(name)}}}" if name in bold else escaped(name)
+        lines.append(" & ".join([label, *(escaped(cell).replace("-", "$-$") for cell in cells)]) + r" \\")
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"])
 
 
@@ -242,23 +231,29 @@ class Leaderboard:
             write_table(folder / f"{name}.csv", table)
         write_text(folder / "run.json", json.dumps({"format_version": _VERSION, **self.run}, indent=2) + "\n")
 
-    def save(self, out: str | Path) -> Path:
-        "Write everything into the folder `out`. Only files that dnntest wrote are replaced."
-        with OutputFolder(out, FILES) as folder, folder.publishing(drop=[f"{n}.csv" for n in _TABLES]) as stage:
+    def _publish(self, folder: OutputFolder) -> None:
+        with folder.publishing(drop=[f"{name}.csv" for name in _TABLES]) as stage:
             self.write_tables(stage)
             write_text(stage / "table.tex", self.latex())
             (figure := self.plot()).savefig(stage / "plot.pdf")
             figure.savefig(stage / "plot.png", dpi=150)
             title = f"{self.run['benchmark'].capitalize()} benchmark"
             write_text(stage / "report.html", render(_WHOLE, title=title, body=self._repr_html_()))
+
+    def save(self, out: str | Path) -> Path:
+        "Write everything into the folder `out`. Only files that dnntest wrote are replaced."
+        with OutputFolder(out, FILES) as folder:
+            self._publish(folder)
         return folder.path
 
     @staticmethod
     def load(folder: str | Path) -> "Leaderboard":
         "Read a saved leaderboard."
-        if not (path := (folder := Path(folder).expanduser()) / "run.json").is_file():
+        folder = Path(folder).expanduser()
+        if not (path := published(folder, "run.json")).is_file():
             raise InputError(f"{folder} holds no benchmark's results. Give the folder that `dnntest bench` wrote.")
         with if_damaged(f"{folder} is damaged, or holds no benchmark's results. Run the benchmark again."):
             check_version(path, (run := json.loads(path.read_bytes()))["format_version"], _VERSION)
-            tables = {name: read_written(file) for name in _TABLES if (file := folder / f"{name}.csv").is_file()}
-            return Leaderboard(read_written(folder / "results.csv"), run, tables)
+            files = {name: published(folder, f"{name}.csv") for name in _TABLES}
+            tables = {name: read_written(file) for name, file in files.items() if file.is_file()}
+            return Leaderboard(read_written(published(folder, "results.csv")), run, tables)
