@@ -37,7 +37,7 @@ def _far_off(row: Row) -> bool:
 # %% ../../nbs/studies/headlines.ipynb #83557fe5
 def is_own(row: Row) -> bool:
     "Whether a row was measured on a subject of the reader's run."
-    return row["side"] != RECORDED and row["origin"] != "reanalysis" and row["verdict"] != "not run"
+    return bool(row["side"] != RECORDED and row["origin"] != "reanalysis" and row["verdict"] != "not run")
 
 
 def headline_rows(rows: Sequence[Row]) -> list[list[Row]]:

@@ -30,7 +30,7 @@ class Results:
 
     def __init__(self, folder: Path, run: dict[str, Any], *, typeset: bool = False) -> None:
         self.folder, self.typeset = folder, typeset
-        self.run = run | {"tables": [], "files": []}
+        self.run: dict[str, Any] = run | {"tables": [], "files": []}
         self._started, self._work = time.monotonic(), WorkLog()
         _record.release(folder)
         _record.set_aside(_record.held(folder))

@@ -166,7 +166,7 @@ def report(
     log, refusals = _rehearse(paper, given)
     missing = dict(_missing(values, {key: parameter.type for key, parameter in paper.parameters.items()}))
     lines = [f"{name}, {profile} profile", *(_replicates(log.plan, paper.reference) if log.plan else []), *_cells(log)]
-    lacks = [f"  {what}: {how}" for what, how in missing.items()] or [f"  {refusal}" for refusal in refusals]
+    lacks = [f"  {what}: {how}" for what, how in missing.items()] + [f"  {refusal}" for refusal in refusals]
     lines += ["Missing:" if lacks else "Missing: nothing", *lacks]
     return "\n".join([*lines, *_recorded_in_one_piece(paper.reference), ""])
 

@@ -114,7 +114,11 @@ class Study:
         self._resume = Path(self._request.resume or self.folder / _record.RESUME).absolute()
         Resuming.folder = self._resume / "cells"
         _notebook.keep_figures()
-        refresh_index(self.folder.parent)
+        self._refresh_index()
+
+    def _refresh_index(self) -> None:
+        if self._request.judged is None:  # a judgement is in no index
+            refresh_index(self.folder.parent)
 
     def _repr_html_(self) -> str:
         return provenance(self._sides, self._results.run)
@@ -191,7 +195,8 @@ class Study:
         judge = Judge(claims, results, record, vars(self.choices), options, stand_ins)
         trial = scripted(self._results.run) or self._paper.is_trial(vars(self.parameters))
         direct = {"measured_on": measured_on, "evidence": not trial}
-        written, beside = [], []
+        written: list[Row] = []
+        beside: list[Row] = []
         for side in self._sides:
             rows = judge.rows(side, direct=direct if side is self._sides[0] else None)
             (written if side.written else beside).extend(rows)
@@ -234,8 +239,8 @@ class Study:
                 yield pool.title, table.reset_index() if any(table.index.names) else table
         for folder in side.earlier:
             run, file = _record.read_run(folder), folder / "tables" / f"{name}.csv"
-            if run["format_version"] > 1 and file.is_file() and len(table := read_written(file)):
-                yield run_title(run), table
+            if run["format_version"] > 1 and file.is_file() and len(stored := read_written(file)):
+                yield run_title(run), stored
 
     def tables(
         self, name: str, make: Callable[[Pool], pd.DataFrame | None], *, joined: bool = False
@@ -288,4 +293,4 @@ class Study:
         if not self._request.resume and self._resume.exists():
             shutil.rmtree(self._resume)
         self._results.finish()
-        refresh_index(self.folder.parent)
+        self._refresh_index()

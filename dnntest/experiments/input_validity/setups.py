@@ -173,6 +173,6 @@ def build(own: Mapping[str, Any], repeat: int = 0) -> Setup:
     validators["Semantic"] = semantic = _fitted("Semantic", lessons, steps=own["semantic_steps"], seed=seed)
     name, clean = f"{model_label(own['models'])} on {Path(own['data']).name}", rest.sample(own["tested"], seed=seed)
     seeds = seeds[torch.randperm(len(seeds), generator=torch.Generator().manual_seed(seed + repeat))]
-    generators = _generators(own | {"seed": seed + repeat}, train, seeds, label)
+    generators = _generators({**own, "seed": seed + repeat}, train, seeds, label)
     others = None if anomalies is None else anomalies[::2]
     return Setup(name, subject, own["counts"], clean, others, generators, validators, semantic)

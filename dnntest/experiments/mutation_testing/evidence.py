@@ -39,7 +39,10 @@ def _over_units(pool: Pool, scores: pd.DataFrame, measure: Callable[[pd.DataFram
 
 def _about_inputs(pool: Pool, scores: pd.DataFrame) -> dict[str, Any]:
     trained = pool.identity["trained here"]
-    about = {"units": scores["seed" if trained else "id"].nunique(), "unit": "training seeds" if trained else "inputs"}
+    about: dict[str, Any] = {
+        "units": scores["seed" if trained else "id"].nunique(),
+        "unit": "training seeds" if trained else "inputs",
+    }
     if pool.has("shipped"):
         as_listed = bool(pool.table("shipped")["as_listed"].all())
         about["precondition"] = "the model is right on exactly the digits that its authors list", as_listed

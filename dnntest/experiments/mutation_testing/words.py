@@ -44,7 +44,7 @@ def rival_scores(words: pd.DataFrame, *, planted: float, seed: int) -> pd.DataFr
 def by_review(words: pd.DataFrame, score: str) -> "pd.Series[Any]":
     "The concordance of `score` in each review."
     scores, steps, succeeded = (words[name].to_numpy() for name in (score, "steps", "succeeded"))
-    reviews = words.groupby(["seed", "id"]).indices
+    reviews: dict[Any, Any] = words.groupby(["seed", "id"]).indices
     found = [concordance(scores[rows], steps[rows], succeeded[rows]) for rows in reviews.values()]
     return pd.Series(found, pd.MultiIndex.from_tuples(list(reviews), names=["seed", "id"]), dtype=float)
 

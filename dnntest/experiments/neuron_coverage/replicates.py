@@ -30,7 +30,7 @@ def _inside(target: Target, design: Design, seed: int) -> dict[str, pd.DataFrame
     layer = last_hidden(target)
     wide, seeds = widened(target.subject, target.seeds)
     attack = {"design": design, "attack": "CW", "strength": min(design.confidences), "layer": layer, "seed": seed}
-    weights = {"CW": {"weight": 0}, "regularised CW": {"weight": max(design.weights)}}
+    weights: dict[str, dict[str, float]] = {"CW": {"weight": 0}, "regularised CW": {"weight": max(design.weights)}}
     states = {"seeds": seeds} | run_grid(attacked, weights, subject=wide, seeds=seeds, **attack)
     tables = {"activity": layer_activity(wide, states, layer)}
 
