@@ -123,3 +123,12 @@ def test_real_copies(real_data, name, shape, first_labels):
         assert suite.y[:5].tolist() == first_labels
     else:
         assert torch.equal((suite.x != 0).sum(1), suite.extras["lengths"])
+
+
+@pytest.mark.full
+def test_the_competitions_photos_have_imagenets_classes_and_the_sentences_their_labels(real_data):
+    photos = load_suite("nips2017_dev", load_subject("timm:mobilenetv2_100.ra_in1k"))
+    table = pd.read_csv(real_data / "nips2017_dev/dev_dataset.csv", index_col="ImageId")
+    assert photos.y.tolist() == [table.loc[item.partition(".")[0], "TrueLabel"] - 1 for item in photos.ids]
+    sentences = load_suite("sst2")
+    assert (len(photos), sentences.kind, sentences.y.bincount().tolist()) == (1000, "text", [428, 444])

@@ -64,6 +64,7 @@ def read_runs(paths: Sequence[str | Path], paper: str) -> tuple[list[Replicate],
 
 # %% ../../nbs/studies/sides.ipynb #3c56c77a
 RECORDED = "Reference run"
+_AS_STORED = "{} has no replicates, so it is shown as it was stored. It pools with nothing, and no choice changes it."
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def recorded_side(record: Path, *, written: bool) -> Side:
     "All that is recorded of a paper."
     replicates, earlier = _record(record)
     pools, notes = pooled(replicates)
+    notes += [_AS_STORED.format("The record")] if earlier and written else []
     return Side(RECORDED, pools, earlier, written, notes)
 
 
@@ -100,7 +102,8 @@ def judged_sides(runs: Sequence[str | Path], paper: str, record: Path, *, with_r
     mine, earlier = read_runs(runs, paper)
     recorded, recorded_earlier = _record(record) if with_reference else ([], [])
     pools, notes = pooled([*mine, *recorded])
-    notes += [f"{folder.name} has no replicates, so it is shown as it was stored." for folder in earlier]
+    notes += [_AS_STORED.format(f"The run {folder.parent.name}/{folder.name}") for folder in earlier]
+    notes += [_AS_STORED.format("The record")] if recorded_earlier else []
     settings = [(replicate.subject, replicate.identity, replicate.design) for replicate in mine]
     readers = [pool for pool in pools if (pool.replicates[0].subject, pool.identity, pool.design) in settings]
     own = Side("Your runs", readers, earlier, notes=notes)

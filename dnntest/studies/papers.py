@@ -70,22 +70,24 @@ class Paper:
             cell["metadata"]["tags"] = sorted({*cell["metadata"].get("tags", ()), "parameters"})
         return notebook
 
-    def quick_values(self) -> dict[str, Any]:
-        "The parameters of `quick` as the paper comes, or of its first profile if it has no such one."
-        layers = read_settings(None, _paths(), self.own_profiles)
-        layers = layers[:1] if profile_names(layers[:1], self.name) else layers
-        names = profile_names(layers, self.name)
-        given = profile_values(layers, self.name, "quick" if "quick" in names else names[0])
+    def quick_values(self, settings: str | Path | None) -> dict[str, Any] | None:
+        "The parameters of `quick`, if it has one. The user's `settings` count only for a paper that they define."
+        shipped, *users = read_settings(settings, _paths(), self.own_profiles)
+        layers = [shipped] if profile_names([shipped], self.name) else users
+        if "quick" not in profile_names(layers, self.name):
+            return None
+        given = profile_values(layers, self.name, "quick")
         return {
             name: parameter.convert(given.get(name, parameter.default)) for name, parameter in self.parameters.items()
         }
 
-    def is_trial(self, values: Mapping[str, Any]) -> bool:
-        "Whether a run with these parameters has only random weights, or is `quick`'s subject at no more than its size."
+    def is_trial(self, values: Mapping[str, Any], settings: str | Path | None) -> bool:
+        "Whether a run with these parameters has random weights, or is `quick`'s subject at no more than its size."
         subjects = [name for name, parameter in self.parameters.items() if "Name" in parameter.type]
         if any("random:" in str(values[name]) for name in subjects):
             return True
-        quick = self.quick_values()
+        if (quick := self.quick_values(settings)) is None:
+            return False
         return all(values[name] == quick[name] for name in subjects) and no_larger(values, quick, self.counts)
 
     @property

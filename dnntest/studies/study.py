@@ -136,7 +136,8 @@ class Study:
         asked = chosen(every, self._request.replicates)
         work_log.stop_if_dry(asked)
         wanted = [planned for planned in asked if not (self._request.record and (record / planned.file_name).exists())]
-        quick = plan(SimpleNamespace(**self._paper.quick_values()))
+        quick_values = self._paper.quick_values(self._settings)
+        quick = plan(SimpleNamespace(**quick_values)) if quick_values else []
         rehearsal = scripted(self._results.run)
         trials = [planned for planned in wanted if rehearsal or is_trial(planned, quick, self._paper.counts)]
         about = {"paper": self.paper, "rules": {claim.name: claim.rules() for claim in claims}}
@@ -154,6 +155,9 @@ class Study:
             if self._request.record:
                 add_to_record(file, record)
 
+        if self._request.record:
+            self._sides = [recorded_side(record, written=True)]
+            return
         order = [planned.file_name for planned in every]
         pools, notes = pooled(sorted(replicates, key=lambda replicate: order.index(replicate.file_name)))
         self._sides = [Side("This run", pools, notes=notes), recorded_side(record, written=False)]
@@ -193,7 +197,7 @@ class Study:
         options = {name: choice.options for name, choice in self._paper.choices.items()}
         record = recorded_side(self._paper.reference, written=False)
         judge = Judge(claims, results, record, vars(self.choices), options, stand_ins)
-        trial = scripted(self._results.run) or self._paper.is_trial(vars(self.parameters))
+        trial = scripted(self._results.run) or self._paper.is_trial(vars(self.parameters), self._settings)
         direct = {"measured_on": measured_on, "evidence": not trial}
         written: list[Row] = []
         beside: list[Row] = []
