@@ -3,13 +3,14 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
 from scipy.io import savemat
 from torchvision import datasets
 
-from dnntest import Subject, load_suite
+from dnntest import Subject, load_subject, load_suite
 from dnntest.core.errors import InputError
 from dnntest.data import catalogue
 

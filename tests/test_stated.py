@@ -314,3 +314,30 @@ def test_boxes_lie_on_their_objects_under_every_orientation(on_stored):
     assert {row.image: (row.x0, row.y0, row.x1, row.y1) for row in read_boxes(file).itertuples()} == right
     with pytest.warns(UserWarning, match=r"3\.png has an EXIF tag"):
         assert list(read_boxes(turned([1, 3], on_stored=on_stored)[0])["image"]) == ["1.png"]
+
+
+def test_names_beside_numbers_decide_the_class():
+    subject = Subject(lambda texts: [0] * len(texts), output="labels", classes=["negative", "positive"])
+    table = write("films.csv", "text,label,label_name\na good film,0,positive\na dull film,1,negative\n")
+    assert load_suite(table, subject).y.tolist() == [1, 0]
+
+
+def test_an_archives_classes_name_its_numbers():
+    subject = Subject(lambda x: [0] * len(x), output="labels", classes=["cat", "dog"], preprocessing=Preprocessing())
+    np.savez("pets.npz", x=np.zeros((3, 3, 8, 8), np.uint8), y=[0, 0, 1], classes=["dog", "cat"])
+    assert load_suite("pets.npz", subject).y.tolist() == [1, 1, 0]
+
+
+def test_yolo_rows_need_no_zero_before_the_point():
+    for folder, row in {"with": ROW, "without": ROW.replace("0.", ".")}.items():
+        write(f"{folder}/images/val/a.png")
+        write(f"{folder}/labels/val/a.txt", row)
+    assert read_boxes("without/labels/val").values.tolist() == read_boxes("with/labels/val").values.tolist()
+
+
+def test_a_deleted_voc_object_is_left_out():
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+    objects = [f"<object><name>cat</name><deleted>{deleted}</deleted>{box}</object>" for deleted in (0, 1)]
+    write("voc/a.png")
+    write("voc/a.xml", f"<annotation><filename>a.png</filename>{''.join(objects)}</annotation>")
+    assert len(read_boxes("voc")) == 1

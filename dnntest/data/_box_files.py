@@ -202,7 +202,9 @@ def _voc_page(path: Path) -> Page:
     with if_damaged(f"{path} needs numbers in <size><width> and <height>. Mend it."):
         width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
     name = path.stem + (Path(root.findtext("filename") or "").suffix.strip() or ".jpg")
-    marks = [_voc_mark(f"{path}: object {number}", one) for number, one in enumerate(root.findall("object"), 1)]
+    objects = enumerate(root.findall("object"), 1)
+    kept = [(number, one) for number, one in objects if one.findtext("deleted", "").strip() != "1"]
+    marks = [_voc_mark(f"{path}: object {number}", one) for number, one in kept]
     return Page(name, (width, height) if width and height else None, marks)
 
 

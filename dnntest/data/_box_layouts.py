@@ -21,7 +21,7 @@ from ._yolo_settings import labels_for, names_in, names_near, read_settings, spl
 from .folders import _ENDINGS, _wanted, list_folder, list_pictures
 
 # %% ../../nbs/data/box_layouts.ipynb #3b293eb4
-_ROW = re.compile(rb"(?m)^[^\w\n]*(?:\w+[ \t]+)?(?:-?\d[\d.e-]*[ \t,;]+){4}-?[\d.]")
+_ROW = re.compile(rb"(?m)^[^\w\n]*(?:\w+[ \t]+)?(?:-?\.?\d[\d.e-]*[ \t,;]+){4}-?[\d.]")
 _TAG = re.compile(rb"<(?:annotation|bndbox|box)[\s>]")
 _OTHER_BOXES = re.compile(rb'"(?:bbox|box2d|shapes|coordinates|regions|rectanglelabels)"\s*:|\bx_?min\b', re.IGNORECASE)
 _LISTS = {"classes", "train", "val", "valid", "test", "trainval", "labels", "labelmap", "default", "license", "notes"}

@@ -127,7 +127,9 @@ def _label_heading(path: Path, table: pd.DataFrame) -> str | None:
     for rival in rivals:
         if not _agree(table[label], table[rival]):
             raise InputError(f"{path}: {label!r} and {rival!r} could both be the label, and they disagree. {cure}")
-    return label
+    # The file's numbers need not be the model's, so where it also states the names, those are read.
+    in_words = [heading for heading in (label, *rivals) if table[heading].str.contains(r"[^\W\d_]").any()]
+    return next(iter(in_words), label)
 
 
 # %% ../../nbs/data/columns.ipynb #30d0a3c6

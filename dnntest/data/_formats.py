@@ -10,6 +10,7 @@ __all__ = [
     "read_cifar",
     "read_svhn",
     "opened_npz",
+    "npz_classes",
     "read_npz",
     "read_reviews",
     "read_sentences",
@@ -140,6 +141,13 @@ def _check_for_labels(path: Path, archive: Any, count: int) -> None:
         known = key.lower() in _INPUTS or key.lower().startswith(("x_", "y_"))
         if not known and (values := archive[key]).shape == (count,) and 1 < len(np.unique(values)) < count:
             raise InputError(f"{path} has no labels, unless they are its array {key!r}. Save it as y, or leave it out.")
+
+
+def npz_classes(path: Path) -> NDArray[Any] | None:
+    "The names of the classes in an .npz file, in the order of their numbers, if it states them."
+    with opened_npz(path) as archive:
+        stated = [archive[key] for key in archive.files if key.lower() in ("classes", "class_names", "label_names")]
+    return next((names.astype(str) for names in stated if names.dtype.kind in "US" and names.ndim == 1), None)
 
 
 def read_npz(path: Path, split: str | None, *, images: bool = True) -> tuple[NDArray[Any], NDArray[Any] | None]:

@@ -150,6 +150,8 @@ def _archive(path: Path, split: str | None, kind: str | None) -> Suite:
     classes = None
     if y is not None and y.dtype.kind in "US":
         classes, y = np.unique(y.astype(str), return_inverse=True)
+    elif y is not None:
+        classes = _formats.npz_classes(path)
     return Suite(x, y, kind=kind, classes=classes, origin=Origin(path.name, path.name, len(x), split))
 
 

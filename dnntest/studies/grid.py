@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from .._runtime import work_log
-from .._runtime.devices import set_while
 from .._runtime.files import is_full
 from .._runtime.progress import progress
 from . import _cluster
@@ -39,6 +38,8 @@ def cell_outcomes(function: Any, calls: Mapping[_K, Mapping[str, Any]]) -> Itera
         missing = {}
         if (where := _cluster.wanted()) and isinstance(function, Stored) and not function.timed:
             if Resuming.folder is None:  # a worker's result needs a place, even if it is the user's code that made it
+                from dnntest._runtime.devices import set_while  # late, since it brings in torch
+
                 stack.enter_context(set_while(Resuming, "folder", Path(stack.enter_context(TemporaryDirectory()))))
             entries |= {name: function.entry(**arguments) for name, arguments in calls.items()}
             missing = {name: (stem, calls[name]) for name, stem in entries.items() if stem and not read_entry(stem)}
