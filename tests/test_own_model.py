@@ -29,8 +29,8 @@ SMALL = {
         compared_mutants 2 compared_inputs 12 block_model random:resnet8@digits""",
     "neuron-coverage": """digit_models mine.py:fit digit_data data per_class 2 digit_layers 1 cw_steps 2
         digit_weights 100 confidences 0 epsilons 0.1 reference_size 100""",
-    "input-validity": """models mine.py:fit data data labels seven counts 4 outlines false latent_epochs 3
-        sinvad_generations 5 feature_steps 5 vae_epochs 1 semantic_steps 5 tested 30""",
+    "input-validity": """models mine.py:fit data data labels seven counts 4 outlines false latent_epochs 80
+        sinvad_generations 30 vae_epochs 1 semantic_steps 5 tested 30""",
     "erroneous-properties": """models mine.py:fit data data repeats 1 generators none seeds 20 held_out 20 screening 200
         iterations 30 curve_iterations 40 repair_iterations 200 rasr_seeds 5 exclusivity_rows 1 exclusivity_seeds 5""",
 }
