@@ -3590,6 +3590,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'dnntest.studies.study': { 'dnntest.studies.study.Study': ('studies/study.html#study', 'dnntest/studies/study.py'),
                                        'dnntest.studies.study.Study.__init__': ( 'studies/study.html#study.__init__',
                                                                                  'dnntest/studies/study.py'),
+                                       'dnntest.studies.study.Study._refresh_index': ( 'studies/study.html#study._refresh_index',
+                                                                                       'dnntest/studies/study.py'),
                                        'dnntest.studies.study.Study._repr_html_': ( 'studies/study.html#study._repr_html_',
                                                                                     'dnntest/studies/study.py'),
                                        'dnntest.studies.study.Study._tables': ( 'studies/study.html#study._tables',
