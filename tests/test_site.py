@@ -28,7 +28,7 @@ def test_the_site_builds_and_needs_no_network(tool, tmp_path, page):
         text[name], maths[name] = page.locator("main").text_content(), page.locator("math").count()
     _, _, paper, lesson, library, api = PAGES
     assert "from dnntest.studies import Claim" in text[api] and "Rule" in (tmp_path / "site/search.json").read_text()
-    assert page.refused == [] and maths[paper] > 10 and "This run: quick" in text[paper]
+    assert page.refused == [] and maths[paper] > 10 and "(a trial: not evidence)" in text[paper]
     assert "A rerun of" in text[paper]
     assert "put your code" in text[lesson] and "SOLUTION" not in text[lesson]
     assert "class TKNC" in text[library] and "default_exp" not in text[library]
