@@ -24,6 +24,7 @@ KEPT = {  # a pattern for the rows of each script that a user would choose by
     "mutation": "WS, NEB|GF.. mutants of dnntest",
     "other_audits": "",
     "papers": "all five",
+    "photo_replicates": "",
     "relations": "",
     "serving": "",
     "surprise": "fitted",

@@ -61,18 +61,17 @@ def test_quick_run_and_its_page(tmp_path, page, quick_run):
     quick_run(PAPER)
     tables = tmp_path / "runs" / PAPER / "tables"
     assert pd.read_csv(tables / "subjects.csv")["of them perception"].min() >= 20
-    own = pd.read_csv(tables / "figure4.csv").query("model == 'lenet5' and objective == 'NC'")
-    shown, both = pd.read_csv(tables / "table4.csv", dtype=str).NC[0], ["transformations", "failures"]
-    assert float(shown.strip("* ").replace("\N{MINUS SIGN}", "-")) == pytest.approx(
-        pearsonr(*(own[name] - own.groupby("repeat")[name].transform("mean") for name in both))[0], abs=0.0051
-    )
-    assert own.repeat.nunique() == 3
+    rates = pd.read_csv(tables / "failure_rates.csv").query("deck == 'mixed' and objective == 'NC'")
+    centred = [rates[name] - rates.groupby("repeat")[name].transform("mean") for name in ("offered", "rate")]
+    shown = pd.read_csv(tables / "table4.csv", dtype=str).NC[0].strip("* ").replace("\N{MINUS SIGN}", "-")
+    assert float(shown) == pytest.approx(pearsonr(*centred)[0], abs=0.0051)
+    assert rates.repeat.nunique() == 3
     assert pd.read_csv(tables / "repair_outcomes.csv").groupby("repeat").loss_before.mean().nunique() == 3
     claims = pd.read_csv(tables.parent / "claims.csv", index_col="claim")
     assert set(claims.verdict[["consistent", "unique"]]) == {"not run"}
     assert claims.query("headline").control.notna().all() and set(claims.query("headline").units) == {3}
     assert claims.query("headline").rival_measured.notna().all()
-    arms = pd.read_csv(tables / "repair_effects.csv", index_col="arm")["failures mended"]
+    arms = pd.read_csv(tables / "table5.csv", index_col="arm")["failures mended"]
     assert arms["Eq. 1"] > 0.25 > arms["random step"]
     assert not pd.read_csv(tables / "repair_outcomes.csv").transformation.str.match("rotation|reflection").any()
     page.goto((tables.parent / "paper.html").as_uri())

@@ -16,7 +16,7 @@ from dnntest.studies.replicates import replicates_in
 
 ROOT = Path(__file__).parents[1]
 SUMMARY = SimpleNamespace(**runpy.run_path(str(ROOT / "website/summary.py")))
-IN_ONE_PIECE = {"neuron-coverage": ["correlations"], "erroneous-properties": ["table4", "table5"], "input-validity": []}
+IN_ONE_PIECE = {"neuron-coverage": ["correlations"], "input-validity": []}
 
 
 def experiment(paper):
@@ -38,7 +38,10 @@ def check_earned(rows):
 def test_the_replicates_are_those_of_the_reference_plan_from_committed_code(paper):
     record = find_paper(paper).reference
     plan = experiment(paper).plan(SimpleNamespace(**find_paper(paper).resolve("reference")))
-    assert sorted(path.name for path in record.iterdir()) == sorted(planned.file_name for planned in plan)
+    recorded = {path.name for path in record.iterdir()}
+    assert recorded and recorded <= {planned.file_name for planned in plan}
+    missing = [planned for planned in plan if planned.file_name not in recorded]
+    assert not missing or f"{len(recorded)} of its {len(plan)} planned replicates" in readme_row(paper)
     assert sum(path.stat().st_size for path in record.iterdir()) < 5e6
     for replicate in replicates_in(record):
         assert len(replicate.made["commit"]) == 40 and not replicate.trial

@@ -12,7 +12,11 @@ from dnntest.studies._sides import recorded_side
 from dnntest.studies._verdicts import Row
 
 ROOT = Path(__file__).parents[1]
-PUBLISHED = {"composite-relations": ["table2"], "mutation-testing": ["table3", "table4"]}  # what its claims are made of
+PUBLISHED = {  # what each paper's claims are made of
+    "composite-relations": ["table2"],
+    "mutation-testing": ["table3", "table4"],
+    "erroneous-properties": ["table5"],
+}
 
 
 def recorded_rows(name: str) -> list[Row]:

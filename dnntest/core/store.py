@@ -8,6 +8,7 @@ __all__ = [
     "entry_files",
     "seal_entry",
     "read_entry",
+    "parts_of",
     "nouns_in_use",
     "Resuming",
     "Stored",
@@ -105,7 +106,7 @@ def read_entry(stem: Path) -> list[Any]:
 
 
 # %% ../../nbs/core/store.ipynb #703e952e
-def _parts(value: object) -> Iterator[object]:
+def parts_of(value: object) -> Iterator[object]:
     "`value`, and whatever is in it if it is a list, a mapping or a dataclass."
     yield value
     if is_dataclass(value) and not isinstance(value, type):
@@ -113,12 +114,12 @@ def _parts(value: object) -> Iterator[object]:
     if isinstance(value, Mapping):
         value = list(value.values())
     for item in value if isinstance(value, list | tuple) else ():
-        yield from _parts(item)
+        yield from parts_of(item)
 
 
 def nouns_in_use(arguments: Mapping[str, object]) -> set[type]:
     "The classes whose code a call with these arguments runs without naming it."
-    parts = list(_parts(arguments))
+    parts = list(parts_of(arguments))
     tasks = {type(part.task) for part in parts if isinstance(part, Subject)}
     modalities = {type(part.modality) for part in parts if isinstance(part, Suite)}
     classifiers = {task for task in TASKS.every() if task.__module__ == "dnntest.tasks.classification"}

@@ -8,6 +8,7 @@ __all__ = ["NLC"]
 # %% ../../nbs/coverage/covariance.ipynb #ea1cde7f
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ class _Moments:
     mean: Tensor  # (m,)
     covariance: Tensor  # (m, m)
 
-    @property
+    @cached_property
     def term(self) -> float:
         return float(self.covariance.abs().mean())
 
@@ -47,18 +48,31 @@ _MAX_ENTRIES = 2**28
 _Layers = list[_Moments | None]
 
 
+_STRIP = 64  # rows of a covariance that stay in the cache together
+
+
+def _total_with(covariance: Tensor, d: Tensor, w: float) -> float:
+    "The sum of the absolute entries if a row were taken. It reads only the upper half, and keeps no new matrix."
+    total = covariance.new_zeros(())
+    for start in range(0, len(d), _STRIP):
+        rows = slice(start, start + _STRIP)
+        strip = covariance[rows, start:].addr(d[rows], d[start:], alpha=w).abs_()
+        total += 2 * strip.sum() - strip[:, :_STRIP].sum()  # the square on the diagonal has no mirror image
+    return (1 - w) * float(total)
+
+
 def _one_by_one(old: _Moments, a: Tensor) -> tuple[_Moments, list[bool]]:
     "Take each row that raises the term, and say which did. This is `_joined` for a group of one, with less overhead."
-    count, mean, covariance, kept = old.count, old.mean, old.covariance, []
-    total = float(covariance.abs().sum())
+    moments, kept = old, []
     for row in a.double():
-        w, d = 1 / (count + 1), mean - row
-        kept.append(False)
-        if (1 - w) * float(d.abs().sum()) ** 2 > total:  # otherwise, by the triangle inequality, it cannot rise
-            new = covariance.addr(d, d, beta=1 - w, alpha=w * (1 - w))
-            if (reached := float(new.abs().sum())) > total:
-                count, mean, covariance, total, kept[-1] = count + 1, mean - w * d, new, reached, True
-    return _Moments(count, mean, covariance), kept
+        w, d = 1 / (moments.count + 1), moments.mean - row
+        total = moments.term * len(d) ** 2
+        could_rise = (1 - w) * float(d.abs().sum()) ** 2 > total  # by the triangle inequality
+        kept.append(could_rise and _total_with(moments.covariance, d, w) > total)
+        if kept[-1]:
+            covariance = moments.covariance.addr(d, d, beta=1 - w, alpha=w * (1 - w))
+            moments = _Moments(moments.count + 1, moments.mean - w * d, covariance)
+    return moments, kept
 
 
 # %% ../../nbs/coverage/covariance.ipynb #5beadb11

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from ..core.subject import Subject
 from ..core.suite import Suite
@@ -20,34 +21,39 @@ from ._figures import add_legend, colours_of, finished, model_panels
 
 
 # %% ../../nbs/plots/properties.ipynb #c73b5a0b
-def failure_lines(counts: pd.DataFrame, *, title: str = "") -> Figure:
-    "The mean `failures` of each `objective` against the number of `transformations`, with a panel for each `model`."
-    names = counts["objective"].sort_values(key=lambda own: own == "none", kind="stable")  # there are ten colours
-    (figure, panels), colours = model_panels(counts), colours_of(names)
-    for ax, own in panels:
-        for name, line in own.groupby("objective"):
-            sizes = line.groupby(line.get("repeat", line["model"]))["transformations"].rank(method="dense")
-            means = line.groupby(sizes)[["transformations", "failures"]].mean()  # each repeat has sizes of its own
-            ax.plot(means["transformations"], means["failures"], ".-", color=colours[name], linewidth=1)
-        ax.set(xlabel="transformations", xlim=(0, None), ylim=(0, None))
-    figure.axes[0].set_ylabel("failures")
-    add_legend(figure, {name: {"color": colour} for name, colour in colours.items()})
+def failure_lines(rates: pd.DataFrame, *, title: str = "") -> Figure:
+    "The failure `rate` of each kind of `testing` against the `size` of the set, with a panel for each `deck`."
+    decks = {"mixed": "all transformations", "plain": "pixels and styles only"}
+    figure, panels = model_panels(rates.assign(model=rates["deck"].map(decks)))
+    colours = colours_of(rates["testing"])
+    for ax, deck in panels:
+        for name, rows in deck.groupby("testing"):
+            place = rows.groupby("repeat")["size"].rank()  # each repeat may have sizes of its own
+            means = rows.groupby(place)[["size", "rate"]].mean()
+            ax.plot(means["size"], means["rate"], color=colours[name])
+            ax.scatter(rows["size"], rows["rate"], color=colours[name], s=8, alpha=0.6, linewidths=0)
+        ax.set(xscale="log", xlabel="transformations for each seed", ylim=(0, 1.1 * rates["rate"].max() or 1))
+        ax.set_xticks(ticks := means["size"].round().astype(int), ticks)
+        ax.minorticks_off()
+        ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    figure.axes[0].set_ylabel("mutants that fail")
+    repeat = {"one repeat": {"color": "0.5", "marker": ".", "linestyle": ""}}
+    add_legend(figure, {name: {"color": colour} for name, colour in colours.items()} | repeat)
     return finished(figure, title)
 
 
 def property_lines(curves: pd.DataFrame, *, title: str = "") -> Figure:
-    "`properties` against `iteration` for each `objective`, dashed if the `orientation` is input. A dot ends each."
-    (figure, panels), colours = model_panels(curves), colours_of(curves["objective"])
-    styles = {"input": "--", "property": "-"}
-    for ax, own in panels:
-        ax.axhline(own["offered"].max(), color="0.7", linewidth=0.8)
-        for (name, orientation), line in own.groupby(["objective", "orientation"]):
-            x, y = [0, *line["iteration"]], [0, *line["properties"]]
-            ax.plot(x, y, styles[str(orientation)], color=colours[name], linewidth=1, marker=".", markevery=[-1])
-        ax.set(xlabel="iteration", ylim=(0, None))
-    figure.axes[0].set_ylabel("erroneous properties")
-    kinds = {f"by {name}": {"color": "0.4", "linestyle": style} for name, style in styles.items()}
-    add_legend(figure, {name: {"color": colour} for name, colour in colours.items()} | kinds)
+    "The mean share of properties `found` against `tries`, for each `objective`, with a panel for each `orientation`."
+    figure, panels = model_panels(curves.assign(model="testing by " + curves["orientation"]))
+    colours = colours_of(curves["objective"])
+    for ax, way in panels:
+        for name, rows in way.groupby("objective"):
+            means = rows.groupby("tries")["found"].mean()
+            ax.plot(means.index, means, color=colours[name], linewidth=1.2)
+        ax.set(xlabel="mutants for each transformation", ylim=(0, 1))
+        ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    figure.axes[0].set_ylabel("properties found")
+    add_legend(figure, {name: {"color": colour} for name, colour in colours.items()})
     return finished(figure, title)
 
 
@@ -92,7 +98,7 @@ def repair_scatter(outcomes: pd.DataFrame, *, title: str = "") -> Figure:
             line(0, color="0.6", linewidth=0.8)
         ax.set_xlabel("change in loss")
         ax.locator_params("x", nbins=4)
-    figure.axes[0].set_ylabel("change in RASR")
+    figure.axes[0].set_ylabel("change in failure rate")
     add_legend(figure, {name: {"color": colour, "marker": ".", "linestyle": ""} for name, colour in colours.items()})
     return finished(figure, title)
 

@@ -8,7 +8,8 @@ __all__ = ["Study"]
 # %% ../../nbs/studies/study.ipynb #5aba37c1
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -59,7 +60,7 @@ def _describe(used: "Subject | Suite") -> tuple[str, dict[str, Any]]:
         except BlackBoxError:
             fingerprint = None
         return "subjects", {"name": used.name, "device": used.device.type, "fingerprint": fingerprint}
-    return "data", {**(asdict(used.origin) if used.origin else {"items": len(used)}), "fingerprint": used.fingerprint()}
+    return "data", asdict(used.origin) if used.origin else {"items": len(used), "fingerprint": used.fingerprint()}
 
 
 def _for_print(rows: Sequence[Row]) -> pd.DataFrame:
@@ -132,7 +133,8 @@ class Study:
         if self._request.judged is not None:
             return
         check_claims(claims)
-        every, record = plan(self.parameters), self._paper.reference
+        every = [replace(planned, prepare=partial(self._prepared, planned)) for planned in plan(self.parameters)]
+        record = self._paper.reference
         asked = chosen(every, self._request.replicates)
         work_log.stop_if_dry(asked)
         wanted = [planned for planned in asked if not (self._request.record and (record / planned.file_name).exists())]
@@ -161,6 +163,18 @@ class Study:
         order = [planned.file_name for planned in every]
         pools, notes = pooled(sorted(replicates, key=lambda replicate: order.index(replicate.file_name)))
         self._sides = [Side("This run", pools, notes=notes), recorded_side(record, written=False)]
+
+    def _prepared(self, planned: Planned) -> Mapping[str, Any]:
+        "What a replicate is measured on. Its subjects and data sets go into run.json."
+        from dnntest.core.store import parts_of
+        from dnntest.core.subject import Subject
+        from dnntest.core.suite import Suite
+
+        arguments = planned.prepare()
+        for part in parts_of(arguments):
+            if isinstance(part, Subject) or (isinstance(part, Suite) and part.origin):
+                self.uses(part)
+        return arguments
 
     def uses(self, used: _Used) -> _Used:
         "Record a subject, or which copy of a data set a suite is, in run.json."

@@ -4,21 +4,25 @@
 
 # %% auto #0
 __all__ = [
-    "campaigns",
+    "stacked_counts",
     "pilot_survey",
     "repair_outcomes",
     "plan",
     "screened",
     "stand_ins",
+    "plain",
     "slider",
+    "before_and_after",
     "correlations",
-    "endings",
     "exclusive_shares",
     "exclusivity_signs",
-    "failure_counts",
+    "failure_curves",
+    "failure_rates",
+    "fresh_losses",
+    "mean_endings",
     "parts_table",
+    "property_curves",
     "quality",
-    "rasr_ranges",
     "repair_effects",
     "repeats",
     "toy",
@@ -27,20 +31,24 @@ __all__ = [
 ]
 
 # %% ../../../nbs/experiments/erroneous_properties/index.ipynb #662c1306
-from .cells import campaigns
+from .cells import stacked_counts
 from .pilot import pilot_survey
 from .repairs import repair_outcomes
 from .replicates import plan, screened, stand_ins
+from .sets import plain
 from .setups import slider
 from dnntest.experiments.erroneous_properties.tables import (
+    before_and_after,
     correlations,
-    endings,
     exclusive_shares,
     exclusivity_signs,
-    failure_counts,
+    failure_curves,
+    failure_rates,
+    fresh_losses,
+    mean_endings,
     parts_table,
+    property_curves,
     quality,
-    rasr_ranges,
     repair_effects,
     repeats,
 )
@@ -48,21 +56,25 @@ from .toy import toy
 from .verdicts import claims, measures
 
 _all_ = [
-    campaigns,
+    stacked_counts,
     pilot_survey,
     repair_outcomes,
     plan,
     screened,
     stand_ins,
+    plain,
     slider,
+    before_and_after,
     correlations,
-    endings,
     exclusive_shares,
     exclusivity_signs,
-    failure_counts,
+    failure_curves,
+    failure_rates,
+    fresh_losses,
+    mean_endings,
     parts_table,
+    property_curves,
     quality,
-    rasr_ranges,
     repair_effects,
     repeats,
     toy,

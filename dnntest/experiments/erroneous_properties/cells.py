@@ -6,22 +6,21 @@
 __all__ = [
     "ACCUMULATING",
     "PRIORITISING",
-    "PRIORITY",
+    "Fuzzer",
     "triggering",
     "direction_quality",
     "parts_quality",
-    "campaigns",
-    "prioritised",
+    "stacked_counts",
+    "unstacked_counts",
+    "property_campaigns",
 ]
 
 # %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #d9200e7b
-import copy
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -31,6 +30,7 @@ from ...core.subject import Subject
 from ...core.suite import Suite
 from ...core.transformation import Transformation
 from ...coverage import LSA, NC, NLC, TKNC, Activations, Criterion, Watcher, measure
+from .sets import hand, hand_sizes, plain, shuffled_deck
 from .setups import Setup
 from ...fuzzing import ARand, Campaign, Entropy, Objective, fuzz, prioritise, random_mutants
 from ...perception import locality, part_quality, random_directions
@@ -39,7 +39,7 @@ from ...repair import rasr
 # %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #36eb670b
 ACCUMULATING = ("ARand", "NC", "TKNC", "NLC", "LSC", "Entropy")
 PRIORITISING = ("PRand", "KL", "JS", "DeepGini")
-PRIORITY = 10  # draws that each seed, and each mutant that is kept, is good for
+_PRIORITY = 10  # draws that each seed, and each mutant that is kept, is good for
 
 
 class _Primed(Objective):
@@ -47,109 +47,141 @@ class _Primed(Objective):
 
     def __init__(self, criterion: Criterion[Any], setup: Setup) -> None:
         measure(setup.subject, setup.seeds, [criterion], reference=setup.reference)
-        self.criterion, self.primed = criterion, criterion.state
+        self.criterion = criterion
+        self.primed = criterion.state
+        self.watcher = Watcher(setup.subject, setup.seeds, neuron=criterion.neuron, layers=criterion.layers)
 
     def start(self, subject: Subject, seeds: Suite) -> Watcher:
         self.criterion.state = self.primed  # a state is never changed in place
-        return Watcher(subject, seeds, neuron=self.criterion.neuron, layers=self.criterion.layers)
+        return self.watcher
 
     def accepts(self, subject: Subject, mutants: Activations, parents: Tensor) -> Tensor:
         return self.criterion.admit(mutants)
 
 
-def _remembering(setup: Setup) -> Subject:
-    "The subject, knowing its outputs for the seeds."
-    subject, known = copy.copy(setup.subject), setup.subject.outputs(setup.seeds)
-    ask = subject.outputs
-    vars(subject)["outputs"] = lambda suite, **options: known if suite is setup.seeds else ask(suite, **options)
-    return subject
+class Fuzzer:
+    "Runs campaigns on one set-up with the objective of that name."
 
+    def __init__(self, setup: Setup, objective: str, round_size: int) -> None:
+        criteria: dict[str, Criterion[Any]] = {"NC": NC(0.75), "TKNC": TKNC(10), "NLC": NLC(greedy=1), "LSC": LSA()}
+        others = {"ARand": ARand(), "Entropy": Entropy(), "none": None}
+        self.guide = _Primed(criteria[objective], setup) if objective in criteria else others[objective]
+        self.subject = setup.subject
+        self.round_size = round_size
 
-def _fuzzer(setup: Setup, objective: str) -> Callable[..., Campaign]:
-    guides = {"ARand": ARand(), "NC": NC(0.75), "TKNC": TKNC(10), "NLC": NLC(greedy=1), "LSC": LSA()}
-    guide: Any = (guides | {"Entropy": Entropy(), "none": None})[objective]
-    guide, subject = _Primed(guide, setup) if isinstance(guide, Criterion) else guide, _remembering(setup)
-
-    def campaign(changes: Sequence[Transformation], iterations: int, **options: Any) -> Campaign:
+    def __call__(self, seeds: Suite, changes: Sequence[Transformation], mutants: int, **options: Any) -> Campaign:
         # With nothing kept, the seeds must last the whole budget, even if only some are in play.
-        priority = PRIORITY * (1 if guide else math.ceil(iterations / len(setup.seeds)))
-        found = fuzz(
-            subject, setup.seeds, changes, objective=guide, iterations=iterations, priority=priority, **options
-        )
-        if found.stopped == "interrupted":
+        priority = _PRIORITY * (1 if self.guide else math.ceil(mutants / len(seeds)))
+        options |= {"iterations": mutants, "priority": priority, "round_size": self.round_size}
+        campaign = fuzz(self.subject, seeds, changes, objective=self.guide, **options)
+        if campaign.stopped == "interrupted":
             raise KeyboardInterrupt  # part of a campaign must not be stored as the whole
-        return found
-
-    return campaign
+        return campaign
 
 
 # %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #8c5e330c
 @stored
 def triggering(setup: Setup, *, iterations: int) -> list[str]:
-    "The transformations that break the subject in one step, within a shared budget. Only they are used from here on."
-    options = {"orientation": "property", "seed": derive_seed(setup.seed, "screening")}
-    return _fuzzer(setup, "none")(setup.transformations, iterations, **options).erroneous
+    "The transformations that break the subject in one step, within a shared budget."
+    fuzzer, seed = Fuzzer(setup, "none", round_size=64), derive_seed(setup.seed, "screening")
+    return fuzzer(setup.seeds, setup.transformations, iterations, orientation="property", seed=seed).erroneous
 
 
 @stored
 def direction_quality(setup: Setup) -> pd.DataFrame:
     "The locality and failure rate of up to 300 directions, and of a random one of the same length in each one's place."
-    tables, images = [], setup.held_out.sample(200, seed=(seed := setup.seed))
+    seed = setup.seed
+    images = setup.held_out.sample(200, seed=seed)
     found = random.Random(seed).sample(setup.perceptual, min(300, len(setup.perceptual)))
-    for kind, own in {"found": found, "random": random_directions(found, seed=seed)}.items():
-        rates = rasr(setup.subject, images, own, inputs=10, mutations=2, seed=seed)
-        tables.append(
-            locality(own, images.sample(60, seed=seed), seed=seed).assign(kind=kind, rasr=rates["rasr"].to_numpy())
-        )
+    tables = []
+    for kind, directions in {"found": found, "random": random_directions(found, seed=seed)}.items():
+        rates = rasr(setup.subject, images, directions, inputs=10, mutations=2, seed=seed)
+        table = locality(directions, images.sample(60, seed=seed), seed=seed)
+        tables.append(table.assign(kind=kind, rasr=rates["rasr"].to_numpy()))
     return pd.concat(tables, ignore_index=True)
 
 
 @stored
 def parts_quality(setup: Setup) -> pd.DataFrame:
-    "Each part's locality, consistency and uniqueness on the held-out photos, beside masks of the same area."
+    "Each part's locality, consistency and uniqueness on 100 held-out photos, beside masks of the same area."
     assert setup.parts is not None
     judge = {"judge": "none"} if setup.parts.backbone == "none" else {}
-    return part_quality(setup.parts, setup.held_out, seed=setup.seed, **judge)
+    return part_quality(setup.parts, setup.held_out.sample(100, seed=setup.seed), seed=setup.seed, **judge)
 
 
 # %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #d30fc9eb
-def _sizes(setup: Setup, sizes: int) -> list[int]:
-    most = len(setup.perceptual)
-    return sorted({most, *np.linspace(min(10, most // sizes), most, sizes).round().astype(int).tolist()})
-
-
-def _points(found: Campaign, iterations: Sequence[int], use: str) -> pd.DataFrame:
-    "What a campaign had found and tried after so many iterations, or at its end if that came sooner."
-    curve = found.curve.assign(tried=(~found.log["transformation"].duplicated()).cumsum())
-    ending = {"offered": len(found.categories), "kept": found.log["kept"].mean(), "stopped": found.stopped}
-    return curve.loc[np.unique(np.clip(iterations, 1, len(curve)))].reset_index().assign(use=use, **ending)
+def _hands(setup: Setup, sizes: int, hands: int) -> Iterator[tuple[dict[str, Any], list[Transformation]]]:
+    "Every hand of every size, with the columns that name it."
+    decks = {"mixed": (setup.transformations, sizes), "plain": (plain(setup.transformations), 2)}
+    for name, (changes, count) in decks.items():
+        deck = shuffled_deck(changes, setup.seed)
+        for size in hand_sizes(deck, count):
+            for number in range(hands):
+                dealt = hand(deck, size, number, of=hands)
+                yield {"deck": name, "size": size, "hand": number, "offered": len(dealt)}, dealt
 
 
 @stored
-def campaigns(
-    setup: Setup, *, objective: str, sizes: int, iterations: int, curve_iterations: int, round_size: int
+def stacked_counts(
+    setup: Setup, *, objective: str, sizes: int, hands: int, iterations: int, round_size: int
 ) -> pd.DataFrame:
-    "One objective's `count` of failures for each number of transformations, and its `curve` in each orientation."
-    run, tables, longest = _fuzzer(setup, objective), [], max(iterations, curve_iterations)
-    for count in _sizes(setup, sizes):
-        last, options = count == len(setup.perceptual), {"round_size": round_size}
-        options["seed"] = derive_seed(setup.seed, objective, count)
-        found = run(changes := setup.with_first(count), longest if last else iterations, **options)
-        tables.append(_points(found, [iterations], "count"))
-    both = {"input": found, "property": run(changes, longest, orientation="property", **options)}
-    points = [longest * step // 20 for step in range(1, 21)]
-    tables += [_points(own, points, "curve").assign(orientation=name) for name, own in both.items()]
-    return pd.concat(tables, ignore_index=True).assign(objective=objective)
+    "The `failures` of each hand that falls to this objective. The hands of one size share `iterations` mutants."
+    fuzzer = Fuzzer(setup, objective, round_size)
+    budget = math.ceil(iterations / hands)
+    rows = []
+    with setup.subject.evaluating():
+        for row, changes in _hands(setup, sizes, hands):
+            if ACCUMULATING[(row["hand"] + setup.seed) % len(ACCUMULATING)] != objective:
+                continue
+            seeds = setup.seeds[row["hand"] % len(setup.seeds) :: hands]
+            log = fuzzer(seeds, changes, budget, seed=derive_seed(setup.seed, "hand", row["hand"])).log
+            rows.append(row | {"budget": budget, "failures": log["failed"].sum(), "kept": log["kept"].sum()})
+    return pd.DataFrame(rows).assign(objective=objective)
+
+
+# %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #921e723a
+@stored
+def unstacked_counts(setup: Setup, *, sizes: int, hands: int, iterations: int) -> pd.DataFrame:
+    "The same table for `none` and for each metric of prioritisation."
+    subject, seeds, seed = setup.subject, setup.seeds, derive_seed(setup.seed, "unstacked")
+    per_seed = math.ceil(iterations / len(seeds))
+    mutants = random_mutants(subject, seeds, setup.transformations, mutations=per_seed, seed=seed)
+    ranked = prioritise(subject, mutants, seeds, seed=seed)
+    rows = []
+    for row, changes in _hands(setup, sizes, hands):
+        made = ranked[mutants.provenance["made_by"].isin([change.name for change in changes])]
+        tested = {"none": made} | {metric: made.nlargest(len(made) // 2, metric) for metric in PRIORITISING}
+        for name, table in tested.items():
+            rows.append(row | {"budget": len(table), "failures": table["failed"].sum(), "kept": 0, "objective": name})
+    return pd.DataFrame(rows)
+
+
+# %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #09e14e53
+_MUTANTS_A_SEED = 20
 
 
 @stored
-def prioritised(setup: Setup, *, sizes: int, iterations: int) -> pd.DataFrame:
-    "For each number of transformations, the failures among the half of some mutants that each metric ranks first."
-    subject, per_seed, rows = _remembering(setup), math.ceil(2 * iterations / len(setup.seeds)), []
-    for count in _sizes(setup, sizes):
-        changes, seed = setup.with_first(count), derive_seed(setup.seed, "priorities", count)
-        mutants = random_mutants(subject, setup.seeds, changes, mutations=per_seed, seed=seed)
-        table = prioritise(subject, mutants.sample(2 * iterations, seed=seed), setup.seeds, seed=seed)
-        tested = {metric: table.nlargest(iterations, metric)["failed"] for metric in PRIORITISING}
-        rows += [(metric, len(changes), len(own), int(own.sum())) for metric, own in tested.items()]
-    return pd.DataFrame(rows, columns=["objective", "offered", "iteration", "failures"]).assign(use="count")
+def property_campaigns(
+    setup: Setup, *, objective: str, cards: int | None, tries: int, round_size: int
+) -> dict[str, pd.DataFrame]:
+    "One objective's `campaigns`, with `tries` mutants for each transformation on offer, and all their `failures`."
+    fuzzer = Fuzzer(setup, objective, round_size)
+    mixed = shuffled_deck(setup.transformations, setup.seed)
+    decks = {"mixed": hand(mixed, cards or len(mixed)), "plain": plain(setup.transformations)}
+    ways = {"input": "input", "property": "property"} | ({"again": "input"} if objective == "ARand" else {})
+
+    campaigns, failures = [], []
+    for deck, changes in decks.items():
+        budget = tries * len(changes)
+        seeds = setup.seeds.sample(math.ceil(budget / _MUTANTS_A_SEED), seed=setup.seed)
+        names = pd.Index([change.name for change in changes])
+        for way, orientation in ways.items():
+            seed = derive_seed(setup.seed, objective, way)
+            log = fuzzer(seeds, changes, budget, orientation=orientation, seed=seed).log
+            about = {"deck": deck, "objective": objective, "orientation": way}
+            sizes = {"offered": len(changes), "budget": budget, "mutants": len(log), "kept": log["kept"].sum()}
+            campaigns.append(about | sizes)
+            failed = log[log["failed"]]
+            found = {"iteration": failed.index, "property": names.get_indexer(pd.Index(failed["transformation"]))}
+            failures.append(pd.DataFrame(found).astype("int32").assign(**about))
+    return {"campaigns": pd.DataFrame(campaigns), "failures": pd.concat(failures, ignore_index=True)}

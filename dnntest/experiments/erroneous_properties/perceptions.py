@@ -26,8 +26,10 @@ REACHES, PRESERVED = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0), 0.95
 
 
 @stored
-def _directions(generator: LatentModel, images: int, classes: list[int] | None, seed: int) -> dict[str, Tensor]:
-    return find_directions(generator, images=images, condition=classes, seed=seed).tensors()
+def _directions(
+    generator: LatentModel, images: int, classes: list[int] | None, seed: int, method: str = "energy"
+) -> dict[str, Tensor]:
+    return find_directions(generator, images=images, condition=classes, method=method, seed=seed).tensors()
 
 
 def _stretched(found: Mapping[str, Tensor], generator: LatentModel, reach: float) -> Directions:

@@ -6,238 +6,223 @@
 __all__ = ["claims", "measures"]
 
 # %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #52bcf10b
-import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
 
 from ...annotation.analysis import analyse
 from ...annotation.survey import Survey
-from .cells import ACCUMULATING
-from .evidence import subject_evidence
+from . import repair_evidence, testing_evidence
+from .evidence import both, outlook
 from .pilot import PILOT_CLAIMS, pilot_evidence
-from ...studies.claims import Claim, Rival, Rule
-
+from .tables import endings, repeats
+from ...studies.claims import Claim, Evidence, Rival, Rule
+from ...studies.pools import Pool
 
 # %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #958de214
-def _testing_claims(table4: pd.DataFrame) -> list[Claim]:
-    trend, share = "Change in failures from the fewest transformations to the most", "Share of properties found"
-    earned = "Draws earned for each one spent"
-    return [
-        Claim(
-            "accumulation-falls",
-            "When testing piles up changes, more transformations give fewer failures.",
-            "Table 4",
-            "Mean correlation of failures with N",
-            Rule(high=0),
-            float(table4[list(ACCUMULATING)].to_numpy().mean()),
+_CHANGE = "Change in failures from the fewest transformations to the most"
+_TESTING = [
+    Claim(
+        "accumulation-falls",
+        "When testing stacks one change on another, more transformations find fewer failures.",
+        "Table 4",
+        _CHANGE,
+        Rule(high=-0.1),
+        headline=True,
+        rival=Rival(
+            "The added transformations are simply weaker, so failures also fall when nothing is stacked.",
+            "The same change with nothing stacked",
+            Rule(high=-0.1),
         ),
-        Claim(
-            "accumulation-causes-fall",
-            "It is accumulation that makes them fall.",
-            "§7.1.4",
-            f"{trend}, less that with no accumulation",
-            Rule(high=0),
+        choices=["sets", "objectives", "perceptual"],
+    ),
+    Claim(
+        "prioritisation-flat",
+        "When mutants are ranked and not stacked, failures do not depend on the number of transformations.",
+        "Table 4",
+        _CHANGE,
+        Rule.near(0, margin=0.2),
+        under="accumulation-falls",
+    ),
+    Claim(
+        "trapped",
+        "Testing gets trapped: it keeps finding the same few kinds of failure.",
+        "§7.2",
+        "Share of late failures that repeat a known property",
+        Rule(low=0.5),
+        headline=True,
+        rival=Rival(
+            "Any random testing repeats itself, even when nothing is stacked and so nothing can trap it.",
+            "The same share with nothing stacked",
+            Rule(low=0.5),
         ),
-        Claim(
-            "prioritisation-flat",
-            "Under prioritisation, failures do not depend on their number.",
-            "Table 4",
-            f"{trend}, as a share of their mean",
-            Rule.near(0, margin=0.2),
-        ),
-        Claim(
-            "guidance-helps",
-            "Objectives find more failures than ARand.",
-            "§7.1.4",
-            "Failures of the five, over ARand's",
-            Rule(low=1),
-        ),
-        Claim(
-            "nlc-entropy-best",
-            "NLC and entropy find the most failures.",
-            "§7.1.3",
-            "Failures of the lower of the two, over the best of the other four",
-            Rule(low=1),
-        ),
-        Claim(
-            "properties-find-more",
-            "Property-oriented testing finds more properties.",
-            "§7.3",
-            f"{share}, less input-oriented testing's",
-            Rule(low=0),
-        ),
-        Claim("inputs-miss", "Input-oriented testing leaves properties unfound.", "§7.2.2", share, Rule(high=0.99)),
-        Claim(
-            "accumulation-traps",
-            "It is accumulation that hides properties.",
-            "§7.2.2",
-            f"{share}, less that with no accumulation",
-            Rule(high=0),
-        ),
-        Claim("nlc-runs-out", "NLC campaigns run out of seeds.", "§7.2.2", earned, Rule(high=1)),
-        Claim("entropy-runs-out", "Entropy campaigns run out of seeds.", "§7.2.2", earned, Rule(high=1)),
-        Claim(
-            "properties-find-all",
-            "Property-oriented testing finds every property.",
-            "§7.3",
-            share,
-            Rule(low=0.99),
-            1.0,
-            numeric=True,
-        ),
-        Claim(
-            "two-tries",
-            "Property-oriented testing takes under two mutants a property.",
-            "§7.3",
-            "Mutants for each property found",
-            Rule(high=2),
-            numeric=True,
-        ),
-    ]
-
+        choices=["objectives", "perceptual"],
+    ),
+    Claim(
+        "guidance-helps",
+        "Keeping mutants by coverage or entropy finds more failures than keeping them all.",
+        "§7.1.4",
+        "Failures of the five guided objectives, over those of ARand",
+        Rule(low=1),
+    ),
+]
 
 # %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #0c160969
-def _exclusivity_claims() -> list[Claim]:
-    rose = "Share of the others whose loss rises"
-    return [
-        Claim(
-            "exclusivity-common",
-            "Repairing a model for one transformation harms it for many others.",
-            "§8.1.2",
-            f"{rose} beyond its noise",
-            Rule(low=0.25),
-            also=("counting every rise", 0.5),
-        ),
-        Claim(
-            "exclusivity-half",
-            "Half of the others are exclusive with each transformation.",
-            "§8.1.2",
-            f"{rose} at all",
-            Rule.near(0.5, margin=0.04),
-            0.5,
-            numeric=True,
-        ),
-        Claim(
-            "pixels-exclude-others",
-            "Pixel transformations mainly exclude those of other kinds.",
-            "§8.1.2",
-            "Share that clearly rises for other kinds, less for pixel ones",
-            Rule(low=0),
-        ),
-    ]
-
-
-# %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #7c17dfec
-def _repair_claims(table5: pd.DataFrame) -> list[Claim]:
-    original, first, sixth = (float(table5[f"{name} max"].mean()) for name in ("original", "Eq. 1", "Eq. 6"))
-    greatest = "Greatest failure rate (RASR) after it, less"
-    return [
-        Claim(
-            "eq1-harms",
-            "Tuning on every failure (Eq. 1) makes the worst transformation worse.",
-            "Table 5",
-            f"{greatest} before",
-            Rule(low=0),
-            first - original,
-        ),
-        Claim(
-            "eq1-harms-as-artifact",
-            "It does so when batch normalisation is in training mode, as in the artifact.",
-            "Table 5",
-            f"{greatest} before",
-            Rule(low=0),
-            first - original,
-        ),
-        Claim(
-            "losses-rise",
-            "Eq. 1 raises the loss of about 30% of transformations.",
-            "§8.2.2",
-            "Share whose loss rises",
-            Rule.near(0.3, margin=0.1),
-            0.3,
-            numeric=True,
-        ),
-        Claim(
-            "rare-ones-suffer",
-            "Those with fewer failures are the ones whose loss rises.",
-            "§8.2.2",
-            "Spearman's correlation of failures with the change in loss",
-            Rule(high=0),
-        ),
-        Claim(
-            "eq6-helps",
-            "Tuning that weights properties equally (Eq. 6) makes the worst transformation less harmful.",
-            "Table 5",
-            f"{greatest} before",
-            Rule(high=0),
-            sixth - original,
-        ),
-        Claim(
-            "eq6-beats-eq1",
-            "Eq. 6 does better than Eq. 1.",
-            "Table 5",
-            f"{greatest} after Eq. 1",
-            Rule(high=0),
-            sixth - first,
-        ),
-        Claim(
-            "eq6-beats-augmentation",
-            "Eq. 6 does better than as many steps of plain augmentation.",
-            "our question",
-            f"{greatest} after augmentation",
-            Rule(high=0),
-            origin="extension",
-        ),
-        Claim(
-            "eq6-spares-all",
-            "Eq. 6 sacrifices no transformation.",
-            "§8.3",
-            "Greatest rise in any RASR, less its noise",
-            Rule(high=0.05),
-            0.0,
-        ),
-        Claim("accuracy-kept", "Clean accuracy is kept.", "§8.3", "Change in it under Eq. 6", Rule(low=-0.01), 0.0),
-    ]
-
-
-# %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #ef92874d
-_RIVALS = {
-    "accumulation-falls": "The added transformations are simply weaker, so failures also fall when nothing piles up.",
-    "properties-find-more": "It merely drops what it has found, and gains as much when nothing piles up.",
-    "exclusivity-common": "Any step of that length harms as many, even a random one.",
-    "eq6-helps": "Any tuning on changed images helps as much, even plain augmentation.",
+_PARTS = {
+    "repair-harms": ("exclusivity-common", "eq1-harms"),
+    "properties-mend": ("properties-find-more", "eq6-helps"),
 }
-_CHOICES = dict(zip(_RIVALS, ("trend", "objectives", "rises", "worst"), strict=True))
-_FAMILIES = (*_RIVALS, "guidance-helps", "eq1-harms")  # each is followed by its variants
+_WEAKER = "How far the weaker of its two parts is beyond its bar"
+_GREATEST = "Change in the greatest failure rate of any transformation"
+
+_HARMING = [
+    Claim(
+        "repair-harms",
+        "Repairing one kind of failure harms others, so that ordinary tuning makes the worst kind worse.",
+        "§8.1, §8.2",
+        _WEAKER,
+        Rule(low=0),
+        headline=True,
+        rival=Rival("A step that learns nothing does such harm too.", "The stronger of its parts' rivals", Rule(low=0)),
+        choices=["losses", "rises", "normalisation", "perceptual"],
+    ),
+    Claim(
+        "exclusivity-common",
+        "Tuning on the failures of one transformation raises the loss of many others.",
+        "§8.1.2",
+        "Share of the others whose loss rises",
+        Rule(low=0.25),
+        0.5,
+        under="repair-harms",
+        rival=Rival("So does a random step of the same length.", "The same share after it", Rule(low=0.25)),
+        choices=["losses", "rises", "perceptual"],
+    ),
+    Claim(
+        "eq1-harms",
+        "Tuning on every failure alike (Eq. 1) makes the worst transformation worse.",
+        "Table 5",
+        _GREATEST,
+        Rule(low=0.05),
+        under="repair-harms",
+        rival=Rival("So does a step that learns nothing.", "The same change after it", Rule(low=0.05)),
+        choices=["normalisation", "worst", "perceptual"],
+    ),
+]
+
+_MENDING = [
+    Claim(
+        "properties-mend",
+        "Testing and tuning by property mend both faults.",
+        "§7.3, §8.3",
+        _WEAKER,
+        Rule(low=0),
+        headline=True,
+        rival=Rival(
+            "The gain is not for the paper's reason: dropping what has been found gains as much with no trap, "
+            "or plainer tuning helps as much.",
+            "The stronger of its parts' rivals",
+            Rule(low=0),
+        ),
+        choices=["objectives", "worst", "perceptual"],
+    ),
+    Claim(
+        "properties-find-more",
+        "Dropping each transformation once it has caused a failure finds more properties.",
+        "§7.3",
+        "Share of properties found, less that of ordinary testing",
+        Rule(low=0.05),
+        under="properties-mend",
+        rival=Rival("It gains as much when nothing is stacked.", "The gain, less that one", Rule(high=0.05)),
+        choices=["objectives", "perceptual"],
+    ),
+    Claim(
+        "eq6-helps",
+        "Tuning that weights properties equally (Eq. 6) makes the worst transformation less harmful.",
+        "Table 5",
+        _GREATEST,
+        Rule(high=-0.05),
+        under="properties-mend",
+        rival=Rival(
+            "Ordinary tuning or plain augmentation helps as much.",
+            "The greatest rate, less that of the better of those two",
+            Rule(low=-0.05),
+        ),
+        choices=["worst", "perceptual"],
+    ),
+    Claim(
+        "accuracy-kept",
+        "Tuning by property keeps the accuracy on clean images.",
+        "§8.3",
+        "Change in accuracy",
+        Rule(low=-0.01),
+        0.0,
+        under="properties-mend",
+    ),
+]
+_MEASURED = {claim.name: claim for claim in (*_TESTING, *_HARMING, *_MENDING)}
 
 
-def claims(table4: pd.DataFrame, table5: pd.DataFrame) -> list[Claim]:
-    "The paper's claims."
-    found, parent = [], ""
-    for claim in (*_testing_claims(table4), *_exclusivity_claims(), *_repair_claims(table5)):
-        if claim.name in _FAMILIES:
-            parent = claim.name
-        else:
-            claim = replace(claim, under=parent)
-        if claim.name in _RIVALS:
-            rival = Rival(_RIVALS[claim.name], "Share of the effect that this gives", Rule(low=0.5))
-            claim = replace(claim, headline=True, rival=rival)
-        found.append(
-            replace(
-                claim,
-                unit="repeats, each with a training or with photos of its own",
-                choices=[_CHOICES[parent]] if parent in _CHOICES else [],
-            )
-        )
-    return PILOT_CLAIMS + found
+def claims(table5: pd.DataFrame) -> list[Claim]:
+    "The paper's claims. The published effects of the two repairs are means over Table 5's subjects."
+    original, first, sixth = (float(table5[f"{name} max"].mean()) for name in ("original", "Eq. 1", "Eq. 6"))
+    published = {"eq1-harms": first - original, "eq6-helps": sixth - original}
+    unit = "repeats, each with photos or a training of its own"
+    listed = _MEASURED.items()
+    return [
+        replace(claim, unit=unit, published=published.get(name, claim.published)) for name, claim in listed
+    ] + PILOT_CLAIMS
 
 
 # %% ../../../nbs/experiments/erroneous_properties/verdicts.ipynb #011f7ad2
-def measures(stated: list[Claim], survey: Survey | None, *, scripted: bool = False) -> dict[str, Any]:
-    "What gives the evidence on each claim."
-    published = {claim.name: claim.published for claim in stated if not math.isnan(claim.published)}
-    found: dict[str, Any] = {claim.name: partial(subject_evidence, claim.name, published) for claim in stated}
-    return found | pilot_evidence(analyse(survey, scripted=scripted) if survey else None, seed=0)
+_READS: dict[str, tuple[Callable[..., Evidence | None], Sequence[str]]] = {
+    "accumulation-falls": (testing_evidence.accumulation_falls, ["counts"]),
+    "prioritisation-flat": (testing_evidence.prioritisation_flat, ["counts"]),
+    "trapped": (testing_evidence.trapped, ["campaigns"]),
+    "guidance-helps": (testing_evidence.guidance_helps, ["campaigns"]),
+    "properties-find-more": (testing_evidence.properties_find_more, ["campaigns"]),
+    "exclusivity-common": (repair_evidence.exclusivity_common, ["pairs"]),
+    "eq1-harms": (repair_evidence.eq1_harms, ["rates", "arms"]),
+    "eq6-helps": (repair_evidence.eq6_helps, ["rates", "arms"]),
+    "accuracy-kept": (repair_evidence.accuracy_kept, ["arms"]),
+}
+
+
+@lru_cache(maxsize=256)
+def _table(pool: Pool, name: str) -> pd.DataFrame:
+    "The claims on campaigns read how those ended."
+    table = repeats(pool, name)
+    return endings(table, repeats(pool, "failures")) if name == "campaigns" else table
+
+
+def _remarks(claim: Claim, found: Evidence, pool: Pool) -> list[str]:
+    "Whether planned repeats are missing, and how many more would decide what is open."
+    count, planned = found.units or 0, pool.design.get("repeats", 0)
+    return [
+        f"This rests on {count} of the {planned} planned repeats." if count < planned else "",
+        outlook("that", found.estimate, count, claim.rule),
+        outlook("its rival", found.rival, count, claim.rival.rule) if claim.rival else "",
+    ]
+
+
+def _evidence(name: str, pool: Pool, choices: SimpleNamespace) -> Evidence | None:
+    if name in _PARTS:
+        parts = [found for part in _PARTS[name] if (found := _evidence(part, pool, choices))]
+        return both([_MEASURED[part] for part in _PARTS[name]], parts) if len(parts) == 2 else None
+
+    measure, tables = _READS[name]
+    if not pool.has(tables[0]) or not (found := measure(*(_table(pool, table) for table in tables), choices)):
+        return None
+    sentences = [found.finding, *_remarks(_MEASURED[name], found, pool)]
+    if name == "accumulation-falls":  # the first that a reader meets
+        sentences.insert(0, f"Its accuracy on clean images is {pool.table('subjects')['accuracy'].mean():.0%}.")
+    return replace(found, finding=" ".join(filter(None, sentences)))
+
+
+def measures(survey: Survey | None = None, *, scripted: bool = False) -> dict[str, Any]:
+    "What gives the evidence on each claim. People's answers to a run's survey are read afresh each time."
+    people = pilot_evidence(analyse(survey, scripted=scripted) if survey else None, seed=0)
+    return {name: partial(_evidence, name) for name in _MEASURED} | people
