@@ -19,7 +19,7 @@ from dnntest._runtime.memory import keep_freed_memory
 from dnntest.experiments.erroneous_properties import plan
 from dnntest.studies import find_paper
 
-SMALLER = {"seeds": 60, "held_out": 100, "hands": 6, "iterations": 600, "sizes": 2, "cards": 5}
+SMALLER = {"seeds": 60, "held_out": 100, "hands": 12, "side_hands": 2, "sizes": 2, "cards": 5}
 SMALLER |= {"repair_iterations": 1000, "rasr_seeds": 6, "final_seeds": 80}
 
 

@@ -207,9 +207,9 @@ SLICES = {
     | {"sequence_epochs": 1, "mutations": 3, "attack_cap": 3, "compared_mutants": 2, "compared_inputs": 20}
     | {"block_model": "random:resnet8@digits"},
     "erroneous-properties": {"models": "dnntest:lenet1", "classes": 2, "epochs": 2, "repeats": 1, "seeds": 12}
-    | {"iterations": 40, "round_size": 20, "sizes": 2, "screening": 200, "direction_images": 1, "repair_directions": 2}
+    | {"iterations": 20, "round_size": 20, "sizes": 2, "screening": 200, "direction_images": 1, "repair_directions": 2}
     | {"rasr_seeds": 3, "exclusivity_seeds": 3, "tuning_epochs": 1, "reference_size": 60, "survey_pairs": 4}
-    | {"hands": 2, "cards": 4, "tries": 1, "final_seeds": 3, "learning_rate": 0.01}
+    | {"hands": 2, "side_hands": 1, "cards": 4, "tries": 1, "final_seeds": 3, "learning_rate": 0.01}
     | {"repair_iterations": 150, "held_out": 20, "judge_steps": 20, "exclusivity_rows": 1},
     "input-validity": {"counts": 4, "epochs": 2, "latent_epochs": 2, "vae_epochs": 1, "semantic_steps": 40}
     | {"sinvad_generations": 3, "feature_steps": 60, "feature_growth": 0.02, "janus_generations": 20, "tested": 20},

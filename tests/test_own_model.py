@@ -32,7 +32,7 @@ SMALL = {
     "input-validity": """models mine.py:fit data data labels seven counts 4 outlines false latent_epochs 80
         sinvad_generations 30 vae_epochs 1 semantic_steps 5 tested 30""",
     "erroneous-properties": """models mine.py:fit data data repeats 1 generators none seeds 20 held_out 20 screening 200
-        iterations 60 sizes 2 repair_iterations 200 rasr_seeds 5 exclusivity_rows 1 exclusivity_seeds 5""",
+        iterations 20 sizes 2 repair_iterations 200 rasr_seeds 5 exclusivity_rows 1 exclusivity_seeds 5""",
 }
 
 

@@ -19,6 +19,7 @@ __all__ = [
 import math
 import random
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -110,45 +111,49 @@ def parts_quality(setup: Setup) -> pd.DataFrame:
 
 
 # %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #d30fc9eb
-def _hands(setup: Setup, sizes: int, hands: int) -> Iterator[tuple[dict[str, Any], list[Transformation]]]:
+def _hands(
+    setup: Setup, sizes: int, hands: int, side_hands: int
+) -> Iterator[tuple[dict[str, Any], list[Transformation]]]:
     "Every hand of every size, with the columns that name it."
     decks = {"mixed": (setup.transformations, sizes), "plain": (plain(setup.transformations), 2)}
     for name, (changes, count) in decks.items():
         deck = shuffled_deck(changes, setup.seed)
-        for size in hand_sizes(deck, count):
-            for number in range(hands):
-                dealt = hand(deck, size, number, of=hands)
+        tried = hand_sizes(deck, count)
+        for size in tried:
+            total = hands if name == "mixed" and size in (tried[0], tried[-1]) else side_hands
+            for number in range(total):
+                dealt = hand(deck, size, number, of=total)
                 yield {"deck": name, "size": size, "hand": number, "offered": len(dealt)}, dealt
 
 
 @stored
 def stacked_counts(
-    setup: Setup, *, objective: str, sizes: int, hands: int, iterations: int, round_size: int
+    setup: Setup, *, objective: str, sizes: int, hands: int, side_hands: int, iterations: int, round_size: int
 ) -> pd.DataFrame:
-    "The `failures` of each hand that falls to this objective. The hands of one size share `iterations` mutants."
+    "The `failures` among `iterations` mutants, for each hand that falls to this objective."
     fuzzer = Fuzzer(setup, objective, round_size)
-    budget = math.ceil(iterations / hands)
     rows = []
     with setup.subject.evaluating():
-        for row, changes in _hands(setup, sizes, hands):
+        for row, changes in _hands(setup, sizes, hands, side_hands):
             if ACCUMULATING[(row["hand"] + setup.seed) % len(ACCUMULATING)] != objective:
                 continue
-            seeds = setup.seeds[row["hand"] % len(setup.seeds) :: hands]
-            log = fuzzer(seeds, changes, budget, seed=derive_seed(setup.seed, "hand", row["hand"])).log
-            rows.append(row | {"budget": budget, "failures": log["failed"].sum(), "kept": log["kept"].sum()})
+            seed = derive_seed(setup.seed, "hand", row["hand"])
+            seeds = setup.seeds.sample(math.ceil(iterations / _PRIORITY), seed=seed)
+            log = fuzzer(seeds, changes, iterations, seed=seed).log
+            rows.append(row | {"budget": iterations, "failures": log["failed"].sum(), "kept": log["kept"].sum()})
     return pd.DataFrame(rows).assign(objective=objective)
 
 
 # %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #921e723a
 @stored
-def unstacked_counts(setup: Setup, *, sizes: int, hands: int, iterations: int) -> pd.DataFrame:
+def unstacked_counts(setup: Setup, *, sizes: int, hands: int, side_hands: int, iterations: int) -> pd.DataFrame:
     "The same table for `none` and for each metric of prioritisation."
     subject, seeds, seed = setup.subject, setup.seeds, derive_seed(setup.seed, "unstacked")
-    per_seed = math.ceil(iterations / len(seeds))
+    per_seed = math.ceil(side_hands * iterations / len(seeds))
     mutants = random_mutants(subject, seeds, setup.transformations, mutations=per_seed, seed=seed)
     ranked = prioritise(subject, mutants, seeds, seed=seed)
     rows = []
-    for row, changes in _hands(setup, sizes, hands):
+    for row, changes in _hands(setup, sizes, hands, side_hands):
         made = ranked[mutants.provenance["made_by"].isin([change.name for change in changes])]
         tested = {"none": made} | {metric: made.nlargest(len(made) // 2, metric) for metric in PRIORITISING}
         for name, table in tested.items():
@@ -175,10 +180,10 @@ def property_campaigns(
         budget = tries * len(changes)
         seeds = setup.seeds.sample(math.ceil(budget / _MUTANTS_A_SEED), seed=setup.seed)
         names = pd.Index([change.name for change in changes])
-        for way, orientation in ways.items():
-            seed = derive_seed(setup.seed, objective, way)
+        for (way, orientation), run in product(ways.items(), range(3 if objective == "none" else 1)):
+            seed = derive_seed(setup.seed, objective, way, run)
             log = fuzzer(seeds, changes, budget, orientation=orientation, seed=seed).log
-            about = {"deck": deck, "objective": objective, "orientation": way}
+            about = {"deck": deck, "objective": objective, "orientation": way, "run": run}
             sizes = {"offered": len(changes), "budget": budget, "mutants": len(log), "kept": log["kept"].sum()}
             campaigns.append(about | sizes)
             failed = log[log["failed"]]

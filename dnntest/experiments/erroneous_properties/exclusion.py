@@ -38,7 +38,7 @@ def _changes(before: pd.DataFrame, after: pd.DataFrame, seed: int) -> pd.DataFra
 
 # %% ../../../nbs/experiments/erroneous_properties/exclusion.ipynb #5ec1a453
 _MOST_FAILURES = 16
-_AT_ONCE = 8  # transformations whose two models are in memory together
+_AT_ONCE = 12  # transformations whose copies are in memory together
 
 
 def _in_turn(changes: Sequence[Transformation], seed: int) -> list[str]:
@@ -49,9 +49,9 @@ def _in_turn(changes: Sequence[Transformation], seed: int) -> list[str]:
     return list(filter(None, chain(*zip_longest(*(groups[category] for category in sorted(groups))))))
 
 
-def _failure_losses(setup: Setup, model: Subject, failures: Suite) -> pd.DataFrame:
-    losses = model.task.loss(model.outputs(failures), right_answers(setup, model, failures))
-    return failures.provenance[["made_by"]].assign(loss=losses.numpy())
+def _losses(setup: Setup, model: Subject, images: Suite) -> pd.DataFrame:
+    losses = model.task.loss(model.outputs(images), right_answers(setup, model, images))
+    return images.provenance[["made_by"]].assign(loss=losses.numpy())
 
 
 def _compared(
@@ -62,8 +62,11 @@ def _compared(
     images, changes = gets_right(setup.subject, setup.held_out), setup.only(columns).transformations
     losses = {
         "fresh": mutant_outcomes(everyone, images, changes, inputs=seeds, mutations=1, seed=setup.seed),
-        "failures": [_failure_losses(setup, model, failures) for model in everyone],
+        "failures": [_losses(setup, model, failures) for model in everyone],
     }
+    if setup.subject.task.offers("truth"):
+        clean = images.sample(seeds, seed=setup.seed)
+        losses["unchanged"] = [_losses(setup, model, clean).assign(made_by="no change") for model in everyone]
     tables = []
     for kind, (before, *afters) in losses.items():
         for (name, step), after in zip(models, afters, strict=True):
@@ -88,9 +91,9 @@ def exclusivity(
         models = {}
         for name in tuned_on[start : start + _AT_ONCE]:
             models[name, "tuned"], rates = tuned_enough(setup, failures[made_by.eq(name).to_numpy(bool)], tuning)
-            models[name, "random"] = random_step(
-                setup.subject, models[name, "tuned"], seed=derive_seed(setup.seed, name)
-            )
+            if tuned_on.index(name) % 3 == 0:
+                seed = derive_seed(setup.seed, name)
+                models[name, "random"] = random_step(setup.subject, models[name, "tuned"], seed=seed)
             mended[name] = rates["mended"].max()
         tables += _compared(setup, models, failures, measured, seeds)
 

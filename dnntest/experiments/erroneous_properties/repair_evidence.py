@@ -12,33 +12,35 @@ import numpy as np
 import pandas as pd
 
 from .evidence import Values, evidence, planted, signed
-from .tables import other_losses, rate_ranges
+from .tables import noise, other_losses, rate_ranges
 from ...studies.claims import Evidence
 
 
 # %% ../../../nbs/experiments/erroneous_properties/repair_evidence.ipynb #a97e2606
 def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
     "The share of the other transformations whose loss rises."
-    pairs = other_losses(pairs[pairs["losses"] == choices.losses])
     if choices.perceptual == "without":
         pairs = pairs[(pairs["category"] != "perception") & (pairs["other"] != "perception")]
+    unchanged = pairs.query("losses == 'unchanged' and step == 'tuned'")
+    pairs = other_losses(pairs[pairs["losses"] == choices.losses])
     tuned, random = pairs[pairs["step"] == "tuned"], pairs[pairs["step"] == "random"]
 
     def share_rising(table: pd.DataFrame, change: "pd.Series[float]") -> Values:
-        least = table["error"] if choices.rises == "clear" else 0
+        least = noise(table) if choices.rises == "clear" else 0
         return (change > least).groupby(table["repeat"]).mean()
 
-    rising, after_random = share_rising(tuned, tuned["change"]), share_rising(random, random["change"])
+    rising, after_random, all_round = (share_rising(table, table["change"]) for table in (tuned, random, unchanged))
+    damage = f" {all_round.mean():.0%} of the tunings do so on unchanged images." if len(all_round) else ""
     half_rises = tuned["change"].abs() * np.resize([1, -1], len(tuned))
     verb = "clearly raises" if choices.rises == "clear" else "raises"
     return evidence(
         rising,
         if_false=("each image's change given a random sign", share_rising(tuned, tuned["by_chance"])),
         if_true=("changes of the same sizes, half of them made rises", share_rising(tuned, half_rises)),
-        rival=after_random,
+        rival=all_round if all_round.mean() > after_random.mean() else after_random,
         precondition=("nine tunings in ten mend a quarter of their failures", (tuned["mended"] >= 0.25).mean() >= 0.9),
         finding=f"Tuning on one transformation {verb} the loss of {rising.mean():.0%} of the others, and a random "
-        f"step of the same length does so for {after_random.mean():.0%}.",
+        f"step of the same length does so for {after_random.mean():.0%}.{damage}",
     )
 
 

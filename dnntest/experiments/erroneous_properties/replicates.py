@@ -63,7 +63,7 @@ def _overview(setup: Setup, used: Setup) -> pd.DataFrame:
 def measure_counts(setup: Setup, settings: _Settings) -> _Tables:
     "The failures of every hand of every size, and what the set-up is made of."
     used = screened(setup, settings)
-    sizes = {name: settings[name] for name in ("sizes", "hands", "iterations")}
+    sizes = {name: settings[name] for name in ("sizes", "hands", "side_hands", "iterations")}
     objectives = {name: {"objective": name} for name in ACCUMULATING}
     stacked = run_grid(stacked_counts, objectives, setup=used, round_size=settings["round_size"], **sizes)
     counts = [table for table in (*stacked.values(), unstacked_counts(used, **sizes)) if len(table)]
@@ -160,7 +160,7 @@ def stand_ins(pool: Pool) -> list[str]:
         "some of the test photos set aside to stand for training photos": design["data"] in BORROWS_FROM_TEST,
         _MADE.get(design["generators"], design["generators"]): True,
         "transformations that were not screened for whether they can cause a failure": not design["screening"],
-        "many short campaigns in place of one long one": design["hands"] > 1,
+        f"many campaigns of {design['iterations']} mutants in place of one of 5,000": design["iterations"] < 5000,
         "a sample of the transformations where properties are counted": design["cards"],
         f"repairs that learn from {design['repair_iterations']:,} mutants in place of 10,000": (
             pool.has("arms") and design["repair_iterations"] < 10_000

@@ -13,6 +13,7 @@ __all__ = [
     "endings",
     "property_curves",
     "mean_endings",
+    "noise",
     "other_losses",
     "exclusive_shares",
     "fresh_losses",
@@ -23,6 +24,8 @@ __all__ = [
 ]
 
 # %% ../../../nbs/experiments/erroneous_properties/tables.ipynb #9bf3ee68
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -60,18 +63,26 @@ def parts_table(parts: pd.DataFrame) -> pd.DataFrame:
 
 
 # %% ../../../nbs/experiments/erroneous_properties/tables.ipynb #d9751cd2
-def failure_rates(counts: pd.DataFrame) -> pd.DataFrame:
-    "Each objective's failure `rate` at each `size` of hand, in each repeat."
-    rates = counts.assign(rate=counts["failures"] / counts["budget"], hands=1)
-    groups = rates.groupby(["model", "repeat", "deck", "objective", "size"])
-    return groups.agg({"offered": "mean", "hands": "sum", "rate": "mean"}).reset_index()
+_HAND = ["repeat", "deck", "size", "hand"]
+
+
+def failure_rates(counts: pd.DataFrame, kinds: Mapping[str, str] | None = None) -> pd.DataFrame:
+    "The failure `rate` at each `size` of hand in each repeat: for each objective, or for each of their `kinds`."
+    weights = counts[counts["objective"] == "none"].set_index(_HAND)["budget"].rename("weight")
+    hands = counts[counts["budget"] > 0].join(weights, on=_HAND)
+    hands["rate"] = hands["weight"] * hands["failures"] / hands["budget"]
+    if kinds:
+        hands["objective"] = hands["objective"].map(kinds)
+    groups = hands.groupby(["model", "repeat", "deck", "objective", "size"])
+    table = groups.agg({"offered": "mean", "rate": "sum", "weight": "sum"})
+    table["rate"] /= table.pop("weight")
+    return table.reset_index()
 
 
 def failure_curves(counts: pd.DataFrame) -> pd.DataFrame:
     "Figure 4: the same, with the objectives joined into three kinds of `testing`."
     kinds = dict.fromkeys(ACCUMULATING, "stacked") | {"none": "not stacked"} | dict.fromkeys(["KL", "JS"], "ranked")
-    joined = counts.assign(objective=counts["objective"].map(kinds)).dropna(subset="objective")
-    return failure_rates(joined).rename(columns={"objective": "testing"})
+    return failure_rates(counts, kinds).rename(columns={"objective": "testing"})
 
 
 def correlations(counts: pd.DataFrame) -> pd.DataFrame:
@@ -88,7 +99,7 @@ def correlations(counts: pd.DataFrame) -> pd.DataFrame:
 
 
 # %% ../../../nbs/experiments/erroneous_properties/tables.ipynb #c351f15f
-_CAMPAIGN = ["model", "repeat", "deck", "objective", "orientation"]
+_CAMPAIGN = ["model", "repeat", "deck", "objective", "orientation", "run"]
 
 
 def _marked(campaigns: pd.DataFrame, failures: pd.DataFrame) -> pd.DataFrame:
@@ -119,7 +130,7 @@ def property_curves(campaigns: pd.DataFrame, failures: pd.DataFrame) -> pd.DataF
     table = pd.concat(points, ignore_index=True)
     table["tries"] = table["spent"] * (table["budget"] / table["offered"])
     table["found"] /= table["offered"]
-    return table[["model", "repeat", "objective", "orientation", "tries", "found"]]
+    return table[["model", "repeat", "objective", "orientation", "run", "tries", "found"]]
 
 
 def mean_endings(campaigns: pd.DataFrame, failures: pd.DataFrame) -> pd.DataFrame:
@@ -138,6 +149,14 @@ def mean_endings(campaigns: pd.DataFrame, failures: pd.DataFrame) -> pd.DataFram
 
 
 # %% ../../../nbs/experiments/erroneous_properties/tables.ipynb #18ef1282
+_NEGLIGIBLE = 0.001  # a change in loss that moves the probability of the right class by a thousandth of itself
+
+
+def noise(pairs: pd.DataFrame) -> "pd.Series[float]":
+    "How large each change must be to count as clear."
+    return pairs["error"].clip(lower=_NEGLIGIBLE)
+
+
 def other_losses(pairs: pd.DataFrame) -> pd.DataFrame:
     "The pairs of two different transformations."
     return pairs[pairs["tuned on"] != pairs["loss of"]]
@@ -146,7 +165,7 @@ def other_losses(pairs: pd.DataFrame) -> pd.DataFrame:
 def exclusive_shares(pairs: pd.DataFrame) -> pd.DataFrame:
     "After each kind of step, the shares of the other transformations whose loss rose, or moved beyond its noise."
     others = other_losses(pairs)
-    change, error = others["change"], others["error"]
+    change, error = others["change"], noise(others)
     moves = pd.DataFrame({"rose at all": change > 0, "clearly rose": change > error, "clearly fell": change < -error})
     return moves.groupby([others["losses"], others["step"]], sort=False).mean().reset_index()
 
@@ -160,7 +179,7 @@ def fresh_losses(pairs: pd.DataFrame) -> pd.DataFrame:
 def exclusivity_signs(pairs: pd.DataFrame) -> pd.DataFrame:
     "For the maps of one repeat's losses on failures: 1 where one clearly rose, -1 where it clearly fell, and else 0."
     pairs = pairs[(pairs["repeat"] == pairs["repeat"].min()) & (pairs["losses"] == "failures")]
-    signs = (pairs["change"] > pairs["error"]).astype(int) - (pairs["change"] < -pairs["error"])
+    signs = (pairs["change"] > noise(pairs)).astype(int) - (pairs["change"] < -noise(pairs))
     pairs = pairs.assign(model=pairs["step"] + " step", change=signs)
     return pairs[["model", "tuned on", "category", "loss of", "other", "change"]]
 

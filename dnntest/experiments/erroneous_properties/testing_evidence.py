@@ -13,6 +13,7 @@ import pandas as pd
 
 from .cells import ACCUMULATING
 from .evidence import Values, evidence, planted, signed
+from .tables import failure_rates
 from ...studies.claims import Evidence
 
 
@@ -27,9 +28,8 @@ def _deck(choices: SimpleNamespace) -> str:
 
 def _change(counts: pd.DataFrame, objectives: Sequence[str], sets: str) -> Values:
     "In each repeat. `sets` is a deck, from its smallest hands to its largest, or `artifact`."
-    counts = counts[counts["objective"].isin(objectives)]
-    rates = (counts["failures"] / counts["budget"]).groupby([counts["deck"], counts["repeat"], counts["size"]]).mean()
-    smallest, largest = rates.groupby(["deck", "repeat"]).first(), rates.groupby(["deck", "repeat"]).last()
+    rates = failure_rates(counts, dict.fromkeys(objectives, "joined")).groupby(["deck", "repeat"])["rate"]
+    smallest, largest = rates.first(), rates.last()
     before, after = (largest["plain"], largest["mixed"]) if sets == "artifact" else (smallest[sets], largest[sets])
     return after / before.where(before > 0) - 1
 
@@ -102,17 +102,21 @@ def properties_find_more(ends: pd.DataFrame, choices: SimpleNamespace) -> Eviden
     def found(objectives: Sequence[str], orientation: str) -> Values:
         return _sums(ends, objectives, orientation, _deck(choices))["found"]
 
-    by_input, by_property = found(_stacking(choices), "input"), found(_stacking(choices), "property")
-    unstacked_gain = found(["none"], "property") - found(["none"], "input")
-    points = signed(100 * unstacked_gain.mean(), ".0f")
-    twice = "one campaign by input beside another", found(["ARand"], "again") - found(["ARand"], "input")
+    def gain(objectives: Sequence[str], orientation: str) -> Values:
+        by_input = found(objectives, "input")
+        return found(objectives, orientation) / by_input.where(by_input > 0) - 1
+
+    stacking = _stacking(choices)
+    stacked, unstacked = gain(stacking, "property"), gain(["none"], "property")
+    twice = "one campaign by input beside another", gain(["ARand"], "again")
     return evidence(
-        by_property - by_input,
+        stacked,
         if_false=twice,
-        if_true=planted(twice, 0.15),
-        rival=by_property - by_input - unstacked_gain,
-        finding=f"Testing by property finds {by_property.mean():.0%} of the properties, and ordinary testing "
-        f"{by_input.mean():.0%}. With nothing stacked, the gain is {points} points.",
+        if_true=planted(twice, 0.5),
+        rival=stacked - unstacked,
+        finding=f"Testing by property finds {found(stacking, 'property').mean():.0%} of the properties, and ordinary "
+        f"testing {found(stacking, 'input').mean():.0%}. That is a gain of {signed(stacked.mean(), '.0%')}, and with "
+        f"nothing stacked the gain is {signed(unstacked.mean(), '.0%')}.",
     )
 
 

@@ -87,7 +87,11 @@ _HARMING = [
         _WEAKER,
         Rule(low=0),
         headline=True,
-        rival=Rival("A step that learns nothing does such harm too.", "The stronger of its parts' rivals", Rule(low=0)),
+        rival=Rival(
+            "The harm has nothing to do with properties: it shows on unchanged images too, or comes with no learning.",
+            "The stronger of its parts' rivals",
+            Rule(low=0),
+        ),
         choices=["losses", "rises", "normalisation", "perceptual"],
     ),
     Claim(
@@ -98,7 +102,11 @@ _HARMING = [
         Rule(low=0.25),
         0.5,
         under="repair-harms",
-        rival=Rival("So does a random step of the same length.", "The same share after it", Rule(low=0.25)),
+        rival=Rival(
+            "A random step does so too, or tuning raises the loss on unchanged images as well.",
+            "The greater of those two shares",
+            Rule(low=0.25),
+        ),
         choices=["losses", "rises", "perceptual"],
     ),
     Claim(
@@ -133,10 +141,10 @@ _MENDING = [
         "properties-find-more",
         "Dropping each transformation once it has caused a failure finds more properties.",
         "§7.3",
-        "Share of properties found, less that of ordinary testing",
-        Rule(low=0.05),
+        "Extra properties found, as a share of those of ordinary testing",
+        Rule(low=0.1),
         under="properties-mend",
-        rival=Rival("It gains as much when nothing is stacked.", "The gain, less that one", Rule(high=0.05)),
+        rival=Rival("It gains as much when nothing is stacked.", "The gain, less that one", Rule(high=0.1)),
         choices=["objectives", "perceptual"],
     ),
     Claim(
