@@ -48,6 +48,9 @@ def scores(x):
         (lambda x: lightness(x).sigmoid(), False),
         (lambda x: scores(x).argsort(descending=True), False),
         (lambda x: scores(x).topk(2), False),
+        (lambda x: nn.functional.logsigmoid(lightness(x)), False),
+        (lambda x: (-scores(x), scores(x)), False),
+        (lambda x: (scores(x), scores(x).softmax(1)), True),
     ],
 )
 def test_an_output_is_read_rightly_or_refused(model, decided, classes, items):
@@ -55,6 +58,22 @@ def test_an_output_is_read_rightly_or_refused(model, decided, classes, items):
         assert torch.equal(Subject(model, classes=classes).predict(GREYS[items]), LABELS[items])
     except OutputError as error:
         assert not decided and ("output=" in str(error) or "output_key=" in str(error))
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (lambda x: (scores(x) - 3).sigmoid(), {}),
+        (lambda x: nn.functional.logsigmoid(scores(x)), {"task": "multilabel"}),
+        (lambda x: (-scores(x), scores(x)), {"output": "logits", "classes": ["dark", "light"]}),
+        (lambda x: [-scores(x), scores(x)], {"task": "multilabel", "output": "logits"}),
+        (lambda x: {"features": scores(x)}, {}),
+        (lambda x: 3 * x.flatten(1), {}),
+    ],
+)
+def test_what_may_not_be_the_scores_is_refused(model, options):
+    with pytest.raises(OutputError, match=r"output(_key)?="):
+        Subject(model, **options).predict(GREYS)
 
 
 @pytest.mark.parametrize(("mean", "std"), [(0.5, 0.5), (0.13, 0.31), (0, 1 / 255)])

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -103,6 +104,19 @@ def test_objects_of_a_misspelt_class_hold_the_gate():
     assert "40 of 80 have a class that the model lacks" in repr(report)
 
 
+def test_a_detector_that_is_fed_wrongly_is_refused():
+    def needs_bytes(x):
+        return [torch.tensor([[0, 0, 15, 15, 0.9, 0], [20, 0, 35, 15, 0.9, 1]])[: 1 + (one.max() > 9)] for one in x]
+
+    bare = Subject(needs_bytes, task="detection", classes=["car", "bus"])
+    with pytest.raises(InputError, match=r"fed wrongly.*\[0, 255\]"):
+        audit(bare, scenes("car", "bus"), **MILD)
+    told = bare.replace(preprocessing=Preprocessing(std=1 / 255))
+    assert audit(told, scenes("car", "bus"), **MILD).preflight.accuracy.value == 1
+    half_blind = bare.replace(model=lambda x: needs_bytes(0 * x))
+    assert audit(half_blind, scenes("car", "bus"), **MILD).preflight.accuracy.value == 0.5
+
+
 def test_a_class_with_only_false_detections_has_no_rate():
     report = audit(detector(phantom=True), scenes("car").replace(y=None, classes=None), **MILD)
     kites = int((report.tests["extent"] > 0).sum())
@@ -198,6 +212,10 @@ def build(): {body}
     assert command("audit mine.py:build greys.suite --max-failure-rate 0.5").exit_code == status
 
 
+def probabilities(model, x):
+    return model(x).softmax(1).half()
+
+
 LINEAR = """
 import torch
 def build():
@@ -225,6 +243,13 @@ def test_a_repair_is_of_the_audited_weights_and_is_not_tested_on_its_own_lessons
     assert audit(nearly, images.replace(ids=map(str, range(40)), provenance=None), **MILD).preflight.images == held_out
     original = load_subject("mine.py:build", classes=GREYS.classes)
     assert compare(original, nearly, images, transformations=[Brightness()]).table["images"]["clean"] == held_out == 20
+
+    other = load_subject("mine.py:build")
+    other.model[1].weight.data *= 2
+    other.model[1].bias.data *= 2
+    for model, count in [(nearly.model, 20), (original.model, 40), (other.model, 40)]:
+        for form in (nn.Sequential(nn.BatchNorm2d(1, eps=1e-9), model), partial(probabilities, model)):
+            assert audit(meter(form, classes=GREYS.classes), images, **MILD).preflight.images == count
 
     shutil.rmtree("cache")  # as on another machine
     shutil.copy("audit/weights.safetensors", "released.safetensors")

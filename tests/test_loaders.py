@@ -8,6 +8,7 @@ import json
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 import timm
 import torch
@@ -31,6 +32,7 @@ from dnntest import Preprocessing, Subject, Suite, load_subject, load_suite
 from dnntest.core.errors import DnntestError
 from dnntest.core.seeding import seeded
 from dnntest.models import from_huggingface, from_timm
+from dnntest.validity.meaning import sentence_encoder
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -73,6 +75,12 @@ def bert(kind=T.BertConfig, **options):
 def vit():
     config = T.ViTConfig(image_size=32, patch_size=8, initializer_range=0.2, id2label=NAMES, **SIZES)
     return T.ViTForImageClassification(config).eval(), T.ViTImageProcessorPil(size={"height": 32, "width": 32})
+
+
+def vit_of_bytes():
+    model, processor = vit()
+    processor.do_rescale = processor.do_normalize = False
+    return model, processor
 
 
 def convnext():
@@ -282,6 +290,7 @@ AGREES = {
     "BERT from a checkpoint": partial(texts_case, bert, partial(from_checkpoint, partial(bert, num_labels=2))),
     "a pipeline in a file": pipeline_in_a_file_case,
     "ViT from a folder": partial(images_case, vit, from_folder),
+    "ViT that takes bytes": partial(images_case, vit_of_bytes, from_folder),
     "ViT from a checkpoint": partial(images_case, vit, partial(from_checkpoint, vit)),
     "ViT in DataParallel": partial(images_case, vit, from_wrapped),
     "ConvNeXt in a pipeline": partial(images_case, convnext, from_pipeline),
@@ -323,6 +332,13 @@ def edited_weights(edit, folder):
     load_subject(name)
 
 
+def encoder_without(part, folder):
+    saved(folder, *bert())
+    state = load_file(file := folder / "model/model.safetensors")
+    save_file({key: tensor.clone() for key, tensor in state.items() if part not in key}, file, {"format": "pt"})
+    return sentence_encoder(str(folder / "model"), torch.device("cpu"))
+
+
 def with_file(name, contents, folder):
     subject_name = saved(folder, *bert())
     (folder / "model" / name).write_text(contents)
@@ -362,6 +378,7 @@ REFUSED = {  # what is tried, and what the refusal says
         partial(edited_weights, lambda state: state | {"classifier.bias": torch.zeros(7)}),
         "classifier.bias of",
     ),
+    "an encoder that lacks a layer": (partial(encoder_without, "intermediate"), "would be random"),
     "a missing tokenizer": (lambda folder: load_subject(saved(folder, bert()[0])), "tokenizer"),
     "a missing image processor": (lambda folder: load_subject(saved(folder, vit()[0])), "save_pretrained"),
     "an empty folder": (lambda folder: load_subject(f"hf:{folder}"), "no config.json"),
@@ -389,3 +406,49 @@ def test_what_we_cannot_follow_is_refused(name, tmp_path):
     with seeded(0), pytest.raises(DnntestError) as refusal:
         attempt(tmp_path)
     assert said in str(refusal.value)
+
+
+def test_an_encoder_needs_no_pooler(tmp_path):
+    assert encoder_without("pooler", tmp_path)(["a good film"]).shape == (1, 16)
+
+
+def test_an_onnx_file_names_its_classes(tmp_path):
+    model = onnx.load(file := onnx_file(tmp_path, TwoOutputs(True), ["logits"]))
+    onnx.helper.set_model_props(model, {"names": "{0: 'dog', 2: 'eel', 1: 'cat'}"})
+    onnx.save(model, file)
+    assert load_subject(file).classes == ("dog", "cat", "eel")
+
+
+def prefixed(start, state):
+    return {start + name: tensor for name, tensor in state.items()}
+
+
+AVERAGED = {  # how a checkpoint holds both, and the key of each. An average with no key cannot be loaded.
+    "timm": (lambda plain, mean: {"state_dict": plain, "state_dict_ema": mean}, "state_dict", "state_dict_ema"),
+    "torchvision": (
+        lambda plain, mean: {"model": plain, "model_ema": prefixed("module.", mean) | {"n_averaged": torch.tensor(3)}},
+        "model",
+        "model_ema",
+    ),
+    "one table": (lambda plain, mean: plain | prefixed("ema.", mean), "top", "ema"),
+    "Lightning": (
+        lambda plain, mean: {"state_dict": prefixed("net.", plain) | prefixed("slow.", mean)},
+        "state_dict.net",
+        "state_dict.slow",
+    ),
+    "torch_ema": (lambda plain, mean: {"model": plain, "ema": {"shadow_params": [*mean.values()]}}, "model", None),
+}
+
+
+@pytest.mark.parametrize("name", AVERAGED)
+def test_averaged_weights_are_not_passed_over(name, tmp_path):
+    (tmp_path / "net.py").write_text("import torch\ndef build(): return torch.nn.Linear(2, 2)")
+    layout, *keys = AVERAGED[name]
+    states = [nn.Linear(2, 2).state_dict() for _ in keys]
+    torch.save(layout(*states), file := tmp_path / "last.pt")
+    load = partial(load_subject, f"{tmp_path / 'net.py'}:build")
+    with pytest.raises(DnntestError) as refusal:
+        load(weights=file)
+    for key, state in zip(filter(None, keys), states, strict=False):
+        assert f"{file}:{key}" in str(refusal.value)
+        assert load(weights=f"{file}:{key}").model.weight.equal(state["weight"])

@@ -30,6 +30,15 @@ from dnntest import Subject
 def build():
     return Subject(lambda texts: [int("good" in text) for text in texts], output="labels", classes=["暗", "明"])
 """
+READER = """
+import torch
+from dnntest import Subject
+from dnntest.data import Vocabulary
+def build():
+    net = torch.nn.Sequential(torch.nn.EmbeddingBag(50, 4), torch.nn.Linear(4, 2))
+    net[1].bias.data = torch.tensor([99.0, 0])
+    return Subject(net, tokeniser=Vocabulary.fit(["a good film"]), classes=["neg", "pos"])
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -130,12 +139,77 @@ def test_both_kinds_of_tab_separated_file(header):
     assert load_suite("quoted.tsv").texts == load_suite("plain.tsv").texts == texts
 
 
-@pytest.mark.parametrize("form", ["{};{}", '"{}",{}', "{1},{0}", "__label__{1} {0}"])
+@pytest.mark.parametrize(
+    "form", ["{};{}", '"{}",{}', "{1},{0}", "{} .@{}", "{} :: {}", "{1}: {0}", "[{1}] {0}", "{1} {0}", "{} {}"]
+)
 def test_labels_in_a_file_of_lines_are_not_read_as_part_of_the_texts(form):
     lines = list(map(form.format, FILMS, LABELS))
     with pytest.raises(InputError, match="a label in each line"):
         load_suite(write("t.txt", "\n".join(lines)))
     assert load_suite("t.txt", label_column="none").texts == lines
+
+
+def test_a_class_at_the_end_of_each_line_is_not_read_as_part_of_the_texts():
+    lines = [f"{text} {['neg', 'pos'][label]}" for text, label in zip(FILMS, LABELS, strict=True)]
+    with pytest.raises(InputError, match="a label in each line"):
+        load_suite(write("t.txt", "\n".join(lines)), judge())
+
+
+@pytest.mark.parametrize("form", ["Well, {}.", "{}, I think.", "It cost 10,00{1} and {0}", "@bob {} :)", "{} at 9:0{}"])
+def test_prose_is_not_taken_for_labels(form):
+    lines = list(map(form.format, FILMS, LABELS))
+    assert load_suite(write("t.txt", "\n".join(lines)), judge()).texts == lines
+
+
+@pytest.mark.parametrize("form", ["__label__{1} {0}", "{0}\t__label__{1}", '{{"text": "{}", "label": {}}}'])
+def test_a_file_of_lines_that_states_its_labels_is_read(form):
+    suite = load_suite(write("t.txt", "\n".join(map(form.format, FILMS, LABELS))))
+    assert (suite.texts, suite.y.tolist()) == (FILMS, LABELS)
+
+
+def test_every_file_in_a_folder_of_texts_is_read_or_counted():
+    read = ["neg/1.md", "neg/2", "neg/3.md", "neg/alt.51060", "pos/5.TXT"]
+    for name in [*read, "neg/6.html", "pos/README.md", "README.md"]:
+        write(f"films/{name}", f"a film in {name}")
+    Path("films/pos/7").write_bytes(b"\xff\xd8\xff")
+    with pytest.warns(UserWarning, match="Skipped 4"):
+        suite = load_suite("films", judge())
+    assert (list(suite.ids), suite.y.tolist()) == (read, [0, 0, 0, 0, 1])
+    assert set(suite.origin.skipped) == {"neg/6.html", "pos/7", "pos/README.md", "README.md"}
+    with pytest.warns(UserWarning, match="Skipped 4"):
+        films = load_suite("films")
+    reader = Subject(lambda texts: [int("pos" in text) for text in texts], output="labels", classes=["neg", "pos"])
+    assert audit(reader, films, tests=5, transformations=[Punctuation()]).preflight.skipped_inputs == 3
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "refusal"),
+    [
+        (["B-", "A"], ["A", "B"], "No class is called 'B-'"),
+        (["1-2", "other"], ["12", "other"], "No class is called '1-2'"),
+        (["x 1", "other"], ["x 1,000", "other"], "No class is called 'x 1'"),
+        ([-1, 0, 1], ["neg", "neutral", "pos"], "'-1' for a label, but a model's outputs are numbered 0"),
+        ([1, 2], ["1 star", "2 stars", "3 stars"], "could mean '1 star' or output 1"),
+    ],
+)
+def test_a_label_is_not_taken_for_a_class_that_it_resembles(labels, classes, refusal):
+    with pytest.raises(InputError, match=refusal):
+        load_suite(table("csv", text=FILMS[: len(labels)], label=labels), judge(classes))
+
+
+def test_classes_that_differ_only_in_case_stay_apart():
+    classes = ["us", "US"]
+    assert load_suite(table("csv", text=FILMS[:2], label=classes), judge(classes)).y.tolist() == [0, 1]
+    assert load_suite(table("csv", file=[write("1.png"), write("2.png")], label=["a", "A"])).y.tolist() == [1, 0]
+
+
+def test_mutate_takes_the_flags_that_its_refusals_name():
+    write("net.py", READER)
+    table("csv", Satz=FILMS, Note=[-1, 2] * 6)
+    words = "mutate net.py:build t.csv --operator GF --number 2 --threshold 0 --text-column Satz --label-column Note"
+    assert "--rename" in CliRunner().invoke(_app, words.split()).output
+    assert CliRunner().invoke(_app, [*words.split(), "--rename", "-1=neg,2=pos"]).exit_code == 0
+    assert np.load("mutants/kills.npz")["correct"].tolist() == [True, False] * 6
 
 
 def test_a_heading_that_is_blank_or_unknown_is_asked_about():

@@ -9,6 +9,8 @@ __all__ = [
     "cache_dir",
     "package_dir",
     "bundled",
+    "file_and_key",
+    "is_readme",
     "make_folder",
     "is_full",
     "atomic",
@@ -22,6 +24,7 @@ import errno
 import gzip
 import importlib.resources
 import os
+import re
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -61,6 +64,17 @@ def bundled(*parts: str) -> Path:
     "A path under papers/, data/ or settings.ini: inside the package once installed, beside it in a clone."
     package = package_dir()
     return (package / "_bundled" if (package / "_bundled").is_dir() else package.parent).joinpath(*parts)
+
+
+def file_and_key(path: Path) -> tuple[Path, str]:
+    "The two parts of FILE:KEY. The key may be left out."
+    name, _, key = path.name.rpartition(":")
+    return (path.with_name(name), key) if name and not path.is_file() else (path, "")
+
+
+def is_readme(name: str) -> bool:
+    "Whether a file of this name is one that describes its folder."
+    return bool(re.fullmatch(r"(readme|licen[cs]e)(\.\w+)?", name, re.IGNORECASE))
 
 
 def make_folder(folder: Path) -> Path:
@@ -129,6 +143,6 @@ def read_text(path: Path, *, limit_mb: int, newline: str | None = None, encoding
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not text in {error.encoding.upper()}. {cure}") from error
-    if "\0" in text.partition("\n")[0].partition('"')[0]:  # a workbook, or UTF-16 with no mark
+    if re.match(r'[^"\n]*\n?\0', text) or "\N{ESCAPE}$" in text:
         raise InputError(f"{path} is not text in UTF-8. {cure}")
     return text if newline == "" else text.replace("\r\n", "\n").replace("\r", "\n")

@@ -7,13 +7,13 @@ __all__ = ["FEWEST", "MOST_WORSE", "Check", "check_share", "within", "limited", 
 
 # %% ../../nbs/audit/gate.ipynb #eecbb8de
 import math
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from xml.etree import ElementTree
 
 from .._runtime.checks import check_choice
+from ..core.classes import name_key
 from ..core.errors import EvidenceError, InputError
 from ..stats import Estimate
 
@@ -64,8 +64,8 @@ def limited(name: str, properties: Iterable[str], classes: Iterable[str]) -> tup
     "The column of the tests that a limit's name refers to, and its value there."
     known = {key: ("class", own) for own in classes for key in (f"class {own}", own)}
     known |= {own: ("property", own) for own in properties}
-    plain = {re.sub("[ _-]", "", own).casefold(): own for own in known}
-    return known[check_choice("property or class", plain.get(re.sub("[ _-]", "", name).casefold(), name), known)]
+    alike = [candidate for candidate in known if name_key(candidate) == name_key(name)]
+    return known[check_choice("property or class", alike[0] if len(alike) == 1 else name, known)]
 
 
 # %% ../../nbs/audit/gate.ipynb #9e92d18e

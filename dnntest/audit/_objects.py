@@ -21,6 +21,7 @@ from ._clean_objects import diagnose_objects, object_table
 from ._crops import before_and_after, crop, crop_judge
 from ._diagnosis import Diagnosis
 from ._failures import Failures
+from ._feeding import check_detector_feeding
 from ._kind import Details, Kind, Ranges
 from ._sweep import Trial, _cameras, _usual
 from ._validity import Judge
@@ -91,6 +92,7 @@ class _SetUp(Kind):
         return f"{so} the budget buys about {clean:,} of {count:,} clean images, and up to {tests:,} tests."
 
     def check(self, seen: _Sources, wrong: Tensor, clock: Clock) -> None:
+        self.check_fed(seen.suite, seen.answers)
         self._seen, labelled = seen, seen.suite.y is not None
         starts = self.task.starting_points(seen.answers, self.task.truth(seen.suite))[0] if labelled else seen.answers
         if not any((unpack(row)["role"] == Role.EXPECTED).any() for row in starts):
@@ -106,6 +108,9 @@ class _SetUp(Kind):
         self._clean = dict(zip(seen.suite.ids, map(self.task.table, seen.outputs), strict=True))
         self._map = self.task.score(seen.outputs, seen.suite).value
         self.notes |= {"Clean mAP": f"{self._map:.3f}"} if labelled else {}
+
+    def check_fed(self, suite: Suite, answers: Tensor) -> None:
+        check_detector_feeding(self.task, self.subject, suite, answers)
 
     def check_rival(self) -> None:
         rows = map(unpack, self.suite.y if self.suite.y is not None and self.suite.classes else ())

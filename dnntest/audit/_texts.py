@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .._runtime.files import is_readme
 from ._asking import said, surviving
 from ._chance import check_answers
 from ._diagnosis import Diagnosis, with_labels
@@ -87,7 +88,7 @@ class TextAudit(Kind):
         return {change.name: why for change in text_transformations() if type(change) in self._mattering}
 
     def could_be_input(self, name: str) -> bool:
-        return True
+        return not is_readme(name)
 
     def feeding_is_unknown(self, seen: Suite) -> bool:
         return False

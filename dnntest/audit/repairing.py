@@ -21,7 +21,15 @@ from .._runtime.csv_files import write_table
 from ._folder import REPAIR, audit_folder
 from ._kind import kind_for
 from ._sweep import Wanted, ladders
-from ._tuned_on import input_hashes, remember, tuned_on, untuned, weights_hash
+from dnntest.audit._tuned_on import (
+    input_hashes,
+    keep_probes,
+    remember,
+    seen_in_repairs,
+    tuned_on,
+    untuned,
+    weights_hash,
+)
 from .clock import Clock
 from .comparing import Comparison, _compare
 from .preflight import _mapped
@@ -140,6 +148,7 @@ def repair(
     Clock(budget), ladders(subject, suite, transformations)
     images = _mapped(subject, suite)[0]
     _check_audited(subject, images, failures)
+    seen_before = seen_in_repairs(subject, images)
     images = untuned(images, subject)
     transformations = kind_for(subject, images).ranges()["usual"] if transformations is None else transformations
     clean, held_out, _ = _halves(subject, images)
@@ -154,7 +163,8 @@ def repair(
     options: dict[str, Any] = {"replay": replayed, "epochs": epochs, "learning_rate": learning_rate, "batch_size": 16}
     tuned, other = (fine_tune(subject, lessons, **options, seed=seed) for lessons in (own, plain))
     if weights_hash(tuned) != weights_hash(subject):
-        remember(tuned, tuned_on(subject).union(input_hashes(clean)))
+        remember(tuned, seen_before.union(input_hashes(clean)))
+        keep_probes(subject, tuned, own, clean)
     comparison = _compare(subject, tuned, held_out, Clock(budget), transformations, seed, beside=other)
     if comparison.unchecked:
         checked = f"on {subject.task.count - len(comparison.unchecked):,} of {subject.task.count:,} classes"

@@ -611,6 +611,9 @@ def _mutate(
     task: Annotated[
         str | None, typer.Option(help="multilabel. For a regression, let FILE.py return a Subject.")
     ] = None,
+    text_column: _TextColumn = None,
+    label_column: _LabelColumn = None,
+    rename: _Rename = None,
     seed: int = 0,
     out: Annotated[Path, typer.Option(metavar="DIR")] = Path("mutants"),
     device: _Device = None,
@@ -633,6 +636,9 @@ def _mutate(
                 seed=seed,
                 kind=kind,
                 task=task,
+                text_column=text_column,
+                label_column=label_column,
+                rename=rename,
             )
         )
 
@@ -642,6 +648,9 @@ def _mutate(
 def _sort_data(
     folder: _Folder,
     data: Annotated[str | None, typer.Option(help="Rank these inputs instead.")] = None,
+    text_column: _TextColumn = None,
+    label_column: _LabelColumn = None,
+    rename: _Rename = None,
     out: _Elsewhere = None,
     device: _Device = None,
 ) -> None:
@@ -649,7 +658,7 @@ def _sort_data(
     from dnntest.cli._mutation import sort_data_in
 
     with _reporting():
-        typer.echo(sort_data_in(folder, data, out))
+        typer.echo(sort_data_in(folder, data, out, text_column=text_column, label_column=label_column, rename=rename))
 
 
 @_app.command("sort-segment")

@@ -24,6 +24,7 @@ from .._runtime.output_folders import OutputFolder, published
 from .._runtime.users_tables import read_table
 from ..core.errors import InputError, RunError
 from ..core.subject import Subject
+from ..core.suite import Suite
 from ..data.loading import check_source, load_suite
 from ..models.loading import load_subject
 from ..mutation.mutant import OPERATORS
@@ -61,10 +62,25 @@ def _subject(record: dict[str, Any]) -> Subject:
     return load_subject(record["model"], **{key: record[key] for key in record.keys() & {"task"}})
 
 
+def _suite(data: str, subject: Subject, record: dict[str, Any]) -> Suite:
+    "The inputs, read with the options that the command was given."
+    options = {key: record[key] for key in record.keys() & {"kind", "rename", "text_column", "label_column"}}
+    return load_suite(data, subject, **options)
+
+
+def _reading(text_column: list[str] | None, label_column: str | None, rename: str | None) -> dict[str, Any]:
+    "Those of the flags for a table that were given, as `load_suite` takes them."
+    with if_damaged("--rename takes pairs of names, as in pos=positive,neg=negative."):
+        pairs = [pair.split("=") for pair in rename.split(",")] if rename else []
+        renamed = {old.strip(): new.strip() for old, new in pairs}
+    given = {"text_column": text_column, "label_column": label_column, "rename": renamed}
+    return {name: value for name, value in given.items() if value}
+
+
 def _mutate(stage: Path, operator: mutation.Operator, record: dict[str, Any]) -> str:
     number, inputs, threshold, seed = (record[key] for key in ("number", "inputs", "threshold", "seed"))
     subject = _subject(record)
-    suite = load_suite(record["data"], subject, kind=record["kind"])
+    suite = _suite(record["data"], subject, record)
     if isinstance(operator, DynamicOperator):
         if (truth := subject.truth(suite)) is not None:
             suite = suite[~subject.task.differs(subject.predict(suite), truth)]
@@ -111,6 +127,9 @@ def mutate_into(
     seed: int,
     kind: str | None,
     task: str | None = None,
+    text_column: list[str] | None = None,
+    label_column: str | None = None,
+    rename: str | None = None,
 ) -> str:
     "Do the work of `dnntest mutate`, and return what to tell the user."
     operator = _operator(name, options)
@@ -121,6 +140,7 @@ def mutate_into(
     record = {"format_version": _VERSION, "model": model, "data": data, "operator": operator.name, "number": number}
     record |= {"threshold": threshold, "inputs": inputs, "seed": check_whole("--seed", seed, 0), "kind": kind}
     record |= {"task": task} if task else {}
+    record |= _reading(text_column, label_column, rename)
     check_source(data)
     names = ["mutation.json", *(["segments.csv"] if dynamic else ["mutants.json", "kills.npz"])]
     with OutputFolder(out, names, _mutation_in) as folder:
@@ -144,16 +164,27 @@ def _kills(path: Path) -> mutation.Kills:
         return mutation.Kills(ids=tuple(saved["ids"].tolist()), **tensors)
 
 
-def sort_data_in(folder: Path, data: str | None, out: Path | None) -> str:
+def sort_data_in(
+    folder: Path,
+    data: str | None,
+    out: Path | None,
+    *,
+    text_column: list[str] | None = None,
+    label_column: str | None = None,
+    rename: str | None = None,
+) -> str:
     "Do the work of `dnntest sort-data`."
     record = _record(folder)
     if not (mutants := published(folder, "mutants.json")).is_file():
         raise InputError(f"{folder} has no mutants.json. After a dynamic operator, use `dnntest sort-segment`.")
+    reading = _reading(text_column, label_column, rename)
+    if data is None and reading:
+        raise InputError("Columns and labels can be named only for the inputs of --data. Give that too.")
     if data is None:
         kills = _kills(published(folder, "kills.npz"))
     else:
         subject = _subject(record)
-        suite = load_suite(data, subject, kind=record.get("kind"))
+        suite = _suite(data, subject, {"kind": record.get("kind"), **reading})
         kills = mutation.kill_matrix(subject, suite, mutation.Mutants.load(mutants))
     table = mutation.sort_data(kills)
     plot = kscore_histogram(table["kscore1"], title=f"{record['model']}, {record['operator']}")

@@ -6,13 +6,14 @@
 __all__ = ["add_commands"]
 
 # %% ../../nbs/cli/research.ipynb #06b524ac
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
+from filelock import FileLock, Timeout
 
 from .._runtime.checks import check_choice
 from .._runtime.files import bundled, make_folder
@@ -46,12 +47,27 @@ def _subject(spec: str) -> Any:
 
 
 # %% ../../nbs/cli/research.ipynb #6a05456b
+@contextmanager
+def _recording(place: Path) -> Iterator[None]:
+    "Hold a recorded run for one writer. The lock lies beside its folder, which is about to be replaced."
+    try:
+        lock = FileLock(make_folder(place.parent) / f".{place.name}.lock").acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"Another dnntest is recording {place}. Wait for it to finish.") from error
+    with lock:
+        yield
+
+
 def _record(write: Callable[[Path], None], place: Path) -> None:
     "Replace a recorded run, but only once all of the new one is written."
     with TemporaryDirectory(dir=make_folder(make_folder(place).parent), prefix=".") as temporary:
         write(new := Path(temporary, "new"))
-        place.rename(Path(temporary, "old"))
-        new.rename(place)
+        try:
+            place.rename(Path(temporary, "old"))
+            new.rename(place)
+        finally:
+            if not place.exists():
+                Path(temporary, "old").rename(place)
 
 
 def _bench(name: str, methods: list[str], subjects: list[str], out: Path, record: bool, **options: Any) -> str:
@@ -60,9 +76,12 @@ def _bench(name: str, methods: list[str], subjects: list[str], out: Path, record
         raise InputError("Only the reference profile can be recorded, with no method, subject or seeds of your own.")
     from dnntest.bench import run_benchmark
 
-    board = run_benchmark(name, _methods(methods), subjects=list(map(_subject, subjects)) or None, out=out, **options)
-    if record:
-        _record(board.write_tables, bundled("data", "reference", "bench", name))
+    place = bundled("data", "reference", "bench", name)
+    with _recording(place) if record else nullcontext():  # held from before the work to its end
+        cases = list(map(_subject, subjects)) or None
+        board = run_benchmark(name, _methods(methods), subjects=cases, out=out, **options)
+        if record:
+            _record(board.write_tables, place)
     return f"{board!r}\n\nThe comparisons and the plot are at {out / 'report.html'}"
 
 

@@ -51,6 +51,8 @@ class _Reading(Capable):
     def read(self, result: Any, ids: Sequence[str], key: str | int | None, last: LastLayer) -> Tensor:
         "What the model returned, as checked outputs."
         rows = as_rows(extract(result, key, self.classes), ids)
+        if key is None and not self.width:
+            self.check_result(result)
         if self.width not in (0, rows.shape[1]):
             raise OutputError(f"The model gave {self.width} numbers an input, then {rows.shape[1]}. It must not vary.")
         if self.output is None:
@@ -66,6 +68,9 @@ class _Reading(Capable):
     def kind_of_output(self, result: Any, rows: Tensor, last: LastLayer) -> str | None:
         "Which of its `outputs` the first batch shows the model to give."
         return next(iter(self.outputs), None)
+
+    def check_result(self, result: Any) -> None:
+        "Raise if, with no `output_key`, the first batch leaves open which part of the result is meant."
 
     def check_outputs(self, rows: Tensor) -> None:
         "Raise unless these can be outputs of its kind."

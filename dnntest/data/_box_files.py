@@ -186,6 +186,8 @@ def _voc_mark(where: str, element: ElementTree.Element) -> Mark:
             _check_upright(where, {key: element.findtext(key) or element.findtext(f"bndbox/{key}")})
     if not (name := element.findtext("name", "").strip()):
         raise InputError(f"{where} has no <name>. Mend it.")
+    if len(element.findall("bndbox")) > 1:
+        raise InputError(f"{where} has several <bndbox>. Give each an <object> of its own.")
     sides = []
     for side in ("xmin", "ymin", "xmax", "ymax"):
         with if_damaged(f"{where} needs a number in <bndbox><{side}>. Mend it."):

@@ -66,11 +66,14 @@ def _is_prose(cells: "pd.Series[str]") -> bool:
 
 
 def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
-    cure = "Name the one that the model reads, with --text-column NAME or text_column=."
+    cure = (
+        "Name the one that the model reads, with --text-column NAME or text_column=; "
+        "or head it 'text', and delete any other column of texts."
+    )
     if second := headed(table, SECOND_TEXT_NAMES):
         raise InputError(
             f"{path} holds pairs of texts, since it has {second[0]!r}. {_NO_PAIRS} "
-            "If your model takes one text, name its column with --text-column NAME or text_column=."
+            f"Does your model take one text? {cure}"
         )
     if not (usual := headed(table, TEXT_NAMES)):
         raise InputError(f"{path} has no column called text. {_listing(table)} {cure}")
@@ -111,7 +114,10 @@ def _tells_rows_apart(heading: str, cells: "pd.Series[str]") -> bool:
 
 def _label_heading(path: Path, table: pd.DataFrame) -> str | None:
     "The column of labels, in a table without its inputs."
-    cure = "Name the column of labels with --label-column NAME or label_column=, or give none for no labels."
+    cure = (
+        "Name the column of labels with --label-column NAME or label_column=, or give none for no labels; "
+        "or head it 'label', and delete the others that could be."
+    )
     filled = [heading for heading in map(str, table) if table[heading].ne("").any()]
     usual = [heading for heading in headed(table, LABEL_NAMES) if heading in filled]
     if not usual:

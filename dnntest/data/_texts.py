@@ -8,7 +8,6 @@ __all__ = ["ending_of", "holds_texts", "text_table", "text_suite"]
 # %% ../../nbs/data/texts.ipynb #00ee82f8
 import json
 import re
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,7 +20,7 @@ import regex
 
 from .._runtime.checks import check_choice
 from .._runtime.csv_files import lines_of
-from .._runtime.files import printable, read_text
+from .._runtime.files import is_readme, printable, read_text
 from .._runtime.formats import if_damaged
 from dnntest._runtime.users_tables import (
     Header,
@@ -32,11 +31,12 @@ from dnntest._runtime.users_tables import (
     read_cells,
     tabbed_rows,
 )
+from ..core.classes import name_key
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
 from ._columns import FILE_NAMES, SECOND_TEXT_NAMES, TEXT_NAMES, Columns
-from .folders import _ENDINGS, _check_layout, _id, list_folder, whole_number
+from .folders import _ENDINGS, _check_layout, _id, list_folder, tidied, whole_number
 
 # %% ../../nbs/data/texts.ipynb #520b39f0
 _LINES, _LIMIT_MB = (".jsonl", ".ndjson"), 200
@@ -47,12 +47,33 @@ def ending_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def _why_not_text(root: Path, name: str) -> str:
+    "Why a file of a folder is not one of its texts, or nothing if it is. With no ending, only its bytes can show that."
+    if is_readme(Path(name).name):
+        return "describes its folder. If it is an input, rename it."
+    if ending_of(Path(name)) in (".txt", ".text", ".md", ".markdown", ".rst"):
+        return ""
+    if ending_of(Path(name)).strip(".0123456789"):
+        return "is not named as plain text. If it is, give it the ending .txt."
+    try:
+        read_text(root / name, limit_mb=1)
+    except InputError:
+        return "has no ending, and is not up to 1 MB of text in UTF-8. If it is an input, save it so."
+    return ""
+
+
+def _is_folder_of_texts(root: Path) -> bool:
+    "Images often have a text or two each beside them, so texts must be the great majority if there are images."
+    files = [name for name in list_folder(root) if not is_readme(name)]
+    some = files[:: max(1, len(files) // 200)]
+    texts = sum(not _why_not_text(root, name) for name in some) / max(1, len(some))
+    return texts >= (0.9 if any(map(_ENDINGS.search, files)) else 0.25)
+
+
 def holds_texts(path: Path) -> bool:
     "Whether a file or a folder is one of texts, and not a manifest or a folder of images."
     if path.is_dir():
-        files = list_folder(path)
-        texts = sum(name.lower().endswith(".txt") for name in files)
-        return not any(map(_ENDINGS.search, files)) and 2 * texts > len(files)
+        return _is_folder_of_texts(path)
     if ending_of(path) not in (".csv", ".tsv", ".txt"):
         return ending_of(path) in _LINES
     lines = [line for line in read_text(path, limit_mb=_LIMIT_MB)[:5000].split("\n") if line.strip()]
@@ -81,13 +102,37 @@ def _header(path: Path, lines: list[str], columns: Columns) -> Header | None:
 
 
 # %% ../../nbs/data/texts.ipynb #342ab290
-def _carries_labels(texts: list[str]) -> bool:
-    "Whether the texts start or end with one of a few words, as in `fine;1`, or have fastText's `__label__`."
-    for pattern in (r"[,;|] ?\"?([\w-]+)\"?$", r"^\"?([\w-]+)\"?[,;|](?! )", r"^__label__(\S+)"):
-        labels = [found[1] for text in texts[:1000] if (found := regex.search(pattern, text))]
-        if len(labels) >= max(3, 0.9 * len(texts[:1000]) - 1) and 1 < len(set(labels)) <= len(labels) / 2 + 1:
+_LABEL, _MARK = r"\"?([-+]?\w[\w-]*)\"?", r"[,;|@#:=>~^]+"
+_LABELLED_LINES = {  # each way, and the fewest lines that show it
+    rf"\S[,;|@#]+{_LABEL}$": 2,  # fine@positive
+    rf"^{_LABEL}[,;|@#]+(?! )": 2,  # positive|fine
+    rf"{_MARK} ?{_LABEL}$": 3,  # fine :: positive
+    rf"^{_LABEL}(?!, ) ?{_MARK}": 3,  # positive: fine
+    rf"^[\[(<]{_LABEL}[\])>]|[\[(<]{_LABEL}[\])>]$": 3,  # [positive] fine
+    r"^([-+]?\d),? |\s([-+]?\d)$": 3,  # 1 fine
+}
+_NOT_LABELS = (
+    "Put a tab between each text and its label. If they are not labels, give --label-column none or "
+    "label_column='none', or put the texts in a CSV file under the heading 'text'."
+)
+
+
+def _carries_labels(texts: Sequence[str]) -> bool:
+    ends = (text if len(text) < 200 else f"{text[:100]} {text[-100:]}" for text in texts[:1000])
+    some = [re.sub(r"(?<=\d)(,(?=\d{3}\b)|:(?=\d\d\b))", "", text) for text in ends]  # 10,000 and 9:30 are one word
+    for pattern, fewest in _LABELLED_LINES.items():
+        labels = [found[found.lastindex or 0] for text in some if (found := regex.search(pattern, text))]
+        varied = len(set(labels)) > 1 or fewest == 2  # a tight mark shows even a file of one class
+        if len(labels) >= max(fewest, 0.9 * len(some) - 1) and varied and len(set(labels)) <= len(labels) / 2 + 1:
             return True
     return False
+
+
+def _fasttext(texts: Mapping[int, str]) -> pd.DataFrame:
+    "Lines in which each label is a word that starts with `__label__`."
+    label = re.compile(r"(?<!\S)__label__(\S+)\s*")
+    rows = {line: (label.sub("", text).strip(), "; ".join(label.findall(text))) for line, text in texts.items()}
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["text", "label"], dtype=object)
 
 
 def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
@@ -95,11 +140,12 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
     if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
         wanted = " or ".join(repr(name) for name in (columns.text, columns.label) if name) or "text or file"
         raise InputError(f"{path} has no column called {wanted}. It starts with {first_line(lines)}. {cure}")
+    texts = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
+    if not columns.label and 2 * sum("__label__" in text for text in texts.values()) >= len(texts):
+        return _fasttext(texts)
     if not any("\t" in line.rstrip() for line in lines):
-        texts = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
         if not columns.label and _carries_labels(list(texts.values())):
-            cure = "Put a tab between each text and its label, or give --label-column none or label_column='none'."
-            raise InputError(f"{path} seems to have a label in each line, as in {first_line(lines)}. {cure}")
+            raise InputError(f"{path} seems to have a label in each line, as in {first_line(lines)}. {_NOT_LABELS}")
         table = pd.DataFrame({"text": texts}, dtype=object)
         return table[int(next(iter(texts.values()), "").casefold() == "text") :]
     rows = tabbed_rows(path, lines)
@@ -124,9 +170,9 @@ def _json_cell(value: Any) -> str:
     return "" if value is None else printable(str(value))
 
 
-def _json_lines(path: Path, text: str, columns: Columns) -> pd.DataFrame:
+def _json_lines(path: Path, lines: Sequence[str], columns: Columns) -> pd.DataFrame:
     rows, strings = {}, {}
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(lines, 1):
         if line.strip():
             with if_damaged(f'{path}, line {number}: not JSON like {{"text": "a fine film", "label": 1}}. Mend it.'):
                 given = json.loads(line)
@@ -146,13 +192,19 @@ def _json_lines(path: Path, text: str, columns: Columns) -> pd.DataFrame:
 
 
 def _folder(path: Path) -> pd.DataFrame:
-    files = {name: label for name, label in list_folder(path).items() if name.lower().endswith(".txt")}
+    files = {name: label for name, label in list_folder(path).items() if not _why_not_text(path, name)}
     _check_layout(path, files)
     rows = {
         _id(name): (read_text(path / name, limit_mb=1).removesuffix("\n"), printable(label or ""))
         for name, label in files.items()
     }
     return pd.DataFrame.from_dict(rows, orient="index", columns=["text", "label"], dtype=object)
+
+
+def _not_read(path: Path, table: pd.DataFrame) -> dict[str, str]:
+    "Each file of a folder that is not in its table, with the reason."
+    files = list_folder(path) if path.is_dir() else {}
+    return {_id(name): _why_not_text(path, name) for name in files if _id(name) not in table.index}
 
 
 # %% ../../nbs/data/texts.ipynb #a429aa44
@@ -166,9 +218,10 @@ def _by_content(texts: "pd.Series[str]") -> list[str]:
 
 
 def _by_line(path: Path, columns: Columns) -> pd.DataFrame:
-    if ending_of(path) in _LINES:
-        return _json_lines(path, read_text(path, limit_mb=_LIMIT_MB), columns)
-    lines = lines_of(read_text(path, limit_mb=_LIMIT_MB, newline=""))
+    text = read_text(path, limit_mb=_LIMIT_MB, newline="")
+    lines = lines_of(text)
+    if ending_of(path) in _LINES or (re.match(r"""\s*[\[{][\s{]*["']""", text) and text.rstrip().endswith(("}", "]"))):
+        return _json_lines(path, lines, columns)
     if not any(map(str.strip, lines)):
         return pd.DataFrame()
     if header := _header(path, lines, columns):
@@ -189,6 +242,19 @@ def text_table(path: Path, columns: Columns | None = None) -> pd.DataFrame:
 
 
 # %% ../../nbs/data/texts.ipynb #5c49ae6c
+_RENAME = "Write the classes' names in the file, or map each label with --rename OLD=NEW or rename=."
+
+
+def _check_not_in_names(path: Path, labels: set[int], classes: Sequence[str]) -> None:
+    "Raise if every label is also the number in the name of a class, and not that of the output with that number."
+    numbered = {int(found[0]): name for name in classes if len(found := re.findall("[0-9]+", name)) == 1}
+    if len(numbered) == len(classes) and labels <= set(numbered):
+        for label in sorted(labels):
+            if label < len(classes) and numbered[label] != classes[label]:
+                both = f"{numbered[label]!r} or output {label}, which is {classes[label]!r}"
+                raise InputError(f"{path}: the label {label} could mean {both}. {_RENAME}")
+
+
 def _are_outputs(path: Path, labels: "pd.Series[str]", texts: "pd.Series[str]", subject: Subject | None) -> bool:
     "Whether the labels are the numbers of a model's outputs, and not names."
     known = (subject.classes if subject else None) or ()
@@ -196,9 +262,16 @@ def _are_outputs(path: Path, labels: "pd.Series[str]", texts: "pd.Series[str]", 
     if not whole.any() or set(labels[whole]) <= set(known) or (known and all(map(str.isdecimal, known))):
         return False
     if whole.all():
+        _check_not_in_names(path, set(labels.astype(int)), known)
         return True
-    if subject is None and labels.str.fullmatch(r"-?[\d.,]+").all():  # a scale, of which a model will say more
-        return False
+    if labels.str.fullmatch(r"[-+]?[\d.,]+").all():
+        if subject is None:  # a scale, of which a model will say more
+            return False
+        odd = whole.argmin()
+        raise InputError(
+            f"{path}: the text {texts.iloc[odd][:40]!r} has {labels.iloc[odd]!r} for a label, "
+            f"but a model's outputs are numbered 0, 1, 2 and so on. {_RENAME}"
+        )
     odd = (whole != (whole.mean() >= 0.5)).argmax()
     raise InputError(
         f"{path} mixes numbers and names among its labels: the text {texts.iloc[odd][:40]!r} "
@@ -207,11 +280,12 @@ def _are_outputs(path: Path, labels: "pd.Series[str]", texts: "pd.Series[str]", 
 
 
 # %% ../../nbs/data/texts.ipynb #d561a101
-def _tidied(cells: Sequence[str]) -> list[str]:
-    "Labels that differ only in spaces, case or the coding of accents, all in their first spelling."
-    spellings: dict[str, str] = {}
-    labels = (unicodedata.normalize("NFC", " ".join(cell.split())) for cell in cells)
-    return [spellings.setdefault(label.casefold(), label) for label in labels]
+def _check_no_classes_in(path: Path, texts: Sequence[str], classes: Sequence[str]) -> None:
+    keys = set(map(name_key, classes))
+    words = [regex.findall(r"\w+", text) or [""] for text in texts[:1000]]
+    for end in (0, -1):
+        if sum(len(row) > 1 and name_key(row[end]) in keys for row in words) >= max(2, 0.9 * len(words)):
+            raise InputError(f"{path} seems to have a label in each line, as in {texts[0][:200]!r}. {_NOT_LABELS}")
 
 
 def text_suite(
@@ -220,16 +294,19 @@ def text_suite(
     "The texts of a file or a folder, with any labels."
     table = text_table(path, columns)
     known = (subject.classes if subject else None) or ()
-    labels = pd.Series(_tidied(list(table.get("label", [""] * len(table)))), table.index)
+    labels = pd.Series(tidied(table.get("label", [""] * len(table)), known), table.index)
     labelled = labels.ne("").any()
     one_class = subject.task.one_class_a_label if subject else not labels.str.contains(r"^\[|;").any()
-    skipped: dict[str, str] = {}
+    if not labelled and not columns and path.is_file() and ending_of(path) in (".txt", ".tsv"):
+        _check_no_classes_in(path, list(table["text"]), known)
+    skipped = _not_read(path, table)
     if labelled and one_class:
-        skipped = dict.fromkeys(labels.index[labels == ""], "has no label, while others do.")
+        skipped |= dict.fromkeys(labels.index[labels == ""], "has no label, while others do.")
         table = table[labels != ""]
         labels = labels[labels != ""].map(whole_number)
     if skipped:
-        warnings.warn(f"Skipped {len(skipped)} texts that have no label; see suite.origin.skipped.", stacklevel=4)
+        example = "For example, {}: {}".format(*next(iter(skipped.items())))
+        warnings.warn(f"Skipped {len(skipped)} texts; see suite.origin.skipped. {example}", stacklevel=4)
     labels = labels.replace({check_choice("label", old, set(labels)): new for old, new in (rename or {}).items()})
     for pair in ({"false": "0", "true": "1"}, {"-1": "0", "1": "1"}):
         if one_class and len(known) == 2 and set(labels.str.lower()) == set(pair) != set(map(str.lower, known)):

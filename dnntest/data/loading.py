@@ -232,7 +232,10 @@ def _from_files(
             f"{path} is not a detector's annotations, so its images and classes cannot be set. Leave that out."
         )
     one_class = subject is None or subject.task.one_class_a_label
-    files = None if path.is_dir() else list_manifest(path, one_class=one_class, columns=options.columns)
+    classes = (subject.classes if subject else None) or ()
+    files = (
+        None if path.is_dir() else list_manifest(path, one_class=one_class, columns=options.columns, classes=classes)
+    )
     return image_suite(path, preprocessing, files=files)
 
 

@@ -6,11 +6,13 @@
 __all__ = ["ENDINGS", "model_in_file"]
 
 # %% ../../nbs/models/model_files.ipynb #1af11b80
+import ast
 import inspect
 import logging
 import warnings
 import zipfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from .._runtime.devices import set_while
 from .._runtime.extras import require
 from .._runtime.formats import if_damaged
 from ..core.calling import exported_shape
+from ..core.classes import in_order
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 
@@ -46,6 +49,12 @@ class _Onnx:
         self.fixed_batch = next(iter(shape), None)
         others = [inspect.Parameter(own.name, inspect.Parameter.KEYWORD_ONLY) for own in self._inputs[1:]]
         self.__signature__ = inspect.Signature([inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY), *others])
+
+    def stated_classes(self) -> tuple[str, ...] | None:
+        "The class names in its metadata, where Ultralytics' exports have them."
+        with suppress(KeyError, ValueError, SyntaxError, TypeError):
+            return in_order(ast.literal_eval(self._runtime.get_modelmeta().custom_metadata_map["names"]))
+        return None
 
     def __call__(self, x: Tensor, **extras: Tensor) -> dict[str, Tensor]:
         if self._inputs[0].type == "tensor(uint8)" and x.ndim == 4:

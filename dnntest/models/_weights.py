@@ -18,6 +18,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from .._runtime.checks import check_choice
+from .._runtime.files import file_and_key
 from .._runtime.formats import if_damaged
 from ..core.errors import InputError
 
@@ -65,29 +67,68 @@ def _plain(name: str) -> str:
     return re.sub(r"(^|(?<=\.))((module|_orig_mod)\.)+", "", name)
 
 
-def _readings(value: Any, wanted: Collection[str], where: str = "") -> Iterator[tuple[str, dict[str, Tensor]]]:
-    "Each table of tensors in a checkpoint, with each prefix that can be dropped from it, and where that was."
-    value = dict(enumerate(value)) if isinstance(value, tuple | list) and not where else value
-    items = [(_plain(str(key)), own) for key, own in value.items()] if isinstance(value, Mapping) else []
-    tensors = {name: own for name, own in items if isinstance(own, Tensor)}
-    starts = {
-        name[:at] for name in tensors for at in range(1, len(name)) if name[at - 1] == "." and name[at:] in wanted
+def _tables(value: Any, where: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Tensor]]]:
+    "Each table of tensors in a checkpoint, with the keys that lead to it."
+    value = dict(enumerate(value)) if isinstance(value, tuple | list) else value
+    items = [(_plain(str(key)), entry) for key, entry in value.items()] if isinstance(value, Mapping) else []
+    if tensors := {name: entry for name, entry in items if isinstance(entry, Tensor)}:
+        yield "".join(f"{key}." for key in where), tensors
+    for name, inner in items if len(where) < 2 else ():
+        yield from _tables(inner, (*where, name))
+
+
+def _readings(tables: Mapping[str, dict[str, Tensor]], wanted: Collection[str]) -> dict[str, dict[str, Tensor]]:
+    "Each table, with each prefix that can be dropped from its names, by the key with which a user would choose it."
+    readings = {}
+    for where, tensors in tables.items():
+        splits = ((name[:at], name[at:]) for name in tensors for at in range(1, len(name)) if name[at - 1] == ".")
+        for start in sorted({"", *(start for start, rest in splits if rest in wanted)}):
+            table = {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
+            readings[(where + start).removesuffix(".") or "top"] = table
+    return readings
+
+
+# %% ../../nbs/models/weights.ipynb #4f74b53c
+_AVERAGED = re.compile(r"(\b|_)(ema|swa|shadow)(\b|_)", re.IGNORECASE)
+
+
+def _differ(first: Mapping[str, Tensor], second: Mapping[str, Tensor], wanted: Collection[str]) -> bool:
+    names = [name for name in wanted if name in first or name in second]
+    return not all(name in first and name in second and first[name].equal(second[name]) for name in names)
+
+
+def _averages(tables: Mapping[str, dict[str, Tensor]]) -> dict[int, str]:
+    "The full name of each tensor that is named as an average, by its id."
+    named = {
+        id(tensor): where + name for where, table in tables.items() for name, tensor in table.items() if tensor.ndim
     }
-    for start in ["", *sorted(starts, key=len)] if tensors else ():
-        yield where + start, {name.removeprefix(start): own for name, own in tensors.items() if name.startswith(start)}
-    for name, inner in items if where.count("/") < 2 else ():
-        yield from _readings(inner, wanted, f"{where}{name}/")
+    return {number: name for number, name in named.items() if _AVERAGED.search(name)}
 
 
-def state_in(path: Path, wanted: Collection[str]) -> dict[str, Tensor]:
-    "The state dict in a file that has most of the `wanted` names."
-    readings = dict(_readings(_read(path), wanted))
-    fits = {where: (len(own.keys() & set(wanted)), -len(own)) for where, own in readings.items()}
-    if not (best := [where for where in fits if fits[where] == max(fits.values())]):
+def state_in(weights: Path, wanted: Collection[str]) -> dict[str, Tensor]:
+    "The state dict in a FILE, or at FILE:KEY, that has most of the `wanted` names."
+    path, key = file_and_key(weights)
+    tables = dict(_tables(_read(path)))
+    if not (readings := _readings(tables, wanted)):
         raise InputError(f"{path} holds no tensors. Save the model's state_dict() in it.")
-    if len(best := [where for where in best if not re.search(r"(\b|_)ema(\b|_)", where)] or best) > 1:
-        raise InputError(f"{path} holds several models that fit ({', '.join(best)}). Save the one that you mean.")
-    return readings[best[0]]
+    fits = {place: len(table.keys() & set(wanted)) for place, table in readings.items()}
+    most = max(fits.values())
+    best = sorted((place for place in fits if fits[place] == most), key=lambda place: len(readings[place]))
+    if not most:
+        return max(readings.values(), key=len)  # whose names will show what is wrong
+    chosen = readings[check_choice(f"model in {path.name}", key, best) if key else best[0]]
+    in_models = {id(tensor) for place in best for name, tensor in readings[place].items() if name in wanted}
+    averages = _averages(tables)
+    if not key and any(_differ(chosen, readings[place], wanted) for place in best[1:]):
+        choices = " or ".join(f"{path}:{place}" for place in best)
+        raise InputError(f"{path} holds several models that fit. Name the one that you mean, as {choices}.")
+    if not key and (passed_over := [name for number, name in averages.items() if number not in in_models]):
+        raise InputError(
+            f"{path} also holds averaged weights ({passed_over[0]}), which do not fill the model. To test those, copy "
+            f"them into it and save its state_dict(). To test the others, give {path}:{best[0]}."
+        )
+    others = in_models | averages.keys()
+    return {name: tensor for name, tensor in chosen.items() if name in wanted or id(tensor) not in others}
 
 
 # %% ../../nbs/models/weights.ipynb #5f8e1cbb

@@ -225,7 +225,8 @@ def build_from_file(path: Path, function: str, *, call: bool = True) -> Any:
 def _users_own(source: str, rest: str, device: Any, options: dict[str, Any]) -> Subject:
     if source == "file":
         built, framing = model_in_file(Path(rest).expanduser())
-        options = {"name": Path(rest).name, "preprocessing": framing} | options
+        classes = built.stated_classes() if hasattr(built, "stated_classes") else None
+        options = {"name": Path(rest).name, "preprocessing": framing, "classes": classes} | options
     else:
         built = build_from_file(Path(source).expanduser().resolve(), rest)
         options = {"name": f"{Path(source).name}:{rest}"} | options
@@ -274,7 +275,7 @@ def load_subject(
 ) -> Subject:
     """The model called `name`, on `device` (by default a GPU if there is one). `options` go to its `Subject`.
 
-    `weights` is a checkpoint to load into it. The head of a named architecture is made to fit that.
+    `weights` is a checkpoint to load, as FILE or FILE:KEY. The head of a named architecture is made to fit that.
     """
     if not isinstance(name, str | Path):
         raise InputError(f"load_subject takes a name, not a {type(name).__name__}. For a model, use Subject(model).")

@@ -6,6 +6,7 @@
 __all__ = ["class_margin", "Classification"]
 
 # %% ../../nbs/tasks/classification.ipynb #cc4abd3d
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch.nn import functional as F
 from .._runtime.devices import precise
 from ..core.classes import match_classes, wordnet_id
 from ..core.errors import InputError, OutputError
-from ..core.outputs import USUAL, LastLayer, unsquashed
+from ..core.outputs import USUAL, LastLayer, check_one_head, unsquashed
 from ..core.suite import Suite
 from ..core.task import Task
 
@@ -34,8 +35,10 @@ def _are_probabilities(out: Tensor) -> bool:
     return in_range and (out.shape[1] == 1 or bool(((out.sum(1) - 1).abs() < 0.01).all()))
 
 
-def _several_likely(rows: Tensor) -> bool:
-    return bool(((rows >= 0) & (rows <= 1)).all() and ((rows > 0.5).sum(1) > 1).any())
+def _could_be_features(rows: Tensor, last: LastLayer) -> bool:
+    width = rows.shape[1]
+    headless = last.features == -1 or (last.features == width and last.scores(rows) is None)
+    return headless or (width >= 16 and bool(rows.min() >= 0)) or (width >= 128 and width % 64 == 0)
 
 
 def _class_and_confidence(rows: Tensor) -> bool:
@@ -43,12 +46,15 @@ def _class_and_confidence(rows: Tensor) -> bool:
     return rows.shape[1] == 2 and bool((whole & shares.flip(0)).any())
 
 
+_FEATURES = re.compile("feat|embed|pool|hidden|latent|descriptor", re.IGNORECASE)
+
+
 def _check_entry(result: Any, rows: Tensor, last: LastLayer, classes: Sequence[str] | None) -> None:
     "Raise unless the entry of `result` that gave the `rows` is plainly a classifier's scores."
-    if isinstance(result, Mapping) and {*result} & {*USUAL} == {"embedding"}:
-        raise OutputError(
-            "The model gives an embedding. Say so, with Subject(model, output='embedding', threshold=...)."
-        )
+    taken = [name for name in USUAL if name in result] or list(result) if isinstance(result, Mapping) else []
+    if taken and _FEATURES.search(str(taken[0])):
+        cure = "Say so, with Subject(model, output='embedding', threshold=...); or if it holds scores, output='logits'."
+        raise OutputError(f"The model gives {taken[0]!r}, which is an embedding by its name. {cure}")
     entries = list(result.values()) if isinstance(result, Mapping) else result
     tables = [entry for entry in entries if getattr(entry, "ndim", 0) > 1] if isinstance(entries, tuple | list) else []
     names = result if isinstance(result, Mapping) else getattr(result, "_fields", ())
@@ -65,9 +71,10 @@ def _guess_output(rows: Tensor, last: LastLayer, classes: Sequence[str] | None) 
     if rows.shape[1] == 1:
         if squashed or whole:
             return "probability" if squashed else "labels"
-        if len(classes or ()) == 2 and (raw or rows.min() < 0):
+        if len(classes or ()) == 2 and (raw or rows.min() < 0 < rows.max()):
             return "logit"
         doubt = "one number an input, which could be a 'logit', a 'probability' or a number for task='regression'"
+        doubt += ". If it is the logarithm of a probability, return its exp()" if rows.min() < 0 else ""
     elif not raw and _are_probabilities(rows) and (rows.is_floating_point() or rows.shape[1] > 2):
         return "probabilities"
     elif whole and (not rows.is_floating_point() or bool(rows.sort(1).values.diff(dim=1).all())):
@@ -78,11 +85,15 @@ def _guess_output(rows: Tensor, last: LastLayer, classes: Sequence[str] | None) 
         doubt = "rows of length 1, which could be an 'embedding' or 'logits'"
     elif not raw and _class_and_confidence(rows):
         doubt = "what could be a class and its confidence (return just the class, as 'labels'), or 'logits'"
-    elif squashed or (not raw and _several_likely(rows)):
+    elif squashed or (not raw and bool(rows.min() >= 0 and rows.max() <= 1)):
         doubt = (
             "a number from 0 to 1 a class, as for task='multilabel'. If just one is true, they can stand as 'logits'"
         )
-    elif not (classes or raw) and last.features in (-1, rows.shape[1] if last.scores(rows) is None else -1):
+    elif last.is_log_squashed(rows):
+        doubt = (
+            "a log-sigmoid a class. For task='multilabel', return their exp(). If just one is true, they are 'logits'"
+        )
+    elif not (classes or raw) and _could_be_features(rows, last):
         doubt = "what could be the features of a network with no head, an 'embedding', or else 'logits'"
     else:
         return "logits"
@@ -118,6 +129,9 @@ class Classification(Task):
 
     def offers(self, capability: str) -> bool:
         return super().offers(capability) and (self.output != "labels" or capability == "truth")
+
+    def check_result(self, result: Any) -> None:
+        check_one_head(result)
 
     def kind_of_output(self, result: Any, rows: Tensor, last: LastLayer) -> str:
         _check_entry(result, rows, last, self.classes)

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from .._runtime.devices import precise
 from ..core.classes import match_classes
 from ..core.errors import InputError, OutputError
-from ..core.outputs import LastLayer, unsquashed
+from ..core.outputs import LastLayer, check_one_head, unsquashed
 from ..core.suite import Suite
 from ..core.task import Task
 
@@ -61,9 +61,15 @@ class MultiLabel(Task):
         if self.threshold is not None and not 0 < self.threshold < 1:
             raise InputError(f"A label's threshold is a probability between 0 and 1, not {self.threshold}.")
 
+    def check_result(self, result: Any) -> None:
+        check_one_head(result)
+
     def kind_of_output(self, result: Any, rows: Tensor, last: LastLayer) -> str:
-        if last.is_raw(rows) or rows.min() < 0 or rows.max() > 1:
+        if last.is_raw(rows) or rows.min() < 0 < rows.max() or rows.max() > 1:
             return "logits"
+        if rows.min() < 0:
+            cure = "For logarithms, return their exp(). Say which, with Subject(model, output=...)."
+            raise OutputError(f"These could be 'logits', or the logarithms of 'probabilities'. {cure}")
         if last.is_squashed(rows) or not rows.is_floating_point():
             return "probabilities"
         raise OutputError(

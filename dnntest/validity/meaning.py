@@ -25,7 +25,7 @@ from ..core.suite import Suite, check_suite
 from ..core.tokenising import like_lengths
 from ..core.transformation import Transformation
 from ..core.validator import Validator
-from ..models.huggingface import quiet_loading
+from ..models.huggingface import check_tokenizer, whole_model
 from ..text import text_transformations
 from .reversals import Antonyms, Negation
 
@@ -38,13 +38,16 @@ def sentence_encoder(name: str, device: torch.device) -> Encoder:
     require("hf", "A validator of texts", "transformers")
     import transformers
 
-    options: dict[str, Any] = {"trust_remote_code": False, "local_files_only": offline()}
+    options: dict[str, Any] = {"local_files_only": offline()}
     try:
-        with quiet_loading():
-            network = transformers.AutoModel.from_pretrained(name, use_safetensors=True, **options).to(device).eval()
-            tokeniser = transformers.AutoTokenizer.from_pretrained(name, **options)
+        network = whole_model(transformers.AutoModel, name, unused=("pooler.",), use_safetensors=True, **options)
+        tokeniser = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False, **options)
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
         raise DataError(f"The sentence encoder {name} could not be loaded. Check its name and the network.") from error
+    check_tokenizer(tokeniser)
+    network.to(device).eval()
 
     @torch.no_grad()
     def encode(texts: Sequence[str]) -> Tensor:
