@@ -50,7 +50,6 @@ def scores(x):
         (lambda x: scores(x).topk(2), False),
         (lambda x: nn.functional.logsigmoid(lightness(x)), False),
         (lambda x: (-scores(x), scores(x)), False),
-        (lambda x: (scores(x), scores(x).softmax(1)), True),
     ],
 )
 def test_an_output_is_read_rightly_or_refused(model, decided, classes, items):

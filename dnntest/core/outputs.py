@@ -120,6 +120,13 @@ class LastLayer:
         "Whether the `rows` are just what it gave."
         return (scores := self.scores(rows)) is not None and torch.equal(scores, rows)
 
+    def is_pooled(self, rows: Tensor) -> bool:
+        "Whether the `rows` are the means of the maps that it gave, perhaps after a ReLU, as SqueezeNet's logits are."
+        if self.gave is None or self.gave.ndim < 3 or self.gave.shape[:2] != rows.shape:
+            return False
+        means = (maps.flatten(2).mean(2).to(rows) for maps in (self.gave, self.gave.relu()))
+        return any(torch.allclose(mean, rows, atol=1e-4, rtol=0.01) for mean in means)
+
     def is_squashed(self, rows: Tensor) -> bool:
         "Whether the `rows` are the sigmoid of what it gave."
         scores = None if self.is_raw(rows) else self.scores(rows)

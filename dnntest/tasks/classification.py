@@ -38,7 +38,8 @@ def _are_probabilities(out: Tensor) -> bool:
 def _could_be_features(rows: Tensor, last: LastLayer) -> bool:
     width = rows.shape[1]
     headless = last.features == -1 or (last.features == width and last.scores(rows) is None)
-    return headless or (width >= 16 and bool(rows.min() >= 0)) or (width >= 128 and width % 64 == 0)
+    rectified = width >= 16 and bool(rows.min() >= 0) and not last.is_pooled(rows)
+    return headless or rectified or (width >= 128 and width % 64 == 0)
 
 
 def _class_and_confidence(rows: Tensor) -> bool:
@@ -85,7 +86,7 @@ def _guess_output(rows: Tensor, last: LastLayer, classes: Sequence[str] | None) 
         doubt = "rows of length 1, which could be an 'embedding' or 'logits'"
     elif not raw and _class_and_confidence(rows):
         doubt = "what could be a class and its confidence (return just the class, as 'labels'), or 'logits'"
-    elif squashed or (not raw and bool(rows.min() >= 0 and rows.max() <= 1)):
+    elif squashed or (not (raw or last.is_pooled(rows)) and bool(rows.min() >= 0 and rows.max() <= 1)):
         doubt = (
             "a number from 0 to 1 a class, as for task='multilabel'. If just one is true, they can stand as 'logits'"
         )
