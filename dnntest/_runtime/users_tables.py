@@ -15,6 +15,7 @@ __all__ = [
 ]
 
 # %% ../../nbs/runtime/users_tables.ipynb #a6f236e6
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -134,6 +135,7 @@ def check_no_totals(path: Path, table: pd.DataFrame, blank_lines: Sequence[int])
         above, number = numbers.iloc[:-1].dropna(), numbers.iloc[-1]
         if len(above) > 1 and pd.notna(number):
             outlying |= number > above.max() + 1 or (number % 1 > 0 and not (above % 1).any())
+            outlying |= number > above.max() and math.isclose(number, above.sum(), rel_tol=0.001)
     if sum(map(bool, (named, apart, outlying))) > 1:
         cure = "Delete it; or if it is an input, move it up."
         raise InputError(f"{path}, line {line}: the row {start[:40]!r} seems to sum up the others. {cure}")

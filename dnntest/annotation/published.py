@@ -51,11 +51,14 @@ def _question(row: Mapping[str, str], words: Mapping[str, str]) -> tuple[Questio
 # %% ../../nbs/annotation/published.ipynb #727b7521
 def import_validity_sheet(folder: str | Path, path: str | Path) -> Survey:
     "Make a survey, with answers and no images, from one of the published sheets. Its forms are numbered Q + 1."
-    from dnntest._runtime.users_tables import read_table
+    from dnntest._runtime.users_tables import heading_key, read_table
 
     table = read_table(path := Path(path).expanduser(), dict.fromkeys([*_REQUIRED, *_CODINGS], ())).map(folded)
     _refuse(path, [f"It has no column called {name}." for name in _REQUIRED if name not in table])
     _refuse(path, [] if len(table) else ["It has no rows."])
+    tools = table["TOOL"].drop_duplicates()
+    respelt = tools[tools.map(heading_key).duplicated(keep=False)]
+    _refuse(path, [f"row {line}: the TOOL {tool!r} is also spelt another way." for line, tool in respelt.items()])
     digits = table["Expected"].str.isdecimal().mean() > 0.5
     words = _vocabulary(set() if digits else {*table["Expected"], *table["Predicted"]})
     found, problems = dict[str, tuple[Question, list[str]]](), []

@@ -207,6 +207,9 @@ def sort_segment_in(folder: Path, out: Path | None) -> str:
         if len(bad := table[column][~numbers.between(0, 1e300)]):
             raise InputError(f"{path}, row {bad.index[0]}: {column} must be a number, not {bad.iloc[0]!r}.")
         table[column] = numbers
+    if len(bad := table["segment"][table["segment"] % 1 > 0]):
+        raise InputError(f"{path}, row {bad.index[0]}: segment must be a whole number, not {bad.iloc[0]}.")
+    table["segment"] = table["segment"].astype(int)
     table = mutation.sort_segment(table)
     plot = segment_scatter(table, title=f"{record['model']}, {record['operator']}")
     write_ranking(table, out := out or folder, "kscore2", plot)

@@ -147,7 +147,7 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
         if not columns.label and _carries_labels(list(texts.values())):
             raise InputError(f"{path} seems to have a label in each line, as in {first_line(lines)}. {_NOT_LABELS}")
         table = pd.DataFrame({"text": texts}, dtype=object)
-        return table[int(next(iter(texts.values()), "").casefold() == "text") :]
+        return table[int(next(iter(texts.values()), "").casefold() in TEXT_NAMES) :]
     rows = tabbed_rows(path, lines)
     cells = {row.line: row.cells for row in rows if any(row.cells)}
     if odd := [line for line, row in cells.items() if len(row) < 2 or any(row[2:])]:
@@ -195,8 +195,7 @@ def _folder(path: Path) -> pd.DataFrame:
     files = {name: label for name, label in list_folder(path).items() if not _why_not_text(path, name)}
     _check_layout(path, files)
     rows = {
-        _id(name): (read_text(path / name, limit_mb=1).removesuffix("\n"), printable(label or ""))
-        for name, label in files.items()
+        _id(name): (read_text(path / name, limit_mb=1).strip(), printable(label or "")) for name, label in files.items()
     }
     return pd.DataFrame.from_dict(rows, orient="index", columns=["text", "label"], dtype=object)
 
