@@ -85,7 +85,7 @@ def eq1_harms(rates: pd.DataFrame, arms: pd.DataFrame, choices: SimpleNamespace)
         if_false=random,
         if_true=planted(random, _EQ1_PUBLISHED),
         rival=change[idle],
-        precondition=_took(arms, arm),
+        precondition=_took(arms, "Eq. 1"),  # of the learning rate, which both modes share
         finding=finding,
     )
 
