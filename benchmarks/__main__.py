@@ -21,6 +21,7 @@ KEPT = {  # a pattern for the rows of each script that a user would choose by
     "criteria": "",
     "findings": "",
     "fuzzing": "default|ResNet",
+    "labels": "",
     "mutation": "WS, NEB|GF.. mutants of dnntest",
     "other_audits": "",
     "papers": "all five",

@@ -17,7 +17,7 @@ from ._diagnosis import Diagnosis
 from ._duplicates import duplicate_findings
 from ._labels import doubtful_labels, label_findings
 from ._looks import looks_of
-from ._slices import slice_findings
+from ._slices import slice_findings, slices_sought
 from .clock import Clock
 from .finding import Finding
 from .preflight import _Sources
@@ -51,15 +51,19 @@ def object_table(task: Detection, ids: list[str], answers: Tensor, expected: Ten
 
 
 # %% ../../nbs/audit/clean_objects.ipynb #d79dd51d
-def _illustrated(finding: Finding, table: pd.DataFrame, images: Suite) -> Finding:
-    own = table.loc[list(finding.examples)]
-    pictures = {
-        f"{row['class']}, called {row['called']}\n{row['source']}": crop(
+def _crops(objects: pd.DataFrame, images: Suite) -> dict[str, Tensor | str]:
+    "The first objects, from five different images, by their captions."
+    return {
+        f"Labelled {row['class']}, called {row['called']}\n{row['source']}": crop(
             image_of(images, row["place"]), [row[side] for side in _COLUMNS[-4:]]
         )
-        for row in own.drop_duplicates("source")[:5].to_dict("records")
+        for row in objects.drop_duplicates("source")[:5].to_dict("records")
     }
-    return replace(finding, examples=tuple(own["source"].unique()), pictures=dict(pictures))
+
+
+def _illustrated(finding: Finding, table: pd.DataFrame, images: Suite) -> Finding:
+    objects = table.loc[list(finding.examples)]
+    return replace(finding, examples=tuple(objects["source"].unique()), pictures=_crops(objects, images))
 
 
 def _clean_rows(table: pd.DataFrame, ids: list[str]) -> pd.DataFrame:
@@ -76,6 +80,7 @@ def diagnose_objects(task: Detection, seen: _Sources, columns: pd.DataFrame | No
     "The findings on the images that were `seen`."
     looks, ids = looks_of(seen.suite, clock, clock.share(0.02)), list(seen.suite.ids)
     found, left_out = duplicate_findings(looks), {"shortcuts": "they are sought only in classifiers"}
+    sought = {"duplicates": f"among {len(looks.images):,} images"}
     if unread := len(ids) - len(looks.images):
         left_out["slices and duplicates"] = f"{unread:,} of {len(ids):,} images were not looked at"
     if seen.suite.y is None:
@@ -83,6 +88,7 @@ def diagnose_objects(task: Detection, seen: _Sources, columns: pd.DataFrame | No
             found,
             pd.DataFrame(index=pd.Index(ids)),
             left_out=left_out | {"slices and wrong labels": "there are no labels"},
+            sought=sought,
         )
     every = object_table(task, ids, seen.answers, task.truth(seen.suite))
     table = every[every["object"] >= 0]
@@ -94,9 +100,15 @@ def diagnose_objects(task: Detection, seen: _Sources, columns: pd.DataFrame | No
         columns={"class": "label", "called": "predicted"}
     )
     located["margin"] = located["score"].where(located["kind"] == "found", -located["score"])
-    if (doubtful := doubtful_labels(located[["label", "predicted", "margin", *_COLUMNS[-4:]]])) is None:
+    located = located[["label", "predicted", "margin", *_COLUMNS[-4:]]]
+    disputed = located[located["label"] != located["predicted"]].sort_values("margin", kind="stable")
+    sought |= slices_sought(len(table), "object", list(about.columns[1:]))
+    if (doubtful := doubtful_labels(located)) is None:
         doubtful, left_out["wrong labels"] = pd.DataFrame(), "the model errs too often to be a judge of them"
+    else:
+        sought["labels"] = f"among the {len(located):,} objects that it locates, by the model's scores"
     found += [
         _illustrated(own, table, seen.suite) for own in (*slices, *label_findings(doubtful, len(table), "object"))
     ]
-    return Diagnosis(found, _clean_rows(every, ids), doubtful, left_out)
+    worst = _crops(table.loc[disputed.index], seen.suite)
+    return Diagnosis(found, _clean_rows(every, ids), doubtful, left_out, disputed, worst, sought)

@@ -6,16 +6,22 @@
 __all__ = ["Diagnosis", "with_labels", "diagnose"]
 
 # %% ../../nbs/audit/diagnosis.ipynb #d3b9e535
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import pandas as pd
+import torch
+from torch import Tensor
 
 from ._asking import said, surviving
 from ._duplicates import duplicate_findings, reference_images
-from ._labels import doubtful_labels, label_findings
+from ._label_noise import check_labels
+from ._labels import label_findings
 from ._looks import looks_of
-from ._shortcuts import shortcut_findings
-from ._slices import slice_findings
+from ._measuring import distances
+from ._shortcuts import TOO_FEW, shortcut_findings
+from ._slices import slice_findings, slices_sought
+from ._wording import located
 from .clock import Clock
 from .finding import Finding
 from .preflight import _Sources
@@ -26,12 +32,19 @@ from ..core.suite import Suite
 # %% ../../nbs/audit/diagnosis.ipynb #d92bb203
 @dataclass(frozen=True)
 class Diagnosis:
-    "`clean` has each image's label, answer and margin, and `doubtful` those rows whose label is probably wrong."
+    """`clean` has each image's label, answer and margin, and `doubtful` those rows whose label is probably wrong.
+
+    `disputed` has every label that the model disputes, the most doubtful first. `worst_clean` pictures the first of
+    those, or a regression's largest errors. `sought` says, for each kind of finding that was looked for, where.
+    """
 
     findings: list[Finding] = field(default_factory=list)
     clean: pd.DataFrame = field(default_factory=pd.DataFrame)
     doubtful: pd.DataFrame = field(default_factory=pd.DataFrame)
     left_out: dict[str, str] = field(default_factory=dict)
+    disputed: pd.DataFrame = field(default_factory=pd.DataFrame)
+    worst_clean: dict[str, Tensor | str] = field(default_factory=dict)
+    sought: dict[str, str] = field(default_factory=dict)
 
 
 def _clean(subject: Subject, seen: _Sources) -> pd.DataFrame:
@@ -41,53 +54,90 @@ def _clean(subject: Subject, seen: _Sources) -> pd.DataFrame:
     table["wrong"] = task.differs(seen.answers, labels := subject.labels(seen.suite)).numpy()
     if task.class_numbers(seen.answers) is not None:
         table["label"], table["predicted"] = ([task.shown(answer) for answer in own] for own in (labels, seen.answers))
+    if (errors := distances(task, seen.answers, labels)) is not None:
+        table["truth"] = [task.shown(label) for label in labels]
+        table["answer"] = [task.shown(answer) for answer in seen.answers]
+        table["error"] = errors.numpy()
     return table if seen.margins is None else table.assign(margin=seen.margins.numpy())
 
 
 # %% ../../nbs/audit/diagnosis.ipynb #a0bd45f4
-def _illustrated(finding: Finding, images: Suite, clean: pd.DataFrame) -> Finding:
-    rows = clean.loc[list(finding.examples[: 5 if finding.kind == "slice" else 10])].to_dict("index")
-    captions = {
-        item: f"Labelled {row['label']}, called {row['predicted']}\n{item}" if "label" in row else item
-        for item, row in rows.items()
-    }
-    return replace(
-        finding,
-        pictures={str(caption): images.modality.opened(images[str(item)].x)[0] for item, caption in captions.items()},
-    )
+def _pictures(ids: Sequence[str], images: Suite, clean: pd.DataFrame) -> dict[str, Tensor | str]:
+    "These inputs by their captions."
+    pictures: dict[str, Tensor | str] = {}
+    for item in ids:
+        row = clean.loc[item]
+        caption = located(item, images.origin)
+        if "label" in row:
+            caption = f"Labelled {row['label']}, called {row['predicted']}\n{caption}"
+        elif "error" in row:
+            caption = f"Off by {row['error']:.3g}: it says {row['answer']} for {row['truth']}\n{caption}"
+        pictures[caption] = images.modality.opened(images[item].x)[0]
+    return pictures
+
+
+def _slices(clean: pd.DataFrame, measures: pd.DataFrame, columns: pd.DataFrame | None, noun: str) -> list[Finding]:
+    "`measures` has a row for each of the first inputs."
+    measured = clean[: len(measures)]
+    table = pd.DataFrame(index=measured.index) if columns is None else columns.reindex(measured.index)
+    table = table.rename(columns={name: f"{name} (given)" for name in (*measures, "class")})
+    table = table.join(measures.set_axis(measured.index))
+    if "label" in measured:
+        table["class"] = measured["label"]
+    return slice_findings(table, measured["wrong"], noun, errors=measured.get("error"))
 
 
 # %% ../../nbs/audit/diagnosis.ipynb #b9c6801f
+def _checked_labels(subject: Subject, seen: _Sources, clean: pd.DataFrame, found: list[Finding]) -> Diagnosis:
+    "What the inputs that nothing `found` explains say of their labels."
+    if "label" not in clean or not subject.task.offers("logits"):
+        return Diagnosis(left_out={"wrong labels": "that needs a classifier's scores"})
+    slices = [finding for finding in found if finding.kind == "slice" and not finding.name.startswith("class ")]
+    shortcut_classes = [finding.name.rpartition(", ")[0] for finding in found if finding.kind == "shortcut"]
+    explained = clean.index.isin([item for finding in slices for item in finding.examples])
+    explained |= (clean["wrong"] & clean["predicted"].isin(shortcut_classes)).to_numpy()
+
+    labels = torch.as_tensor(subject.task.class_numbers(subject.labels(seen.suite))).cpu().numpy()
+    logits = subject.task.logits(seen.outputs).float().cpu().numpy()
+    checked = check_labels(logits[~explained], labels[~explained])
+    rows = clean[~explained].iloc[checked.ranking.index]
+    disputed = rows[["label", "predicted", "margin"]].assign(doubt=checked.ranking["doubt"].to_numpy())
+    if not checked.can_judge:
+        return Diagnosis(disputed=disputed, left_out={"wrong labels": "the model errs too often to be a judge of them"})
+    where = f"among {int((~explained).sum()):,} labels, by the model's scores"
+    return Diagnosis(doubtful=disputed[: len(checked.probably_wrong)], disputed=disputed, sought={"labels": where})
+
+
 def with_labels(
     subject: Subject,
     seen: _Sources,
     measures: pd.DataFrame,
     columns: pd.DataFrame | None,
-    found: list[Finding],
-    left_out: dict[str, str],
+    so_far: Diagnosis,
     noun: str = "image",
 ) -> Diagnosis:
-    "What was `found` so far, and the slices and wrong labels. `measures` has a row for each of the first inputs."
-    clean, doubtful = _clean(subject, seen), pd.DataFrame()
+    "What was found `so_far`, and the slices and wrong labels. `measures` has a row for each of the first inputs."
+    clean = _clean(subject, seen)
     if "wrong" not in clean:
-        return Diagnosis(found, clean, doubtful, left_out | {"slices and wrong labels": "there are no labels"})
-    own = clean[: len(measures)]
-    table = pd.DataFrame(index=own.index) if columns is None else columns.reindex(own.index)
-    table = table.rename(columns={name: f"{name} (given)" for name in (*measures, "class")})
-    table = table.join(measures.set_axis(own.index))
-    slices = slice_findings(table.assign(**{"class": own["label"]} if "label" in own else {}), own["wrong"], noun)
-    if {"label", "margin"} <= set(clean):
-        explained = {item for each in slices if not each.name.startswith("class ") for item in each.examples}
-        shortcut = [each.name.rpartition(", ")[0] for each in found if each.kind == "shortcut"]
-        rest = clean[~clean.index.isin(explained) & ~(clean["wrong"] & clean["predicted"].isin(shortcut))]
-        if (flagged := doubtful_labels(rest)) is None:
-            left_out["wrong labels"] = "the model errs too often to be a judge of them"
-        else:
-            doubtful = flagged
-    else:
-        left_out["wrong labels"] = "that needs a classifier's scores"
-    found += [_illustrated(each, seen.suite, clean) for each in (*slices, *label_findings(doubtful, len(clean), noun))]
-    return Diagnosis(found, clean, doubtful, left_out)
+        left_out = so_far.left_out | {"slices and wrong labels": "there are no labels"}
+        return replace(so_far, clean=clean, left_out=left_out)
+    slices = _slices(clean, measures, columns, noun)
+    labels = _checked_labels(subject, seen, clean, so_far.findings + slices)
+    found = [replace(finding, pictures=_pictures(finding.examples[:5], seen.suite, clean)) for finding in slices]
+    for finding in label_findings(labels.doubtful, len(clean), noun):
+        found.append(replace(finding, pictures=_pictures(finding.examples[:10], seen.suite, clean)))
+
+    worst = clean.nlargest(5, "error") if "error" in clean else labels.disputed[:5]
+    by = ["length", "common words"] if noun == "text" else list(measures)
+    by += ["class"] * ("label" in clean) + ([] if columns is None else list(map(str, columns)))
+    return replace(
+        labels,
+        findings=so_far.findings + found,
+        clean=clean,
+        left_out=so_far.left_out | labels.left_out,
+        worst_clean=_pictures(list(worst.index), seen.suite, clean),
+        sought=so_far.sought | slices_sought(len(measures), noun, by) | labels.sought,
+    )
 
 
 # %% ../../nbs/audit/diagnosis.ipynb #1627856a
@@ -97,6 +147,7 @@ def diagnose(
     "The findings on the images that were `seen`. `columns` says more of them, by id."
     looks, left_out = looks_of(seen.suite, clock, clock.share(0.05)), dict[str, str]()
     found, count, total = duplicate_findings(looks), len(looks.images), len(seen.suite)
+    sought = {"duplicates": f"among {count:,} images" + " and in the reference" * isinstance(reference, Suite)}
     if count < total:
         left_out["slices and duplicates"] = f"{total - count:,} of {total:,} images were not looked at"
     if isinstance(reference, Suite):
@@ -107,5 +158,7 @@ def diagnose(
         with subject.evaluating(), surviving() as caught:
             shortcuts, why = shortcut_findings(subject, looks, called[:count], clock, clock.share(0.14))
             found, left_out = found + shortcuts, left_out | ({"shortcuts": why} if why else {})
+            if why != TOO_FEW:
+                sought["shortcut"] = "by pasting corners, edges and odd regions of each common class into other images"
         left_out |= {"shortcuts": f"the model raised {said(caught[0])}"} if caught else {}
-    return with_labels(subject, seen, looks.table, columns, found, left_out)
+    return with_labels(subject, seen, looks.table, columns, Diagnosis(found, left_out=left_out, sought=sought))

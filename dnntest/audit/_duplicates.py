@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ._looks import Looks, looks_of
+from ._wording import located
 from .clock import Clock
 from .finding import Finding
 from ..core.suite import Suite
@@ -38,16 +39,18 @@ def copy_findings(twins: Tensor, items: Suite, reference: Suite | None, noun: st
     pictures: dict[str, Tensor | str] = {}
     for copy, twin in pairs[:3]:
         first, second = (own.modality.opened(own.x)[0] for own in (items[copy], others[twin]))
-        pictures |= {copy: first, f"is like {twin}": second}
+        twin_place = located(twin, others.origin) + " of the reference" * bool(reference)
+        pictures |= {located(copy, items.origin): first, f"is a near copy of {twin_place}": second}
     name, of = ("copies of the reference", f"reference {noun}s") if reference else ("near copies", "others among them")
     statement = f"{len(pairs):,} of {len(items):,} {noun}s are near copies of {of}."
     advice = (
-        "If the model was trained on the reference, its accuracy is too high here. Remove them."
+        "If the model was trained on the reference, it scores too well here. Remove them."
         if reference
         else "Keep one of each, or the intervals here are too narrow."
     )
     examples = tuple(dict.fromkeys(item for pair in pairs for item in pair[: 1 if reference else 2]))
-    return [Finding("duplicates", name, statement, wilson(len(pairs), len(items)), examples, advice, pictures)]
+    title = f"Some {noun}s are also in the reference" if reference else f"Some {noun}s are there twice"
+    return [Finding("duplicates", name, statement, wilson(len(pairs), len(items)), examples, advice, pictures, title)]
 
 
 def first_twins(alike: Tensor) -> Tensor:

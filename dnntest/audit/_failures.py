@@ -73,8 +73,9 @@ def _as_suite(failures: "Failures", kept: list[_Failure]) -> Suite:
 class Failures:
     """Keeps up to 2,000 failures or 32 MB of them, shared evenly between the `properties`.
 
-    Of an image's failures under one property it keeps the mildest. Given a `margin`, it keeps the deepest instead, if
-    that is so far beyond the boundary. For a model that has no scores, the deepest is the strongest change.
+    Of an image's failures under one property it keeps the mildest, and when there is no room, a milder one takes the
+    place of the strongest. Given a `margin`, it keeps the deepest instead, if that is so far beyond the boundary. For
+    a model that has no scores, the deepest is the strongest change.
     """
 
     _share = 50, 9  # with a fixed number of tests, one failure is made smaller for so many; and the fewest that are
@@ -84,27 +85,46 @@ class Failures:
     ) -> None:
         self.subject, self.sources, self.expected = subject, sources, expected
         fitting = _MOST_BYTES // math.prod(sources.shape)
-        self._room = max(3 if fitting > 10 else 1, min(_MOST, fitting) // properties)
+        self.room = max(3 if fitting > 10 else 1, min(_MOST, fitting) // properties)
         self.margin = margin
         self._kept: dict[str, dict[int, _Failure]] = {}
 
     def _packed(self, x: Tensor) -> Tensor:
         return self.sources.modality.packed(rounded(x[None].cpu()))[0].clone()
 
-    def add(self, trial: Trial, failed: Tensor) -> None:
-        "Take those of a trial's tests that `failed`."
-        own, (expected, answers, _) = self._kept.setdefault(trial.change.name, {}), trial.outcomes[0]
-        depths = trial.extents.abs().nan_to_num() * (-1 if self.margin is None else 1)
+    def _has_room(self, kept: dict[int, _Failure], row: int, depth: float) -> bool:
+        "Whether a failure is to be kept. If it displaces another image's, that one is dropped."
+        if row in kept:
+            return depth > kept[row].depth
+        if len(kept) >= self.room and self.margin is None:
+            last = min(kept.values(), key=lambda failure: failure.depth)
+            if depth > last.depth:
+                del kept[last.row]
+        return len(kept) < self.room
+
+    def add(self, trial: Trial, failed: Tensor, depths: Tensor | None = None) -> None:
+        "Take those of a trial's tests that `failed`. Given `depths`, the greatest of those are kept."
+        kept = self._kept.setdefault(trial.change.name, {})
+        expected, answers, _ = trial.outcomes[0]
+        if depths is None:
+            depths = trial.extents.abs().nan_to_num() * (-1 if self.margin is None else 1)
         if self.margin is not None and trial.outputs is not None and self.subject.task.offers("margin"):
             depths = -self.subject.task.margin(trial.outputs, expected)
             failed = failed & (depths >= self.margin)
         for i in failed.nonzero()[:, 0].tolist():
             row, extent, depth = int(trial.rows[i]), float(trial.extents[i]), float(depths[i])
-            if depth > own[row].depth if row in own else len(own) < self._room:
+            if self._has_room(kept, row, depth):
                 x = self._packed(trial.x[i])
-                own[row] = _Failure(
+                kept[row] = _Failure(
                     trial.change, row, extent, trial.seeds[i], x, expected[i].clone(), answers[i].clone(), depth=depth
                 )
+
+    def _in_order(self, name: str) -> list[_Failure]:
+        "A property's failures: the mildest first, or with a margin, as they were found."
+        kept = list(self._kept.get(name, {}).values())
+        if self.margin is None:
+            kept.sort(key=lambda failure: (-failure.depth, not failure.shrunk))
+        return kept
 
     def _bisect(self, failures: list[_Failure]) -> None:
         t, rows, seeds = failures[0].change, torch.tensor([f.row for f in failures]), [f.seed for f in failures]
@@ -120,11 +140,11 @@ class Failures:
                 failures[i] = replace(
                     failures[i], extent=float(middle[i]), x=x, expected=expected[i], answer=answers[i]
                 )
-        self._kept[t.name] |= {f.row: replace(f, shrunk=True) for f in failures}
+        self._kept[t.name] |= {f.row: replace(f, shrunk=True, depth=-abs(f.extent)) for f in failures}
 
     def shrink(self, ranking: list[str], clock: Clock, seconds: float) -> None:
-        "Bisect as many as there is time for: three of each property in the order of `ranking`, then the rest."
-        each = [[f for f in self._kept.get(name, {}).values() if not math.isnan(f.extent)] for name in ranking]
+        "Bisect as many as there is time for: the mildest three of each property in the `ranking`, then the rest."
+        each = [[f for f in self._in_order(name) if not math.isnan(f.extent)] for name in ranking]
         queue = [f for own in each for f in own[:3]] + [f for own in each for f in own[3:]]
         for chunk in clock.chunks(
             clock.most(len(queue), *self._share), seconds, first=1, most=self.subject.batch_size_for(self.sources)
@@ -135,4 +155,4 @@ class Failures:
 
     def suite(self, ranking: list[str]) -> Suite:
         "The failures, labelled with the answers that they should get."
-        return _as_suite(self, [f for name in ranking for f in self._kept.get(name, {}).values()])
+        return _as_suite(self, [f for name in ranking for f in self._in_order(name)])

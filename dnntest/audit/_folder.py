@@ -17,7 +17,7 @@ from .._runtime.output_folders import OutputFolder
 
 # %% ../../nbs/audit/folder.ipynb #aada2854
 ANSWERS = "clean_answers.npz"
-SOMETIMES = ("labels.csv", "failures.csv", "objects.csv", ANSWERS)
+SOMETIMES = ("labels.csv", "label_ranking.csv", "failures.csv", "objects.csv", ANSWERS)
 REPORT, REPAIR = (
     ("report.html", "report.json", "failures.suite", "tests.csv", *SOMETIMES),
     ("weights.safetensors", "repair.csv"),
@@ -33,6 +33,7 @@ def _unrecorded(folder: Path) -> list[str]:
     signs |= {"tests.csv": b",failed,valid_failure,weight", "labels.csv": b"id,label,predicted,margin"}
     signs |= {ANSWERS: b"answers.npy", "failures.csv": b"source,property,before,after,"}
     signs |= {"objects.csv": b"source,property,extent,object,kind,"}
+    signs |= {"label_ranking.csv": b"id,label,predicted,margin"}
     for name, sign in signs.items() if names else ():
         with suppress(OSError), (folder / name).open("rb") as file:
             names += [name] if sign in file.read(200) else []

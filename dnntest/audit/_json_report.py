@@ -8,14 +8,17 @@ __all__ = ["failure_table", "as_json"]
 # %% ../../nbs/audit/json_report.ipynb #63f5bec1
 import json
 import math
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from ._baseline import VERSION
+from ._measuring import movements
 from ._rates import overall
-from ..core.suite import Suite
+from ._sought import sought
+from ..core.suite import Origin, Suite
 from ..core.task import Task
 from ..stats import Estimate
 
@@ -44,10 +47,24 @@ def failure_table(failures: Suite, task: Task) -> pd.DataFrame:
     )
 
 
-def _rows(failures: Suite, task: Task) -> list[dict[str, Any]]:
+def _rows(failures: Suite | None, task: Task) -> list[dict[str, Any]]:
+    if failures is None:
+        return []
     table = failure_table(failures, task)
-    kept = table.filter(["source", "property", "extent", "smallest", "faults", "before", "after"])
+    kept = table.filter(["source", "property", "extent", "smallest", "distance", "faults", "before", "after"])
     return _records(kept.assign(expected=table.get("expected"), predicted=table.get("predicted")))
+
+
+# %% ../../nbs/audit/json_report.ipynb #634df332
+def _set_aside(rated: pd.DataFrame) -> list[dict[str, Any]]:
+    "For each source with any: how many of its `failures` were `set_aside`, the most first."
+    marked = rated.assign(set_aside=rated["failed"] & ~rated["valid_failure"]).rename(columns={"failed": "failures"})
+    counts = marked.groupby("source")[["set_aside", "failures"]].sum().query("set_aside > 0")
+    return _records(counts.sort_values("set_aside", ascending=False, kind="stable").reset_index())
+
+
+def _inputs(origin: Origin | None) -> str | None:
+    return origin and origin.name + (f" ({origin.split})" if origin.split else "")
 
 
 # %% ../../nbs/audit/json_report.ipynb #d4006552
@@ -55,18 +72,25 @@ def as_json(report: "Report") -> dict[str, Any]:
     "What `report.json` holds."
     facts = report.preflight
     alarms = report.false_alarms and _bounded(report.false_alarms)
+    origin = report.sources.origin
+    tested = report.tests["source"].nunique()
+    searched = dict(report.diagnosis.sought)
+    if tested >= 3:
+        searched["property"] = f"in {len(report.tests):,} tests of {len(report.properties)} changes"
     return {
         "format_version": VERSION,
         "dnntest": version("dnntest"),
         "model": facts.model,
         "weights": report.weights,
+        "inputs": report.inputs or _inputs(origin),
         "task": report.task.name,
         "modality": report.sources.kind,
         "findings": [
             {"kind": own.kind, "name": own.name, "statement": own.statement, "effect": _bounded(own.effect)}
-            | {"examples": list(own.examples[:2000]), "try": own.advice}
+            | {"examples": list(own.examples[:2000]), "try": own.advice, "title": own.title}
             for own in report.findings
         ],
+        "sought": sought(report.findings, searched, report.left_out),
         "confusions": _records(report.confusions),
         "preprocessing": facts.preprocessing,
         "output": facts.output,
@@ -76,17 +100,24 @@ def as_json(report: "Report") -> dict[str, Any]:
         "warning": facts.warning or None,
         "images_predicted": facts.predicted,
         "clean_accuracy": None if math.isnan(facts.accuracy.value) else facts.accuracy.value,
+        "clean_error": facts.clean_error and asdict(facts.clean_error),
+        "tolerance": facts.tolerance,
+        "movements": movements(report.tests),
         "wrong_already": sorted(facts.wrong),
-        "images_tested": int(report.tests["source"].nunique()),
+        "images_tested": int(tested),
         "tests": len(report.tests),
         "failure_rate": _bounded(report.failure_rate),
         "raw_failure_rate": _bounded(overall(report._rated, "failed")),
         "validity": {"assessed": alarms is not None, "how": report.validity, "false_alarms": alarms},
         "properties": _records(report.properties),
+        "units": dict(report.planned),
         "by_extent": _records(report.by_extent),
         "by_class": _records(report.by_class),
         "failures": _rows(report.failures, report.task),
         "mildest": _rows(report._listed, report.task),
+        "worst": _rows(report.worst, report.task),
+        "set_aside": {"sources": _set_aside(report._rated), "examples": _rows(report.set_aside, report.task)},
+        "rows": dict(origin.rows) if origin else {},
         **{part: report.white_box.get(part) for part in ("adversarial", "coverage", "mutation")},
         "left_out": dict(report.left_out),
         "unseen": list(report.unseen),

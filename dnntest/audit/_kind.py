@@ -128,6 +128,13 @@ class Kind(ABC):
         "Each trial's valid failures."
         return judge.counted(trials, sources)
 
+    def harms(self, trials: list["Trial"], counted: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        "For each test of the trials that were just `counted`: how much was validly lost, and how much was set aside."
+        return [
+            (valid.float(), (trial.outcomes[0].broken & ~valid).float())
+            for trial, valid in zip(trials, counted, strict=True)
+        ]
+
     @abstractmethod
     def diagnose(self, seen: "_Sources", reference: Any, columns: pd.DataFrame | None, clock: Clock) -> "Diagnosis":
         "The findings on the clean inputs."

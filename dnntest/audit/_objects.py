@@ -9,8 +9,10 @@ __all__ = ["ObjectAudit"]
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -18,10 +20,11 @@ from torch import Tensor
 from .. import transforms
 from ._asking import ask, surviving
 from ._clean_objects import diagnose_objects, object_table
-from ._crops import before_and_after, crop, crop_judge
+from ._crops import crop, crop_judge
 from ._diagnosis import Diagnosis
 from ._failures import Failures
 from ._kind import Details, Kind, Ranges
+from ._lost_objects import lost_objects
 from ._sweep import Trial, _cameras, _usual
 from ._validity import Judge
 from .clock import Clock
@@ -167,6 +170,23 @@ class ObjectAudit(_SetUp):
     def counted(self, judge: Judge, trials: list[Trial], sources: Suite) -> Sequence[Tensor]:
         return [self._counted(judge, trial, sources) for trial in trials]
 
+    def harms(self, trials: list[Trial], counted: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        found = []
+        for trial, table in zip(trials, self._tables[len(self._tables) - len(trials) :], strict=True):
+            places, count = table["place"].to_numpy(int), len(trial.rows)
+            valid, failed = table["valid_failure"].to_numpy(bool), table["failed"].to_numpy(bool)
+            weights = np.where(table["object"] >= 0, 1, 0.001)  # false detections only break ties
+            harm, set_aside = np.bincount(places, valid * weights, count), np.bincount(places, failed & ~valid, count)
+            found.append((torch.from_numpy(harm), torch.from_numpy(set_aside)))
+        return found
+
+    def _example(self, objects: pd.DataFrame, source: Suite, failure: Suite) -> dict[str, Any]:
+        test = failure.provenance.iloc[0]
+        rows = objects[(objects["source"] == test["source"]) & (objects["property"] == test["made_by"])]
+        rows = rows[np.isclose(rows["extent"], test["extent"], equal_nan=True)]
+        set_aside = set(rows["object"][rows["failed"] & ~rows["valid_failure"]])
+        return lost_objects(self.task, self._starts[source.ids[0]], source, failure, set_aside)
+
     def diagnose(self, seen: _Sources, reference: Any, columns: pd.DataFrame | None, clock: Clock) -> Diagnosis:
         return diagnose_objects(self.task, seen, columns, clock)
 
@@ -201,6 +221,6 @@ class ObjectAudit(_SetUp):
             contents | {"only_false_detections": {name: int(count) for name, count in absent.items()}},
             {"objects.csv": table},
             lines,
-            lambda source, failure: before_and_after(self.task, self._starts[source.ids[0]], source, failure),
+            partial(self._example, table),
             table,
         )

@@ -17,12 +17,13 @@ from torch import Tensor
 from ._asking import said, surviving
 from ._chance import check_answers
 from ._diagnosis import Diagnosis, with_labels
-from ._fewest import TextFailures, marked
+from ._fewest import TextFailures
 from ._json_report import failure_table
 from ._kind import Details, Kind, Ranges
+from ._marking import marked, named_characters
 from ._mattering import mattering
 from ._validity import Judge
-from ._words import reference_texts, text_copies, word_shortcuts, word_table
+from ._words import class_halves, reference_texts, text_copies, word_shortcuts, word_table
 from .clock import Clock
 from .preflight import _Sources
 from ..core.errors import DnntestError, InputError
@@ -62,6 +63,11 @@ def _judge(texts: Suite, reference: Any, clock: Clock, seed: int, device: torch.
 
 
 # %% ../../nbs/audit/texts.ipynb #46783f6b
+def _example(source: Suite, failure: Suite) -> dict[str, Any]:
+    before, after = *source.texts, *failure.texts
+    return {"marked": marked(before, after), "characters": named_characters(before, after)}
+
+
 class TextAudit(Kind):
     "Of any model that reads strings. The clean inputs are those of the first 5,000 that are looked at."
 
@@ -107,6 +113,7 @@ class TextAudit(Kind):
     def diagnose(self, seen: _Sources, reference: Any, columns: pd.DataFrame | None, clock: Clock) -> Diagnosis:
         texts, left_out = seen.suite[:5000], dict[str, str]()
         found = text_copies(texts)
+        sought = {"duplicates": f"among {len(texts):,} texts" + " and in the reference" * isinstance(reference, Suite)}
         if isinstance(reference, Suite):
             copies, left_out = reference_texts(texts, reference, clock)
             found += copies
@@ -114,11 +121,17 @@ class TextAudit(Kind):
             with self.subject.evaluating(), surviving() as caught:
                 found += word_shortcuts(self.subject, texts, called[: len(texts)].tolist())
             left_out |= {"shortcuts": f"the model raised {said(caught[0])}"} if caught else {}
+            if not caught and class_halves(called[: len(texts)].tolist()):
+                sought["shortcut"] = "by adding the words that mark out each common class to other texts"
         if unread := len(seen.suite) - len(texts):
             left_out["slices and duplicates"] = f"{unread:,} of {len(seen.suite):,} texts were not looked at"
         table = word_table(texts.texts).assign(**{"maximum length": self._cut[: len(texts)].numpy()})
-        own = with_labels(self.subject, seen, table, columns, found, left_out, self.noun)
-        return replace(own, doubtful=own.doubtful.assign(text=seen.suite[list(own.doubtful.index)].texts))
+        so_far = Diagnosis(found, left_out=left_out, sought=sought)
+        diagnosis = with_labels(self.subject, seen, table, columns, so_far, self.noun)
+        doubtful, disputed = (
+            rows.assign(text=seen.suite[list(rows.index)].texts) for rows in (diagnosis.doubtful, diagnosis.disputed)
+        )
+        return replace(diagnosis, doubtful=doubtful, disputed=disputed)
 
     def failures(self, sources: _Sources, properties: int, margin: float | None) -> TextFailures:
         return TextFailures(self.subject, sources.suite, sources.answers, properties, margin)
@@ -127,6 +140,4 @@ class TextAudit(Kind):
         columns = ["source", "property", "before", "after", "expected", "predicted"]
         table = failure_table(mildest, self.subject.task).filter(columns).reset_index(drop=True)
         contents = {"cut": int(self._cut.sum()) if self.subject.tokeniser else None}
-        return Details(
-            contents, {"failures.csv": table}, example=lambda old, new: {"marked": marked(*old.texts, *new.texts)}
-        )
+        return Details(contents, {"failures.csv": table}, example=_example)

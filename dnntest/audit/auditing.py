@@ -19,19 +19,22 @@ from ._asking import said, tallied, tallying
 from ._clean_answers import CleanAnswers
 from ._duplicates import IN_REFERENCE
 from ._kind import Kind, kind_for
+from ._measuring import distances
 from ._photos import past_unreadable
 from ._rates import rates, weights
 from ._schedule import in_doubt
 from ._screening import Screen, screen_for
-from ._sweep import Wanted, ladders, sweep
+from ._sweep import Trial, Wanted, ladders, sweep
 from ._tuned_on import untuned, weights_hash
 from ._white_box import adversarial, coverage, mutation
+from ._wording import located
 from .clock import Clock
 from .preflight import Preflight, _checked, _mapped, _Sources
 from .report import Report
 from ..core.errors import InputError
 from ..core.subject import Subject
-from ..core.suite import Suite
+from ..core.suite import Origin, Suite
+from ..core.task import Task
 from ..core.validator import Validator
 
 
@@ -63,6 +66,14 @@ def _screen(subject: Subject, suite: Suite, clock: Clock) -> tuple[Screen | None
         return None, {"the faster copy": said(error)}
 
 
+def _outcomes(trial: Trial, counted: Tensor, task: Task) -> pd.DataFrame:
+    "A row for each test. A regression's has how far its answer `moved`."
+    expected, answers, broken = trial.outcomes[0]
+    table = trial.table(failed=broken.numpy(), valid_failure=counted.numpy())
+    moved = distances(task, answers, expected)
+    return table if moved is None else table.assign(moved=moved.numpy())
+
+
 def _named(tables: list[pd.DataFrame], sources: Suite) -> pd.DataFrame:
     tests = pd.concat(tables, ignore_index=True)
     tests.insert(0, "source", sources.provenance.index[tests["row"].to_numpy()])
@@ -73,13 +84,14 @@ _MARGIN = 0.2  # how far beyond the boundary a saved failure is, as a share of h
 
 
 # %% ../../nbs/audit/auditing.ipynb #356dd880
-def _not_asked(facts: Preflight, tuned: int) -> dict[str, str]:
+def _not_asked(facts: Preflight, tuned: int, origin: Origin | None) -> dict[str, str]:
     "The clean inputs that the model was never asked about, in words."
     counts = {}
     if facts.skipped:
         name, why = next(iter(facts.skipped.items()))
         total = facts.images + tuned + len(facts.skipped)
-        counts["skipped inputs"] = f"{len(facts.skipped):,} of {total:,}, such as {name} ({why.rstrip('.')})"
+        example = f"{located(name, origin)} ({why.rstrip('.')})"
+        counts["skipped inputs"] = f"{len(facts.skipped):,} of {total:,}, such as {example}"
     if facts.unmatched_objects:
         counts["objects"] = f"{facts.unmatched_objects:,} of {facts.objects:,} have a class that the model lacks"
     if tuned:
@@ -124,6 +136,9 @@ def _audit(
     white_box, left_out = _white_box(kind, sources, clock, seed)
     margin = 0.0 if sources.margins is None else _MARGIN * float(sources.margins.median())
     failures, firm = (kind.failures(sources, len(plan), own) for own in (None, margin))
+    worst, aside = (kind.failures(sources, len(plan), None) for _ in range(2))  # for the page alone
+    worst.room = min(worst.room, 2)
+    aside.room = min(aside.room, 12)
     tables, left_out = list[pd.DataFrame](), unscreened | left_out | diagnosis.left_out
     errors = [{"source": item, "property": "clean", "error": error} for item, error in facts.errors.items()]
     writing, void = 1 + min(1.5, clock.budget / 15), Counter[str]()
@@ -135,12 +150,15 @@ def _audit(
         seconds = kind.sweep_seconds(clock.share(1), sources.pace) - writing
         swept = sweep([subject], right, [sources.answers], plan, clock, seconds, seed, doubted, screen, sources.outputs)
         for trials in swept:
-            for trial, counted in zip(trials, kind.counted(judge, trials, right), strict=True):
+            valid = kind.counted(judge, trials, right)
+            for trial, counted, (harm, set_aside) in zip(trials, valid, kind.harms(trials, valid), strict=True):
                 errors += trial.errors
                 void[trial.change.name] += trial.void
                 failures.add(trial, counted)
                 firm.add(trial, counted)
-                tables.append(trial.table(failed=trial.outcomes[0].broken.numpy(), valid_failure=counted.numpy()))
+                worst.add(trial, counted, harm)
+                aside.add(trial, set_aside > 0)
+                tables.append(_outcomes(trial, counted, subject.task))
                 bar.update(len(counted))
     rows = (tests := _named(tables, right)).pop("row").to_numpy()
     if tests.empty:
@@ -170,7 +188,7 @@ def _audit(
         "properties": (len(set(untested) - raised_for), len(plan)),
     }
     limit = f"{clock.tests:,} tests" if clock.tests else "the budget"
-    unseen = _not_asked(facts, given - len(suite))
+    unseen = _not_asked(facts, given - len(suite), suite.origin)
     unseen |= {name: f"{lost:,} of {total:,} did not fit {limit}" for name, (lost, total) in short.items() if lost}
     if errors:
         unseen[f"unanswered {kind.noun}s"] = f"the model raised for {len(errors):,}"
@@ -183,6 +201,7 @@ def _audit(
     audited_weights = weights_hash(subject)
     unanswered = pd.DataFrame(errors, columns=["source", "property", "extent", "error"])
     false_alarms = judge.false_alarms if judge.validators else None
+    details = kind.details(tests, found)
     return Report(
         facts,
         tests,
@@ -201,11 +220,13 @@ def _audit(
         mildest=_signed(found, audited_weights),
         diagnosis=diagnosis,
         planned={t.name: t.extent_means for t in plan},
-        details=kind.details(tests, found),
+        details=details,
         untested=untested,
         unseen=list(unseen),
         answers=CleanAnswers(clean.suite.ids, clean.answers, subject.task.name, subject.classes or ()),
         weights=audited_weights,
+        set_aside=aside.suite(ranking),
+        worst=None if details.objects is None else worst.suite(ranking),
     )
 
 

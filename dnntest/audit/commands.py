@@ -8,7 +8,7 @@ __all__ = ["Inputs", "Gate", "run_audit", "run_compare", "run_repair"]
 # %% ../../nbs/audit/commands.ipynb #2a23cc42
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import count
@@ -18,7 +18,7 @@ from typing import Any
 from torch import nn
 
 from .._runtime.checks import check_whole
-from .._runtime.files import write_text
+from .._runtime.files import printable, write_text
 from .._runtime.formats import if_damaged
 from .._runtime.memory import keep_freed_memory
 from .._runtime.output_folders import OutputFolder, published
@@ -246,9 +246,13 @@ def run_audit(
                 columns_of(inputs.images, suite, **inputs.columns),
                 fast,
             )
+        report = replace(report, inputs=printable(inputs.images))
         say(f"\n{report}")
+        decision = None
+        with suppress(InputError):  # a gate that cannot be applied is refused below, once the report is safe
+            decision = report._decision(**options)
         with folder.publishing(drop=SOMETIMES, move=(aside := _aside(folder, weights))) as stage:
-            report._write(stage)
+            report._write(stage, decision)
     say(f"\nRead the report at {folder.path / 'report.html'}")
     if aside:
         say(f"The earlier repair's files are now in {(folder.path / min(aside.values())).parent}")

@@ -13,13 +13,17 @@ import pandas as pd
 from torch import Tensor
 
 from ._rates import rates
+from ._wording import extent_in_words
 from ..stats import Estimate, mcnemar
 
 
 # %% ../../nbs/audit/finding.ipynb #8110a9c8
 @dataclass(frozen=True)
 class Finding:
-    "`kind` is property, slice, shortcut, labels or duplicates. `examples` are ids, and `pictures` are by caption."
+    """`kind` is property, slice, shortcut, labels or duplicates. `examples` are ids, and `pictures` are by caption.
+
+    The `name` tells it from others in a later audit, and the `title` is a sentence that can stand as a heading.
+    """
 
     kind: str
     name: str
@@ -28,6 +32,7 @@ class Finding:
     examples: tuple[str, ...]
     advice: str
     pictures: dict[str, Tensor | str] = field(default_factory=dict, repr=False, compare=False)
+    title: str = ""
 
 
 # %% ../../nbs/audit/finding.ipynb #5252654d
@@ -62,12 +67,11 @@ def _onset(tests: pd.DataFrame, unit: str) -> str:
     for side in (table[table["extent"] < 0], table[table["extent"] > 0]):  # each from its strongest extent down
         common = side[(side["rate"] > _COMMON).cummin()]
         if len(sure := common["extent"][common["sure"]]):
-            onsets.append(f"{sure.iloc[-1]:.3g}")
+            onsets.append(extent_in_words(sure.iloc[-1], unit))
             perhaps_sooner |= bool((side["rate"][side["extent"].abs() < abs(sure.iloc[-1])] > _COMMON).any())
     if not onsets:
         return ""
-    where = " or ".join(onsets) + (f" ({unit})" if unit else "")
-    return f", and failures become common at an extent of {where}" + ", if not sooner" * perhaps_sooner
+    return f", and failures become common at {' or '.join(onsets)}" + ", if not sooner" * perhaps_sooner
 
 
 # %% ../../nbs/audit/finding.ipynb #54f1312c
@@ -81,13 +85,13 @@ def property_findings(tests: pd.DataFrame, noun: str = "image", means: Mapping[s
     )
     for row in table[:3].to_dict("records"):
         own = tests[tests["property"] == (name := row["property"])]
-        statement = f"{name.capitalize()} broke {row['rate']:.0%} of {unit}{_onset(own, means.get(name, ''))}."
+        title = f"{name.capitalize()} broke {row['rate']:.0%} of {unit}"
+        statement = f"{title}{_onset(own, means.get(name, ''))}."
         if name in unranked and (others := unranked[1:] if name == unranked[0] else unranked[:1]):
             statement += f" There are too few tests to rank it against {first_three(others)}."
         advice = f"If your {noun}s can change in this way, train with the change"
         advice += ". For a PyTorch model, try dnntest repair." if unit == "tests" else "."
         examples = tuple(own.loc[own["valid_failure"], "source"].unique()[:20])
-        found.append(
-            Finding("property", name, statement, Estimate(row["rate"], row["low"], row["high"]), examples, advice)
-        )
+        effect = Estimate(row["rate"], row["low"], row["high"])
+        found.append(Finding("property", name, statement, effect, examples, advice, title=title))
     return found

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ._asking import ask, said, silence
 from ._kind import Kind, kind_for
+from ._measuring import CleanError, clean_error
 from ._screening import Screen
 from .clock import Clock
 from ..core.errors import InputError
@@ -23,6 +24,7 @@ from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
 from ..stats.intervals import Estimate
+from ..tasks.regression import Regression
 
 
 # %% ../../nbs/audit/preflight.ipynb #a2b9dacb
@@ -64,6 +66,7 @@ class Preflight:
 
     `errors` has what the model raised for any that it would not answer. `skipped_inputs` counts the `skipped` files
     that may have been inputs. Of a detector's annotated `objects`, `unmatched_objects` have a class that it lacks.
+    A regression has a `clean_error` if there are labels, and its `accuracy` is the share within its `tolerance`.
     """
 
     model: str
@@ -83,6 +86,8 @@ class Preflight:
     skipped_inputs: int = 0
     objects: int = 0
     unmatched_objects: int = 0
+    clean_error: CleanError | None = None
+    tolerance: float | None = None
 
     def _facts(self) -> dict[str, str]:
         "The same in words."
@@ -90,13 +95,17 @@ class Preflight:
         labelled = not math.isnan((own := self.accuracy).value)
         labels = "read as the right answers" if labelled else "none, so answers are judged by consistency"
         accuracy = f"{own.value:.1%} ({own.low:.1%} to {own.high:.1%}) on {self.predicted:,} {self.noun}s"
+        score = {"Clean accuracy": accuracy if labelled else "not measured"}
+        if self.tolerance is not None:
+            within = f"{self.tolerance:g}" + f", met by {accuracy}" * labelled
+            score = {"Clean error": str(self.clean_error or "not measured"), "Tolerance": within}
         return {
             "Model": self.model,
             "Preprocessing": self.preprocessing,
             "Output": self.output,
             f"{self.noun.title()}s": f"{self.images:,} read, {len(self.skipped):,} skipped",
             "Labels": f"{len(self.mapping):,} matched{absent}" if self.mapping else labels,
-            "Clean accuracy": accuracy if labelled else "not measured",
+            **score,
             **self.notes,
         } | ({"Warning": self.warning} if self.warning else {})
 
@@ -227,6 +236,8 @@ def _checked(
         skipped_inputs=sum(map(kind.could_be_input, skipped)),
         objects=kind.objects,
         unmatched_objects=kind.unmatched_objects,
+        clean_error=None if seen.y is None else clean_error(subject.task, answers, subject.labels(seen)),
+        tolerance=subject.task.threshold if isinstance(subject.task, Regression) else None,
     )
     margins = subject.task.margin(outputs, answers) if subject.task.offers("margin") else None
     kept = None if margins is None else margins[~wrong]

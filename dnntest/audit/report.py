@@ -7,18 +7,20 @@ __all__ = ["Report"]
 
 # %% ../../nbs/audit/report.ipynb #88789595
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from torch import Tensor
 
 from .._runtime.csv_files import write_table
 from .._runtime.files import write_text
 from .._runtime.pages import render
-from ._baseline import COLUMNS, Baseline, baseline_checks, read_baseline
+from ._baseline import COLUMNS, Baseline, baseline_checks, gone, newly_found, read_baseline
 from ._clean_answers import CleanAnswers
 from ._diagnosis import Diagnosis
 from ._folder import ANSWERS, REPORT, SOMETIMES, audit_folder
@@ -26,7 +28,7 @@ from ._gate import Check, enforce, limited
 from ._json_report import as_json
 from ._kind import Details
 from ._limits import accuracy_check, part_check, rate_check
-from ._page import page, picture
+from ._page import Decision, Evidence, page, shown_input
 from ._rates import overall, rates
 from ._unseen import Unseen
 from .finding import Finding, first_three, leaders, property_findings
@@ -62,6 +64,9 @@ class _Results:
     unseen: Sequence[str] = ()  # those parts of `left_out` that are inputs or tests, and so go on the first screen
     answers: CleanAnswers | None = None
     weights: str | None = None  # a hash
+    set_aside: Suite | None = None  # some of the failures that the validator did not count
+    worst: Suite | None = None  # of a detector's tests, those that lost the most objects
+    inputs: str | None = None  # the folder or the file, if that is known better than from the sources' origin
 
 
 # %% ../../nbs/audit/report.ipynb #e09523d4
@@ -189,6 +194,10 @@ class _Gate(_Rates):
 
 
 # %% ../../nbs/audit/report.ipynb #56642a4a
+def _shown(pictures: Mapping[str, Tensor | str]) -> dict[str, str]:
+    return {caption: shown_input(x) for caption, x in pictures.items()}
+
+
 @dataclass(frozen=True, repr=False)
 class Report(_Gate):
     """`tests` has a row for each changed image, with its `weight`. `failures` has those that hold with a margin.
@@ -219,49 +228,104 @@ class Report(_Gate):
         lines += [f"The model raised {error} in {calls:,} call(s)." for error, calls in self.raised.items()][:3]
         return "\n".join(lines)
 
+    @property
+    def label_ranking(self) -> pd.DataFrame:
+        "Every label that the model disputes, the most doubtful first, whether or not that makes a finding."
+        return self.diagnosis.disputed
+
     @cached_property
     def _contents(self) -> dict[str, Any]:
         return as_json(self)
 
-    def html(self) -> str:
-        "The page."
-        examples: dict[str, list[dict[str, Any]]] = {name: [] for name in self.properties["property"]}
-        for i, row in enumerate(self._contents["mildest"]):
-            if len(own := examples[row["property"]]) < 3:
-                own.append(row | self.details.example(self.sources[row["source"]], self._listed[i]))
-        shown = [
-            {caption: x if isinstance(x, str) else picture(Suite(x[None])) for caption, x in own.pictures.items()}
-            for own in self.findings
+    def _examples(
+        self, failures: Suite | None, rows: list[dict[str, Any]], places: Iterable[int]
+    ) -> list[dict[str, Any]]:
+        "The `rows` that describe those of the `failures`, with their pictures."
+        if failures is None:
+            return []
+        return [rows[i] | self.details.example(self.sources[rows[i]["source"]], failures[i]) for i in places]
+
+    def _evidence(self) -> Evidence:
+        def by_property(failures: Suite | None, rows: list[dict[str, Any]], most: int) -> dict[str, Any]:
+            places: dict[str, list[int]] = {name: [] for name in self.properties["property"]}
+            for i, row in enumerate(rows):
+                places[row["property"]].append(i)
+            return {name: self._examples(failures, rows, found[:most]) for name, found in places.items()}
+
+        contents = self._contents
+        leading = {finding.name for finding in self.findings}
+        worst = by_property(self.worst, contents["worst"], 1)
+        aside = contents["set_aside"]["examples"]
+        places = [
+            [i for i, row in enumerate(aside) if row["source"] == counted["source"]][: 3 if rank == 0 else 1]
+            for rank, counted in enumerate(contents["set_aside"]["sources"])
         ]
+        return Evidence(
+            findings=[_shown(finding.pictures) for finding in self.findings],
+            mildest=by_property(self._listed, contents["mildest"], 3 if self.worst is None else 1),
+            worst={name: examples for name, examples in worst.items() if name in leading},
+            set_aside=self._examples(self.set_aside, aside, list(chain(*places))[: 6 if self.worst is None else 3]),
+            worst_clean=_shown(self.diagnosis.worst_clean),
+        )
+
+    def _decision(
+        self, max_failure_rate: float | None = None, *, baseline: str | Path | Baseline | None = None, **others: Any
+    ) -> Decision:
+        if baseline is None:
+            return Decision(self.checks(max_failure_rate, **others))
+        earlier = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
+        ended = gone(earlier, self.findings, self.diagnosis.clean, self.left_out)
+        return Decision(
+            self.checks(max_failure_rate, baseline=earlier, **others),
+            [(kind, earlier.titles.get((kind, name), name), remains) for (kind, name), remains in ended.items()],
+            [finding.title for finding in newly_found(earlier, self.findings)],
+        )
+
+    def _page(self, decision: Decision) -> str:
         return page(
             self._contents,
-            shown=shown,
-            worst=self._worst(),
+            self._evidence(),
+            decision,
+            ranking=self._worst(),
             facts=self.preflight._facts(),
-            examples=examples,
             small=max(self.sources.shape[1:], default=0) <= 64,
             noun=self.preflight.noun,
+            origin=self.sources.origin,
         )
+
+    def html(self, **gate: Any) -> str:
+        "The page. Given the arguments of `check`, it also says what the gate decides."
+        return self._page(self._decision(**gate))
 
     def _repr_html_(self) -> str:
         style = "width:100%;height:700px;border:1px solid #dde"
         frame = '<iframe title="Audit" sandbox style="{{ style }}" srcdoc="{{ page|forceescape }}"></iframe>'
         return render(frame, style=style, page=self.html())
 
-    def _write(self, stage: Path) -> None:
+    def _with_rows(self, table: pd.DataFrame, ids: str) -> pd.DataFrame:
+        "The table, with the `row` of the user's file for each of the `ids`, if they were read from one."
+        rows = self.sources.origin.rows if self.sources.origin else {}
+        return table.assign(row=[rows.get(item, "") for item in table[ids]]) if rows else table
+
+    def _write(self, stage: Path, decision: Decision | None = None) -> None:
         self.failures.save(stage / "failures.suite")
-        write_table(stage / "tests.csv", self._every_test())
+        write_table(stage / "tests.csv", self._with_rows(self._every_test(), "source"))
         if self.answers:
             self.answers.save(stage / ANSWERS)
-        if len(doubtful := self.diagnosis.doubtful):
-            write_table(stage / "labels.csv", doubtful.drop(columns="wrong", errors="ignore").reset_index(), bom=True)
+        for name, labels in {"labels.csv": self.diagnosis.doubtful, "label_ranking.csv": self.label_ranking}.items():
+            if len(labels):
+                write_table(stage / name, self._with_rows(labels.reset_index(), "id"), bom=True)
         for name, table in self.details.tables.items():
-            write_table(stage / name, table, bom=True)
+            write_table(stage / name, self._with_rows(table, "source"), bom=True)
         write_text(stage / "report.json", json.dumps(self._contents, indent=1, allow_nan=False) + "\n")
-        write_text(stage / "report.html", self.html())
+        write_text(stage / "report.html", self._page(decision or Decision()))
 
-    def save(self, folder: str | Path) -> Path:
-        "Write `report.html` and the files beside it, in place of an earlier audit's but of nothing else."
+    def save(self, folder: str | Path, **gate: Any) -> Path:
+        """Write `report.html` and the files beside it, in place of an earlier audit's but of nothing else.
+
+        Given the arguments of `check`, the page says what the gate decides. Nothing is raised if it fails.
+        """
+        decision = self._decision(**gate)
         with audit_folder(folder, REPORT) as owned, owned.publishing(drop=SOMETIMES) as stage:
-            self._write(stage)
+            self._write(stage, decision)
         return owned.path

@@ -80,7 +80,10 @@ class Batch:
 # %% ../../nbs/core/suite.ipynb #49e1a9f2
 @dataclass(frozen=True)
 class Origin:
-    "The copy that a suite was read from, how many `items` it had, and the files `skipped`, each with its reason."
+    """The copy that a suite was read from, how many `items` it had, and the files `skipped`, each with its reason.
+
+    For a file of texts, `rows` has the row that each id was read from.
+    """
 
     name: str
     copy: str
@@ -89,6 +92,11 @@ class Origin:
     published_items: int | None = None
     note: str = ""
     skipped: Mapping[str, str] = field(default_factory=dict)
+    rows: Mapping[str, int] = field(default_factory=dict, repr=False, compare=False)
+
+    def stored(self) -> dict[str, Any]:
+        "As plain values, without the rows, which hold only until the file is next edited."
+        return {name: value for name, value in asdict(replace(self, rows={})).items() if name != "rows"}
 
 
 def _joined(origins: Sequence[Origin]) -> Origin | None:
@@ -302,7 +310,7 @@ class Suite(_Items):
         "Write the suite to one file, by convention `NAME.suite`."
         if (path := Path(path)).is_dir():
             raise InputError(f"{path} is a folder. Give a file name, such as {path / 'inputs.suite'}.")
-        origin = None if self.origin is None else asdict(self.origin)
+        origin = None if self.origin is None else self.origin.stored()
         header = {"kind": self.kind, "shape": self.shape, "classes": self.classes, "origin": origin}
         tensors = {f"extras/{name}": value for name, value in self.extras.items()}
         tensors |= {} if self.y is None else {"y": self.y}

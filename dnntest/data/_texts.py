@@ -177,15 +177,30 @@ def _by_line(path: Path, columns: Columns) -> pd.DataFrame:
     return _bare(path, lines, columns)
 
 
-def text_table(path: Path, columns: Columns | None = None) -> pd.DataFrame:
-    "A row for each text. Its id is its file, or its `id` if those are all different, or else a hash of it."
+def _row_numbers(path: Path, table: pd.DataFrame) -> list[int]:
+    "The rows that a spreadsheet shows, for a table indexed by line. A cell of several lines is still one row."
+    skipped_lines = table.index.to_series().diff().fillna(1) - 1
+    if ending_of(path) in _LINES or not skipped_lines.any():
+        return table.index.tolist()
+    breaks = table.map(lambda cell: len(re.findall(r"\r\n?|\n", cell))).sum(axis=1)
+    continued = breaks.shift(fill_value=0).clip(upper=skipped_lines)
+    return (table.index.to_series() - continued.cumsum()).astype(int).tolist()
+
+
+def _table_and_rows(path: Path, columns: Columns | None) -> tuple[pd.DataFrame, dict[str, int]]:
     table = _folder(path) if path.is_dir() else _by_line(path, columns or Columns())
     if not len(table) or table["text"].eq("").all():
         raise InputError(f"{path} holds no texts. Check the path.")
+    rows = [] if path.is_dir() else _row_numbers(path, table)
     if not path.is_dir():
         named = next((str(name) for name in table if str(name).casefold() == "id" and table[name].is_unique), None)
         table.index = pd.Index(table.pop(named) if named else _by_content(table["text"])).astype(str)
-    return table
+    return table, dict(zip(table.index, rows, strict=False))
+
+
+def text_table(path: Path, columns: Columns | None = None) -> pd.DataFrame:
+    "A row for each text. Its id is its file, or its `id` if those are all different, or else a hash of it."
+    return _table_and_rows(path, columns)[0]
 
 
 # %% ../../nbs/data/texts.ipynb #5c49ae6c
@@ -218,7 +233,7 @@ def text_suite(
     path: Path, subject: Subject | None = None, rename: Mapping[str, str] | None = None, columns: Columns | None = None
 ) -> Suite:
     "The texts of a file or a folder, with any labels."
-    table = text_table(path, columns)
+    table, rows = _table_and_rows(path, columns)
     known = (subject.classes if subject else None) or ()
     labels = pd.Series(_tidied(list(table.get("label", [""] * len(table)))), table.index)
     labelled = labels.ne("").any()
@@ -243,5 +258,5 @@ def text_suite(
                 f"{path}: the text {table['text'].iloc[y.argmax()][:40]!r} has the label {y.max()}, "
                 f"but the model's {len(known)} classes start at 0. Use their names, or --rename or rename=."
             )
-    origin = Origin(path.absolute().name, path.absolute().name, len(table), skipped=skipped)
+    origin = Origin(path.absolute().name, path.absolute().name, len(table), skipped=skipped, rows=rows)
     return Suite(table["text"], y, kind="text", ids=table.index, classes=classes, origin=origin)

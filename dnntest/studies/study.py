@@ -8,7 +8,6 @@ __all__ = ["Study"]
 # %% ../../nbs/studies/study.ipynb #5aba37c1
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -59,7 +58,10 @@ def _describe(used: "Subject | Suite") -> tuple[str, dict[str, Any]]:
         except BlackBoxError:
             fingerprint = None
         return "subjects", {"name": used.name, "device": used.device.type, "fingerprint": fingerprint}
-    return "data", {**(asdict(used.origin) if used.origin else {"items": len(used)}), "fingerprint": used.fingerprint()}
+    return "data", {
+        **(used.origin.stored() if used.origin else {"items": len(used)}),
+        "fingerprint": used.fingerprint(),
+    }
 
 
 def _for_print(rows: Sequence[Row]) -> pd.DataFrame:
