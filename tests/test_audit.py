@@ -246,6 +246,8 @@ def test_a_shortcut_is_found_and_its_fix_confirmed(tool, tmp_path, page):
     assert done.returncode == 0 and again | {"seconds": 0} == report | {"seconds": 0}
     done, _ = run("mended.pt", "after", "--baseline", "before")
     assert "No longer found: 7, top right (shortcut)" in done.stdout, done.stdout
+    page.goto((tmp_path / "after/report.html").as_uri())
+    assert "The shortcut is gone. The baseline found: “A small region" in page.locator(".gone").first.inner_text()
 
 
 def test_a_baseline_catches_a_regression_and_needs_an_overlap(tmp_path):

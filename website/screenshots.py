@@ -27,6 +27,7 @@ def main() -> None:
         page.screenshot(path=DOCS / "audit.png")
         for name in ("text", "detection"):
             page.goto(Path(folder, name, "report.html").as_uri())
+            page.get_by_role("heading", name="The evidence").evaluate("heading => heading.scrollIntoView()")
             page.screenshot(path=DOCS / f"{name}.png")
         page.set_viewport_size({"width": 720, "height": 600})
         page.goto(Path(folder, "assessor-1.html").as_uri())

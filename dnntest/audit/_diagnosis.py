@@ -27,6 +27,7 @@ from .finding import Finding
 from .preflight import _Sources
 from ..core.subject import Subject
 from ..core.suite import Suite
+from ..tasks.regression import amount
 
 
 # %% ../../nbs/audit/diagnosis.ipynb #d92bb203
@@ -71,7 +72,7 @@ def _pictures(ids: Sequence[str], images: Suite, clean: pd.DataFrame) -> dict[st
         if "label" in row:
             caption = f"Labelled {row['label']}, called {row['predicted']}\n{caption}"
         elif "error" in row:
-            caption = f"Off by {row['error']:.3g}: it says {row['answer']} for {row['truth']}\n{caption}"
+            caption = f"Off by {amount(row['error'])}: it says {row['answer']}, not {row['truth']}\n{caption}"
         pictures[caption] = images.modality.opened(images[item].x)[0]
     return pictures
 

@@ -40,7 +40,8 @@ def copy_findings(twins: Tensor, items: Suite, reference: Suite | None, noun: st
     for copy, twin in pairs[:3]:
         first, second = (own.modality.opened(own.x)[0] for own in (items[copy], others[twin]))
         twin_place = located(twin, others.origin) + " of the reference" * bool(reference)
-        pictures |= {located(copy, items.origin): first, f"is a near copy of {twin_place}": second}
+        place = located(copy, items.origin)
+        pictures |= {place: first, f"{twin_place}, the twin of {place}": second}
     name, of = ("copies of the reference", f"reference {noun}s") if reference else ("near copies", "others among them")
     statement = f"{len(pairs):,} of {len(items):,} {noun}s are near copies of {of}."
     advice = (

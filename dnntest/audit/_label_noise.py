@@ -73,7 +73,7 @@ def _doubts(scores: NDArray[Any], candidates: NDArray[Any], class_count: int) ->
         slope = ((truth - believed) * scores).sum()
         curvature = (believed * (scores - (believed * scores).sum(1, keepdims=True)) ** 2).sum()
         sharpness = np.clip(sharpness + slope / (curvature + 1e-9), sharpness / 2, 2 * sharpness)
-    return np.asarray(truth[:, 1:].sum(1))
+    return np.asarray(1 - truth[:, 0])
 
 
 # %% ../../nbs/audit/label_noise.ipynb #a6f4e91e
@@ -130,5 +130,6 @@ def check_labels(logits: ArrayLike, labels: ArrayLike) -> LabelCheck:
     too_many_anywhere = doubtful_count >= 20 and _beyond_allowance(doubtful_count, 0.2 * wrong.sum())
     model_error_rate = (wrong * (1 - doubts)).mean()
     can_judge = bool(model_error_rate <= 0.25 and wrong.mean() <= 0.5)
-    ranking = ranking.assign(doubt=doubts)[wrong].sort_values("doubt", ascending=False, kind="stable")
+    order = np.lexsort((scores[:, 0], -doubts))  # of equal doubts, first the label that loses by most
+    ranking = ranking.assign(doubt=doubts).iloc[order[wrong[order]]]
     return LabelCheck(ranking, can_judge and (too_many or too_many_far or too_many_anywhere), can_judge)

@@ -7,14 +7,14 @@ __all__ = ["distances", "CleanError", "clean_error", "movements"]
 
 # %% ../../nbs/audit/measuring.ipynb #b4c9fab4
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import pandas as pd
 from torch import Tensor
 
 from ..core.task import Task
-from ..tasks.regression import Regression
+from ..tasks.regression import Regression, amount
 
 
 # %% ../../nbs/audit/measuring.ipynb #25772eee
@@ -37,10 +37,9 @@ class CleanError:
     largest: float
 
     def __str__(self) -> str:
-        return (
-            f"mean {self.mean:.3g} ({self.low:.3g} to {self.high:.3g}), median {self.median:.3g}, "
-            f"root mean square {self.root_mean_square:.3g}, largest {self.largest:.3g}, in the labels' units"
-        )
+        mean, low, high, median, root_mean_square, largest = map(amount, astuple(self))
+        others = f"median {median}, root mean square {root_mean_square}, largest {largest}"
+        return f"mean {mean} ({low} to {high}), {others}, in the labels' units"
 
 
 def clean_error(task: Task, answers: Tensor, truth: Tensor) -> CleanError | None:

@@ -21,6 +21,7 @@ from .._runtime.pages import render
 from ._gate import Check
 from ._wording import extent_in_words, located
 from ..core.suite import Origin, Suite
+from ..tasks.regression import amount
 
 
 # %% ../../nbs/audit/page.ipynb #da614bac
@@ -122,6 +123,7 @@ def page(report: Mapping[str, Any], evidence: Evidence, decision: Decision, orig
         decision=decision,
         curves={name: _curve(rows, top) for name, rows in ladders.items() if rows},
         top=top,
+        amount=amount,
         located=partial(located, origin=origin),
         extent_in_words=extent_in_words,
     )

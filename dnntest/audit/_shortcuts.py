@@ -119,9 +119,9 @@ def _confirmed(half: _Half, searched: _Half, box: _Box, name: str) -> Finding | 
         pictures[f"Without the region, this is no longer called {name}"] = removed[int(kept.int().argmin())]
     title = f"A small region at the {_place(box)} decides the class {name}"
     statement = (
-        f"{title}. Pasted from that class into other images, it "
-        f"makes {effect.value:.0%} of them {name}; from other classes, {control:.0%}. "
-        f"Without it, {1 - kept.double().mean():.0%} of the class get another answer."
+        f"{title}. When it is pasted from that class into other images, the model calls {effect.value:.0%} of them "
+        f"{name}. Pasted from other classes, it does that to {control:.0%}. "
+        f"When it is covered, {1 - kept.double().mean():.0%} of the class get another answer."
     )
     advice = "Unless that region is the thing itself, crop or mask it in training, or give it to every class alike."
     return Finding(

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from .finding import Finding
 from ..stats import Estimate, clustered, wilson
+from ..tasks.regression import amount
 
 # %% ../../nbs/audit/slices.ipynb #db85c417
 _FEWEST, _ALPHA, _LEAST_GAP = 8, 0.02, 0.05
@@ -133,7 +134,7 @@ def slice_findings(
         own = _finding(best, wrong, noun, sources)  # of all the images, whatever was found before
         if errors is not None:
             inside, outside = errors[best.members].mean(), errors[~best.members].mean()
-            means = f"Its mean error is {inside:.3g} on them, and {outside:.3g} on the others."
+            means = f"Its mean error is {amount(inside)} on them, and {amount(outside)} on the others."
             own = replace(own, statement=own.statement.replace("wrong", "beyond the tolerance", 1) + f" {means}")
         found += [own] * (own.effect.low > 0)
         left &= ~best.members

@@ -85,8 +85,8 @@ def _confirmed(
     kept = _share_called(subject, texts, own, lambda text: "".join(split_at(word, text, any_case=True)), number)
     title = f"The word \u201c{word}\u201d decides the class {name}"
     statement = (
-        f"{title}. Added to other texts, "
-        f"it makes {effect.value:.0%} of them {name}, and \u201c{usual}\u201d {control.value:.0%}. "
+        f"{title}. When it is added to other texts, the model calls {effect.value:.0%} of them {name}. "
+        f"The everyday word \u201c{usual}\u201d does that to {control.value:.0%}. "
         f"Without it, {1 - kept.value:.0%} of the class get another answer."
     )
     advice, shown = (
