@@ -104,7 +104,8 @@ def _checked_labels(subject: Subject, seen: _Sources, clean: pd.DataFrame, found
     rows = clean[~explained].iloc[checked.ranking.index]
     disputed = rows[["label", "predicted", "margin"]].assign(doubt=checked.ranking["doubt"].to_numpy())
     if not checked.can_judge:
-        return Diagnosis(disputed=disputed, left_out={"wrong labels": "the model errs too often to be a judge of them"})
+        why = "the model errs too often, or its scores say too little, for it to be a judge of them"
+        return Diagnosis(disputed=disputed, left_out={"wrong labels": why})
     where = f"among {int((~explained).sum()):,} labels, by the model's scores"
     return Diagnosis(doubtful=disputed[: len(checked.probably_wrong)], disputed=disputed, sought={"labels": where})
 

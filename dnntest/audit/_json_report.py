@@ -76,7 +76,7 @@ def as_json(report: "Report") -> dict[str, Any]:
     tested = report.tests["source"].nunique()
     searched = dict(report.diagnosis.sought)
     if tested >= 3:
-        searched["property"] = f"in {len(report.tests):,} tests of {len(report.properties)} changes"
+        searched["property"] = f"in {len(report.tests):,} tests, on {tested:,} {facts.noun}s"
     return {
         "format_version": VERSION,
         "dnntest": version("dnntest"),

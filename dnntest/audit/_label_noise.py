@@ -88,7 +88,7 @@ class LabelCheck:
     """`ranking` has a row for each label that the model disputes, the most doubtful first, indexed by its position.
 
     Its `doubt` is the chance that the label is wrong. `some_are_wrong` says whether there are more doubtful labels
-    than the model's own errors explain. `can_judge` is false if the model errs too often for that to be known.
+    than the model's own errors explain. `can_judge` is false if the model errs too often, or is always equally sure.
     """
 
     ranking: pd.DataFrame
@@ -129,7 +129,7 @@ def check_labels(logits: ArrayLike, labels: ArrayLike) -> LabelCheck:
     doubtful_count = int((wrong & (doubts > 0.5)).sum())
     too_many_anywhere = doubtful_count >= 20 and _beyond_allowance(doubtful_count, 0.2 * wrong.sum())
     model_error_rate = (wrong * (1 - doubts)).mean()
-    can_judge = bool(model_error_rate <= 0.25 and wrong.mean() <= 0.5)
+    can_judge = bool(model_error_rate <= 0.25 and wrong.mean() <= 0.5 and easy.any())
     order = np.lexsort((scores[:, 0], -doubts))  # of equal doubts, first the label that loses by most
     ranking = ranking.assign(doubt=doubts).iloc[order[wrong[order]]]
     return LabelCheck(ranking, can_judge and (too_many or too_many_far or too_many_anywhere), can_judge)

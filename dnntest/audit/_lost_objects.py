@@ -25,15 +25,19 @@ _BEFORE, _LOST, _FALSE = "#39e639", "#ff6655", "#ffe100"
 _Mark = tuple[int, NDArray[Any], str]  # a number, its box and its colour
 
 
-def _tag_places(corners: Sequence[NDArray[Any]], size: tuple[int, int]) -> list[NDArray[Any]]:
-    "The top left of a number for each corner, for as many as the picture has room."
+def _tag_places(boxes: Sequence[NDArray[Any]], size: tuple[int, int]) -> list[NDArray[Any]]:
+    "The top left of a number for each box, for as many as the picture has room."
     across, down = (np.arange(0, max(side - tag, 0) + 1, tag) for side, tag in zip(size, _TAG, strict=True))
-    free = np.stack(np.meshgrid(across, down), -1).reshape(-1, 2)
+    cells = np.stack(np.meshgrid(across, down), -1).reshape(-1, 2)
+    penalties = np.zeros(len(cells))
+    for box in boxes:
+        if (box[2:] - box[:2]).max() < 3 * _TAG[0]:
+            penalties[(cells < box[2:]).all(1) & (cells + _TAG > box[:2]).all(1)] = _SIDE
     places = []
-    for corner in corners[: len(free)]:
-        nearest = int(np.linalg.norm(free + np.array([0, _TAG[1]]) - corner, axis=1).argmin())
-        places.append(free[nearest])
-        free = np.delete(free, nearest, axis=0)
+    for box in boxes[: len(cells)]:
+        nearest = int((np.linalg.norm(cells + np.array([0, _TAG[1]]) - box[:2], axis=1) + penalties).argmin())
+        places.append(cells[nearest])
+        penalties[nearest] = np.inf
     return places
 
 
@@ -42,7 +46,7 @@ def _numbered(image: Image.Image, marks: Sequence[_Mark]) -> Image.Image:
     copy = ImageOps.contain(image, (_SIDE, _SIDE))
     pen, font = ImageDraw.Draw(copy), ImageFont.load_default(21)
     boxes = [box * copy.width / image.width for _, box, _ in marks]
-    places = _tag_places([box[:2] for box in boxes], copy.size)
+    places = _tag_places(boxes, copy.size)
     for (_, _, colour), box, place in zip(marks, boxes, places, strict=False):
         pen.rectangle(box.tolist(), outline=colour, width=3)
         pen.line([*box[:2], *(place + np.array(_TAG) / 2)], colour, 2)
