@@ -105,7 +105,9 @@ def test_every_text_is_found_by_its_row_and_unseen_edits_are_named(texts, tmp_pa
 
 def test_the_command_ranks_labels_and_puts_its_gate_on_the_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "m.py").write_text("def build():\n    return lambda texts: [[0.0, 9.0 - len(text)] for text in texts]\n")
+    (tmp_path / "m.py").write_text(
+        "def build():\n    return lambda texts: [[0.0, 9.0 - len(text)] for text in texts]\n"
+    )
     (tmp_path / "data").mkdir()
     table = pd.DataFrame({"text": ["x" * size for size in range(1, 18) if size != 9], "label": [1] * 8 + [0] * 8})
     table.loc[[1, 6], "label"] = 0  # the model is sure of the first, and not of the second

@@ -67,7 +67,7 @@ def _pictures(ids: Sequence[str], images: Suite, clean: pd.DataFrame) -> dict[st
     "These inputs by their captions."
     pictures: dict[str, Tensor | str] = {}
     for item in ids:
-        row = clean.loc[item]
+        [row] = clean.loc[[item]].to_dict("records")
         caption = located(item, images.origin)
         if "label" in row:
             caption = f"Labelled {row['label']}, called {row['predicted']}\n{caption}"
@@ -130,7 +130,7 @@ def with_labels(
         found.append(replace(finding, pictures=_pictures(finding.examples[:10], seen.suite, clean)))
 
     worst = clean.nlargest(5, "error") if "error" in clean else labels.disputed[:5]
-    by = ["length", "common words"] if noun == "text" else list(measures)
+    by = ["length", "common words"] if noun == "text" else list(measures.columns)
     by += ["class"] * ("label" in clean) + ([] if columns is None else list(map(str, columns)))
     return replace(
         labels,

@@ -64,7 +64,9 @@ def _set_aside(rated: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _inputs(origin: Origin | None) -> str | None:
-    return origin and origin.name + (f" ({origin.split})" if origin.split else "")
+    if origin is None:
+        return None
+    return origin.name + (f" ({origin.split})" if origin.split else "")
 
 
 # %% ../../nbs/audit/json_report.ipynb #d4006552
