@@ -8,7 +8,7 @@ __all__ = ["Study"]
 # %% ../../nbs/studies/study.ipynb #5aba37c1
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -60,7 +60,7 @@ def _describe(used: "Subject | Suite") -> tuple[str, dict[str, Any]]:
         except BlackBoxError:
             fingerprint = None
         return "subjects", {"name": used.name, "device": used.device.type, "fingerprint": fingerprint}
-    return "data", asdict(used.origin) if used.origin else {"items": len(used), "fingerprint": used.fingerprint()}
+    return "data", used.origin.stored() if used.origin else {"items": len(used), "fingerprint": used.fingerprint()}
 
 
 def _for_print(rows: Sequence[Row]) -> pd.DataFrame:
