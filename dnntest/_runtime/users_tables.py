@@ -152,7 +152,8 @@ def read_cells(
     kept: dict[int, list[str]] = {}
     for row in body:
         if any(row.cells[width:]):
-            raise InputError(f"{path}, line {row.line}: more cells than headings. Quote text that holds {delimiter!r}.")
+            cure = f"Quote text that holds {delimiter!r}, and give every column a heading."
+            raise InputError(f"{path}, line {row.line}: more cells than headings. {cure}")
         suspect = typed and _swallows_rows(row, top, delimiter)
         if suspect and (not prose or _holds_a_cell(row, kept.values(), delimiter)):
             cure = "Delete the stray quotes, or else the line breaks in that cell."

@@ -57,7 +57,9 @@ def extract(result: Any, key: str | int | None, classes: Sequence[str] | None) -
         return torch.from_numpy(array)
     except (TypeError, ValueError) as error:
         kind = type(result).__name__
-        cure = "If it is a detector, give task='detection'." if "boxes" in str(result)[:2000] else error
+        shown = str(result)[:2000]
+        cure = f"Return scores or class names, and not {shown[:80]}. A transformers pipeline can itself be the model."
+        cure = "If it is a detector, give task='detection'." if "boxes" in shown else cure
         raise OutputError(f"The model's output ({kind}) is not one row of numbers an input. {cure}") from error
 
 
@@ -87,7 +89,12 @@ def as_rows(out: Tensor, ids: Sequence[str]) -> Tensor:
     "`out` as one finite row an input."
     out = out.reshape(1, -1) if len(ids) == 1 and out.ndim <= 1 else out  # the model squeezed its batch axis away
     if out.ndim == 0 or len(out) != len(ids) or out.numel() == 0 or sum(size > 1 for size in out.shape[1:]) > 1:
-        raise OutputError(f"For {len(ids)} inputs the model gave shape {tuple(out.shape)}. It must give one row each.")
+        cure = " A detector's raw table needs a function that makes boxes of it, and task='detection'." * (
+            out.ndim == 3
+        )
+        raise OutputError(
+            f"For {len(ids)} inputs the model gave shape {tuple(out.shape)}. It must give one row each.{cure}"
+        )
     rows = out.reshape(len(out), -1)
     if not (finite := rows.isfinite().all(1)).all():
         raise OutputError(

@@ -139,6 +139,32 @@ def _coco_mark(entry: _Entry, name: str) -> Mark:
     return cast(Mark, entry.read("attributes", partial(_with_attributes, mark), "numbers for rotation and difficult"))
 
 
+def _belies_its_box(entry: _Entry) -> bool | None:
+    "Whether an entry's area or outline shows that its `bbox` is not COCO's kind, or `None` if it has neither."
+    numbers = np.array(entry.fields["bbox"], float)
+    corners, area = np.array(_corners(entry.fields["bbox"])), entry.fields.get("area")
+    if (outline := _points(entry.fields.get("segmentation"))) is not None:
+        bounds = np.concatenate([outline.min(0), outline.max(0)])
+        slack = 2 + 0.1 * (bounds[2:] - bounds[:2]).max()
+        leaves = max(*(corners - bounds)[:2], *(bounds - corners)[2:]) > slack
+        return bool(leaves or abs(numbers - bounds).max() <= 2 < abs(corners - bounds).max() - slack)
+    if not isinstance(area, int | float) or area <= 0:
+        return None
+    as_corners, as_sides = (numbers[2:] - numbers[:2]).clip(0).prod(), numbers[2:].prod()
+    return math.isclose(area, as_corners, rel_tol=0.01) and not math.isclose(area, as_sides, rel_tol=0.05)
+
+
+def _check_kind_of_box(entries: Sequence[_Entry]) -> None:
+    some = entries[:: max(1, len(entries) // 500)]
+    verdicts = {entry.where: verdict for entry in some if (verdict := _belies_its_box(entry)) is not None}
+    belied = [where for where, verdict in verdicts.items() if verdict]
+    if 2 * len(belied) > len(verdicts):
+        raise InputError(
+            f"{belied[0]}, like most, has a 'bbox' that does not fit its own 'area' or 'segmentation'. "
+            "Give left, top, width and height, and not two corners or a centre."
+        )
+
+
 def read_coco(path: Path) -> tuple[list[Page], list[str]]:
     "The pages and the class names in a JSON file of up to 200 MB."
     try:
@@ -152,7 +178,7 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
     file = _Entry(str(path), contents)
     names = {number: entry.read("name", _name, "a name") for number, entry in _by_id(file.listed("categories")).items()}
     pages = {number: _coco_page(entry) for number, entry in _by_id(file.listed("images")).items()}
-    for entry in file.listed("annotations"):
+    for entry in (annotations := file.listed("annotations")):
         image, category = (entry.read(key, _name, "a number") for key in ("image_id", "category_id"))
         for key, number, known in (("image_id", image, pages), ("category_id", category, names)):
             if number not in known:
@@ -160,6 +186,7 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
         pages[image].marks.append(_coco_mark(entry, names[category]))
     if max((max(mark.box) for page in pages.values() for mark in page.marks), default=0) <= 1.5:
         raise InputError(f"{path} has no 'bbox' in pixels. For images with no annotations, give their folder.")
+    _check_kind_of_box(annotations)
     return list(pages.values()), list(names.values())
 
 

@@ -6,7 +6,6 @@
 __all__ = ["ending_of", "holds_texts", "text_table", "text_suite"]
 
 # %% ../../nbs/data/texts.ipynb #00ee82f8
-import json
 import re
 import warnings
 from collections import Counter
@@ -21,7 +20,6 @@ import regex
 from .._runtime.checks import check_choice
 from .._runtime.csv_files import lines_of
 from .._runtime.files import is_readme, printable, read_text
-from .._runtime.formats import if_damaged
 from dnntest._runtime.users_tables import (
     Header,
     check_no_totals,
@@ -35,11 +33,13 @@ from ..core.classes import name_key
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
-from ._columns import FILE_NAMES, SECOND_TEXT_NAMES, TEXT_NAMES, Columns
+from ._columns import FILE_NAMES, SECOND_TEXT_NAMES, TEXT_NAMES, Columns, headed
+from ._json_lines import JSON_LINES, json_objects, json_table
+from ._splits import one_split
 from .folders import _ENDINGS, _check_layout, _id, list_folder, tidied, whole_number
 
 # %% ../../nbs/data/texts.ipynb #520b39f0
-_LINES, _LIMIT_MB = (".jsonl", ".ndjson"), 200
+_LIMIT_MB = 200
 
 
 def ending_of(path: Path) -> str:
@@ -74,8 +74,11 @@ def holds_texts(path: Path) -> bool:
     "Whether a file or a folder is one of texts, and not a manifest or a folder of images."
     if path.is_dir():
         return _is_folder_of_texts(path)
+    if ending_of(path) in JSON_LINES:
+        top = json_table(json_objects(path, lines_of(read_text(path, limit_mb=_LIMIT_MB, newline=""))[:20]))
+        return not any(all(map(_ENDINGS.search, top[heading])) for heading in headed(top, FILE_NAMES))
     if ending_of(path) not in (".csv", ".tsv", ".txt"):
-        return ending_of(path) in _LINES
+        return False
     lines = [line for line in read_text(path, limit_mb=_LIMIT_MB)[:5000].split("\n") if line.strip()]
     names_files = find_header(lines, {"file": FILE_NAMES}) is not None
     if 2 * sum(any(map(_ENDINGS.search, re.split(r'[\s,;|"]', line))) for line in lines) >= len(lines) - 1 > 0:
@@ -139,6 +142,7 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
     cure = "Name the column of texts with --text-column NAME or text_column=, or add a header row."
     if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
         wanted = " or ".join(repr(name) for name in (columns.text, columns.label) if name) or "text or file"
+        cure += "" if columns.text else " For images, put their paths under the heading 'file'."
         raise InputError(f"{path} has no column called {wanted}. It starts with {first_line(lines)}. {cure}")
     texts = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
     if not columns.label and 2 * sum("__label__" in text for text in texts.values()) >= len(texts):
@@ -164,26 +168,12 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
 
 
 # %% ../../nbs/data/texts.ipynb #258d99c1
-def _json_cell(value: Any) -> str:
-    if isinstance(value, list):
-        return "; ".join(map(_json_cell, value)) or "[]"
-    return "" if value is None else printable(str(value))
-
-
 def _json_lines(path: Path, lines: Sequence[str], columns: Columns) -> pd.DataFrame:
-    rows, strings = {}, {}
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            with if_damaged(f'{path}, line {number}: not JSON like {{"text": "a fine film", "label": 1}}. Mend it.'):
-                given = json.loads(line)
-                items = ({"text": given} if isinstance(given, str) else given).items()
-            rows[number] = {printable(key): _json_cell(value) for key, value in items}
-            strings[number] = [printable(value) for _, value in items if isinstance(value, str)]
-    if not rows:
+    if not (objects := json_objects(path, lines)):
         return pd.DataFrame()
-    table = columns.of_texts(path, pd.DataFrame(list(rows.values()), index=list(rows), dtype=object).fillna(""))
-    for number, cell in zip(rows, table["text"], strict=True):
-        if cell not in strings[number]:
+    table = columns.of_texts(path, json_table(objects))
+    for number, cell in zip(table.index, table["text"], strict=True):
+        if cell not in (printable(value) for value in objects[number].values() if isinstance(value, str)):
             cure = "Give it one text, and not a pair or a list; or delete the line."
             raise InputError(
                 f"{path}, line {number}: there is no string under the key {columns.text or 'text'!r}. {cure}"
@@ -219,19 +209,22 @@ def _by_content(texts: "pd.Series[str]") -> list[str]:
 def _by_line(path: Path, columns: Columns) -> pd.DataFrame:
     text = read_text(path, limit_mb=_LIMIT_MB, newline="")
     lines = lines_of(text)
-    if ending_of(path) in _LINES or (re.match(r"""\s*[\[{][\s{]*["']""", text) and text.rstrip().endswith(("}", "]"))):
+    if ending_of(path) in JSON_LINES or (
+        re.match(r"""\s*[\[{][\s{]*["']""", text) and text.rstrip().endswith(("}", "]"))
+    ):
         return _json_lines(path, lines, columns)
     if not any(map(str.strip, lines)):
         return pd.DataFrame()
     if header := _header(path, lines, columns):
         table = read_cells(path, lines, header, prose=True)
         return columns.of_texts(path, table) if len(table) else table
-    return _bare(path, lines, columns)
+    table = _bare(path, lines, columns)
+    return table.loc[one_split(path, table[[]], columns.split)]
 
 
 def text_table(path: Path, columns: Columns | None = None) -> pd.DataFrame:
     "A row for each text. Its id is its file, or its `id` if those are all different, or else a hash of it."
-    table = _folder(path) if path.is_dir() else _by_line(path, columns or Columns())
+    table = _folder(path) if path.is_dir() else _by_line(path, Columns() if columns is None else columns)
     if not len(table) or table["text"].eq("").all():
         raise InputError(f"{path} holds no texts. Check the path.")
     if not path.is_dir():

@@ -35,8 +35,9 @@ from ..core.store import stored
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
 from . import _formats
-from ._box_layouts import holds_only_boxes
+from ._box_layouts import check_no_boxes, holds_only_boxes
 from ._columns import Columns
+from ._strays import check_strays
 from ._texts import ending_of, holds_texts, text_suite, text_table
 from .catalogue import Copy, catalogue, fetch
 from .folders import image_columns, image_suite, list_folder, list_manifest, list_pictures
@@ -218,25 +219,42 @@ def _from_files(
         return _archive(path, split, kind)
     if path.is_file() and ending_of(path) in (".yaml", ".yml"):
         return scene_suite(path, options.images, options.rename, split=split)
-    if split and not (path / split).is_dir():
-        raise InputError(f"{path} has no {f'folder {split!r}' if path.is_dir() else 'splits'}. Leave split out.")
-    if (path := path / (split or "")).is_file() and (path.suffix.lower() == ".suite" or _is_saved_suite(path)):
+    if split and (path / split).is_dir():
+        return _from_files(path / split, None, kind, subject, options, preprocessing)
+    if path.is_file() and (path.suffix.lower() == ".suite" or _is_saved_suite(path)) and not split:
         return Suite.load(path)
+    if subject and subject.task.inputs == "scenes" and is_table(path):
+        check_no_boxes(path)
     kind = "text" if options.columns.text else kind or _kind_in(path, subject)
     if kind == "scenes":
-        return scene_suite(path, options.images, options.rename)
-    if kind == "text" and not options.images:
-        return text_suite(path, subject, options.rename, options.columns)
-    if options.images or options.rename:
+        return scene_suite(path, options.images, options.rename, split=split)
+    if split and not is_table(path):
+        raise InputError(f"{path} has no {f'folder {split!r}' if path.is_dir() else 'splits'}. Leave split out.")
+    if options.images:
         raise InputError(
-            f"{path} is not a detector's annotations, so its images and classes cannot be set. Leave that out."
+            f"{path} is not a detector's annotations, so its images' folder cannot be set. Leave that out."
         )
-    one_class = subject is None or subject.task.one_class_a_label
+    return _listed(path, kind, subject, replace(options.columns, split=split), options.rename, preprocessing)
+
+
+def _listed(
+    path: Path,
+    kind: str,
+    subject: Subject | None,
+    columns: Columns,
+    rename: Mapping[str, str] | None,
+    preprocessing: Preprocessing,
+) -> Suite:
+    "The texts or the images of a folder or a table."
     classes = (subject.classes if subject else None) or ()
-    files = (
-        None if path.is_dir() else list_manifest(path, one_class=one_class, columns=options.columns, classes=classes)
-    )
-    return image_suite(path, preprocessing, files=files)
+    if path.is_dir():
+        cure = "put the texts in it, under 'text', and give its path" if kind == "text" else "give its path"
+        check_strays(path, classes, cure=f"{cure} and not the folder's")
+    if kind == "text":
+        return text_suite(path, subject, rename, columns)
+    one_class = subject is None or subject.task.one_class_a_label
+    files = None if path.is_dir() else list_manifest(path, one_class=one_class, columns=columns, classes=classes)
+    return image_suite(path, preprocessing, files=files, rename=rename)
 
 
 def columns_of(
@@ -295,7 +313,7 @@ def load_suite(
 
     With a `subject`, image files are framed as it expects, and labels become its class indices. A data set's texts
     are tokenised, unless `kind` is `text`. `kind` also says what an .npz holds, if not images. `size` frames image
-    files to another height and width. For a detector's annotations, `images` and `rename` are as in `read_boxes`.
+    files to another height and width. `rename` maps labels, and `images` is the folder of a detector's.
     `text_column` and `label_column` name a table's columns; `label_column="none"` says that it has no labels.
     For a folder named like a data set, write `./NAME`.
     """

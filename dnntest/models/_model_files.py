@@ -8,6 +8,7 @@ __all__ = ["ENDINGS", "model_in_file"]
 # %% ../../nbs/models/model_files.ipynb #1af11b80
 import ast
 import inspect
+import json
 import logging
 import warnings
 import zipfile
@@ -50,11 +51,13 @@ class _Onnx:
         others = [inspect.Parameter(own.name, inspect.Parameter.KEYWORD_ONLY) for own in self._inputs[1:]]
         self.__signature__ = inspect.Signature([inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY), *others])
 
-    def stated_classes(self) -> tuple[str, ...] | None:
-        "The class names in its metadata, where Ultralytics' exports have them."
-        with suppress(KeyError, ValueError, SyntaxError, TypeError):
-            return in_order(ast.literal_eval(self._runtime.get_modelmeta().custom_metadata_map["names"]))
-        return None
+    def stated(self) -> dict[str, Any]:
+        "Its metadata, in which Ultralytics writes each value as Python would."
+        values = {}
+        for key, text in self._runtime.get_modelmeta().custom_metadata_map.items():
+            with suppress(ValueError, SyntaxError, TypeError):
+                values[key] = ast.literal_eval(text)
+        return values
 
     def __call__(self, x: Tensor, **extras: Tensor) -> dict[str, Tensor]:
         if self._inputs[0].type == "tensor(uint8)" and x.ndim == 4:
@@ -82,27 +85,32 @@ def _channels(script: Any) -> int | None:
     return None
 
 
-def _opened(path: Path) -> tuple[Any, Sequence[int | None]]:
-    "The model, and the shape of its input as far as that is known."
+def _opened(path: Path) -> tuple[Any, Sequence[int | None], dict[str, Any]]:
+    "The model, the shape of its input as far as that is known, and its metadata."
     if path.suffix.lower() == ".onnx":
-        return (model := _Onnx(path)), model.shape
+        return (model := _Onnx(path)), model.shape, model.stated()
     members = {Path(name).name for name in zipfile.ZipFile(path).namelist()} if zipfile.is_zipfile(path) else set()
     if "constants.pkl" in members:
-        script = torch.jit.load(path, "cpu")
-        return script, [None, _channels(script), None, None]
+        extras = {"config.txt": b""}  # where Ultralytics keeps its metadata
+        script, stated = torch.jit.load(path, "cpu", _extra_files=extras), {}
+        with suppress(ValueError, TypeError):
+            stated = dict(json.loads(extras["config.txt"]))
+        return script, [None, _channels(script), None, None], stated
     if path.suffix.lower() == ".pt2" or "archive_format" in members:
         with path.open("rb") as file, set_while(logging.getLogger("torch.export"), "disabled", True):
-            return (program := torch.export.load(file).module()), exported_shape(program)
+            return (program := torch.export.load(file).module()), exported_shape(program), {}
     raise InputError(
         f"{path} is not TorchScript, and may hold only weights. Name its architecture, such as timm:resnet18 or "
         f"FILE.py:FUNCTION, and give the file as --weights."
     )
 
 
-def model_in_file(path: Path) -> tuple[Callable[..., Any], Preprocessing]:
-    "The model, and the size and channels that it asks of images."
+def model_in_file(path: Path) -> tuple[Callable[..., Any], Preprocessing, tuple[str, ...] | None]:
+    "The model, the size and channels that it asks of images, and any classes that it names."
     cure = "Export it again, with the PyTorch or ONNX Runtime that is installed here."
     with if_damaged(f"{path} is damaged, or cannot be run here. {cure}"), warnings.catch_warnings(action="ignore"):
-        model, shape = _opened(path)
+        model, shape, stated = _opened(path)
     _, channels, height, width = shape if len(shape) == 4 else [None] * 4
-    return model, Preprocessing(size=(height, width) if height and width else None, channels=channels, assumed=True)
+    size = (height, width) if height and width else stated.get("imgsz")
+    classes = in_order(stated["names"]) if isinstance(stated.get("names"), list | tuple | dict) else None
+    return model, Preprocessing(size=size, channels=channels, assumed=True), classes

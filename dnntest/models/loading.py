@@ -34,6 +34,7 @@ from ..core.estimators import is_estimator
 from ..core.modules import closed_part, unwrapped
 from ..core.subject import Subject
 from ..data.catalogue import catalogue, find_copy
+from ._checkpoint_notes import noted_classes, noted_preprocessing, notes_in
 from ._model_files import ENDINGS, model_in_file
 from ._published import PUBLISHED, published_model
 from ._stand_ins import architectures, random_model
@@ -224,8 +225,7 @@ def build_from_file(path: Path, function: str, *, call: bool = True) -> Any:
 # %% ../../nbs/models/loading.ipynb #2905db98
 def _users_own(source: str, rest: str, device: Any, options: dict[str, Any]) -> Subject:
     if source == "file":
-        built, framing = model_in_file(Path(rest).expanduser())
-        classes = built.stated_classes() if hasattr(built, "stated_classes") else None
+        built, framing, classes = model_in_file(Path(rest).expanduser())
         options = {"name": Path(rest).name, "preprocessing": framing, "classes": classes} | options
     else:
         built = build_from_file(Path(source).expanduser().resolve(), rest)
@@ -270,6 +270,17 @@ def _named(source: str, rest: str, device: torch.device, checkpoint: Path | None
 
 
 # %% ../../nbs/models/loading.ipynb #2164041e
+def _noted(subject: Subject, checkpoint: Path, users_own: bool) -> dict[str, Any]:
+    "The options that a checkpoint states. What the user's own code says of its model comes first."
+    notes, module = notes_in(checkpoint), subject.require_module("Loading weights")
+    options: dict[str, Any] = {}
+    if subject.task.name in ("classification", "multilabel") and not (users_own and subject.classes):
+        options |= {"classes": classes} if (classes := noted_classes(notes, module)) else {}
+    if not users_own and not subject.preprocessing.assumed:
+        options["preprocessing"] = noted_preprocessing(notes, module, subject.preprocessing)
+    return options
+
+
 def load_subject(
     name: str | Path, *, weights: str | Path | None = None, device: str | torch.device | None = None, **options: Any
 ) -> Subject:
@@ -291,7 +302,7 @@ def load_subject(
     resized = load_weights(subject.require_module("Loading weights"), checkpoint, resize=not built_to_fit)
     forgotten = {"classes": None, "output": None} if resized else {}
     title = f"{subject.name.removesuffix(' with random weights')} with {checkpoint.name}"
-    return subject.replace(**{"name": title} | forgotten | options)
+    return subject.replace(**{"name": title} | forgotten | _noted(subject, checkpoint, users_own) | options)
 
 
 # %% ../../nbs/models/loading.ipynb #65ee3f29
