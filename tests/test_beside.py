@@ -40,6 +40,8 @@ def write(name, text=""):
             "path",
         ),
         ("labels.tsv", "id\tclass\n1\t0\n2\t0", "give its path"),
+        ("labels.csv", "id,breed\n1,fox\n2,fox", "give its path"),
+        ("_classes.csv", "filename, fox\n1.png, 1\n2.png, 1", "give its path"),
         ("fox.tar.gz", "", "a whole class"),
         ("cat/1_mask.png", "", "masks"),
         ("metadata.csv", "file_name,label\ncat/1.png,Cat\ndog/2.png,Dog", None),

@@ -308,7 +308,7 @@ _ImageFolder = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A detector's images, if not near its annotations.")
 ]
 _Rename = Annotated[
-    str | None, typer.Option(metavar="OLD=NEW,...", help="Annotated classes that the model calls otherwise.")
+    str | None, typer.Option(metavar="OLD=NEW,...", help="Labels or classes that the model calls otherwise.")
 ]
 _TextColumn = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A table's column of texts.")]
 _LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="A table's column of labels, or none.")]

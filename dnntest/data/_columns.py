@@ -125,6 +125,8 @@ def _label_heading(path: Path, table: pd.DataFrame) -> str | None:
         others = [heading for heading in filled if heading_key(heading) != "id"]
         if others := [heading for heading in others if not _tells_rows_apart(heading, table[heading])]:
             listed = " or ".join(map(repr, others[:10]))
+            if sum(table[heading].isin(["0", "1", "0.0", "1.0"]).all() for heading in others) > 1:
+                cure = f"If each is a class, write the names of a row's classes in one column, 'label'. If not: {cure}"
             raise InputError(f"{path} has no labels in a column called label, but {listed} could hold them. {cure}")
         return None
     label, *rivals = usual
@@ -143,10 +145,8 @@ def _label_heading(path: Path, table: pd.DataFrame) -> str | None:
 def _check_accepted(path: Path, table: pd.DataFrame) -> None:
     for heading in headed(table, ["answer"]):
         answers = table[heading]
-        if (
-            answers.isin(["accept", "reject", "ignore", ""]).all()
-            and (unaccepted := answers.isin(["reject", "ignore"])).any()
-        ):
+        unaccepted = answers.isin(["reject", "ignore"])
+        if unaccepted.any() and answers[~unaccepted].isin(["accept", ""]).all():
             raise InputError(
                 f"{path}, line {unaccepted.idxmax()}: the label was not accepted, as {heading!r} shows. "
                 "Keep only the rows whose answer is 'accept'."
@@ -156,7 +156,7 @@ def _check_accepted(path: Path, table: pd.DataFrame) -> None:
 # %% ../../nbs/data/columns.ipynb #30d0a3c6
 @dataclass(frozen=True)
 class Columns:
-    "The columns that the user named, if any. The `label` is `none` for a table that has no labels. A `split` keeps its rows."
+    "The columns and the `split` that the user named, if any. The `label` is `none` for a table with no labels."
 
     text: str | None = None
     label: str | None = None

@@ -19,8 +19,10 @@ from ._columns import FILE_NAMES, LABEL_NAMES, agree, headed
 from ._json_lines import JSON_LINES
 from .folders import list_folder, manifest_cells
 
-
 # %% ../../nbs/data/strays.ipynb #74ed6e54
+_KEYS = (*FILE_NAMES, "id", "image id", "image name")
+
+
 def _spellings(files: Collection[str]) -> dict[str, str]:
     "The file that each path, name or stem can only mean."
     pairs = {(short, name) for name in files for short in (PurePosixPath(name).name, PurePosixPath(name).stem)}
@@ -28,32 +30,37 @@ def _spellings(files: Collection[str]) -> dict[str, str]:
     return {short: name for short, name in pairs if counts[short] == 1} | {name: name for name in files}
 
 
-def _stated_labels(sheet: Path, files: Collection[str]) -> list["pd.Series[str]"]:
-    "Each column of labels that a table has for the `files`, by file."
+def _rows_about(sheet: Path, files: Collection[str]) -> pd.DataFrame:
+    "What a table says of the `files`, by file."
     try:
-        table = manifest_cells(sheet, (*FILE_NAMES, "id", "image id"), LABEL_NAMES)
+        table = manifest_cells(sheet, _KEYS, LABEL_NAMES)
     except InputError:  # it is some other document
-        return []
-    table, spellings = table.loc[:, ~table.columns.duplicated()], _spellings(files)
-    for heading in headed(table, (*FILE_NAMES, "id", "image id")):
+        return pd.DataFrame()
+    table = table.loc[:, ~table.columns.duplicated()]
+    spellings = _spellings(files)
+    for heading in headed(table, _KEYS):
         named = table[heading].str.replace("\\", "/").str.removeprefix("./").map(spellings)
         if named.notna().any():
-            rows = table.set_axis(named)[named.notna().to_numpy()]
-            return [rows[label][rows[label] != ""] for label in headed(rows, LABEL_NAMES) if rows[label].ne("").any()]
-    return []
+            return table.drop(columns=heading).set_axis(named)[named.notna().to_numpy()]
+    return pd.DataFrame()
 
 
-def _check_sheet(sheet: Path, files: Mapping[str, str | None], cure: str) -> None:
-    stated = _stated_labels(sheet, files)
-    for labels in stated:
-        folders = pd.Series([files[name] or "" for name in labels.index], labels.index, dtype=object)
-        if folders.ne("").all() and agree(labels.map(name_key), folders.map(name_key)):
-            return
-    if stated:
-        raise InputError(
-            f"{sheet} gives labels to the files beside it, and their folders do not give the same. "
-            f"To use its labels, {cure}. To go by the folders alone, move it away."
-        )
+def _labels_in(rows: pd.DataFrame, classes: set[str]) -> list["pd.Series[str]"]:
+    "The columns that are named like labels, that hold the names of `classes`, or that each stand for one."
+    named = {name for name in classes if not name.isdecimal()}
+    found = []
+    for heading in map(str, rows):
+        cells = rows[heading][rows[heading] != ""]
+        holds_classes = cells.nunique() <= len(named) and set(map(name_key, cells.unique())) <= named
+        if len(cells) and (heading in headed(rows, LABEL_NAMES) or holds_classes or name_key(heading) in named):
+            found.append(cells)
+    return found
+
+
+def _folders_agree(labels: "pd.Series[str]", files: Mapping[str, str | None]) -> bool:
+    folders = pd.Series([files[name] or "" for name in labels.index], dtype=object)
+    spelt_alike = [cells.map({cell: name_key(cell) for cell in cells.unique()}) for cells in (labels, folders)]
+    return bool(folders.ne("").all()) and agree(*spelt_alike)
 
 
 # %% ../../nbs/data/strays.ipynb #1a819064
@@ -63,9 +70,15 @@ _PACKED = re.compile(r"(\.(zip|tar|tgz|gz|bz2|xz|7z|rar|dvc))+$", re.IGNORECASE)
 def check_strays(root: Path, classes: Collection[str], *, cure: str) -> None:
     "Raise if a file at the top of a folder holds other labels, for which there is a `cure`, or a whole class."
     files = list_folder(root)
-    absent = set(map(name_key, classes)) - {name_key(folder) for folder in set(files.values()) if folder}
+    known = set(map(name_key, classes))
+    absent = known - {name_key(folder) for folder in set(files.values()) if folder}
     for name in (name for name, folder in files.items() if folder is None):
         if name.lower().endswith((".csv", ".tsv", *JSON_LINES)):
-            _check_sheet(root / name, files, cure)
+            stated = _labels_in(_rows_about(root / name, files), known)
+            if stated and not any(_folders_agree(labels, files) for labels in stated):
+                raise InputError(
+                    f"{root / name} gives labels to the files beside it, and their folders do not give the same. "
+                    f"To use its labels, {cure}. To go by the folders alone, move it away."
+                )
         elif (_PACKED.search(name) or not (root / name).exists()) and name_key(_PACKED.sub("", name)) in absent:
             raise InputError(f"{root / name} seems to stand for a whole class. Put its folder there, or move it away.")
