@@ -7,8 +7,7 @@ __all__ = ["VERSION", "COLUMNS", "Baseline", "read_baseline", "regressions", "ba
 
 # %% ../../nbs/audit/baseline.ipynb #66826ba7
 import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,10 +19,10 @@ from .._runtime.formats import check_version, if_damaged
 from .._runtime.output_folders import published
 from .._runtime.users_tables import read_table
 from ._clean_answers import CleanAnswers, same_answers
+from ._deciding import drop_checks, per_input
 from ._folder import ANSWERS
-from ._gate import FEWEST, MOST_WORSE, Check
+from ._gate import FEWEST, Check
 from ._unseen import Unseen
-from .comparing import _judged
 from .finding import Finding
 from ..core.errors import InputError
 from ..core.task import Task
@@ -72,40 +71,36 @@ def _paired(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     both = next(keyed).merge(next(keyed), on=["source", "property", "extent"], suffixes=("", " now"))
     alike = both["failed"] & both["failed now"]
     return both.assign(
-        first=both["valid_failure"].where(~alike, both["valid_failure now"]), second=both["valid_failure now"]
+        old=both["valid_failure"].where(~alike, both["valid_failure now"]), new=both["valid_failure now"]
     )
 
 
-def _unsure(name: str, both: pd.DataFrame, noun: str, hidden: float) -> Check | None:
-    gaps = (both["second"].astype(float) - both["first"]).groupby(both["source"]).mean()
-    if gaps.empty:
+def _too_few(name: str, count: int, noun: str) -> Check:
+    if not count:
         cure = f"Give it the baseline's own {noun}s, under the same names, with its transformations and --seed."
         return Check(name, "undecided", f"No {noun} was tested alike in both audits. {cure}")
-    if len(gaps) < FEWEST:
-        cure = f"{FEWEST - len(gaps)} more would do: use the same {noun}s, transformations and --seed, with more tests."
-        return Check(name, "undecided", f"Only {len(gaps)} {noun}s were tested alike in both audits. {cure}")
-    reach = 2 * float(gaps.std()) / math.sqrt(len(gaps))
-    if (high := gaps.mean() + reach + hidden) < MOST_WORSE:
-        return None
-    edge = MOST_WORSE - gaps.mean() if gaps.mean() < MOST_WORSE / 2 else gaps.mean() / 1.5
-    cure = f"About {math.ceil(len(gaps) * max((reach / edge) ** 2 - 1, 0.5)):,} more {noun}s would decide it"
-    return Check(name, "undecided", f"Against the {name} could be {100 * high:.0f} points worse. {cure}.")
+    cure = f"{FEWEST - count} more would do: use the same {noun}s, transformations and --seed, with more tests."
+    return Check(name, "undecided", f"Only {count} {noun}s were tested alike in both audits. {cure}")
 
 
 def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image", hidden: float = 0) -> list[Check]:
     "A check for each comparison with the baseline. A property or a class with few images has one only if it failed."
-    both = _paired(baseline.tests, tests).astype({"first": bool, "second": bool})
+    both = _paired(baseline.tests, tests)
     clean, changed = both[both["property"] == "clean"], both[both["property"] != "clean"]
-    whole = {f"clean {noun}s": clean} if len(clean) else {}
-    whole |= {"all changes": changed}
-    groups = [*whole.items(), *changed.groupby("property")]
-    groups += [(f"clean class {name!s}", own) for name, own in clean.groupby("class now") if name]
-    found = {name: _unsure(f"baseline: {name}", own, noun, hidden) for name, own in whole.items()}
-    for name, row in (_judged(own for own in groups if len(own[1])).to_dict("index") if len(both) else {}).items():
-        said = f"{row['first']:.1%} to {row['second']:.1%} on {row['images']:,} {noun}s (p = {row['p']:.2g})"
-        message = f"Against the baseline, {name}: {row['verdict']}. Errors went from {said}."
-        if (worse := row["verdict"] == "worse") or (row["images"] >= FEWEST and not found.get(str(name))):
-            found[str(name)] = Check(f"baseline: {name}", "failed" if worse else "passed", message)
+    whole_tests = ({f"clean {noun}s": clean} if len(clean) else {}) | {"all changes": changed}
+    part_tests = {str(name): rows for name, rows in changed.groupby("property")}
+    part_tests |= {f"clean class {name!s}": rows for name, rows in clean.groupby("class now") if name}
+    wholes = {name: per_input(rows, ["old", "new"]) for name, rows in whole_tests.items()}
+    parts = {name: per_input(rows, ["old", "new"]) for name, rows in part_tests.items()}
+    found = {}
+    for check in drop_checks(
+        {name: rows for name, rows in wholes.items() if len(rows)}, parts, hidden=hidden, noun=noun
+    ):
+        if check.outcome == "failed" or len((wholes | parts)[check.name]) >= FEWEST:
+            found[check.name] = Check(
+                f"baseline: {check.name}", check.outcome, f"Against the baseline, {check.message}"
+            )
+    found = {name: _too_few(f"baseline: {name}", len(rows), noun) for name, rows in wholes.items()} | found
     then, now = (own[own["property"] == "clean"] for own in (baseline.tests, tests))
     for name in sorted(
         set(then["class"][then["source"].isin(now["source"]) & then["extent"].notna()]) - set(now["class"])
@@ -113,7 +108,20 @@ def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image", hi
         found[name] = Check(
             f"baseline: class {name}", "failed", f"The baseline had the class {name}, and this model lacks it."
         )
-    return [own for own in found.values() if own]
+    return list(found.values())
+
+
+# %% ../../nbs/audit/baseline.ipynb #f8480ff1
+def _absent_classes(before: pd.DataFrame, ids: Collection[str], noun: str) -> list[Check]:
+    "Undecided if the inputs with these `ids` include none of the baseline's for some class."
+    classed = before[before["class"] != ""]
+    is_given = classed["source"].str.strip().isin([item.strip() for item in ids])
+    absent = sorted(set(classed["class"]) - set(classed["class"][is_given]))
+    if not absent:
+        return []
+    names = ", ".join(absent[:5]) + (f" and {len(absent) - 5:,} more" if absent[5:] else "")
+    message = f"This audit has none of the baseline's {noun}s of {names}, so the model could be worse on them."
+    return [Check("baseline: absent classes", "undecided", f"{message} Give it all the baseline's {noun}s.")]
 
 
 # %% ../../nbs/audit/baseline.ipynb #c11cfa1c
@@ -129,11 +137,16 @@ def _lost(before: pd.DataFrame, unseen: Unseen) -> pd.DataFrame:
 
 
 def baseline_checks(
-    baseline: Baseline, tests: pd.DataFrame, answers: CleanAnswers | None, task: Task, unseen: Unseen
+    baseline: Baseline,
+    tests: pd.DataFrame,
+    answers: CleanAnswers | None,
+    task: Task,
+    unseen: Unseen,
+    ids: Collection[str],
 ) -> list[Check]:
-    "Every check of an audit's `tests` and clean `answers` against a baseline."
+    "Every check of an audit's `tests` and clean `answers` against a baseline. `ids` are those of all its inputs."
     noun = unseen.facts.noun
-    checks = regressions(baseline, tests, noun)
+    checks = regressions(baseline, tests, noun) + _absent_classes(baseline.tests, ids, noun)
     if (hidden := 1 - unseen.share()) > 0:
         at_worst = regressions(baseline, pd.concat([tests, _lost(baseline.tests, unseen)]), noun, hidden)
         not_passed = {check.name for check in checks if check.outcome != "passed"}

@@ -77,14 +77,14 @@ def enforce(checks: Sequence[Check]) -> None:
             raise error("\n".join(messages))
 
 
-def junit(checks: Sequence[Check]) -> str:
+def junit(checks: Sequence[Check], command: str = "audit") -> str:
     "JUnit's XML, with a case for each check."
     tags, outcomes = {"failed": "failure", "undecided": "error"}, [own.outcome for own in checks]
     counts = {f"{tag}s": str(outcomes.count(outcome)) for outcome, tag in tags.items()}
-    suite = ElementTree.Element("testsuite", counts, name="dnntest audit", tests=str(len(checks)))
+    suite = ElementTree.Element("testsuite", counts, name=f"dnntest {command}", tests=str(len(checks)))
     for own in checks:
         name, message = ("".join(c if c.isprintable() else " " for c in text) for text in (own.name, own.message))
-        case = ElementTree.SubElement(suite, "testcase", classname="dnntest.audit", name=name)
+        case = ElementTree.SubElement(suite, "testcase", classname=f"dnntest.{command}", name=name)
         note = ElementTree.SubElement(
             case, tags.get(own.outcome, "system-out"), {"message": message} if own.outcome in tags else {}
         )

@@ -173,7 +173,7 @@ class _Gate(_Rates):
             found.append(part_check(column, value, self._classed if column == "class" else self._rated, limit, unseen))
         if baseline is not None:
             earlier = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
-            found += baseline_checks(earlier, self._every_test(), self.answers, self.task, unseen)
+            found += baseline_checks(earlier, self._every_test(), self.answers, self.task, unseen, self.sources.ids)
         return found + [Check("set-up", "undecided", self.preflight.warning)] * bool(found and self.preflight.warning)
 
     def check(self, max_failure_rate: float | None = None, **others: Any) -> None:

@@ -7,6 +7,7 @@ __all__ = [
     "Estimate",
     "wilson",
     "clustered",
+    "bounded_mean",
     "student",
     "ratio",
     "bootstrap",
@@ -35,12 +36,14 @@ from dnntest.stats.intervals import (
     student,
     wilson,
 )
+from .paired import bounded_mean
 from .ranks import a12, apfd
 
 _all_ = [
     Estimate,
     wilson,
     clustered,
+    bounded_mean,
     student,
     ratio,
     bootstrap,
