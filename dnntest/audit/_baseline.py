@@ -46,6 +46,8 @@ def read_baseline(folder: str | Path) -> Baseline:
     summary, tests, answers = (published(folder, name) for name in ("report.json", "tests.csv", ANSWERS))
     if not summary.is_file():
         raise InputError(f"{folder} holds no audit. Give the folder of an earlier one.")
+    if published(folder, "pairs.csv").is_file():
+        raise InputError(f"{folder} holds a comparison. Give the folder of an audit of the earlier model.")
     cure = "Audit the earlier model again."
     with if_damaged(f"The audit in {folder} is damaged. {cure}"):
         report = json.loads(read_text(summary, limit_mb=200))

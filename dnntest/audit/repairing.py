@@ -23,7 +23,8 @@ from ._kind import kind_for
 from ._sweep import Wanted, ladders
 from ._tuned_on import input_hashes, remember, tuned_on, untuned, weights_hash
 from .clock import Clock
-from .comparing import Comparison, _compare
+from .comparing import Request, compared
+from .comparison import Comparison
 from .preflight import _mapped
 from ..core.classes import thin_classes, too_few
 from ..core.errors import InputError
@@ -55,7 +56,11 @@ class Repair:
 
     def __repr__(self) -> str:
         done = f"Fine-tuned on {self.trained_on:,} failures, and tested on held-out {self.comparison.noun}s."
-        return f"{done} {_BESIDE}\n{self.comparison}"
+        rates = self.comparison.table.reset_index().rename(columns={"images": f"{self.comparison.noun}s"})
+        shown = dict.fromkeys(("first", "second", "augmented"), "{:.1%}".format) | {"p": "{:.2g}".format}
+        heading = "Failure rates. First: the original. Second: the repaired copy. Verdicts are on the second."
+        table = rates.to_string(index=False, formatters=shown, na_rep="")
+        return "\n".join([f"{done} {_BESIDE}", heading, table, *self.comparison.caveats])
 
     def _write(self, stage: Path) -> None:
         weights = self.subject.require_module("Saving").state_dict()
@@ -155,7 +160,8 @@ def repair(
     tuned, other = (fine_tune(subject, lessons, **options, seed=seed) for lessons in (own, plain))
     if weights_hash(tuned) != weights_hash(subject):
         remember(tuned, tuned_on(subject).union(input_hashes(clean)))
-    comparison = _compare(subject, tuned, held_out, Clock(budget), transformations, seed, beside=other)
+    request = Request(transformations=transformations, queries=0, seed=seed, beside=other)
+    comparison = compared(subject, held_out, tuned, Clock(budget), request)
     if comparison.unchecked:
         checked = f"on {subject.task.count - len(comparison.unchecked):,} of {subject.task.count:,} classes"
         comparison.table.loc[comparison.table["verdict"] == "better", "verdict"] = f"fewer failures {checked}"

@@ -360,25 +360,8 @@ def _audit(
     from dnntest.audit.commands import Gate, Inputs, run_audit
 
     with _reporting(resumes=False, gated=True):
-        clock, inputs = (
-            Clock(budget, spent=time.monotonic() - started, tests=tests),
-            Inputs(
-                model,
-                images,
-                classes,
-                size,
-                seed,
-                mean,
-                std,
-                task,
-                gives,
-                threshold,
-                image_folder,
-                rename,
-                text_column,
-                label_column,
-            ),
-        )
+        clock = Clock(budget, spent=time.monotonic() - started, tests=tests)
+        inputs = Inputs.among(locals())
         gate = Gate(max_failure_rate, min_accuracy, limit or (), baseline, junit)
         run_audit(inputs, out, clock, reference, weights, transformations, gate, typer.echo, fast)
 
@@ -387,8 +370,23 @@ def _audit(
 @_app.command("compare")
 def _compare(
     model: _Model,
-    other: Annotated[str, typer.Argument(metavar="OTHER", help="The second model; --weights is for this one.")],
+    other: Annotated[str, typer.Argument(metavar="OTHER", help="The new model; --weights is for this one.")],
     images: _Images,
+    max_drop: Annotated[
+        float | None, typer.Option(metavar="D", help="The accuracy that may be lost, such as 0.02 for 2 points.")
+    ] = None,
+    min_agreement: Annotated[
+        float | None, typer.Option(metavar="A", help="The share of answers that must stay the same.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the report goes.")] = Path("comparison"),
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a case for each check.")] = None,
+    tests: Annotated[int | None, typer.Option(metavar="N", help="Make so many tests, however long that takes.")] = None,
+    queries: Annotated[int | None, typer.Option(metavar="N", help="Changed inputs for the search; 0 for none.")] = None,
+    old_weights: Annotated[Path | None, typer.Option(metavar="FILE", help="A checkpoint to load into MODEL.")] = None,
+    retrained: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="A second training of MODEL, as the noise floor.")
+    ] = None,
+    retrained_weights: Annotated[Path | None, typer.Option(metavar="FILE", help="Or just its checkpoint.")] = None,
     budget: _Budget = 120,
     transformations: _Changes = None,
     seed: _Seed = 0,
@@ -406,35 +404,23 @@ def _compare(
     label_column: _LabelColumn = None,
     device: _Device = None,
 ) -> None:
-    "Test two models on the same changed images."
+    "Decide whether OTHER may replace MODEL, and write a report."
     started = time.monotonic()
     from dnntest.audit.clock import Clock
-    from dnntest.audit.commands import Inputs, run_compare
+    from dnntest.audit.commands import Inputs, Rivals, run_compare
+    from dnntest.audit.comparison import Tolerance
 
     with _reporting(resumes=False, gated=True):
-        clock = Clock(budget, spent=time.monotonic() - started)
         run_compare(
-            Inputs(
-                model,
-                images,
-                classes,
-                size,
-                seed,
-                mean,
-                std,
-                task,
-                gives,
-                threshold,
-                image_folder,
-                rename,
-                text_column,
-                label_column,
-            ),
-            other,
-            weights,
-            clock,
-            transformations,
-            typer.echo,
+            Inputs.among(locals()),
+            Rivals(other, weights, old_weights, retrained, retrained_weights),
+            Tolerance(max_drop, min_agreement),
+            Clock(budget, spent=time.monotonic() - started, tests=tests),
+            changes=transformations,
+            queries=queries,
+            out=out,
+            junit_file=junit,
+            say=typer.echo,
         )
 
 
@@ -470,20 +456,7 @@ def _repair(
     from dnntest.audit.commands import Inputs, run_repair
 
     with _reporting(resumes=False):
-        inputs = Inputs(
-            model,
-            images,
-            classes,
-            size,
-            seed,
-            mean,
-            std,
-            task,
-            gives,
-            threshold,
-            text_column=text_column,
-            label_column=label_column,
-        )
+        inputs = Inputs.among(locals())
         run_repair(
             inputs, audit, weights, epochs, learning_rate, budget, typer.echo, only_these_classes, transformations
         )
