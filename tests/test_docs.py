@@ -57,7 +57,9 @@ def test_every_command_and_page_is_listed():
 
 @pytest.mark.full
 @each(page for page in PAGES if blocks(page, "python"))
-def test_snippets_run(page_path, tool, tmp_path, trained_once):
+def test_snippets_run(page_path, tool, tmp_path, trained_once, request):
+    if "published:" in "".join(blocks(page_path, "python")):
+        request.getfixturevalue("real_data")
     (tmp_path / "snippets.py").write_text("\n".join(blocks(page_path, "python")), "utf-8")
     done = tool("python", "snippets.py")
     assert done.returncode == 0, done.stderr

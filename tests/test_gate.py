@@ -141,6 +141,13 @@ def test_a_baseline_notices_a_class_that_is_now_skipped():
     assert "undecided" in outcomes(audit(meter(), many, **options), baseline=before)
 
 
+def test_a_baseline_notices_a_class_that_is_no_longer_given():
+    many, options = Suite(SHADES.repeat(2, 1, 1, 1), [0, 1] * 40), MILD | {"tests": 160, "reference": GREYS[:1]}
+    before = audit(meter(), many, **options).save("before")
+    [held] = [c for c in audit(meter(), many[::2], **options).checks(baseline=before) if c.outcome != "passed"]
+    assert held.outcome == "undecided" and "none of the baseline's images of light" in held.message
+
+
 def scores(x):
     return 20 * torch.stack([0.5 - light(x), light(x) - 0.5], 1)
 

@@ -64,16 +64,17 @@ def _points(share: float) -> str:
     return f"{round(100 * share, 1) + 0.0:.1f}"
 
 
-def _errors_in_words(inputs: pd.DataFrame, noun: str) -> str:
+def _drop_in_words(inputs: pd.DataFrame, noun: str) -> str:
     drop = drop_of(inputs)
-    rates = f"Errors went from {inputs['old'].mean():.1%} to {inputs['new'].mean():.1%} on {len(inputs):,} {noun}s"
+    before, now = 1 - inputs["old"].mean(), 1 - inputs["new"].mean()
+    rates = f"Right answers went from {before:.1%} to {now:.1%} on {len(inputs):,} {noun}s"
     return f"{rates}, a drop of {_points(drop.value)} points ({_points(drop.low)} to {_points(drop.high)})."
 
 
 def _whole_check(name: str, inputs: pd.DataFrame, max_drop: float | None, hidden: float, noun: str) -> Check:
     "For a whole that is not clearly worse."
     drop, gaps = drop_of(inputs), _gaps(inputs)
-    facts = _errors_in_words(inputs, noun)
+    facts = _drop_in_words(inputs, noun)
     limit = MOST_WORSE if max_drop is None else max_drop
     is_unharmed = not (gaps > 0).any() and hidden <= limit
     if max_drop is None and (drop.high + hidden <= limit or is_unharmed):
@@ -100,11 +101,11 @@ def drop_checks(
     checks = []
     for name, inputs in (*wholes.items(), *parts.items()):
         if name in worse:
-            checks.append(Check(name, "failed", f"{name}: {verdict}. {_errors_in_words(inputs, noun)}"))
+            checks.append(Check(name, "failed", f"{name}: {verdict}. {_drop_in_words(inputs, noun)}"))
         elif name in wholes:
             checks.append(_whole_check(name, inputs, max_drop, hidden, noun))
         else:
-            checks.append(Check(name, "passed", f"{name}: no clear change. {_errors_in_words(inputs, noun)}"))
+            checks.append(Check(name, "passed", f"{name}: no clear change. {_drop_in_words(inputs, noun)}"))
     return checks
 
 

@@ -39,7 +39,7 @@ def _part(
 ) -> Disagreements:
     "The inputs at these `rows`, after any change, for which the models gave the `old` and the `new` answers."
     inputs = pair.suite[rows]
-    truth = pair.old.truth(inputs)
+    truth = None if inputs.y is None else pair.old.labels(pair.suite)[rows]
     if change is not None:
         inputs = change(inputs, extents if change.extents else None, seed=seed)
         history = inputs.provenance[["made_by", "extent", "seed"]]

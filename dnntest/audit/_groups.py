@@ -6,6 +6,7 @@
 __all__ = ["Groups", "class_groups", "slice_groups"]
 
 # %% ../../nbs/audit/groups.ipynb #27930e62
+from collections import defaultdict
 from functools import singledispatch
 
 import numpy as np
@@ -46,12 +47,14 @@ def _classes_of_objects(task: Detection, answer: Tensor) -> set[int]:
 
 def class_groups(task: Task, answers: Tensor) -> Groups:
     "The inputs of each class that the answers name."
-    named = [_classes_named(task, answer) for answer in answers]
+    members = defaultdict[int, NDArray[np.bool_]](lambda: np.zeros(len(answers), bool))
+    for row, answer in enumerate(answers):
+        for number in _classes_named(task, answer):
+            members[number][row] = True
     groups: Groups = {}
-    for number in sorted(set[int]().union(*named)):
+    for number in sorted(members):
         name = task.classes[number].split(", ")[0] if task.classes else str(number)
-        name = f"{name} ({number})" if name in groups else name  # ImageNet has two kinds of crane
-        groups[name] = np.array([number in classes for classes in named])
+        groups[f"{name} ({number})" if name in groups else name] = members[number]  # ImageNet has two kinds of crane
     return groups
 
 
@@ -61,7 +64,8 @@ def slice_groups(suite: Suite, columns: pd.DataFrame | None, clock: Clock, secon
     is_text = suite.modality.offers("texts")
     traits = word_table(suite.texts) if is_text else looks_of(suite, clock, seconds).table
     traits = traits.set_axis(pd.Index(suite.ids[: len(traits)]))
-    traits = traits if columns is None else traits.join(columns, rsuffix=" (given)")
+    if columns is not None:
+        traits = traits.join(columns.rename(columns={name: f"{name} (given)" for name in traits.columns}))
     groups: Groups = {}
     for group in _groups(traits):
         if 0 < group.members.sum() < len(traits):

@@ -81,7 +81,7 @@ class _SetUp(Kind):
             )
         pace, count = max(clock.now() - started, 1e-4), len(self.suite)
         so = f"A pass takes {pace:.2g} s, so"
-        if reply.errors:
+        if reply.errors or (math.isinf(clock.budget) and not clock.tests):
             return ""
         if clock.tests:
             total = (count + 1.3 * clock.tests) * pace

@@ -339,7 +339,7 @@ def run_compare(
                 view=inputs.suite(new) if suite.kind == "images" and _frames_otherwise(old, new, inputs) else None,
             )
             comparison = compared_on_fresh_inputs(old, new, suite, clock, request)
-        say(repr(comparison))
+        say(repr(comparison) if comparison.outcome == "passed" else comparison.summary)  # the error gives the reasons
         with folder.publishing() as stage:
             comparison._write(stage)
     say(f"\nRead the report at {folder.path / 'report.html'}")

@@ -100,12 +100,14 @@ def _outcome(checks: list[Check]) -> str:
     return next(outcome for outcome in ("failed", "undecided", "passed") if outcome in outcomes)
 
 
-def _family_check(family: str, members: list[Check]) -> Check:
-    failed = [check.message for check in members if check.outcome == "failed"]
+def _family_check(family: str, members: list[Check], tolerance: Tolerance) -> Check:
+    failed = [check for check in members if check.outcome == "failed"]
+    count = sum(check.name != "all changes" for check in members)
     if not failed:
-        return Check(family, "passed", f"{family}: none of {len(members):,} is clearly beyond the tolerance.")
-    others = f" So are {len(failed) - 1:,} more of the {len(members):,} {family}." if failed[1:] else ""
-    return Check(family, "failed", failed[0] + others)
+        worse = f"more than {100 * tolerance.drop:g} points worse" if tolerance.drop else "worse"
+        return Check(family, "passed", f"{family}: none of {count:,} is clearly {worse}.")
+    others = f" The same goes for {len(failed) - 1:,} more of the {count:,} {family}." if failed[1:] else ""
+    return Check(family, "failed", failed[0].message + others)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -237,7 +239,7 @@ class Comparison:
             checks.append(lost_class_check({name: rows["changed"] for name, rows in self._families["classes"].items()}))
         for family, rates in self._rates.items():
             if members := [drops[name] for name in rates if name in drops]:
-                checks.append(_family_check(family, members))
+                checks.append(_family_check(family, members, tolerance))
         if self.hidden_tests > (MOST_WORSE if tolerance.drop is None else tolerance.drop):
             raised = f"A model raised for {self.hidden_tests:.1%} of the changed {self.noun}s. Audit each, and mend it."
             checks.append(Check("unanswered tests", "undecided", raised))
@@ -295,7 +297,9 @@ class Comparison:
             return f"{words} Their validity was not assessed: {found.judge.how}."
         return f"{words} Another {found.set_aside:,} changes were set aside as invalid, {found.judge.how}."
 
-    def __repr__(self) -> str:
+    @property
+    def summary(self) -> str:
+        "The rates and the outcome, in a few lines."
         lines = [f"Old: {self.first}. New: {self.second}."]
         named = [(f"{len(self.clean):,} clean {self.noun}s", self._flips)]
         named += [(f"{len(self.tests):,} changed {self.noun}s", self._rates["everyday changes"]["all changes"])]
@@ -305,18 +309,21 @@ class Comparison:
                 rates |= {"harmful flips": flips.harmful_flips, "helpful flips": flips.helpful_flips}
             each = [f"{words} {rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%})" for words, rate in rates.items()]
             lines.append(f"On {name}: {', '.join(each)}.")
+        verdicts = self.table["verdict"][self.table.index.isin(["overall", *self.tests["property"].unique()])]
         for verdict in ("better", "worse"):
-            if names := list(self.table.index[self.table["verdict"] == verdict]):
+            if names := ", ".join(verdicts.index[verdicts == verdict]):
                 lines.append(
-                    f"Its failure rate is clearly {verdict}: {', '.join(names[:12])}{', ...' * bool(names[12:])}."
+                    f"Where both handle the clean {self.noun}, it withstands changes clearly {verdict}: {names}."
                 )
         lines += [] if self.retrained is None else [_beside_the_floor(self.clean, self.retrained)]
         lines += [self._search_in_words()] if self.found.queries else []
         lines += [f"The modules first part at {self.first_parting}."] if self.first_parting else []
-        lines += [*self.caveats, _HEADLINES[self.outcome]]
-        lines += [f"  {check.message}" for check in self._own_checks if check.outcome == self.outcome]
         lines += [f"A likely cause: {self.hint}"] if self.hint and self.outcome != "passed" else []
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.caveats, _HEADLINES[self.outcome]])
+
+    def __repr__(self) -> str:
+        reasons = [f"  {check.message}" for check in self._own_checks if check.outcome == self.outcome]
+        return "\n".join([self.summary, *reasons])
 
     @cached_property
     def _contents(self) -> dict[str, Any]:

@@ -1,0 +1,167 @@
+"""Does `compare` pass and refuse the right copies of real models, and does its search beat random changes?
+
+Two stand-ins keep this to minutes. Photos are 128 pixels a side, not 224. And each copy answers a pool of inputs once:
+the 1,000 inputs of a trial are drawn from those answers, so the gate judges clean inputs, classes and slices, but no
+everyday changes. A copy that loses nothing is a real one with its answers and the original's swapped at random, which
+keeps its flips. One just beyond the tolerance is that, with right answers spoilt at random until it loses 2.1 points.
+"""
+
+import argparse
+import logging
+import math
+import tempfile
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from _timing import record
+from onnxruntime.quantization import CalibrationDataReader, quantize_static
+from torch import Tensor
+from torch.nn import functional as F
+
+from dnntest import Subject, Suite, load_subject, load_suite
+from dnntest.audit._deciding import drop_checks
+from dnntest.audit._groups import Groups, class_groups, slice_groups
+from dnntest.audit._pair import paired
+from dnntest.audit._searching import search, valid_disagreements
+from dnntest.audit._sweep import ladders, sweep
+from dnntest.audit.clock import Clock
+
+INPUTS, TOLERANCE, JUST_BEYOND, TRIALS, QUERIES = 1000, 0.02, 0.021, 200, 500
+SIDE, POOL = 128, 2000
+PHOTO_MODELS = {"ResNet-18": "timm:resnet18.a1_in1k", "MobileNetV2": "timm:mobilenetv2_100.ra_in1k"}
+
+
+class Batches(CalibrationDataReader):
+    def __init__(self, x: Tensor) -> None:
+        self.batches = iter(x.split(8))
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        batch = next(self.batches, None)
+        return None if batch is None else {"x": batch.numpy()}
+
+
+def outcome(errors: pd.DataFrame, groups: Groups) -> str:
+    parts = {name: errors[members] for name, members in groups.items() if members.any()}
+    outcomes = {check.outcome for check in drop_checks({"clean": errors}, parts, max_drop=TOLERANCE)}
+    return next(name for name in ("failed", "undecided", "passed") if name in outcomes)
+
+
+class Pool:
+    """The original's answers to some inputs, to set each copy's beside."""
+
+    def __init__(self, original: Subject, suite: Suite) -> None:
+        self.truth, self.outputs = original.labels(suite), original.outputs(suite)
+        self.answers = self.outputs.argmax(1)
+        self.groups = class_groups(original.task, self.truth)
+        self.groups |= slice_groups(suite, None, Clock(math.inf), math.inf, "input")
+
+    def errors(self, answers: Tensor) -> pd.DataFrame:
+        return pd.DataFrame({"old": self.answers != self.truth, "new": answers != self.truth}).astype(float)
+
+    def describe(self, name: str, answers: Tensor) -> None:
+        """One comparison, on the first 1,000 inputs, beside a plain comparison of accuracy."""
+        errors = self.errors(answers)[:INPUTS]
+        gaps, changed = errors["new"] - errors["old"], int((answers != self.answers)[:INPUTS].sum())
+        ours = outcome(errors, {group: members[:INPUTS] for group, members in self.groups.items()})
+        plain = "passed" if gaps.mean() <= TOLERANCE else "failed"
+        flips = f"{changed} | {(gaps > 0).sum()} | {(gaps < 0).sum()}"
+        print(f"| {name} | {len(errors)} | {100 * gaps.mean():.1f} | {flips} | {plain} | {ours} |", flush=True)
+
+    def trials(self, name: str, answers: Tensor) -> None:
+        """How often the gate passes copies that flip as this one does."""
+        draws, errors = np.random.default_rng(0), self.errors(answers).to_numpy()
+        spoilt_share = JUST_BEYOND / (1 - errors.mean())
+        held_back = passed_wrongly = passed_by_accuracy = 0
+        for _ in range(TRIALS):
+            rows = draws.integers(len(errors), size=INPUTS)
+            equal = pd.DataFrame(draws.permuted(errors[rows], axis=1), columns=["old", "new"])
+            held_back += outcome(equal, {group: members[rows] for group, members in self.groups.items()}) != "passed"
+            worse = equal.assign(new=np.maximum(equal["new"], draws.random(INPUTS) < spoilt_share))
+            passed_wrongly += outcome(worse, {}) == "passed"  # groups could only lower this
+            passed_by_accuracy += (worse["new"] - worse["old"]).sum() <= round(TOLERANCE * INPUTS)
+        plain = f"accuracy alone passes {20 * passed_by_accuracy / TRIALS:.1f}"
+        record(f"`compare`: of 20 like {name} that lose 2.1 points, passed", plain, 20 * passed_wrongly / TRIALS, 1)
+        record(f"`compare`: of 20 like {name} that lose nothing, not passed", "", 20 * held_back / TRIALS, 3)
+
+
+def search_beside_random(name: str, old: Subject, new: Subject, suite: Suite) -> None:
+    """Both arms know the clean answers, change only inputs on which those agree, and have the same judge."""
+    pair, clock = paired(old, new, suite[:INPUTS], math.inf, seed=0), Clock(1, tests=2 * QUERIES)
+    judge, plan = pair.kind.judge(pair.inputs, pair.old_clean, None, clock, 0), ladders(old, suite, None)
+    assert judge.validators, judge.how
+    found = search(pair, plan, lambda: judge, QUERIES, clock, math.inf, seed=0)
+
+    rows = (pair.changed(pair.old_clean.answers, pair.new_clean.answers) == 0).nonzero()[:, 0]
+    answers, by_chance = [pair.old_clean.answers[rows], pair.new_clean.answers[rows]], set()
+    trials = sweep([old, pair.new], pair.suite[rows], answers, plan, Clock(1, tests=found.queries), math.inf, 0)
+    for trial in chain.from_iterable(trials):
+        _, valid = valid_disagreements(pair, replace(trial, rows=rows[trial.rows]), lambda: judge)
+        by_chance |= set(trial.rows[valid].tolist())
+    work = f"`compare`: valid disagreements with {name} from {found.queries} random changes ({len(by_chance)})"
+    record(work, f"its search ({len(found.disagreements)})", len(by_chance) / max(len(found.disagreements), 1), 1 / 3)
+
+
+def photos(name: str, folder: Path) -> None:
+    original = load_subject(PHOTO_MODELS[name])
+    original.preprocessing = preprocessing = replace(original.preprocessing, size=(SIDE, SIDE), resize=None)
+    every = load_suite("imagenette", original)
+    every = every[np.random.default_rng(0).permutation(len(every))]
+    calibration, suite = every[POOL : POOL + 64].x, every[:POOL].replace(x=every[:POOL].x)
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (preprocessing.mean, preprocessing.std))
+    options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
+    torch.onnx.export(original.model.eval(), calibration[:2], folder / "float.onnx", **options)
+
+    def loaded(file: str) -> Subject:
+        return load_subject(str(folder / file), preprocessing=preprocessing, classes=original.classes)
+
+    def int8(x: Tensor, file: str) -> Subject:
+        quantize_static(folder / "float.onnx", folder / file, Batches(x), per_channel=True)
+        return loaded(file)
+
+    def fed(change: Callable[[Tensor], Tensor]) -> Tensor:
+        return torch.cat([exported.predict(change(x)) for x in suite[:INPUTS].shards()] + [pool.answers[INPUTS:]])
+
+    pool, exported = Pool(original, suite), loaded("float.onnx")
+    good = int8((calibration - mean) / std, "good.onnx")
+    in_float, in_int8 = exported.predict(suite), good.predict(suite)
+    pool.describe(f"{name}, identical", pool.answers)
+    pool.describe(f"{name}, float32", in_float)
+    pool.describe(f"{name}, int8", in_int8)
+    pool.describe(f"{name}, int8 calibrated without normalising", int8(calibration, "bad.onnx").predict(suite))
+    pool.describe(f"{name}, swapped channels", fed(lambda x: x.flip(1)))
+    zoomed = fed(lambda x: F.interpolate(x, SIDE * 8 // 7, mode="nearest")[:, :, 9 : 9 + SIDE, 9 : 9 + SIDE])
+    pool.describe(f"{name}, another resize", zoomed)
+    damaged, label = pool.outputs.clone(), int(pool.truth.min())
+    best_two = damaged[pool.answers == label].topk(2).values
+    damaged[:, label] -= (best_two[:, 0] - best_two[:, 1]).quantile(0.2)
+    pool.describe(f"{name}, one class that loses a fifth of its answers", damaged.argmax(1))
+    pool.trials(f"{name} in float32", in_float)
+    pool.trials(f"{name} in int8", in_int8)
+    search_beside_random(f"{name} in int8", exported, good, suite)
+
+
+def sentences() -> None:
+    original = load_subject("hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    module = torch.ao.quantization.quantize_dynamic(original.model, {torch.nn.Linear})
+    int8, suite = original.replace(model=module, batch_size=1), load_suite("sst2")  # its scales depend on the batch
+    pool, answers = Pool(original, suite), int8.predict(suite)
+    pool.describe("DistilBERT, int8", answers)
+    pool.trials("DistilBERT in int8", answers)
+    search_beside_random("DistilBERT in int8", original, int8, suite)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=[*PHOTO_MODELS, "DistilBERT"])
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    print("| copy | inputs | drop | changed | harmful | helpful | accuracy alone | compare |")
+    for model in parser.parse_args().models:
+        with tempfile.TemporaryDirectory() as place:
+            photos(model, Path(place)) if model in PHOTO_MODELS else sentences()
