@@ -9,6 +9,7 @@ keeps its flips. One just beyond the tolerance is that, with right answers spoil
 import argparse
 import logging
 import math
+import re
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import torch
 from _timing import record
@@ -34,6 +36,7 @@ from dnntest.audit.clock import Clock
 
 INPUTS, TOLERANCE, JUST_BEYOND, TRIALS, QUERIES = 1000, 0.02, 0.021, 200, 500
 SIDE, POOL = 128, 2000
+FIRST_STAGES = r"/(conv_stem|bn1|blocks/blocks\.[01])/"  # left in float32, or MobileNetV2 loses 6 points
 PHOTO_MODELS = {"ResNet-18": "timm:resnet18.a1_in1k", "MobileNetV2": "timm:mobilenetv2_100.ra_in1k"}
 
 
@@ -121,11 +124,15 @@ def photos(name: str, folder: Path) -> None:
         return load_subject(str(folder / file), preprocessing=preprocessing, classes=original.classes)
 
     def int8(x: Tensor, file: str) -> Subject:
-        quantize_static(folder / "float.onnx", folder / file, Batches(x), per_channel=True)
+        """With 7-bit weights, since sums of 8-bit ones saturate on a processor without VNNI."""
+        nodes = [node.name for node in onnx.load(folder / "float.onnx").graph.node]
+        kept = [node for node in nodes if name == "MobileNetV2" and re.match(FIRST_STAGES, node)]
+        settings = {"per_channel": True, "reduce_range": True, "nodes_to_exclude": kept}
+        quantize_static(folder / "float.onnx", folder / file, Batches(x), **settings)
         return loaded(file)
 
-    def fed(change: Callable[[Tensor], Tensor]) -> Tensor:
-        return torch.cat([exported.predict(change(x)) for x in suite[:INPUTS].shards()] + [pool.answers[INPUTS:]])
+    def fed(change: Callable[[Tensor], Tensor], copy: Subject) -> Tensor:
+        return torch.cat([copy.predict(change(x)) for x in suite[:INPUTS].shards()] + [pool.answers[INPUTS:]])
 
     pool, exported = Pool(original, suite), loaded("float.onnx")
     good = int8((calibration - mean) / std, "good.onnx")
@@ -133,9 +140,9 @@ def photos(name: str, folder: Path) -> None:
     pool.describe(f"{name}, identical", pool.answers)
     pool.describe(f"{name}, float32", in_float)
     pool.describe(f"{name}, int8", in_int8)
-    pool.describe(f"{name}, int8 calibrated without normalising", int8(calibration, "bad.onnx").predict(suite))
-    pool.describe(f"{name}, swapped channels", fed(lambda x: x.flip(1)))
-    zoomed = fed(lambda x: F.interpolate(x, SIDE * 8 // 7, mode="nearest")[:, :, 9 : 9 + SIDE, 9 : 9 + SIDE])
+    pool.describe(f"{name}, int8 calibrated without normalising", fed(torch.clone, int8(calibration, "bad.onnx")))
+    pool.describe(f"{name}, swapped channels", fed(lambda x: x.flip(1), exported))
+    zoomed = fed(lambda x: F.interpolate(x, SIDE * 8 // 7, mode="nearest")[:, :, 9 : 9 + SIDE, 9 : 9 + SIDE], exported)
     pool.describe(f"{name}, another resize", zoomed)
     damaged, label = pool.outputs.clone(), int(pool.truth.min())
     best_two = damaged[pool.answers == label].topk(2).values

@@ -124,6 +124,13 @@ def test_an_input_that_only_the_new_model_raises_for_is_a_harmful_flip():
     assert found.harmful_flips.value == 5 / 40 and found.outcome == "undecided"
 
 
+def test_a_copy_whose_outputs_depend_on_their_batch_is_judged_and_not_refused():
+    old = model("classification", 0.5)
+    scaled = old.replace(model=lambda x: scores(x, 0.5) * (1 + light(x).max()) * len(x))
+    found = compare(old, scaled, Suite(PIXELS, IS_LIGHT), **SMALL)
+    assert found.outcome == "passed" and "rest of their batch" in found.caveats[0]
+
+
 def test_swapped_channels_fail_with_their_cause_and_an_unstated_range_is_refused():
     x = torch.stack([SHADES, torch.full((40,), 0.5), 1 - SHADES], 1)[:, :, None, None].repeat(1, 1, 4, 4)
     suite, old = Suite(x, IS_LIGHT), Subject(lambda x: scores(x[:, :1], 0.5), output="logits")

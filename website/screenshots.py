@@ -17,7 +17,7 @@ DOCS = ROOT / "docs"
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        for name in ("testing", "comparing", "asking", "text", "detection"):
+        for name in ("testing", "replacing", "comparing", "asking", "text", "detection"):
             blocks = re.findall(r"^```python\n(.*?)^```", (DOCS / f"{name}.md").read_text("utf-8"), re.S | re.M)
             subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=folder, check=True)
         shutil.copy(Path(folder, "comparing.png"), DOCS)
@@ -25,6 +25,8 @@ def main() -> None:
         page = browser.new_page(viewport={"width": 960, "height": 730})
         page.goto(Path(folder, "before/report.html").as_uri())
         page.screenshot(path=DOCS / "audit.png")
+        page.goto(Path(folder, "careless/report.html").as_uri())
+        page.screenshot(path=DOCS / "replacing.png")
         for name in ("text", "detection"):
             page.goto(Path(folder, name, "report.html").as_uri())
             page.screenshot(path=DOCS / f"{name}.png")

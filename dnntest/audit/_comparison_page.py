@@ -63,7 +63,7 @@ def _example(pair: Pair, found: Disagreements, place: int, units: Mapping[str, s
     is_made = row["found_by"] == "search"
     change = row["made_by"] if is_made else ""
     if is_made and not math.isnan(row["extent"]):
-        change += f" of {row['extent']:.2g}" + (f" ({units[change]})" if units.get(change) else "")
+        change += f", by {row['extent']:.2g}" + (f" ({units[change]})" if units.get(change) else "")
     label = pair.old.task.shown(item.y[0]) if row["flip"] and item.y is not None else ""
     example = {"input": row["input"], "change": change, "old": row["old"], "new": row["new"], "label": label}
     shown, source = item.modality.shown(item.x[0]), item.modality.shown(pair.suite[row["input"]].x[0])

@@ -60,7 +60,7 @@ def class_groups(task: Task, answers: Tensor) -> Groups:
 
 # %% ../../nbs/audit/groups.ipynb #893efe24
 def slice_groups(suite: Suite, columns: pd.DataFrame | None, clock: Clock, seconds: float, noun: str) -> Groups:
-    "The inputs of each slice. Those that there is no time to look at are in none."
+    "The inputs of each slice. It has at least eight. Those that there is no time to look at are in none."
     is_text = suite.modality.offers("texts")
     traits = word_table(suite.texts) if is_text else looks_of(suite, clock, seconds).table
     traits = traits.set_axis(pd.Index(suite.ids[: len(traits)]))
@@ -68,6 +68,6 @@ def slice_groups(suite: Suite, columns: pd.DataFrame | None, clock: Clock, secon
         traits = traits.join(columns.rename(columns={name: f"{name} (given)" for name in traits.columns}))
     groups: Groups = {}
     for group in _groups(traits):
-        if 0 < group.members.sum() < len(traits):
+        if 8 <= group.members.sum() < len(traits):
             groups[f"{noun}s {group.words}"] = np.pad(group.members, (0, len(suite) - len(traits)))
     return groups

@@ -23,7 +23,7 @@ from ._sweep import Ladders, Trial, sweep
 from .clock import Clock
 from .preflight import Preflight, _checked, _predicted, _Sources
 from ..core.errors import InputError
-from ..core.oracle import check_repeatable, expected_after
+from ..core.oracle import RandomModelError, check_repeatable, expected_after
 from ..core.subject import Subject
 from ..core.suite import Suite
 
@@ -34,7 +34,7 @@ class Pair:
     """Two models, and the clean inputs that both answered, with each one's answers and outputs.
 
     `kind`, `facts` and `inputs` are from the old model's preflight. The new model `raised` for some other inputs.
-    `hint` is a likely cause, if it does badly.
+    `hint` is a likely cause, if it does badly. Its outputs may be found to depend on the rest of their batch.
     """
 
     old: Subject
@@ -46,6 +46,7 @@ class Pair:
     new_clean: _Sources
     raised: dict[str, str]
     hint: str = ""
+    depends_on_batch: bool = False
 
     @property
     def suite(self) -> Suite:
@@ -94,6 +95,17 @@ def _feeding_hint(old: Subject, new: Subject, seen: _Sources) -> str:
     return ""
 
 
+def _depends_on_batch(subject: Subject, suite: Suite) -> bool:
+    "Raises if it is random even one input at a time."
+    try:
+        with surviving():
+            check_repeatable(subject, suite)
+    except RandomModelError:
+        check_repeatable(subject, suite, batch_size=1)
+        return True
+    return False
+
+
 def with_another(pair: Pair, new: Subject, seconds: float, view: Suite | None = None) -> Pair:
     "The pair with another new model, which is asked about as many of its inputs as fit the `seconds`."
     old, asked = pair.old, pair.suite
@@ -108,14 +120,13 @@ def with_another(pair: Pair, new: Subject, seconds: float, view: Suite | None = 
     if new_clean.answers.shape[1:] != pair.old_clean.answers.shape[1:]:
         sizes = f"{old.name} gives {old.task.width:,} numbers for an input, and {new.name} gives {new.task.width:,}"
         raise InputError(f"{sizes}, so their answers cannot be compared. Audit each alone.")
-    with surviving():
-        check_repeatable(new, new_clean.suite)
+    depends_on_batch = _depends_on_batch(new, new_clean.suite)
 
     rows = torch.tensor(asked.provenance.index.get_indexer(new_clean.suite.provenance.index))
     before = pair.old_clean
     old_clean = _Sources(before.suite[rows], before.answers[rows], before.pace, outputs=before.outputs[rows])
-    hint = _feeding_hint(old, new, new_clean)
-    return replace(pair, new=new, old_clean=old_clean, new_clean=new_clean, raised=raised, hint=hint)
+    pair = replace(pair, new=new, old_clean=old_clean, new_clean=new_clean, raised=raised)
+    return replace(pair, hint=_feeding_hint(old, new, new_clean), depends_on_batch=depends_on_batch)
 
 
 def paired(old: Subject, new: Subject, suite: Suite, seconds: float, seed: int, view: Suite | None = None) -> Pair:

@@ -16,7 +16,6 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import BlackBoxError
 from ..core.modules import unwrapped
 from ..core.subject import Subject
 from ..core.suite import Batch
@@ -50,11 +49,15 @@ def _watch(subject: Subject, batch: Batch, listener: Callable[[str, Tensor], Non
 
 
 def _layer_names(subject: Subject) -> set[str]:
-    return {name for name, _ in unwrapped(subject.require_module("Comparing layers", layers=True)).named_modules()}
+    "Those that can be watched. A black box, TorchScript and an exported graph have none; a quantised module has."
+    if not isinstance(subject.model, nn.Module):
+        return set()
+    layers = dict(unwrapped(subject.model).named_modules())
+    is_closed = any(isinstance(layer, torch.jit.ScriptModule | torch.fx.GraphModule) for layer in layers.values())
+    return set() if is_closed else set(layers)
 
 
-def layer_gaps(old: Subject, new: Subject, old_batch: Batch, new_batch: Batch) -> "pd.Series[float]":
-    "The gap at each layer, in the order in which they run. It is empty unless the new module has the old one's layers."
+def _gaps_for_one(old: Subject, new: Subject, old_input: Batch, new_input: Batch) -> "pd.Series[float]":
     old_outputs, gaps, unlike = dict[str, Tensor](), dict[str, float](), list[str]()
 
     def measure(name: str, output: Tensor) -> None:
@@ -65,13 +68,18 @@ def layer_gaps(old: Subject, new: Subject, old_batch: Batch, new_batch: Batch) -
         else:
             gaps[name] = float((output - before).norm() / before.norm().clamp_min(1e-12))
 
-    try:
-        if _layer_names(old) <= _layer_names(new):
-            _watch(old, old_batch, old_outputs.__setitem__)
-            _watch(new, new_batch, measure)
-    except BlackBoxError:
-        pass
-    return pd.Series({} if unlike else gaps, dtype=float, name="gap").rename_axis("layer")
+    _watch(old, old_input, old_outputs.__setitem__)
+    _watch(new, new_input, measure)
+    return pd.Series({} if unlike else gaps, dtype=float)
+
+
+def layer_gaps(old: Subject, new: Subject, old_batch: Batch, new_batch: Batch) -> "pd.Series[float]":
+    "The mean gap at each layer, in the order in which they run. It is empty unless both have the old one's layers."
+    if not (names := _layer_names(old)) or not names <= _layer_names(new):
+        return pd.Series(dtype=float)
+    rows = torch.arange(len(old_batch)).split(1)  # one at a time, as a dynamically quantised module is run anyway
+    each = pd.concat([_gaps_for_one(old, new, old_batch.take(row), new_batch.take(row)) for row in rows], axis=1)
+    return each.mean(axis=1).rename("gap").rename_axis("layer")
 
 
 ROUNDING = 1e-4  # two runs of one float32 module stay well within this

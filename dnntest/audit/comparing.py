@@ -34,8 +34,7 @@ from ..core.suite import Suite
 
 # %% ../../nbs/audit/comparing.ipynb #7b72a47c
 def _traced_layers(pair: Pair, clean: pd.DataFrame) -> "pd.Series[float]":
-    count = min(4, pair.old.batch_size_for(pair.suite))
-    rows = torch.tensor(clean["changed"][: len(pair.suite)].nlargest(count).index.to_numpy())
+    rows = torch.tensor(clean["changed"][: len(pair.suite)].nlargest(4).index.to_numpy())
     with surviving():
         return layer_gaps(pair.old, pair.new, pair.suite.batch(rows), pair.new_clean.suite.batch(rows))
     return pd.Series(dtype=float)
@@ -158,6 +157,7 @@ def compared(old: Subject, suite: Suite, new: Subject, clock: Clock, request: Re
         hidden=_hidden_share(pair),
         hidden_tests=unanswered / (unanswered + len(tests)),
         is_framed_alike=request.view is None,
+        depends_on_batch=pair.depends_on_batch,
         warning=facts.warning,
         hint=pair.hint,
         set_up=_set_up(pair, request.source),

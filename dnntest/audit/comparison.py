@@ -22,7 +22,7 @@ from .._runtime.files import write_text
 from .._runtime.pages import render
 from ._comparison_page import comparison_page
 from ._deciding import agreement_check, drop_checks, lost_class_check
-from ._flips import Flips, as_table, errors_of, ranked
+from ._flips import Flips, as_table, flips_per_input, ranked, with_errors
 from ._folder import comparison_folder
 from ._gate import MOST_WORSE, Check, check_share, enforce
 from ._groups import Groups
@@ -106,7 +106,8 @@ def _family_check(family: str, members: list[Check], tolerance: Tolerance) -> Ch
     if not failed:
         worse = f"more than {100 * tolerance.drop:g} points worse" if tolerance.drop else "worse"
         return Check(family, "passed", f"{family}: none of {count:,} is clearly {worse}.")
-    others = f" The same goes for {len(failed) - 1:,} more of the {count:,} {family}." if failed[1:] else ""
+    failed_count = sum(check.name != "all changes" for check in failed)
+    others = f" In all, {failed_count:,} of {count:,} {family} failed." if failed[1:] else ""
     return Check(family, "failed", failed[0].message + others)
 
 
@@ -146,6 +147,7 @@ class Comparison:
     hidden: float = 0  # the share of the clean inputs that was never seen
     hidden_tests: float = 0  # and of the changed ones
     is_framed_alike: bool = True  # or else the changed inputs favour the old model
+    depends_on_batch: bool = False
     warning: str = ""
     hint: str = ""
     set_up: Mapping[str, str] = field(default_factory=dict)
@@ -159,8 +161,12 @@ class Comparison:
         return bool(self.clean["old"].notna().all())
 
     @cached_property
+    def _inputs(self) -> pd.DataFrame:
+        return flips_per_input(self.clean)
+
+    @cached_property
     def _flips(self) -> Flips:
-        return Flips.of(self.clean, labelled=self.labelled)
+        return Flips.of(self._inputs, labelled=self.labelled)
 
     @property
     def agreement(self) -> Estimate:
@@ -189,11 +195,13 @@ class Comparison:
 
     @cached_property
     def _families(self) -> dict[str, dict[str, pd.DataFrame]]:
-        "The rows of each group."
-        by_change = {str(name): rows for name, rows in self.tests.groupby("property")}
-        by_class = {f"class {name}": self.clean.iloc[mask.nonzero()[0]] for name, mask in self.classes.items()}
-        by_slice = {name: self.clean.iloc[mask.nonzero()[0]] for name, mask in self.slices.items()}
-        return {"everyday changes": {"all changes": self.tests} | by_change, "classes": by_class, "slices": by_slice}
+        "The inputs of each group."
+        changes = [("all changes", self.tests), *self.tests.groupby("property")]
+        return {
+            "everyday changes": {str(name): flips_per_input(rows) for name, rows in changes},
+            "classes": {f"class {name}": self._inputs.take(mask.nonzero()[0]) for name, mask in self.classes.items()},
+            "slices": {name: self._inputs.take(mask.nonzero()[0]) for name, mask in self.slices.items()},
+        }
 
     @cached_property
     def _rates(self) -> dict[str, dict[str, Flips]]:
@@ -218,11 +226,13 @@ class Comparison:
     def _parts(self) -> dict[str, pd.DataFrame]:
         "The errors of each group that the gate judges, the most surely harmed of a family first."
         families = [family for family in self._rates if self.is_framed_alike or family != "everyday changes"]
-        errors = {name: errors_of(self._families[family][name]) for family in families for name in self._rates[family]}
+        errors = {
+            name: with_errors(self._families[family][name]) for family in families for name in self._rates[family]
+        }
         return {name: inputs for name, inputs in errors.items() if len(inputs)}
 
     def _drop_checks(self, tolerance: Tolerance) -> dict[str, Check]:
-        wholes = {f"clean {self.noun}s": errors_of(self.clean)} if self.labelled else {}
+        wholes = {f"clean {self.noun}s": self._inputs} if self.labelled else {}
         checks = drop_checks(wholes, self._parts, max_drop=tolerance.drop, hidden=self.hidden, noun=self.noun)
         return {check.name: check for check in checks}
 
@@ -285,17 +295,23 @@ class Comparison:
                 "The models resize or crop differently. Each read the clean images in its own way. The changed ones "
                 "are framed for the old model, so the gate does not use them."
             )
+        if self.depends_on_batch:
+            lines.append(
+                "The new model's outputs depend on the rest of their batch, as after dynamic quantisation. It was "
+                "judged in batches, so a disagreement may vanish in another batch."
+            )
         return lines + ([self.warning] if self.warning else [])
 
     def _search_in_words(self) -> str:
         found = self.found
-        count = f"{len(found.disagreements):,} more {self.noun}s" if found.disagreements else f"no {self.noun}"
-        words = f"In {found.queries:,} queries, a search found {count} that a change makes the models disagree on."
+        count = len(found.disagreements)
+        inputs = f"{count:,} more {self.noun}{'s' * (count > 1)}" if count else f"no {self.noun}"
+        words = f"In {found.queries:,} queries, a search found {inputs} on which some change makes the models disagree."
         if found.judge is None:
             return words
         if not found.judge.validators:
-            return f"{words} Their validity was not assessed: {found.judge.how}."
-        return f"{words} Another {found.set_aside:,} changes were set aside as invalid, {found.judge.how}."
+            return f"{words} Validity was not assessed: {found.judge.how}."
+        return f"{words} Validity was judged {found.judge.how}, which set {found.set_aside:,} more aside."
 
     @property
     def summary(self) -> str:
@@ -335,7 +351,7 @@ class Comparison:
         }
         floor = None
         if self.retrained is not None:
-            floor = Flips.of(self.retrained, labelled=self.labelled).as_json()
+            floor = Flips.of(flips_per_input(self.retrained), labelled=self.labelled).as_json()
             floor |= {"worse": False, "statement": _beside_the_floor(self.clean, self.retrained)}
         search = {
             "queries": self.found.queries,
