@@ -69,7 +69,7 @@ def model(task, switch, **more):
     return Subject(lambda x: function(x, switch), preprocessing=Preprocessing(), **options | more)
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [*list(TASKS)[:-1], pytest.param("detection", marks=pytest.mark.full)])
 def test_every_task_with_and_without_labels(task):
     """Ten of the 40 shades lie between the two switches."""
     old, new, suite = model(task, 0.5), model(task, 0.695), TASKS[task][2]()

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from .._runtime.pages import render
 from ._disagreements import Disagreements
-from ._fewest import marked
+from ._marking import marked, named_characters
 from ._pair import Pair
 from ..core.boxes import Role, drawn, unpack
 from ..core.task import Task
@@ -68,10 +68,11 @@ def _example(pair: Pair, found: Disagreements, place: int, units: Mapping[str, s
     example = {"input": row["input"], "change": change, "old": row["old"], "new": row["new"], "label": label}
     shown, source = item.modality.shown(item.x[0]), item.modality.shown(pair.suite[row["input"]].x[0])
     if isinstance(shown, str) or isinstance(source, str):
-        return example | {"text": marked(str(source), str(shown)) or [("span", " ")], "pictures": []}
+        texts = str(source), str(shown)
+        return example | {"text": marked(*texts), "characters": named_characters(*texts), "pictures": []}
     answers = {"old": pair.as_new(found.old_answers[place, None])[0], "new": found.new_answers[place]}
     pictures = _pictures(pair.new.task, shown, source if is_made else None, answers)
-    return example | {"text": [], "pictures": [(words, _address(image)) for words, image in pictures.items()]}
+    return example | {"characters": {}, "pictures": [(words, _address(image)) for words, image in pictures.items()]}
 
 
 def examples(pair: Pair, found: Disagreements, units: Mapping[str, str]) -> dict[str, list[dict[str, Any]]]:
