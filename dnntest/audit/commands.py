@@ -280,18 +280,13 @@ class Rivals:
     retrained_weights: Path | None = None
 
     def load(self, inputs: Inputs) -> tuple[Subject, Subject, Subject | None]:
-        "The old model, the new one and the second training. One with weights of its own is named after them too."
-
-        def loaded(name: str, weights: Path | None) -> Subject:
-            subject = inputs.subject(name, weights)
-            subject.name += f" with {weights.name}" if weights else ""
-            return subject
-
+        "The old model, the new one and any second training."
         for name in (inputs.model, self.other, self.retrained or inputs.model):
             parse_model_name(name)
-        old, new = loaded(inputs.model, self.old_weights), loaded(self.other, self.weights)
+        old = inputs.subject(inputs.model, self.old_weights)
+        new = inputs.subject(self.other, self.weights)
         if self.retrained or self.retrained_weights:
-            return old, new, loaded(self.retrained or inputs.model, self.retrained_weights)
+            return old, new, inputs.subject(self.retrained or inputs.model, self.retrained_weights)
         return old, new, None
 
 
