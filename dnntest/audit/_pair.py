@@ -9,6 +9,7 @@ __all__ = ["Pair", "with_another", "paired", "clean_table", "changed_table"]
 import math
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -179,7 +180,8 @@ def changed_table(
     subjects = [pair.old, pair.new] + ([beside] if beside else [])
     starts = [old_starts, new_starts] + ([old_starts] if beside else [])
     old_truth, new_truth = pair.old.truth(pair.suite), pair.new.truth(pair.suite)
-    tables, errors = [], []
+    tables: list[pd.DataFrame] = []
+    errors: list[dict[str, Any]] = []
     with progress("Testing", unit=pair.facts.noun) as bar:
         for trial in chain.from_iterable(sweep(subjects, pair.suite, starts, plan, clock, seconds, seed)):
             errors += trial.errors
