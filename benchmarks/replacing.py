@@ -160,7 +160,8 @@ def sentences() -> None:
     pool, answers = Pool(original, suite), int8.predict(suite)
     pool.describe("DistilBERT, int8", answers)
     pool.trials("DistilBERT in int8", answers)
-    search_beside_random("DistilBERT in int8", original, int8, suite)
+    with original.evaluating(), int8.evaluating():
+        search_beside_random("DistilBERT in int8", original, int8, suite)
 
 
 if __name__ == "__main__":
