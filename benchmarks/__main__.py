@@ -25,7 +25,6 @@ KEPT = {  # a pattern for the rows of each script that a user would choose by
     "other_audits": "",
     "papers": "all five",
     "relations": "",
-    "replacing": "int8",
     "serving": "",
     "surprise": "fitted",
     "workers": "two workers of",
