@@ -225,7 +225,7 @@ def _by_line(path: Path, columns: Columns) -> pd.DataFrame:
 def _row_numbers(path: Path, table: pd.DataFrame) -> list[int]:
     "The rows that a spreadsheet shows, for a table indexed by line. A cell of several lines is still one row."
     skipped_lines = table.index.to_series().diff().fillna(1) - 1
-    if ending_of(path) in _LINES or not skipped_lines.any():
+    if ending_of(path) in JSON_LINES or not skipped_lines.any():
         return table.index.tolist()
     breaks = table.map(lambda cell: len(re.findall(r"\r\n?|\n", cell))).sum(axis=1)
     continued = breaks.shift(fill_value=0).clip(upper=skipped_lines)
