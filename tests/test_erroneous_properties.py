@@ -1,5 +1,7 @@
 """The paper on erroneous properties, and its parts working together."""
 
+import math
+
 import pandas as pd
 import pytest
 import torch
@@ -8,9 +10,15 @@ from torch import nn
 
 from dnntest import Subject, Suite, load_subject, load_suite
 from dnntest.core.latent import LatentModel
+from dnntest.core.seeding import derive_seed
+from dnntest.experiments._subjects import per_subject
+from dnntest.experiments.erroneous_properties.cells import Fuzzer
+from dnntest.experiments.erroneous_properties.setups import build
 from dnntest.fuzzing import ARand, fuzz
 from dnntest.perception import find_directions
 from dnntest.repair import evaluate_repair, fine_tune
+from dnntest.studies import find_paper
+from dnntest.studies.replicates import Replicate
 from dnntest.transforms import Brightness, Noise, Translation, replay
 
 PAPER = "erroneous-properties"
@@ -84,3 +92,18 @@ def test_quick_run_and_its_page(tmp_path, page, quick_run):
 def test_the_paper_profile_asks_for_the_users_files(tool):
     done = tool("dnntest", "run", PAPER, "--profile", "paper")
     assert done.returncode == 2 and "subjects.py" in done.stderr
+
+
+@pytest.mark.full
+def test_a_recorded_replicate_is_what_this_code_gives(real_data):
+    """ARand's campaigns with the plain transformations. On another processor, a near tie may go the other way."""
+    paper = find_paper(PAPER)
+    replicate = Replicate.load(min(paper.reference.glob("trapping_mobilenet*")))
+    settings = per_subject(paper.resolve("reference"))[0]
+    repeat = replicate.seed % settings["repeats"]
+    setup = build(settings | {"generators": "none"}, repeat)  # plain transformations need no parts
+    seeds = setup.seeds.sample(math.ceil(5 * len(setup.transformations) / 20), seed=setup.seed)
+    fuzzer, seed = Fuzzer(setup, "ARand", settings["round_size"]), derive_seed(setup.seed, "ARand", "input", 0)
+    log = fuzzer(seeds, setup.transformations, 5 * len(setup.transformations), seed=seed).log
+    recorded = replicate.tables["failures"].query("deck == 'plain' and objective == 'ARand' and orientation == 'input'")
+    assert len(recorded) > 5 and len(set(recorded["iteration"]) ^ set(log.index[log["failed"]])) <= 1

@@ -173,16 +173,19 @@ class Study:
         arguments = planned.prepare()
         for part in parts_of(arguments):
             if isinstance(part, Subject) or (isinstance(part, Suite) and part.origin):
-                self.uses(part)
+                self._note(part)
         return arguments
 
     def uses(self, used: _Used) -> _Used:
         "Record a subject, or which copy of a data set a suite is, in run.json."
+        self._note(used)
+        return used
+
+    def _note(self, used: "Subject | Suite") -> None:
         kind, description = _describe(used)
         if description not in self._results.run[kind]:
             self._results.run[kind].append(description)
         self._results.update()
-        return used
 
     def survey(self, name: str, build: Callable[[Path], "Survey"]) -> "Survey":
         "The survey that `build(folder)` writes, with any answers that it was given after an earlier run."

@@ -70,7 +70,7 @@ def outlook(what: str, estimate: Estimate | None, repeats: int, rule: Rule) -> s
         return ""
     if (more := further_repeats(estimate, repeats, rule)) is None:
         return f"Even {_MOST_REPEATS} more repeats like these would not decide {what}."
-    return f"About {more} more repeat{'s' * (more > 1)} like these would decide {what}."
+    return f"It would take about {more} more repeat{'s' * (more > 1)} to decide {what}."
 
 
 # %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #0aff44d0

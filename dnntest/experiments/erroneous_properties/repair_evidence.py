@@ -52,7 +52,7 @@ def _worst(rates: pd.DataFrame, choices: SimpleNamespace) -> pd.DataFrame:
     "The greatest failure rate, or the mean, with a row for each repeat and a column for each arm."
     if choices.perceptual == "without":
         rates = rates[rates["category"] != "perception"]
-    return rate_ranges(rates)[choices.worst].unstack("arm")
+    return rate_ranges(rates).pivot_table(choices.worst, "repeat", "arm", dropna=False)
 
 
 def _took(arms: pd.DataFrame, arm: str) -> tuple[str, bool]:

@@ -157,7 +157,7 @@ def _subject(settings: _Settings, seed: int) -> Subject:
     # Every network is given the same pixels. A CPU convolves them fastest with the channels last, a few at a time.
     framing = replace(subject.preprocessing, size=(side, side), resize=None, interpolation="bilinear", crop="round")
     if isinstance(subject.model, nn.Module):
-        subject.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        subject.model.to(memory_format=torch.channels_last)
     return subject.replace(preprocessing=framing, batch_size=16 if subject.device.type == "cpu" else None)
 
 

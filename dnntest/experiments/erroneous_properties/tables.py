@@ -178,10 +178,10 @@ def fresh_losses(pairs: pd.DataFrame) -> pd.DataFrame:
 
 def exclusivity_signs(pairs: pd.DataFrame) -> pd.DataFrame:
     "For the maps of one repeat's losses on failures: 1 where one clearly rose, -1 where it clearly fell, and else 0."
-    pairs = pairs[(pairs["repeat"] == pairs["repeat"].min()) & (pairs["losses"] == "failures")]
+    pairs = pairs.query("repeat == repeat.min() and losses == 'failures'")
     signs = (pairs["change"] > noise(pairs)).astype(int) - (pairs["change"] < -noise(pairs))
     pairs = pairs.assign(model=pairs["step"] + " step", change=signs)
-    return pairs[["model", "tuned on", "category", "loss of", "other", "change"]]
+    return pairs.filter(["model", "tuned on", "category", "loss of", "other", "change"])
 
 
 # %% ../../../nbs/experiments/erroneous_properties/tables.ipynb #08b9c104

@@ -47,15 +47,15 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
         return f"by {with_stacking} when changes are stacked, and by {without} when they are not"
 
     sums = counts[counts["objective"].isin(ACCUMULATING)].groupby("repeat")[["kept", "budget"]].sum()
+    took = "the objectives keep a tenth of their mutants", bool((sums["kept"] >= sums["budget"] / 10).all())
+    dealt = _change(counts, ["none"], _deck(choices))
+    fair = "small sets are as strong as large ones, to within a tenth, when nothing is stacked", abs(dealt.mean()) < 0.1
     return evidence(
         stacked,
-        if_false=("fairly dealt sets with nothing stacked", _change(counts, ["none"], _deck(choices))),
+        if_false=("fairly dealt sets with nothing stacked", dealt),
         if_true=("a fifth of the failures of the largest sets struck out", 0.8 * (1 + stacked) - 1),
         rival=unstacked,
-        precondition=(
-            "the objectives keep a tenth of their mutants",
-            bool((sums["kept"] >= sums["budget"] / 10).all()),
-        ),
+        precondition=took if fair[1] else fair,
         finding=f"From the fewest transformations to the most, failures change {in_words(_deck(choices))}. "
         f"With the artifact's sets, which start from the strongest ones, they change {in_words('artifact')}.",
     )

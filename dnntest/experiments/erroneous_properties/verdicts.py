@@ -211,23 +211,29 @@ def _remarks(claim: Claim, found: Evidence, pool: Pool) -> list[str]:
     count, planned = found.units or 0, pool.design.get("repeats", 0)
     return [
         f"This rests on {count} of the {planned} planned repeats." if count < planned else "",
-        outlook("that", found.estimate, count, claim.rule),
+        outlook("this", found.estimate, count, claim.rule),
         outlook("its rival", found.rival, count, claim.rival.rule) if claim.rival else "",
     ]
 
 
-def _evidence(name: str, pool: Pool, choices: SimpleNamespace) -> Evidence | None:
-    if name in _PARTS:
-        parts = [found for part in _PARTS[name] if (found := _evidence(part, pool, choices))]
-        return both([_MEASURED[part] for part in _PARTS[name]], parts) if len(parts) == 2 else None
-
-    measure, tables = _READS[name]
+@lru_cache(maxsize=4096)
+def _measured(name: str, pool: Pool, options: tuple[str, ...]) -> Evidence | None:
+    "The evidence on a claim of one part, under the `options` of its own choices."
+    claim, (measure, tables) = _MEASURED[name], _READS[name]
+    choices = SimpleNamespace(**dict(zip(claim.choices, options, strict=True)))
     if not pool.has(tables[0]) or not (found := measure(*(_table(pool, table) for table in tables), choices)):
         return None
-    sentences = [found.finding, *_remarks(_MEASURED[name], found, pool)]
+    sentences = [found.finding, *_remarks(claim, found, pool)]
     if name == "accumulation-falls":  # the first that a reader meets
         sentences.insert(0, f"Its accuracy on clean images is {pool.table('subjects')['accuracy'].mean():.0%}.")
     return replace(found, finding=" ".join(filter(None, sentences)))
+
+
+def _evidence(name: str, pool: Pool, choices: SimpleNamespace) -> Evidence | None:
+    if name not in _PARTS:
+        return _measured(name, pool, tuple(getattr(choices, choice) for choice in _MEASURED[name].choices))
+    parts = [found for part in _PARTS[name] if (found := _evidence(part, pool, choices))]
+    return both([_MEASURED[part] for part in _PARTS[name]], parts) if len(parts) == 2 else None
 
 
 def measures(survey: Survey | None = None, *, scripted: bool = False) -> dict[str, Any]:
