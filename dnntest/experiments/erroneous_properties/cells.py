@@ -172,7 +172,7 @@ def property_campaigns(
     "One objective's `campaigns`, with `tries` mutants for each transformation on offer, and all their `failures`."
     fuzzer = Fuzzer(setup, objective, round_size)
     mixed = shuffled_deck(setup.transformations, setup.seed)
-    decks = {"mixed": hand(mixed, cards or len(mixed)), "plain": plain(setup.transformations)}
+    decks = {"mixed": hand(mixed, cards) if cards else setup.transformations, "plain": plain(setup.transformations)}
     ways = {"input": "input", "property": "property"} | ({"again": "input"} if objective == "ARand" else {})
 
     campaigns, failures = [], []
@@ -183,7 +183,7 @@ def property_campaigns(
         for (way, orientation), run in product(ways.items(), range(3 if objective == "none" else 1)):
             seed = derive_seed(setup.seed, objective, way, run)
             log = fuzzer(seeds, changes, budget, orientation=orientation, seed=seed).log
-            about = {"deck": deck, "objective": objective, "orientation": way, "run": run}
+            about: dict[str, Any] = {"deck": deck, "objective": objective, "orientation": way, "run": run}
             sizes = {"offered": len(changes), "budget": budget, "mutants": len(log), "kept": log["kept"].sum()}
             campaigns.append(about | sizes)
             failed = log[log["failed"]]

@@ -29,7 +29,7 @@ def _class_of(change: Transformation) -> int | None:
 
 
 def shuffled_deck(transformations: Sequence[Transformation], seed: int) -> list[Card]:
-    "The cards. A class with fewer perceptual transformations than the average uses some twice."
+    "The cards. Every class gives as many perceptual transformations as the class that has fewest."
     draws = random.Random(seed)
     by_class: dict[int | None, list[Transformation]] = {}
     for change in draws.sample(transformations, len(transformations)):
@@ -37,9 +37,7 @@ def shuffled_deck(transformations: Sequence[Transformation], seed: int) -> list[
             by_class.setdefault(_class_of(change), []).append(change)
 
     cards: list[Card] = [[change] for change in plain(transformations)]
-    count = math.ceil(sum(map(len, by_class.values())) / max(1, len(by_class)))
-    for place in range(count):
-        cards.append([changes[place % len(changes)] for changes in by_class.values()])
+    cards += zip(*by_class.values(), strict=False)
     draws.shuffle(cards)
     return cards
 
@@ -48,7 +46,7 @@ def hand(deck: Sequence[Card], size: int, number: int = 0, of: int = 1) -> list[
     "The transformations on `size` cards in a row. The hands from 0 to `of` start evenly round the deck."
     start = number * len(deck) // of
     cards = [deck[(start + step) % len(deck)] for step in range(min(size, len(deck)))]
-    return list({change.name: change for card in cards for change in card}.values())
+    return [change for card in cards for change in card]
 
 
 # %% ../../../nbs/experiments/erroneous_properties/sets.ipynb #289f8b22
