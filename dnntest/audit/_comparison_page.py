@@ -21,6 +21,7 @@ from .._runtime.pages import render
 from ._disagreements import Disagreements
 from ._marking import marked, named_characters
 from ._pair import Pair
+from ._wording import extent_in_words
 from ..core.boxes import Role, drawn, unpack
 from ..core.task import Task
 from ..tasks.detection import Detection
@@ -63,7 +64,7 @@ def _example(pair: Pair, found: Disagreements, place: int, units: Mapping[str, s
     is_made = row["found_by"] == "search"
     change = row["made_by"] if is_made else ""
     if is_made and not math.isnan(row["extent"]):
-        change += f", by {row['extent']:.2g}" + (f" ({units[change]})" if units.get(change) else "")
+        change += f", at {extent_in_words(row['extent'], units.get(change, ''))}"
     label = pair.old.task.shown(item.y[0]) if row["flip"] and item.y is not None else ""
     example = {"input": row["input"], "change": change, "old": row["old"], "new": row["new"], "label": label}
     shown, source = item.modality.shown(item.x[0]), item.modality.shown(pair.suite[row["input"]].x[0])

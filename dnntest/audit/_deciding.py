@@ -141,8 +141,12 @@ def agreement_check(
 # %% ../../nbs/audit/deciding.ipynb #0221571c
 def lost_class_check(classes: Mapping[str, "pd.Series[float]"]) -> Check | None:
     "Undecided if most of the answers of some class changed. Each class has the `changed` of its inputs."
-    for name, changed in classes.items():
-        if wilson(changed.sum(), len(changed)).low > 0.5:
-            lost = f"{changed.sum():.0f} of the {len(changed):,} answers that were {name} changed."
-            return Check(f"answers that were {name}", "undecided", f"{lost} {_NO_LABELS}")
-    return None
+    lost = {name: changed for name, changed in classes.items() if wilson(changed.sum(), len(changed)).low > 0.5}
+    if not lost:
+        return None
+    sentences = [
+        f"{changed.sum():.0f} of the {len(changed):,} answers that were {name} changed."
+        for name, changed in list(lost.items())[:3]
+    ]
+    sentences += [f"So did most of those of {len(lost) - 3:,} more classes."] if len(lost) > 3 else []
+    return Check(f"answers that were {next(iter(lost))}", "undecided", " ".join([*sentences, _NO_LABELS]))

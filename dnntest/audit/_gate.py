@@ -34,7 +34,7 @@ class Check:
 def check_share(name: str, share: float) -> None:
     "A limit of 5 is surely meant as 5%, and would pass anything."
     if isinstance(share, bool) or not (isinstance(share, Real) and 0 <= float(share) <= 1):
-        raise InputError(f"{name} is a share from 0 to 1, such as 0.05 for 5%, not {share!r}.")
+        raise InputError(f"{name} is a share from 0 to 1, not {share!r}. Divide a percentage by 100.")
 
 
 def within(

@@ -187,7 +187,7 @@ def _audit(
         "tests": (whole - len(tests) - len(errors) + len(facts.errors), whole),
         "properties": (len(set(untested) - raised_for), len(plan)),
     }
-    limit = f"{clock.tests:,} tests" if clock.tests else "the budget"
+    limit = f"the limit of {clock.tests:,} tests" if clock.tests else "the budget"
     unseen = _not_asked(facts, given - len(suite), suite.origin)
     unseen |= {name: f"{lost:,} of {total:,} did not fit {limit}" for name, (lost, total) in short.items() if lost}
     if errors:

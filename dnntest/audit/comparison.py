@@ -63,7 +63,7 @@ class Tolerance:
         if self.drop is None:
             return (
                 f"No tolerance was given. So a model fails if it is clearly worse, and is held back if it could be "
-                f"{100 * MOST_WORSE:g} points worse. For a release, give --max-drop or --min-agreement."
+                f"{100 * MOST_WORSE:g} points worse. For a release, give --min-agreement, or with labels --max-drop."
             )
         asked = [] if self.max_drop is None else [f"a drop of at most {100 * self.max_drop:g} points"]
         asked += [] if self.min_agreement is None else [f"agreement of at least {100 * self.min_agreement:g}%"]
@@ -105,9 +105,10 @@ def _family_check(family: str, members: list[Check], tolerance: Tolerance) -> Ch
     count = sum(check.name != "all changes" for check in members)
     if not failed:
         worse = f"more than {100 * tolerance.drop:g} points worse" if tolerance.drop else "worse"
-        return Check(family, "passed", f"{family}: none of {count:,} is clearly {worse}.")
+        return Check(family, "passed", f"{family}: none of {count:,} is clearly {worse}, allowing for their number.")
     failed_count = sum(check.name != "all changes" for check in failed)
-    others = f" In all, {failed_count:,} of {count:,} {family} failed." if failed[1:] else ""
+    names = ", ".join(check.name for check in failed[:5]) + (" and more" if failed[5:] else "")
+    others = f" In all, {failed_count:,} of {count:,} {family} failed: {names}." if failed[1:] else ""
     return Check(family, "failed", failed[0].message + others)
 
 

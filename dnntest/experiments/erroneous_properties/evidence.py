@@ -87,7 +87,7 @@ def _joined(pick: Callable[..., Any], estimates: Iterable[Estimate | None], rule
 
 
 def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
-    "The evidence that all of these claims hold. Each has a rule with one bound, both controls, and a rival."
+    "The evidence that both of two claims hold. Each has a rule with one bound, both controls, and a rival."
     rules = [claim.rule for claim in claims]
     rival_rules = [claim.rival.rule for claim in claims if claim.rival]
 
@@ -96,6 +96,10 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
         weaker = _joined(pd.DataFrame.min, [arm.estimate for arm in arms], rules)
         return Control("; and ".join(arm.what for arm in arms), weaker)
 
+    findings = [
+        f"The {place} part is {claim.judge(part, measured_on='')['verdict']}. {part.finding}"
+        for place, claim, part in zip(["first", "second"], claims, parts, strict=True)
+    ]
     return Evidence(
         _joined(pd.DataFrame.min, [part.estimate for part in parts], rules),
         units=min(part.units or 0 for part in parts),
@@ -103,5 +107,5 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
         if_true=control([part.if_true for part in parts]),
         rival=_joined(pd.DataFrame.max, [part.rival for part in parts], rival_rules),
         precondition=next((part.precondition for part in parts if not part.precondition[1]), ("", True)),
-        finding=" ".join(part.finding for part in parts),
+        finding=" ".join(findings),
     )

@@ -48,6 +48,7 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
 
     sums = counts[counts["objective"].isin(ACCUMULATING)].groupby("repeat")[["kept", "budget"]].sum()
     took = "the objectives keep a tenth of their mutants", bool((sums["kept"] >= sums["budget"] / 10).all())
+    fewest, most = counts[counts["deck"] == _deck(choices)].groupby("repeat")["size"].agg(["min", "max"]).mean()
     dealt = _change(counts, ["none"], _deck(choices))
     fair = "small sets are as strong as large ones, to within a tenth, when nothing is stacked", abs(dealt.mean()) < 0.1
     return evidence(
@@ -56,7 +57,8 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
         if_true=("a fifth of the failures of the largest sets struck out", 0.8 * (1 + stacked) - 1),
         rival=unstacked,
         precondition=took if fair[1] else fair,
-        finding=f"From the fewest transformations to the most, failures change {in_words(_deck(choices))}. "
+        finding=f"From {fewest:.0f} transformations for each seed to {most:.0f}, failures change "
+        f"{in_words(_deck(choices))}. "
         f"With the artifact's sets, which start from the strongest ones, they change {in_words('artifact')}.",
     )
 
