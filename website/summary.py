@@ -31,11 +31,12 @@ def recorded_rows(name: str) -> list[Row]:
 
 def in_words(rows: list[Row]) -> str:
     paragraphs = []
+    subjects = {row["subject"] for found in headline_rows(rows) for row in told(found)}
     for found in headline_rows(rows):
         shown = told(found)
         parts = [found[0]["statement"]]
         for row in shown:
-            subject = f" ({row['subject']})" if len(shown) > 1 else ""
+            subject = f" ({row['subject']})" if len(subjects) > 1 else ""
             parts.append(f"**{row['verdict'].capitalize()}**{subject}. {finding(row)} {rival_outcome(row)}")
         parts.append(f"*Rival: {found[0]['rival']}*")
         if further := tally([row for row in found if row not in shown]):
