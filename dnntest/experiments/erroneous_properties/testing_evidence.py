@@ -29,7 +29,8 @@ def _deck(choices: SimpleNamespace) -> str:
 def _change(counts: pd.DataFrame, objectives: Sequence[str], sets: str) -> Values:
     "In each repeat. `sets` is a deck, from its smallest hands to its largest, or `artifact`."
     rates = failure_rates(counts, dict.fromkeys(objectives, "joined")).groupby(["deck", "repeat"])["rate"]
-    smallest, largest = rates.first(), rates.last()
+    ends = rates.first(), rates.last()
+    smallest, largest = (end.unstack("deck").reindex(columns=["mixed", "plain"]) for end in ends)
     before, after = (largest["plain"], largest["mixed"]) if sets == "artifact" else (smallest[sets], largest[sets])
     return after / before.where(before > 0) - 1
 
