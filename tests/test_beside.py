@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
+from users_files import write
 
 from dnntest import Subject, load_subject, load_suite
 from dnntest.core.errors import InputError
@@ -22,12 +23,6 @@ PETS = Subject(lambda x: x.mean((2, 3)), classes=["cat", "dog", "fox"])
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def write(name, text=""):
-    (path := Path(name)).parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", (64, 64)).save(path) if path.suffix == ".png" else path.write_text(text, "utf-8")
-    return path
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 from typer.testing import CliRunner
+from users_files import write
 
 from dnntest import Preprocessing, Subject, Suite, load_suite
 from dnntest.audit import audit
@@ -44,13 +45,6 @@ def build():
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def write(name, text=""):
-    """A file of text, or for a PNG a picture of 64 by 64 pixels."""
-    (path := Path(name)).parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", (64, 64)).save(path) if path.suffix == ".png" else path.write_text(text, "utf-8")
-    return path
 
 
 def table(ending, **columns):
