@@ -5,52 +5,62 @@
 # %% auto #0
 __all__ = [
     "generated",
+    "class_questions",
+    "our_verdicts",
     "plan",
     "stand_ins",
-    "working",
+    "acceptance",
     "published_images",
     "published_verdicts",
     "against_baseline",
     "confusions",
     "fisher_tests",
     "label_agreement",
+    "lost_labels",
     "recoded",
     "three_ways",
     "validity_rates",
     "claims",
     "measures",
+    "sheet_verdicts",
 ]
 
 # %% ../../../nbs/experiments/input_validity/index.ipynb #dd23ab22
 from .cells import generated
+from .people import class_questions, our_verdicts
 from .replicates import plan, stand_ins
-from .rerun import working
+from .rerun import acceptance
 from .sheets import published_images, published_verdicts
 from dnntest.experiments.input_validity.tables import (
     against_baseline,
     confusions,
     fisher_tests,
     label_agreement,
+    lost_labels,
     recoded,
     three_ways,
     validity_rates,
 )
-from .verdicts import claims, measures
+from .verdicts import claims, measures, sheet_verdicts
 
 _all_ = [
     generated,
+    class_questions,
+    our_verdicts,
     plan,
     stand_ins,
-    working,
+    acceptance,
     published_images,
     published_verdicts,
     against_baseline,
     confusions,
     fisher_tests,
     label_agreement,
+    lost_labels,
     recoded,
     three_ways,
     validity_rates,
     claims,
     measures,
+    sheet_verdicts,
 ]

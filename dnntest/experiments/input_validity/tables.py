@@ -7,8 +7,12 @@ __all__ = [
     "validity_rates",
     "confusions",
     "fisher_tests",
+    "difference",
+    "accuracy",
+    "balanced_accuracy",
     "area_under_roc",
     "against_baseline",
+    "lost_labels",
     "label_agreement",
     "three_ways",
     "recoded",
@@ -23,7 +27,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...annotation.analysis import yes_and_no
+from ...annotation.analysis import share_of_yes, yes_and_no
 from .sheets import GENERATORS
 from ...stats import Estimate, bootstrap, holm
 from ...stats.agreement import fisher
@@ -32,15 +36,14 @@ from ...stats.intervals import auroc
 
 # %% ../../../nbs/experiments/input_validity/tables.ipynb #ae6a00ac
 def _groups(verdicts: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    for data, own in verdicts.groupby("data", sort=False):
-        yield from (
-            (str(data), name, own[own["generator"] == name]) for name in GENERATORS if name in set(own["generator"])
-        )
+    for data, rows in verdicts.groupby("data", sort=False):
+        present = [name for name in GENERATORS if name in set(rows["generator"])]
+        yield from ((str(data), name, rows[rows["generator"] == name]) for name in present)
 
 
 def _validators(verdicts: pd.DataFrame) -> list[str]:
-    scored = [name for name in verdicts.dropna(axis=1, how="all") if str(name).endswith(" score")]
-    return [str(name).removesuffix(" score") for name in scored]
+    known = ("DAIV", "SelfOracle", "Semantic", "pixel sum")
+    return [name for name in known if name in verdicts and verdicts[name].notna().any()]
 
 
 def _percent(flags: "pd.Series[Any]") -> float:
@@ -55,10 +58,13 @@ def _asked(verdicts: pd.DataFrame) -> pd.DataFrame:
 def validity_rates(verdicts: pd.DataFrame) -> pd.DataFrame:
     "Table II, in per cent. A column that nobody has judged is left out."
     rows = []
-    for data, generator, own in _groups(verdicts):
-        flags = {name: own[name] for name in _validators(verdicts)}
-        flags |= {"Semantic: label kept": own["label kept"]} if "label kept" in own else {}
-        flags |= {"people": own["valid"], "agreed": _asked(own)["valid"].notna(), "preserved": own["preserved"]}
+    for data, generator, images in _groups(verdicts):
+        flags = {name: images[name] for name in _validators(verdicts)}
+        flags |= {
+            "people": images["valid"],
+            "agreed": _asked(images)["valid"].notna(),
+            "preserved": images["preserved"],
+        }
         rows.append({"data": data, "generator": generator} | {name: _percent(each) for name, each in flags.items()})
     return pd.DataFrame(rows).dropna(axis=1, how="all")
 
@@ -66,10 +72,10 @@ def validity_rates(verdicts: pd.DataFrame) -> pd.DataFrame:
 def confusions(verdicts: pd.DataFrame) -> pd.DataFrame:
     "Table III. Valid is positive, and images on which people disagreed are left out."
     rows = []
-    for data, generator, own in _groups(verdicts.dropna(subset="valid")):
-        for name in _validators(own):
-            (tp, fn), (fp, tn) = (yes_and_no(own.loc[own["valid"] == side, name]) for side in (True, False))
-            rows.append((name, data, generator, tp, fp, fn, tn, (tp + tn) / len(own)))
+    for data, generator, images in _groups(verdicts.dropna(subset="valid")):
+        for name in _validators(images):
+            (tp, fn), (fp, tn) = (yes_and_no(images.loc[images["valid"] == side, name]) for side in (True, False))
+            rows.append((name, data, generator, tp, fp, fn, tn, (tp + tn) / len(images)))
     table = pd.DataFrame(rows, columns=["validator", "data", "generator", "TP", "FP", "FN", "TN", "accuracy"])
     return table.sort_values("validator", kind="stable", ignore_index=True)
 
@@ -78,13 +84,13 @@ def confusions(verdicts: pd.DataFrame) -> pd.DataFrame:
 def fisher_tests(verdicts: pd.DataFrame) -> pd.DataFrame:
     "The tests of RQ1 to RQ3, then those of RQ4."
     pairs = []
-    for data, own in verdicts.groupby("data", sort=False):
-        suites = {generator: part for _, generator, part in _groups(own)}
-        for column in [*_validators(own), "valid", "preserved"]:
+    for data, images in verdicts.groupby("data", sort=False):
+        suites = {generator: part for _, generator, part in _groups(images)}
+        for column in [*_validators(images), "valid", "preserved"]:
             for a, b in combinations(suites, 2):
                 pairs.append((data, column, a, b, yes_and_no(suites[a][column]), yes_and_no(suites[b][column])))
-        for name in _validators(own):
-            for _, generator, part in _groups(own.dropna(subset="valid")):
+        for name in _validators(images):
+            for _, generator, part in _groups(images.dropna(subset="valid")):
                 pairs.append(
                     (data, f"{name} against people", generator, "", yes_and_no(part[name]), yes_and_no(part["valid"]))
                 )
@@ -94,6 +100,26 @@ def fisher_tests(verdicts: pd.DataFrame) -> pd.DataFrame:
 
 
 # %% ../../../nbs/experiments/input_validity/tables.ipynb #80aff27a
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    "One share less another, which was measured on other images."
+    gap = first.value - second.value
+    below = math.hypot(first.value - first.low, second.high - second.value)
+    above = math.hypot(first.high - first.value, second.value - second.low)
+    return Estimate(gap, gap - below, gap + above)
+
+
+def accuracy(asked: pd.DataFrame, says_valid: "pd.Series[Any]") -> float:
+    "The authors' measure, on the images of one data set about which people agreed."
+    return float(says_valid.eq(asked["valid"]).groupby(asked["generator"]).mean().mean())
+
+
+def balanced_accuracy(asked: pd.DataFrame, says_valid: "pd.Series[Any]") -> Estimate:
+    "Half of one plus the share of valid images that are accepted, less that of invalid ones."
+    valid = asked["valid"].astype(bool)
+    gap = difference(share_of_yes(says_valid[valid]), share_of_yes(says_valid[~valid]))
+    return Estimate(*((1 + bound) / 2 for bound in (gap.value, gap.low, gap.high)))
+
+
 def area_under_roc(scores: Any, truth: Any, *, interval: bool = True) -> Estimate:
     "The chance that a positive outscores a negative, with a bootstrap `interval`."
     scores, truth = np.asarray(scores, float), np.asarray(truth, bool)
@@ -102,24 +128,39 @@ def area_under_roc(scores: Any, truth: Any, *, interval: bool = True) -> Estimat
 
 
 def against_baseline(verdicts: pd.DataFrame) -> pd.DataFrame:
-    "Each validator's agreement with people, over all generators, beside calling every input valid."
+    "Each validator's agreement with people on each data set, beside calling every input valid."
     rows = []
-    for data, own in verdicts.dropna(subset="valid").groupby("data", sort=False):
-        own, truth = own.assign(**{"always valid": True, "always valid score": 0}), own["valid"].astype(bool)
-        for name in _validators(own):
-            right, area = own[name].astype(bool) == truth, area_under_roc(own[f"{name} score"], truth, interval=False)
-            balanced = (right[truth].mean() + right[~truth].mean()) / 2
-            rows.append((data, name, len(own), int((~truth).sum()), right.mean(), balanced, area.value))
-    return pd.DataFrame(
-        rows, columns=["data", "validator", "images", "invalid", "accuracy", "balanced accuracy", "AUROC"]
-    )
+    for data, asked in verdicts.dropna(subset="valid").groupby("data", sort=False):
+        answers = {name: asked[name] for name in _validators(asked)} | {"always valid": pd.Series(True, asked.index)}
+        for name, says_valid in answers.items():
+            balanced = balanced_accuracy(asked, says_valid)
+            row = {"data": data, "validator": name, "images": len(asked), "invalid": yes_and_no(asked["valid"])[1]}
+            row |= {"accuracy": accuracy(asked, says_valid), "balanced accuracy": balanced.value}
+            row |= {"low": balanced.low, "high": balanced.high} if name != "always valid" else {}
+            if f"{name} score" in asked:
+                row["AUROC"] = area_under_roc(asked[f"{name} score"], asked["valid"], interval=False).value
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def lost_labels(verdicts: pd.DataFrame) -> pd.DataFrame:
+    "What people made of each generator's failures, as counts. On a split vote, they named two different classes."
+    rows = []
+    for data, generator, images in _groups(_asked(verdicts)):
+        valid = images["valid"].eq(True).fillna(False)
+        kept = valid & images["preserved"].eq(True).fillna(False)
+        split = valid & ~kept & images["split"]
+        counts = {"label kept": kept.sum(), "another class": (valid & ~kept & ~split).sum(), "split vote": split.sum()}
+        counts |= {"unsure if valid": images["valid"].isna().sum(), "invalid": yes_and_no(images["valid"])[1]}
+        rows.append({"data": data, "generator": generator, **counts})
+    return pd.DataFrame(rows)
 
 
 def label_agreement(verdicts: pd.DataFrame) -> pd.DataFrame:
     "The AUROC of the preservation score among valid images, with split votes left out, and counted as lost."
     rows = []
-    for data, own in verdicts.dropna(subset=["preserved", "preservation"]).groupby("data", sort=False):
-        for name, part in {"left out": own[~own["split"].astype(bool)], "counted as lost": own}.items():
+    for data, images in verdicts.dropna(subset=["preserved", "preservation"]).groupby("data", sort=False):
+        for name, part in {"left out": images[~images["split"].astype(bool)], "counted as lost": images}.items():
             area, counts = area_under_roc(part["preservation"], part["preserved"]), yes_and_no(part["preserved"])
             bounds = (bound if math.isfinite(bound) else math.nan for bound in (area.low, area.high))
             rows.append((data, name, *counts, area.value, *bounds))
@@ -132,8 +173,8 @@ def three_ways(verdicts: pd.DataFrame, table2: pd.DataFrame) -> pd.DataFrame:
     raw = verdicts.assign(valid=verdicts["raw valid"], preserved=verdicts["raw preserved"])
     ways = {"Table II": table2, "coding": validity_rates(verdicts), "answers": validity_rates(raw)}
     cells = {
-        name: own.melt(["data", "generator"], var_name="column").set_index(["data", "generator", "column"])["value"]
-        for name, own in ways.items()
+        name: images.melt(["data", "generator"], var_name="column").set_index(["data", "generator", "column"])["value"]
+        for name, images in ways.items()
     }
     return ((pd.DataFrame(cells).loc[cells["Table II"].index] + 0.5) // 1).astype(int).reset_index()
 
