@@ -14,6 +14,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -508,6 +509,33 @@ def _serve(
     with _reporting():
         terms: dict[str, Any] = {"consent": consent, "code": completion_code, "redirect": redirect, "ids": keep_ids}
         serve(survey, host=host, port=port, hold=hold, scripted=scripted, say=typer.echo, **terms)
+
+
+# %% ../../nbs/cli/index.ipynb #affa24d8
+@_app.command("survey")
+def _survey(
+    paper: Annotated[str, typer.Argument(metavar="PAPER", help="input-validity or erroneous-properties.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the survey and its answers go.")],
+    people: Annotated[int, typer.Option(metavar="N", help="How many will answer. Each gets one form.")] = 30,
+    serve: Annotated[bool, typer.Option(help="Or only make the survey, and save any answers so far.")] = True,
+    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: _Port = 0,
+    consent: Annotated[Path | None, typer.Option(metavar="FILE", help="Plain text to agree to before joining.")] = None,
+    scripted: _Scripted = False,
+) -> None:
+    "Ask a class about a paper's recorded inputs. On Ctrl-C their answers become a replicate, for `judge`."
+    with _reporting():
+        check_choice("paper with a survey", paper, ["input-validity", "erroneous-properties"])
+        from dnntest.annotation import server
+        from dnntest.studies.classes import class_survey, next_step, save_answers
+
+        experiment = import_module(f"dnntest.experiments.{paper.replace('-', '_')}")
+        survey = class_survey(paper, experiment.class_questions, out.expanduser(), people=people)
+        typer.echo(repr(survey))
+        if serve:
+            server.serve(survey.folder, host=host, port=port, consent=consent, scripted=scripted, say=typer.echo)
+            typer.echo(f"\n{survey!r}")
+        typer.echo(next_step(paper, save_answers(survey, scripted=scripted)))
 
 
 # %% ../../nbs/cli/index.ipynb #b21ae705

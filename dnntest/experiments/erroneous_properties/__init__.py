@@ -6,6 +6,7 @@
 __all__ = [
     "stacked_counts",
     "pilot_survey",
+    "class_questions",
     "repair_outcomes",
     "plan",
     "screened",
@@ -32,6 +33,7 @@ __all__ = [
 
 # %% ../../../nbs/experiments/erroneous_properties/index.ipynb #662c1306
 from .cells import stacked_counts
+from .classes import class_questions
 from .pilot import pilot_survey
 from .repairs import repair_outcomes
 from .replicates import plan, screened, stand_ins
@@ -58,6 +60,7 @@ from .verdicts import claims, measures
 _all_ = [
     stacked_counts,
     pilot_survey,
+    class_questions,
     repair_outcomes,
     plan,
     screened,

@@ -17,6 +17,7 @@ import pandas as pd
 from ...annotation.analysis import analyse
 from ...annotation.survey import Survey
 from . import repair_evidence, testing_evidence
+from .classes import class_evidence
 from .evidence import both, outlook
 from .pilot import PILOT_CLAIMS, pilot_evidence
 from .tables import endings, repeats
@@ -237,6 +238,8 @@ def _evidence(name: str, pool: Pool, choices: SimpleNamespace) -> Evidence | Non
 
 
 def measures(survey: Survey | None = None, *, scripted: bool = False) -> dict[str, Any]:
-    "What gives the evidence on each claim. People's answers to a run's survey are read afresh each time."
-    people = pilot_evidence(analyse(survey, scripted=scripted) if survey else None, seed=0)
-    return {name: partial(_evidence, name) for name in _MEASURED} | people
+    "What gives the evidence on each claim. People's answers are those to a run's `survey`, or else a class's."
+    measured = {name: partial(_evidence, name) for name in _MEASURED}
+    if survey:
+        return measured | pilot_evidence(analyse(survey, scripted=scripted), seed=0)
+    return measured | {claim.name: partial(class_evidence, claim.name) for claim in PILOT_CLAIMS}

@@ -13,19 +13,22 @@ __all__ = [
     "shuffled",
     "known_suites",
     "pictured",
+    "suite_of",
 ]
 
 # %% ../../../nbs/experiments/input_validity/cells.ipynb #0c166b66
 import base64
+import io
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 import torch
+from PIL import Image
+from torchvision.transforms.functional import to_pil_image, to_tensor
 
-from ...annotation import png
 from ...core.errors import InputError
 from ...core.seeding import seeded
 from ...core.store import stored
@@ -136,4 +139,14 @@ def known_suites(setup: Setup, suites: Mapping[str, Suite], *, seed: int) -> dic
 # %% ../../../nbs/experiments/input_validity/cells.ipynb #f846d393
 def pictured(images: Suite) -> list[str]:
     "Each image as a PNG file, in base 64."
-    return [base64.b64encode(png(image)).decode() for image in images.x]
+    pictures = []
+    for image in images.x:
+        to_pil_image((255 * image).round().byte()).save(file := io.BytesIO(), "PNG", optimize=True)
+        pictures.append(base64.b64encode(file.getvalue()).decode())
+    return pictures
+
+
+def suite_of(pictures: Iterable[str], **options: Any) -> Suite:
+    "Such pictures as a suite again."
+    files = [io.BytesIO(base64.b64decode(picture)) for picture in pictures]
+    return Suite(torch.stack([to_tensor(Image.open(file, formats=["PNG"])) for file in files]), **options)

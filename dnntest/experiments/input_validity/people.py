@@ -11,14 +11,11 @@ __all__ = [
     "agreement",
     "selforacle_better",
     "good_match",
-    "suite_of",
     "class_questions",
     "our_verdicts",
 ]
 
 # %% ../../../nbs/experiments/input_validity/people.ipynb #9489c12d
-import base64
-import io
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -26,13 +23,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
-import torch
-from PIL import Image
-from torchvision.transforms.functional import to_tensor
 
 from ...annotation import validity_survey
 from ...core.errors import InputError
-from ...core.suite import Suite
+from .cells import suite_of
 from .rerun import LATENT, chosen_validators
 from .sheets import human_verdicts
 from .tables import accuracy, balanced_accuracy, difference
@@ -165,21 +159,15 @@ def good_match(verdicts: pd.DataFrame, choices: SimpleNamespace) -> Evidence | N
         units=count,
         if_false=Control("the validators' verdicts shuffled among the images", _lead(asked, shuffled)),
         if_true=Control("a validator that is always right", wilson((~valid).mean() * count, count)),
-        finding=f"They agree with people on {right.mean():.0%} of images, and 'always valid' does on {valid.mean():.0%}.",
+        finding=f"They agree with people on {right.mean():.0%} of images, and 'always valid' on {valid.mean():.0%}.",
     )
 
 
 # %% ../../../nbs/experiments/input_validity/people.ipynb #58d64baa
-def suite_of(pictures: "pd.Series[str]", **options: Any) -> Suite:
-    "Recorded pictures as a suite."
-    files = [io.BytesIO(base64.b64decode(picture)) for picture in pictures]
-    return Suite(torch.stack([to_tensor(Image.open(file, formats=["PNG"])) for file in files]), **options)
-
-
 def class_questions(folder: Path, people: int) -> Replicate:
     "Write the survey of the recorded failures into `folder`. Returns what the validators said of them."
-    having = replicates_in(find_paper("input-validity").reference)
-    if not (recorded := next((replicate for replicate in having if "pictures" in replicate.tables), None)):
+    record = replicates_in(find_paper("input-validity").reference)
+    if not (recorded := next((replicate for replicate in record if "pictures" in replicate.tables), None)):
         raise InputError("No recorded replicate has pictures to ask about. Run the paper, and serve its own survey.")
     pictures, classes = recorded.tables["pictures"], list(recorded.tables["classes"]["name"])
     failures = recorded.tables["failures"].merge(pictures[pictures["role"] == "failure"], on="item")

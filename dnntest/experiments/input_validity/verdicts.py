@@ -169,7 +169,7 @@ def claims() -> list[Claim]:
     waiting = [_asked_again(stated[name]) for name in ("labels-lost", "dlfuzz-valid", "latents-lose-more")]
     good_match = Claim(
         "ours-good-match",
-        "With new people and our own images: The validators agree with people more than saying yes to every image does.",
+        "With new people and our own images: The validators agree with people more than always saying yes does.",
         "RQ4",
         "Their accuracy, less that of calling every image valid",
         Rule(low=0),
