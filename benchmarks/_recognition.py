@@ -1,6 +1,12 @@
 """The semantic validator against people's recognition of distorted photos (Geirhos et al. 2018).
 
 Run it by hand, with DNNTEST_DATA set. It prints the figures in docs/validity.md, in about five minutes.
+
+Low contrast, uniform noise and blur are the kinds that a design may be chosen on. The rule for choosing: among designs
+that cost at most a fifth more, endorse 93% of clean photos, and accept at most 10% of each kind of destroyed photo and
+endorse at most 5% under a wrong label, take the least mean error on those kinds, and the simpler of two within 0.01.
+The study's other kinds are left out. People's accuracy on them is not read until the design is fixed, and the design is
+then measured on them once, beside the one before it.
 """
 
 import os
