@@ -22,7 +22,7 @@ from ..core.preprocessing import Preprocessing, grey
 from ..core.seeding import seeded
 from ..core.suite import Suite
 from ..models.huggingface import image_preprocessing, whole_model
-from ._changes import harmless, ruined
+from ._changes import restyled, ruined
 
 # %% ../../nbs/validity/backbone.ipynb #43ac3aa6
 _SIDE = 112
@@ -106,7 +106,8 @@ def fitted_head(
     with seeded(seed), torch.no_grad():
         for rows in progress("Fitting the validator", torch.randperm(len(train)).split(18), unit="batch"):
             x = F.interpolate(train.take(rows), (_SIDE, _SIDE), mode="bilinear", antialias=True)
-            features.append(backbone(torch.cat([x, harmless(x), ruined(x[::2])]).to(device)).cpu())
+            x = x if x.shape[1] in (1, 3) else grey(x)
+            features.append(backbone(torch.cat([x, restyled(x), restyled(ruined(x[::2]))]).to(device)).cpu())
             labels += [y[rows], y[rows], torch.full_like(rows[::2], int(y.max()) + 1)]
     model = LogisticRegression(C=20, max_iter=1000).fit(torch.cat(features).numpy(), torch.cat(labels).numpy())
     weight, bias = torch.tensor(model.coef_).float(), torch.tensor(model.intercept_).float()
