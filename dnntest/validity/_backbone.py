@@ -22,7 +22,7 @@ from ..core.preprocessing import Preprocessing, grey
 from ..core.seeding import seeded
 from ..core.suite import Suite
 from ..models.huggingface import image_preprocessing, whole_model
-from ._changes import restyled, ruined
+from ._changes import harmless, restyled, ruined
 
 # %% ../../nbs/validity/backbone.ipynb #43ac3aa6
 _SIDE = 112
@@ -96,6 +96,15 @@ def load_backbone(name: str, device: torch.device) -> Backbone:
 
 
 # %% ../../nbs/validity/backbone.ipynb #b5c9a254
+_ENOUGH_FOR_LOOKS = 200
+
+
+def _changed_and_ruined(x: Tensor, photos_in_all: int) -> tuple[Tensor, Tensor]:
+    if photos_in_all < _ENOUGH_FOR_LOOKS:
+        return harmless(x), ruined(x[::2])
+    return restyled(x), restyled(ruined(x[::2]))
+
+
 def fitted_head(
     backbone: nn.Module, train: Suite, y: Tensor, seed: int, device: torch.device
 ) -> tuple[dict[str, Tensor], Tensor]:
@@ -107,7 +116,7 @@ def fitted_head(
         for rows in progress("Fitting the validator", torch.randperm(len(train)).split(18), unit="batch"):
             x = F.interpolate(train.take(rows), (_SIDE, _SIDE), mode="bilinear", antialias=True)
             x = x if x.shape[1] in (1, 3) else grey(x)
-            features.append(backbone(torch.cat([x, restyled(x), restyled(ruined(x[::2]))]).to(device)).cpu())
+            features.append(backbone(torch.cat([x, *_changed_and_ruined(x, len(train))]).to(device)).cpu())
             labels += [y[rows], y[rows], torch.full_like(rows[::2], int(y.max()) + 1)]
     model = LogisticRegression(C=20, max_iter=1000).fit(torch.cat(features).numpy(), torch.cat(labels).numpy())
     weight, bias = torch.tensor(model.coef_).float(), torch.tensor(model.intercept_).float()
