@@ -3,17 +3,19 @@
 Run it by hand. It prints the tables in docs/remote.md, and needs the sheets of the input validity study.
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 
 from dnntest.annotation import Results
 from dnntest.experiments.erroneous_properties.pilot import PILOT_CLAIMS, as_published, pilot_evidence
 from dnntest.experiments.input_validity.sheets import published_verdicts
-from dnntest.experiments.input_validity.verdicts import claims, findings
+from dnntest.experiments.input_validity.verdicts import ASKED_AGAIN, claims
 from dnntest.studies.claims import DECIDED
 
 STUDIES, PILOTS, SECONDS = 200, 50, 5
-HUMAN = ["dlfuzz-valid", "labels-lost", "latents-lose-more", "selforacle-better", "good-match"]
+CHOICES = SimpleNamespace(validators="both", split_votes="lost")
 
 
 def decided(judged: list, found: dict) -> dict[str, bool]:
@@ -32,8 +34,9 @@ def pilot(pairs: int, seed: int) -> dict[str, bool]:
 def validity(sheets: pd.DataFrame, each: int, seed: int) -> dict[str, bool]:
     """Images drawn again from the study's own, with the answers that its workers gave them."""
     drawn = sheets.groupby(["data", "generator"], sort=False).sample(each, replace=True, random_state=seed)
-    found = {f"ours-{name}": own for name, own in findings(drawn.reset_index(drop=True)).items()}
-    return decided([claim for claim in claims() if claim.name in [f"ours-{name}" for name in HUMAN]], found)
+    drawn = drawn.reset_index(drop=True).assign(item=range(len(drawn)))
+    found = {name: measure(drawn, CHOICES) for name, measure in ASKED_AGAIN.items()}
+    return decided([claim for claim in claims() if claim.name in found], found)
 
 
 def row(*cells: object, studies: list[dict[str, bool]]) -> None:
@@ -47,9 +50,8 @@ def row(*cells: object, studies: list[dict[str, bool]]) -> None:
 
 if __name__ == "__main__":
     sheets = published_verdicts()
-    for data, each in [(["MNIST"], 20), (["MNIST"], 100)]:
-        own, images = sheets[sheets["data"].isin(data)], 5 * each * len(data)
-        row(" and ".join(data), each, images // 5, studies=[validity(own, each, seed) for seed in range(STUDIES)])
+    for each in (20, 100):
+        row(each, studies=[validity(sheets[sheets["data"] == "MNIST"], each, seed) for seed in range(STUDIES)])
     for pairs in (30, 100, 200, 750):
         minutes = round((4 * pairs / 6 + 50) * SECONDS / 60)
         row(pairs, 18, minutes, studies=[pilot(pairs, seed) for seed in range(PILOTS)])

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binom, norm
 
-from dnntest.experiments.input_validity.verdicts import _difference
+from dnntest.experiments.input_validity.tables import difference
 from dnntest.experiments.mutation_testing.kills import killing, lead
 from dnntest.experiments.mutation_testing.words import concordance
 from dnntest.stats import bootstrap, clustered, correlation, ratio, student, wilson
@@ -26,8 +26,7 @@ def a_rate_in_clusters(random, effect):
 
 
 def a_difference_of_rates(random, effect):
-    first = pd.Series(np.arange(300) < 100)
-    return _difference(pd.Series(random.random(300) < 0.4 + effect * first), first).estimate, effect
+    return difference(wilson(random.binomial(100, 0.4 + effect), 100), wilson(random.binomial(200, 0.4), 200)), effect
 
 
 def a_correlation(random, effect):
