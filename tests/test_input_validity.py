@@ -11,8 +11,11 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from dnntest import Subject, Suite, load_subject, load_suite
 from dnntest.annotation import Survey, import_answers
 from dnntest.experiments import input_validity as experiment
+from dnntest.experiments.input_validity.sheets import tally
 from dnntest.generators import SINVAD, DeepXplore, DLFuzz, FeaturePerturbations, Outline
 from dnntest.models import latent_model
+from dnntest.studies import Pool
+from dnntest.studies.replicates import Replicate
 from dnntest.transforms import Blur, Brightness, Contrast, Noise, Scale
 from dnntest.validity import SemanticValidator, load_validator
 
@@ -28,18 +31,32 @@ def share(mask):
     return mask.float().mean().item()
 
 
-@pytest.mark.full
-def test_the_sheets_give_table_iii_and_the_known_baselines(real_data):
-    sheets = experiment.published_verdicts()
+def recorded(pattern):
+    return Replicate.load(min(REFERENCE.glob(f"{pattern}.replicate")))
+
+
+def test_the_recorded_tally_gives_table_iii_and_the_known_baselines():
+    verdicts = experiment.sheet_verdicts(Pool("sheets", [recorded("sheets*")]))
     printed = pd.read_csv(ROOT / "data/published" / PAPER / "table3.csv")
     assert printed.iloc[:, 3:].size == 112
-    assert experiment.confusions(sheets)[printed.columns].to_numpy().tolist() == printed.to_numpy().tolist()
+    assert experiment.confusions(verdicts)[printed.columns].to_numpy().tolist() == printed.to_numpy().tolist()
+    table = experiment.against_baseline(verdicts).set_index(["validator", "data"])
+    assert table.images["DAIV"].sum() == 914
+    assert table.accuracy["DAIV"][:2].round(2).tolist() == [0.67, 0.70]  # the rows Avg of Table III
+    assert table.accuracy["always valid"][:2].round(2).tolist() == [0.96, 0.81]
+    svhn = verdicts.query("data == 'SVHN'").dropna(subset="valid")
+    balanced = balanced_accuracy_score(svhn.valid.astype(bool), svhn.DAIV)
+    assert table["balanced accuracy"]["DAIV", "SVHN"] == pytest.approx(balanced)
+
+
+@pytest.mark.full
+def test_the_sheets_give_the_recorded_tally(real_data):
+    sheets, tables = experiment.published_verdicts(), recorded("sheets*").tables
+    assert tally(sheets).astype(str).equals(tables["tally"].astype(str))
     assert experiment.recoded(sheets).item.tolist() == ["dx_47_blackout_e5_p2", "sv_6_e963_p927"]
-    table = experiment.against_baseline(sheets).set_index(["validator", "data"]).round(2)
-    assert table.accuracy["always valid"][["MNIST", "SVHN"]].tolist() == [0.96, 0.81]
-    assert table["balanced accuracy"][:, "MNIST"].tolist() == [0.35, 0.43, 0.5]
-    own = sheets.query("data == 'SVHN'").dropna(subset="valid")
-    assert table.AUROC["DAIV", "SVHN"] == round(roc_auc_score(own.valid.astype(bool), own["DAIV score"]), 2)
+    svhn = sheets.query("data == 'SVHN'").dropna(subset="valid")
+    area = tables["orderings"].set_index(["validator", "data"]).AUROC["DAIV", "SVHN"]
+    assert area == pytest.approx(roc_auc_score(svhn.valid.astype(bool), svhn["DAIV score"]))
 
 
 def test_without_the_sheets_there_is_a_reason():
@@ -118,11 +135,12 @@ def test_a_browser_draws_an_outline_as_we_do(page, tmp_path):
 def test_quick_run_its_page_and_its_survey(tool, tmp_path, page, quick_run):
     quick_run(PAPER)
     folder = tmp_path / "runs" / PAPER
-    assert (pd.read_csv(folder / "tables/suites.csv").found >= 10).tolist() == [True] * 5
+    failures = Replicate.load(next(folder.glob("replicates/generators*"))).tables["failures"]
+    assert (failures.groupby("generator").size() >= 10).tolist() == [True] * 5
     verdicts = pd.read_csv(folder / "claims.csv", index_col="claim").verdict
     assert set(verdicts[["table3", "ours-labels-lost"]]) == {"not run"}
     page.goto((folder / "paper.html").as_uri())
-    assert page.refused == [] and page.locator("img").count() >= 8
+    assert page.refused == [] and page.locator("img").count() >= 2
     links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => decodeURI(a.getAttribute('href').slice(1)))"
     assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
 

@@ -16,6 +16,7 @@ PUBLISHED = {  # what each paper's claims are made of
     "composite-relations": ["table2"],
     "mutation-testing": ["table3", "table4"],
     "erroneous-properties": ["table5"],
+    "input-validity": [],
 }
 
 
