@@ -16,7 +16,7 @@ def test_run_all_shows_progress_and_writes_the_results(lab, page, tmp_path):
     page.goto(lab.format("paper.ipynb"))
     page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'")
     page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
-    page.wait_for_selector(".widget-hprogress", state="attached")
+    page.wait_for_selector(".jp-OutputArea progress", state="attached")
     record = tmp_path / "runs/composite-relations/run.json"
     for _ in range(600):
         if json.loads(record.read_text())["status"] == "finished":

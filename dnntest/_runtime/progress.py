@@ -6,6 +6,7 @@
 __all__ = ["text_bars", "progress"]
 
 # %% ../../nbs/runtime/progress.ipynb #90defbd3
+import io
 import os
 import sys
 from collections.abc import Iterable
@@ -13,8 +14,29 @@ from typing import Any
 
 from tqdm import tqdm
 
+from .pages import render
 
-# %% ../../nbs/runtime/progress.ipynb #ffecaf9c
+# %% ../../nbs/runtime/progress.ipynb #0c4eae38
+_BAR = """<progress {% if total %}value="{{ done }}" max="{{ total }}"{% endif %}></progress> {{ words }}"""
+
+
+class _NotebookBar(tqdm):  # type: ignore[type-arg]
+    _handle: Any = None
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        from IPython.display import HTML, DisplayHandle
+
+        words = self.format_meter(**{**self.format_dict, "ncols": 0})
+        finished = msg == ""
+        bar = HTML("" if finished else str(render(_BAR, done=self.n, total=self.total, words=words)))
+        if self._handle is None:
+            self._handle = DisplayHandle()  # type: ignore[no-untyped-call]
+            self._handle.display(bar)
+        else:
+            self._handle.update(bar)
+
+
+# %% ../../nbs/runtime/progress.ipynb #7ea75b45
 def text_bars() -> bool:
     "Whether a bar may be drawn as text on standard error. Other libraries' downloads are told this."
     mode = os.environ.get("DNNTEST_PROGRESS", "")
@@ -26,9 +48,7 @@ def progress(description: str, items: Iterable[Any] | None = None, **options: An
     mode = os.environ.get("DNNTEST_PROGRESS", "")
     options = {"iterable": items, "desc": description, "leave": False, "delay": 1, "disable": mode == "off", **options}
     if not mode and "ipykernel" in sys.modules:
-        from tqdm.auto import tqdm as widget
-
-        return widget(**options)
+        return _NotebookBar(file=io.StringIO(), **options)
     stream = sys.__stderr__ if mode == "terminal" else sys.stderr
     options["disable"] |= not (stream and stream.isatty() if mode == "terminal" else text_bars())
     return tqdm(file=stream, dynamic_ncols=True, **options)

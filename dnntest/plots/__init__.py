@@ -20,10 +20,12 @@ __all__ = [
     "shaded_text",
     "threshold_histograms",
     "validity_bars",
+    "labelled_bars",
     "with_boxes",
 ]
 
 # %% ../../nbs/plots/index.ipynb #3ce186f7
+from .bars import labelled_bars
 from .boxes import with_boxes
 from .composites import composite_scatter
 from .coverage import activity_maps, class_heatmap, coverage_scatter
@@ -49,5 +51,6 @@ _all_ = [
     shaded_text,
     threshold_histograms,
     validity_bars,
+    labelled_bars,
     with_boxes,
 ]

@@ -24,6 +24,8 @@ __all__ = [
     "Positive",
     "Seed",
     "Study",
+    "Wording",
+    "picture_text",
 ]
 
 # %% ../../nbs/studies/index.ipynb #f5e46bfd
@@ -32,9 +34,11 @@ from .display import show_source, show_tables
 from .grid import run_grid
 from .papers import find_paper, list_papers
 from .parameters import FROM_PROFILE, Count, DataName, Limit, ModelName, Positive, Seed
+from .pictures import picture_text
 from .pools import Pool
 from .replicates import Planned
 from .study import Study
+from .wording import Wording
 
 _all_ = [
     Claim,
@@ -57,4 +61,6 @@ _all_ = [
     Positive,
     Seed,
     Study,
+    Wording,
+    picture_text,
 ]

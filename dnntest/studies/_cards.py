@@ -4,9 +4,11 @@
 
 # %% auto #0
 __all__ = [
+    "COLOURS",
     "SMALL",
     "ORIGINS",
     "badge",
+    "name_of",
     "subject_of",
     "measurement",
     "sentence",
@@ -20,7 +22,7 @@ __all__ = [
 
 # %% ../../nbs/studies/cards.ipynb #30ca66d0
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from markupsafe import Markup
 
@@ -30,16 +32,21 @@ from ._verdicts import Row
 from .claims import DECIDED
 
 # %% ../../nbs/studies/cards.ipynb #1b535d39
-_COLOURS = {"reproduced": "#1b7837", "contradicted": "#b2182b"}
+COLOURS = {"reproduced": "#1b7837", "contradicted": "#b2182b"}
 SMALL = "font-size:0.85em;opacity:0.8"
 
 
 def badge(row: Row) -> Markup:
     "A claim's verdict."
-    colour = _COLOURS.get(row["verdict"]) if row["evidence"] and not row["changed"] else None
+    colour = COLOURS.get(row["verdict"]) if row["evidence"] and not row["changed"] else None
     style = f"background-color:{colour};color:white" if colour else "border:1px solid #999"
     template = '<b style="{{ style }};padding:0 0.4em;border-radius:3px;white-space:nowrap">{{ verdict }}</b>'
     return render(template, style=style, verdict=row["verdict"])
+
+
+def name_of(row: Row) -> str:
+    "What a reader calls the subject of a row."
+    return str(row["subject_name"] or row["subject"])
 
 
 def subject_of(row: Row) -> str:
@@ -63,7 +70,7 @@ def sentence(text: str) -> str:
 def outcome(row: Row) -> Markup:
     "A row's verdict, its finding, and why if it is undecided."
     template = '{{ badge }} {{ value }}{% if words %}<div style="{{ small }}">{{ words }}</div>{% endif %}'
-    words = " ".join(filter(None, [row["finding"], sentence(row["note"]), sentence(row["changed"])]))
+    words = " ".join(filter(None, [row["finding"], row["detail"], sentence(row["note"]), sentence(row["changed"])]))
     return render(template, badge=badge(row), value=measurement(row), words=words, small=SMALL)
 
 
@@ -122,7 +129,7 @@ _CARD = """<div class="claim" style="padding:0.5em 0;{% if claim.under %}margin-
 <div style="flex:1 1 8em"><div style="{{ small }}">Published</div>{{ "no figure" if isnan(claim.published) else claim.published|g }}
 {% if claim.also %}<div style="{{ small }}">{{ claim.also }}: {{ claim.also_published|g }}</div>{% endif %}</div>
 {% for side, found in by_side(rows).items() %}<div style="flex:2 1 15em;overflow-wrap:anywhere">{% for row in found %}
-<div style="{{ small }}">{{ side }}{{ ": " if row.subject }}{{ subject_of(row) }}</div>{{ outcome(row) }}{% endfor %}</div>{% endfor %}</div>
+<div style="{{ small }}">{{ side }}{{ ": " if row.subject }}{{ subject_of(row) }}</div>{{ outcome(row) }}{% endfor %}</div>{% endfor %}</div>{{ plot }}
 <details style="{{ small }};overflow-wrap:anywhere"><summary style="cursor:pointer">Rule, control and rival</summary>
 Measure: {{ claim.measure }}. The claim holds if that is {{ claim.rule }}.<br>
 {% if claim.rival %}Rival: {{ claim.rival }} Its measure: {{ claim.rival_measure }}. It explains the result if that is {{ claim.rival_rule }}.<br>{% endif %}
@@ -130,13 +137,13 @@ Measure: {{ claim.measure }}. The claim holds if that is {{ claim.rule }}.<br>
 {% if row.rule != claim.rule %}It was judged by another rule: {{ row.rule }}.{% endif %}
 {% if row.control %}Control: {{ row.control }}, which measures {{ measurement(row, "control_") }} ({{ row.control_verdict }}).{% endif %}
 {{ rival_outcome(row) }}{% if measurement(row, "rival_") %} It measures {{ measurement(row, "rival_") }}.{% endif %}<br>{% endfor -%}
-In claims.csv it is {{ claim.claim }}.</details></div>"""  # noqa: E501
+Its name is {{ claim.claim }}.</details></div>"""  # noqa: E501
 _CARDS = """<div>{{ cards|join }}{% for side, lines in notes.items() %}{% for line in lines %}
 <p style="{{ small }}"><b>{{ side }}.</b> {{ line }}</p>{% endfor %}{% endfor %}</div>"""
 
 
-def cards(rows: Sequence[Row]) -> Markup:
-    "A card for each claim among `rows`. The first row of a claim gives its wording."
+def cards(rows: Sequence[Row], plots: Mapping[str, Markup] | None = None) -> Markup:
+    "A card for each claim among `rows`, with any plot that it has. The first row of a claim gives its wording."
     claims: dict[str, list[Row]] = {}
     for row in rows:
         claims.setdefault(row["claim"], []).append(row)
@@ -146,7 +153,7 @@ def cards(rows: Sequence[Row]) -> Markup:
     functions = (by_side, subject_of, outcome, grounds, measurement, rival_outcome, math.isnan)
     words = {function.__name__: function for function in functions}
     shown = [
-        render(_CARD, claim=claims[name][0], rows=claims[name], small=SMALL, **words)
+        render(_CARD, claim=claims[name][0], rows=claims[name], plot=(plots or {}).get(name, ""), small=SMALL, **words)
         for family in families
         for name in family
     ]

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
+from ._cards import name_of
 from ._sides import RECORDED
 from ._verdicts import Row
 
@@ -26,7 +27,7 @@ def _lines(claim: Row, rows: Sequence[Row]) -> list[_Line]:
     lines: list[_Line] = [(name, [value] * 3, [], "black") for name, value in printed.items() if not math.isnan(value)]
     for row in rows:
         recorded = row["side"] == RECORDED
-        label = row["subject"] if recorded else f"{'yours' if row['evidence'] else 'trial'}: {row['subject']}"
+        label = name_of(row) if recorded else f"{'yours' if row['evidence'] else 'trial'}: {name_of(row)}"
         seeds = [float(value) for value in row["by_seed"].split(";") if value.strip()]
         lines.append((label, [row["measured"], row["low"], row["high"]], seeds, "#1558b0" if recorded else "#c05600"))
     return lines

@@ -18,6 +18,7 @@ from ._sides import Side
 from ._verdicts import CONTEXT, Row, read_verdicts
 from .claims import Claim, Evidence
 from .pools import Pool
+from .wording import Wording
 
 
 # %% ../../nbs/studies/judging.ipynb #5a80cbc7
@@ -55,7 +56,9 @@ class Judge:
     choices: Mapping[str, str] = field(default_factory=dict)
     options: Mapping[str, Sequence[str]] = field(default_factory=dict)
     stand_ins: Sequence[str] | Callable[[Pool], Sequence[str]] = ()
+    wording: Wording = field(default_factory=Wording)
     specifications: list[Row] = field(default_factory=list)
+    _known_variants: dict[tuple[str, Pool], list[Row]] = field(default_factory=dict)
 
     def _judged(self, claim: Claim, measure: Measure, pool: Pool, **other_choices: str) -> Row | None:
         if (result := measure(pool, SimpleNamespace(**{**self.choices, **other_choices}))) is None:
@@ -64,24 +67,30 @@ class Judge:
         claim = replace(claim, origin="extension") if pool.is_extension else claim
         return claim.judge(result, measured_on=pool.title, stand_ins=stand_ins)
 
-    def _variants(self, claim: Claim, measure: Measure, pool: Pool) -> list[Row]:
+    def variants(self, claim: Claim, pool: Pool) -> list[Row]:
+        "A row for each specification of a claim on one subject, with a column for each of its choices."
+        measure = self.results[claim.name]
+        if (claim.name, pool) in self._known_variants or not callable(measure):
+            return self._known_variants.get((claim.name, pool), [])
         variants = []
         for options in product(*(self.options[check_choice("choice", name, self.options)] for name in claim.choices)):
             chosen = dict(zip(claim.choices, options, strict=True))
             if row := self._judged(claim, measure, pool, **chosen):
                 variants.append(row | chosen | {"subject": pool.title})
+        self._known_variants[claim.name, pool] = variants
         return variants
 
     def _row(self, claim: Claim, measure: Measure, pool: Pool, side: Side) -> Row | None:
         if (row := self._judged(claim, measure, pool)) is None:
             return None
         row |= CONTEXT | {"subject": pool.title, "evidence": pool.is_evidence or bool(claim.source)}
+        row["subject_name"] = self.wording.subject(pool.title)
         row |= {"replicates": len(pool.replicates), "seeds": len(pool.by_seed)}
         if row["verdict"] == "not run":
             return row
         row["changed"] = _changes(claim, self.choices, pool, self.record)
         if claim.headline:
-            variants = self._variants(claim, measure, pool)
+            variants = self.variants(claim, pool)
             self.specifications += variants if side.written else []
             row["specifications"] = len(variants)
             row["agreeing"] = sum(variant["verdict"] == row["verdict"] for variant in variants)
@@ -99,12 +108,13 @@ class Judge:
         """
         stored = [row for folder in side.earlier for row in read_verdicts(folder)]
         self.specifications += [row for row in stored if row["headline"] and side.written]
+        pools = self.wording.in_order(side.pools)
         rows = []
         for claim in self.claims:
             result = self.results[check_choice("claim", claim.name, self.results)]
             found = [row for row in stored if row["claim"] == claim.name]
             if callable(result):
-                found = [*filter(None, (self._row(claim, result, pool, side) for pool in side.pools)), *found]
+                found = [*filter(None, (self._row(claim, result, pool, side) for pool in pools)), *found]
             if not found and direct:
                 found = [self._direct(claim, result, direct)]
             rows += found

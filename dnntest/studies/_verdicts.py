@@ -21,6 +21,7 @@ from .claims import DECIDED, Claim, Rule
 Row = dict[str, Any]
 CONTEXT: Row = {
     "subject": "",
+    "subject_name": "",  # in a reader's words, if the paper has any
     "side": "",
     "evidence": True,  # as opposed to a trial
     "replicates": math.nan,

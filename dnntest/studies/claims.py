@@ -72,7 +72,9 @@ class Evidence:
     rival: Estimate | None = None  # of the measure of the claim's rival
     precondition: tuple[str, bool] = ("", True)  # what must have happened for this to be a test, and whether it did
     unlike: str = ""  # why this run cannot speak of the claim, even of its direction
-    finding: str = ""  # the result in plain words
+    finding: str = ""  # the result in a plain sentence or two, for the first screen
+    detail: str = ""  # what the claim's own section adds to that
+    doubt: str = ""  # the main reason to distrust it, unless its rival gives one
     unit: str = ""  # replaces the claim's, where that depends on the subject
     measured_on: str = ""  # these two replace the run's, for a claim that rests on a part of it
     stand_ins: Sequence[str] | None = None
@@ -171,6 +173,8 @@ class Claim:
             "finding": evidence.finding,
             "stand_ins": "" if isinstance(result, str) else "; ".join(stand_ins),
             **_rival_columns(self, evidence.rival),
+            "detail": evidence.detail,
+            "doubt": evidence.doubt,
         }
 
 

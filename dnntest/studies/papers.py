@@ -49,6 +49,7 @@ class Paper:
     name: str
     path: Path
     title: str
+    authors: str  # of the original, from its line "A rerun of AUTHORS, *Title*"
     parameters: Mapping[str, Parameter]
     names: tuple[str, ...]  # everything that its parameters cell sets
     has_replicates: bool  # or else it works out its evidence itself, in one piece
@@ -147,7 +148,9 @@ def find_paper(name: str) -> Paper:
         parameters[choice] = Parameter(choice, kind, comment, default)
     names = ("profile", "out", "settings", *re.findall(r"^(\w+) *[:=]", code, re.MULTILINE))
     measures = any("study.measure(" in "".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-    return Paper(name, path, title[1] if title else name, parameters, tuple(dict.fromkeys(names)), measures)
+    authors = re.search(r"^A rerun of (.+?), \*", prose, re.MULTILINE)
+    about = title[1] if title else name, authors[1] if authors else ""
+    return Paper(name, path, *about, parameters, tuple(dict.fromkeys(names)), measures)
 
 
 def list_papers() -> list[Paper]:

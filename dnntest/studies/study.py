@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 from IPython.display import HTML, display
+from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from .._runtime import work_log
@@ -26,7 +27,8 @@ from .._runtime.pages import render
 from ..core.errors import BlackBoxError
 from . import _cluster, _notebook, _record
 from ._cards import SMALL, cards, measurement, subject_of
-from ._headlines import headlines
+from ._forest import forest
+from ._headlines import headline_rows, headlines
 from ._judging import Judge, Result
 from ._measuring import chosen, circumstances
 from ._overview import refresh_index
@@ -36,10 +38,13 @@ from ._results import Results
 from ._sides import RECORDED, Side, judged_sides, recorded_side
 from ._surveys import same_survey
 from ._verdicts import Row, read_verdicts, scripted
+from .article import Article
 from .claims import Claim, check_claims
 from .papers import find_paper
+from .pictures import captioned
 from .pools import Pool, pooled
 from .replicates import Planned, slug
+from .wording import Wording
 
 if TYPE_CHECKING:
     from dnntest.annotation.survey import Survey
@@ -109,6 +114,7 @@ class Study:
         self.parameters = SimpleNamespace(**values)
         self.choices = SimpleNamespace(**{name: values[name] for name in self._paper.choices})
         self._rows: list[Row] = []
+        self._wording = Wording()
         self._results = Results(
             self.folder, run | circumstances() | {"subjects": [], "data": []}, typeset=runs is not None
         )
@@ -205,6 +211,7 @@ class Study:
         *,
         measured_on: str = "",
         stand_ins: Sequence[str] | Callable[[Pool], Sequence[str]] = (),
+        wording: Wording | None = None,
     ) -> HTML:
         """Write claims.csv and specifications.csv, and give every verdict as a card.
 
@@ -213,7 +220,8 @@ class Study:
         check_claims(claims)
         options = {name: choice.options for name, choice in self._paper.choices.items()}
         record = recorded_side(self._paper.reference, written=False)
-        judge = Judge(claims, results, record, vars(self.choices), options, stand_ins)
+        self._wording = wording or Wording()
+        judge = Judge(claims, results, record, vars(self.choices), options, stand_ins, self._wording)
         trial = scripted(self._results.run) or self._paper.is_trial(vars(self.parameters), self._settings)
         direct = {"measured_on": measured_on, "evidence": not trial}
         written: list[Row] = []
@@ -230,7 +238,17 @@ class Study:
         columns = ["claim", "subject", *options, "measured", "low", "high", "verdict"]
         self._results.csv("specifications.csv", pd.DataFrame(judge.specifications).reindex(columns=columns))
         self._results.run["notes"] = [note for side in self._sides for note in side.notes]
-        return HTML(str(cards(self._rows)) if self._rows else "")
+        self.article = Article(self._rows, self._sides, judge, self._results)
+        return HTML(str(cards(self._rows, self._forests())) if self._rows else "")
+
+    def _forests(self) -> dict[str, Markup]:
+        "A forest plot for each headline."
+        plots = {}
+        for rows in headline_rows(self._rows):
+            claim = next(row for row in self._rows if row["claim"] == rows[0]["claim"])
+            self._results.figure(f"forest-{claim['claim']}", figure := forest(claim, rows))
+            plots[claim["claim"]] = captioned([figure], f"{claim['measure']}, on each subject.")
+        return plots
 
     def overview(self, claims: Sequence[Claim]) -> HTML:
         "A paper's first screen: its headlines, and folded away how they were measured. Before `judge`, as recorded."
@@ -242,7 +260,7 @@ class Study:
         notes = [f"Further down are the results on {'; '.join(trials)}."] if trials else []
         notes += [note for side in self._sides for note in side.notes]
         template = '{{ first }}<p style="{{ small }};margin:0">{{ notes|join(" ") }}</p>{{ folded|safe }}'
-        first = headlines(self._rows or stored, self._results.figure)
+        first = headlines(self._rows or stored)
         return HTML(str(render(template, first=first, small=SMALL, notes=notes, folded=self._repr_html_())))
 
     # Tables and figures
@@ -255,7 +273,7 @@ class Study:
     def _tables(
         self, side: Side, name: str, make: Callable[[Pool], pd.DataFrame | None]
     ) -> Iterator[tuple[str, pd.DataFrame]]:
-        for pool in side.pools:
+        for pool in self._wording.in_order(side.pools):
             if (table := make(pool)) is not None and len(table):
                 yield pool.title, table.reset_index() if any(table.index.names) else table
         for folder in side.earlier:
@@ -276,9 +294,10 @@ class Study:
             labelled = [table.assign(subject=subject)[["subject", *table.columns]] for subject, table in made.items()]
             written += labelled if side.written else []
             if joined and labelled:
-                titled[side.title] = pd.concat(labelled, ignore_index=True)
+                whole = pd.concat(labelled, ignore_index=True)
+                titled[side.title] = whole.assign(subject=whole["subject"].map(self._wording.subject))
             elif not joined:
-                titled |= {f"{side.title}: {subject}": table for subject, table in made.items()}
+                titled |= {f"{side.title}: {self._wording.subject(subject)}": table for subject, table in made.items()}
         if written:
             self._results.table(name, pd.concat(written, ignore_index=True))
         return titled

@@ -10,7 +10,12 @@ __all__ = [
     "relation_timings",
     "plan",
     "claims",
+    "WORDING",
+    "example_panels",
+    "photo_credits",
+    "plain_change",
     "measures",
+    "seconds_by_way",
     "stand_ins",
     "composites",
     "denominators",
@@ -25,7 +30,8 @@ __all__ = [
 
 # %% ../../../nbs/experiments/composite_relations/index.ipynb #5fc5059f
 from .cells import class_suites, design, relation_outcomes, relation_timings
-from .evidence import measures, stand_ins
+from .evidence import measures, seconds_by_way, stand_ins
+from .examples import example_panels, photo_credits, plain_change
 from .failures import composites
 from .published import denominators, row_counts
 from .replicates import plan
@@ -37,7 +43,7 @@ from dnntest.experiments.composite_relations.tables import (
     table1,
     table2,
 )
-from .verdicts import claims
+from .verdicts import WORDING, claims
 
 _all_ = [
     class_suites,
@@ -46,7 +52,12 @@ _all_ = [
     relation_timings,
     plan,
     claims,
+    WORDING,
+    example_panels,
+    photo_credits,
+    plain_change,
     measures,
+    seconds_by_way,
     stand_ins,
     composites,
     denominators,

@@ -16,6 +16,7 @@ from ...core.suite import Suite
 from .._splits import load_split
 from .._subjects import Source, per_subject
 from .cells import class_suites, relation_outcomes, relation_timings
+from .examples import PHOTOS, example_answers
 from ...studies.replicates import Planned
 
 # %% ../../../nbs/experiments/composite_relations/replicates.ipynb #c300044b
@@ -83,10 +84,26 @@ def _timings(source: Source, p: SimpleNamespace) -> Planned:
     )
 
 
+def _examples(source: Source, p: SimpleNamespace) -> Planned:
+    settings = {"angle": p.angle, "shear": p.shear}
+    return Planned(
+        "examples",
+        source.label,
+        p.seed,
+        design=source.design() | settings,
+        extension=True,
+        measure=example_answers,
+        prepare=lambda: {"subject": source.subject(), **settings},
+        identify=source.identity,
+    )
+
+
 def plan(p: SimpleNamespace) -> list[Planned]:
     "The replicates of a run with the parameters `p`."
     first = Source(p.model, p.data)
     planned = [*_outcomes(first, p.suites, p, extension=False), _timings(first, p)]
     for more in per_subject({"models": p.more_models, "more_data": p.more_data}) if p.more_models else []:
         planned += _outcomes(Source(more["models"], more["more_data"]), ["all"], p, extension=True)
+    if p.illustrated:
+        planned.append(_examples(Source(p.model, PHOTOS), p))
     return planned
