@@ -89,6 +89,7 @@ papers: setup
 	$(BIN)/python website/summary.py
 
 lab: setup
+	$(BIN)/jupyter trust papers/*.ipynb
 	$(BIN)/jupyter lab papers
 
 benchmark: setup

@@ -11,6 +11,7 @@ __all__ = [
     "Rule",
     "Planned",
     "Pool",
+    "show_folded",
     "show_source",
     "show_tables",
     "run_grid",
@@ -30,7 +31,7 @@ __all__ = [
 
 # %% ../../nbs/studies/index.ipynb #f5e46bfd
 from .claims import Claim, Control, Evidence, Rival, Rule
-from .display import show_source, show_tables
+from .display import show_folded, show_source, show_tables
 from .grid import run_grid
 from .papers import find_paper, list_papers
 from .parameters import FROM_PROFILE, Count, DataName, Limit, ModelName, Positive, Seed
@@ -48,6 +49,7 @@ _all_ = [
     Rule,
     Planned,
     Pool,
+    show_folded,
     show_source,
     show_tables,
     run_grid,

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from .._runtime.pages import render
-from ._cards import SMALL, badge, name_of, rival_outcome, subject_of
+from ._cards import SMALL, badge, duller, name_of, subject_of
 from ._headlines import finding, is_own, leading, told, why_undecided
 from ._verdicts import Row
 from .claims import DECIDED
@@ -22,18 +22,28 @@ def control_in_words(row: Row) -> str:
     "Whether the test could have come out otherwise. It is empty unless a control has earned the verdict."
     if row["verdict"] not in DECIDED or not row["control"]:
         return ""
-    if row["verdict"] == "contradicted":
-        return f"Would our test reject the claim even if it were true? Not like this: we checked on {row['control']}."
-    return f"Would our test see this even if it were not there? No: we checked on {row['control']}."
+    if row["verdict"] == "reproduced":
+        return f"Would our test see this where there is nothing to see? No: we tried it on {row['control']}."
+    outcome = "came out much nearer to it" if row["control_verdict"] == "contradicted" else "did not reject it"
+    return f"Is our test fair to the claim? Yes: we tried it on {row['control']}, and there it {outcome}."
 
 
 # %% ../../nbs/studies/answers.ipynb #12719df8
 _BOX = """<div class="answer" style="border-left:4px solid #1558b0;padding:0.1em 0.9em;margin:0.8em 0;max-width:760px">
 <p style="margin:0.4em 0"><b>{{ title }}</b> {{ words }}</p>{{ more }}</div>"""
 _ROWS = """{% for row in rows %}<p style="margin:0.4em 0">{{ badge(row) }} <i>{{ label(row) }}.</i>
-{{ finding(row) }} {{ row.detail }} {{ why_undecided(row) }} {{ rival_outcome(row) }}</p>{% endfor %}
-{% if rival %}<p style="{{ small }};margin:0.4em 0">The rival, or dullest other explanation: {{ rival }}</p>{% endif %}
-<p style="{{ small }};margin:0.4em 0">{{ control }}</p>"""
+{{ finding(row) }} {{ row.detail }} {{ why_undecided(row) }}</p>{% endfor %}
+<p style="margin:0.4em 0">{{ rival }}</p><p style="{{ small }};margin:0.4em 0">{{ control }}</p>"""
+
+
+def _rival_in_words(rows: Sequence[Row]) -> str:
+    subjects: dict[str, list[str]] = {}
+    for row in filter(duller, rows):
+        subjects.setdefault(duller(row), []).append(name_of(row))
+    if not subjects:
+        return ""
+    outcomes = [outcome + f" on {' and on '.join(names)}" * (len(subjects) > 1) for outcome, names in subjects.items()]
+    return f"A sceptic might offer a duller explanation: “{rows[0]['rival']}” That {', and '.join(outcomes)}."
 
 
 def _label(row: Row) -> str:
@@ -50,8 +60,8 @@ def answer(rows: Sequence[Row]) -> Markup:
     measured = [row for row in rows if row["verdict"] != "not run"]
     shown = [row for row in measured if row["evidence"]] or measured or rows[:1]
     first = leading(shown)
-    words = {function.__name__: function for function in (badge, finding, why_undecided, rival_outcome)}
-    parts = {"rows": told(shown), "rival": first["rival"], "control": control_in_words(first)}
+    words = {function.__name__: function for function in (badge, finding, why_undecided)}
+    parts = {"rows": told(shown), "rival": _rival_in_words(told(shown)), "control": control_in_words(first)}
     asked = "Our question." if all(row["origin"] == "extension" for row in rows) else "The paper's claim."
     return box(first["statement"], asked, render(_ROWS, label=_label, small=SMALL, **parts, **words))
 

@@ -15,6 +15,7 @@ __all__ = [
     "outcome",
     "grounds",
     "rival_outcome",
+    "duller",
     "measured_on",
     "by_side",
     "cards",
@@ -100,6 +101,15 @@ def rival_outcome(row: Row) -> str:
         return "If there is an effect, the rival explains it."
     said = {"ruled out": "is ruled out", "explains it": "explains it", "open": "is still open"}
     return f"The rival {said[row['rival_verdict']]}."
+
+
+def duller(row: Row) -> str:
+    "The same for a reader who has not met that word. It ends a sentence about the duller explanation."
+    if not row["rival"] or math.isnan(row["rival_measured"]):
+        return ""
+    if row["rival_verdict"] == "explains it":
+        return "accounts for the result" if row["verdict"] in DECIDED else "would account for any such result"
+    return "is ruled out" if row["rival_verdict"] == "ruled out" else "is neither shown nor ruled out"
 
 
 def measured_on(rows: Sequence[Row]) -> list[str]:

@@ -14,12 +14,13 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import InputError
-from ._charts import inline, paragraph, wrapped
+from ._charts import IS_WIDE, inline, paragraph, wrapped
 
 
 # %% ../../nbs/studies/explorables.ipynb #cac17891
 def _binding(label: str, settings: "pd.Series[Any]") -> Any:
     distinct = settings.drop_duplicates()
+    label += " "  # JupyterLab puts the control straight after it
     if pd.api.types.is_integer_dtype(distinct) and len(steps := set(np.diff(sorted(distinct)))) == 1:
         return alt.binding_range(min=int(distinct.min()), max=int(distinct.max()), step=int(steps.pop()), name=label)
     return alt.binding_select(options=distinct.tolist(), name=label)
@@ -54,7 +55,13 @@ def explorable(table: pd.DataFrame, start: Mapping[str, Any]) -> alt.LayerChart:
     stored = alt.LookupData(inline(pd.DataFrame({"address": pictures}).reset_index()), "index", ["address"])
     size = {"width": alt.expr(side), "height": alt.expr(side)}
     layers = [
-        shown.mark_text(x=middle, y=alt.expr(f"{top} + 8"), fontWeight="bold", fontSize=12, limit=alt.expr(side))
+        shown.mark_text(
+            x=middle,
+            y=alt.expr(f"{top} + 8"),
+            fontWeight="bold",
+            fontSize=alt.expr(f"{IS_WIDE} ? 12 : 10.5"),
+            limit=alt.expr(f"{side} + 4"),
+        )
         .encode(text="title:N")
         .add_params(*parameters),
         shown.transform_lookup("picture", from_=stored)

@@ -9,12 +9,13 @@ __all__ = ["explorer"]
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import altair as alt
 import pandas as pd
 
-from ._cards import COLOURS, rival_outcome
-from ._charts import inline, paragraph, wrapped
+from ._cards import COLOURS, duller
+from ._charts import IS_WIDE, inline, paragraph, wrapped
 from ._verdicts import Row
 from .claims import Claim
 from .wording import Wording
@@ -35,7 +36,8 @@ def _readout(row: Row, unit: str, committed: bool) -> str:
     value, low, high = (_amount(row[name], unit) for name in ("measured", "low", "high"))
     interval = "" if math.isnan(row["low"] + row["high"]) else f" (95% interval: {low} to {high})"
     analysis = "This is the analysis that we fixed beforehand." if committed else "We did not plan this analysis."
-    return f"Verdict: {row['verdict']}. We measure {value}{interval}.\n{rival_outcome(row)} {analysis}"
+    rival = f"The duller explanation {duller(row)}." if duller(row) else ""
+    return f"Verdict: {row['verdict']}. We measure {value}{interval}.\n{rival} {analysis}"
 
 
 # %% ../../nbs/studies/explorer.ipynb #94846092
@@ -85,59 +87,63 @@ def _controls(rows: Sequence[Row], committed: Mapping[str, str], wording: Wordin
     return controls, " + '; ' + ".join(f"choice{number}" for number in range(len(committed))) or "''"
 
 
+def _background(claim: Claim, results: pd.DataFrame, unit: str) -> list[alt.Chart]:
+    "The layers that show the band and the published value, and set the horizontal axis."
+    factor, suffix = _UNITS[unit]
+    low, high, published = (factor * value for value in (claim.rule.low, claim.rule.high, claim.published))
+    values = pd.concat([pd.Series([low, high, published]), results["measured"], results["low"], results["high"]])
+    values = values[values.abs() < math.inf]
+    margin = 0.2 * (values.max() - values.min()) or 1
+    left, right = values.min() - margin, values.max() + margin
+
+    title = f"{claim.measure}, in {'percentage points' if unit == 'points' else '%'}" if suffix else claim.measure
+    fonts: dict[str, Any] = {"titleFontWeight": "normal", "titleFontSize": 12, "labelFontSize": 12}
+    axis = alt.Axis(title=textwrap.wrap(title, 52), tickCount=5, grid=False, labelFlush=True, **fonts)
+    scale = alt.Scale(domain=[left, right], range=[alt.expr(f"{IS_WIDE} ? 320 : 0"), alt.expr("width")], nice=False)
+
+    edges = {"from": max(low, left), "to": min(high, right)}
+    band = alt.Chart(inline(pd.DataFrame([edges | {"middle": (edges["from"] + edges["to"]) / 2}])))
+    paper = alt.Chart(inline(pd.DataFrame({"at": [published]}).dropna()))
+    layers = [
+        band.mark_rect(color="#fbf0c8").encode(x=alt.X("from:Q", scale=scale, axis=axis), x2="to:Q"),
+        band.mark_text(text="claim holds", y=8, fontSize=11, color="#6b5600").encode(x="middle:Q"),
+        paper.mark_rule(strokeDash=[3, 3], color="#999", y=30, y2="height").encode(x="at:Q"),
+        paper.mark_text(text="the paper", y=23, fontSize=11).encode(x="at:Q"),
+    ]
+    return layers
+
+
 def explorer(
     claim: Claim, rows: Sequence[Row], committed: Mapping[str, str], wording: Wording, unit: str
 ) -> alt.LayerChart:
     "The chart of a claim's `rows`, one for each subject and specification. It starts at the `committed` choices."
-    scale, suffix = _UNITS[unit]
     results = _results(rows, committed, wording, unit)
     lines, headings = _lines(results)
     controls, way = _controls(rows, committed, wording)
+    is_listed = f"datum.group == 'subjects' ? datum.way == {way} : datum.subject == subject"
     is_chosen = f"datum.subject == subject && datum.way == {way}"
 
-    marks = pd.Series([claim.rule.low, claim.rule.high, claim.published]) * scale
-    drawn = pd.concat([marks[marks.abs() < math.inf], results["measured"], results["low"], results["high"]])
-    margin = 0.08 * (drawn.max() - drawn.min()) or 1
-    left, right = drawn.min() - margin, drawn.max() + margin
-    title = f"{claim.measure}, in {'percentage points' if unit == 'points' else '%'}" if suffix else claim.measure
-    fonts = {"titleFontWeight": "normal", "titleFontSize": 12, "labelFontSize": 12}
-    axis = alt.Axis(title=textwrap.wrap(title, 58), tickCount=6, grid=False, labelFlush=True, **fonts)
-    across = {"scale": alt.Scale(domain=[left, right], nice=False, zero=False), "axis": axis}
-    bottom = lines["line"].max() + 0.5
-    down = alt.Y("line:Q", scale=alt.Scale(domain=[bottom, -0.7], nice=False), axis=None)
-
-    band = {"from": max(scale * claim.rule.low, left), "to": min(scale * claim.rule.high, right)}
-    holds = alt.Chart(inline(pd.DataFrame([band | {"middle": (band["from"] + band["to"]) / 2}])))
-    published = alt.Chart(inline(pd.DataFrame({"at": [scale * claim.published]}).dropna()))
-    shown = alt.Chart(inline(lines)).transform_filter(
-        f"datum.group == 'subjects' ? datum.way == {way} : datum.subject == subject"
-    )
+    background = _background(claim, results, unit)
+    top, bottom = -0.8, lines["line"].max() + 0.5
+    down = alt.Y("line:Q", scale=alt.Scale(domain=[bottom, top], nice=False), axis=None)
     verdicts = list(results["verdict"].unique())
     colours = alt.Scale(domain=verdicts, range=[COLOURS.get(verdict, "#666") for verdict in verdicts])
-    legend = alt.Legend(orient="top", title=None, labelFontSize=12, offset=4)
-    colour = alt.Color("verdict:N", scale=colours, legend=legend)
-    answers = results[["subject", "way"]].assign(**wrapped(results["readout"], narrow=48, wide=96))
-    chart: alt.LayerChart = alt.layer(
-        holds.mark_rect(color="#fbf0c8").encode(alt.X("from:Q", **across), x2="to:Q").add_params(*controls),
-        holds.mark_text(text="claim holds", y=8, fontSize=11, color="#6b5600").encode(x="middle:Q"),
-        published.mark_rule(strokeDash=[3, 3], y=16, y2="height").encode(x="at:Q"),
-        published.mark_text(text="the paper", y="height", dy=-5, dx=3, align="left", fontSize=11).encode(x="at:Q"),
-        shown.transform_filter(is_chosen)
-        .mark_rule(strokeWidth=_LINE - 2, opacity=0.13, color="#1558b0", yOffset=-5)
-        .encode(y=down),
-        alt.Chart(inline(headings))
-        .mark_text(x=0, align="left", fontWeight="bold", fontSize=12)
-        .encode(y=down, text="words:N"),
-        shown.mark_text(x=0, dy=-11, align="left", fontSize=11, limit=alt.expr("width")).encode(y=down, text="label:N"),
-        shown.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q", y=down, color=colour),
-        shown.mark_circle(size=55, opacity=1).encode(x="measured:Q", y=down, color=colour),
-        paragraph(
-            alt.Chart(inline(answers)).transform_filter(is_chosen),
-            x=0,
-            y=alt.expr("height + 66"),
-            align="left",
-            fontSize=14,
-            lineHeight=18,
-        ),
-    )
-    return chart.properties(height=round(_LINE * (bottom + 0.7)))
+    colour = alt.Color("verdict:N", scale=colours, legend=alt.Legend(orient="top", title=None, labelFontSize=12))
+
+    listed = alt.Chart(inline(lines)).transform_filter(is_listed).encode(y=down)
+    highlight = listed.transform_filter(is_chosen).mark_rule(strokeWidth=_LINE - 2, opacity=0.12, color="#1558b0")
+    titles = alt.Chart(inline(headings)).mark_text(x=0, align="left", fontWeight="bold", fontSize=12)
+    # A label stands beside its line on a wide screen, and above it on a phone.
+    lift, room = alt.expr(f"{IS_WIDE} ? 0 : -7"), alt.expr(f"{IS_WIDE} ? 316 : width")
+    drop = alt.expr(f"{IS_WIDE} ? 0 : 5")
+    labels = listed.mark_text(x=0, dy=lift, align="left", fontSize=11, limit=room).encode(text="label:N")
+    intervals = listed.mark_rule(strokeWidth=2, yOffset=drop).encode(x="low:Q", x2="high:Q", color=colour)
+    estimates = listed.mark_circle(size=55, opacity=1, yOffset=drop).encode(x="measured:Q", color=colour)
+
+    readouts = results[["subject", "way"]].assign(**wrapped(results["readout"], narrow=46, wide=92))
+    readout = alt.Chart(inline(readouts)).transform_filter(is_chosen)
+    sentence = paragraph(readout, x=0, y=alt.expr("height + 76"), align="left", fontSize=14, lineHeight=18)
+
+    layers = [*background, highlight, titles.encode(y=down, text="words:N"), labels, intervals, estimates, sentence]
+    chart: alt.LayerChart = alt.layer(*layers).add_params(*controls)
+    return chart.properties(height=round(_LINE * (bottom - top)))

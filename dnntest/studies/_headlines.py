@@ -114,23 +114,21 @@ def doubt(row: Row) -> str:
 
 
 def elsewhere(rows: Sequence[Row]) -> str:
-    "The verdicts on a headline's other subjects. Up to two of a kind are named."
-    names: dict[str, list[str]] = {}
-    for row in rows:
-        if row is not leading(rows):
-            names.setdefault(row["verdict"], []).append(name_of(row))
-    parts = [
-        f"{verdict} on {' and '.join(found) if len(found) <= 2 else f'{len(found)} other models'}"
-        for verdict, found in names.items()
-    ]
-    return sentence("; ".join(parts))
+    "The verdicts on a headline's other subjects, which are named if there are only one or two."
+    others = [row for row in rows if row is not leading(rows)]
+    if len(others) <= 2:
+        return " ".join(f"On {name_of(row)}: {row['verdict']}." for row in others)
+    counts = Counter(row["verdict"] for row in others)
+    return (
+        f"On {len(others)} other models or data sets: {', '.join(f'{n} {verdict}' for verdict, n in counts.items())}."
+    )
 
 
 # %% ../../nbs/studies/headlines.ipynb #90cac19a
 _HEADLINE = """<div class="headline" style="display:flex;flex-wrap:wrap;gap:0.3em 1.5em;border-top:1px solid #ccc;padding:0.45em 0;overflow-wrap:anywhere">
 <div style="flex:3 1 13em"><div style="{{ small }}">{{ "We asked whether" if ours else "The paper says" }}</div><b>{{ statement }}</b></div>
 <div style="flex:5 1 17em"><div style="{{ small }}">{% if is_own(row) %}Yours: {{ row.subject }}{% else %}We found, on {{ name_of(row) }}{% endif %}</div>
-{{ badge(row) }} {{ finding(row) }}{% if others %}<div style="{{ small }}">Elsewhere: {{ others }}</div>{% endif %}</div>
+{{ badge(row) }} {{ finding(row) }}{% if others %}<div style="{{ small }}">{{ others }}</div>{% endif %}</div>
 <div style="flex:4 1 14em"><div style="{{ small }}">Main reason for doubt</div>{{ doubt(row) }}</div></div>"""  # noqa: E501
 _HEADLINES = """<div class="headlines" style="line-height:1.35;font-size:0.94em">{{ headlines|join }}
 {% for row in far %}<p style="{{ small }};margin:0.3em 0"><b>Far from the paper's number, though on a different set-up.</b>

@@ -199,10 +199,10 @@ def claims(table2: pd.DataFrame) -> list[Claim]:
 WORDING = Wording(
     subjects={
         "resnet50.tv_in1k on imagenette": "the paper's network and photos",
-        "resnet50.tv_in1k on nips2017_dev": "the paper's network, with other photos",
-        "mobilenetv2_100.ra_in1k on nips2017_dev": "MobileNetV2, a small network",
+        "resnet50.tv_in1k on nips2017_dev": "the paper's network with other photos",
+        "mobilenetv2_100.ra_in1k on nips2017_dev": "MobileNetV2 (a small network)",
         "vit_tiny_patch16_224.augreg_in21k_ft_in1k on nips2017_dev": "a vision transformer",
-        "distilbert-base-uncased-finetuned-sst-2-english on sst2": "DistilBERT, a model of text",
+        "distilbert-base-uncased-finetuned-sst-2-english on sst2": "DistilBERT (a model of text)",
     },
     choices={
         "failure": ("What counts as a mistake", {"changed": "a changed answer", "mislabelled": "a wrong answer"}),
