@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 from dnntest.studies import find_paper
-from dnntest.studies._headlines import finding
 from dnntest.studies._verdicts import read_verdicts
 from dnntest.studies.replicates import replicates_in
 
@@ -24,7 +23,7 @@ def experiment(paper):
 
 
 def readme_row(paper):
-    [line] = (line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if line.startswith(f"| [{paper}]"))
+    [line] = (line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if f"(papers/{paper}.ipynb)" in line)
     return line
 
 
@@ -55,7 +54,7 @@ def test_they_are_judged_by_the_committed_rules_as_the_readme_says(paper):
     check_earned(rows)
     assert not any(row["changed"] for row in rows)
     assert all(row["rival"] and pd.notna(row["rival_measured"]) for row in rows if row["headline"])
-    assert readme_row(paper).endswith(f" | {SUMMARY.in_words(rows)} |"), "Run: python website/summary.py"
+    assert readme_row(paper) == SUMMARY.paragraph(paper, rows), "Run: python website/summary.py"
 
 
 @pytest.mark.parametrize("paper", IN_ONE_PIECE)
@@ -71,11 +70,3 @@ def test_a_record_in_one_piece_is_of_the_reference_profile_and_todays_rules(pape
     assert {claim.name: rows[claim.name]["rule"] for claim in claims} == {
         claim.name: str(claim.rule) for claim in claims
     }
-
-    headlines = [claim for claim in claims if claim.headline]
-    assert 1 <= len(headlines) <= 4 and readme_row(paper).count("**") == 2 * len(headlines)
-    for claim in headlines:
-        row = rows[claim.name]
-        verdict = row["verdict"].capitalize() + " by recount" * (claim.origin == "reanalysis")
-        assert claim.rival and f"{row['statement']} **{verdict}.**" in readme_row(paper)
-        assert not row["finding"] or finding(row) in readme_row(paper)

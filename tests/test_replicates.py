@@ -165,7 +165,7 @@ def test_a_record_is_judged_with_no_model_data_or_network(paper, tool, tmp_path,
     assert done.returncode == 0, done.stderr
     out = tmp_path / "judged"
     assert not list(Path(os.environ["DNNTEST_CACHE"]).rglob("*.sum"))
-    assert len(list(out.glob("figures/*.pdf"))) == (out / "paper.html").read_text("utf-8").count("<img")
+    assert len(list(out.glob("figures/*.pdf"))) == (out / "paper.html").read_text("utf-8").count("min-width:")
     tables = json.loads((out / "run.json").read_text())["tables"]
     assert len(tables) > 5 and all((out / f"tables/{name}.tex").is_file() for name in tables)
     if earlier:

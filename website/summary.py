@@ -1,15 +1,15 @@
-"""Rewrite what the README says of each paper that has recorded replicates, by judging them."""
+"""Rewrite what the README says of each paper, by judging its recorded replicates."""
 
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 from dnntest._runtime.csv_files import read_written
-from dnntest.studies import find_paper
-from dnntest.studies._cards import rival_outcome
-from dnntest.studies._headlines import finding, headline_rows, tally, told
+from dnntest.studies import Wording, find_paper
+from dnntest.studies._headlines import short_answer
 from dnntest.studies._judging import Judge
 from dnntest.studies._sides import recorded_side
-from dnntest.studies._verdicts import Row
+from dnntest.studies._verdicts import Row, read_verdicts
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = {  # what each paper's claims are made of
@@ -25,31 +25,31 @@ def recorded_rows(name: str) -> list[Row]:
     record = recorded_side(paper.reference, written=True)
     committed = {choice.name: choice.default for choice in paper.choices.values()}
     options = {choice.name: choice.options for choice in paper.choices.values()}
-    judge = Judge(experiment.claims(*tables), experiment.measures(), record, committed, options, experiment.stand_ins)
-    return judge.rows(record)
+    claims, wording = experiment.claims(*tables), getattr(experiment, "WORDING", Wording())
+    return Judge(claims, experiment.measures(), record, committed, options, experiment.stand_ins, wording).rows(record)
 
 
-def in_words(rows: list[Row]) -> str:
-    paragraphs = []
-    subjects = {row["subject"] for found in headline_rows(rows) for row in told(found)}
-    for found in headline_rows(rows):
-        shown = told(found)
-        parts = [found[0]["statement"]]
-        for row in shown:
-            subject = f" ({row['subject']})" if len(subjects) > 1 else ""
-            parts.append(f"**{row['verdict'].capitalize()}**{subject}. {finding(row)} {rival_outcome(row)}")
-        parts.append(f"*Rival: {found[0]['rival']}*")
-        if further := tally([row for row in found if row not in shown]):
-            parts.append(f"On our further subjects: {further}.")
-        paragraphs.append(" ".join(parts))
-    return "<br><br>".join(paragraphs)
+def progress(name: str) -> str:
+    """How much of a paper's plan is recorded, unless all of it is."""
+    paper, experiment = find_paper(name), import_module(f"dnntest.experiments.{name.replace('-', '_')}")
+    plan = experiment.plan(SimpleNamespace(**paper.typed("reference", None, None)))
+    recorded = sum((paper.reference / planned.file_name).exists() for planned in plan)
+    return f" So far {recorded} of its {len(plan)} planned replicates are recorded." if recorded < len(plan) else ""
+
+
+def paragraph(name: str, rows: list[Row]) -> str:
+    paper = find_paper(name)
+    more = progress(name) if name in PUBLISHED else ""
+    return f"- **[{paper.title}](papers/{name}.ipynb)** After {paper.authors}. {short_answer(rows)}{more}"
 
 
 def main() -> None:
     lines = (ROOT / "README.md").read_text("utf-8").split("\n")
-    for name in PUBLISHED:
-        [number] = (number for number, line in enumerate(lines) if line.startswith(f"| [{name}]"))
-        lines[number] = f"{lines[number].split(' | ')[0]} | {in_words(recorded_rows(name))} |"
+    for number, line in enumerate(lines):
+        if line.startswith("- **[") and "](papers/" in line:
+            name = line.partition("](papers/")[2].partition(".ipynb")[0]
+            rows = recorded_rows(name) if name in PUBLISHED else read_verdicts(find_paper(name).reference)
+            lines[number] = paragraph(name, rows)
     (ROOT / "README.md").write_text("\n".join(lines), "utf-8")
 
 
