@@ -11,6 +11,7 @@ __all__ = [
     "Rule",
     "Planned",
     "Pool",
+    "show_folded",
     "show_source",
     "show_tables",
     "run_grid",
@@ -24,17 +25,21 @@ __all__ = [
     "Positive",
     "Seed",
     "Study",
+    "Wording",
+    "picture_text",
 ]
 
 # %% ../../nbs/studies/index.ipynb #f5e46bfd
 from .claims import Claim, Control, Evidence, Rival, Rule
-from .display import show_source, show_tables
+from .display import show_folded, show_source, show_tables
 from .grid import run_grid
 from .papers import find_paper, list_papers
 from .parameters import FROM_PROFILE, Count, DataName, Limit, ModelName, Positive, Seed
+from .pictures import picture_text
 from .pools import Pool
 from .replicates import Planned
 from .study import Study
+from .wording import Wording
 
 _all_ = [
     Claim,
@@ -44,6 +49,7 @@ _all_ = [
     Rule,
     Planned,
     Pool,
+    show_folded,
     show_source,
     show_tables,
     run_grid,
@@ -57,4 +63,6 @@ _all_ = [
     Positive,
     Seed,
     Study,
+    Wording,
+    picture_text,
 ]
