@@ -1,20 +1,30 @@
 """The paper on input validity: the published answers, the semantic validator's targets, and the whole run."""
 
 import json
+import re
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import requests
 import torch
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from dnntest import Subject, Suite, load_subject, load_suite
 from dnntest.annotation import Survey, import_answers
 from dnntest.experiments import input_validity as experiment
+from dnntest.experiments._subjects import per_subject
+from dnntest.experiments.input_validity.cells import failures_of, suite_of
+from dnntest.experiments.input_validity.setups import build
 from dnntest.experiments.input_validity.sheets import tally
 from dnntest.generators import SINVAD, DeepXplore, DLFuzz, FeaturePerturbations, Outline
 from dnntest.models import latent_model
-from dnntest.studies import Pool
+from dnntest.studies import Pool, find_paper
 from dnntest.studies.replicates import Replicate
 from dnntest.transforms import Blur, Brightness, Contrast, Noise, Scale
 from dnntest.validity import SemanticValidator, load_validator
@@ -57,6 +67,19 @@ def test_the_sheets_give_the_recorded_tally(real_data):
     svhn = sheets.query("data == 'SVHN'").dropna(subset="valid")
     area = tables["orderings"].set_index(["validator", "data"]).AUROC["DAIV", "SVHN"]
     assert area == pytest.approx(roc_auc_score(svhn.valid.astype(bool), svhn["DAIV score"]))
+
+
+@pytest.mark.full
+def test_todays_pixel_generator_makes_the_recorded_digits(real_data):
+    replicate = recorded("generators_lenet1*")
+    settings = per_subject(find_paper(PAPER).resolve("reference"))[0]
+    setup = build(settings | {"anomalies": "none", "latent_models": "none", "outlines": False})
+    setup = replace(setup, generators={"DLFuzz": setup.generators["DLFuzz"]})
+    made = failures_of(setup, seed=replicate.seed)["DLFuzz"]
+    pictures = replicate.tables["pictures"].query("role == 'failure'").set_index("item").png
+    known = made[[item for item in made.ids if item in pictures]]
+    gaps = (known.x - suite_of(pictures[list(known.ids)]).x).abs().flatten(1).amax(1)
+    assert (gaps < 0.02).sum() >= 90  # another processor may round a few of the hundred otherwise
 
 
 def test_without_the_sheets_there_is_a_reason():
@@ -131,6 +154,43 @@ def test_a_browser_draws_an_outline_as_we_do(page, tmp_path):
     assert (theirs - outline.draw()).abs().max() < 0.06
 
 
+def make_up_answers(survey, digit, tmp_path):
+    """Two made-up people read every image as this digit, in a folder that the test throws away."""
+    rows = [(q, name, key.get("correct", digit)) for q, key in survey._key.items() for name in ("one", "two")]
+    pd.DataFrame(rows, columns=["question", "assessor", "answer"]).to_csv(tmp_path / "answers.csv", index=False)
+    import_answers(survey, tmp_path / "answers.csv")
+
+
+@pytest.mark.full
+def test_two_classes_pool_with_the_record_and_a_rehearsal_never_does(tool, tmp_path):
+    words = [Path(sys.executable).with_name("dnntest"), "survey", PAPER, "--out", "a", "--scripted"]
+    with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
+        try:
+            said = "".join(takewhile(lambda line: "Ctrl-C" not in line, server.stdout))
+            assert requests.get(re.search(r"http://\S+", said)[0]).ok
+            survey = Survey(tmp_path / "a/survey")
+            for student in range(30):
+                survey.script(f"script {student}", lambda question: question.get("correct", "none of these"))
+        finally:
+            server.send_signal(signal.SIGINT)
+        assert "a/rehearsal" in server.stdout.read()
+    assert survey.assessors * len(survey.forms) == 30 and not list(tmp_path.glob("a/*.replicate"))
+
+    assert "no answers count" in tool("dnntest", "survey", PAPER, "--out", "b", "--no-serve").stdout
+    for folder, digit in {"a": "5", "b": "6"}.items():
+        make_up_answers(Survey(tmp_path / folder / "survey"), digit, tmp_path)
+        assert (
+            f"judge {PAPER} {folder} --with" in tool("dnntest", "survey", PAPER, "--out", folder, "--no-serve").stdout
+        )
+    done = tool("dnntest", "judge", PAPER, "a", "b", "a/rehearsal", "--with-reference", "--out", "judged")
+    assert done.returncode == 0, done.stderr
+    claims = pd.read_csv(tmp_path / "judged/claims.csv").set_index(["claim", "subject"])
+    lost = claims.loc["ours-labels-lost", "lenet1 on mnist"]
+    assert (lost.measured, lost.units, lost.verdict, lost.evidence) == (0.5, 500, "reproduced", True)
+    assert claims.units["ours-mostly-valid", "lenet1 on mnist"] == len(list(REFERENCE.glob("generators_lenet1*")))
+    assert not claims.evidence["ours-dlfuzz-valid", "lenet1 on mnist, with scripted answers"]
+
+
 @pytest.mark.full
 def test_quick_run_its_page_and_its_survey(tool, tmp_path, page, quick_run):
     quick_run(PAPER)
@@ -144,11 +204,7 @@ def test_quick_run_its_page_and_its_survey(tool, tmp_path, page, quick_run):
     links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => decodeURI(a.getAttribute('href').slice(1)))"
     assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
 
-    # Made-up answers, in a folder that the test throws away: two people read every image as a 6.
-    survey = Survey(next((folder / "surveys").iterdir()))
-    rows = [(q, name, key.get("correct", "6")) for q, key in survey._key.items() for name in ("one", "two")]
-    pd.DataFrame(rows, columns=["question", "assessor", "answer"]).to_csv(tmp_path / "answers.csv", index=False)
-    import_answers(survey, tmp_path / "answers.csv")
+    make_up_answers(survey := Survey(next((folder / "surveys").iterdir())), "6", tmp_path)
     assert tool("dnntest", "run", PAPER).returncode == 0
     table2, table3 = (pd.read_csv(folder / f"tables/table{n}.csv") for n in (2, 3))
     assert table2[["people", "agreed", "preserved"]].drop_duplicates().to_numpy().tolist() == [[100, 100, 0]]

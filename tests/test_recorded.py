@@ -23,7 +23,9 @@ def experiment(paper):
 
 
 def readme_row(paper):
-    [line] = (line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if f"(papers/{paper}.ipynb)" in line)
+    [line] = (
+        line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if f"(papers/{paper}.ipynb)" in line
+    )
     return line
 
 

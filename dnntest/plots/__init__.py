@@ -19,7 +19,8 @@ __all__ = [
     "shaded_rows",
     "shaded_text",
     "threshold_histograms",
-    "validity_bars",
+    "share_bars",
+    "outcome_bars",
     "labelled_bars",
     "with_boxes",
 ]
@@ -32,7 +33,7 @@ from .coverage import activity_maps, class_heatmap, coverage_scatter
 from .images import gallery
 from .mutation import kscore_histogram, segment_scatter, shaded_rows, shaded_text
 from .properties import boundaries, exclusivity_maps, failure_lines, property_lines, repair_scatter
-from .validity import threshold_histograms, validity_bars
+from .validity import outcome_bars, share_bars, threshold_histograms
 
 _all_ = [
     activity_maps,
@@ -50,7 +51,8 @@ _all_ = [
     shaded_rows,
     shaded_text,
     threshold_histograms,
-    validity_bars,
+    share_bars,
+    outcome_bars,
     labelled_bars,
     with_boxes,
 ]

@@ -4,7 +4,11 @@
 
 # %% auto #0
 __all__ = [
-    "generated",
+    "WORDING",
+    "idea_panels",
+    "judging_panels",
+    "ruin_panels",
+    "measure_generators",
     "class_questions",
     "our_verdicts",
     "plan",
@@ -26,9 +30,9 @@ __all__ = [
 ]
 
 # %% ../../../nbs/experiments/input_validity/index.ipynb #dd23ab22
-from .cells import generated
+from .examples import idea_panels, judging_panels, ruin_panels
 from .people import class_questions, our_verdicts
-from .replicates import plan, stand_ins
+from .replicates import measure_generators, plan, stand_ins
 from .rerun import acceptance
 from .sheets import published_images, published_verdicts
 from dnntest.experiments.input_validity.tables import (
@@ -41,10 +45,14 @@ from dnntest.experiments.input_validity.tables import (
     three_ways,
     validity_rates,
 )
-from .verdicts import claims, measures, sheet_verdicts
+from .verdicts import WORDING, claims, measures, sheet_verdicts
 
 _all_ = [
-    generated,
+    WORDING,
+    idea_panels,
+    judging_panels,
+    ruin_panels,
+    measure_generators,
     class_questions,
     our_verdicts,
     plan,

@@ -66,8 +66,8 @@ def _group_gap(verdicts: pd.DataFrame, column: str, group: tuple[str, ...], publ
     return Evidence(
         gap(inside),
         units=_images(verdicts.dropna(subset=column)),
-        if_false=Control("the generators shuffled among the images", gap(shuffled)),
-        if_true=Control("the published shares planted", difference(*planted)),
+        if_false=Control("answers that were dealt to the generators at random", gap(shuffled)),
+        if_true=Control("made-up answers with the published shares", difference(*planted)),
     )
 
 
@@ -91,11 +91,12 @@ def labels_lost(verdicts: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
     return Evidence(
         share(counted, "preserved"),
         units=_images(counted.dropna(subset="preserved")),
-        if_false=Control("no label lost but by people who guess", _planted(counted, "preserved", careful**2)),
-        if_true=Control("the published share planted", _planted(counted, "preserved", 0.645)),
+        if_false=Control("made-up answers in which only guessers err", _planted(counted, "preserved", careful**2)),
+        if_true=Control("made-up answers with the published share", _planted(counted, "preserved", 0.645)),
         rival=share(unanimous, "preserved"),
-        finding=f"{lost:.0%} of the valid failures lost their label. Where both people named the same class, "
-        f"{lost_unanimously:.0%} did.",
+        finding=f"{lost:.0%} of valid images no longer clearly showed the same thing. Leaving out those on which the "
+        f"two judges differed, it is {lost_unanimously:.0%}.",
+        doubt="Only two people judged each image, and they often differed. Other people might see other things.",
     )
 
 
@@ -124,10 +125,11 @@ def agreement(verdicts: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
     return Evidence(
         _exact(theirs),
         units=len(asked),
-        if_false=Control("a coin in place of the validators", _exact(_agreement(asked, coin, choices.agreement))),
-        if_true=Control("people in their place", _exact(_agreement(asked, asked["valid"], choices.agreement))),
+        if_false=Control("a coin that is tossed for each image", _exact(_agreement(asked, coin, choices.agreement))),
+        if_true=Control("the people's own verdicts", _exact(_agreement(asked, asked["valid"], choices.agreement))),
         rival=_exact(theirs - always),
-        finding=f"They score {theirs:.1%}. Calling every image valid scores {always:.1%}.",
+        finding=f"We count {theirs:.1%}. Calling every image valid scores {always:.1%}.",
+        doubt="This is a recount of the authors' answers. No new people were asked.",
     )
 
 
@@ -157,7 +159,7 @@ def good_match(verdicts: pd.DataFrame, choices: SimpleNamespace) -> Evidence | N
     return Evidence(
         _lead(asked, right),
         units=count,
-        if_false=Control("the validators' verdicts shuffled among the images", _lead(asked, shuffled)),
+        if_false=Control("verdicts that were dealt to the images at random", _lead(asked, shuffled)),
         if_true=Control("a validator that is always right", wilson((~valid).mean() * count, count)),
         finding=f"They agree with people on {right.mean():.0%} of images, and 'always valid' on {valid.mean():.0%}.",
     )

@@ -75,15 +75,15 @@ def mostly_valid(pool: Pool, choices: SimpleNamespace) -> Evidence:
     scores, validators = pool.table("scores"), chosen_validators(choices.validators)
     share = accepted(scores, GENERATORS, validators)
     of_ruins = accepted(scores, _ruins(choices.ruin), validators)
+    each = [accepted(scores, [name], validators).value for name in GENERATORS if name in set(scores["inputs"])]
     return Evidence(
         share,
         units=scores["seed"].nunique(),
-        if_false=Control(
-            "images of other things in place of the failures", accepted(scores, ["anomalies"], validators)
-        ),
-        if_true=Control("real images in place of the failures", accepted(scores, ["clean"], validators)),
+        if_false=Control("images of other things", accepted(scores, ["anomalies"], validators)),
+        if_true=Control("real images", accepted(scores, ["clean"], validators)),
         rival=of_ruins,
-        finding=f"They accept {share.value:.0%} of the failures, and {of_ruins.value:.0%} of images that show nothing.",
+        finding=f"They accept {share.value:.0%} of them, and {of_ruins.value:.0%} of images that show nothing.",
+        doubt=f"That is a mean over the generators, whose shares run from {min(each):.0%} to {max(each):.0%}.",
     )
 
 
@@ -143,15 +143,16 @@ def photos_pass(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
         digits = pool.table("scores on digits")
         count = int(digits["inputs"].isin(ruins).sum())
         estimate = wilson(accepted(digits, ruins, validators).value * count, count)
-        on_digits = Control("the same validators, trained on digits in place of photos", estimate)
+        on_digits = Control("the same validators trained on digits", estimate)
     return Evidence(
         share,
         units=scores["seed"].nunique(),
         if_false=on_digits,
-        if_true=Control("real photos in place of the ruined ones", accepted(scores, ["clean"], validators)),
+        if_true=Control("real photos", accepted(scores, ["clean"], validators)),
         rival=still,
-        finding=f"They accept {share.value:.0%} of images that show nothing. With thresholds so strict that one real "
-        f"photo in twenty is rejected, they accept {still.value:.0%}.",
+        finding=f"They accept {share.value:.0%} of images that show nothing, such as pure noise.",
+        detail=f"With thresholds so strict that one real photo in twenty is rejected, they accept {still.value:.0%}.",
+        doubt="Our validators learnt from far fewer photos than the paper's, so they may simply be worse.",
     )
 
 
@@ -173,10 +174,11 @@ def noise_helps(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
         units=before["seed"].nunique(),
         if_false=Control("invalid images, which noise should not help", difference(let_in_after, let_in_before)),
         if_true=Control(
-            "a rise to the share of real images", difference(accepted(after, ["clean"], validators), plain)
+            "a made-up rise to the share of real images", difference(accepted(after, ["clean"], validators), plain)
         ),
         rival=difference(retrained, lowered),
-        finding=f"They accept {plain.value:.0%} of DLFuzz's failures at first, and {retrained.value:.0%} after "
-        f"retraining. Lower thresholds alone would give {lowered.value:.0%}. Of invalid images they accept "
+        finding=f"They accept {plain.value:.0%} of DLFuzz's images at first, and {retrained.value:.0%} after "
+        "retraining.",
+        detail=f"Lower thresholds alone would give {lowered.value:.0%}. Of invalid images they accept "
         f"{let_in_before.value:.0%} at first, and {let_in_after.value:.0%} after.",
     )

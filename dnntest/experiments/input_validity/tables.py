@@ -117,7 +117,7 @@ def balanced_accuracy(asked: pd.DataFrame, says_valid: "pd.Series[Any]") -> Esti
     "Half of one plus the share of valid images that are accepted, less that of invalid ones."
     valid = asked["valid"].astype(bool)
     gap = difference(share_of_yes(says_valid[valid]), share_of_yes(says_valid[~valid]))
-    return Estimate(*((1 + bound) / 2 for bound in (gap.value, gap.low, gap.high)))
+    return Estimate((1 + gap.value) / 2, (1 + gap.low) / 2, (1 + gap.high) / 2)
 
 
 def area_under_roc(scores: Any, truth: Any, *, interval: bool = True) -> Estimate:
