@@ -9,7 +9,7 @@ import pytest
 from dnntest.studies import find_paper
 from dnntest.studies._page import CHART, to_html
 
-PAPERS = ["composite-relations"]
+PAPERS = ["composite-relations", "erroneous-properties", "mutation-testing"]
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 

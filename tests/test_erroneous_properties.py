@@ -84,7 +84,7 @@ def test_quick_run_and_its_page(tmp_path, page, quick_run):
     assert not pd.read_csv(tables / "repair_outcomes.csv").transformation.str.match("rotation|reflection").any()
     page.goto((tables.parent / "paper.html").as_uri())
     assert page.refused == [] and page.locator("img").count() >= 12
-    assert page.locator("img[alt^='A still picture']").is_visible()
+    assert page.get_by_label("Steps along it").is_visible()
     links = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
     assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
 

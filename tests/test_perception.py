@@ -1,7 +1,6 @@
 """Directions and parts: in stored files, with the other techniques, in JupyterLab, and on a GPU."""
 
 import copy
-import json
 import math
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from dnntest.fuzzing import ARand, fuzz
 from dnntest.models import latent_model
 from dnntest.perception import Directions, Parts, browse, find_directions, find_parts, jacobian, locality, part_quality
 from dnntest.repair import evaluate_repair, fine_tune
-from dnntest.studies import find_paper
 from dnntest.transforms import Reflection, Rotation, replay
 
 
@@ -91,9 +89,14 @@ def test_dinov2s_parts_follow_the_photo(real_data, monkeypatch):
 
 
 @pytest.mark.full
-def test_the_papers_slider_runs_alone_in_jupyterlab(trained_once, lab, page, tmp_path):
-    cells = json.loads(find_paper("erroneous-properties").path.read_bytes())["cells"]
-    [source] = (text for cell in cells if "import slider" in (text := "".join(cell["source"])))
+def test_the_slider_runs_in_jupyterlab(trained_once, lab, page, tmp_path):
+    source = """
+from dnntest.models import latent_model
+from dnntest.perception import browse, find_directions
+
+vae = latent_model("vae", epochs=6)
+browse(find_directions(vae, images=2, condition=[3]), vae.sample(6, condition=3))
+"""
     kernel = {"kernelspec": {"name": "python3", "display_name": "python3"}}
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)], metadata=kernel)
     nbformat.write(notebook, tmp_path / "alone.ipynb")

@@ -23,7 +23,8 @@ def experiment(paper):
 
 
 def readme_row(paper):
-    [line] = (line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if f"(papers/{paper}.ipynb)" in line)
+    lines = (ROOT / "README.md").read_text("utf-8").splitlines()
+    [line] = (line for line in lines if f"(papers/{paper}.ipynb)" in line)
     return line
 
 

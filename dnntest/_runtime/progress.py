@@ -30,7 +30,7 @@ class _NotebookBar(tqdm):  # type: ignore[type-arg]
         finished = msg == ""
         bar = HTML("" if finished else str(render(_BAR, done=self.n, total=self.total, words=words)))
         if self._handle is None:
-            self._handle = DisplayHandle()  # type: ignore[no-untyped-call]
+            self._handle = DisplayHandle()
             self._handle.display(bar)
         else:
             self._handle.update(bar)

@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = [
     "activity_maps",
-    "boundaries",
+    "boundary",
     "class_heatmap",
     "composite_scatter",
     "coverage_scatter",
-    "exclusivity_maps",
+    "exclusivity_map",
     "failure_lines",
     "gallery",
     "kscore_histogram",
     "property_lines",
-    "repair_scatter",
     "segment_scatter",
     "shaded_rows",
     "shaded_text",
@@ -31,21 +30,20 @@ from .composites import composite_scatter
 from .coverage import activity_maps, class_heatmap, coverage_scatter
 from .images import gallery
 from .mutation import kscore_histogram, segment_scatter, shaded_rows, shaded_text
-from .properties import boundaries, exclusivity_maps, failure_lines, property_lines, repair_scatter
+from .properties import boundary, exclusivity_map, failure_lines, property_lines
 from .validity import threshold_histograms, validity_bars
 
 _all_ = [
     activity_maps,
-    boundaries,
+    boundary,
     class_heatmap,
     composite_scatter,
     coverage_scatter,
-    exclusivity_maps,
+    exclusivity_map,
     failure_lines,
     gallery,
     kscore_histogram,
     property_lines,
-    repair_scatter,
     segment_scatter,
     shaded_rows,
     shaded_text,

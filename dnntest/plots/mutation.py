@@ -26,7 +26,7 @@ def kscore_histogram(scores: ArrayLike, *, counts: ArrayLike | None = None, titl
     "The inputs in each twentieth of KScore1. `counts` says how many inputs have each score, if not one."
     values = np.asarray(scores, dtype=float)
     weights = np.ones_like(values) if counts is None else np.asarray(counts, dtype=float)
-    figure, ax = plt.subplots(figsize=(5.5, 2.6), layout="constrained")
+    figure, ax = plt.subplots(figsize=(4.7, 2.4), layout="constrained")
     ax.hist(values[values > 0] - 1e-6, 20, range=(0, 1), weights=weights[values > 0], rwidth=0.9)
     ax.set(xlabel=f"KScore1 ({weights[values == 0].sum():,.0f} more inputs kill no mutant)", ylabel="inputs")
     sns.despine(figure)
@@ -36,14 +36,14 @@ def kscore_histogram(scores: ArrayLike, *, counts: ArrayLike | None = None, titl
 def segment_scatter(scores: pd.DataFrame, *, x: str = "segment", by: str | None = None, title: str = "") -> Figure:
     "Each segment's `kscore2`, on a log scale, against its position or another column; a panel for each value of `by`."
     groups = list(scores.groupby(by, sort=False)) if by else [("", scores)]
-    size = (max(5.5, 4 * len(groups)), 3)
+    size = (3.6 * len(groups), 3)
     figure, grid = plt.subplots(1, len(groups), figsize=size, sharey=True, squeeze=False, layout="constrained")
-    for ax, (name, own) in zip(grid[0], groups, strict=True):
-        ax.scatter(own[x], own["kscore2"].clip(lower=1e-8), s=6, alpha=0.35, linewidths=0)
-        ax.plot(own.groupby(x)["kscore2"].median().clip(lower=1e-8), color="0.15", linewidth=1.2, label="median")
+    for ax, (name, rows) in zip(grid[0], groups, strict=True):
+        ax.scatter(rows[x], rows["kscore2"].clip(lower=1e-8), s=6, alpha=0.35, linewidths=0)
+        ax.plot(rows.groupby(x)["kscore2"].median().clip(lower=1e-8), color="0.15", linewidth=1.2, label="median")
         ax.set(xlabel=x, yscale="log")
         ax.set_title(str(name), fontsize=9, parse_math=False)
-    grid[0, 0].set_ylabel("KScore2 (at least 1e-8)")
+    grid[0, 0].set_ylabel("KScore2, on a log scale")
     grid[0, 0].legend(fontsize=8)
     sns.despine(figure)
     return finished(figure, title)

@@ -53,7 +53,7 @@ def specification(chart: alt.LayerChart, description: str) -> dict[str, Any]:
         width=720, description=description, padding=4, usermeta={"embedOptions": {"renderer": "svg"}}
     )
     fitted = fitted.properties(autosize=alt.AutoSizeParams(type="fit-x", contains="padding", resize=True))
-    whole = fitted.configure(font="sans-serif", view={"stroke": None}).to_dict(validate=False)
+    whole: dict[str, Any] = fitted.configure(font="sans-serif", view={"stroke": None}).to_dict(validate=False)
     del whole["$schema"]  # JupyterLab's Vega-Lite may be older than Altair's, and nothing here needs the newer one
     return whole
 

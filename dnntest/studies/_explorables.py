@@ -53,7 +53,7 @@ def explorable(table: pd.DataFrame, start: Mapping[str, Any]) -> alt.LayerChart:
     top = f"({side} + {_ROW_WORDS}) * datum.row"
     shown = alt.Chart(inline(panels)).transform_filter(chosen)
     stored = alt.LookupData(inline(pd.DataFrame({"address": pictures}).reset_index()), "index", ["address"])
-    size = {"width": alt.expr(side), "height": alt.expr(side)}
+    size: dict[str, Any] = {"width": alt.expr(side), "height": alt.expr(side)}
     layers = [
         shown.mark_text(
             x=middle,
@@ -61,9 +61,7 @@ def explorable(table: pd.DataFrame, start: Mapping[str, Any]) -> alt.LayerChart:
             fontWeight="bold",
             fontSize=alt.expr(f"{IS_WIDE} ? 12 : 10.5"),
             limit=alt.expr(f"{side} + 4"),
-        )
-        .encode(text="title:N")
-        .add_params(*parameters),
+        ).encode(text="title:N"),
         shown.transform_lookup("picture", from_=stored)
         .mark_image(x=middle, y=alt.expr(f"{top} + 18"), align="center", baseline="top", **size)
         .encode(url="address:N", description="wide:N"),
@@ -74,5 +72,6 @@ def explorable(table: pd.DataFrame, start: Mapping[str, Any]) -> alt.LayerChart:
     sentences = sentences[list(names.values())].assign(**wrapped(sentences["words"], narrow=48, wide=92))
     below = alt.expr(f"({side} + {_ROW_WORDS}) * {panels['row'].max() + 1}")
     said = alt.Chart(inline(sentences)).transform_filter(chosen)
-    chart: alt.LayerChart = alt.layer(*layers, paragraph(said, x=0, y=below, align="left", fontSize=14))
-    return chart.properties(height=1)
+    layers.append(paragraph(said, x=0, y=below, align="left", fontSize=14))
+    chart: alt.LayerChart = alt.LayerChart(layer=layers, height=1).add_params(*parameters)
+    return chart

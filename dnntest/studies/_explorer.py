@@ -8,7 +8,8 @@ __all__ = ["explorer"]
 # %% ../../nbs/studies/explorer.ipynb #85f5ea2d
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import altair as alt
@@ -21,6 +22,7 @@ from .claims import Claim
 from .wording import Wording
 
 # %% ../../nbs/studies/explorer.ipynb #637bf2df
+_UNMEASURED = "This analysis cannot be done on this model."
 _UNITS = {"%": (100, "%"), "points": (100, " points"), "": (1, "")}
 
 
@@ -32,7 +34,7 @@ def _amount(value: float, unit: str) -> str:
 
 def _readout(row: Row, unit: str, committed: bool) -> str:
     if math.isnan(row["measured"]):
-        return "This cannot be measured on this subject."
+        return _UNMEASURED
     value, low, high = (_amount(row[name], unit) for name in ("measured", "low", "high"))
     interval = "" if math.isnan(row["low"] + row["high"]) else f" (95% interval: {low} to {high})"
     analysis = "This is the analysis that we fixed beforehand." if committed else "We did not plan this analysis."
@@ -74,17 +76,34 @@ def _lines(results: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 _LINE = 27  # pixels
 
 
+def _menu(name: str, label: str, options: Iterable[str], first: str) -> alt.Parameter:
+    "A setting of the chart, which has a menu if there is a choice."
+    distinct = list(dict.fromkeys(options))
+    menu = alt.binding_select(options=distinct, name=f"{label} ") if len(distinct) > 1 else alt.Undefined
+    return alt.param(name, first, bind=menu)
+
+
 def _controls(rows: Sequence[Row], committed: Mapping[str, str], wording: Wording) -> tuple[list[alt.Parameter], str]:
     "The menus, and an expression for the `way` that they choose."
-    subjects = list(dict.fromkeys(row["subject_name"] for row in rows))
-    menu = {"bind": alt.binding_select(options=subjects, name="Model ")} if len(subjects) > 1 else {}
-    controls = [alt.param("subject", subjects[0], **menu)]
+    subjects = [row["subject_name"] for row in rows]
+    controls = [_menu("subject", "Model", subjects, subjects[0])]
     for number, (choice, option) in enumerate(committed.items()):
-        options = list(dict.fromkeys(wording.option(choice, row[choice]) for row in rows))
-        binding = alt.binding_select(options=options, name=f"{wording.question(choice)} ")
-        menu = {"bind": binding} if len(options) > 1 else {}
-        controls.append(alt.param(f"choice{number}", wording.option(choice, option), **menu))
+        options = [wording.option(choice, row[choice]) for row in rows]
+        controls.append(_menu(f"choice{number}", wording.question(choice), options, wording.option(choice, option)))
     return controls, " + '; ' + ".join(f"choice{number}" for number in range(len(committed))) or "''"
+
+
+def _every_readout(
+    results: pd.DataFrame, rows: Sequence[Row], choices: Iterable[str], wording: Wording
+) -> pd.DataFrame:
+    "A sentence for whatever the menus can be set to, including combinations that have no result."
+    options = [dict.fromkeys(wording.option(choice, row[choice]) for row in rows) for choice in choices]
+    settings = pd.MultiIndex.from_product(
+        [results["subject"].unique(), ["; ".join(way) for way in product(*options)]], names=["subject", "way"]
+    )
+    readouts = results.drop_duplicates(["subject", "way"]).set_index(["subject", "way"])["readout"]
+    readouts = readouts.reindex(settings, fill_value=_UNMEASURED)
+    return pd.DataFrame(wrapped(readouts, narrow=46, wide=92)).reset_index()
 
 
 def _background(claim: Claim, results: pd.DataFrame, unit: str) -> list[alt.Chart]:
@@ -140,10 +159,10 @@ def explorer(
     intervals = listed.mark_rule(strokeWidth=2, yOffset=drop).encode(x="low:Q", x2="high:Q", color=colour)
     estimates = listed.mark_circle(size=55, opacity=1, yOffset=drop).encode(x="measured:Q", color=colour)
 
-    readouts = results[["subject", "way"]].assign(**wrapped(results["readout"], narrow=46, wide=92))
+    readouts = _every_readout(results, rows, committed, wording)
     readout = alt.Chart(inline(readouts)).transform_filter(is_chosen)
     sentence = paragraph(readout, x=0, y=alt.expr("height + 76"), align="left", fontSize=14, lineHeight=18)
 
     layers = [*background, highlight, titles.encode(y=down, text="words:N"), labels, intervals, estimates, sentence]
-    chart: alt.LayerChart = alt.layer(*layers).add_params(*controls)
-    return chart.properties(height=round(_LINE * (bottom - top)))
+    chart: alt.LayerChart = alt.LayerChart(layer=layers, height=round(_LINE * (bottom - top))).add_params(*controls)
+    return chart

@@ -68,9 +68,12 @@ def _reading_order(cells: Sequence[Any]) -> list[Any]:
     return sorted(cells, key=lambda cell: "rerun" in cell.metadata.get("tags", ()))
 
 
+_GLOBALS = "window.vegaEmbed = vegaEmbed;"
+
+
 @cache
 def _chart_scripts() -> Markup:
-    return Markup(vl_convert.javascript_bundle())
+    return Markup(vl_convert.javascript_bundle(_GLOBALS))
 
 
 def to_html(notebook: nbformat.NotebookNode, title: str, index: str | None) -> str:

@@ -68,10 +68,13 @@ def show_tables(tables: Mapping[str, pd.DataFrame], *, caption: str = "", folded
     return HTML(str(render(_TABLES, tables=shown, caption=caption if tables else "", style=CAPTION, folded=folded)))
 
 
-def show_folded(title: str, contents: HTML) -> HTML:
-    "Something long, behind its title."
-    template = '<details><summary style="cursor:pointer">{{ title }}</summary>{{ contents|safe }}</details>'
-    return HTML(str(render(template, title=title, contents=contents.data)))
+_FOLD = """<details{{ " open" if opened }}>
+<summary style="cursor:pointer">{{ title }}</summary>{{ inside|safe }}</details>"""
+
+
+def show_folded(title: str, contents: HTML, *, opened: bool = False) -> HTML:
+    "Something that a click on its title shows or hides."
+    return HTML(str(render(_FOLD, title=title, inside=contents.data, opened=opened)))
 
 
 def show_source(function: Callable[..., Any]) -> HTML:

@@ -13,10 +13,11 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...core.suite import Suite
+from .._credits import PHOTOS
 from .._splits import load_split
 from .._subjects import Source, per_subject
 from .cells import class_suites, relation_outcomes, relation_timings
-from .examples import PHOTOS, example_answers
+from .examples import example_answers
 from ...studies.replicates import Planned
 
 # %% ../../../nbs/experiments/composite_relations/replicates.ipynb #c300044b

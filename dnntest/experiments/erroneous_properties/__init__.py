@@ -11,7 +11,9 @@ __all__ = [
     "screened",
     "stand_ins",
     "plain",
-    "slider",
+    "example_panels",
+    "idea_panels",
+    "WORDING",
     "before_and_after",
     "correlations",
     "exclusive_shares",
@@ -32,11 +34,11 @@ __all__ = [
 
 # %% ../../../nbs/experiments/erroneous_properties/index.ipynb #662c1306
 from .cells import stacked_counts
+from .examples import example_panels, idea_panels
 from .pilot import pilot_survey
 from .repairs import repair_outcomes
 from .replicates import plan, screened, stand_ins
 from .sets import plain
-from .setups import slider
 from dnntest.experiments.erroneous_properties.tables import (
     before_and_after,
     correlations,
@@ -53,7 +55,7 @@ from dnntest.experiments.erroneous_properties.tables import (
     repeats,
 )
 from .toy import toy
-from .verdicts import claims, measures
+from .verdicts import WORDING, claims, measures
 
 _all_ = [
     stacked_counts,
@@ -63,7 +65,9 @@ _all_ = [
     screened,
     stand_ins,
     plain,
-    slider,
+    example_panels,
+    idea_panels,
+    WORDING,
     before_and_after,
     correlations,
     exclusive_shares,

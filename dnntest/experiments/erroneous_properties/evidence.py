@@ -96,10 +96,7 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
         weaker = _joined(pd.DataFrame.min, [arm.estimate for arm in arms], rules)
         return Control("; and ".join(arm.what for arm in arms), weaker)
 
-    findings = [
-        f"The {place} part is {claim.judge(part, measured_on='')['verdict']}. {part.finding}"
-        for place, claim, part in zip(["first", "second"], claims, parts, strict=True)
-    ]
+    verdicts = [claim.judge(part, measured_on="")["verdict"] for claim, part in zip(claims, parts, strict=True)]
     return Evidence(
         _joined(pd.DataFrame.min, [part.estimate for part in parts], rules),
         units=min(part.units or 0 for part in parts),
@@ -107,5 +104,7 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
         if_true=control([part.if_true for part in parts]),
         rival=_joined(pd.DataFrame.max, [part.rival for part in parts], rival_rules),
         precondition=next((part.precondition for part in parts if not part.precondition[1]), ("", True)),
-        finding=" ".join(findings),
+        finding=" ".join(part.finding for part in parts),
+        detail=f"Its first half is {verdicts[0]}, and its second half is {verdicts[1]}.",
+        doubt=parts[0].doubt,
     )

@@ -30,22 +30,26 @@ def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidenc
         return (change > least).groupby(table["repeat"]).mean()
 
     rising, after_random, all_round = (share_rising(table, table["change"]) for table in (tuned, random, unchanged))
-    damage = f" {all_round.mean():.0%} of the tunings do so on unchanged images." if len(all_round) else ""
+    damage = f" {all_round.mean():.0%} of the retrainings harm unchanged images too." if len(all_round) else ""
     half_rises = tuned["change"].abs() * np.resize([1, -1], len(tuned))
-    verb = "clearly raises" if choices.rises == "clear" else "raises"
+    verb = "clearly harms" if choices.rises == "clear" else "harms"
     return evidence(
         rising,
-        if_false=("each image's change given a random sign", share_rising(tuned, tuned["by_chance"])),
-        if_true=("changes of the same sizes, half of them made rises", share_rising(tuned, half_rises)),
+        if_false=("the same changes with random signs", share_rising(tuned, tuned["by_chance"])),
+        if_true=("changes of the same sizes, with half of them made harmful", share_rising(tuned, half_rises)),
         rival=all_round if all_round.mean() > after_random.mean() else after_random,
-        precondition=("nine tunings in ten mend a quarter of their failures", (tuned["mended"] >= 0.25).mean() >= 0.9),
-        finding=f"Tuning on one transformation {verb} the loss of {rising.mean():.0%} of the others, and a random "
-        f"step of the same length does so for {after_random.mean():.0%}.{damage}",
+        precondition=(
+            "nine retrainings in ten mended a quarter of their mistakes",
+            (tuned["mended"] >= 0.25).mean() >= 0.9,
+        ),
+        finding=f"Retraining on one kind {verb} {rising.mean():.0%} of the others.",
+        detail=f"Moving the weights as far at random harms {after_random.mean():.0%}.{damage}",
     )
 
 
 # %% ../../../nbs/experiments/erroneous_properties/repair_evidence.ipynb #1c687593
 _EQ1_PUBLISHED, _EQ6_PUBLISHED = 0.12, -0.19
+_KIND = {"greatest": "worst", "mean": "average"}
 
 
 def _worst(rates: pd.DataFrame, choices: SimpleNamespace) -> pd.DataFrame:
@@ -57,7 +61,9 @@ def _worst(rates: pd.DataFrame, choices: SimpleNamespace) -> pd.DataFrame:
 
 def _took(arms: pd.DataFrame, arm: str) -> tuple[str, bool]:
     mended = arms.loc[arms["arm"] == arm, "mended"]
-    return "tuning mends a quarter of its training failures in every repeat", bool(mended.min() >= 0.25)
+    return "retraining mended a quarter of the mistakes that it learnt from, in every repeat", bool(
+        mended.min() >= 0.25
+    )
 
 
 def eq1_harms(rates: pd.DataFrame, arms: pd.DataFrame, choices: SimpleNamespace) -> Evidence | None:
@@ -70,13 +76,10 @@ def eq1_harms(rates: pd.DataFrame, arms: pd.DataFrame, choices: SimpleNamespace)
         return None
 
     means = worst.mean()
-    finding = (
-        f"Ordinary tuning on all the failures takes the {choices.worst} failure rate from {means['original']:.0%} to "
-        f"{means['Eq. 1']:.0%}."
-    )
+    detail = ""
     if "training mode alone" in means:
-        finding += (
-            f" With batch normalisation left in training mode, as in the artifact, it goes to "
+        detail = (
+            f"With the batch statistics retrained too, as in the authors' code, it goes to "
             f"{means['Eq. 1, training mode']:.0%}, and to {means['training mode alone']:.0%} if no weight moves at all."
         )
     random = "a random step of the same length", change["random step"]
@@ -86,7 +89,9 @@ def eq1_harms(rates: pd.DataFrame, arms: pd.DataFrame, choices: SimpleNamespace)
         if_true=planted(random, _EQ1_PUBLISHED),
         rival=change[idle],
         precondition=_took(arms, "Eq. 1"),  # of the learning rate, which both modes share
-        finding=finding,
+        finding=f"The {_KIND[choices.worst]} kind causes a mistake {means['original']:.0%} of the time before ordinary "
+        f"retraining, and {means['Eq. 1']:.0%} after.",
+        detail=detail,
     )
 
 
@@ -97,7 +102,7 @@ def eq6_helps(rates: pd.DataFrame, arms: pd.DataFrame, choices: SimpleNamespace)
     plainer = means[["Eq. 1", "augmentation"]].fillna(1).idxmin()
 
     accuracy = arms.pivot_table("accuracy", "repeat", "arm")
-    sound = "the repaired model keeps half of its accuracy", bool((accuracy["Eq. 6"] > accuracy["original"] / 2).all())
+    sound = "the repaired model kept half of its accuracy", bool((accuracy["Eq. 6"] > accuracy["original"] / 2).all())
     random = "a random step", worst["random step"] - worst["original"]
     return evidence(
         worst["Eq. 6"] - worst["original"],
@@ -105,9 +110,9 @@ def eq6_helps(rates: pd.DataFrame, arms: pd.DataFrame, choices: SimpleNamespace)
         if_true=planted(random, _EQ6_PUBLISHED),
         rival=worst["Eq. 6"] - worst[plainer],
         precondition=_took(arms, "Eq. 6") if sound[1] else sound,
-        finding=f"Tuning by property takes the {choices.worst} failure rate from {means['original']:.0%} to "
-        f"{means['Eq. 6']:.0%}. Ordinary tuning gives {means['Eq. 1']:.0%}, and training on randomly changed images "
-        f"{means['augmentation']:.0%}.",
+        finding=f"Retraining by kind takes the {_KIND[choices.worst]} kind from {means['original']:.0%} to "
+        f"{means['Eq. 6']:.0%}, and ordinary retraining to {means['Eq. 1']:.0%}.",
+        detail=f"Training on randomly changed images takes it to {means['augmentation']:.0%}.",
     )
 
 

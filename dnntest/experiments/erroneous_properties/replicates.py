@@ -33,6 +33,7 @@ from dnntest.experiments.erroneous_properties.cells import (
     triggering,
     unstacked_counts,
 )
+from .examples import example_answers
 from .exclusion import exclusivity
 from .repairs import Tuning, repair_failures, repair_outcomes
 from .setups import Setup, build, seed_of
@@ -131,13 +132,22 @@ def plan(p: SimpleNamespace, built: list[tuple[Setup, _Settings]] | None = None)
     for number, settings in enumerate(subjects):
         source = Source(settings["models"], settings["data"], settings["epochs"])
         label = source.label + (", one class" if settings["classes"] == 1 else "")
-        apart = ("scripted", "survey_pairs", "repair", *_CHOICES, *(["repeats"] if source.varies else []))
+        apart = (
+            "scripted",
+            "survey_pairs",
+            "illustrated",
+            "repair",
+            *_CHOICES,
+            *(["repeats"] if source.varies else []),
+        )
         shared: dict[str, Any] = {"design": design_of(source, settings, *apart), "identify": source.identity}
         experiments = _TESTING | (_REPAIRING if settings["repair"] else {})
         for repeat in range(settings["repeats"]):
             seed, preparing = seed_of(settings, repeat), partial(prepare, number, repeat)
             for name, measure in experiments.items():
                 planned.append(Planned(name, label, seed, measure=measure, prepare=preparing, **shared))
+    if p.illustrated:
+        planned.append(Planned("examples", "pictures to show", 0, extension=True, measure=example_answers))
     return planned
 
 

@@ -48,19 +48,23 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
         return f"by {with_stacking} when changes are stacked, and by {without} when they are not"
 
     sums = counts[counts["objective"].isin(ACCUMULATING)].groupby("repeat")[["kept", "budget"]].sum()
-    took = "the objectives keep a tenth of their mutants", bool((sums["kept"] >= sums["budget"] / 10).all())
+    took = "the searches kept a tenth of their changed images", bool((sums["kept"] >= sums["budget"] / 10).all())
     fewest, most = counts[counts["deck"] == _deck(choices)].groupby("repeat")["size"].agg(["min", "max"]).mean()
     dealt = _change(counts, ["none"], _deck(choices))
-    fair = "small sets are as strong as large ones, to within a tenth, when nothing is stacked", abs(dealt.mean()) < 0.1
+    fair = (
+        "small sets were as strong as large ones, to within a tenth, when nothing is stacked",
+        abs(dealt.mean()) < 0.1,
+    )
     return evidence(
         stacked,
         if_false=("fairly dealt sets with nothing stacked", dealt),
-        if_true=("a fifth of the failures of the largest sets struck out", 0.8 * (1 + stacked) - 1),
+        if_true=("these results with a fifth of the largest sets' mistakes struck out", 0.8 * (1 + stacked) - 1),
         rival=unstacked,
         precondition=took if fair[1] else fair,
-        finding=f"From {fewest:.0f} transformations for each seed to {most:.0f}, failures change "
-        f"{in_words(_deck(choices))}. "
-        f"With the artifact's sets, which start from the strongest ones, they change {in_words('artifact')}.",
+        finding=f"Going from {fewest:.0f} kinds for each image to {most:.0f} changes the number of mistakes by "
+        f"{signed(stacked.mean(), '.0%')}.",
+        detail=f"With nothing stacked it changes by {signed(unstacked.mean(), '.0%')}. With sets that start from the "
+        f"strongest kinds, as in the authors' code, it changes {in_words('artifact')}.",
     )
 
 
@@ -89,12 +93,16 @@ def trapped(ends: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
     share, rival = (sums["repeated"] / sums["late"] for sums in (stacked, unstacked))
     return evidence(
         share,
-        if_false=("testing by property", by_property["repeated"] / by_property["late"].clip(lower=1e-9)),
-        if_true=("four in five of the late failures that are new made repeats", 1 - (1 - share) / 5),
+        if_false=(
+            "a search that drops each kind once it is found",
+            by_property["repeated"] / by_property["late"].clip(lower=1e-9),
+        ),
+        if_true=("these results with most of the late new kinds made repeats", 1 - (1 - share) / 5),
         rival=rival,
-        finding=f"In the second half of a campaign, {share.mean():.0%} of failures repeat a property that is already "
-        f"known. With nothing stacked, {rival.mean():.0%} do. In all, campaigns find {stacked['found'].mean():.0%} of "
-        f"the properties with stacking, and {unstacked['found'].mean():.0%} without.",
+        finding=f"In the second half of a search, {share.mean():.0%} of the mistakes are of a kind that is already "
+        f"known. With nothing stacked, {rival.mean():.0%} are.",
+        detail=f"In all, a search finds {stacked['found'].mean():.0%} of the kinds with stacking, and "
+        f"{unstacked['found'].mean():.0%} without.",
     )
 
 
@@ -111,15 +119,16 @@ def properties_find_more(ends: pd.DataFrame, choices: SimpleNamespace) -> Eviden
 
     stacking = _stacking(choices)
     stacked, unstacked = gain(stacking, "property"), gain(["none"], "property")
-    twice = "one campaign by input beside another", gain(["ARand"], "again")
+    twice = "two ordinary searches side by side", gain(["ARand"], "again")
     return evidence(
         stacked,
         if_false=twice,
         if_true=planted(twice, 0.5),
         rival=stacked - unstacked,
-        finding=f"Testing by property finds {found(stacking, 'property').mean():.0%} of the properties, and ordinary "
-        f"testing {found(stacking, 'input').mean():.0%}. That is a gain of {signed(stacked.mean(), '.0%')}, and with "
-        f"nothing stacked the gain is {signed(unstacked.mean(), '.0%')}.",
+        finding=f"Searching by kind finds {found(stacking, 'property').mean():.0%} of the kinds, and the ordinary "
+        f"search {found(stacking, 'input').mean():.0%}.",
+        detail=f"That is a gain of {signed(stacked.mean(), '.0%')}, and with nothing stacked the gain is "
+        f"{signed(unstacked.mean(), '.0%')}.",
     )
 
 

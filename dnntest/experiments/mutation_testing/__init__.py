@@ -9,6 +9,11 @@ __all__ = [
     "segment_outcomes",
     "plan",
     "claims",
+    "WORDING",
+    "example_panels",
+    "idea_panels",
+    "misread_shares",
+    "easier_word_rates",
     "measures",
     "stand_ins",
     "accuracies",
@@ -24,10 +29,18 @@ __all__ = [
 # %% ../../../nbs/experiments/mutation_testing/index.ipynb #750c1bc0
 from .cells import input_scores, operators, segment_outcomes
 from .evidence import measures, stand_ins
+from .examples import example_panels, idea_panels
 from .replicates import plan
-from .tables import accuracies, detection, kscore1_counts, rejections, table3
-from .verdicts import claims
-from .word_tables import first_segments, table4, within_reviews
+from dnntest.experiments.mutation_testing.tables import (
+    accuracies,
+    detection,
+    kscore1_counts,
+    misread_shares,
+    rejections,
+    table3,
+)
+from .verdicts import WORDING, claims
+from .word_tables import easier_word_rates, first_segments, table4, within_reviews
 
 _all_ = [
     input_scores,
@@ -35,6 +48,11 @@ _all_ = [
     segment_outcomes,
     plan,
     claims,
+    WORDING,
+    example_panels,
+    idea_panels,
+    misread_shares,
+    easier_word_rates,
     measures,
     stand_ins,
     accuracies,

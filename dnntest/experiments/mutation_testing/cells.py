@@ -6,6 +6,7 @@
 __all__ = [
     "operators",
     "handled",
+    "margins",
     "input_scores",
     "segment_outcomes",
     "operator_summary",
@@ -69,7 +70,8 @@ def handled(subject: Subject, suite: Suite, count: int, *, seed: int) -> Suite:
     return pool[correct(subject, pool)].sample(count, seed=seed)
 
 
-def _margins(subject: Subject, suite: Suite) -> Any:
+def margins(subject: Subject, suite: Suite) -> Any:
+    "For each input, the lead of the likeliest class's probability over the second's."
     top = subject.task.logits(subject.outputs(suite)).double().softmax(1).topk(2).values
     return (top[:, 0] - top[:, 1]).numpy()
 
@@ -83,7 +85,7 @@ def input_scores(
     assert mutants.kills is not None
     table = mutants.kills.kscore1(correct_only=False).reset_index()
     table["first"] = mutants.kills.matrix.byte().argmax(0).numpy()
-    return table.assign(correct=mutants.kills.correct.numpy(), margin=_margins(subject, suite), mutants=len(mutants))
+    return table.assign(correct=mutants.kills.correct.numpy(), margin=margins(subject, suite), mutants=len(mutants))
 
 
 def segment_outcomes(
@@ -155,11 +157,11 @@ def adversarial_scores(
         tests = attack(subject, clean, seed=seed)
         suites[type(attack).__name__] = tests[tests.provenance["failed"]]
     tables = [
-        kill_matrix(subject, own, mutants)
+        kill_matrix(subject, inputs, mutants)
         .kscore1(correct_only=False)
         .reset_index()
-        .assign(kind=kind, margin=_margins(subject, own))
-        for kind, own in suites.items()
-        if len(own)
+        .assign(kind=kind, margin=margins(subject, inputs))
+        for kind, inputs in suites.items()
+        if len(inputs)
     ]
     return pd.concat(tables, ignore_index=True)

@@ -32,6 +32,7 @@ from dnntest.experiments.mutation_testing.cells import (
     segment_outcomes,
     segment_timings,
 )
+from .examples import example_answers
 from ...mutation import GF, SGF, segment_scores
 from ...studies.grid import run_grid
 from ...studies.replicates import Planned
@@ -186,4 +187,7 @@ def plan(p: SimpleNamespace) -> list[Planned]:
     blocks = Source(p.block_model, "digits", epochs=2)
     if blocks.label != source.label:
         planned += of_operators(blocks, seeds, "feed-forward", blocks.design() | values("threshold"))
+    if p.illustrated:
+        measure = partial(example_answers, std=p.std)
+        planned.append(Planned("examples", "digits to show", 0, design=values("std"), extension=True, measure=measure))
     return planned
