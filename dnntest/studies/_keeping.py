@@ -9,6 +9,7 @@ __all__ = ["RECORD_LIMIT_MB", "is_trial", "Keeper", "add_to_record"]
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,8 @@ class Keeper:
 
     def _shelf(self, planned: Planned) -> Path:
         "Where this replicate waits for a run that resumes."
-        measure: Any = getattr(planned.measure, "function", planned.measure)
+        measure: Any = planned.measure.func if isinstance(planned.measure, partial) else planned.measure
+        measure = getattr(measure, "function", measure)
         try:
             code = code_digest(measure)
         except BlackBoxError:

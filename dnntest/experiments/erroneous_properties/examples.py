@@ -38,9 +38,9 @@ def _photo_changes() -> dict[str, pd.DataFrame]:
 
     parts = find_parts(photo, count=3)
     photo = parts.segment(photo)
-    edits = [edit for edit in parts.edits() if edit.masks(photo.batch(slice(None))).mean() > 0]
-    first_part = edits[:8]
-    pictures = {"The part": _tinted(photo.x[0], first_part[0].masks(photo.batch(slice(None))))}
+    first_part = parts.edits()[:8]
+    [batch] = photo.batches(1)
+    pictures = {"The part": _tinted(photo.x[0], first_part[0].masks(batch))}
     for edit in first_part[::2]:
         assert edit.extents is not None
         pictures[edit.title.partition(" of ")[0].capitalize()] = picture_text(edit(photo, edit.extents[1]).x[0])
