@@ -17,7 +17,7 @@ PAGES = [
 
 @pytest.mark.full
 def test_the_site_builds_and_needs_no_network(tool, tmp_path, page):
-    done = tool("python", ROOT / "website/build.py", "site", *PAGES)
+    done = tool("python", ROOT / "website/build.py", "site", *(name for name in PAGES if "papers/" not in name))
     assert done.returncode == 0, done.stderr
     text, maths = {}, {}
     for name in PAGES:
@@ -30,5 +30,10 @@ def test_the_site_builds_and_needs_no_network(tool, tmp_path, page):
     assert "from dnntest.studies import Claim" in text[api] and "Rule" in (tmp_path / "site/search.json").read_text()
     assert page.refused == [] and maths[paper] > 10 and "(a trial: not evidence)" in text[paper]
     assert "A rerun of" in text[paper]
+    page.goto((tmp_path / "site/index.html").as_uri())
+    assert page.locator("main a[href*='papers/']").count() == 5
+    assert text["index.md"].index("Which claims held") < text["index.md"].index("make demo")
+    page.locator("main a[href*='papers/']").first.click()
+    assert page.locator(".headline").first.is_visible() and page.locator(".chart select").first.is_visible()
     assert "put your code" in text[lesson] and "SOLUTION" not in text[lesson]
     assert "class TKNC" in text[library] and "default_exp" not in text[library]

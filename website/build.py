@@ -8,16 +8,19 @@ import sys
 import tempfile
 from pathlib import Path
 
+import nbformat
 import reference
 import yaml
 from fastcore.nbio import read_nb, write_nb
 from nbdev.processors import FilterDefaults
 
+from dnntest.studies import list_papers
+from dnntest.studies._page import to_html
 from dnntest.teaching.course import without_solutions
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent
-PAGES = ("CHANGELOG.md", "docs/*.md", "papers/*.ipynb", "nbs/**/*.ipynb")
+PAGES = ("CHANGELOG.md", "docs/*.md", "nbs/**/*.ipynb")
 WIDGET = "application/vnd.jupyter.widget-view+json"
 # Quarto fetches these for any notebook with an HTML output, in case it is a widget. Ours are plain tables.
 LOADERS = re.compile(r"""<script [^>]*(/npm/(jquery|requirejs)@[^>]*>|>define\('jquery'[^<]*)</script>""")
@@ -43,7 +46,7 @@ def stage_notebook(source: Path, target: Path) -> None:
     for cell in notebook["cells"]:
         if cell["cell_type"] == "markdown":  # Jupyter's anchors keep capitals and punctuation, and Quarto's do not
             cell["source"] = re.sub(
-                r"(?<=\]\(#)[^)]+", lambda m: re.sub(r"[^\w-]", "", m[0].lower()), "".join(cell["source"])
+                r"(?<=\]\(#)[^)]+", lambda m: re.sub(r"[^\w-]", "", m[0].lower()), to_articles("".join(cell["source"]))
             )
         if "outputs" in cell:
             cell["outputs"] = [output for output in cell["outputs"] if WIDGET not in output.get("data", {})]
@@ -51,17 +54,33 @@ def stage_notebook(source: Path, target: Path) -> None:
     first = notebook["cells"][0]
     first["source"], rest = re.match(r"(# .*\n*(?:> .*)?)([\s\S]*)", first["source"]).groups()
     notebook["cells"].insert(1, first | {"id": "introduction", "source": rest})
-    if source.parent.name == "papers":
-        notebook["cells"].insert(
-            0, {"cell_type": "raw", "id": "fold", "metadata": {}, "source": "---\ncode-fold: true\n---"}
-        )
     target.write_text(json.dumps(notebook), "utf-8")
     WithSource()(processed := read_nb(target))
     write_nb(processed, target)
 
 
+def to_articles(text: str) -> str:
+    """Links to a paper's notebook become links to its article, which Quarto does not make."""
+    return re.sub(r"(papers/[\w-]+)\.ipynb\)", r"\1.html)", text)
+
+
+def home() -> str:
+    """The README, with the articles first."""
+    opening, *sections = re.split(r"^(?=## )", (ROOT / "README.md").read_text("utf-8"), flags=re.MULTILINE)
+    title, _, toolkit = opening.partition("\n")
+    return f"{title}\n\n{sections[0]}## The toolkit\n{toolkit}{''.join(sections[1:])}"
+
+
+def write_articles(folder: Path) -> None:
+    """Each paper's stored outputs, as the page that a run writes."""
+    folder.mkdir(exist_ok=True)
+    for paper in list_papers():
+        page = to_html(nbformat.read(paper.path, 4), paper.title, "../index.html")
+        (folder / f"{paper.name}.html").write_text(page, "utf-8")
+
+
 def titled(markdown: str) -> str:
-    heading, _, body = markdown.replace("../README.md", "../index.md").partition("\n")
+    heading, _, body = to_articles(markdown).replace("../README.md", "../index.md").partition("\n")
     return f"---\ntitle: {json.dumps(heading.removeprefix('# '))}\n---\n{body}"
 
 
@@ -91,8 +110,7 @@ def manual() -> list[object]:
 
 def stage(folder: Path, only: list[str]) -> None:
     """Lay the pages out as they are in the repository, so that its relative links hold."""
-    readme = (ROOT / "README.md").read_text("utf-8")
-    (folder / "index.md").write_text(titled(readme), "utf-8")
+    (folder / "index.md").write_text(titled(home()), "utf-8")
     for page in pages():
         (folder / page).parent.mkdir(parents=True, exist_ok=True)
         if page.suffix == ".md":
@@ -108,10 +126,11 @@ def stage(folder: Path, only: list[str]) -> None:
         (folder / name).write_text(titled(text), "utf-8")
     config = yaml.safe_load((HERE / "quarto.yml").read_text("utf-8"))
     config["project"]["render"] = only or ["index.md", *api, *(page.as_posix() for page in pages())]
+    articles = [{"text": paper.title, "href": f"papers/{paper.name}.html"} for paper in list_papers()]
     config["website"]["sidebar"]["contents"] = [
         {"text": "Home", "href": "index.md"},
+        {"section": "Articles", "contents": articles},
         *manual(),
-        {"section": "Papers", "contents": sidebar(Path("papers"))},
         {"text": "Leaderboards", "href": "nbs/bench/leaderboards.ipynb"},
         {"section": "Lessons", "contents": sidebar(Path("nbs/lessons"))},
         {"section": "API reference", "contents": list(api)},
@@ -135,6 +154,7 @@ def main(out: str = "_site", *only: str) -> None:
         subprocess.run(command, cwd=folder, check=True)
         for page in (folder / "_site").rglob("*.html"):
             page.write_text(LOADERS.sub("", page.read_text("utf-8")), "utf-8")
+        write_articles(folder / "_site" / "papers")
         shutil.copytree(folder / "_site", out, dirs_exist_ok=True)
     print(f"The site is at {Path(out, 'index.html')}")
 

@@ -61,7 +61,7 @@ def shaded_text(words: Sequence[str], scores: ArrayLike) -> HTML:
         for word, value, shade in zip(words, values, shades, strict=True)
     ]
     return HTML(
-        f'<p class="tex2jax_ignore mathjax_ignore" style="line-height:1.8;max-width:60em">{" ".join(spans)}</p>'
+        f'<p class="tex2jax_ignore mathjax_ignore" style="line-height:1.8;max-width:46em">{" ".join(spans)}</p>'
     )
 
 

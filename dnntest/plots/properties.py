@@ -58,7 +58,7 @@ def property_lines(curves: pd.DataFrame, *, title: str = "") -> Figure:
         means = rows.groupby("tries")["found"].mean()
         ax.plot(means.index, means, label=name)
     ax.set(xlabel="tests so far, for each kind on offer", ylabel="kinds that have caused a mistake", ylim=(0, None))
-    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
     return _with_legend(figure, title)
 
 

@@ -31,8 +31,8 @@ def control_in_words(row: Row) -> str:
 # %% ../../nbs/studies/answers.ipynb #12719df8
 _BOX = """<div class="answer" style="border-left:4px solid #1558b0;padding:0.1em 0.9em;margin:0.8em 0;max-width:760px">
 <p style="margin:0.4em 0"><b>{{ title }}</b> {{ words }}</p>{{ more }}</div>"""
-_ROWS = """{% for row in rows %}<p style="margin:0.4em 0">{{ badge(row) }} <i>{{ label(row) }}.</i>
-{{ finding(row) }} {{ row.detail }} {{ why_undecided(row) }}</p>{% endfor %}
+_ROWS = """{% for row in rows %}<p style="margin:0.4em 0">{{ badge(row) }} <i>{{ label(row) }}</i>
+{{ finding(row) }} {{ why_undecided(row) }} {{ row.detail }}</p>{% endfor %}
 <p style="margin:0.4em 0">{{ rival }}</p><p style="{{ small }};margin:0.4em 0">{{ control }}</p>"""
 
 
@@ -47,7 +47,9 @@ def _rival_in_words(rows: Sequence[Row]) -> str:
 
 
 def _label(row: Row) -> str:
-    return f"Yours: {subject_of(row)}" if is_own(row) else f"On {name_of(row)}"
+    if row["verdict"] == "not run":
+        return ""
+    return f"Yours: {subject_of(row)}." if is_own(row) else f"On {name_of(row)}."
 
 
 def box(words: str, title: str = "What this shows.", more: Markup | str = "") -> Markup:
@@ -62,7 +64,11 @@ def answer(rows: Sequence[Row]) -> Markup:
     first = leading(shown)
     words = {function.__name__: function for function in (badge, finding, why_undecided)}
     parts = {"rows": told(shown), "rival": _rival_in_words(told(shown)), "control": control_in_words(first)}
-    asked = "Our question." if all(row["origin"] == "extension" for row in rows) else "The paper's claim."
+    asked = (
+        "A claim that we put to the test."
+        if all(row["origin"] == "extension" for row in rows)
+        else "The paper's claim."
+    )
     return box(first["statement"], asked, render(_ROWS, label=_label, small=SMALL, **parts, **words))
 
 

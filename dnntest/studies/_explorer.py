@@ -17,6 +17,7 @@ import pandas as pd
 
 from ._cards import COLOURS, duller
 from ._charts import IS_WIDE, inline, paragraph, wrapped
+from ._headlines import why_undecided
 from ._verdicts import Row
 from .claims import Claim
 from .wording import Wording
@@ -24,12 +25,12 @@ from .wording import Wording
 # %% ../../nbs/studies/explorer.ipynb #637bf2df
 _UNMEASURED = "This analysis cannot be done on this model."
 _UNITS = {"%": (100, "%"), "points": (100, " points"), "": (1, "")}
+_DECIMALS = {"%": 0, "points": 1, "": 2}
 
 
 def _amount(value: float, unit: str) -> str:
     scale, suffix = _UNITS[unit]
-    digits = 2 if scale == 1 else 1 if abs(value) < 0.1 else 0
-    return f"{scale * value:z.{digits}f}{suffix}".replace("-", "\N{MINUS SIGN}")
+    return f"{scale * value:z.{_DECIMALS[unit]}f}{suffix}".replace("-", "\N{MINUS SIGN}")
 
 
 def _readout(row: Row, unit: str, committed: bool) -> str:
@@ -39,7 +40,9 @@ def _readout(row: Row, unit: str, committed: bool) -> str:
     interval = "" if math.isnan(row["low"] + row["high"]) else f" (95% interval: {low} to {high})"
     analysis = "This is the analysis that we fixed beforehand." if committed else "We did not plan this analysis."
     rival = f"The duller explanation {duller(row)}." if duller(row) else ""
-    return f"Verdict: {row['verdict']}. We measure {value}{interval}.\n{rival} {analysis}"
+    return f"Verdict: {row['verdict']}. We measure {value}{interval}.\n" + " ".join(
+        filter(None, [why_undecided(row), rival, analysis])
+    )
 
 
 # %% ../../nbs/studies/explorer.ipynb #94846092

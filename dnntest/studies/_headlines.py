@@ -106,10 +106,12 @@ def doubt(row: Row) -> str:
     if row["verdict"] == "reproduced" and row["rival"] and row["rival_verdict"] != "ruled out":
         outcome = "accounts for it" if row["rival_verdict"] == "explains it" else "is not ruled out"
         return f"A duller explanation {outcome}. {row['rival']}"
-    if row["doubt"]:
+    is_fragile = row["agreeing"] <= row["specifications"] / 2
+    if row["doubt"] and not is_fragile:
         return str(row["doubt"])
     if row["agreeing"] < row["specifications"]:
-        return f"Only {row['agreeing']:.0f} of {row['specifications']:.0f} reasonable ways to analyse the data agree."
+        ways = f"{row['agreeing']:.0f} of {row['specifications']:.0f} reasonable ways"
+        return f"It depends on how the data are analysed: only {ways} give this verdict."
     return f"Our set-up differs from the paper's: {row['stand_ins']}." if row["stand_ins"] else "We found none."
 
 
@@ -126,7 +128,7 @@ def elsewhere(rows: Sequence[Row]) -> str:
 
 # %% ../../nbs/studies/headlines.ipynb #90cac19a
 _HEADLINE = """<div class="headline" style="display:flex;flex-wrap:wrap;gap:0.3em 1.5em;border-top:1px solid #ccc;padding:0.45em 0;overflow-wrap:anywhere">
-<div style="flex:3 1 13em"><div style="{{ small }}">{{ "We asked whether" if ours else "The paper says" }}</div><b>{{ statement }}</b></div>
+<div style="flex:3 1 13em"><div style="{{ small }}">{{ "We put to the test" if ours else "The paper says" }}</div><b>{{ statement }}</b></div>
 <div style="flex:5 1 17em"><div style="{{ small }}">{% if is_own(row) %}Yours: {{ row.subject }}{% else %}We found, on {{ name_of(row) }}{% endif %}</div>
 {{ badge(row) }} {{ finding(row) }}{% if others %}<div style="{{ small }}">{{ others }}</div>{% endif %}</div>
 <div style="flex:4 1 14em"><div style="{{ small }}">Main reason for doubt</div>{{ doubt(row) }}</div></div>"""  # noqa: E501

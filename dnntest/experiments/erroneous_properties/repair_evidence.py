@@ -30,7 +30,7 @@ def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidenc
         return (change > least).groupby(table["repeat"]).mean()
 
     rising, after_random, all_round = (share_rising(table, table["change"]) for table in (tuned, random, unchanged))
-    damage = f" {all_round.mean():.0%} of the retrainings harm unchanged images too." if len(all_round) else ""
+    damage = f" Unchanged images are harmed in {all_round.mean():.0%} of the retrainings." if len(all_round) else ""
     half_rises = tuned["change"].abs() * np.resize([1, -1], len(tuned))
     verb = "clearly harms" if choices.rises == "clear" else "harms"
     return evidence(
@@ -43,7 +43,7 @@ def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidenc
             (tuned["mended"] >= 0.25).mean() >= 0.9,
         ),
         finding=f"Retraining on one kind {verb} {rising.mean():.0%} of the others.",
-        detail=f"Moving the weights as far at random harms {after_random.mean():.0%}.{damage}",
+        detail=f"A random move of the weights harms {after_random.mean():.0%} of them.{damage}",
     )
 
 

@@ -61,10 +61,10 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
         if_true=("these results with a fifth of the largest sets' mistakes struck out", 0.8 * (1 + stacked) - 1),
         rival=unstacked,
         precondition=took if fair[1] else fair,
-        finding=f"Going from {fewest:.0f} kinds for each image to {most:.0f} changes the number of mistakes by "
-        f"{signed(stacked.mean(), '.0%')}.",
-        detail=f"With nothing stacked it changes by {signed(unstacked.mean(), '.0%')}. With sets that start from the "
-        f"strongest kinds, as in the authors' code, it changes {in_words('artifact')}.",
+        finding=f"With {most:.0f} kinds on offer for each image in place of {fewest:.0f}, it finds "
+        f"{abs(stacked.mean()):.0%} {'more' if stacked.mean() > 0 else 'fewer'} mistakes.",
+        detail=f"With nothing stacked, the number changes by {signed(unstacked.mean(), '.0%')}. With sets that "
+        f"start from the strongest kinds, as the authors' do, it changes {in_words('artifact')}.",
     )
 
 

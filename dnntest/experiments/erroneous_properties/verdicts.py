@@ -219,7 +219,7 @@ def _with_remarks(claim: Claim, found: Evidence, pool: Pool) -> Evidence:
         outlook("this", found.estimate, count, claim.rule),
         outlook("the duller explanation", found.rival, count, claim.rival.rule) if claim.rival else "",
     ]
-    doubt = "Most of the paper's kinds of change come from a large image generator, for which we have a stand-in."
+    doubt = "The paper made most of its kinds of change with a large image generator. We used simpler ones."
     return replace(found, detail=" ".join(filter(None, remarks)), doubt=remarks[1] or found.doubt or doubt)
 
 

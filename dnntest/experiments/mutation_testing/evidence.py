@@ -119,7 +119,7 @@ def _kscore1_beats_margin(pool: Pool, choices: SimpleNamespace) -> Evidence | st
         gap,
         if_false=Control("KScore1 shuffled", lead_of(np.random.default_rng(0).permutation(scores["kscore1"]))),
         if_true=Control("a score that is told which inputs are misclassified", lead_of(1.0 * ~scores["correct"])),
-        finding=f"The copies are {abs(100 * gap.value):.1f} points {'better' if gap.value > 0 else 'worse'}.",
+        finding=f"The faulty copies do {'better' if gap.value > 0 else 'worse'} than the model's own confidence.",
         **_about_inputs(pool, scores),
     )
 
@@ -179,7 +179,7 @@ def picks_easier(somers_d: float) -> float:
 def _in_words(pool: Pool) -> str:
     real, borrowed = (picks_easier(agreement(pool, score).mean()) for score in ("kscore2", "borrowed"))
     return (
-        f"Of two words, their score picks the easier one {real:.0%} of the time, where a coin gets 50%. "
+        f"Given two words, the paper's score picks the easier one {real:.0%} of the time, where a coin gets 50%. "
         f"Scores borrowed from another review get {borrowed:.0%}."
     )
 

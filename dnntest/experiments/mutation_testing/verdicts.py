@@ -27,7 +27,7 @@ def _of_inputs(table3: pd.DataFrame) -> list[Claim]:
             unit="inputs",
             choices=("kills", "inputs_counted"),
             rival=Rival(
-                "It is just more noise: disturbing a few weights, but harder, gives the same rise.",
+                "It is just more noise: disturbing a few weights, but harder, raises it at least as much.",
                 "Share of inputs that kill such a mutant, less the share half way up the rise",
                 Rule(low=0),
             ),
