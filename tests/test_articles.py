@@ -9,7 +9,7 @@ import pytest
 from dnntest.studies import find_paper
 from dnntest.studies._page import CHART, to_html
 
-PAPERS = ["input-validity", "composite-relations"]
+PAPERS = ["composite-relations", "erroneous-properties", "input-validity", "mutation-testing"]
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 

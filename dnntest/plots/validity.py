@@ -23,7 +23,7 @@ from ._figures import finished
 def threshold_histograms(scores: pd.DataFrame, *, title: str = "") -> Figure:
     "A panel for each `validator`, with the `score` of each kind of `inputs`, and its `threshold`."
     panels = list(scores.groupby("validator", sort=False))
-    figure, [axes] = plt.subplots(1, len(panels), figsize=(3.3 * len(panels), 2.5), squeeze=False, layout="constrained")
+    figure, [axes] = plt.subplots(1, len(panels), figsize=(3.3 * len(panels), 2.9), squeeze=False, layout="constrained")
     for ax, (name, own) in zip(axes, panels, strict=True):
         threshold, (low, middle, high) = own["threshold"].iloc[0], own["score"].quantile([0.02, 0.6, 0.999])
         low = min(max(low, threshold - 2 * max(high - threshold, high - middle)), threshold)  # DAIV has a long tail
@@ -31,9 +31,11 @@ def threshold_histograms(scores: pd.DataFrame, *, title: str = "") -> Figure:
         for inputs, part in own.groupby("inputs", sort=False):
             ax.hist(part["score"].clip(edges[0], edges[-1]), edges.tolist(), alpha=0.6, label=str(inputs))
         ax.axvline(threshold, color="black", linestyle="--", label="threshold")
-        ax.set(title=str(name), xlabel="score; the end bars hold all beyond", yticks=[])
+        ax.set(title=str(name), xlabel="score (end bars hold all beyond)", yticks=[])
+        ax.locator_params(axis="x", nbins=4)
         ax.spines[["top", "right", "left"]].set_visible(False)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    legend = axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=2 * len(panels), frameon=False, fontsize=9)
     return finished(figure, title)
 
 

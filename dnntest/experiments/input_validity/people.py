@@ -94,8 +94,8 @@ def labels_lost(verdicts: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
         if_false=Control("made-up answers in which only guessers err", _planted(counted, "preserved", careful**2)),
         if_true=Control("made-up answers with the published share", _planted(counted, "preserved", 0.645)),
         rival=share(unanimous, "preserved"),
-        finding=f"{lost:.0%} of valid images no longer clearly showed the same thing. Leaving out those on which the "
-        f"two judges differed, it is {lost_unanimously:.0%}.",
+        finding=f"{1 - lost:.0%} of valid images still showed the same thing, and {lost:.0%} did not. Leaving out "
+        f"those on which the two people asked named different things, {lost_unanimously:.0%} did not.",
         doubt="Only two people judged each image, and they often differed. Other people might see other things.",
     )
 

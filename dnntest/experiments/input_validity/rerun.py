@@ -66,15 +66,11 @@ def acceptance(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 # %% ../../../nbs/experiments/input_validity/rerun.ipynb #683994a3
-def _ruins(choice: str) -> Sequence[str]:
-    return RUINS if choice == "all" else [choice]
-
-
 def mostly_valid(pool: Pool, choices: SimpleNamespace) -> Evidence:
     "The share of all generators' failures that is accepted. The rival is that anything would be."
     scores, validators = pool.table("scores"), chosen_validators(choices.validators)
     share = accepted(scores, GENERATORS, validators)
-    of_ruins = accepted(scores, _ruins(choices.ruin), validators)
+    of_ruins = accepted(scores, RUINS, validators)
     each = [accepted(scores, [name], validators).value for name in GENERATORS if name in set(scores["inputs"])]
     return Evidence(
         share,
@@ -82,7 +78,7 @@ def mostly_valid(pool: Pool, choices: SimpleNamespace) -> Evidence:
         if_false=Control("images of other things", accepted(scores, ["anomalies"], validators)),
         if_true=Control("real images", accepted(scores, ["clean"], validators)),
         rival=of_ruins,
-        finding=f"They accept {share.value:.0%} of them, and {of_ruins.value:.0%} of images that show nothing.",
+        finding=f"They accept {share.value:.0%} of them, and {of_ruins.value:.0%} of meaningless images.",
         doubt=f"That is a mean over the generators, whose shares run from {min(each):.0%} to {max(each):.0%}.",
     )
 
@@ -104,14 +100,15 @@ def pixels_fail(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     others = [share[name] for name in GENERATORS if name in share and name not in PIXEL]
     if not pixels or not others:
         return None
-    each = ", ".join(f"{share[name].value:.0%} of {name}'s" for name in GENERATORS if name in share)
+    each = " and ".join(f"{share[name].value:.0%} of {name}'s" for name in pixels)
+    least = min(other.value for other in others)
     return Evidence(
         _gap([share[name] for name in pixels], others),
         units=scores["seed"].nunique(),
         if_false=Control("real images in place of the pixel generators'", _gap([share["clean"]], others)),
         if_true=Control("images of other things in place of the pixel generators'", _gap([share["anomalies"]], others)),
         rival=_gap([share[f"{name}, shuffled"] for name in pixels], others),
-        finding=f"They accept {each}.",
+        finding=f"They accept {each}. Their lowest share for another generator is {least:.0%}.",
     )
 
 
@@ -133,7 +130,7 @@ def photos_pass(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     if not pool.table("subjects")["photos"].all():
         return None
     scores, validators = pool.table("scores"), chosen_validators(choices.validators)
-    ruins = _ruins(choices.ruin)
+    ruins = RUINS if choices.ruin == "all" else [choices.ruin]
     share = accepted(scores, ruins, validators)
     strict = rethresholded(scores, ["clean"], pd.DataFrame(0.05, scores["seed"].unique(), validators))
     still = accepted(strict, ruins, validators)
@@ -150,7 +147,7 @@ def photos_pass(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
         if_false=on_digits,
         if_true=Control("real photos", accepted(scores, ["clean"], validators)),
         rival=still,
-        finding=f"They accept {share.value:.0%} of images that show nothing, such as pure noise.",
+        finding=f"They accept {share.value:.0%} of meaningless images, such as pure noise.",
         detail=f"With thresholds so strict that one real photo in twenty is rejected, they accept {still.value:.0%}.",
         doubt="Our validators learnt from far fewer photos than the paper's, so they may simply be worse.",
     )

@@ -21,7 +21,7 @@ from .replicates import SHEETS
 from .sheets import untallied
 from .tables import confusions, three_ways
 from ...stats import Estimate
-from ...studies.claims import Claim, Evidence, Rival, Rule
+from ...studies.claims import Claim, Control, Evidence, Rival, Rule
 from ...studies.pools import Pool
 from ...studies.wording import Wording
 
@@ -38,7 +38,7 @@ _HEADLINES = [
         Rule(low=0.5),
         0.84,
         headline=True,
-        choices=("validators", "ruin"),
+        choices=("validators",),
         rival=Rival("The validators would accept anything.", "Share of ruined images accepted", Rule(low=0.5)),
     ),
     _recount(
@@ -50,7 +50,7 @@ _HEADLINES = [
         headline=True,
         choices=("split_votes", "data_set", "coding"),
         rival=Rival(
-            "One of the two people who judged the image simply slipped.",
+            "Labels only seem lost when one of the two judges slips.",
             "The same share, where both people named one class",
             Rule(low=0.95),
         ),
@@ -233,12 +233,23 @@ def _table3(verdicts: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
     return _counted(printed.eq(counts.reindex_like(printed)).to_numpy().mean(), printed.size, "cells")
 
 
-# %% ../../../nbs/experiments/input_validity/verdicts.ipynb #8057f04f
+# %% ../../../nbs/experiments/input_validity/verdicts.ipynb #faad46aa
+def _of_data_set(verdicts: pd.DataFrame, choices: SimpleNamespace) -> pd.DataFrame:
+    return verdicts if choices.data_set == "all" else verdicts[verdicts["data"] == choices.data_set]
+
+
+def _labels_lost(verdicts: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
+    untouched = people.labels_lost(verdicts.query("data == 'MNIST' and generator == 'DLFuzz'"), choices)
+    control = Control("DLFuzz's digits, which are hardly changed", untouched.estimate)
+    return replace(people.labels_lost(_of_data_set(verdicts, choices), choices), if_false=control)
+
+
+# %% ../../../nbs/experiments/input_validity/verdicts.ipynb #ab8f2696
 _OfVerdicts = Callable[[pd.DataFrame, SimpleNamespace], Evidence | None]
 _OfPool = Callable[[Pool, SimpleNamespace], Evidence | str | None]
 _RECOUNTS: dict[str, _OfVerdicts] = {
-    "labels-lost": people.labels_lost,
-    "accuracy": people.agreement,
+    "labels-lost": _labels_lost,
+    "accuracy": lambda verdicts, choices: people.agreement(_of_data_set(verdicts, choices), choices),
     "dlfuzz-valid": people.dlfuzz_valid,
     "latents-lose-more": lambda verdicts, choices: people.latents_lose_more(verdicts.query("data == 'MNIST'"), choices),
     "selforacle-better": people.selforacle_better,
@@ -272,8 +283,6 @@ def _from_sheets(claim: Claim, pool: Pool, choices: SimpleNamespace) -> Evidence
     if not pool.has("tally"):
         return "the study's sheets were not on this machine: run `dnntest data fetch tig-validity`"
     verdicts = sheet_verdicts(pool, choices.coding if "coding" in claim.choices else "authors")
-    if "data_set" in claim.choices and choices.data_set != "all":
-        verdicts = verdicts[verdicts["data"] == choices.data_set]
     return _RECOUNTS[claim.name](verdicts, choices)
 
 
