@@ -7,7 +7,6 @@ __all__ = ["threshold_histograms", "share_bars", "outcome_bars"]
 
 # %% ../../nbs/plots/validity.ipynb #0df7e3b4
 import textwrap
-from itertools import cycle
 from typing import cast
 
 import matplotlib.pyplot as plt
@@ -63,8 +62,7 @@ def _labelled(figure: Figure, ax: Axes, table: pd.DataFrame, label: str, title: 
 def share_bars(shares: pd.DataFrame, *, label: str = "% accepted", title: str = "") -> Figure:
     "A group of bars for each row, with a bar for each column. The shares are fractions of one."
     figure, ax = _across(len(shares), 0.17 * shares.shape[1] + 0.08, title)
-    colours = dict(zip(shares.columns, cycle(_COLOURS)))
-    (100 * shares).plot.barh(ax=ax, width=0.82, legend=False, color=colours, xlim=(0, 110))
+    (100 * shares).plot.barh(ax=ax, width=0.82, legend=False, color=[*_COLOURS], xlim=(0, 110))
     for bars in ax.containers:
         ax.bar_label(cast(BarContainer, bars), fmt="%.0f", padding=2, fontsize=9)
     return _labelled(figure, ax, shares, label, title)
@@ -73,7 +71,6 @@ def share_bars(shares: pd.DataFrame, *, label: str = "% accepted", title: str = 
 def outcome_bars(counts: pd.DataFrame, *, label: str = "% of images", title: str = "") -> Figure:
     "A bar for each row, which is cut into the shares of its columns."
     figure, ax = _across(len(counts) + 0.7, 0.33, title)
-    colours = dict(zip(counts.columns, cycle(_OUTCOMES)))
     shares = 100 * counts.div(counts.sum(axis=1), axis=0)
-    shares.plot.barh(ax=ax, width=0.75, legend=False, stacked=True, color=colours, xlim=(0, 100))
+    shares.plot.barh(ax=ax, width=0.75, legend=False, stacked=True, color=[*_OUTCOMES], xlim=(0, 100))
     return _labelled(figure, ax, counts, label, title)
