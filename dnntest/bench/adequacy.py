@@ -7,7 +7,7 @@ __all__ = ["equal_suites", "rank_correlation", "Adequacy"]
 
 # %% ../../nbs/bench/adequacy.ipynb #12beccfd
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -18,15 +18,31 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .cases import CASES, Case
-from .prioritisation import activations_for, doubt, weight_kills
+from .cases import Case, Pretrained, trainable
+from .prioritisation import doubt, weight_kills
 from .retraining import Retrainings, obstacle
-from .trial import Plan, Trial, numbers, shuffled, unlabelled
+from .trial import CONSTANT, Plan, Trial, numbers, shuffled, unlabelled
 from ..core.errors import InputError
 from ..core.seeding import derive_seed, seeded
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ..coverage import DSA, KMNC, LSA, MDSA, NBC, NC, NLC, SNAC, TKNC, TKNP, Criterion, surprise
+from dnntest.coverage import (
+    DSA,
+    KMNC,
+    LSA,
+    MDSA,
+    NBC,
+    NC,
+    NLC,
+    SNAC,
+    TKNC,
+    TKNP,
+    Activations,
+    Criterion,
+    Watcher,
+    fit_criteria,
+    surprise,
+)
 from ..mutation.faults import FAULTS, killed
 from ..stats import student
 from ..studies.claims import Claim, Control, Evidence, Rule
@@ -45,12 +61,12 @@ def equal_suites(wrong: Tensor, count: int, size: int, seed: int) -> Tensor:
 
 
 def rank_correlation(values: NDArray[Any], kills: NDArray[Any]) -> float:
-    "Spearman's. A measure that is the same for every suite ranks nothing, and gets 0."
+    "Spearman's. It is undefined if either is the same for every suite."
     from scipy.stats import spearmanr
 
-    if len(np.unique(kills)) < 2:
-        return np.nan
-    return float(spearmanr(values, kills).statistic) if len(np.unique(values)) > 1 else 0.0
+    return (
+        float(spearmanr(values, kills).statistic) if min(len(np.unique(values)), len(np.unique(kills))) > 1 else np.nan
+    )
 
 
 # %% ../../nbs/bench/adequacy.ipynb #716d9fa7
@@ -62,12 +78,15 @@ class _OnRows:
 
 
 def _coverage(criterion: Criterion[Any], subject: Subject, pool: Suite, train: Suite) -> Callable[[Tensor], float]:
-    seen = activations_for(own := copy.deepcopy(criterion), subject, pool, train)
+    criterion = copy.deepcopy(criterion)
+    fit_criteria(subject, train, [criterion])
+    watcher = Watcher(subject, pool, neuron=criterion.neuron, layers=criterion.layers)
+    seen = Activations.concat([watcher(batch) for batch in subject.batches(pool)])
 
     def value(rows: Tensor) -> float:
-        own.reset()
-        own.update(seen[rows])
-        return own.compute()
+        criterion.reset()
+        criterion.update(seen[rows])
+        return criterion.compute()
 
     return value
 
@@ -86,7 +105,7 @@ def _mutation_score(subject: Subject, pool: Suite, train: Suite) -> Callable[[Te
 
 
 def _mean_gini(subject: Subject, pool: Suite, train: Suite) -> Callable[[Tensor], float]:
-    scores = doubt("DeepGini", subject, pool, train)
+    scores = doubt("DeepGini", subject, subject.outputs(pool))
     return lambda rows: float(scores[rows].mean())
 
 
@@ -110,9 +129,17 @@ def _strengths(case: Case, plan: Plan) -> dict[str, float]:
 
 
 # %% ../../nbs/bench/adequacy.ipynb #a8d9989f
-def _claims(values: pd.DataFrame, faults: pd.DataFrame) -> list[tuple[Claim, Evidence]]:
+def _mean_of_varying(values: pd.DataFrame, constant: pd.DataFrame, names: list[str]) -> "pd.Series[float]":
+    "Each seed's mean over the measures that are not constant. If one of them failed, there is none."
+    values = values.reindex(columns=names)
+    accounted_for = values.notna() | constant.reindex_like(values).notna()
+    return values.mean(axis=1).where(accounted_for.all(axis=1))
+
+
+def _claims(values: pd.DataFrame, constant: pd.DataFrame, faults: pd.DataFrame) -> list[tuple[Claim, Evidence]]:
+    criteria = [kind.__name__ for kind in (*_STRUCTURAL, *_SURPRISE)]
     measures = {
-        "coverage": ("On average, the ten criteria rank", [kind.__name__ for kind in (*_STRUCTURAL, *_SURPRISE)]),
+        "coverage": ("On average, the coverage and surprise criteria rank", criteria),
         "mutation-score": ("The mutation score ranks", ["mutation score"]),
     }
     rates = faults[faults["fault"] != "none"].groupby("fault")["killed by"].mean()
@@ -122,9 +149,11 @@ def _claims(values: pd.DataFrame, faults: pd.DataFrame) -> list[tuple[Claim, Evi
     found = []
     for name, (who, columns) in measures.items():
         statement = f"{who} suites of one size and error rate by the real faults that they kill."
-        claim = Claim(name, statement, "", "Spearman's rho", rule, origin="extension", unit="training seeds")
+        claim = Claim(name, statement, "", "Spearman's correlation", rule, origin="extension", unit="training seeds")
+        left_out = ", ".join(column for column in columns if column in constant)
         evidence = Evidence(
-            student(values.reindex(columns=columns).mean(axis=1, skipna=False)),
+            student(_mean_of_varying(values, constant, columns)),
+            finding=left_out and f"Left out where constant: {left_out}.",
             units=len(values),
             if_false=Control("random numbers as the measure", student(values["random"])),
             if_true=Control("the kills under other retrainings as the measure", again),
@@ -134,7 +163,7 @@ def _claims(values: pd.DataFrame, faults: pd.DataFrame) -> list[tuple[Claim, Evi
     return found
 
 
-# %% ../../nbs/bench/adequacy.ipynb #1f2f6c5e
+# %% ../../nbs/bench/adequacy.ipynb #18f2849d
 @dataclass(frozen=True)
 class Adequacy(Trial):
     "A method is a Criterion, or maps (subject, suite, train) to one number."
@@ -145,26 +174,29 @@ class Adequacy(Trial):
     again: Tensor  # the same under other retrainings
 
     metrics, rival, takes = ("spearman",), "random", (Criterion,)
-    about = "How well does each measure rank suites of one size and error rate by the real faults that they kill?"
     size = "Each seed has {suites} suites, and {retrainings} retrainings for each fault."
     plans: ClassVar[Mapping[str, Plan]] = {
         "quick": Plan(subjects=("digits",), seeds=3, share=0.125, retrainings=3, tolerance=0.5, suites=100),
-        "reference": Plan(subjects=CASES, seeds=5, first_seed=100, share=0.25, suites=300),
+        "reference": Plan(
+            subjects=("cifar10", "digits", "fashion-mnist", "imdb"), seeds=5, first_seed=100, share=0.25, suites=300
+        ),
     }
 
     @classmethod
-    def of(cls, case: Case, plan: Plan) -> Sequence[Self]:
+    def of(cls, case: Case | Pretrained, plan: Plan, seeds: Sequence[int]) -> Iterator[Self]:
+        case = trainable(case, "The adequacy benchmark")
         if len(case.test) < 100:
             raise InputError(f"Suites are drawn from 100 test inputs or more, and {case.name} has {len(case.test)}.")
-        strengths, trials, size = _strengths(case, plan), [], min(100, len(case.test) // 5)
-        trainings = [Retrainings(case, plan.retrainings, own, originals=4 * plan.retrainings) for own in plan.seed_list]
-        for i, subject in enumerate(case.trained(plan.seed_list)):
-            pool = shuffled(case.test, seed := plan.seed_list[i])
+        strengths, size = _strengths(case, plan), min(100, len(case.test) // 5)
+        trainings = [
+            Retrainings(case, plan.retrainings, seed, originals=4 * plan.retrainings) for seed in plan.seed_list
+        ]
+        for seed, subject in zip(seeds, case.trained(seeds), strict=True):
+            pool, i = shuffled(case.test, seed), plan.seed_list.index(seed)
             suites = equal_suites(subject.predict(pool) != subject.labels(pool), plan.suites, size, seed)
             places = torch.from_numpy(case.test.provenance.index.get_indexer(pool.provenance.index))[suites]
             kills, again = (_kills(trainings[j % plan.seeds], strengths, places) for j in (i, i + 1))
-            trials.append(cls(subject, case.splits, seed, strengths, suites, kills, again))
-        return trials
+            yield cls(subject, case.splits, seed, strengths, suites, kills, again)
 
     def baselines(self) -> Mapping[str, Any]:
         again = iter(self.again[1:].sum(0).tolist())
@@ -187,7 +219,8 @@ class Adequacy(Trial):
         else:
             value = lambda rows: method(subject, pool[rows], train)  # noqa: E731
         values = np.array([numbers(value(rows), ()) for rows in self.suites])
-        return {"spearman": rank_correlation(values, self.kills[1:].sum(0).numpy())}
+        found = {"spearman": rank_correlation(values, self.kills[1:].sum(0).numpy())}
+        return found | ({CONSTANT: 1} if len(np.unique(values)) == 1 else {})
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
         faults = {"fault": ["none", *self.strengths], "strength": [0, *self.strengths.values()]}
@@ -195,5 +228,8 @@ class Adequacy(Trial):
 
     @classmethod
     def claims(cls, results: pd.DataFrame, tables: Mapping[str, pd.DataFrame]) -> list[tuple[Claim, Evidence]]:
-        values = results[results["metric"] == "spearman"].pivot(index="seed", columns="method", values="value")
-        return _claims(values, tables["faults"])
+        values, constant = (
+            results[results["metric"] == metric].pivot(index="seed", columns="method", values="value")
+            for metric in ("spearman", CONSTANT)
+        )
+        return _claims(values, constant, tables["faults"])

@@ -6,17 +6,14 @@
 __all__ = ["add_commands"]
 
 # %% ../../nbs/cli/research.ipynb #06b524ac
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
-from filelock import FileLock, Timeout
 
 from .._runtime.checks import check_choice
-from .._runtime.files import bundled, make_folder
 from ..core.errors import InputError
 
 
@@ -46,42 +43,21 @@ def _subject(spec: str) -> Any:
     return case
 
 
-# %% ../../nbs/cli/research.ipynb #6a05456b
-@contextmanager
-def _recording(place: Path) -> Iterator[None]:
-    "Hold a recorded run for one writer. The lock lies beside its folder, which is about to be replaced."
-    try:
-        lock = FileLock(make_folder(place.parent) / f".{place.name}.lock").acquire(timeout=0)
-    except Timeout as error:
-        raise InputError(f"Another dnntest is recording {place}. Wait for it to finish.") from error
-    with lock:
-        yield
-
-
-def _record(write: Callable[[Path], None], place: Path) -> None:
-    "Replace a recorded run, but only once all of the new one is written."
-    with TemporaryDirectory(dir=make_folder(make_folder(place).parent), prefix=".") as temporary:
-        write(new := Path(temporary, "new"))
-        try:
-            place.rename(Path(temporary, "old"))
-            new.rename(place)
-        finally:
-            if not place.exists():
-                Path(temporary, "old").rename(place)
-
-
-def _bench(name: str, methods: list[str], subjects: list[str], out: Path, record: bool, **options: Any) -> str:
+# %% ../../nbs/cli/research.ipynb #51158f14
+def _bench(
+    name: str, methods: list[str], subjects: list[str], out: Path, *, recording: bool, profile: str, seeds: int | None
+) -> str:
     check_choice("benchmark", name, ["prioritisation", "adequacy", "generation"])
-    if record and (methods or subjects or options != {"profile": "reference", "seeds": None}):
-        raise InputError("Only the reference profile can be recorded, with no method, subject or seeds of your own.")
-    from dnntest.bench import run_benchmark
+    if recording and (methods or profile != "reference"):
+        raise InputError("Only the baselines of the reference profile are recorded. Give --profile reference alone.")
+    from dnntest.bench.running import record, recorded, run_benchmark
 
-    place = bundled("data", "reference", "bench", name)
-    with _recording(place) if record else nullcontext():  # held from before the work to its end
+    if recording:
+        record(name, subjects, seeds)
+        (board := recorded(name)).save(out)
+    else:
         cases = list(map(_subject, subjects)) or None
-        board = run_benchmark(name, _methods(methods), subjects=cases, out=out, **options)
-        if record:
-            _record(board.write_tables, place)
+        board = run_benchmark(name, _methods(methods), subjects=cases, out=out, profile=profile, seeds=seeds)
     return f"{board!r}\n\nThe comparisons and the plot are at {out / 'report.html'}"
 
 
@@ -98,10 +74,10 @@ def add_commands(
         profile: Annotated[str, typer.Option(metavar="NAME", help="quick or reference.")] = "quick",
         out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, runs/bench-BENCHMARK.")] = None,
         subject: Annotated[
-            many, typer.Option(metavar="NAME", help="digits, fashion-mnist, imdb or FILE.py:FUNCTION. May be repeated.")
+            many, typer.Option(metavar="NAME", help="Such as digits, or FILE.py:FUNCTION. May be repeated.")
         ] = None,
-        seeds: Annotated[int | None, typer.Option(metavar="N", help="How many training seeds.")] = None,
-        record: Annotated[bool, typer.Option("--record", help="Keep a reference run as the recorded one.")] = False,
+        seeds: Annotated[int | None, typer.Option(metavar="N", help="How many seeds.")] = None,
+        record: Annotated[bool, typer.Option("--record", help="Add what the recorded run lacks.")] = False,
         workers: Any = None,
         scheduler: Any = None,
         device: Any = None,
@@ -109,7 +85,10 @@ def add_commands(
         "Compare your method with the known ones."
         with reporting():
             folder = out or Path("runs", f"bench-{benchmark}")
-            typer.echo(_bench(benchmark, method or [], subject or [], folder, record, profile=profile, seeds=seeds))
+            said = _bench(
+                benchmark, method or [], subject or [], folder, recording=record, profile=profile, seeds=seeds
+            )
+            typer.echo(said)
 
     bench.__annotations__ |= dict(zip(["workers", "scheduler", "device"], shared, strict=True))
     app.command("bench")(bench)

@@ -12,11 +12,12 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from .._runtime.circumstances import circumstances
 from .._runtime.files import atomic
 from .._runtime.hashing import code_digest, digest
 from .._runtime.progress import progress
 from ..core.errors import BlackBoxError, InputError
-from ._measuring import circumstances, measure_each
+from ._measuring import measure_each
 from .parameters import no_larger
 from .replicates import Planned, Replicate, _Label
 

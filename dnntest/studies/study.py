@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 
 from .._runtime import work_log
 from .._runtime.checks import check_choice
+from .._runtime.circumstances import circumstances
 from .._runtime.csv_files import read_written
 from .._runtime.files import bundled
 from .._runtime.pages import render
@@ -28,7 +29,7 @@ from . import _cluster, _notebook, _record
 from ._cards import SMALL, cards, measurement, subject_of
 from ._headlines import headlines
 from ._judging import Judge, Result
-from ._measuring import chosen, circumstances
+from ._measuring import chosen
 from ._overview import refresh_index
 from ._provenance import provenance, run_title
 from ._request import Request
