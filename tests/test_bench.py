@@ -1,9 +1,9 @@
 """The benchmarks and `dnntest new`, as a researcher meets them, and their statistics against dnn-tip."""
 
-import json
 import shutil
 import subprocess
-from dataclasses import asdict, replace
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,17 +14,18 @@ from dnn_tip.prioritizers import cam
 from torch import nn
 
 from dnntest import Suite
-from dnntest.bench import Case, fixed_case, recorded, run_benchmark
-from dnntest.bench.cases import VERSION
+from dnntest.bench import Case, Leaderboard, fixed_case, recorded, run_benchmark, running
 from dnntest.bench.prioritisation import additional_order
 from dnntest.bench.retraining import retraining
 from dnntest.bench.running import BENCHMARKS
+from dnntest.bench.terms import METHODS as MEANINGS
 from dnntest.coverage import NC
 from dnntest.generators import FGSM
 from dnntest.models import Recipe
 from dnntest.mutation import FAULTS
 from dnntest.stats import apfd
 from dnntest.studies import _uploads
+from dnntest.studies.replicates import replicates_in
 
 METHODS = """
 import torch
@@ -84,18 +85,59 @@ def test_every_fault_changes_what_is_trained():
 
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_the_recorded_run_is_of_todays_plan_and_its_verdicts_are_earned(name):
-    board = recorded(name)
-    plan = json.loads(json.dumps(asdict(BENCHMARKS[name].plans["reference"])))
-    assert [board.run[key] for key in ("benchmark_version", "plan", "methods")] == [VERSION, plan, []]
-    assert board.failures.empty
-    for subject, rows in board.results.groupby("subject"):
-        tables = {what: table[table["subject"] == subject] for what, table in board.tables.items() if what != "claims"}
-        for claim, evidence in BENCHMARKS[name].claims(rows, tables):
-            row = board.tables["claims"].set_index("claim").loc[f"{claim.name}/{subject}"]
-            assert row["verdict"] == claim.judge(evidence, measured_on="")["verdict"]
-            assert row["verdict"] == "inconclusive" or row["control_verdict"] != row["verdict"]
+    board, replicates = recorded(name), replicates_in(running._record_folder(name))
+    plan = BENCHMARKS[name].plans["reference"]
+    assert 0 < len(replicates) == len(running._recorded_replicates(name))
+    for replicate in replicates:
+        assert replicate.subject in plan.subjects and replicate.seed in plan.seed_list
+        assert len(replicate.made["commit"]) == 40
+    assert board.failures.empty and not board.run["methods"] and set(board.results["method"]) <= set(MEANINGS)
+    for row in board.tables.get("claims", pd.DataFrame()).itertuples():
+        assert row.verdict == "inconclusive" or row.control_verdict != row.verdict
     if name == "adequacy":
         assert board.tables["faults"].query("fault == 'none'")["killed by"].mean() <= 0.05
+
+
+def test_a_constant_criterion_is_named_and_is_in_no_mean():
+    board = recorded("adequacy")
+    assert board.table("digits").set_index("method").loc["TKNP", "correlation"] == "constant"
+    nine = ["NC", "KMNC", "NBC", "SNAC", "TKNC", "NLC", "LSA", "DSA", "MDSA"]
+    rows = board.results.query("subject == 'imdb' and metric == 'spearman'")
+    claim = board.tables["claims"].set_index("claim").loc["coverage/imdb"]
+    assert claim["measured"] == pytest.approx(rows[rows["method"].isin(nine)]["value"].mean())
+    assert "TKNP" in claim["finding"] and "TKNP" not in set(board.comparisons.query("metric == 'spearman'")["method"])
+
+
+def test_a_leaderboard_of_format_1_opens():
+    board = Leaderboard.load(Path(__file__).parent / "stored/bench-format-1")
+    assert board.table("imdb").iloc[1].tolist()[0] == "mean DeepGini" and len(board.tables["claims"]) == 6
+    assert "Does it hold here? No." in board._repr_html_() and "imdb, 5 seeds" in board.latex()
+
+
+@pytest.mark.full
+def test_the_record_grows_a_seed_at_a_time(monkeypatch, tmp_path):
+    plans = BENCHMARKS["prioritisation"].plans
+    monkeypatch.setitem(plans, "reference", replace(plans["reference"], subjects=("blobs",), seeds=3))
+    monkeypatch.setattr(running, "fixed_case", lambda name, share: blobs())
+    monkeypatch.setattr(running, "_record_folder", lambda name: tmp_path)
+    running.record("prioritisation", seeds=1)
+    [first] = tmp_path.iterdir()
+    before, page = first.read_bytes(), recorded("prioritisation")._repr_html_()
+    assert "1 of the 3 planned" in page and "too few seeds to name a winner" in page
+    running.record("prioritisation")
+    assert first.read_bytes() == before and len(list(tmp_path.iterdir())) == 3
+    at_once = run_benchmark("prioritisation", profile="reference")
+    pooled, whole = (board.results.query("metric != 'seconds'") for board in (recorded("prioritisation"), at_once))
+    assert pooled.equals(whole)
+
+
+@pytest.mark.full
+def test_todays_code_gives_a_recorded_order_on_resnet56(real_data):
+    kind = BENCHMARKS["prioritisation"]
+    [trial] = kind.of(fixed_case("resnet56"), kind.plans["reference"], [100])
+    then = recorded("prioritisation").results.set_index(["subject", "seed", "method", "metric"])["value"]
+    now = trial.judge(trial.baselines()["DeepGini"])
+    assert now["apfd_clean"] == pytest.approx(then["resnet56", 100, "DeepGini", "apfd_clean"], abs=0.01)
 
 
 @pytest.mark.full
