@@ -28,7 +28,7 @@ from dnntest.bench.tables import (
     who_leads,
 )
 from .terms import AIMS, EXPLANATIONS, METHODS, METRIC_NOTES, title
-from .trial import CONTROL
+from .trial import CONSTANT, CONTROL
 
 
 # %% ../../nbs/bench/page.ipynb #9a2369ce
@@ -91,10 +91,20 @@ def _picture(results: pd.DataFrame, metric: str, yours: Sequence[str]) -> str:
 _Captioned = tuple[str, pd.DataFrame]
 
 
-def _standings(results: pd.DataFrame, run: Mapping[str, Any]) -> _Captioned:
-    notes = [note for metric, note in METRIC_NOTES.items() if metric in set(results["metric"])]
-    caption = " ".join(["The methods from the best down: the mean over the seeds ± its 95% margin of error.", *notes])
-    return caption, standings(results, run["metrics"])
+def _standings(results: pd.DataFrame, run: Mapping[str, Any]) -> tuple[_Captioned, _Captioned]:
+    "The scores, and apart from them the cost, so that each fits a narrow screen."
+    table, present = standings(results, run["metrics"]), set(results["metric"])
+    scores = [column for column in map(title, run["metrics"]) if column in table]
+    best_first = "The methods from the best down: the mean over the seeds ± its 95% margin of error."
+    notes = [
+        note
+        for metric, note in METRIC_NOTES.items()
+        if metric in present and title(metric) in table.columns.difference(scores)
+    ]
+    return (
+        (" ".join([best_first, *[METRIC_NOTES[CONSTANT]] * (CONSTANT in present)]), table[["method", *scores]]),
+        (" ".join(["What each method spent, as means over the seeds.", *notes]), table.drop(columns=scores)),
+    )
 
 
 def _differences(results: pd.DataFrame, run: Mapping[str, Any]) -> list[_Captioned]:
@@ -124,7 +134,8 @@ def _faults(faults: pd.DataFrame) -> _Captioned:
 def _settings(settings: pd.DataFrame) -> _Captioned:
     table = leaders_by_setting(settings)
     caption = (
-        f"Mean valid failures at each budget and epsilon, for {', '.join(settings['method'].unique())}. "
+        f"Valid failures at other budgets and epsilons, as means of {settings['seed'].nunique()} seeds. "
+        f"The methods are {', '.join(settings['method'].unique())}. "
         f"Epsilon binds only FGSM and PGD. {fgsm_lead(table)}."
     )
     first = ["tie" if len(names) > 1 else names[0] if names else "too few seeds" for names in table["first"]]
@@ -138,12 +149,19 @@ def _section(
     mine = {
         what: table[table["measured_on" if what == "claims" else "subject"] == name] for what, table in tables.items()
     }
+    mine = {what: table for what, table in mine.items() if len(table)}
     first = {metric: leaders(results, metric) for metric in run["metrics"]}
     figures = [
-        {"metric": title(metric), "png": _picture(results, metric, run["methods"]), "lead": who_leads(first[metric])}
+        {
+            "metric": title(metric),
+            "png": _picture(results, metric, run["methods"]),
+            "lead": who_leads(first[metric]),
+            "note": METRIC_NOTES.get(metric, ""),
+        }
         for metric in _shown_metrics(results, run)
     ]
-    folded = {"Differences between methods": _differences(results, run)}
+    scores, cost = _standings(results, run)
+    folded = {"Differences between methods": _differences(results, run), "The cost": [cost]}
     if "faults" in mine:
         folded["The faults"] = [_faults(mine["faults"])]
     claims = mine.get("claims", pd.DataFrame()).fillna(dict.fromkeys(["where", "note", "control", "finding"], ""))
@@ -154,7 +172,7 @@ def _section(
         "first": first[run["metrics"][0]],
         "endorsed": mine["validator"]["clean endorsed"].mean() if "validator" in mine else None,
         "figures": figures,
-        "tables": [_standings(results, run), *([_settings(mine["settings"])] if "settings" in mine else [])],
+        "tables": [scores, *([_settings(mine["settings"])] if "settings" in mine else [])],
         "claims": [claim_in_words({str(key): cell for key, cell in row.items()}) for row in claims.to_dict("records")],
         "folded": folded,
     }
@@ -165,24 +183,25 @@ _PAGE = """<div class="dnntest-bench"><style>
 .dnntest-bench{line-height:1.45;overflow-wrap:break-word}
 .dnntest-bench .lead{font-size:1.2em;font-weight:600}
 .dnntest-bench table{border-collapse:collapse;font-size:.85em;width:auto;table-layout:auto;margin:0}
-.dnntest-bench td,.dnntest-bench th{padding:.2em .35em;text-align:left;border-bottom:1px solid #8884;max-width:15em}
+.dnntest-bench td,.dnntest-bench th{padding:.2em .3em;text-align:left;border-bottom:1px solid #8884;max-width:15em}
 .dnntest-bench figure{margin:1em 0}.dnntest-bench figcaption{font-size:.85em;opacity:.85;margin:.3em 0}
 .dnntest-bench .panels{display:flex;flex-wrap:wrap;gap:0 1.5em}.dnntest-bench .panels figure{flex:0 1 390px}
 .dnntest-bench .scroll{overflow-x:auto}.dnntest-bench img{width:100%}
 .dnntest-bench .yours{font-weight:bold}.dnntest-bench .long{overflow-wrap:anywhere;min-width:8em}
 .dnntest-bench>details{border-top:1px solid #8886;padding:.5em 0}.dnntest-bench summary{cursor:pointer}
+.dnntest-bench .short{white-space:nowrap}
 .dnntest-bench dt{font-weight:bold}.dnntest-bench dd{margin:0 0 .4em 1em}</style>
 {% macro show(caption, table) %}<figure><figcaption>{{ caption }}</figcaption><div class="scroll"><table>
 <tr>{% for name in table %}<th>{{ name }}</th>{% endfor %}</tr>
 {% for row in table.values %}<tr{% if row[0] in run.methods %} class="yours"{% endif %}>{% for cell in row %}
-<td{% if cell|string|length > 15 %} class="long"{% endif %}>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
+<td class="{{ "long" if cell|string|length > 28 else "short" if cell|string|length < 14 }}">{{ cell }}</td>{% endfor %}</tr>{% endfor %}
 </table></div></figure>{% endmacro %}
 <p class="lead">{{ opening }}</p>
-{% if lead %}<p>That is at one budget, and at one epsilon, the furthest that FGSM and PGD may move a pixel. When both
-are varied on each subject, {{ lead }}.</p>{% endif %}
 <p>{{ explanation }}</p>
 <p>A <i>subject</i> is a model with its data, and a <i>seed</i> is one repeat of the experiment on it. Methods
 <i>tie</i> if the seeds cannot tell them apart. Each baseline is explained at the end.</p>
+{% if lead %}<p><b>Does the winner turn on our settings?</b> We varied the budget, and <i>epsilon</i>, the furthest that
+the methods FGSM and PGD may move a pixel whose range is 1. On {{ varied|join(" and ") }}, {{ lead }}.</p>{% endif %}
 {% if done < planned %}<p><b>{{ done }} of the {{ planned }} planned pairs of a subject and a seed are recorded
 so far.</b> {% if absent %}There is none yet for {{ absent|join(", ") }}.{% endif %}</p>{% endif %}
 {% if failed|length %}{{ show("The methods that failed, and so are not ranked: on how many seeds, and why.", failed) }}
@@ -193,8 +212,9 @@ so far.</b> {% if absent %}There is none yet for {{ absent|join(", ") }}.{% endi
 {{ part.endorsed|pc }} of the clean test images, and failures made from the rest seldom count.{% endif %}</p>
 <div class="panels">{% for figure in part.figures %}<figure>
 <img src="data:image/png;base64,{{ figure.png }}" alt="{{ figure.metric }} of each method, as in the table below">
-<figcaption>{{ figure.metric[0]|upper }}{{ figure.metric[1:] }}: {{ figure.lead }}. Further right is better. A dot is
-the mean of {{ part.seeds }} seeds, and a line its 95% interval.{{ " Yours are red." if run.methods }}</figcaption>
+<figcaption>{{ figure.metric[0]|upper }}{{ figure.metric[1:] }}: {{ figure.lead }}. {{ figure.note }}
+Further right is better. A dot is the mean of {{ part.seeds }} seeds, and a line its 95% interval.
+{{ " Yours are red." if run.methods }}</figcaption>
 </figure>{% endfor %}</div>
 {% for caption, table in part.tables %}{{ show(caption, table) }}{% endfor %}
 {% for said in part.claims %}<p><i>Claim:</i> {{ said.claim }}<br><b>Does it hold here? {{ said.answer }}.</b>
@@ -214,6 +234,7 @@ def page(results: pd.DataFrame, run: Mapping[str, Any], tables: Mapping[str, pd.
     parts: dict[str, Any] = {
         "opening": opening(AIMS[run["benchmark"]], {section["name"]: section["first"] for section in sections}),
         "lead": fgsm_lead(leaders_by_setting(tables["settings"])) if "settings" in tables else "",
+        "varied": tables["settings"]["subject"].unique() if "settings" in tables else [],
         "explanation": EXPLANATIONS[run["benchmark"]],
         "done": sum(section["seeds"] for section in sections),
         "planned": len(run["plan"]["subjects"]) * run["plan"]["seeds"],

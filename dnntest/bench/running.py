@@ -7,6 +7,7 @@ __all__ = ["BENCHMARKS", "run_benchmark", "record", "recorded"]
 
 # %% ../../nbs/bench/running.ipynb #1e379c5e
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
@@ -86,10 +87,18 @@ def _measured(
 
 
 # %% ../../nbs/bench/running.ipynb #9c106241
-def _subject_tables(replicates: Sequence[Replicate]) -> dict[str, pd.DataFrame]:
+def _stacked(parts: Iterable[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    "The tables of each name, one under another."
+    by_name = defaultdict(list)
+    for part in parts:
+        for what, table in part.items():
+            by_name[what].append(table)
+    return {what: pd.concat(tables, ignore_index=True) for what, tables in by_name.items()}
+
+
+def _labelled(replicate: Replicate) -> dict[str, pd.DataFrame]:
     return {
-        what: pd.concat([one.tables[what].assign(subject=one.subject, seed=one.seed) for one in replicates])
-        for what in replicates[0].tables
+        what: table.assign(subject=replicate.subject, seed=replicate.seed) for what, table in replicate.tables.items()
     }
 
 
@@ -99,6 +108,8 @@ def _described(replicates: Sequence[Replicate]) -> dict[str, Any]:
         raise InputError(f"The seeds of {first.subject} were measured on unlike data. Record them all with one copy.")
     accuracy = fmean(replicate.identity["accuracy"] for replicate in replicates)
     about = f"{first.identity['about']} It gets {accuracy:.1%} of the clean test inputs right."
+    if earlier := sum(replicate.made.get("benchmark_version", VERSION) < VERSION for replicate in replicates):
+        about += f" Of its {len(replicates)} seeds, {earlier} were recorded by an earlier version, on another machine."
     return {**first.identity, "about": about, "accuracy": accuracy}
 
 
@@ -108,11 +119,11 @@ def _pooled(name: str, profile: str, plan: Plan, replicates: Sequence[Replicate]
     for subject in plan.subjects:
         if found := [replicate for replicate in replicates if replicate.subject == subject]:
             described[subject] = _described(found)
-            parts.append(tables := _subject_tables(found))
+            parts.append(tables := _stacked(map(_labelled, found)))
             for claim, evidence in kind.claims(tables["results"], tables):
                 claim = replace(claim, name=f"{claim.name}/{subject}")
                 claims.append(claim.judge(evidence, measured_on=subject, stand_ins=[described[subject]["about"]]))
-    tables = {what: pd.concat([part[what] for part in parts], ignore_index=True) for what in parts[0]}
+    tables = _stacked(parts)
     results = tables.pop("results")
     run = {
         "benchmark": name,
@@ -202,7 +213,7 @@ def _from_one_piece(name: str) -> Iterator[Replicate]:
         rows = {what: table[(table["subject"] == subject) & (table["seed"] == seed)] for what, table in tables.items()}
         identity = board.run["subjects"][subject]
         size = identity["about"].rpartition(", ")[0]  # without its accuracy
-        identity = identity | {"about": f"{ABOUT[subject]}. It has {size}. It was recorded by version 1."}
+        identity = identity | {"about": f"{ABOUT[subject]}. It has {size}."}
         yield Replicate(name, subject, seed, paper="bench", tables=rows, identity=identity, made=made)
 
 
