@@ -96,14 +96,11 @@ def _standings(results: pd.DataFrame, run: Mapping[str, Any]) -> tuple[_Captione
     table, present = standings(results, run["metrics"]), set(results["metric"])
     scores = [column for column in map(title, run["metrics"]) if column in table]
     best_first = "The methods from the best down: the mean over the seeds ± its 95% margin of error."
-    notes = [
-        note
-        for metric, note in METRIC_NOTES.items()
-        if metric in present and title(metric) in table.columns.difference(scores)
-    ]
+    cost = table.drop(columns=scores)
+    notes = [note for metric, note in METRIC_NOTES.items() if metric in cost]
     return (
         (" ".join([best_first, *[METRIC_NOTES[CONSTANT]] * (CONSTANT in present)]), table[["method", *scores]]),
-        (" ".join(["What each method spent, as means over the seeds.", *notes]), table.drop(columns=scores)),
+        (" ".join(["What each method spent, as means over the seeds.", *notes]), cost),
     )
 
 
@@ -189,17 +186,18 @@ _PAGE = """<div class="dnntest-bench"><style>
 .dnntest-bench .scroll{overflow-x:auto}.dnntest-bench img{width:100%}
 .dnntest-bench .yours{font-weight:bold}.dnntest-bench .long{overflow-wrap:anywhere;min-width:8em}
 .dnntest-bench>details{border-top:1px solid #8886;padding:.5em 0}.dnntest-bench summary{cursor:pointer}
-.dnntest-bench .short{white-space:nowrap}
+.dnntest-bench .whole{white-space:nowrap}
 .dnntest-bench dt{font-weight:bold}.dnntest-bench dd{margin:0 0 .4em 1em}</style>
 {% macro show(caption, table) %}<figure><figcaption>{{ caption }}</figcaption><div class="scroll"><table>
 <tr>{% for name in table %}<th>{{ name }}</th>{% endfor %}</tr>
 {% for row in table.values %}<tr{% if row[0] in run.methods %} class="yours"{% endif %}>{% for cell in row %}
-<td class="{{ "long" if cell|string|length > 28 else "short" if cell|string|length < 14 }}">{{ cell }}</td>{% endfor %}</tr>{% endfor %}
+<td class="{{ "long" if cell|string|length > 28 else "whole" if "±" in cell|string }}">{{ cell }}</td>{% endfor %}</tr>{% endfor %}
 </table></div></figure>{% endmacro %}
 <p class="lead">{{ opening }}</p>
 <p>{{ explanation }}</p>
 <p>A <i>subject</i> is a model with its data, and a <i>seed</i> is one repeat of the experiment on it. Methods
-<i>tie</i> if the seeds cannot tell them apart. Each baseline is explained at the end.</p>
+<i>tie</i> if the seeds cannot tell them apart. Square brackets hold 95% intervals.
+Each baseline is explained at the end.</p>
 {% if lead %}<p><b>Does the winner turn on our settings?</b> We varied the budget, and <i>epsilon</i>, the furthest that
 the methods FGSM and PGD may move a pixel whose range is 1. On {{ varied|join(" and ") }}, {{ lead }}.</p>{% endif %}
 {% if done < planned %}<p><b>{{ done }} of the {{ planned }} planned pairs of a subject and a seed are recorded

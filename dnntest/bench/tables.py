@@ -54,9 +54,10 @@ def standings(results: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
 
 
 # %% ../../nbs/bench/tables.ipynb #a5aabdc7
-def interval(value: float, low: float, high: float) -> str:
+def interval(value: float, low: float, high: float, digits: int = 3) -> str:
     "A value, and its bounds if it has any."
-    return "" if math.isnan(value) else f"{value:.3f}" + f" [{low:.3f}, {high:.3f}]" * math.isfinite(low)
+    bounds = f" [{low:.{digits}f}, {high:.{digits}f}]" * math.isfinite(low)
+    return "" if math.isnan(value) else f"{value:.{digits}f}{bounds}"
 
 
 def differences(results: pd.DataFrame, run: Mapping[str, Any]) -> pd.DataFrame:
@@ -64,7 +65,8 @@ def differences(results: pd.DataFrame, run: Mapping[str, Any]) -> pd.DataFrame:
     rows = comparisons(results, run["methods"], run["rival"])
     rows = rows[rows["metric"].isin(run["metrics"])]
     shown = rows[["method", "against"]].assign(metric=rows["metric"].map(title))
-    shown["difference [95%]"] = list(map(interval, rows["difference"], rows["low"], rows["high"]))
+    digits = [0 if metric in _COUNTS else 3 for metric in rows["metric"]]
+    shown["difference [95%]"] = list(map(interval, rows["difference"], rows["low"], rows["high"], digits))
     shown["A12"] = [f"{area:.2f} ({name})" for area, name in zip(rows["a12"], rows["effect"], strict=True)]
     return shown.assign(**{"p (Holm)": rows["p_holm"].map("{:.2g}".format)})
 
@@ -87,17 +89,12 @@ def opening(aim: str, first: Mapping[str, Sequence[str]]) -> str:
     if len(decided) < 2:
         subject, names = next(iter((decided or first).items()))
         return f"At {aim}, {who_leads(names)} on {subject}."
-    counts = Counter(name for names in decided.values() for name in names)
-    most = max(counts.values())
-    best = [name for name, count in counts.items() if count == most]
-    if most < len(decided):
-        who = f"{_listed(best)} {'comes' if len(best) == 1 else 'each come'}"
-        return f"At {aim}, no method wins everywhere: {who} first, alone or tied, on {most} of {len(decided)} subjects."
-    if len(counts) == 1:
-        return f"At {aim}, {best[0]} wins on all {most} subjects."
-    return (
-        f"At {aim}, {_listed(best)} {'wins or ties' if len(best) == 1 else 'each win or tie'} on all {most} subjects."
-    )
+    (best, count), *others = Counter(names[0] for names in decided.values()).most_common()
+    where = f"{count} of {len(decided)}" if others else f"all {count}"
+    scores = _listed([f"{best} scores best on {where} subjects", *(f"{name} on {count}" for name, count in others)])
+    ties = sum(len(names) > 1 for names in decided.values())
+    how_often = "always" if ties == len(decided) else f"on {ties}"
+    return f"At {aim}, {scores}, " + (f"but {how_often} in a tie with others." if ties else "with no ties.")
 
 
 # %% ../../nbs/bench/tables.ipynb #f390c594
