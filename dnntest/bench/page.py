@@ -191,7 +191,8 @@ _PAGE = """<div class="dnntest-bench"><style>
 {% macro show(caption, table) %}<figure><figcaption>{{ caption }}</figcaption><div class="scroll"><table>
 <tr>{% for name in table %}<th>{{ name }}</th>{% endfor %}</tr>
 {% for row in table.values %}<tr{% if row[0] in run.methods %} class="yours"{% endif %}>{% for cell in row %}
-<td class="{{ "long" if cell|string|length > 28 else "whole" if "±" in cell|string }}">{{ cell }}</td>{% endfor %}</tr>{% endfor %}
+<td class="{{ "long" if cell|string|length > 28 else "whole" if "±" in cell|string }}">{{ cell }}</td>
+{% endfor %}</tr>{% endfor %}
 </table></div></figure>{% endmacro %}
 <p class="lead">{{ opening }}</p>
 <p>{{ explanation }}</p>
