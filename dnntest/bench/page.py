@@ -47,7 +47,7 @@ def _ranked(means: pd.DataFrame, metric: str) -> list[str]:
 
 
 def _panel(ax: Axes, means: pd.DataFrame, metric: str, order: Sequence[str], yours: Sequence[str]) -> None:
-    rows = means[means["metric"] == metric].set_index("method").reindex(order)
+    rows = means[means["metric"] == metric].set_index("method").reindex(list(order))
     colours = ["tab:red" if name in yours else "tab:grey" if name.endswith(CONTROL) else "tab:blue" for name in order]
     heights = pd.Series([1 + 0.75 * label.count("\n") for label in _labels(order)], dtype=float)
     places = heights.cumsum() - heights / 2
@@ -110,7 +110,7 @@ def _differences(results: pd.DataFrame, run: Mapping[str, Any]) -> list[_Caption
     for metric, rows in differences(results, run).groupby("metric", sort=False):
         same = {side: rows[side].iloc[0] for side in ("method", "against") if rows[side].nunique() == 1 < len(rows)}
         caption = (
-            f"{same.get('method', 'Each method')} less {same.get('against', 'the one that it is set against')}, in "
+            f"{same.get('method', 'Each method')} less {same.get('against', 'each other method')}, in "
             f"{metric}, seed by seed. A12 is the chance that the first scores higher than the second when each gets "
             "a seed at random, so 0.5 is no edge. p is from a paired t test, with Holm's correction for making many "
             "comparisons; under 0.05, luck is an unlikely cause."
@@ -161,7 +161,11 @@ def _section(
     folded = {"Differences between methods": _differences(results, run), "The cost": [cost]}
     if "faults" in mine:
         folded["The faults"] = [_faults(mine["faults"])]
-    claims = mine.get("claims", pd.DataFrame()).fillna(dict.fromkeys(["where", "note", "control", "finding"], ""))
+    claims = (
+        mine.get("claims", pd.DataFrame())
+        .astype(object)
+        .fillna(dict.fromkeys(["where", "note", "control", "finding"], ""))
+    )
     return {
         "name": name,
         "about": run["subjects"][name]["about"],
@@ -195,6 +199,7 @@ _PAGE = """<div class="dnntest-bench"><style>
 {% endfor %}</tr>{% endfor %}
 </table></div></figure>{% endmacro %}
 <p class="lead">{{ opening }}</p>
+{% if run.profile.startswith("quick") %}<p><b>This is the quick profile: a trial, and not evidence.</b></p>{% endif %}
 <p>{{ explanation }}</p>
 <p>A <i>subject</i> is a model with its data, and a <i>seed</i> is one repeat of the experiment on it. Methods
 <i>tie</i> if the seeds cannot tell them apart. Square brackets hold 95% intervals.

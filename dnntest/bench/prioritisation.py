@@ -217,7 +217,7 @@ class Prioritisation(Trial):
                 f"softmax-{inputs}",
                 f"On {inputs} inputs, every softmax score beats every coverage and surprise order.",
                 "Weiss and Tonella (ISSTA 2022)",
-                "APFD of the worst softmax score, less that of the best coverage or surprise order",
+                "The lead in APFD of the worst softmax score over the best of those",
                 Rule(low=0),
                 unit="seeds",
             )

@@ -103,7 +103,7 @@ def leaders_by_setting(settings: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for (subject, passes, epsilon), part in settings.groupby(["subject", "passes", "epsilon"], sort=False):
         means = part.groupby("method")["valid_failures"].mean()
-        other = means.drop("FGSM").idxmax()
+        other = str(means.drop("FGSM").idxmax())
         first = leaders(part.rename(columns={"valid_failures": "value"}).assign(metric="valid"), "valid")
         rows.append((subject, f"{passes:,}", epsilon, f"{means['FGSM']:.0f}", f"{means[other]:.0f} ({other})", first))
     return pd.DataFrame(rows, columns=["subject", "passes", "epsilon", "FGSM", "best other", "first"])
