@@ -37,7 +37,7 @@ def _readout(row: Row, unit: str, committed: bool) -> str:
     if math.isnan(row["measured"]):
         return _UNMEASURED
     value, low, high = (_amount(row[name], unit) for name in ("measured", "low", "high"))
-    interval = "" if math.isnan(row["low"] + row["high"]) else f" (95% interval: {low} to {high})"
+    interval = f" (95% interval: {low} to {high})" if row["low"] < row["high"] else ""  # an exact count has none
     analysis = "This is the analysis that we fixed beforehand." if committed else "We did not plan this analysis."
     rival = f"The duller explanation {duller(row)}." if duller(row) else ""
     return f"Verdict: {row['verdict']}. We measure {value}{interval}.\n" + " ".join(

@@ -6,6 +6,7 @@
 __all__ = [
     "stacked_counts",
     "pilot_survey",
+    "class_questions",
     "repair_outcomes",
     "plan",
     "screened",
@@ -34,6 +35,7 @@ __all__ = [
 
 # %% ../../../nbs/experiments/erroneous_properties/index.ipynb #662c1306
 from .cells import stacked_counts
+from .classes import class_questions
 from .examples import example_panels, idea_panels
 from .pilot import pilot_survey
 from .repairs import repair_outcomes
@@ -60,6 +62,7 @@ from .verdicts import WORDING, claims, measures
 _all_ = [
     stacked_counts,
     pilot_survey,
+    class_questions,
     repair_outcomes,
     plan,
     screened,
