@@ -16,10 +16,10 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from .._runtime.checks import check_whole
+from .._runtime.circumstances import circumstances
 from .._runtime.files import make_folder
 from ..annotation import Results, Survey, analyse
 from ..core.errors import InputError
-from ._measuring import circumstances
 from .replicates import Replicate
 
 # %% ../../nbs/studies/classes.ipynb #415eee00
