@@ -50,8 +50,7 @@ def row(*cells: object, studies: list[dict[str, bool]]) -> None:
 
 if __name__ == "__main__":
     sheets = published_verdicts()
-    for each in (20, 100):
-        row(each, studies=[validity(sheets[sheets["data"] == "MNIST"], each, seed) for seed in range(STUDIES)])
+    row(100, studies=[validity(sheets[sheets["data"] == "MNIST"], 100, seed) for seed in range(STUDIES)])
     for pairs in (30, 100, 200, 750):
         minutes = round((4 * pairs / 6 + 50) * SECONDS / 60)
         row(pairs, 18, minutes, studies=[pilot(pairs, seed) for seed in range(PILOTS)])

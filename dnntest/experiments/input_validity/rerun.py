@@ -135,6 +135,8 @@ def photos_pass(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     strict = rethresholded(scores, ["clean"], pd.DataFrame(0.05, scores["seed"].unique(), validators))
     still = accepted(strict, ruins, validators)
 
+    error = math.sqrt(abs(scores.loc[scores["inputs"] == "clean", "SelfOracle score"].median()))  # of a redrawn pixel
+
     on_digits = None
     if pool.has("scores on digits"):
         digits = pool.table("scores on digits")
@@ -147,9 +149,10 @@ def photos_pass(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
         if_false=on_digits,
         if_true=Control("real photos", accepted(scores, ["clean"], validators)),
         rival=still,
-        finding=f"They accept {share.value:.0%} of meaningless images, such as pure noise.",
+        finding=f"They accept {share.value:.1%} of meaningless images, such as pure noise.",
         detail=f"With thresholds so strict that one real photo in twenty is rejected, they accept {still.value:.0%}.",
-        doubt="Our validators learnt from far fewer photos than the paper's, so they may simply be worse.",
+        doubt=f"Ours saw far fewer photos than the paper's, and miss even a real photo's pixels by {error:.0%}. "
+        "They may fail simply because they are weak.",
     )
 
 
