@@ -19,7 +19,7 @@ from dnntest.annotation import validity_survey
 from dnntest.audit import audit
 from dnntest.audit._sweep import _usual
 from dnntest.audit.clock import Clock
-from dnntest.audit.commands import Gate, Inputs, run_audit
+from dnntest.audit.commands import Gate, Inputs, cleared_junit, run_audit
 from dnntest.core.errors import EvidenceError, InputError
 from dnntest.models import train_classifier
 from dnntest.models._lenet import lenet
@@ -299,7 +299,7 @@ def test_a_gate_that_cannot_work_is_refused_first_and_leaves_no_stale_pass(tmp_p
     for gate, words in [
         ({"baseline": tmp_path / "out"}, "replace its baseline"),
         ({"limits": ["fog=0.01", "fog=1"]}, "two limits"),
-        ({"limits": ["fgo=0.1"], "junit": stale}, "fgo"),
+        ({"limits": ["fgo=0.1"], "junit": cleared_junit(stale, "audit", tmp_path / "out")}, "fgo"),
     ]:
         with pytest.raises(InputError, match=words):
             run(**gate)

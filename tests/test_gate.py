@@ -1,6 +1,7 @@
 """A gate passes only on what it saw, and an audit says only what its tests show."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -16,11 +17,13 @@ from typer.testing import CliRunner
 
 from dnntest import Preprocessing, Subject, Suite, load_subject, load_suite
 from dnntest.audit import audit, compare, repair
+from dnntest.audit._baseline import read_baseline
+from dnntest.audit._slices import slice_findings
 from dnntest.cli import _app
 from dnntest.core.errors import InputError
 from dnntest.data import annotated
 from dnntest.text import Case, Links, Places, Spacing
-from dnntest.transforms import Brightness, Contrast, Noise, replay
+from dnntest.transforms import Brightness, Contrast, Fog, Noise, replay
 
 STORED = Path(__file__).parent / "stored"
 LABELS = torch.arange(40) % 2
@@ -307,3 +310,89 @@ def test_a_model_for_one_size_of_batch_is_told_the_cure():
     assert "Preprocessing" not in str(refusal.value)
     model.fixed_batch = 4
     assert Subject(model, output="logits").predict(vectors).tolist() == [0, 1] * 3
+
+
+METER = """
+from dnntest import Preprocessing, Subject
+def build():
+    light = lambda x: (x.mean((1, 2, 3)) > 0.5).long()
+    return Subject(light, classes=["dark", "light"], output="labels", preprocessing=Preprocessing())
+"""
+BRIEFLY = "--tests 10 --transformations brightness=-0.1:0.1"
+
+
+def test_a_class_folder_that_cannot_be_listed_is_refused(monkeypatch):
+    photos()
+    scandir = os.scandir
+
+    def locked(path):
+        if Path(path).name == "light":
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", locked)
+    with pytest.raises(InputError, match=r"Cannot list photos.light"):
+        load_suite("photos")
+
+
+def test_accuracy_without_labels_is_refused_before_the_audit():
+    Path("mine.py").write_text(METER)
+    Suite(SHADES).save("greys.suite")
+    done = command("audit mine.py:build greys.suite --min-accuracy 0.9")
+    assert done.exit_code == 2 and "needs labels" in done.output and not Path("audit/report.json").exists()
+
+
+def test_the_commands_take_a_split():
+    Path("mine.py").write_text(METER)
+    rows = [f"photos/{item},{item.partition('/')[0]}" for item in photos().ids]
+    parts = [f"{row},{'test' if place % 4 else 'train'}" for place, row in enumerate(rows)]
+    Path("all.csv").write_text("\n".join(["file,label,part", *parts]))
+    assert "--split" in command(f"audit mine.py:build all.csv {BRIEFLY}").output
+    assert command(f"audit mine.py:build all.csv --split test {BRIEFLY}").exit_code == 0
+    assert json.loads(Path("audit/report.json").read_text())["images"] == 30
+    command(f"compare mine.py:build mine.py:build all.csv --split train --queries 0 {BRIEFLY}")
+    assert pd.read_csv("comparison/pairs.csv")["source"].nunique() == 10
+
+
+def test_a_junit_file_is_never_stale_and_never_the_report(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("old.xml").write_text('<testsuite name="dnntest compare" tests="0"/>')
+    assert "did not write it" in command("audit a b --junit old.xml").output
+    assert command("compare a b c --max-drop 5 --junit=~/old.xml").exit_code == 2 and not Path("old.xml").exists()
+    assert "where the report goes" in command("audit a b --junit audit/report.json").output
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "refusal"),
+    [("False", "FALSCH", r"line 2: failed must be True or False, not 'FALSCH'"), (",failed,", ",x,", "called failed")],
+)
+def test_a_damaged_baseline_is_refused_by_its_line_or_column(old, new, refusal):
+    tests = shutil.copytree(STORED / "audit-format-2", Path("before")) / "tests.csv"
+    tests.write_text(tests.read_text().replace(old, new))
+    with pytest.raises(InputError, match=refusal):
+        read_baseline("before")
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ([2000 + i // 8 for i in range(200)], "40 images whose value is 2020 or more"),
+        ([1299.5 - i / 2 for i in range(200)], "40 images whose value is 1219.5 or less"),
+    ],
+)
+def test_a_slice_states_a_bound_that_selects_it(values, words):
+    [found] = slice_findings(pd.DataFrame({"value": values}), pd.Series([False] * 160 + [True] * 40))
+    assert words in found.statement
+
+
+def test_a_change_that_makes_a_class_is_tested_only_if_it_is_named():
+    weather, images = meter(classes=["clear", "fog"], output="labels"), Suite(SHADES, LABELS)
+    report = audit(weather, images, tests=12)
+    assert "fog" not in report.planned and "fog" in report.unseen and "rain" in report.planned
+    report = audit(weather, images, tests=80, transformations=[Fog()])
+    with pytest.raises(InputError, match="'class fog' or 'property fog'"):
+        report.checks(limits={"fog": 0.5})
+    names = [check.name for check in report.checks(limits={"class fog": 0.5, "property fog": 0.5})]
+    assert names == ["failure rate of class fog", "failure rate of fog"]
+    assert report.tests["failed"].any()
+    assert "No change broke it" not in repr(replace(report, tests=report.tests.assign(valid_failure=False)))

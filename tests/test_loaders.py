@@ -5,6 +5,7 @@ library's documented call. A new loader needs a case in `AGREES`. What must be r
 """
 
 import json
+from argparse import Namespace
 from functools import partial
 
 import numpy as np
@@ -452,3 +453,38 @@ def test_averaged_weights_are_not_passed_over(name, tmp_path):
     for key, state in zip(filter(None, keys), states, strict=False):
         assert f"{file}:{key}" in str(refusal.value)
         assert load(weights=f"{file}:{key}").model.weight.equal(state["weight"])
+
+
+@pytest.mark.parametrize("saver", ["train.py", "save_for_hf"])
+def test_a_timm_network_is_built_as_its_checkpoint_says(saver, tmp_path):
+    from timm.models._hub import save_for_hf
+    from timm.utils import CheckpointSaver
+
+    model = timm.create_model("test_resnet", num_classes=3, global_pool="max", act_layer="gelu").eval()
+    if saver == "train.py":
+        args = Namespace(model="test_resnet", crop_pct=None, gp="max", model_kwargs={"act_layer": "gelu"})
+        optimiser = torch.optim.SGD(model.parameters())
+        CheckpointSaver(model, optimiser, args, checkpoint_dir=str(tmp_path)).save_checkpoint(0, 1.0)
+    else:
+        save_for_hf(model, tmp_path, safe_serialization=True)
+    weights = tmp_path / ("last.pth.tar" if saver == "train.py" else "model.safetensors")
+    subject, x = load_subject("timm:test_resnet", weights=weights), torch.rand(2, 3, 160, 160)
+    torch.testing.assert_close(subject(x), model(subject.preprocessing(x)), atol=1e-4, rtol=0)
+    with pytest.raises(DnntestError, match="Name the model timm:test_resnet"):
+        load_subject("timm:test_vit", weights=weights)
+
+
+def test_timms_older_configuration_is_read(tmp_path):
+    torch.save(timm.create_model("test_resnet", num_classes=2).state_dict(), tmp_path / "pytorch_model.bin")
+    config = {"architecture": "test_resnet", "input_size": [3, 96, 96], "labels": ["ant", "bee"]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    subject = load_subject("timm:test_resnet", weights=tmp_path / "pytorch_model.bin")
+    assert (subject.preprocessing.size, subject.classes) == ((96, 96), ("ant", "bee"))
+
+
+@pytest.mark.parametrize("started_from", [None, "IMAGENET1K_V1"])
+def test_googlenet_rescales_its_input_only_if_it_was_trained_so(started_from, tmp_path):
+    model = torchvision.models.googlenet(init_weights=False, aux_logits=False)
+    args = Namespace(weights=started_from, val_crop_size=64, val_resize_size=72, interpolation="bilinear")
+    torch.save({"model": model.state_dict(), "args": args}, tmp_path / "0.pth")
+    assert load_subject("torchvision:googlenet", weights=tmp_path / "0.pth").model.transform_input == bool(started_from)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -409,3 +410,30 @@ def test_a_deleted_voc_object_is_left_out():
     write("voc/a.png")
     write("voc/a.xml", f"<annotation><filename>a.png</filename>{''.join(objects)}</annotation>")
     assert len(read_boxes("voc")) == 1
+
+
+def test_a_split_keeps_the_rows_of_the_whole_table():
+    rows = ["text,label,split", '"one\ntwo\nthree",1,val', "four,1,test", '"five\nsix",0,val', "seven,7,test"]
+    path = write("all.csv", "\n".join(rows))
+    assert list(load_suite(path, split="test").origin.rows.values()) == [3, 5]
+    with pytest.raises(InputError, match="in row 5, the text 'seven'"):
+        load_suite(path, Subject(len, classes=["bad", "good"], output="labels"), split="test")
+
+
+def test_a_measurement_that_is_no_number_is_refused_by_its_row():
+    path = write("weights.csv", "text,label\na cat,4.5\na dog,12 kg")
+    with pytest.raises(InputError, match="Row 3: The label '12 kg'"):
+        load_suite(path, Subject(len, task="regression", threshold=1))
+
+
+def test_yolos_count_of_classes_bounds_its_rows():
+    write("images/val/0.png")
+    write("labels/val/0.txt", "2 .5 .5 .4 .4")
+    with pytest.raises(InputError, match="line 1: there is no class 2"):
+        load_suite(write("data.yaml", "val: images/val\nnc: 2"))
+
+
+def test_an_archive_is_not_taken_for_text_in_another_encoding():
+    path = Path(shutil.make_archive("packed", "zip", write("sheets/texts.csv", "text\nfine").parent))
+    with pytest.raises(InputError, match="Unpack it"):
+        load_suite(path.rename("texts.csv"))

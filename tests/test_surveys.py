@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import nbformat
@@ -21,6 +22,8 @@ from dnntest.annotation import (
     merge_answers,
     validity_survey,
 )
+from dnntest.annotation._assessor import Assessor, Terms, respond
+from dnntest.annotation._recruiting import Recruiting
 from dnntest.transforms import Blur, Shear
 
 WORKER = """
@@ -233,3 +236,23 @@ def test_a_paper_writes_its_survey_and_scripted_answers_do_not_count(tool, tmp_p
         for number in range(2 - scripts):
             survey.script(f"script {number}", lambda question: question.get("correct", "0"))
     assert analyse(survey, scripted=True).rate("valid").low > 0.5
+
+
+@pytest.mark.parametrize(("released", "status"), [(False, "accepted"), (True, "surplus")])
+def test_a_visitor_who_comes_back_does_not_take_a_seat_that_was_handed_out(released, status, tmp_path):
+    texts = Suite(["fine", "good"], [1, 1], classes=["bad", "good"])
+    survey = validity_survey(tmp_path / "survey", {"typos": texts}, checks=texts, assessors=2)
+    with pytest.warns(UserWarning, match="gets 1 of 3 forms"):
+        copy = survey.hand_out(tmp_path / "copy", assessor="by email", forms=3, scripted=True)
+    if released:
+        survey.release("by email")
+    recruiting = Recruiting(survey, Terms(hold_minutes=1e-9), scripted=True)  # so a seat lapses at once
+    with survey._store(write=True) as store:
+        visitors = [recruiting.join(store, letter * 32, {})[1] for letter in "ab"]
+    for assessor in (*visitors, Assessor(copy, "by email", scripted=True)):
+        for position in range(3):
+            assert "error" not in respond(assessor, {"form": 1, "position": position, "choice": 1, "id": "1"})
+    with warnings.catch_warnings(action="ignore"):
+        merge_answers(survey, copy)
+    statuses = survey.progress(scripted=True).set_index("assessor")["status"]
+    assert statuses["by email"] == status and sorted(statuses) == ["accepted", "accepted", "surplus"]

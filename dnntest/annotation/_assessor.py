@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from .._runtime.checks import suggest
 from ._folder import ANOTHER, NO_OBJECT, NONE
 from ._store import Answer, Store, checked_name, folded
-from ._visitors import hashed, hold, reclaim
+from ._visitors import hashed, hold, reclaim, reserve
 from .survey import Survey
 from ..core.errors import InputError
 
@@ -169,6 +169,8 @@ class Assessor(_Progress):
         ):
             form = self._offered(store)
             store.seat(store.enrol(self.name, self.scripted), form)
+            if not self.terms:
+                reserve(store, self.key, form)
         return self.sheet(store)
 
     def images(self, message: Message) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from .._runtime.pages import render
 from ._folder import fits, read_json
 from ._seating import Seating
 from ._store import Answer, Store, folded, opened
-from ._visitors import holds, reclaim, release, visitors
+from ._visitors import holds, is_reserved, is_visitor, reclaim, release, reserve, unreserve, visitors
 from ..core.errors import InputError
 
 if TYPE_CHECKING:
@@ -99,21 +99,31 @@ class _Seats(_Contents):
     def _status(self, form: int, given: dict[str, str]) -> str:
         return str(self._screened(form, given)["status"])
 
+    def _counted(self, store: Store, form: int, accepted: list[str]) -> list[str]:
+        "Those whose answers to a form count: the first to finish, but that a visitor gives way to a reserved seat."
+        counted = accepted[: self.assessors]
+        for late in accepted[self.assessors :]:
+            if is_reserved(store, late, form) and (guests := [key for key in counted if is_visitor(store, key)]):
+                counted[counted.index(guests[-1])] = late
+        return counted
+
     def _standing(self, store: Store, scripted: bool, only_form: int | None = None) -> list[dict[str, Any]]:
         "A row for each seat: how far its assessor is, and whether their answers count."
         assessors = store.assessors(form=only_form)
         answers = store.current(form=only_form)
-        counted = Counter[int]()
-        rows = []
+        rows: dict[tuple[str, int], dict[str, Any]] = {}
+        accepted: dict[int, list[str]] = {}
         for assessor, form in self._seats(store, only_form):
             if assessors[assessor][1] != scripted:
                 continue
             given = {name: answers[assessor, name].answer for name in self.forms[form] if (assessor, name) in answers}
-            row = {"assessor": assessors[assessor][0], "form": form, **self._screened(form, given)}
-            counted[form] += row["status"] == "accepted"
-            surplus = row["status"] == "accepted" and counted[form] > self.assessors
-            rows.append(row | {"status": "surplus"} if surplus else row)
-        return rows
+            rows[assessor, form] = {"assessor": assessors[assessor][0], "form": form, **self._screened(form, given)}
+            if rows[assessor, form]["status"] == "accepted":
+                accepted.setdefault(form, []).append(assessor)
+        for form, finishers in accepted.items():
+            for assessor in set(finishers) - set(self._counted(store, form, finishers)):
+                rows[assessor, form]["status"] = "surplus"
+        return list(rows.values())
 
     def _free_form(self, store: Store, assessor: str, scripted: bool) -> int | None:
         "The form that this assessor should take next, if any needs them. A copy has only the forms that it came with."
@@ -131,6 +141,7 @@ class _Seats(_Contents):
                 why = "They failed the checks"
             raise InputError(f"There is no form left for {name!r} in {self.folder}. {why}.")
         store.seat(assessor, form)
+        reserve(store, assessor, form)
         return form
 
     def _make_room_for_script(self, store: Store, name: str) -> None:
@@ -151,6 +162,8 @@ class _Seats(_Contents):
         given = [row["form"] for row in theirs if row["status"] == "unfinished"] or [self._take(store, name, scripted)]
         while len(given) < forms and self._free_form(store, key, scripted) is not None:
             given.append(self._take(store, name, scripted))
+        if len(given) < forms:
+            warnings.warn(f"{name} gets {len(given)} of {forms} forms, since no other needs them.", stacklevel=3)
         held = holds(store)
         for form in given:
             statuses = [
@@ -254,6 +267,9 @@ class Survey(_Seats):
             if folded(assessor) not in map(folded, unfinished):
                 raise InputError(f"Nobody called {assessor!r} has an unfinished form. {suggest(assessor, unfinished)}")
             release(store, folded(assessor))
+            for row in rows:
+                if row["status"] == "unfinished" and folded(row["assessor"]) == folded(assessor):
+                    unreserve(store, folded(assessor), row["form"])
 
     def script(self, assessor: str, choose: Callable[[dict[str, Any]], str]) -> None:
         "Answer one form by program, for a test or a lesson. `choose` gets a question's key and `options`."

@@ -51,6 +51,26 @@ class Baseline:
     titles: dict[tuple[str, str], str] = field(default_factory=dict)  # of the findings
 
 
+def _read_tests(path: Path, cure: str) -> pd.DataFrame:
+    "The table of tests, which a spreadsheet may have saved again."
+    table = read_table(path, dict.fromkeys(COLUMNS, ()), limit_mb=500, typed=False).map(unguarded)
+    if lacking := [name for name in COLUMNS if name not in table]:
+        raise InputError(f"{path} has no column called {lacking[0]}. {cure}")
+
+    def check(column: str, is_bad: "pd.Series[bool]", wanted: str) -> None:
+        if len(bad := table[column][is_bad]):
+            raise InputError(f"{path}, line {bad.index[0]}: {column} must be {wanted}, not {bad.iloc[0]!r:.40}. {cure}")
+
+    extents = pd.to_numeric(table["extent"].str.replace(",", "."), errors="coerce")
+    check("extent", extents.isna() & table["extent"].ne(""), "a number")
+    for name in ("source", "property"):
+        check(name, table[name].eq(""), "filled in")
+    flags = {name: table[name].str.lower() for name in ("failed", "valid_failure")}
+    for name, cells in flags.items():
+        check(name, ~cells.isin(["true", "false"]), "True or False")
+    return table.assign(extent=extents, **{name: cells == "true" for name, cells in flags.items()})
+
+
 def read_baseline(folder: str | Path) -> Baseline:
     "The audit in a folder."
     folder = Path(folder).expanduser()
@@ -60,20 +80,19 @@ def read_baseline(folder: str | Path) -> Baseline:
     if published(folder, "pairs.csv").is_file():
         raise InputError(f"{folder} holds a comparison. Give the folder of an audit of the earlier model.")
     cure = "Audit the earlier model again."
-    with if_damaged(f"The audit in {folder} is damaged. {cure}"):
+    with if_damaged(f"The audit in {folder} is damaged: its report.json is not as it was written. {cure}"):
         report = json.loads(read_text(summary, limit_mb=200))
         check_version(folder, report["format_version"], VERSION)
         if report["format_version"] < 2 or not tests.is_file():
             raise InputError(f"The audit in {folder} has no tests.csv, so nothing to pair with. {cure}")
-        table = read_table(tests, dict.fromkeys(COLUMNS, ()), limit_mb=500, typed=False).map(unguarded)
-        flags = {name: table[name].str.lower().map({"true": True, "false": False}.__getitem__) for name in COLUMNS[4:]}
-        extents = pd.to_numeric(table["extent"].str.replace(",", "."))
-        return Baseline(
-            table.assign(extent=extents, **flags),
-            {(own["kind"], own["name"]): own["examples"] for own in report["findings"]},
-            CleanAnswers.load(answers) if report["format_version"] > 2 and answers.is_file() else None,
-            {(row["kind"], row["name"]): row.get("title") or row["statement"] for row in report["findings"]},
-        )
+        if "findings" not in report:
+            raise InputError(f"{summary} lacks the key 'findings'. {cure}")
+        findings = {(row["kind"], row["name"]): row for row in report["findings"]}
+        examples = {key: row["examples"] for key, row in findings.items()}
+        titles = {key: row.get("title") or row["statement"] for key, row in findings.items()}
+    with if_damaged(f"The audit in {folder} is damaged: its {ANSWERS} cannot be read. {cure}"):
+        clean_answers = CleanAnswers.load(answers) if report["format_version"] > 2 and answers.is_file() else None
+    return Baseline(_read_tests(tests, cure), examples, clean_answers, titles)
 
 
 # %% ../../nbs/audit/baseline.ipynb #17ee83f8

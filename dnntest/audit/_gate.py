@@ -63,7 +63,10 @@ def within(
 def limited(name: str, properties: Iterable[str], classes: Iterable[str]) -> tuple[str, str]:
     "The column of the tests that a limit's name refers to, and its value there."
     known = {key: ("class", own) for own in classes for key in (f"class {own}", own)}
-    known |= {own: ("property", own) for own in properties}
+    changes = {key: ("property", change) for change in properties for key in (f"property {change}", change)}
+    if name_key(name) in set(map(name_key, known)) & set(map(name_key, changes)):
+        raise InputError(f"{name!r} is both a class and a property. Write 'class {name}' or 'property {name}'.")
+    known |= changes
     alike = [candidate for candidate in known if name_key(candidate) == name_key(name)]
     return known[check_choice("property or class", alike[0] if len(alike) == 1 else name, known)]
 

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
+from .. import transforms
 from ._chance import check_answers
 from ._diagnosis import Diagnosis, diagnose
 from ._failures import Failures
@@ -21,11 +22,27 @@ from ._sweep import _cameras, _usual
 from ._validity import Judge, judge_for
 from .clock import Clock
 from .preflight import _Sources
+from ..core.classes import name_key
 from ..core.errors import InputError
 from ..core.suite import Suite
 
-
 # %% ../../nbs/audit/images.ipynb #9ba3917e
+_CLASSES_MADE_BY: dict[tuple[type, ...], set[str]] = {
+    (transforms.Fog,): {"fog", "foggy", "haze", "hazy", "mist", "misty"},
+    (transforms.Rain,): {"rain", "rainy"},
+    (transforms.Snow,): {"snow", "snowy"},
+    (transforms.Noise, transforms.SensorNoise): {"noise", "noisy"},
+    (transforms.Blur, transforms.MotionBlur, transforms.Defocus, transforms.LowResolution): {
+        "blur",
+        "blurred",
+        "blurry",
+    },
+    (transforms.Brightness, transforms.Exposure): {"night", "overexposed", "underexposed"},
+    (transforms.Rotation, transforms.Shear): {"rotated", "skewed", "tilted"},
+    (transforms.Occlusion,): {"occluded"},
+}
+
+
 class ImageAudit(Kind):
     "Of a classifier, a regression or an embedding."
 
@@ -35,7 +52,19 @@ class ImageAudit(Kind):
         return self.suite.modality.offers("pixels") and self.subject.task.inputs is None
 
     def ranges(self) -> dict[str, Ranges]:
-        return {"usual": _usual(self.subject.task, self.suite.shape), "camera": _cameras(self.suite.shape)}
+        usual, camera = _usual(self.subject.task, self.suite.shape), _cameras(self.suite.shape)
+        withheld = self.withheld()
+        fair = {change: extents for change, extents in usual.items() if change.name not in withheld}
+        return {"usual": fair, "camera": camera, "all": usual | camera}
+
+    def withheld(self) -> dict[str, str]:
+        classes = set(map(name_key, self.subject.classes or self.suite.classes or ()))
+        return {
+            change.name: f"it makes images of the class {min(made)}, so it is tested only if it is named"
+            for change in _usual(self.subject.task, self.suite.shape)
+            for kinds, names in _CLASSES_MADE_BY.items()
+            if type(change) in kinds and (made := names & classes)
+        }
 
     def described(self) -> str:
         own, (channels, height, width) = self.subject.preprocessing, self.suite.shape

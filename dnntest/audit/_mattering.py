@@ -13,9 +13,11 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import pandas as pd
+import torch
+from torch import Tensor
 
 from ..core.suite import Suite
-from ..text import Accents, Case, Contractions, Links, Names, Numbers, Places, Punctuation
+from ..text import Accents, Case, Contractions, Links, Names, NeutralSentence, Numbers, Places, Punctuation
 
 
 # %% ../../nbs/audit/mattering.ipynb #ccf1d192
@@ -65,13 +67,25 @@ def _swapped(pattern: str, text: str, place: int) -> str | int | None:
     return int(found[place]) if found[place].isdecimal() else str(found[place])
 
 
+def _coarse(y: Tensor) -> list[str]:
+    "Each label, or for measurements the quarter of them that it lies in."
+    table = pd.DataFrame(y.reshape(len(y), -1).numpy())
+    if y.is_floating_point():
+        table = table.apply(lambda column: column.rank(pct=True) * 3.999 // 1 if column.nunique() > 10 else column)
+    return list(map(str, table.to_numpy().tolist()))
+
+
 def mattering(suite: Suite) -> set[type]:
     "The kinds of change that alter what decides the labels of these texts, judged on up to 2,000 of them."
     if (some := suite.sample(2000)).y is None:
         return set()
-    distinct = dict(zip(some.texts, map(str, some.y.tolist()), strict=True))  # a copy would agree with itself
-    texts, labels = list(distinct), list(distinct.values())
+    some = some[torch.tensor(list({text: place for place, text in enumerate(some.texts)}.values()))]  # without copies
+    assert some.y is not None
+    texts, labels = list(some.texts), _coarse(some.y)
     found = {change for change, trait in _STYLES.items() if _follows(list(map(trait, texts)), labels)}
+    lengths = [len(text.split()) for text in texts]
+    if len(set(lengths)) > 10 and _follows(lengths, labels):
+        found |= {NeutralSentence, Links}
     for change in _SWAPS:
         traits = ([_swapped(change.pattern, text, place) for text in texts] for place in (0, -1))
         if any(_follows(trait, labels) for trait in traits) or _twins_disagree(change.pattern, texts, labels):

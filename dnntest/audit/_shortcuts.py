@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ._looks import SIDE, Looks
+from ._wording import whole_percent
 from .clock import Clock
 from .finding import Finding
 from ..core.subject import Subject
@@ -119,9 +120,10 @@ def _confirmed(half: _Half, searched: _Half, box: _Box, name: str) -> Finding | 
         pictures[f"Without the region, this is no longer called {name}"] = removed[int(kept.int().argmin())]
     title = f"A small region at the {_place(box)} decides the class {name}"
     statement = (
-        f"{title}. When it is pasted from that class into other images, the model calls {effect.value:.0%} of them "
-        f"{name}. Pasted from other classes, it does that to {control:.0%}. "
-        f"When it is covered, {1 - kept.double().mean():.0%} of the class get another answer."
+        f"{title}. When it is pasted from that class into other images, "
+        f"the model calls {whole_percent(effect.value)} of them {name}. "
+        f"Pasted from other classes, it does that to {whole_percent(float(control))}. "
+        f"When it is covered, {whole_percent(1 - float(kept.double().mean()))} of the class get another answer."
     )
     advice = "Unless that region is the thing itself, crop or mask it in training, or give it to every class alike."
     return Finding(

@@ -9,12 +9,14 @@ __all__ = ["slice_findings", "slices_sought"]
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ._wording import whole_percent
 from .finding import Finding
 from ..stats import Estimate, clustered, wilson
 from ..tasks.regression import amount
@@ -30,21 +32,29 @@ class _Group(NamedTuple):
     members: NDArray[np.bool_]
 
 
+def _edge(last: float, outside: float, rounding: str) -> str:
+    "A group's `last` value, rounded outwards to three digits, or to as many as keep the nearest one `outside` out."
+    for digits in range(3, 18):
+        edge = Context(digits, rounding).create_decimal(str(last))
+        if not (last < outside <= float(edge) or float(edge) <= outside < last):
+            break
+    return f"{edge.normalize():f}"
+
+
 def _groups(table: pd.DataFrame) -> Iterator[_Group]:
     for column, own in ((str(name), own) for name, own in table.items()):
         if own.dtype == bool and column.startswith(("word ", "maximum ")):
             yield _Group(column, column, f"with the {column}", own.to_numpy())
             continue
-        numbers = pd.to_numeric(own.mask(own.astype(str) == ""), errors="coerce")
+        numbers = pd.to_numeric(own.mask(own.astype(str) == ""), errors="coerce").astype(float)
         if column != "class" and numbers.nunique() > 10 and numbers.count() > 0.8 * len(own):
             for share in (0.05, 0.1, 0.2, 0.33, 0.5):
                 low, high = numbers.quantile([share, 1 - share])
-                yield _Group(
-                    column, f"low {column}", f"whose {column} is {low:.3g} or less", (numbers <= low).to_numpy()
-                )
-                yield _Group(
-                    column, f"high {column}", f"whose {column} is {high:.3g} or more", (numbers >= high).to_numpy()
-                )
+                below, above = (numbers <= low).to_numpy(), (numbers >= high).to_numpy()
+                most = _edge(numbers[below].max(), numbers[numbers > low].min(), ROUND_CEILING)
+                least = _edge(numbers[above].min(), numbers[numbers < high].max(), ROUND_FLOOR)
+                yield _Group(column, f"low {column}", f"whose {column} is {most} or less", below)
+                yield _Group(column, f"high {column}", f"whose {column} is {least} or more", above)
         else:
             counts = (text := own.astype(str).fillna("")).value_counts()
             for value in counts.index[counts >= _FEWEST]:
@@ -89,7 +99,9 @@ def _finding(group: _Group, wrong: "pd.Series[bool]", noun: str, sources: "pd.Se
     )
     below, above = math.hypot(a.value - a.low, b.high - b.value), math.hypot(a.high - a.value, b.value - b.low)
     these = f"{len(inside):,} {noun}s {group.words}"
-    statement = f"It is wrong on {a.value:.0%} of the {these}, and on {b.value:.0%} of the others."
+    statement = (
+        f"It is wrong on {whole_percent(a.value)} of the {these}, and on {whole_percent(b.value)} of the others."
+    )
     effect, examples = Estimate(gap := a.value - b.value, gap - below, gap + above), tuple(inside.index[inside])
     advice = f"Check these {noun}s' labels, then train on more like them."
     return Finding(

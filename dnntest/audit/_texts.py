@@ -31,6 +31,7 @@ from ..core.errors import DnntestError, InputError
 from ..core.suite import Suite
 from ..core.tokenising import is_cut
 from ..stats import wilson
+from ..tasks.regression import Regression
 from ..text import text_transformations
 from ..validity import MeaningValidator
 
@@ -79,6 +80,8 @@ class TextAudit(Kind):
 
     @cached_property
     def _mattering(self) -> set[type]:
+        if isinstance(self.subject.task, Regression):  # whose labels a table gives as names
+            return mattering(self.suite.replace(y=self.subject.truth(self.suite), classes=None))
         return mattering(self.suite)
 
     def ranges(self) -> dict[str, Ranges]:

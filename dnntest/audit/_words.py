@@ -17,7 +17,7 @@ import torch
 
 from .._runtime.words import spaced, split_at, words
 from ._duplicates import copy_findings, first_twins, reference_copies
-from ._wording import located
+from ._wording import located, whole_percent
 from .clock import Clock
 from .finding import Finding
 from ..core.subject import Subject
@@ -85,9 +85,10 @@ def _confirmed(
     kept = _share_called(subject, texts, own, lambda text: "".join(split_at(word, text, any_case=True)), number)
     title = f"The word \u201c{word}\u201d decides the class {name}"
     statement = (
-        f"{title}. When it is added to other texts, the model calls {effect.value:.0%} of them {name}. "
-        f"The everyday word \u201c{usual}\u201d does that to {control.value:.0%}. "
-        f"Without it, {1 - kept.value:.0%} of the class get another answer."
+        f"{title}. When it is added to other texts, "
+        f"the model calls {whole_percent(effect.value)} of them {name}. "
+        f"The everyday word \u201c{usual}\u201d does that to {whole_percent(control.value)}. "
+        f"Without it, {whole_percent(1 - kept.value)} of the class get another answer."
     )
     advice, shown = (
         "Unless the word is the thing itself, take it out in training, or give it to every class.",

@@ -13,7 +13,7 @@ import pandas as pd
 from torch import Tensor
 
 from ._rates import rates
-from ._wording import extent_in_words
+from ._wording import extent_in_words, whole_percent
 from ..stats import Estimate, mcnemar
 
 
@@ -85,7 +85,7 @@ def property_findings(tests: pd.DataFrame, noun: str = "image", means: Mapping[s
     )
     for row in table[:3].to_dict("records"):
         own = tests[tests["property"] == (name := row["property"])]
-        title = f"{name.capitalize()} broke {row['rate']:.0%} of {unit}"
+        title = f"{name.capitalize()} broke {whole_percent(row['rate'])} of {unit}"
         statement = f"{title}{_onset(own, means.get(name, ''))}."
         if name in unranked and (others := unranked[1:] if name == unranked[0] else unranked[:1]):
             statement += f" There are too few tests to rank it against {first_three(others)}."

@@ -313,6 +313,9 @@ _Rename = Annotated[
 ]
 _TextColumn = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A table's column of texts.")]
 _LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="A table's column of labels, or none.")]
+_Split = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The part of the inputs to use, such as test, if they have splits.")
+]
 _Seed = Annotated[int, typer.Option(metavar="N")]
 
 
@@ -353,14 +356,16 @@ def _audit(
     rename: _Rename = None,
     text_column: _TextColumn = None,
     label_column: _LabelColumn = None,
+    split: _Split = None,
     device: _Device = None,
 ) -> None:
     "Find what breaks your own model, and write a report."
     started = time.monotonic()
     from dnntest.audit.clock import Clock
-    from dnntest.audit.commands import Gate, Inputs, run_audit
+    from dnntest.audit.commands import Gate, Inputs, cleared_junit, run_audit
 
     with _reporting(resumes=False, gated=True):
+        junit = cleared_junit(junit, "audit", out)
         clock = Clock(budget, spent=time.monotonic() - started, tests=tests)
         inputs = Inputs.among(locals())
         gate = Gate(max_failure_rate, min_accuracy, limit or (), baseline, junit)
@@ -403,15 +408,17 @@ def _compare(
     rename: _Rename = None,
     text_column: _TextColumn = None,
     label_column: _LabelColumn = None,
+    split: _Split = None,
     device: _Device = None,
 ) -> None:
     "Decide whether OTHER may replace MODEL, and write a report."
     started = time.monotonic()
     from dnntest.audit.clock import Clock
-    from dnntest.audit.commands import Inputs, Rivals, run_compare
+    from dnntest.audit.commands import Inputs, Rivals, cleared_junit, run_compare
     from dnntest.audit.comparison import Tolerance
 
     with _reporting(resumes=False, gated=True):
+        junit = cleared_junit(junit, "compare", out)
         run_compare(
             Inputs.among(locals()),
             Rivals(other, weights, old_weights, retrained, retrained_weights),
@@ -451,6 +458,7 @@ def _repair(
     threshold: _Threshold = None,
     text_column: _TextColumn = None,
     label_column: _LabelColumn = None,
+    split: _Split = None,
     device: _Device = None,
 ) -> None:
     "Fine-tune on an audit's failures, and check the result on held-out images."
@@ -614,6 +622,7 @@ def _mutate(
     ] = None,
     text_column: _TextColumn = None,
     label_column: _LabelColumn = None,
+    split: _Split = None,
     rename: _Rename = None,
     seed: int = 0,
     out: Annotated[Path, typer.Option(metavar="DIR")] = Path("mutants"),
@@ -639,6 +648,7 @@ def _mutate(
                 task=task,
                 text_column=text_column,
                 label_column=label_column,
+                split=split,
                 rename=rename,
             )
         )
@@ -651,6 +661,7 @@ def _sort_data(
     data: Annotated[str | None, typer.Option(help="Rank these inputs instead.")] = None,
     text_column: _TextColumn = None,
     label_column: _LabelColumn = None,
+    split: _Split = None,
     rename: _Rename = None,
     out: _Elsewhere = None,
     device: _Device = None,
@@ -659,7 +670,11 @@ def _sort_data(
     from dnntest.cli._mutation import sort_data_in
 
     with _reporting():
-        typer.echo(sort_data_in(folder, data, out, text_column=text_column, label_column=label_column, rename=rename))
+        typer.echo(
+            sort_data_in(
+                folder, data, out, text_column=text_column, label_column=label_column, split=split, rename=rename
+            )
+        )
 
 
 @_app.command("sort-segment")

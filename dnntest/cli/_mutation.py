@@ -64,16 +64,18 @@ def _subject(record: dict[str, Any]) -> Subject:
 
 def _suite(data: str, subject: Subject, record: dict[str, Any]) -> Suite:
     "The inputs, read with the options that the command was given."
-    options = {key: record[key] for key in record.keys() & {"kind", "rename", "text_column", "label_column"}}
+    options = {key: record[key] for key in record.keys() & {"kind", "rename", "split", "text_column", "label_column"}}
     return load_suite(data, subject, **options)
 
 
-def _reading(text_column: list[str] | None, label_column: str | None, rename: str | None) -> dict[str, Any]:
+def _reading(
+    text_column: list[str] | None, label_column: str | None, split: str | None, rename: str | None
+) -> dict[str, Any]:
     "Those of the flags for a table that were given, as `load_suite` takes them."
     with if_damaged("--rename takes pairs of names, as in pos=positive,neg=negative."):
         pairs = [pair.split("=") for pair in rename.split(",")] if rename else []
         renamed = {old.strip(): new.strip() for old, new in pairs}
-    given = {"text_column": text_column, "label_column": label_column, "rename": renamed}
+    given = {"text_column": text_column, "label_column": label_column, "split": split, "rename": renamed}
     return {name: value for name, value in given.items() if value}
 
 
@@ -129,6 +131,7 @@ def mutate_into(
     task: str | None = None,
     text_column: list[str] | None = None,
     label_column: str | None = None,
+    split: str | None = None,
     rename: str | None = None,
 ) -> str:
     "Do the work of `dnntest mutate`, and return what to tell the user."
@@ -140,7 +143,7 @@ def mutate_into(
     record = {"format_version": _VERSION, "model": model, "data": data, "operator": operator.name, "number": number}
     record |= {"threshold": threshold, "inputs": inputs, "seed": check_whole("--seed", seed, 0), "kind": kind}
     record |= {"task": task} if task else {}
-    record |= _reading(text_column, label_column, rename)
+    record |= _reading(text_column, label_column, split, rename)
     check_source(data)
     names = ["mutation.json", *(["segments.csv"] if dynamic else ["mutants.json", "kills.npz"])]
     with OutputFolder(out, names, _mutation_in) as folder:
@@ -171,15 +174,16 @@ def sort_data_in(
     *,
     text_column: list[str] | None = None,
     label_column: str | None = None,
+    split: str | None = None,
     rename: str | None = None,
 ) -> str:
     "Do the work of `dnntest sort-data`."
     record = _record(folder)
     if not (mutants := published(folder, "mutants.json")).is_file():
         raise InputError(f"{folder} has no mutants.json. After a dynamic operator, use `dnntest sort-segment`.")
-    reading = _reading(text_column, label_column, rename)
+    reading = _reading(text_column, label_column, split, rename)
     if data is None and reading:
-        raise InputError("Columns and labels can be named only for the inputs of --data. Give that too.")
+        raise InputError("Columns, labels and splits can be named only for the inputs of --data. Give that too.")
     if data is None:
         kills = _kills(published(folder, "kills.npz"))
     else:

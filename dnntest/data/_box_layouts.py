@@ -20,7 +20,7 @@ from .._runtime.checks import check_choice
 from .._runtime.files import read_text
 from ..core.errors import InputError
 from ._box_files import Page, read_coco, read_voc, read_yolo
-from ._yolo_settings import labels_for, names_in, names_near, read_settings, split_images
+from ._yolo_settings import labels_for, names_in, names_near, numbers_in, read_settings, split_images
 from .folders import _ENDINGS, _wanted, list_folder, list_pictures
 
 # %% ../../nbs/data/box_layouts.ipynb #3b293eb4
@@ -110,7 +110,7 @@ def _stated_split(path: Path, settings: dict[str, Any], split: str) -> Found:
         labels, used = labels_for(folder), set(files.values())
         lone = [name for name in list_folder(labels) if name.endswith(".txt") and labels / name not in used]
         files |= {f"{name[:-4]}.jpg": labels / name for name in lone if _has_rows(labels / name)}
-    return Found(path, *read_yolo(files, names_in(path, settings)), folder)
+    return Found(path, *read_yolo(files, names_in(path, settings) or numbers_in(path, settings)), folder)
 
 
 def _voc_split(place: Path, files: list[Path], split: str | None) -> list[Path]:

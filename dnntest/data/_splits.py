@@ -32,6 +32,10 @@ def _splits_in(heading: str, cells: "pd.Series[str]") -> "pd.Series[str] | None"
     return cells if any(map(_TRAINING.fullmatch, keys)) and any(map(_HELD_OUT.fullmatch, keys)) else None
 
 
+def _names_only_splits(cells: "pd.Series[str]") -> bool:
+    return all(_TRAINING.fullmatch(key) or _HELD_OUT.fullmatch(key) for key in map(heading_key, set(cells) - {""}))
+
+
 def one_split(path: Path, table: pd.DataFrame, split: str | None) -> pd.Index:
     "The rows of a `split`; or all of them, unless that mixes splits. The table is without its inputs and labels."
     for heading in map(str, table):
@@ -43,9 +47,13 @@ def one_split(path: Path, table: pd.DataFrame, split: str | None) -> pd.Index:
             return table.index[splits == check_choice(f"split in {path.name}", split, names)]
         raise InputError(
             f"{path} mixes training and held-out rows: its column {heading!r} divides them into {', '.join(names)}. "
-            "Save one split's rows as a table of their own, or give load_suite a split=. "
+            "Choose one with --split NAME or split=, or save its rows as a table of their own. "
             "To test them all, delete that column."
         )
-    if split:
-        raise InputError(f"{path} has no splits. Leave split out.")
-    return table.index
+    if not split:
+        return table.index
+    for heading in map(str, table):  # such as one that holds only val and test
+        if table[heading].ne("").any() and _names_only_splits(table[heading]):
+            splits = table[heading]
+            return table.index[splits == check_choice(f"split in {path.name}", split, sorted(set(splits) - {""}))]
+    raise InputError(f"{path} has no splits. Leave split out.")

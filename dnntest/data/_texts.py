@@ -9,7 +9,7 @@ __all__ = ["ending_of", "holds_texts", "text_table", "text_suite"]
 import re
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -206,7 +206,17 @@ def _by_content(texts: "pd.Series[str]") -> list[str]:
     return ids
 
 
-def _by_line(path: Path, columns: Columns) -> pd.DataFrame:
+def _row_numbers(table: pd.DataFrame) -> "pd.Series[int]":
+    "The row that a spreadsheet shows, for each line of a whole table. A cell of several lines is still one row."
+    lines = table.index.to_series()
+    if not (skipped_lines := lines.diff().fillna(1) - 1).any():
+        return lines
+    breaks = table.map(lambda cell: len(re.findall(r"\r\n?|\n", cell))).sum(axis=1)
+    continued = breaks.shift(fill_value=0).clip(upper=skipped_lines)
+    return (lines - continued.cumsum()).astype(int)
+
+
+def _by_row(path: Path, columns: Columns) -> pd.DataFrame:
     text = read_text(path, limit_mb=_LIMIT_MB, newline="")
     lines = lines_of(text)
     if ending_of(path) in JSON_LINES or (
@@ -216,27 +226,19 @@ def _by_line(path: Path, columns: Columns) -> pd.DataFrame:
     if not any(map(str.strip, lines)):
         return pd.DataFrame()
     if header := _header(path, lines, columns):
-        table = read_cells(path, lines, header, prose=True)
-        return columns.of_texts(path, table) if len(table) else table
-    table = _bare(path, lines, columns)
-    return table.loc[one_split(path, table[[]], columns.split)]
-
-
-def _row_numbers(path: Path, table: pd.DataFrame) -> list[int]:
-    "The rows that a spreadsheet shows, for a table indexed by line. A cell of several lines is still one row."
-    skipped_lines = table.index.to_series().diff().fillna(1) - 1
-    if ending_of(path) in JSON_LINES or not skipped_lines.any():
-        return table.index.tolist()
-    breaks = table.map(lambda cell: len(re.findall(r"\r\n?|\n", cell))).sum(axis=1)
-    continued = breaks.shift(fill_value=0).clip(upper=skipped_lines)
-    return (table.index.to_series() - continued.cumsum()).astype(int).tolist()
+        whole = read_cells(path, lines, header, prose=True)
+        table = columns.of_texts(path, whole) if len(whole) else whole
+    else:
+        whole = _bare(path, lines, columns)
+        table = whole.loc[one_split(path, whole[[]], columns.split)]
+    return table.rename(index=_row_numbers(whole).to_dict()) if len(table) else table
 
 
 def _table_and_rows(path: Path, columns: Columns | None) -> tuple[pd.DataFrame, dict[str, int]]:
-    table = _folder(path) if path.is_dir() else _by_line(path, Columns() if columns is None else columns)
+    table = _folder(path) if path.is_dir() else _by_row(path, Columns() if columns is None else columns)
     if not len(table) or table["text"].eq("").all():
         raise InputError(f"{path} holds no texts. Check the path.")
-    rows = [] if path.is_dir() else _row_numbers(path, table)
+    rows = [] if path.is_dir() else table.index.tolist()
     if not path.is_dir():
         named = next((str(name) for name in table if str(name).casefold() == "id" and table[name].is_unique), None)
         table.index = pd.Index(table.pop(named) if named else _by_content(table["text"])).astype(str)
@@ -262,8 +264,8 @@ def _check_not_in_names(path: Path, labels: set[int], classes: Sequence[str]) ->
                 raise InputError(f"{path}: the label {label} could mean {both}. {_RENAME}")
 
 
-def _are_outputs(path: Path, labels: "pd.Series[str]", texts: "pd.Series[str]", subject: Subject | None) -> bool:
-    "Whether the labels are the numbers of a model's outputs, and not names."
+def _are_outputs(path: Path, labels: "pd.Series[str]", text_at: Callable[[Any], str], subject: Subject | None) -> bool:
+    "Whether the labels are the numbers of a model's outputs, and not names. `text_at` names the text at a place."
     known = (subject.classes if subject else None) or ()
     whole = labels.str.fullmatch("[0-9]{1,9}")
     if not whole.any() or set(labels[whole]) <= set(known) or (known and all(map(str.isdecimal, known))):
@@ -276,12 +278,12 @@ def _are_outputs(path: Path, labels: "pd.Series[str]", texts: "pd.Series[str]", 
             return False
         odd = whole.argmin()
         raise InputError(
-            f"{path}: the text {texts.iloc[odd][:40]!r} has {labels.iloc[odd]!r} for a label, "
+            f"{path}: {text_at(odd)} has {labels.iloc[odd]!r} for a label, "
             f"but a model's outputs are numbered 0, 1, 2 and so on. {_RENAME}"
         )
     odd = (whole != (whole.mean() >= 0.5)).argmax()
     raise InputError(
-        f"{path} mixes numbers and names among its labels: the text {texts.iloc[odd][:40]!r} "
+        f"{path} mixes numbers and names among its labels: {text_at(odd)} "
         f"has {labels.iloc[odd]!r}, unlike most. Mend that row, or map its label with --rename OLD=NEW or rename=."
     )
 
@@ -320,11 +322,17 @@ def text_suite(
             labels = labels.str.lower().map(pair)
     y: Any
     y, classes = pd.factorize(labels, sort=True) if labelled else (None, None)
-    if labelled and one_class and _are_outputs(path, labels, table["text"], subject):
+
+    def text_at(place: Any) -> str:
+        item = table.index[place]
+        where = f"row {rows[item]}" if rows else item
+        return f"in {where}, the text {table['text'].iloc[place][:40]!r}"
+
+    if labelled and one_class and _are_outputs(path, labels, text_at, subject):
         y, classes = labels.astype(int).to_numpy(), None
         if known and y.max() >= len(known):
             raise InputError(
-                f"{path}: the text {table['text'].iloc[y.argmax()][:40]!r} has the label {y.max()}, "
+                f"{path}: {text_at(y.argmax())} has the label {y.max()}, "
                 f"but the model's {len(known)} classes start at 0. Use their names, or --rename or rename=."
             )
     origin = Origin(path.absolute().name, path.absolute().name, len(table), skipped=skipped, rows=rows)

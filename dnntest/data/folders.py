@@ -46,16 +46,23 @@ from .images import _framed, _Header, _header, _holds_floats
 # %% ../../nbs/data/folders.ipynb #e45326e9
 _MAX_FILES = 2_000_000
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "icon\r"}
+_LITTER |= {"lost+found", "system volume information", "$recycle.bin"}  # at the top of a disk
 
 
 def _wanted(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _LITTER
 
 
+def _refuse_unlisted(error: OSError) -> None:
+    "A folder that cannot be listed could hold a whole class, and nothing shows how many files to count as skipped."
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise InputError(f"Cannot list {error.filename} ({error.strerror}). Make it readable, or move it away.")
+
+
 def list_folder(root: Path) -> dict[str, str | None]:
     "Each file under `root`, by its relative path, with its class folder if it is in one."
     files: dict[str, str | None] = {}
-    for folder, folders, names in os.walk(root, followlinks=True):
+    for folder, folders, names in os.walk(root, onerror=_refuse_unlisted, followlinks=True):
         here = Path(folder)
         above = {here.resolve(), *(parent.resolve() for parent in here.parents)}
         folders[:] = [name for name in folders if _wanted(name) and (here / name).resolve() not in above]

@@ -258,13 +258,20 @@ def _listed(
 
 
 def columns_of(
-    source: str, suite: Suite, *, text_column: str | Sequence[str] | None = None, label_column: str | None = None
+    source: str,
+    suite: Suite,
+    *,
+    split: str | None = None,
+    text_column: str | Sequence[str] | None = None,
+    label_column: str | None = None,
 ) -> pd.DataFrame | None:
     "What else the folder or the list that a suite was read from says of its items."
     path = Path(source).expanduser()
     if source in catalogue() or (path.is_file() and ending_of(path) in (".npz", ".suite")) or _is_saved_suite(path):
         return None
-    columns = Columns.named(text_column, label_column)
+    columns = replace(Columns.named(text_column, label_column), split=split)
+    if split and path.is_dir():
+        path = path / split
     if suite.kind == "text":
         return text_table(path, columns).drop(columns=["text", "label"], errors="ignore")
     return image_columns(path, columns) if suite.kind == "images" else None

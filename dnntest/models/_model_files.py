@@ -112,5 +112,8 @@ def model_in_file(path: Path) -> tuple[Callable[..., Any], Preprocessing, tuple[
         model, shape, stated = _opened(path)
     _, channels, height, width = shape if len(shape) == 4 else [None] * 4
     size = (height, width) if height and width else stated.get("imgsz")
-    classes = in_order(stated["names"]) if isinstance(stated.get("names"), list | tuple | dict) else None
+    names = stated.get("names")
+    if isinstance(names, dict) and all(str(key).isdecimal() for key in names):
+        names = {key: str(name) for key, name in names.items()}  # a class may be called by a number
+    classes = in_order(names) if isinstance(names, list | tuple | dict) else None
     return model, Preprocessing(size=size, channels=channels, assumed=True), classes

@@ -12,6 +12,7 @@ from typing import Any
 
 from torch import nn
 
+from ._checkpoint_notes import by_torchvision_training, notes_in
 from ._weights import state_in
 
 # %% ../../nbs/models/tuned_torchvision.ipynb #62a7e1c9
@@ -56,7 +57,13 @@ def built_for(architecture: str, weights: Any, checkpoint: Path) -> tuple[nn.Mod
         return _detector(architecture, weights, checkpoint)
     options: dict[str, Any] = {}
     if architecture in ("inception_v3", "googlenet"):
-        options = {"transform_input": True, "init_weights": False, "aux_logits": architecture == "inception_v3"}
+        notes = notes_in(checkpoint)
+        from_scratch = by_torchvision_training(notes) and not (notes.get("weights") or notes.get("pretrained"))
+        options = {
+            "transform_input": not from_scratch,
+            "init_weights": False,
+            "aux_logits": architecture == "inception_v3",
+        }
     elif architecture.startswith("vit_"):
         options = {"image_size": weights.meta["min_size"][0]}
     return get_model(architecture, **options), len(weights.meta["categories"])

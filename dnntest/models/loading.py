@@ -34,7 +34,13 @@ from ..core.estimators import is_estimator
 from ..core.modules import closed_part, unwrapped
 from ..core.subject import Subject
 from ..data.catalogue import catalogue, find_copy
-from ._checkpoint_notes import noted_classes, noted_preprocessing, notes_in
+from dnntest.models._checkpoint_notes import (
+    noted_classes,
+    noted_preprocessing,
+    noted_timm_arguments,
+    noted_timm_name,
+    notes_in,
+)
 from ._model_files import ENDINGS, model_in_file
 from ._published import PUBLISHED, published_model
 from ._stand_ins import architectures, random_model
@@ -102,7 +108,12 @@ def _placed(module: Any, device: torch.device) -> Any:
 def _timm(name: str, device: torch.device, checkpoint: Path | None, options: dict[str, Any]) -> Subject:
     import timm
 
-    return from_timm(_placed(timm.create_model(name, pretrained=checkpoint is None), device), **options)
+    if checkpoint is None:
+        module = timm.create_model(name, pretrained=True)
+    else:
+        notes = notes_in(checkpoint)
+        module = timm.create_model(noted_timm_name(notes, name), pretrained=False, **noted_timm_arguments(notes))
+    return from_timm(_placed(module, device), **options)
 
 
 def _torchvision_file(weights: Any) -> Path:

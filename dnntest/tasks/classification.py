@@ -88,11 +88,13 @@ def _guess_output(rows: Tensor, last: LastLayer, classes: Sequence[str] | None) 
         doubt = "what could be a class and its confidence (return just the class, as 'labels'), or 'logits'"
     elif squashed or (not (raw or last.is_pooled(rows)) and bool(rows.min() >= 0 and rows.max() <= 1)):
         doubt = (
-            "a number from 0 to 1 a class, as for task='multilabel'. If just one is true, they can stand as 'logits'"
+            "each class a score from 0 to 1, and the scores do not add up to 1. If an input can have several classes, "
+            "give task='multilabel'. If it has just one, the scores can stand as 'logits'"
         )
     elif last.is_log_squashed(rows):
         doubt = (
-            "a log-sigmoid a class. For task='multilabel', return their exp(). If just one is true, they are 'logits'"
+            "each class the logarithm of a sigmoid. If an input can have several classes, return their exp() and give "
+            "task='multilabel'. If it has just one, they are 'logits'"
         )
     elif not (classes or raw) and _could_be_features(rows, last):
         doubt = "what could be the features of a network with no head, an 'embedding', or else 'logits'"

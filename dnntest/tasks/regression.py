@@ -37,6 +37,14 @@ def amount(number: float) -> str:
     return f"{number:.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.{4 if abs(number) >= 100 else 3}g}"
 
 
+def _first_labelled(suite: Suite, number: int) -> str:
+    "The row or the file of the first input with this class number, to start a refusal."
+    if not (items := suite[suite.class_numbers == number].ids):
+        return ""
+    rows = suite.origin.rows if suite.origin else {}
+    return f"Row {rows[items[0]]}: " if items[0] in rows else f"{items[0]}: "
+
+
 class Regression(Values):
     "Numbers that are right within `threshold`, and that a `mirror` may multiply."
 
@@ -58,7 +66,12 @@ class Regression(Values):
         assert suite.y is not None
         if suite.class_numbers is None or suite.classes in (None, self.classes):
             return suite.y.float().reshape(len(suite), -1)
-        rows = list(map(_numbers, suite.classes or ()))  # a manifest's labels are read as names
+        rows = []
+        for number, label in enumerate(suite.classes or ()):  # a manifest's labels are read as names
+            try:
+                rows.append(_numbers(label))
+            except InputError as error:
+                raise InputError(f"{_first_labelled(suite, number)}{error}") from error
         if len(set(map(len, rows))) > 1 or not (table := torch.tensor(rows)).isfinite().all():
             raise InputError("Every label must have as many numbers as the model has outputs, and all must be finite.")
         return table[suite.y]
