@@ -135,6 +135,7 @@ def test_a_property_that_is_unanswered_holds_the_gate():
     changes = {Brightness(): (-0.1, 0.1), Contrast(): (0, 0.1), Noise(): (0, 0.004)}
     before = audit(meter(), GREYS, tests=720, transformations=changes).save("before")
     report = audit(meter(choking), GREYS, tests=720, transformations=changes)
+    assert "No change broke it" not in repr(report)
     assert outcomes(report, limits={"noise": 0.35}) == {"undecided"}
     assert outcomes(report, limits={"brightness": 0.1}) == {"passed"}
     assert outcomes(report, baseline=before) == {"passed", "undecided"}
@@ -378,6 +379,8 @@ def test_a_damaged_baseline_is_refused_by_its_line_or_column(old, new, refusal):
     [
         ([2000 + i // 8 for i in range(200)], "40 images whose value is 2020 or more"),
         ([1299.5 - i / 2 for i in range(200)], "40 images whose value is 1219.5 or less"),
+        (pd.date_range("2024-01-01", periods=200), "40 images whose value is 2024-06-09 or later"),
+        (pd.date_range("2024-01-01 09:30", periods=200).astype(str), "40 images whose value is 2024-06-09 or later"),
     ],
 )
 def test_a_slice_states_a_bound_that_selects_it(values, words):

@@ -238,14 +238,16 @@ def test_a_paper_writes_its_survey_and_scripted_answers_do_not_count(tool, tmp_p
     assert analyse(survey, scripted=True).rate("valid").low > 0.5
 
 
-@pytest.mark.parametrize(("released", "status"), [(False, "accepted"), (True, "surplus")])
+@pytest.mark.parametrize(("released", "status"), [("no", "accepted"), ("yes", "surplus"), ("and renewed", "accepted")])
 def test_a_visitor_who_comes_back_does_not_take_a_seat_that_was_handed_out(released, status, tmp_path):
     texts = Suite(["fine", "good"], [1, 1], classes=["bad", "good"])
     survey = validity_survey(tmp_path / "survey", {"typos": texts}, checks=texts, assessors=2)
     with pytest.warns(UserWarning, match="gets 1 of 3 forms"):
         copy = survey.hand_out(tmp_path / "copy", assessor="by email", forms=3, scripted=True)
-    if released:
+    if released != "no":
         survey.release("by email")
+    if released == "and renewed":
+        copy = survey.hand_out(tmp_path / "again", assessor="by email", scripted=True)
     recruiting = Recruiting(survey, Terms(hold_minutes=1e-9), scripted=True)  # so a seat lapses at once
     with survey._store(write=True) as store:
         visitors = [recruiting.join(store, letter * 32, {})[1] for letter in "ab"]

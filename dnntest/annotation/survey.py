@@ -141,7 +141,6 @@ class _Seats(_Contents):
                 why = "They failed the checks"
             raise InputError(f"There is no form left for {name!r} in {self.folder}. {why}.")
         store.seat(assessor, form)
-        reserve(store, assessor, form)
         return form
 
     def _make_room_for_script(self, store: Store, name: str) -> None:
@@ -173,6 +172,8 @@ class _Seats(_Contents):
             if statuses.count("accepted") + statuses.count("held") > self.assessors:
                 surplus = "Whoever finishes last will be surplus, and not counted."
                 warnings.warn(f"The seat of {name} on form {form} has gone to someone else. {surplus}", stacklevel=3)
+            else:
+                reserve(store, key, form)
         return given
 
 

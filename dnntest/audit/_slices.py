@@ -41,20 +41,42 @@ def _edge(last: float, outside: float, rounding: str) -> str:
     return f"{edge.normalize():f}"
 
 
+_SHARES = (0.05, 0.1, 0.2, 0.33, 0.5)
+
+
+def _number_groups(column: str, numbers: "pd.Series[float]") -> Iterator[_Group]:
+    for share in _SHARES:
+        low, high = numbers.quantile([share, 1 - share])
+        below, above = (numbers <= low).to_numpy(), (numbers >= high).to_numpy()
+        most = _edge(numbers[below].max(), numbers[numbers > low].min(), ROUND_CEILING)
+        least = _edge(numbers[above].min(), numbers[numbers < high].max(), ROUND_FLOOR)
+        yield _Group(column, f"low {column}", f"whose {column} is {most} or less", below)
+        yield _Group(column, f"high {column}", f"whose {column} is {least} or more", above)
+
+
+def _day_groups(column: str, days: "pd.Series[pd.Timestamp]") -> Iterator[_Group]:
+    for share in _SHARES:
+        early, late = days.quantile(share, "lower"), days.quantile(1 - share, "higher")
+        before, after = (days <= early).to_numpy(), (days >= late).to_numpy()
+        yield _Group(column, f"early {column}", f"whose {column} is {early:%Y-%m-%d} or earlier", before)
+        yield _Group(column, f"late {column}", f"whose {column} is {late:%Y-%m-%d} or later", after)
+
+
+def _is_a_scale(values: "pd.Series[Any]") -> bool:
+    return values.nunique() > 10 and values.count() > 0.8 * len(values)
+
+
 def _groups(table: pd.DataFrame) -> Iterator[_Group]:
     for column, own in ((str(name), own) for name, own in table.items()):
         if own.dtype == bool and column.startswith(("word ", "maximum ")):
             yield _Group(column, column, f"with the {column}", own.to_numpy())
             continue
+        days = pd.to_datetime(own.astype(str).str[:10], format="%Y-%m-%d", errors="coerce")
         numbers = pd.to_numeric(own.mask(own.astype(str) == ""), errors="coerce").astype(float)
-        if column != "class" and numbers.nunique() > 10 and numbers.count() > 0.8 * len(own):
-            for share in (0.05, 0.1, 0.2, 0.33, 0.5):
-                low, high = numbers.quantile([share, 1 - share])
-                below, above = (numbers <= low).to_numpy(), (numbers >= high).to_numpy()
-                most = _edge(numbers[below].max(), numbers[numbers > low].min(), ROUND_CEILING)
-                least = _edge(numbers[above].min(), numbers[numbers < high].max(), ROUND_FLOOR)
-                yield _Group(column, f"low {column}", f"whose {column} is {most} or less", below)
-                yield _Group(column, f"high {column}", f"whose {column} is {least} or more", above)
+        if column != "class" and _is_a_scale(days):
+            yield from _day_groups(column, days)
+        elif column != "class" and _is_a_scale(numbers) and days.isna().all():
+            yield from _number_groups(column, numbers)
         else:
             counts = (text := own.astype(str).fillna("")).value_counts()
             for value in counts.index[counts >= _FEWEST]:

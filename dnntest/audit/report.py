@@ -140,7 +140,9 @@ class _Rates(_Results):
 
     def _worst(self) -> str:
         if not (names := leaders(self._rated)):
-            return "The validator set every failure aside." if self._rated["failed"].any() else "No change broke it."
+            if self._rated["failed"].any():
+                return "The validator set every failure aside."
+            return "No change that it answered broke it." if len(self.errors) else "No change broke it."
         rate, inputs = (self.properties.set_index("property")[column] for column in ("rate", "images"))
         few = f" (on under three {self.preflight.noun}s)"
         first, *others = (f"{name} {rate[name]:.1%}{few * bool(inputs[name] < 3 <= inputs.max())}" for name in names)
