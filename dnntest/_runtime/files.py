@@ -138,7 +138,7 @@ def read_text(path: Path, *, limit_mb: int, newline: str | None = None, encoding
     if max(size, len(raw)) > limit_mb << 20:
         raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file. Split it.")
     if raw.startswith(b"PK\3\4"):
-        raise InputError(f"{path} is a ZIP archive. Unpack it; or if it is a workbook, save its sheet as CSV.")
+        raise InputError(f"{path} is not text, but a ZIP archive. Unpack it; or save a workbook's sheet as CSV.")
     cure = 'Save it as UTF-8, which Excel calls "CSV UTF-8".'
     try:
         text: str = webencodings.decode(raw, encoding, errors="strict")[0]

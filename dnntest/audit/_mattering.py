@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -67,21 +68,20 @@ def _swapped(pattern: str, text: str, place: int) -> str | int | None:
     return int(found[place]) if found[place].isdecimal() else str(found[place])
 
 
-def _coarse(y: Tensor) -> list[str]:
-    "Each label, or for measurements the quarter of them that it lies in."
-    table = pd.DataFrame(y.reshape(len(y), -1).numpy())
-    if y.is_floating_point():
-        table = table.apply(lambda column: column.rank(pct=True) * 3.999 // 1 if column.nunique() > 10 else column)
-    return list(map(str, table.to_numpy().tolist()))
+def _quarters(y: Tensor) -> list[list[float]]:
+    "For each row of measurements, the quarter of them all that each lies in."
+    ranks = pd.DataFrame(y.reshape(len(y), -1).numpy()).rank(pct=True)
+    return list(np.ceil(4 * ranks.to_numpy()).tolist())
 
 
-def mattering(suite: Suite) -> set[type]:
+def mattering(suite: Suite, *, measured: bool = False) -> set[type]:
     "The kinds of change that alter what decides the labels of these texts, judged on up to 2,000 of them."
     if (some := suite.sample(2000)).y is None:
         return set()
     some = some[torch.tensor(list({text: place for place, text in enumerate(some.texts)}.values()))]  # without copies
     assert some.y is not None
-    texts, labels = list(some.texts), _coarse(some.y)
+    texts = list(some.texts)
+    labels = list(map(str, _quarters(some.y) if measured else some.y.tolist()))
     found = {change for change, trait in _STYLES.items() if _follows(list(map(trait, texts)), labels)}
     lengths = [len(text.split()) for text in texts]
     if len(set(lengths)) > 10 and _follows(lengths, labels):

@@ -81,7 +81,7 @@ class TextAudit(Kind):
     @cached_property
     def _mattering(self) -> set[type]:
         if isinstance(self.subject.task, Regression):  # whose labels a table gives as names
-            return mattering(self.suite.replace(y=self.subject.truth(self.suite), classes=None))
+            return mattering(self.suite.replace(y=self.subject.truth(self.suite), classes=None), measured=True)
         return mattering(self.suite)
 
     def ranges(self) -> dict[str, Ranges]:
