@@ -21,6 +21,7 @@ from matplotlib.figure import Figure
 
 from .._runtime import work_log
 from .._runtime.checks import check_choice
+from .._runtime.circumstances import circumstances
 from .._runtime.csv_files import read_written
 from .._runtime.files import bundled
 from .._runtime.pages import render
@@ -30,7 +31,7 @@ from ._cards import SMALL, cards, measurement, subject_of
 from ._forest import forest
 from ._headlines import headline_rows, headlines
 from ._judging import Judge, Result
-from ._measuring import chosen, circumstances
+from ._measuring import chosen
 from ._overview import refresh_index
 from ._provenance import provenance, run_title
 from ._request import Request
