@@ -55,8 +55,10 @@ def _number_groups(column: str, numbers: "pd.Series[float]") -> Iterator[_Group]
 
 
 def _day_groups(column: str, days: "pd.Series[pd.Timestamp]") -> Iterator[_Group]:
+    ordered = sorted(days.dropna())
     for share in _SHARES:
-        early, late = days.quantile(share, "lower"), days.quantile(1 - share, "higher")
+        place = int(share * (len(ordered) - 1))
+        early, late = ordered[place], ordered[-1 - place]
         before, after = (days <= early).to_numpy(), (days >= late).to_numpy()
         yield _Group(column, f"early {column}", f"whose {column} is {early:%Y-%m-%d} or earlier", before)
         yield _Group(column, f"late {column}", f"whose {column} is {late:%Y-%m-%d} or later", after)
