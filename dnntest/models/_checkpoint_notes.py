@@ -119,7 +119,12 @@ def noted_preprocessing(notes: Mapping[str, Any], module: Any, usual: Preprocess
         module.pretrained_cfg = module.pretrained_cfg | settings
         return Preprocessing.of(module)
     if usual.size and by_torchvision_training(notes):
-        framing = {"size": (notes["val_crop_size"],) * 2, "resize": notes["val_resize_size"]}
-        imagenet = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}  # whatever weights it started from
-        return replace(usual, **framing | imagenet, interpolation=notes["interpolation"])
+        return replace(
+            usual,
+            size=(notes["val_crop_size"],) * 2,
+            resize=notes["val_resize_size"],
+            interpolation=notes["interpolation"],
+            mean=(0.485, 0.456, 0.406),  # ImageNet's, whatever weights it started from
+            std=(0.229, 0.224, 0.225),
+        )
     return usual
