@@ -84,10 +84,12 @@ def boundary(model: Subject, seeds: Suite, failures: Suite, *, title: str = "") 
     across, up = torch.meshgrid(*map(torch.linspace, low.tolist(), high.tolist(), (200, 200)), indexing="xy")
     classes = model.predict(torch.stack([across, up], -1).view(-1, 2)).view_as(across)
     ax.pcolormesh(across, up, classes, cmap="Greys", vmin=0, vmax=6 * max(1, int(classes.max())))
-    ax.scatter(*seeds.x.T, s=12, facecolors="none", edgecolors="0.3", linewidths=0.6, label="starting points")
+    ax.scatter(
+        seeds.x[:, 0], seeds.x[:, 1], s=12, facecolors="none", edgecolors="0.3", linewidths=0.6, label="starting points"
+    )
     made_by = failures.provenance["made_by"]
     for name, count in made_by.value_counts().items():
-        points = failures.x[torch.tensor(made_by.eq(name).tolist())]
-        ax.scatter(*points.T, s=5, linewidths=0, label=f"{count} mistakes from “{name}”")
+        points = failures.x[torch.tensor([maker == name for maker in made_by])]
+        ax.scatter(points[:, 0], points[:, 1], s=5, linewidths=0, label=f"{count} mistakes from “{name}”")
     ax.set(xticks=[], yticks=[])
     return _with_legend(figure, title)

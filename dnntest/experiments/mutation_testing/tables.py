@@ -62,7 +62,8 @@ def table3(pool: Pool, printed: pd.DataFrame) -> pd.DataFrame | None:
 def misread_shares(pool: Pool) -> "pd.Series[float]":
     "The share of rightly read inputs that kill some mutant: at each ratio, and in the rival's arm."
     scores = pool.table("scores").query("correct and arm != 'again'")
-    names = scores["ratio"].map("{:.0%} of the weights".format) + scores["arm"].map({"louder": ", harder"}).fillna("")
+    harder = scores["arm"].map({"louder": ", harder"}).fillna("")
+    names = scores["ratio"].map(lambda ratio: f"{ratio:.0%} of the weights").str.cat(harder)
     return (kills_of(scores) > 0).groupby(names, sort=False).mean()
 
 
