@@ -87,7 +87,7 @@ def test_every_fault_changes_what_is_trained():
 def test_the_recorded_run_is_of_todays_plan_and_its_verdicts_are_earned(name):
     board, replicates = recorded(name), replicates_in(running._record_folder(name))
     plan = BENCHMARKS[name].plans["reference"]
-    assert len(replicates) == len(running._recorded_replicates(name))  # none is of another design
+    assert len(replicates) == len(running._recorded_replicates(name)) > 0  # none is of another design
     for replicate in replicates:
         assert replicate.subject in plan.subjects and replicate.seed in plan.seed_list
         assert len(replicate.made["commit"]) == 40
