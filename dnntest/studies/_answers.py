@@ -22,10 +22,12 @@ def control_in_words(row: Row) -> str:
     "Whether the test could have come out otherwise. It is empty unless a control has earned the verdict."
     if row["verdict"] not in DECIDED or not row["control"]:
         return ""
+    check = f"As a check on our analysis, we also ran it on {row['control']}."
     if row["verdict"] == "reproduced":
-        return f"Would our test see this where there is nothing to see? No: we tried it on {row['control']}."
-    outcome = "came out much nearer to it" if row["control_verdict"] == "contradicted" else "did not reject it"
-    return f"Is our test fair to the claim? Yes: we tried it on {row['control']}, and there it {outcome}."
+        return f"{check} There it did not find the effect, which is right."
+    if row["control_verdict"] == "contradicted":
+        return f"{check} That came out much nearer to the claim, which is right."
+    return f"{check} There it did not reject the claim, which is right."
 
 
 # %% ../../nbs/studies/answers.ipynb #12719df8

@@ -104,8 +104,8 @@ def doubt(row: Row) -> str:
     if row["verdict"] not in DECIDED:
         return why_undecided(row)
     if row["verdict"] == "reproduced" and row["rival"] and row["rival_verdict"] != "ruled out":
-        outcome = "accounts for it" if row["rival_verdict"] == "explains it" else "is not ruled out"
-        return f"A duller explanation {outcome}. {row['rival']}"
+        outcome = "would give it too" if row["rival_verdict"] == "explains it" else "is not ruled out"
+        return f"The effect is there, but a duller explanation {outcome}. {row['rival']}"
     is_fragile = row["agreeing"] <= row["specifications"] / 2
     if row["doubt"] and not is_fragile:
         return str(row["doubt"])
@@ -122,7 +122,7 @@ def elsewhere(rows: Sequence[Row]) -> str:
         return " ".join(f"On {name_of(row)}: {row['verdict']}." for row in others)
     counts = Counter(row["verdict"] for row in others)
     return (
-        f"On {len(others)} other models or data sets: {', '.join(f'{n} {verdict}' for verdict, n in counts.items())}."
+        f"Our verdicts on {len(others)} other set-ups: {', '.join(f'{n} {verdict}' for verdict, n in counts.items())}."
     )
 
 
@@ -167,7 +167,7 @@ def short_answer(rows: Sequence[Row]) -> str:
     seen = _SEEN.get(first["verdict"], "We cannot tell whether that holds")
     sentences = [f"The paper says: {first['statement']}", f"{seen}, on {name_of(first)}.", finding(first)]
     if first["verdict"] == "reproduced" and first["rival_verdict"] == "explains it":
-        sentences.append("But a duller explanation accounts for it.")
+        sentences.append("But a duller explanation would give it too.")
     if others:
         counts = Counter(row["verdict"] for row in others)
         tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())

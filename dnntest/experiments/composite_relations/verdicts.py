@@ -198,8 +198,8 @@ def claims(table2: pd.DataFrame) -> list[Claim]:
 # %% ../../../nbs/experiments/composite_relations/verdicts.ipynb #896a5e19
 WORDING = Wording(
     subjects={
-        "resnet50.tv_in1k on imagenette": "the paper's network and photos",
-        "resnet50.tv_in1k on nips2017_dev": "the paper's network with other photos",
+        "resnet50.tv_in1k on imagenette": "the paper's kind of network and photos",
+        "resnet50.tv_in1k on nips2017_dev": "that network with other photos",
         "mobilenetv2_100.ra_in1k on nips2017_dev": "MobileNetV2 (a small network)",
         "vit_tiny_patch16_224.augreg_in21k_ft_in1k on nips2017_dev": "a vision transformer",
         "distilbert-base-uncased-finetuned-sst-2-english on sst2": "DistilBERT (a model of text)",
@@ -207,7 +207,7 @@ WORDING = Wording(
     choices={
         "failure": ("What counts as a mistake", {"changed": "a changed answer", "mislabelled": "a wrong answer"}),
         "inputs": ("Which photos count", {"all": "all photos", "correct": "those right at first"}),
-        "unit": ("What would differ in another study", {"class": "other classes", "input": "same classes"}),
+        "unit": ("The verdict should hold for", {"class": "any class", "input": "these classes"}),
         "sources": ("Separate tests run the original photo", {"separate": "twice", "shared": "once"}),
     },
 )

@@ -97,6 +97,8 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
         return Control("; and ".join(arm.what for arm in arms), weaker)
 
     verdicts = [claim.judge(part, measured_on="")["verdict"] for claim, part in zip(claims, parts, strict=True)]
+    findings = [part.finding for part in parts]
+    refuting = [finding for finding, verdict in zip(findings, verdicts, strict=True) if verdict == "contradicted"]
     return Evidence(
         _joined(pd.DataFrame.min, [part.estimate for part in parts], rules),
         units=min(part.units or 0 for part in parts),
@@ -104,7 +106,7 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
         if_true=control([part.if_true for part in parts]),
         rival=_joined(pd.DataFrame.max, [part.rival for part in parts], rival_rules),
         precondition=next((part.precondition for part in parts if not part.precondition[1]), ("", True)),
-        finding=" ".join(part.finding for part in parts),
+        finding=" ".join(refuting or findings),
         detail=f"Its first half is {verdicts[0]}, and its second half is {verdicts[1]}.",
         doubt=parts[0].doubt,
     )

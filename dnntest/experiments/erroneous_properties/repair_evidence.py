@@ -32,7 +32,7 @@ def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidenc
     rising, after_random, all_round = (share_rising(table, table["change"]) for table in (tuned, random, unchanged))
     damage = f" Unchanged images are harmed in {all_round.mean():.0%} of the retrainings." if len(all_round) else ""
     half_rises = tuned["change"].abs() * np.resize([1, -1], len(tuned))
-    verb = "clearly harms" if choices.rises == "clear" else "harms"
+    verb = "harms" if choices.rises == "clear" else "raises the loss of"
     return evidence(
         rising,
         if_false=("the same changes with random signs", share_rising(tuned, tuned["by_chance"])),

@@ -58,7 +58,7 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
     return evidence(
         stacked,
         if_false=("fairly dealt sets with nothing stacked", dealt),
-        if_true=("these results with a fifth of the largest sets' mistakes struck out", 0.8 * (1 + stacked) - 1),
+        if_true=("these results with a fall of a fifth planted in them", 0.8 * (1 + stacked) - 1),
         rival=unstacked,
         precondition=took if fair[1] else fair,
         finding=f"With {most:.0f} kinds on offer for each image in place of {fewest:.0f}, it finds "

@@ -36,7 +36,7 @@ _TESTING = [
         Rule(high=-0.1),
         headline=True,
         rival=Rival(
-            "The added kinds are simply weaker, so mistakes also fall when nothing is stacked.",
+            "Even fairly dealt sets get weaker as they grow, so mistakes fall when nothing is stacked, too.",
             "The same change with nothing stacked",
             Rule(high=-0.1),
         ),
@@ -258,7 +258,7 @@ WORDING = Wording(
         "mobilenetv2_100.ra_in1k on imagenette": "the paper's small photo network",
         "resnet34.tv_in1k on imagenette": "the paper's larger photo network",
         "densenet121.tv_in1k on imagenette": "the paper's deepest photo network",
-        "lenet5 on mnist": "a digit network of ours",
+        "lenet5 on mnist": "our own small network for handwritten digits",
     },
     choices={
         "sets": ("Small sets of changes are", {"mixed": "dealt fairly", "artifact": "strongest first"}),

@@ -179,8 +179,8 @@ def picks_easier(somers_d: float) -> float:
 def _in_words(pool: Pool) -> str:
     real, borrowed = (picks_easier(agreement(pool, score).mean()) for score in ("kscore2", "borrowed"))
     return (
-        f"Given two words, the paper's score picks the easier one {real:.0%} of the time, where a coin gets 50%. "
-        f"Scores borrowed from another review get {borrowed:.0%}."
+        f"Given two words, the paper's method picks the easier one {real:.0%} of the time, where a coin gets 50%. "
+        f"Run on a different review, so that it knows only the positions, it gets {borrowed:.0%}."
     )
 
 
@@ -198,7 +198,7 @@ def weak_words(pool: Pool, choices: SimpleNamespace) -> Evidence | str | None:
         if_true=Control("a score made to correlate with the effort as published", student(of("planted"))),
         rival=ratio(borrowed, real),
         finding=_in_words(pool),
-        detail=f"{1 - pool.table('words')['succeeded'].mean():.0%} of the attacks never succeed.",
+        detail=f"Of the attacks, {1 - pool.table('words')['succeeded'].mean():.0%} never succeed.",
         doubt="The authors' models and their attack are not published, so we trained and wrote our own.",
         **_about_words(pool, real),
     )

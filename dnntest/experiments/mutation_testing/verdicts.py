@@ -27,7 +27,7 @@ def _of_inputs(table3: pd.DataFrame) -> list[Claim]:
             unit="inputs",
             choices=("kills", "inputs_counted"),
             rival=Rival(
-                "It is just more noise: disturbing a few weights, but harder, raises it at least as much.",
+                "The number of weights is beside the point: disturbing just a few, but harder, causes as many misreadings.",
                 "Share of inputs that kill such a mutant, less the share half way up the rise",
                 Rule(low=0),
             ),
@@ -78,7 +78,7 @@ def _of_words(table4: pd.DataFrame) -> list[Claim]:
         unit="training seeds",
         choices=("compared", "censored"),
         rival=Rival(
-            "Only a word's position in the review matters, so scores borrowed from another review do the job too.",
+            "Only a word's position in the review matters, so the method does as well when it is run on a different review.",
             "Share of the agreement that another review's scores give",
             Rule(low=0.5),
         ),
@@ -105,7 +105,7 @@ def _of_words(table4: pd.DataFrame) -> list[Claim]:
     questions = [
         Claim(
             f"beats-{name}",
-            f"KScore2 finds weak words better than {baseline} does.",
+            f"The paper's score finds fragile words better than {baseline} does.",
             "our question",
             f"Somers' D within a review, KScore2's less that of {baseline}",
             Rule(high=0),
