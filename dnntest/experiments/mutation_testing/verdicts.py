@@ -27,7 +27,7 @@ def _of_inputs(table3: pd.DataFrame) -> list[Claim]:
             unit="inputs",
             choices=("kills", "inputs_counted"),
             rival=Rival(
-                "The number of weights is beside the point: disturbing just a few, but harder, causes as many misreadings.",
+                "The number of weights is beside the point: disturbing a few, but harder, does at least as much.",
                 "Share of inputs that kill such a mutant, less the share half way up the rise",
                 Rule(low=0),
             ),
@@ -78,7 +78,7 @@ def _of_words(table4: pd.DataFrame) -> list[Claim]:
         unit="training seeds",
         choices=("compared", "censored"),
         rival=Rival(
-            "Only a word's position in the review matters, so the method does as well when it is run on a different review.",
+            "Only a word's position matters, so the method does much the same when run on a different review.",
             "Share of the agreement that another review's scores give",
             Rule(low=0.5),
         ),
