@@ -94,8 +94,8 @@ def labels_lost(verdicts: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
         if_false=Control("made-up answers in which only guessers err", _planted(counted, "preserved", careful**2)),
         if_true=Control("made-up answers with the published share", _planted(counted, "preserved", 0.645)),
         rival=share(unanimous, "preserved"),
-        finding=f"{1 - lost:.0%} of valid images still showed the same thing, and {lost:.0%} did not. Leaving out "
-        f"those on which the two people asked named different things, {lost_unanimously:.0%} did not.",
+        finding=f"{lost:.0%} of valid images no longer showed the same thing. Counting only those on which both "
+        f"judges agreed, it is {lost_unanimously:.0%}.",
         doubt="Only two people judged each image, and they often differed. Other people might see other things.",
     )
 
@@ -129,6 +129,7 @@ def agreement(verdicts: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
         if_true=Control("the people's own verdicts", _exact(_agreement(asked, asked["valid"], choices.agreement))),
         rival=_exact(theirs - always),
         finding=f"We count {theirs:.1%}. Calling every image valid scores {always:.1%}.",
+        detail="As in the paper, each of the three sets of images counts equally.",
         doubt="This is a recount of the authors' answers. No new people were asked.",
     )
 

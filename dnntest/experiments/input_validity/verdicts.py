@@ -65,7 +65,7 @@ _HEADLINES = [
         headline=True,
         choices=("agreement", "data_set", "validators"),
         rival=Rival(
-            "Nearly all the images are valid, so saying yes to every one would agree as often.",
+            "Nearly all the images are valid, so saying yes to every one would agree at least as often.",
             "Their agreement, less that of calling every image valid",
             Rule(high=0.01),
         ),
