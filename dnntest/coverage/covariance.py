@@ -125,3 +125,6 @@ class NLC(Criterion[tuple[_Layers, list[Tensor]]]):
 
     def value(self, state: tuple[_Layers, list[Tensor]]) -> float:
         return sum(moments.term for moments in map(self._kept, *state) if moments)
+
+    def smooth(self, activations: Activations) -> Tensor:
+        return torch.stack([_joined(None, a).covariance.abs().mean() for a in activations.layers.values()]).sum()

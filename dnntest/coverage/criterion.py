@@ -93,6 +93,10 @@ class Criterion(ABC, Generic[_State]):
     def value(self, state: _State) -> float:
         "The coverage that a state amounts to."
 
+    def smooth(self, activations: Activations) -> Tensor:
+        "The coverage of this batch alone, or a number close to it, in a form that has a gradient."
+        raise InputError(f"{self} has no gradient to follow. Use NC or NLC, or give it a method called smooth.")
+
     def learn(self, activations: Activations, *, first: bool) -> None:
         "For a criterion that `needs_reference`: take in a batch of it, forgetting any earlier reference if `first`."
 

@@ -25,6 +25,9 @@ def _scaled(a: Tensor) -> Tensor:
     return (a - low) / (high - low).where(high > low, torch.inf)
 
 
+_SOFTNESS = 0.05  # how near the threshold a neuron must be for `NC.smooth` to count it in part
+
+
 class NC(Criterion[list[Tensor]]):
     "The share of neurons whose scaled value exceeds `threshold`."
 
@@ -55,9 +58,16 @@ class NC(Criterion[list[Tensor]]):
         hits = torch.cat(layers, 1) > self.threshold
         return hits if self.state is None else hits & (torch.cat(self.state) <= self.threshold)
 
+    def _levels(self, state: list[Tensor]) -> Tensor:
+        "Each neuron's value in [0, 1], which is compared with the threshold."
+        return torch.cat([_scaled(sums) for sums in state] if self.neuron == "element" else state)
+
     def value(self, state: list[Tensor]) -> float:
-        scaled = torch.cat([_scaled(sums) for sums in state] if self.neuron == "element" else state)
-        return float((scaled > self.threshold).double().mean())
+        return float((self._levels(state) > self.threshold).double().mean())
+
+    def smooth(self, activations: Activations) -> Tensor:
+        levels = self._levels(self.merged(None, activations))
+        return torch.sigmoid((levels - self.threshold) / _SOFTNESS).mean()
 
 
 # %% ../../nbs/coverage/neurons.ipynb #c1a36f42

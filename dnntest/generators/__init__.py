@@ -9,6 +9,7 @@ __all__ = [
     "PGD",
     "CarliniWagner",
     "Diversity",
+    "CoverageSteering",
     "segment_fgsm",
     "DeepXplore",
     "DLFuzz",
@@ -32,6 +33,7 @@ from .outlines import Outline
 from .segments import segment_fgsm
 from .sign import FGSM, PGD
 from .sinvad import SINVAD
+from .steering import CoverageSteering
 
 _all_ = [
     Generator,
@@ -39,6 +41,7 @@ _all_ = [
     PGD,
     CarliniWagner,
     Diversity,
+    CoverageSteering,
     segment_fgsm,
     DeepXplore,
     DLFuzz,

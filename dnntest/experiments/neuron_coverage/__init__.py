@@ -4,16 +4,22 @@
 
 # %% auto #0
 __all__ = [
-    "widened",
-    "attacked",
+    "attack_grid",
+    "dose_response",
     "scored_suites",
+    "PHOTOS",
+    "from_text",
     "plan",
     "prepare",
+    "all_rows",
     "all_suites",
-    "architectures",
+    "architecture_row",
     "correlation_table",
     "correlations",
     "coverage_gains",
+    "dose_curves",
+    "dose_summary",
+    "in_grid",
     "tally",
     "treatment",
     "claims",
@@ -22,32 +28,43 @@ __all__ = [
 ]
 
 # %% ../../../nbs/experiments/neuron_coverage/index.ipynb #bb221b6f
-from .attacks import widened
-from .cells import attacked, scored_suites
+from .cells import attack_grid, dose_response, scored_suites
+from .close_ups import PHOTOS, from_text
+from .evidence import measures, stand_ins
 from .replicates import plan
 from .subjects import prepare
 from dnntest.experiments.neuron_coverage.tables import (
+    all_rows,
     all_suites,
-    architectures,
+    architecture_row,
     correlation_table,
     correlations,
     coverage_gains,
+    dose_curves,
+    dose_summary,
+    in_grid,
     tally,
     treatment,
 )
-from .verdicts import claims, measures, stand_ins
+from .verdicts import claims
 
 _all_ = [
-    widened,
-    attacked,
+    attack_grid,
+    dose_response,
     scored_suites,
+    PHOTOS,
+    from_text,
     plan,
     prepare,
+    all_rows,
     all_suites,
-    architectures,
+    architecture_row,
     correlation_table,
     correlations,
     coverage_gains,
+    dose_curves,
+    dose_summary,
+    in_grid,
     tally,
     treatment,
     claims,
