@@ -15,7 +15,7 @@ from dnntest.studies.replicates import replicates_in
 
 ROOT = Path(__file__).parents[1]
 SUMMARY = SimpleNamespace(**runpy.run_path(str(ROOT / "website/summary.py")))
-IN_ONE_PIECE = {"neuron-coverage": ["correlations"], "input-validity": []}
+IN_ONE_PIECE = {"input-validity": []}
 
 
 def experiment(paper):

@@ -14,6 +14,7 @@ from dnntest.studies._verdicts import Row, read_verdicts
 ROOT = Path(__file__).parents[1]
 PUBLISHED = {  # what each paper's claims are made of
     "composite-relations": ["table2"],
+    "neuron-coverage": ["correlations"],
     "mutation-testing": ["table3", "table4"],
     "erroneous-properties": ["table5"],
 }

@@ -9,8 +9,10 @@ __all__ = [
     "class_heatmap",
     "composite_scatter",
     "coverage_scatter",
+    "dose_lines",
     "exclusivity_maps",
     "failure_lines",
+    "gain_dots",
     "gallery",
     "kscore_histogram",
     "property_lines",
@@ -28,7 +30,7 @@ __all__ = [
 from .bars import labelled_bars
 from .boxes import with_boxes
 from .composites import composite_scatter
-from .coverage import activity_maps, class_heatmap, coverage_scatter
+from .coverage import activity_maps, class_heatmap, coverage_scatter, dose_lines, gain_dots
 from .images import gallery
 from .mutation import kscore_histogram, segment_scatter, shaded_rows, shaded_text
 from .properties import boundaries, exclusivity_maps, failure_lines, property_lines, repair_scatter
@@ -40,8 +42,10 @@ _all_ = [
     class_heatmap,
     composite_scatter,
     coverage_scatter,
+    dose_lines,
     exclusivity_maps,
     failure_lines,
+    gain_dots,
     gallery,
     kscore_histogram,
     property_lines,

@@ -8,7 +8,9 @@ __all__ = [
     "dose_response",
     "scored_suites",
     "PHOTOS",
-    "from_text",
+    "COVERAGE_NAMES",
+    "close_up_panels",
+    "idea_panels",
     "plan",
     "prepare",
     "all_rows",
@@ -19,9 +21,12 @@ __all__ = [
     "coverage_gains",
     "dose_curves",
     "dose_summary",
+    "gains",
     "in_grid",
+    "mean_gains",
     "tally",
     "treatment",
+    "WORDING",
     "claims",
     "measures",
     "stand_ins",
@@ -29,7 +34,7 @@ __all__ = [
 
 # %% ../../../nbs/experiments/neuron_coverage/index.ipynb #bb221b6f
 from .cells import attack_grid, dose_response, scored_suites
-from .close_ups import PHOTOS, from_text
+from .close_ups import COVERAGE_NAMES, PHOTOS, close_up_panels, idea_panels
 from .evidence import measures, stand_ins
 from .replicates import plan
 from .subjects import prepare
@@ -42,18 +47,22 @@ from dnntest.experiments.neuron_coverage.tables import (
     coverage_gains,
     dose_curves,
     dose_summary,
+    gains,
     in_grid,
+    mean_gains,
     tally,
     treatment,
 )
-from .verdicts import claims
+from .verdicts import WORDING, claims
 
 _all_ = [
     attack_grid,
     dose_response,
     scored_suites,
     PHOTOS,
-    from_text,
+    COVERAGE_NAMES,
+    close_up_panels,
+    idea_panels,
     plan,
     prepare,
     all_rows,
@@ -64,9 +73,12 @@ _all_ = [
     coverage_gains,
     dose_curves,
     dose_summary,
+    gains,
     in_grid,
+    mean_gains,
     tally,
     treatment,
+    WORDING,
     claims,
     measures,
     stand_ins,

@@ -33,10 +33,18 @@ from ...stats import Estimate, student
 from ...studies.claims import Control, Evidence
 from ...studies.pools import Pool
 
-
 # %% ../../../nbs/experiments/neuron_coverage/evidence.ipynb #37c38175
+_PUBLISHED_STEPS = {"digit": (10, 1000, 5), "photo": (1000, 1000, 10)}  # of PGD, of CW, and CW's rounds
+
+
 def _signed(value: float, digits: int = 0) -> str:
     return f"{round(value, digits) + 0:+.{digits}f}".replace("-", "\u2212")
+
+
+def _doubt(pool: Pool) -> str:
+    "The main way in which a run falls short of the thesis's."
+    is_shorter = pool.design["cw_steps"] < _PUBLISHED_STEPS[pool.design["kind"]][1]
+    return "We spent far less computing on altering each image than the thesis did." if is_shorter else ""
 
 
 def _paired(differences: "pd.Series[float]", repeats: "pd.Series[int]", planted: float) -> Evidence:
@@ -47,8 +55,8 @@ def _paired(differences: "pd.Series[float]", repeats: "pd.Series[int]", planted:
     return Evidence(
         student(real),
         units=len(real),
-        if_false=Control("the two of each pair swapped at random", student(null)),
-        if_true=Control(f"a planted gain of {planted:g}", student(null + planted)),
+        if_false=Control("pairs of suites that were swapped at random", student(null)),
+        if_true=Control(f"a gain of {planted:.0f} that we planted", student(null + planted)),
     )
 
 
@@ -71,10 +79,10 @@ def _raises_coverage(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     added = student(over_plain(suites, gain)[counted].groupby(suites["seed"]).mean())
     found = _paired(gain[counted], suites["seed"], PUBLISHED_GAIN)
     finding = (
-        f"Coverage changes by {_signed(found.estimate.value, 1)}%, "
-        f"against {_signed(found.estimate.value - added.value, 1)}% for the attack alone."
+        f"Coverage changes by {_signed(found.estimate.value, 1)}%. "
+        f"Without aiming for coverage, it changes by {_signed(found.estimate.value - added.value, 1)}%."
     )
-    return replace(found, rival=added, finding=finding)
+    return replace(found, rival=added, finding=finding, doubt=_doubt(pool))
 
 
 def _all_layers(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
@@ -82,7 +90,12 @@ def _all_layers(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
         return None
     suites = pool.table("suites")
     counted = suites["attack"].isin(THESIS_ATTACKS) & (suites["layer"] == ALL_LAYERS)
-    return _paired(over_plain(suites, gains(suites))[counted], suites["seed"], PUBLISHED_GAIN)
+    added = over_plain(suites, gains(suites))
+    found = _paired(added[counted], suites["seed"], PUBLISHED_GAIN)
+    one_layer = added[_regularised(suites)][suites["weight"] == min(pool.design["weights"])]
+    finding = f"It adds {_signed(found.estimate.value, 1)}% to the attack's own gain."
+    detail = f"On one layer, the same weight adds {_signed(one_layer.mean(), 1)}%." if len(one_layer) else ""
+    return replace(found, finding=finding, detail=detail)
 
 
 def _impossible_pixels(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
@@ -117,7 +130,8 @@ def _preferred_class(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     found = _paired(
         over_plain(suites, shares)[_regularised(suites)], suites["seed"], 35
     )  # from 10% to the thesis's 45%
-    return replace(found, precondition=_treatment_took(pool))
+    finding = f"That class's share of the answers changes by {_signed(found.estimate.value, 1)} points."
+    return replace(found, precondition=_treatment_took(pool), finding=finding)
 
 
 # %% ../../../nbs/experiments/neuron_coverage/evidence.ipynb #6c0fee11
@@ -176,6 +190,14 @@ def _outcome(quality: Quality, choices: SimpleNamespace) -> str:
     return str(choices.naturalness) if quality.name == "naturalness" else quality.outcomes[0]
 
 
+def _link_in_words(quality: Quality, r: Estimate) -> str:
+    "A correlation as the thesis would word it: weak up to 0.3, and strong above 0.7."
+    if r.low <= 0 <= r.high:
+        return f"We see no clear link between coverage and {quality.good}."
+    strength = "weakly" if abs(r.value) < 0.3 else "moderately" if abs(r.value) <= 0.7 else "strongly"
+    return f"More coverage goes {strength} with {quality.words[r.value > 0]}."
+
+
 def _correlation(
     quality: Quality, pool: Pool, choices: SimpleNamespace, *, r_if_true: float, r_if_false: float
 ) -> Evidence | None:
@@ -198,8 +220,16 @@ def _correlation(
         if_true=control(r_if_true),
         if_false=control(r_if_false),
         precondition=_treatment_took(pool) if points else (f"{quality.good} varied from suite to suite", False),
-        finding="" if np.isnan(found.value) else f"The correlation is {_signed(found.value, 2)}.",
+        finding=_link_in_words(quality, found) if np.isfinite(found.high) else "",
+        detail="" if np.isnan(found.value) else f"The correlation is {_signed(found.value, 2)}.",
+        doubt=_doubt(pool),
     )
+
+
+def _not_strong(quality: Quality, pool: Pool, choices: SimpleNamespace) -> Evidence | None:
+    "The hypothesis that the thesis rejects, over all attacks and with the repeat as the unit."
+    fixed = SimpleNamespace(**vars(choices) | {"attacks": "all", "unit": "repeat"})
+    return _correlation(quality, pool, fixed, r_if_true=0, r_if_false=0.9)
 
 
 # %% ../../../nbs/experiments/neuron_coverage/evidence.ipynb #a86219bc
@@ -226,9 +256,20 @@ def _dose(quality: Quality, pool: Pool, choices: SimpleNamespace) -> Evidence | 
         if_true=Control(f"a planted change of {_signed(planted)}", student(chance + planted)),
         rival=student(up - down),
         precondition=("coverage followed the dose", _steering_took(pool, steered)),
-        finding=f"It changes by {_signed(up.mean(), 1)} {quality.scale} with coverage turned up, "
+        finding=f"{quality.good.capitalize()} changes by {_signed(up.mean(), 1)} {quality.scale} with coverage turned up, "
         f"and by {_signed(down.mean(), 1)} with it turned down.",
     )
+
+
+@lru_cache(maxsize=256)
+def _steering_in_words(quality: Quality, pool: Pool, steered: str, outcome: str) -> str:
+    def effect(direction: int) -> str:
+        change = student(mean_effect(pool, steered, direction, outcome))
+        return "no clear change" if change.low <= 0 <= change.high else quality.words[change.value > 0]
+
+    if effect(1) == effect(-1):
+        return f"Raising coverage on purpose gave {effect(1)}, and so did lowering it."
+    return f"Raising coverage on purpose gave {effect(1)}, and lowering it gave {effect(-1)}."
 
 
 @lru_cache(maxsize=256)
@@ -242,10 +283,16 @@ def _harm_of_coverage_itself(pool: Pool, steered: str, outcome: str) -> Estimate
 
 
 def _harm(quality: Quality, pool: Pool, choices: SimpleNamespace) -> Evidence | None:
-    found = _correlation(quality, pool, choices, r_if_true=-0.5, r_if_false=0)
+    "The headline: the correlation at the definition's usual threshold, and what steering the same coverage did."
+    steered = _STEERED[choices.neuron]
+    usual = SimpleNamespace(**vars(choices) | {"threshold": steered.split()[-1]})
+    found = _correlation(quality, pool, usual, r_if_true=-0.5, r_if_false=0)
     if found is None:
         return None
-    return replace(found, rival=_harm_of_coverage_itself(pool, _STEERED[choices.neuron], _outcome(quality, choices)))
+    outcome = _outcome(quality, choices)
+    if (rival := _harm_of_coverage_itself(pool, steered, outcome)) is None:
+        return found
+    return replace(found, rival=rival, finding=f"{found.finding} {_steering_in_words(quality, pool, steered, outcome)}")
 
 
 # %% ../../../nbs/experiments/neuron_coverage/evidence.ipynb #aaf6b4a3
@@ -257,14 +304,13 @@ def measures() -> dict[str, Callable[[Pool, SimpleNamespace], Evidence | None]]:
         "impossible-pixels": _impossible_pixels,
         "preferred-class-gains": _preferred_class,
         **{quality.headline: partial(_harm, quality) for quality in QUALITIES},
-        **{quality.name: partial(_correlation, quality, r_if_true=0, r_if_false=0.9) for quality in QUALITIES},
+        **{quality.name: partial(_not_strong, quality) for quality in QUALITIES},
         **{f"dose-{quality.name}": partial(_dose, quality) for quality in QUALITIES},
     }
 
 
 # %% ../../../nbs/experiments/neuron_coverage/evidence.ipynb #37b7e4cc
 _PUBLISHED_LAYERS = {"fcnet5": 5, "fcnet10": 10, "conv1dnet": 4, "conv2dnet": 4, "resnet56": 6, "densenet121": 6}
-_PUBLISHED_STEPS = {"digit": (10, 1000, 5), "photo": (1000, 1000, 10)}
 _PUBLISHED_GRID = ([1, 10, 100, 1e3, 1e4, 1e5], [0, 20, 40], [0.1, 0.2, 0.3])
 
 

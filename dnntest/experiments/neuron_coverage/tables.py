@@ -12,6 +12,7 @@ __all__ = [
     "gains",
     "over_plain",
     "coverage_gains",
+    "mean_gains",
     "treatment",
     "fisher_z",
     "as_correlation",
@@ -88,6 +89,17 @@ def coverage_gains(pool: Pool) -> pd.DataFrame | None:
         row[f"{name} mean"] = gains(suites, name)[counted].mean()
         row[f"{name} max"] = gains(suites, name)[counted].max()
     return pd.DataFrame([row])
+
+
+def mean_gains(pool: Pool) -> pd.DataFrame:
+    "The gain under the thesis's attacks, without the regulariser and with it on one layer, with its interval."
+    suites = pool.table("suites")
+    counted = in_grid(suites.assign(gain=gains(suites))[suites["attack"].isin(THESIS_ATTACKS)])
+    rows = []
+    for regularised, group in counted.groupby(counted["weight"] > 0):
+        gain = student(group.groupby("seed")["gain"].mean())
+        rows.append(("with the regulariser" if regularised else "attack alone", gain.value, gain.low, gain.high))
+    return pd.DataFrame(rows, columns=["kind", "value", "low", "high"]).replace([np.inf, -np.inf], np.nan)
 
 
 def treatment(pool: Pool) -> pd.DataFrame | None:
