@@ -49,7 +49,7 @@ def test_a_dry_run_says_what_is_missing_and_computes_nothing(tool):
 LIGHTER = {"input-validity": ["-p", "models", "random:resnet18@imagenette"]}  # VGG-16 takes minutes
 TOO_WEAK = {
     "composite-relations": ["below-union", "under-half-of-union", "costs-half-of-both"],
-    "neuron-coverage": ["defects", "naturalness", "diversity"],
+    "neuron-coverage": ["fewer-defects", "less-natural", "less-diverse"],
 }
 
 
@@ -63,6 +63,6 @@ def test_a_slice_runs_is_marked_and_is_never_recorded(name, real_data, tool, tmp
     claims = pd.read_csv(folder / "claims.csv", index_col="claim")
     assert not claims.loc[claims["subject"].str.contains("random weights", na=False), "evidence"].any()
     verdicts = claims.verdict
-    assert all(verdicts[claim] == "inconclusive" for claim in TOO_WEAK.get(name, ()))
+    assert all(set(verdicts[[claim]]) == {"inconclusive"} for claim in TOO_WEAK.get(name, ()))
     with pytest.raises(InputError, match="standard profile"):
         record_reference(folder)

@@ -14,23 +14,18 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from ._figures import finished
 
 
 # %% ../../nbs/plots/coverage.ipynb #7e879848
 def coverage_scatter(suites: pd.DataFrame, x: str, y: str, *, title: str = "") -> Figure:
-    "The columns `x` against `y`, coloured by `weight`."
-    figure, ax = plt.subplots(figsize=(3.5, 2.5), layout="constrained")
-    colours = sns.color_palette("viridis", suites["weight"].nunique())
-    for colour, (weight, dots) in zip(colours, suites.groupby("weight"), strict=True):
-        ax.scatter(dots[x], dots[y], color=colour, s=14, alpha=0.8, linewidths=0, label=f"{weight:,g}")
-    ax.set_xlabel(x, fontsize=9)
-    ax.set_ylabel(y, fontsize=9)
-    ax.tick_params(labelsize=9)
-    ax.xaxis.set_major_locator(MaxNLocator(4))
-    figure.legend(title="weight", loc="outside right center", fontsize=8, frameon=False, handletextpad=0, borderpad=0)
+    "The columns `x` against `y`, with a colour and a shape for each `attack`."
+    figure, ax = plt.subplots(figsize=(4.7, 3), layout="constrained")
+    for number, (attack, dots) in enumerate(suites.groupby("attack", sort=False)):
+        ax.scatter(dots[x], dots[y], marker="osD^"[number % 4], s=12, alpha=0.6, linewidths=0, label=attack)
+    ax.set(xlabel=x, ylabel=y)
+    figure.legend(loc="outside upper center", ncols=4, fontsize=9, frameon=False, markerscale=1.8, handletextpad=0)
     sns.despine(figure)
     return finished(figure, title)
 
@@ -66,7 +61,7 @@ def dose_lines(curves: pd.DataFrame, *, label: str, log: bool = False, title: st
     ax.set_xlabel("coverage is steered", fontsize=9)
     ax.set_ylabel(textwrap.fill(label, 30), fontsize=9)
     ax.tick_params(labelsize=9)
-    ax.legend(fontsize=8, frameon=False)
+    ax.legend(fontsize=9, frameon=False, handlelength=1.2, labelspacing=0.2)
     sns.despine(figure)
     return finished(figure, title)
 

@@ -117,7 +117,7 @@ def _impossible_pixels(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
 def _treatment_took(pool: Pool) -> tuple[str, bool]:
     suites = pool.table("suites")
     added = over_plain(suites, gains(suites))[_regularised(suites)].mean()
-    return "the regulariser gave more coverage than the plain attack", bool(added > 0)
+    return "aiming for coverage in the thesis's way gave more of it than not aiming for it", bool(added > 0)
 
 
 def _preferred_class(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
@@ -256,8 +256,8 @@ def _dose(quality: Quality, pool: Pool, choices: SimpleNamespace) -> Evidence | 
         if_true=Control(f"a planted change of {_signed(planted)}", student(chance + planted)),
         rival=student(up - down),
         precondition=("coverage followed the dose", _steering_took(pool, steered)),
-        finding=f"{quality.good.capitalize()} changes by {_signed(up.mean(), 1)} {quality.scale} with coverage turned up, "
-        f"and by {_signed(down.mean(), 1)} with it turned down.",
+        finding=f"{quality.good.capitalize()} changes by {_signed(up.mean(), 1)} {quality.scale} with coverage "
+        f"turned up, and by {_signed(down.mean(), 1)} {quality.scale} with it turned down.",
     )
 
 
@@ -290,8 +290,9 @@ def _harm(quality: Quality, pool: Pool, choices: SimpleNamespace) -> Evidence | 
     if found is None:
         return None
     outcome = _outcome(quality, choices)
-    if (rival := _harm_of_coverage_itself(pool, steered, outcome)) is None:
-        return found
+    rival = _harm_of_coverage_itself(pool, steered, outcome)
+    if rival is None or np.isinf(rival.high):
+        return replace(found, rival=rival)
     return replace(found, rival=rival, finding=f"{found.finding} {_steering_in_words(quality, pool, steered, outcome)}")
 
 

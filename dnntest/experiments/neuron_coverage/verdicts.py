@@ -189,14 +189,14 @@ def claims(published: pd.DataFrame) -> list[Claim]:
 WORDING = Wording(
     subjects={
         "resnet56 on cifar10": "the thesis's photo network",
-        "conv2dnet on mnist": "its 2D convolutional digit network",
-        "conv1dnet on mnist": "its 1D convolutional digit network",
-        "fcnet5 on mnist": "its 5-layer dense digit network",
-        "fcnet10 on mnist": "its 10-layer dense digit network",
+        "conv2dnet on mnist": "a 2D convolutional digit network",
+        "conv1dnet on mnist": "a 1D convolutional digit network",
+        "fcnet5 on mnist": "a 5-layer dense digit network",
+        "fcnet10 on mnist": "a 10-layer dense digit network",
         "resnet20 on cifar10": "a smaller photo network",
     },
     choices={
-        "neuron": ("Coverage is defined", {"thesis": "as in the thesis", "later": "as in later work"}),
+        "neuron": ("Definition of a neuron", {"thesis": "thesis's coverage", "later": "later coverage"}),
         "threshold": ("A neuron is covered", {t: f"above {t}" for t in ("0", "0.2", "0.5", "0.75")}),
         "attacks": ("Which suites count", {"all": "all attacks", "thesis": "strong attacks", "weak": "weak attack"}),
         "unit": ("What is independent evidence", {"repeat": "each repeat", "suite": "each suite"}),
