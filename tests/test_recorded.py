@@ -1,6 +1,5 @@
 """The records are of today's plans and rules, their verdicts are earned, and the README says what they say."""
 
-import json
 import runpy
 from importlib import import_module
 from pathlib import Path
@@ -10,12 +9,10 @@ import pandas as pd
 import pytest
 
 from dnntest.studies import find_paper
-from dnntest.studies._verdicts import read_verdicts
 from dnntest.studies.replicates import replicates_in
 
 ROOT = Path(__file__).parents[1]
 SUMMARY = SimpleNamespace(**runpy.run_path(str(ROOT / "website/summary.py")))
-IN_ONE_PIECE = {"input-validity": []}
 
 
 def experiment(paper):
@@ -23,7 +20,8 @@ def experiment(paper):
 
 
 def readme_row(paper):
-    [line] = (line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if f"(papers/{paper}.ipynb)" in line)
+    lines = (ROOT / "README.md").read_text("utf-8").splitlines()
+    [line] = (line for line in lines if f"(papers/{paper}.ipynb)" in line)
     return line
 
 
@@ -55,18 +53,3 @@ def test_they_are_judged_by_the_committed_rules_as_the_readme_says(paper):
     assert not any(row["changed"] for row in rows)
     assert all(row["rival"] and pd.notna(row["rival_measured"]) for row in rows if row["headline"])
     assert readme_row(paper) == SUMMARY.paragraph(paper, rows), "Run: python website/summary.py"
-
-
-@pytest.mark.parametrize("paper", IN_ONE_PIECE)
-def test_a_record_in_one_piece_is_of_the_reference_profile_and_todays_rules(paper):
-    found = find_paper(paper)
-    run = json.loads((found.reference / "run.json").read_text())
-    wanted = {name: value for name, value in found.resolve("reference").items() if name not in found.choices}
-    assert (run["status"], {"scripted": False} | run["parameters"]) == ("finished", {"scripted": False} | wanted)
-
-    tables = [pd.read_csv(ROOT / "data/published" / paper / f"{name}.csv") for name in IN_ONE_PIECE[paper]]
-    claims, rows = experiment(paper).claims(*tables), {row["claim"]: row for row in read_verdicts(found.reference)}
-    check_earned(rows.values())
-    assert {claim.name: rows[claim.name]["rule"] for claim in claims} == {
-        claim.name: str(claim.rule) for claim in claims
-    }

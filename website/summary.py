@@ -17,6 +17,7 @@ PUBLISHED = {  # what each paper's claims are made of
     "neuron-coverage": ["correlations"],
     "mutation-testing": ["table3", "table4"],
     "erroneous-properties": ["table5"],
+    "input-validity": [],
 }
 
 

@@ -5,23 +5,23 @@
 # %% auto #0
 __all__ = [
     "activity_maps",
-    "boundaries",
+    "boundary",
     "class_heatmap",
     "composite_scatter",
     "coverage_scatter",
     "dose_lines",
-    "exclusivity_maps",
+    "exclusivity_map",
     "failure_lines",
     "gain_dots",
     "gallery",
     "kscore_histogram",
     "property_lines",
-    "repair_scatter",
     "segment_scatter",
     "shaded_rows",
     "shaded_text",
     "threshold_histograms",
-    "validity_bars",
+    "share_bars",
+    "outcome_bars",
     "labelled_bars",
     "with_boxes",
 ]
@@ -33,28 +33,28 @@ from .composites import composite_scatter
 from .coverage import activity_maps, class_heatmap, coverage_scatter, dose_lines, gain_dots
 from .images import gallery
 from .mutation import kscore_histogram, segment_scatter, shaded_rows, shaded_text
-from .properties import boundaries, exclusivity_maps, failure_lines, property_lines, repair_scatter
-from .validity import threshold_histograms, validity_bars
+from .properties import boundary, exclusivity_map, failure_lines, property_lines
+from .validity import outcome_bars, share_bars, threshold_histograms
 
 _all_ = [
     activity_maps,
-    boundaries,
+    boundary,
     class_heatmap,
     composite_scatter,
     coverage_scatter,
     dose_lines,
-    exclusivity_maps,
+    exclusivity_map,
     failure_lines,
     gain_dots,
     gallery,
     kscore_histogram,
     property_lines,
-    repair_scatter,
     segment_scatter,
     shaded_rows,
     shaded_text,
     threshold_histograms,
-    validity_bars,
+    share_bars,
+    outcome_bars,
     labelled_bars,
     with_boxes,
 ]

@@ -6,12 +6,15 @@
 __all__ = [
     "stacked_counts",
     "pilot_survey",
+    "class_questions",
     "repair_outcomes",
     "plan",
     "screened",
     "stand_ins",
     "plain",
-    "slider",
+    "example_panels",
+    "idea_panels",
+    "WORDING",
     "before_and_after",
     "correlations",
     "exclusive_shares",
@@ -32,11 +35,12 @@ __all__ = [
 
 # %% ../../../nbs/experiments/erroneous_properties/index.ipynb #662c1306
 from .cells import stacked_counts
+from .classes import class_questions
+from .examples import example_panels, idea_panels
 from .pilot import pilot_survey
 from .repairs import repair_outcomes
 from .replicates import plan, screened, stand_ins
 from .sets import plain
-from .setups import slider
 from dnntest.experiments.erroneous_properties.tables import (
     before_and_after,
     correlations,
@@ -53,17 +57,20 @@ from dnntest.experiments.erroneous_properties.tables import (
     repeats,
 )
 from .toy import toy
-from .verdicts import claims, measures
+from .verdicts import WORDING, claims, measures
 
 _all_ = [
     stacked_counts,
     pilot_survey,
+    class_questions,
     repair_outcomes,
     plan,
     screened,
     stand_ins,
     plain,
-    slider,
+    example_panels,
+    idea_panels,
+    WORDING,
     before_and_after,
     correlations,
     exclusive_shares,
