@@ -9,7 +9,7 @@ from dnntest.studies import Wording, find_paper
 from dnntest.studies._headlines import short_answer
 from dnntest.studies._judging import Judge
 from dnntest.studies._sides import recorded_side
-from dnntest.studies._verdicts import Row, read_verdicts
+from dnntest.studies._verdicts import Row
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = {  # what each paper's claims are made of
@@ -41,8 +41,7 @@ def progress(name: str) -> str:
 
 def paragraph(name: str, rows: list[Row]) -> str:
     paper = find_paper(name)
-    more = progress(name) if name in PUBLISHED else ""
-    return f"- **[{paper.title}](papers/{name}.ipynb)** After {paper.authors}. {short_answer(rows)}{more}"
+    return f"- **[{paper.title}](papers/{name}.ipynb)** After {paper.authors}. {short_answer(rows)}{progress(name)}"
 
 
 def main() -> None:
@@ -50,8 +49,7 @@ def main() -> None:
     for number, line in enumerate(lines):
         if line.startswith("- **[") and "](papers/" in line:
             name = line.partition("](papers/")[2].partition(".ipynb")[0]
-            rows = recorded_rows(name) if name in PUBLISHED else read_verdicts(find_paper(name).reference)
-            lines[number] = paragraph(name, rows)
+            lines[number] = paragraph(name, recorded_rows(name))
     (ROOT / "README.md").write_text("\n".join(lines), "utf-8")
 
 

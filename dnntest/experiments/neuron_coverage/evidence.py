@@ -117,7 +117,7 @@ def _impossible_pixels(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
 def _treatment_took(pool: Pool) -> tuple[str, bool]:
     suites = pool.table("suites")
     added = over_plain(suites, gains(suites))[_regularised(suites)].mean()
-    return "aiming for coverage in the thesis's way gave more of it than not aiming for it", bool(added > 0)
+    return "the thesis's way of aiming for coverage had added some, which here it did not", bool(added > 0)
 
 
 def _preferred_class(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
@@ -194,8 +194,8 @@ def _link_in_words(quality: Quality, r: Estimate) -> str:
     "A correlation as the thesis would word it: weak up to 0.3, and strong above 0.7."
     if r.low <= 0 <= r.high:
         return f"We see no clear link between coverage and {quality.good}."
-    strength = "weakly" if abs(r.value) < 0.3 else "moderately" if abs(r.value) <= 0.7 else "strongly"
-    return f"More coverage goes {strength} with {quality.words[r.value > 0]}."
+    strength = "weak" if abs(r.value) < 0.3 else "moderate" if abs(r.value) <= 0.7 else "strong"
+    return f"There is a {strength} link between more coverage and {quality.words[r.value > 0]}."
 
 
 def _correlation(
@@ -267,6 +267,8 @@ def _steering_in_words(quality: Quality, pool: Pool, steered: str, outcome: str)
         change = student(mean_effect(pool, steered, direction, outcome))
         return "no clear change" if change.low <= 0 <= change.high else quality.words[change.value > 0]
 
+    if effect(1) == effect(-1) == "no clear change":
+        return "Raising or lowering coverage on purpose made no clear difference."
     if effect(1) == effect(-1):
         return f"Raising coverage on purpose gave {effect(1)}, and so did lowering it."
     return f"Raising coverage on purpose gave {effect(1)}, and lowering it gave {effect(-1)}."

@@ -47,7 +47,7 @@ def _regulariser() -> list[Claim]:
     )
     impossible_pixels = _claim(
         "impossible-pixels",
-        "Some of the gain under CW comes from pixels that are darker than black.",
+        "Pixels that are darker than black give CW's suites more coverage.",
         "§3.4",
         "Gain under the thesis's CW less that under boxed CW, in per cent",
         Rule(low=0),
