@@ -12,10 +12,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from ..core.suite import Suite
-from ..text import Accents, Case, Contractions, Links, Names, Numbers, Places, Punctuation
+from ..text import Accents, Case, Contractions, Links, Names, NeutralSentence, Numbers, Places, Punctuation
 
 
 # %% ../../nbs/audit/mattering.ipynb #ccf1d192
@@ -65,13 +68,24 @@ def _swapped(pattern: str, text: str, place: int) -> str | int | None:
     return int(found[place]) if found[place].isdecimal() else str(found[place])
 
 
-def mattering(suite: Suite) -> set[type]:
+def _quarters(y: Tensor) -> list[list[float]]:
+    "For each row of measurements, the quarter of them all that each lies in."
+    ranks = pd.DataFrame(y.reshape(len(y), -1).numpy()).rank(pct=True)
+    return list(np.ceil(4 * ranks.to_numpy()).tolist())
+
+
+def mattering(suite: Suite, *, measured: bool = False) -> set[type]:
     "The kinds of change that alter what decides the labels of these texts, judged on up to 2,000 of them."
     if (some := suite.sample(2000)).y is None:
         return set()
-    distinct = dict(zip(some.texts, map(str, some.y.tolist()), strict=True))  # a copy would agree with itself
-    texts, labels = list(distinct), list(distinct.values())
+    some = some[torch.tensor(list({text: place for place, text in enumerate(some.texts)}.values()))]  # without copies
+    assert some.y is not None
+    texts = list(some.texts)
+    labels = list(map(str, _quarters(some.y) if measured else some.y.tolist()))
     found = {change for change, trait in _STYLES.items() if _follows(list(map(trait, texts)), labels)}
+    lengths = [len(text.split()) for text in texts]
+    if len(set(lengths)) > 10 and _follows(lengths, labels):
+        found |= {NeutralSentence, Links}
     for change in _SWAPS:
         traits = ([_swapped(change.pattern, text, place) for text in texts] for place in (0, -1))
         if any(_follows(trait, labels) for trait in traits) or _twins_disagree(change.pattern, texts, labels):
