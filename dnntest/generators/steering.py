@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_number, check_whole
+from .._runtime.devices import has_float64
 from ..core.errors import InputError
 from ..core.gradients import gradient
 from ..core.subject import Subject
@@ -66,10 +67,13 @@ class CoverageSteering(Generator):
         direction = 1 if self.dose > 0 else -1
         like = Suite(batch.x, extras=batch.extras)
         watcher = Watcher(subject, like, neuron=self.criterion.neuron, layers=self.criterion.layers)
+        place = batch.x.device if has_float64(batch.x.device) else "cpu"  # criteria add up in float64
         for step in range(self.steps):
             x = self._moved(batch.x, lean).requires_grad_()
             with torch.enable_grad():
-                coverage = self.criterion.smooth(watcher(replace(batch, x=x), gradients=True))
+                seen = watcher(replace(batch, x=x), gradients=True)
+                layers = {name: values.to(place) for name, values in seen.layers.items()}
+                coverage = self.criterion.smooth(replace(seen, layers=layers))
                 slope = gradient(coverage, x, subject)
             size = 0.5 * (1 - step / self.steps)
             lean = (lean + direction * size * steered * slope.sign()).clamp(-1, 1)
