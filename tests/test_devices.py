@@ -219,7 +219,9 @@ SLICES = {
 @pytest.mark.parametrize("paper", SLICES)
 def test_a_slice_of_each_paper_runs_there(gpu, paper, tmp_path, monkeypatch):
     monkeypatch.setattr("matplotlib.pyplot.show", lambda: matplotlib.pyplot.close("all"))
-    names = {"__name__": "__main__", "display": lambda *shown: None}
+    handle = type("Handle", (), {"update": lambda self, shown: None})()  # outside a kernel, display gives none
+    monkeypatch.setattr("IPython.display.display", lambda *shown, **options: handle)
+    names = {"__name__": "__main__"}
     for cell in json.loads(find_paper(paper).path.read_bytes())["cells"]:
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)
