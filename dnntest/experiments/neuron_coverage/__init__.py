@@ -4,52 +4,81 @@
 
 # %% auto #0
 __all__ = [
-    "widened",
-    "attacked",
+    "attack_grid",
+    "dose_response",
     "scored_suites",
+    "PHOTOS",
+    "COVERAGE_NAMES",
+    "close_up_panels",
+    "idea_panels",
     "plan",
     "prepare",
+    "all_rows",
     "all_suites",
-    "architectures",
+    "architecture_row",
     "correlation_table",
     "correlations",
     "coverage_gains",
+    "dose_curves",
+    "dose_summary",
+    "gains",
+    "in_grid",
+    "mean_gains",
     "tally",
     "treatment",
+    "WORDING",
     "claims",
     "measures",
     "stand_ins",
 ]
 
 # %% ../../../nbs/experiments/neuron_coverage/index.ipynb #bb221b6f
-from .attacks import widened
-from .cells import attacked, scored_suites
+from .cells import attack_grid, dose_response, scored_suites
+from .close_ups import COVERAGE_NAMES, PHOTOS, close_up_panels, idea_panels
+from .evidence import measures, stand_ins
 from .replicates import plan
 from .subjects import prepare
 from dnntest.experiments.neuron_coverage.tables import (
+    all_rows,
     all_suites,
-    architectures,
+    architecture_row,
     correlation_table,
     correlations,
     coverage_gains,
+    dose_curves,
+    dose_summary,
+    gains,
+    in_grid,
+    mean_gains,
     tally,
     treatment,
 )
-from .verdicts import claims, measures, stand_ins
+from .verdicts import WORDING, claims
 
 _all_ = [
-    widened,
-    attacked,
+    attack_grid,
+    dose_response,
     scored_suites,
+    PHOTOS,
+    COVERAGE_NAMES,
+    close_up_panels,
+    idea_panels,
     plan,
     prepare,
+    all_rows,
     all_suites,
-    architectures,
+    architecture_row,
     correlation_table,
     correlations,
     coverage_gains,
+    dose_curves,
+    dose_summary,
+    gains,
+    in_grid,
+    mean_gains,
     tally,
     treatment,
+    WORDING,
     claims,
     measures,
     stand_ins,
