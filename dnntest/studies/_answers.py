@@ -45,7 +45,8 @@ def _rival_in_words(rows: Sequence[Row]) -> str:
     if not subjects:
         return ""
     outcomes = [outcome + f" on {' and on '.join(names)}" * (len(subjects) > 1) for outcome, names in subjects.items()]
-    return f"A sceptic might offer a duller explanation: “{rows[0]['rival']}” That {', and '.join(outcomes)}."
+    rival = next(filter(duller, rows))["rival"]
+    return f"A sceptic might offer a duller explanation: “{rival}” That {', and '.join(outcomes)}."
 
 
 def _label(row: Row) -> str:
