@@ -24,10 +24,10 @@ def control_in_words(row: Row) -> str:
         return ""
     check = f"As a check on our analysis, we also ran it on {row['control']}."
     if row["verdict"] == "reproduced":
-        return f"{check} There it did not find the effect, which is right."
+        return f"{check} There it found no such effect, as it should."
     if row["control_verdict"] == "contradicted":
-        return f"{check} That came out much nearer to the claim, which is right."
-    return f"{check} There it did not reject the claim, which is right."
+        return f"{check} That came out much nearer to the claim, so the analysis can tell the difference."
+    return f"{check} The claim is true of those data, and the analysis did not reject it there."
 
 
 # %% ../../nbs/studies/answers.ipynb #12719df8
@@ -44,9 +44,12 @@ def _rival_in_words(rows: Sequence[Row]) -> str:
         subjects.setdefault(duller(row), []).append(name_of(row))
     if not subjects:
         return ""
-    outcomes = [outcome + f" on {' and on '.join(names)}" * (len(subjects) > 1) for outcome, names in subjects.items()]
+    if len(subjects) == 1:
+        outcomes = [f"That explanation {outcome}." for outcome in subjects]
+    else:
+        outcomes = [f"On {' and on '.join(names)}, it {outcome}." for outcome, names in subjects.items()]
     rival = next(filter(duller, rows))["rival"]
-    return f"A sceptic might offer a duller explanation: “{rival}” That {', and '.join(outcomes)}."
+    return f"A sceptic might offer a duller explanation: “{rival}” {' '.join(outcomes)}"
 
 
 def _label(row: Row) -> str:

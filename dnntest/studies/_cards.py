@@ -108,7 +108,11 @@ def duller(row: Row) -> str:
     if not row["rival"] or math.isnan(row["rival_measured"]):
         return ""
     if row["rival_verdict"] == "explains it":
-        return "fits our measurements" if row["verdict"] in DECIDED else "would fit any such result"
+        return (
+            "fits our measurements"
+            if row["verdict"] in DECIDED
+            else "would be enough to explain the effect, if there is one"
+        )
     return "is ruled out" if row["rival_verdict"] == "ruled out" else "is neither shown nor ruled out"
 
 

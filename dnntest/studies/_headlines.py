@@ -84,8 +84,8 @@ def finding(row: Row) -> str:
 _UNDECIDED = {
     "the interval allows either answer": "The measurement is too uncertain to decide either way.",
     "too little data for an interval": "There are too few repeats so far to say how much the result varies.",
-    "the control is contradicted too": "Our test would miss the effect even where we planted it.",
-    "the control is reproduced too": "Our test would find the effect even where there is none.",
+    "the control is contradicted too": "Our analysis would miss the effect even in data where we planted it.",
+    "the control is reproduced too": "Our analysis gives the same result on data where the claim is false, so it shows nothing.",
 }
 
 

@@ -58,7 +58,7 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
     return evidence(
         stacked,
         if_false=("fairly dealt sets with nothing stacked", dealt),
-        if_true=("these results with a fall of a fifth planted in them", 0.8 * (1 + stacked) - 1),
+        if_true=("a copy of our results that we edited to show the paper's fall", 0.8 * (1 + stacked) - 1),
         rival=unstacked,
         precondition=took if fair[1] else fair,
         finding=f"With {most:.0f} kinds on offer for each image in place of {fewest:.0f}, it finds "
@@ -90,6 +90,7 @@ def trapped(ends: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
     deck = _deck(choices)
     stacked, unstacked = (_sums(ends, objectives, "input", deck) for objectives in (_stacking(choices), ["none"]))
     by_property = _sums(ends, _stacking(choices), "property", deck)
+    more_or_fewer = "more" if stacked["found"].mean() > unstacked["found"].mean() else "no more"
     share, rival = (sums["repeated"] / sums["late"] for sums in (stacked, unstacked))
     return evidence(
         share,
@@ -102,7 +103,7 @@ def trapped(ends: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
         finding=f"In the second half of a search, {share.mean():.0%} of the mistakes are of a kind that is already "
         f"known. With nothing stacked, {rival.mean():.0%} are.",
         detail=f"In all, a search finds {stacked['found'].mean():.0%} of the kinds with stacking, and "
-        f"{unstacked['found'].mean():.0%} without.",
+        f"{unstacked['found'].mean():.0%} without, so stacking finds {more_or_fewer} kinds.",
     )
 
 

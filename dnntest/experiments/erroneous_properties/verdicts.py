@@ -84,7 +84,7 @@ _GREATEST = "Change in how often the worst kind of change causes a mistake"
 _HARMING = [
     Claim(
         "repair-harms",
-        "Retraining on one kind of mistake harms other kinds, so ordinary retraining makes the worst kind worse.",
+        "Kinds of change pull against each other so much that ordinary retraining makes the worst kind worse.",
         "§8.1, §8.2",
         _WEAKER,
         Rule(low=0),
@@ -218,7 +218,7 @@ def _with_remarks(claim: Claim, found: Evidence, pool: Pool) -> Evidence:
         found.detail,
         f"Only {count} of the {planned} planned repeats are in." if count < planned else "",
         outlook("this", found.estimate, count, claim.rule),
-        outlook("the duller explanation", found.rival, count, claim.rival.rule) if claim.rival else "",
+        outlook("the duller explanation below", found.rival, count, claim.rival.rule) if claim.rival else "",
     ]
     doubt = "The paper made most of its kinds of change with a large image generator. We used simpler ones."
     return replace(found, detail=" ".join(filter(None, remarks)), doubt=remarks[1] or found.doubt or doubt)

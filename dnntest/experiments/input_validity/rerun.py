@@ -151,8 +151,8 @@ def photos_pass(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
         rival=still,
         finding=f"They accept {share.value:.1%} of meaningless images, such as pure noise.",
         detail=f"With thresholds so strict that one real photo in twenty is rejected, they accept {still.value:.0%}.",
-        doubt=f"Ours saw far fewer photos than the paper's, and miss even a real photo's pixels by {error:.0%}. "
-        "They may fail simply because they are weak.",
+        doubt="Our validators learnt from far fewer photos than the paper's, so they may simply be weak. They work by "
+        f"redrawing an image, and get even a real photo's pixels wrong by {error:.0%}.",
     )
 
 

@@ -180,7 +180,7 @@ def _in_words(pool: Pool) -> str:
     real, borrowed = (picks_easier(agreement(pool, score).mean()) for score in ("kscore2", "borrowed"))
     return (
         f"Given two words, the paper's method picks the easier one {real:.0%} of the time, where a coin gets 50%. "
-        f"Run on a different review, so that it knows only the positions, it gets {borrowed:.0%}."
+        f"Knowing only the words' positions gets {borrowed:.0%}."
     )
 
 

@@ -78,7 +78,7 @@ def _of_words(table4: pd.DataFrame) -> list[Claim]:
         unit="training seeds",
         choices=("compared", "censored"),
         rival=Rival(
-            "Only a word's position matters, so the method does much the same when run on a different review.",
+            "The method mostly detects a word's position in the review, and hardly what the word says.",
             "Share of the agreement that another review's scores give",
             Rule(low=0.5),
         ),

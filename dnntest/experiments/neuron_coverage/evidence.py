@@ -80,7 +80,7 @@ def _raises_coverage(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     found = _paired(gain[counted], suites["seed"], PUBLISHED_GAIN)
     finding = (
         f"Coverage changes by {_signed(found.estimate.value, 1)}%. "
-        f"Without aiming for coverage, it changes by {_signed(found.estimate.value - added.value, 1)}%."
+        f"But a plain attack, which ignores coverage, gives {_signed(found.estimate.value - added.value, 1)}%."
     )
     return replace(found, rival=added, finding=finding, doubt=_doubt(pool))
 
@@ -117,7 +117,7 @@ def _impossible_pixels(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
 def _treatment_took(pool: Pool) -> tuple[str, bool]:
     suites = pool.table("suites")
     added = over_plain(suites, gains(suites))[_regularised(suites)].mean()
-    return "the thesis's way of aiming for coverage had added some, which here it did not", bool(added > 0)
+    return "the thesis's method raised coverage more than a plain attack does, and here it does not", bool(added > 0)
 
 
 def _preferred_class(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
@@ -270,8 +270,8 @@ def _steering_in_words(quality: Quality, pool: Pool, steered: str, outcome: str)
     if effect(1) == effect(-1) == "no clear change":
         return "Raising or lowering coverage on purpose made no clear difference."
     if effect(1) == effect(-1):
-        return f"Raising coverage on purpose gave {effect(1)}, and so did lowering it."
-    return f"Raising coverage on purpose gave {effect(1)}, and lowering it gave {effect(-1)}."
+        return f"In a second experiment of ours, raising coverage on purpose gave {effect(1)}, and so did lowering it."
+    return f"In a second experiment of ours, raising it gave {effect(1)}, and lowering it gave {effect(-1)}."
 
 
 @lru_cache(maxsize=256)
