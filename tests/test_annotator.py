@@ -19,6 +19,13 @@ from dnntest.transforms import Blur, Noise, Rotation, Shear
 
 pytestmark = pytest.mark.full
 NAME = "<img src=x onerror=alert(1)> script"
+# Timed inside the page, since on a busy machine two presses from outside can arrive a second apart.
+DOUBLE_PRESS = """async key => {
+  const press = () => document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+  press();
+  await new Promise(done => setTimeout(done, 120));
+  press();
+}"""
 expect.set_options(timeout=30_000)
 
 
@@ -74,9 +81,7 @@ def test_annotate(served, page, tmp_path):
     page.screenshot(path=tmp_path / "validity.png")
     assert page.locator(".dnntest-annotator img").bounding_box()["width"] == 336
     expect(page.locator(".dnntest-annotator header span")).to_contain_text(NAME)
-    page.keyboard.press("n")
-    page.wait_for_timeout(120)
-    page.keyboard.press("n")
+    page.evaluate(DOUBLE_PRESS, "n")
     given[second := on_screen(page, survey, "Question 2 of 5")] = "3"
     page.get_by_role("button", name="3", exact=True).dblclick(delay=80)
     on_screen(page, survey, "Question 3 of 5")

@@ -85,7 +85,9 @@ _UNDECIDED = {
     "the interval allows either answer": "The measurement is too uncertain to decide either way.",
     "too little data for an interval": "There are too few repeats so far to say how much the result varies.",
     "the control is contradicted too": "Our analysis would miss the effect even in data where we planted it.",
-    "the control is reproduced too": "Our analysis gives the same result on data where the claim is false, so it shows nothing.",
+    "the control is reproduced too": (
+        "Our analysis gives the same result on data where the claim is false, so it shows nothing."
+    ),
 }
 
 

@@ -64,7 +64,7 @@ def misread_shares(pool: Pool) -> "pd.Series[float]":
     scores = pool.table("scores").query("correct and arm != 'again'")
     harder = scores["arm"].map({"louder": ", harder"}).fillna("")
     names = scores["ratio"].map(lambda ratio: f"{ratio:.0%} of the weights").str.cat(harder)
-    return (kills_of(scores) > 0).groupby(names, sort=False).mean()
+    return (kills_of(scores) > 0).astype(float).groupby(names, sort=False).mean()
 
 
 def kscore1_counts(pool: Pool) -> pd.DataFrame | None:

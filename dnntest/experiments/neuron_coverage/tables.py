@@ -227,7 +227,8 @@ def mean_effect(pool: Pool, steered: str, direction: int, outcome: str) -> "pd.S
     "For each repeat, the mean effect over the distances and the doses that go up (1), down (-1) or nowhere (0)."
     effects = dose_effects(pool)
     chosen = effects[(effects["steered"] == steered) & (np.sign(effects["dose"]) == direction)]
-    return chosen.groupby("seed")[outcome].mean().astype(float)
+    means: pd.Series[float] = chosen.groupby("seed")[outcome].mean().astype(float)
+    return means
 
 
 def dose_summary(pool: Pool) -> pd.DataFrame | None:
