@@ -35,7 +35,9 @@ _BOX = """<div class="answer" style="border-left:4px solid #1558b0;padding:0.1em
 <p style="margin:0.4em 0"><b>{{ title }}</b> {{ words }}</p>{{ more }}</div>"""
 _ROWS = """{% for row in rows %}<p style="margin:0.4em 0">{{ badge(row) }} <i>{{ label(row) }}</i>
 {{ finding(row) }} {{ why_undecided(row) }} {{ row.detail }}</p>{% endfor %}
-<p style="margin:0.4em 0">{{ rival }}</p><p style="{{ small }};margin:0.4em 0">{{ control }}</p>"""
+<p style="margin:0.4em 0">{{ rival }}</p>
+{% if doubt %}<p style="margin:0.4em 0">A reason for doubt: {{ doubt }}</p>{% endif %}
+<p style="{{ small }};margin:0.4em 0">{{ control }}</p>"""
 
 
 def _rival_in_words(rows: Sequence[Row]) -> str:
@@ -70,6 +72,7 @@ def answer(rows: Sequence[Row]) -> Markup:
     first = leading(shown)
     words = {function.__name__: function for function in (badge, finding, why_undecided)}
     parts = {"rows": told(shown), "rival": _rival_in_words(told(shown)), "control": control_in_words(first)}
+    parts["doubt"] = first["doubt"]
     asked = (
         "A claim that we put to the test."
         if all(row["origin"] == "extension" for row in rows)

@@ -221,7 +221,7 @@ def _with_remarks(claim: Claim, found: Evidence, pool: Pool) -> Evidence:
         outlook("the duller explanation below", found.rival, count, claim.rival.rule) if claim.rival else "",
     ]
     doubt = "The paper made most of its kinds of change with a large image generator. We used simpler ones."
-    return replace(found, detail=" ".join(filter(None, remarks)), doubt=remarks[1] or found.doubt or doubt)
+    return replace(found, detail=" ".join(filter(None, remarks)), doubt=remarks[1] or doubt)
 
 
 @lru_cache(maxsize=4096)

@@ -120,6 +120,7 @@ def _kscore1_beats_margin(pool: Pool, choices: SimpleNamespace) -> Evidence | st
         if_false=Control("KScore1 shuffled", lead_of(np.random.default_rng(0).permutation(scores["kscore1"]))),
         if_true=Control("a score that is told which inputs are misclassified", lead_of(1.0 * ~scores["correct"])),
         finding=f"The faulty copies do {'better' if gap.value > 0 else 'worse'} than the model's own confidence.",
+        doubt="This is one network, and one kind of fault.",
         **_about_inputs(pool, scores),
     )
 
