@@ -33,6 +33,7 @@ def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("DNNTEST_OFFLINE", "1")
     monkeypatch.setenv("DNNTEST_PROGRESS", "off")
     monkeypatch.setenv("DNNTEST_DEVICE", "cpu")
+    monkeypatch.setattr("dnntest.core.store.Resuming.folder", None)  # which a study that is left unfinished would keep
 
 
 @pytest.fixture

@@ -31,9 +31,11 @@ def test_the_site_builds_and_needs_no_network(tool, tmp_path, page):
     assert page.refused == [] and maths[paper] > 10 and "(a trial: not evidence)" in text[paper]
     assert "A rerun of" in text[paper]
     page.goto((tmp_path / "site/index.html").as_uri())
-    assert page.locator("main a[href*='papers/']").count() == 5
+    articles = page.locator("main li a[href^='papers/']")
+    assert articles.count() == 5
     assert text["index.md"].index("Which claims held") < text["index.md"].index("make demo")
-    page.locator("main a[href*='papers/']").first.click()
-    assert page.locator(".headline").first.is_visible() and page.locator(".chart select").first.is_visible()
+    articles.first.click()
+    page.locator(".chart select").first.wait_for()
+    assert page.locator(".headline").first.is_visible() and page.refused == []
     assert "put your code" in text[lesson] and "SOLUTION" not in text[lesson]
     assert "class TKNC" in text[library] and "default_exp" not in text[library]
