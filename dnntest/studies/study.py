@@ -15,7 +15,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
-from IPython.display import HTML, display
+from IPython.display import HTML
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
@@ -319,11 +319,6 @@ class Study:
         "A figure to show, which `dnntest judge` also writes as `figures/NAME.pdf`."
         self._results.figure(slug(name), figure)
         return figure
-
-    def figures(self, name: str, tables: Mapping[str, pd.DataFrame], draw: Callable[..., Figure]) -> None:
-        "Show `draw(table, title=...)` for each of some titled tables."
-        for number, (title, table) in enumerate(tables.items(), 1):
-            display(self.figure(f"{name} {number} {title.partition(': ')[2] or title}", draw(table, title=title)))
 
     def finish(self) -> None:
         "Mark the run as finished."
