@@ -4198,8 +4198,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'dnntest/studies/study.py'),
                                        'dnntest.studies.study.Study.figure': ( 'studies/study.html#study.figure',
                                                                                'dnntest/studies/study.py'),
-                                       'dnntest.studies.study.Study.figures': ( 'studies/study.html#study.figures',
-                                                                                'dnntest/studies/study.py'),
                                        'dnntest.studies.study.Study.finish': ( 'studies/study.html#study.finish',
                                                                                'dnntest/studies/study.py'),
                                        'dnntest.studies.study.Study.judge': ('studies/study.html#study.judge', 'dnntest/studies/study.py'),

@@ -178,6 +178,9 @@ def short_answer(rows: Sequence[Row]) -> str:
             if len(others) > 1
             else f"Its other main claim is {others[0]['verdict']}."
         )
+    if explained := sum(row["verdict"] == "reproduced" and row["rival_verdict"] == "explains it" for row in others):
+        which = f"{explained} of the reproduced ones" if len(others) > 1 else "that"
+        sentences.append(f"A duller explanation would give {which} too.")
     return " ".join(filter(None, sentences))
 
 
