@@ -13,7 +13,9 @@ import torch
 from dnntest._runtime.devices import hardware
 
 HERE = Path(__file__).parent
-PAGE, START, END = HERE.parent / "docs/performance.md", "<!-- table -->", "<!-- end of table -->"
+PAGE = HERE.parent / "docs/performance.md"
+START = "<!-- table -->"
+END = "<!-- end of table -->"
 HEAD = ["| script | work | beside | result | target, at most |", "|---|---|---|---|---|"]
 KEPT = {  # a pattern for the rows of each script that a user would choose by
     "attacks": "PGD",
@@ -48,7 +50,8 @@ def main(names: list[str]) -> str | None:
     scripts = {path.stem: path for path in sorted(HERE.glob("[a-z]*.py"))}
     if unknown := set(names) - set(scripts):
         return f"There is no benchmark {', '.join(sorted(unknown))}. Choose from: {', '.join(scripts)}."
-    own, failed = hardware(), []
+    own = hardware()
+    failed = []
     machine = f"{own['cores']} cores of {own['cpu']}"
     machine += f" and {own['gpu']}" * bool(own["gpu"]) + f", with PyTorch {torch.__version__.partition('+')[0]}"
     for name in names or scripts:
@@ -59,7 +62,8 @@ def main(names: list[str]) -> str | None:
         if name not in KEPT:
             continue
         before, table, after = re.split(f"{START}|{END}", PAGE.read_text("utf-8"))
-        old, listed = table.splitlines(), re.findall(r"^- On (.*): (.*)\.$", table, re.MULTILINE)
+        old = table.splitlines()
+        listed = re.findall(r"^- On (.*): (.*)\.$", table, re.MULTILINE)
         where = {script: place for place, own in listed for script in own.split(", ")} | {name: machine}
         each = {place: [script for script in scripts if where.get(script) == place] for place in where.values()}
         machines = [f"- On {place}: {', '.join(own)}." for place, own in each.items() if own]

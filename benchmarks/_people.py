@@ -14,7 +14,9 @@ from dnntest.experiments.input_validity.sheets import published_verdicts
 from dnntest.experiments.input_validity.verdicts import ASKED_AGAIN, claims
 from dnntest.studies.claims import DECIDED
 
-STUDIES, PILOTS, SECONDS = 200, 50, 5
+STUDIES = 200
+PILOTS = 50
+SECONDS = 5
 CHOICES = SimpleNamespace(validators="both", split_votes="lost")
 
 

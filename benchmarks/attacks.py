@@ -7,16 +7,17 @@ from _timing import compare, record
 from dnntest import load_subject, load_suite
 from dnntest.generators import PGD
 
-EPSILON, STEPS, STEP_SIZE = 0.1, 40, 0.01
+EPSILON = 0.1
+STEPS = 40
+STEP_SIZE = 0.01
 
 
 def main() -> None:
-    subject, digits = load_subject("dnntest:lenet5"), load_suite("digits")
+    subject = load_subject("dnntest:lenet5")
+    digits = load_suite("digits")
     peer = foolbox.PyTorchModel(subject.model, bounds=(0, 1), device=subject.device)
-    theirs, ours = (
-        foolbox.attacks.LinfPGD(abs_stepsize=STEP_SIZE, steps=STEPS),
-        PGD(EPSILON, steps=STEPS, step_size=STEP_SIZE, rounded=False),
-    )
+    theirs = foolbox.attacks.LinfPGD(abs_stepsize=STEP_SIZE, steps=STEPS)
+    ours = PGD(EPSILON, steps=STEPS, step_size=STEP_SIZE, rounded=False)
     batches = [batch.to(subject.device) for batch in subject.batches(digits)]
     failures: dict[str, list[int]] = {"foolbox": [], "dnntest": []}
 

@@ -18,7 +18,8 @@ from _timing import record, seconds
 
 from dnntest import load_subject
 
-MODEL, BUDGET = "timm:resnet18.a1_in1k", 120
+MODEL = "timm:resnet18.a1_in1k"
+BUDGET = 120
 
 
 def main() -> None:
@@ -32,7 +33,8 @@ def main() -> None:
         with torch.no_grad():
             return [seconds(lambda: subject.model(x)) / len(x) for _ in range(24)][4:]
 
-    runs, paces = [], pace()
+    runs = []
+    paces = pace()
     for flags in ([], ["--fast"]):
         with tempfile.TemporaryDirectory() as folder:
             command = [Path(sys.executable).with_name("dnntest"), "audit", MODEL, photos, "--out", folder, *flags]

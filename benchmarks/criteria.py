@@ -17,9 +17,11 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=256)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    subject, photos = load_subject(arguments.model), sample_photos(size=(224, 224)).x
+    subject = load_subject(arguments.model)
+    photos = sample_photos(size=(224, 224)).x
     suite = Suite(Rotation()(Suite(photos[torch.arange(arguments.images) % 2])).x)
-    module, criteria = subject.require_module("This benchmark"), [NC(), KMNC(), NBC(), SNAC(), TKNC(), NLC()]
+    module = subject.require_module("This benchmark")
+    criteria = [NC(), KMNC(), NBC(), SNAC(), TKNC(), NLC()]
     ready = [subject.preprocessing(batch.x.to(subject.device)) for batch in subject.batches(suite)]
 
     @torch.inference_mode()

@@ -19,21 +19,22 @@ from dnntest.transforms import JPEG, Blur, Fog, Noise
 
 def main() -> None:
     file = Path(os.environ["DNNTEST_DATA"], "coco_val_50/annotations/instances_val2017.json")
-    detr, truth = load_subject("hf:facebook/detr-resnet-50"), COCO(file)
-    outputs, ids = (
-        detr.outputs(photos := load_suite(file, detr)),
-        {own["file_name"]: i for i, own in truth.imgs.items()},
-    )
+    detr = load_subject("hf:facebook/detr-resnet-50")
+    truth = COCO(file)
+    outputs = detr.outputs(photos := load_suite(file, detr))
+    ids = {own["file_name"]: i for i, own in truth.imgs.items()}
     rows = [
         {"image_id": ids[item], "category_id": int(label), "bbox": [x0, y0, x1 - x0, y1 - y0], "score": score}
         for item, row in zip(photos.ids, outputs, strict=True)
         for x0, y0, x1, y1, score, label in detr.task.table(row).tolist()
     ]
-    scoring, ours = COCOeval(truth, truth.loadRes(rows), "bbox"), detr.task.score(outputs, photos).value
+    scoring = COCOeval(truth, truth.loadRes(rows), "bbox")
+    ours = detr.task.score(outputs, photos).value
     scoring.evaluate(), scoring.accumulate(), scoring.summarize()
     record(f"the gap in mAP (ours is {ours:.4f})", "pycocotools", abs(ours - scoring.stats[0]), 1e-3)
 
-    [validator], unseen = crop_judge(photos, photos.y, 0, detr.device).validators, photos[30:]
+    [validator] = crop_judge(photos, photos.y, 0, detr.device).validators
+    unseen = photos[30:]
     boxes = [
         (i, box) for i, own in enumerate(map(unpack, unseen.y)) for box in own["box"][own["role"] == Role.EXPECTED][:5]
     ]

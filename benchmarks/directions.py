@@ -16,7 +16,9 @@ DIGITS = [1, 3, 8]
 
 
 def main() -> None:
-    vae, lenet, digits = latent_model("vae", epochs=6), load_subject("dnntest:lenet5"), load_suite("digits")
+    vae = latent_model("vae", epochs=6)
+    lenet = load_subject("dnntest:lenet5")
+    digits = load_suite("digits")
     digits = vae.embed(digits[sum(digits.y == digit for digit in DIGITS).bool()].sample(150))
     seconds = {}
     for method in ("energy", "robust"):

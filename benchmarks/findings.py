@@ -18,7 +18,9 @@ from dnntest.models import train_classifier
 from dnntest.models._lenet import lenet
 from dnntest.transforms import JPEG, Blur, Noise, Rotation
 
-SET_UPS, TRAIN, TEST = 20, load_suite("digits", split="train"), load_suite("digits")
+SET_UPS = 20
+TRAIN = load_suite("digits", split="train")
+TEST = load_suite("digits")
 
 
 def trained(suite: Suite, seed: int) -> Subject:
@@ -36,8 +38,11 @@ def found(subject: Subject, suite: Suite, kind: str | None = None, tests: int = 
 
 
 def set_up(seed: int) -> dict[str, float]:
-    draws, test = np.random.default_rng(seed), TEST.sample(600, seed=seed)
-    train, label, side = TRAIN.sample(2000, seed=seed), int(draws.integers(10)), int(draws.integers(3, 6))
+    draws = np.random.default_rng(seed)
+    test = TEST.sample(600, seed=seed)
+    train = TRAIN.sample(2000, seed=seed)
+    label = int(draws.integers(10))
+    side = int(draws.integers(3, 6))
     top, left = draws.permutation([draws.choice([0, 1, 27 - side, 28 - side]), draws.integers(29 - side)])
 
     def marked(suite: Suite) -> Suite:
@@ -52,8 +57,10 @@ def set_up(seed: int) -> dict[str, float]:
     def grainy(x: Tensor) -> Tensor:
         return healthy(x).where(x[:, 0, :2].flatten(1).std(1, keepdim=True) < 0.05, torch.arange(10.0))
 
-    healthy, picked = trained(train, seed), torch.from_numpy(draws.permutation(600))
-    dark, labels = test.x.clone(), test.y.clone()
+    healthy = trained(train, seed)
+    picked = torch.from_numpy(draws.permutation(600))
+    dark = test.x.clone()
+    labels = test.y.clone()
     dark[picked[:100]] *= 0.03
     labels[picked[:40]] = (labels[picked[:40]] + torch.from_numpy(draws.integers(1, 10, 40))) % 10
     flagged = [item for own in found(healthy, test.replace(y=labels), "labels") for item in own.examples]

@@ -20,7 +20,8 @@ from dnntest.transforms import Transformation, standard_transformations
 
 def one_at_a_time(net: torch.nn.Module, seeds: Suite, changes: list[Transformation], iterations: int) -> None:
     """Algorithm 1 written plainly and leanly: one pass for each mutant, with the parent's answer remembered."""
-    draws, seen = random.Random(0), []
+    draws = random.Random(0)
+    seen = []
     layers = [layer for layer in net.modules() if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear)]
     hooks = [layer.register_forward_hook(lambda layer, args, output: seen.append(output)) for layer in layers]
 
@@ -32,9 +33,13 @@ def one_at_a_time(net: torch.nn.Module, seeds: Suite, changes: list[Transformati
         return answers, (torch.cat(scaled, 1) > 0.75).any(0)
 
     with torch.no_grad():
-        (answers, covered), corpus, priorities, failures = run(seeds.x), list(seeds.x[:, None]), [10] * len(seeds), []
+        answers, covered = run(seeds.x)
+        corpus = list(seeds.x[:, None])
+        priorities = [10] * len(seeds)
+        failures = []
         for _ in range(iterations):
-            [i], t = draws.choices(range(len(corpus)), priorities), draws.choice(changes)
+            [i] = draws.choices(range(len(corpus)), priorities)
+            t = draws.choice(changes)
             priorities[i] -= 1
             extent = torch.tensor([draws.uniform(*t.extents or (0, 0))])
             mutant = t.apply(Batch(corpus[i]), extent, [draws.getrandbits(63)]).float().clamp(0, 1)
@@ -43,14 +48,17 @@ def one_at_a_time(net: torch.nn.Module, seeds: Suite, changes: list[Transformati
                 failures.append(mutant)
             elif (hit & ~covered).any():
                 covered |= hit
-                corpus, priorities, answers = [*corpus, mutant], [*priorities, 10], [*answers, answer]
+                corpus = [*corpus, mutant]
+                priorities = [*priorities, 10]
+                answers = [*answers, answer]
     for hook in hooks:
         hook.remove()
 
 
 def main() -> None:
     changes = [t for t in standard_transformations() if t.category == "pixel"]
-    lenet, digits = load_subject("dnntest:lenet5", device="cpu"), Suite(load_suite("digits").sample(500).x)
+    lenet = load_subject("dnntest:lenet5", device="cpu")
+    digits = Suite(load_suite("digits").sample(500).x)
     works = {
         "a lean loop that takes one at a time": lambda: one_at_a_time(lenet.model, digits, changes, 5000),
         "the default rounds of 64": lambda: fuzz(lenet, digits, changes, objective=NC()),
@@ -60,7 +68,8 @@ def main() -> None:
 
     torch.manual_seed(0)
     resnet: Subject = from_timm(timm.create_model("resnet18").to(memory_format=torch.channels_last).eval())
-    photos, x = Suite(sample_photos().x.repeat(8, 1, 1, 1)), torch.rand(8, 3, 224, 224)
+    photos = Suite(sample_photos().x.repeat(8, 1, 1, 1))
+    x = torch.rand(8, 3, 224, 224)
 
     def bare() -> None:
         with torch.no_grad():

@@ -14,7 +14,8 @@ STEPS = 30
 
 
 def main() -> None:
-    subject, digits = load_subject("dnntest:lenet5", device="cpu"), load_suite("digits")
+    subject = load_subject("dnntest:lenet5", device="cpu")
+    digits = load_suite("digits")
     seeds = digits[subject.predict(digits) == digits.y][:100]
 
     def bare(x: torch.Tensor = seeds.x) -> None:

@@ -34,7 +34,8 @@ def photos(root: Path, number: int) -> None:
 
 
 def strips(root: Path, length: int) -> None:
-    works, side = {}, round((3 * length) ** 0.5)
+    works = {}
+    side = round((3 * length) ** 0.5)
     for name, size in {
         "square ones of as many pixels": (side, side),
         f"20 images of 3 by {length:,}": (length, 3),
@@ -65,7 +66,8 @@ def replaying(number: int) -> None:
 
 
 def scripting(root: Path, usual: int) -> None:
-    folders, works = (root / f"survey {i}" for i in count()), {}
+    folders = (root / f"survey {i}" for i in count())
+    works = {}
     for number, repeats in [(usual, 10), (10 * usual, 1)]:
         suite = Suite(torch.rand(number, 1, 4, 4), torch.arange(number) % 2, classes=["cat", "dog"])
         surveys = [validity_survey(next(folders), {"made": suite}, checks=suite[:2]) for _ in range(repeats)]

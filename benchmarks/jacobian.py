@@ -10,7 +10,8 @@ from dnntest.perception import jacobian
 def main() -> None:
     model = latent_model("vae")
     extras = {name: value.to(model.device) for name, value in model.sample(1).extras.items()}
-    z, condition = extras["latent"], extras["condition"]
+    z = extras["latent"]
+    condition = extras["condition"]
     for layer, zero in {"hidden": extras["offset:hidden"], "latent": torch.zeros_like(z)}.items():
 
         def row_by_row(layer: str = layer, zero: torch.Tensor = zero) -> torch.Tensor:
@@ -21,7 +22,8 @@ def main() -> None:
         def with_dnntest(layer: str = layer) -> torch.Tensor:
             return jacobian(model, z, condition, layer=layer).flatten(0, 2)
 
-        ours, theirs = with_dnntest(), row_by_row()
+        ours = with_dnntest()
+        theirs = row_by_row()
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
         works = {"row-by-row autograd": row_by_row, "the small VAE's Jacobian": with_dnntest}
         compare(works, 5, f"for its {layer} layer", 1 / 20)

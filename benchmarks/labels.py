@@ -84,7 +84,8 @@ def trained(suite: Suite, size: int, epochs: int, seed: int) -> Subject:
 
 def sound_models() -> Iterator[Scored]:
     "Strong models and weak ones, some on inputs unlike those that they learnt from, with the labels as published."
-    digits, clothes = load_suite("mnist")[6000:], load_suite("fashion-mnist").sample(10_000, seed=SEEDS[0])
+    digits = load_suite("mnist")[6000:]
+    clothes = load_suite("fashion-mnist").sample(10_000, seed=SEEDS[0])
     for name in ("lenet4", "lenet5", "deepmutation"):
         yield scored(load_subject(f"published:{name}"), digits)
     for seed in SEEDS[:4]:
@@ -93,7 +94,8 @@ def sound_models() -> Iterator[Scored]:
     yield scored(weak, Rotation()(digits, 15))
     yield scored(weak, Noise()(digits, 0.2))
     yield scored(trained(clothes[:6000], 5, 5, SEEDS[0]), clothes[6000:])
-    pixels, labels = clothes.x.flatten(1).numpy(), clothes.y.numpy()
+    pixels = clothes.x.flatten(1).numpy()
+    labels = clothes.y.numpy()
     for model in (LogisticRegression(max_iter=100), RandomForestClassifier(50, random_state=0)):
         shares = model.fit(pixels[:4000], labels[:4000]).predict_proba(pixels[6000:])
         yield np.log(shares.clip(1e-38)), labels[6000:]

@@ -11,7 +11,8 @@ from torch.fx.experimental.optimization import fuse
 
 @torch.no_grad()
 def main() -> None:
-    plain, x = timm.create_model("resnet18").eval(), torch.rand(8, 3, 224, 224)
+    plain = timm.create_model("resnet18").eval()
+    x = torch.rand(8, 3, 224, 224)
     ours, folded = (net.to(memory_format=torch.channels_last) for net in (copy.deepcopy(plain), fuse(plain)))
     torch.testing.assert_close(folded(x), plain(x), atol=1e-3, rtol=0)
     about = "for a forward pass of ResNet-18"

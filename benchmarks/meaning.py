@@ -19,7 +19,10 @@ from dnntest.validity.reversals import Antonyms, Negation
 
 def main() -> None:
     sentences = load_suite(Path(os.environ["DNNTEST_DATA"], "sst2/dev.tsv"))
-    train, test, encode, known = sentences[-400:], sentences[:-400], MeaningValidator().encoder, {}
+    train = sentences[-400:]
+    test = sentences[:-400]
+    encode = MeaningValidator().encoder
+    known = {}
 
     def vectors(texts: list[str]) -> torch.Tensor:
         if new := [own for own in dict.fromkeys(texts) if own not in known]:
@@ -33,10 +36,8 @@ def main() -> None:
         (own := MeaningValidator(encoder=vectors)).altering = list(altering)
         return own.fit(train)
 
-    both, limit = (
-        fitted(Negation(), Antonyms()),
-        cosine(*zip(*_pairs(train[::4], text_transformations(), 2, 0), strict=True)).quantile(0.05),
-    )
+    both = fitted(Negation(), Antonyms())
+    limit = cosine(*zip(*_pairs(train[::4], text_transformations(), 2, 0), strict=True)).quantile(0.05)
     cases = [(own.name, own, None, both) for own in text_transformations()]
     cases += [(own.name, own, 1e-4, both) for own in (Negation(), Antonyms())]
     cases += [("negation, left out", Negation(), 1e-4, fitted(Antonyms()))]

@@ -14,7 +14,8 @@ def peak(work: str, count: int) -> None:
     from dnntest.coverage import DSA, KMNC, LSA, MDSA, NBC, NC, NLC, SNAC, TKNC, measure
     from dnntest.transforms import Noise
 
-    subject, train = load_subject("dnntest:lenet5", device="cpu"), load_suite("digits", split="train")
+    subject = load_subject("dnntest:lenet5", device="cpu")
+    train = load_suite("digits", split="train")
     suite = Noise()(train, 0.1).replace(provenance=None)
     suite = Suite(suite._rows.select(torch.arange(count) % len(suite)), kind="images")  # made as it is read
     if work == "predict":

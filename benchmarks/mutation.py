@@ -77,16 +77,15 @@ def peak(count: int) -> None:
 
 
 def main() -> None:
-    lenet, digits = load_subject("dnntest:lenet5"), load_suite("digits")
+    lenet = load_subject("dnntest:lenet5")
+    digits = load_suite("digits")
     matrices("WS, NEB, NAI and NS", lenet, digits, [WS(), NEB(), NAI(), NS()], 25, 1 / 3)
     for operator in (GF(), LA()):
         matrices(operator.name, lenet, digits, [operator], 40)
     matrices("LR and LD", reference_model("resnet8", data="digits", epochs=1), digits[::5], [LR(), LD()], 6)
     torch.manual_seed(0)
-    reader, reviews = (
-        Subject(Reader("lstm", classes=2, words=20_000), output="logit", name="an untrained IMDB LSTM"),
-        Suite(torch.randint(20_000, (200, 80))),
-    )
+    reader = Subject(Reader("lstm", classes=2, words=20_000), output="logit", name="an untrained IMDB LSTM")
+    reviews = Suite(torch.randint(20_000, (200, 80)))
     for recurrent in (WGF(), SC()):
         matrices(recurrent.name, reader, reviews, [recurrent], 20)
     segments(reader, reviews[0])

@@ -17,7 +17,8 @@ from _timing import record, seconds
 
 from dnntest import load_subject, load_suite
 
-TEXT, BUDGET = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english", 120
+TEXT = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+BUDGET = 120
 TIMED = """
 import atexit, pathlib, time
 from dnntest import load_subject
@@ -38,7 +39,8 @@ def audited(folder: str, model: str, inputs: Path) -> tuple[dict, float]:
 
 
 def main() -> None:
-    data, subject = Path(os.environ["DNNTEST_DATA"]).resolve(), load_subject(TEXT)
+    data = Path(os.environ["DNNTEST_DATA"]).resolve()
+    subject = load_subject(TEXT)
     texts = sorted(load_suite(data / "sst2/dev.tsv")[::4].texts, key=len)
     batches = [subject.tokeniser(texts[i : i + 32]) for i in range(0, len(texts), 32)]
 
@@ -49,7 +51,8 @@ def main() -> None:
             )
 
     with tempfile.TemporaryDirectory() as folder:
-        paces, (report, _) = [pace(), pace()], audited(folder, TEXT, data / "sst2/dev.tsv")
+        paces = [pace(), pace()]
+        report, _ = audited(folder, TEXT, data / "sst2/dev.tsv")
         work = f"one of the {report['tests']:,} tests of `dnntest audit`, with DistilBERT on SST-2, all else included"
         record(
             work,

@@ -27,7 +27,8 @@ def main() -> None:
     ]
     print(quality.mean().round(2), quality.sem().round(3), sep="\n")
     for kind, suite in {"found": others, "random": random_parts(others)}.items():
-        mutants, started = random_mutants(subject, suite, parts.edits(), mutations=8), time.process_time()
+        mutants = random_mutants(subject, suite, parts.edits(), mutations=8)
+        started = time.process_time()
         mutants = mutants.replace(x=mutants.x)
         record(f"an edit through {kind} masks", "", 1000 * (time.process_time() - started) / len(mutants), unit=" ms")
         failed = subject.predict(mutants) != subject.labels(mutants)

@@ -25,7 +25,8 @@ SMALLER |= {"repair_iterations": 1000, "rasr_seeds": 6, "final_seeds": 80}
 
 def bare_seconds(network: nn.Module, *, training: bool) -> float:
     """For one photo: a pass in a batch of 16, or a step of SGD in a batch of 8, which moves no weight."""
-    photos, optimiser = torch.rand(8 if training else 16, 3, 128, 128), torch.optim.SGD(network.parameters(), 0)
+    photos = torch.rand(8 if training else 16, 3, 128, 128)
+    optimiser = torch.optim.SGD(network.parameters(), 0)
     photos = photos.contiguous(memory_format=torch.channels_last)
     started = time.process_time()
     with torch.set_grad_enabled(training):
@@ -50,7 +51,8 @@ def main() -> None:
         if type(module) is type(network):  # the subject, or a tuned copy
             photos[torch.is_grad_enabled()] += len(inputs[0])
 
-    spent, inside = {}, {}
+    spent = {}
+    inside = {}
     for planned in second_repeat:
         photos.clear()
         started = time.process_time()

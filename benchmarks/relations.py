@@ -16,7 +16,8 @@ from dnntest.metamorphic import check_relations
 
 def benchmark(subject: Subject, folder: Path, rounds: int) -> None:
     """Ours reads and frames JPEG files, transforms and tabulates. The peer only calls the module on ready tensors."""
-    suite, plan = load_suite(folder, subject), design()
+    suite = load_suite(folder, subject)
+    plan = design()
     relations = [*plan.components, *plan.composites]
     module = subject.require_module("This benchmark")
     ready = [subject.preprocessing(batch.x.to(subject.device)) for batch in subject.batches(suite)]

@@ -34,8 +34,13 @@ from dnntest.audit._searching import search, valid_disagreements
 from dnntest.audit._sweep import ladders, sweep
 from dnntest.audit.clock import Clock
 
-INPUTS, TOLERANCE, JUST_BEYOND, TRIALS, QUERIES = 1000, 0.02, 0.021, 200, 500
-SIDE, POOL = 128, 2000
+INPUTS = 1000
+TOLERANCE = 0.02
+JUST_BEYOND = 0.021
+TRIALS = 200
+QUERIES = 500
+SIDE = 128
+POOL = 2000
 FIRST_STAGES = r"/(conv_stem|bn1|blocks/blocks\.[01])/"  # left in float32, or MobileNetV2 loses 6 points
 PHOTO_MODELS = {"ResNet-18": "timm:resnet18.a1_in1k", "MobileNetV2": "timm:mobilenetv2_100.ra_in1k"}
 
@@ -59,7 +64,8 @@ class Pool:
     """The original's answers to some inputs, to set each copy's beside."""
 
     def __init__(self, original: Subject, suite: Suite) -> None:
-        self.truth, self.outputs = original.labels(suite), original.outputs(suite)
+        self.truth = original.labels(suite)
+        self.outputs = original.outputs(suite)
         self.answers = self.outputs.argmax(1)
         self.groups = class_groups(original.task, self.truth)
         self.groups |= slice_groups(suite, None, Clock(math.inf), math.inf, "input")
@@ -70,7 +76,8 @@ class Pool:
     def describe(self, name: str, answers: Tensor) -> None:
         """One comparison, on the first 1,000 inputs, beside a plain comparison of accuracy."""
         errors = self.errors(answers)[:INPUTS]
-        gaps, changed = errors["new"] - errors["old"], int((answers != self.answers)[:INPUTS].sum())
+        gaps = errors["new"] - errors["old"]
+        changed = int((answers != self.answers)[:INPUTS].sum())
         ours = outcome(errors, {group: members[:INPUTS] for group, members in self.groups.items()})
         plain = "passed" if gaps.mean() <= TOLERANCE else "failed"
         flips = f"{changed} | {(gaps > 0).sum()} | {(gaps < 0).sum()}"
@@ -78,7 +85,8 @@ class Pool:
 
     def trials(self, name: str, answers: Tensor) -> None:
         """How often the gate passes copies that flip as this one does."""
-        draws, errors = np.random.default_rng(0), self.errors(answers).to_numpy()
+        draws = np.random.default_rng(0)
+        errors = self.errors(answers).to_numpy()
         spoilt_share = JUST_BEYOND / (1 - errors.mean())
         held_back = passed_wrongly = passed_by_accuracy = 0
         for _ in range(TRIALS):
@@ -95,13 +103,16 @@ class Pool:
 
 def search_beside_random(name: str, old: Subject, new: Subject, suite: Suite) -> None:
     """Both arms know the clean answers, change only inputs on which those agree, and have the same judge."""
-    pair, clock = paired(old, new, suite[:INPUTS], math.inf, seed=0), Clock(1, tests=2 * QUERIES)
-    judge, plan = pair.kind.judge(pair.inputs, pair.old_clean, None, clock, 0), ladders(old, suite, None)
+    pair = paired(old, new, suite[:INPUTS], math.inf, seed=0)
+    clock = Clock(1, tests=2 * QUERIES)
+    judge = pair.kind.judge(pair.inputs, pair.old_clean, None, clock, 0)
+    plan = ladders(old, suite, None)
     assert judge.validators, judge.how
     found = search(pair, plan, lambda: judge, QUERIES, clock, math.inf, seed=0)
 
     rows = (pair.changed(pair.old_clean.answers, pair.new_clean.answers) == 0).nonzero()[:, 0]
-    answers, by_chance = [pair.old_clean.answers[rows], pair.new_clean.answers[rows]], set()
+    answers = [pair.old_clean.answers[rows], pair.new_clean.answers[rows]]
+    by_chance = set()
     trials = sweep([old, pair.new], pair.suite[rows], answers, plan, Clock(1, tests=found.queries), math.inf, 0)
     for trial in chain.from_iterable(trials):
         _, valid = valid_disagreements(pair, replace(trial, rows=rows[trial.rows]), lambda: judge)
@@ -115,7 +126,8 @@ def photos(name: str, folder: Path) -> None:
     original.preprocessing = preprocessing = replace(original.preprocessing, size=(SIDE, SIDE), resize=None)
     every = load_suite("imagenette", original)
     every = every[np.random.default_rng(0).permutation(len(every))]
-    calibration, suite = every[POOL : POOL + 64].x, every[:POOL].replace(x=every[:POOL].x)
+    calibration = every[POOL : POOL + 64].x
+    suite = every[:POOL].replace(x=every[:POOL].x)
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in (preprocessing.mean, preprocessing.std))
     options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
     torch.onnx.export(original.model.eval(), calibration[:2], folder / "float.onnx", **options)
@@ -134,9 +146,11 @@ def photos(name: str, folder: Path) -> None:
     def fed(change: Callable[[Tensor], Tensor], copy: Subject) -> Tensor:
         return torch.cat([copy.predict(change(x)) for x in suite[:INPUTS].shards()] + [pool.answers[INPUTS:]])
 
-    pool, exported = Pool(original, suite), loaded("float.onnx")
+    pool = Pool(original, suite)
+    exported = loaded("float.onnx")
     good = int8((calibration - mean) / std, "good.onnx")
-    in_float, in_int8 = exported.predict(suite), good.predict(suite)
+    in_float = exported.predict(suite)
+    in_int8 = good.predict(suite)
     pool.describe(f"{name}, identical", pool.answers)
     pool.describe(f"{name}, float32", in_float)
     pool.describe(f"{name}, int8", in_int8)
@@ -144,7 +158,8 @@ def photos(name: str, folder: Path) -> None:
     pool.describe(f"{name}, swapped channels", fed(lambda x: x.flip(1), exported))
     zoomed = fed(lambda x: F.interpolate(x, SIDE * 8 // 7, mode="nearest")[:, :, 9 : 9 + SIDE, 9 : 9 + SIDE], exported)
     pool.describe(f"{name}, another resize", zoomed)
-    damaged, label = pool.outputs.clone(), int(pool.truth.min())
+    damaged = pool.outputs.clone()
+    label = int(pool.truth.min())
     best_two = damaged[pool.answers == label].topk(2).values
     damaged[:, label] -= (best_two[:, 0] - best_two[:, 1]).quantile(0.2)
     pool.describe(f"{name}, one class that loses a fifth of its answers", damaged.argmax(1))
@@ -156,8 +171,10 @@ def photos(name: str, folder: Path) -> None:
 def sentences() -> None:
     original = load_subject("hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english")
     module = torch.ao.quantization.quantize_dynamic(original.model, {torch.nn.Linear})
-    int8, suite = original.replace(model=module, batch_size=1), load_suite("sst2")  # its scales depend on the batch
-    pool, answers = Pool(original, suite), int8.predict(suite)
+    int8 = original.replace(model=module, batch_size=1)
+    suite = load_suite("sst2")  # its scales depend on the batch
+    pool = Pool(original, suite)
+    answers = int8.predict(suite)
     pool.describe("DistilBERT, int8", answers)
     pool.trials("DistilBERT in int8", answers)
     with original.evaluating(), int8.evaluating():

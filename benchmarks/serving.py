@@ -23,7 +23,8 @@ from dnntest import Suite, transforms
 from dnntest.annotation import Survey, equivalence_survey
 from dnntest.data import sample_photos
 
-PEOPLE, QUESTIONS = 200, 40
+PEOPLE = 200
+QUESTIONS = 40
 
 
 class Browser:
@@ -43,7 +44,9 @@ class Browser:
 
 
 async def assessor(link: str, number: int, pause: float) -> list[float]:
-    browser, draws, times = await Browser().open(link), random.Random(number), []
+    browser = await Browser().open(link)
+    draws = random.Random(number)
+    times = []
     joining = f"{urlsplit(link).path}?PROLIFIC_PID={number}"
     ticket = re.findall(r'"ticket" value="(\w+)', await browser.ask(joining))[0]
     own = re.findall(r"Location: \.\.(\S+)", await browser.ask(joining, f"ticket={ticket}"))[0]
@@ -59,7 +62,8 @@ async def assessor(link: str, number: int, pause: float) -> list[float]:
 
 
 async def crowd(link: str, researcher: str, pause: float, server: psutil.Process) -> tuple[float, float]:
-    everyone, memory = asyncio.gather(*(assessor(link, number, pause) for number in range(PEOPLE))), 0
+    everyone = asyncio.gather(*(assessor(link, number, pause) for number in range(PEOPLE)))
+    memory = 0
     watching = await Browser().open(researcher)
     while True:
         last = everyone.done()
@@ -86,7 +90,8 @@ def measure(survey: Survey, pause: float) -> tuple[float, float]:
 
 
 def main() -> None:
-    changes, photos = [transforms.Rotation(), transforms.Blur()], Suite(sample_photos(size=(128, 128)).x)
+    changes = [transforms.Rotation(), transforms.Blur()]
+    photos = Suite(sample_photos(size=(128, 128)).x)
     with tempfile.TemporaryDirectory() as folder:
         size = {"pairs": 500, "forms": 50, "assessors": 4, "checks": 0, "warm_up": 0}
         survey = equivalence_survey(folder, photos, changes, **size)

@@ -39,7 +39,8 @@ def main() -> None:
     subject = load_subject("dnntest:lenet5", device="cpu")
     reference = Suite(torch.cat([load_suite("digits", split=split).x for split in ("train", "test")]))
     suite = Suite(Rotation()(Suite(reference.x.repeat(2, 1, 1, 1)), torch.linspace(-20, 20, 10_000)).x)
-    module, ready = subject.require_module("This benchmark"), [batch.x for batch in subject.batches(suite)]
+    module = subject.require_module("This benchmark")
+    ready = [batch.x for batch in subject.batches(suite)]
 
     @torch.inference_mode()
     def bare(batches: list[torch.Tensor]) -> None:
@@ -55,7 +56,8 @@ def main() -> None:
     compare({"a bare forward pass over both": partial(bare, both), **cold}, 7, about, 2)
 
     watcher = Watcher(subject, suite)
-    known, new = watcher(reference.x), watcher(suite.x)
+    known = watcher(reference.x)
+    new = watcher(suite.x)
     against_dnn_tip("LSA, Scott's rule", known, new)
     against_dnn_tip("DSA", known, new[::100])  # dnn-tip would take minutes over them all
 

@@ -51,10 +51,8 @@ def in_browser(folder: Path) -> None:
     ]
     with sync_playwright() as playwright, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            page, start = (
-                playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(),
-                time.perf_counter(),
-            )
+            page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+            start = time.perf_counter()
             page.goto(next(found[0] for line in server.stdout or () if (found := re.search(r"http\S+", line))))
             page.get_by_role("button", name="Start").click()
             page.wait_for_selector(".dnntest-annotator img")
@@ -70,7 +68,8 @@ def in_browser(folder: Path) -> None:
 def main() -> None:
     changes = [transforms.Rotation(), transforms.Noise(), transforms.Blur(), transforms.Shear(), transforms.Contrast()]
     with tempfile.TemporaryDirectory() as temporary:
-        folder, photos = Path(temporary, "survey"), Suite(sample_photos(size=(128, 128)).x)
+        folder = Path(temporary, "survey")
+        photos = Suite(sample_photos(size=(128, 128)).x)
         survey = equivalence_survey(folder, photos, changes, warm_up=0)
         for number in range(17):
             survey.script(f"script {number}", lambda question: question.get("correct", "yes"))

@@ -12,7 +12,8 @@ from dnntest.core.store import stored
 from dnntest.generators import PGD
 from dnntest.studies import run_grid
 
-CELLS, ROUNDS = 12, 3
+CELLS = 12
+ROUNDS = 3
 
 
 @stored
@@ -23,7 +24,8 @@ def failures(subject: Subject, suite: Suite, seed: int) -> int:
 def main() -> None:
     torch.set_num_threads(1)
     shared = {"subject": load_subject("dnntest:lenet5", device="cpu"), "suite": load_suite("digits")[::2]}
-    fresh, times = itertools.count(), {}
+    fresh = itertools.count()
+    times = {}
 
     def grid(count: int = CELLS) -> None:
         run_grid(failures, {n: {"seed": next(fresh)} for n in range(count)}, **shared)

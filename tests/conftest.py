@@ -146,7 +146,8 @@ def lab(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / ".jupyter"))
     monkeypatch.delenv("DNNTEST_PROGRESS")
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port, token = free.getsockname()[1], "t" + secrets.token_hex()
+        port = free.getsockname()[1]
+        token = "t" + secrets.token_hex()
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"),
         *("--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),

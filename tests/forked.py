@@ -24,7 +24,8 @@ def _notebook(path):
 
 
 def _script(words):
-    sys.argv, sys.path[0] = words, str(Path(words[0]).absolute().parent)
+    sys.argv = words
+    sys.path[0] = str(Path(words[0]).absolute().parent)
     runpy.run_path(words[0], run_name="__main__")
 
 

@@ -49,7 +49,8 @@ class PretendDevice(TorchFunctionMode):
 
     def __init__(self):
         super().__init__()
-        self.layers, self.refused = Counter(), []
+        self.layers = Counter()
+        self.refused = []
 
     def refuse(self, reason):
         self.refused.append(reason)
@@ -64,9 +65,13 @@ class PretendDevice(TorchFunctionMode):
 
     def moved(self, name, tensor, *args, copy=False, **kwargs):
         if name in ("cpu", "cuda"):
-            device, dtype, layout = args[0] if args else name, None, None
+            device = args[0] if args else name
+            dtype = None
+            layout = None
         elif args and isinstance(args[0], Tensor):
-            device, dtype, layout = place(args[0]), args[0].dtype, None
+            device = place(args[0])
+            dtype = args[0].dtype
+            layout = None
         else:
             device, dtype, _, layout = torch._C._nn._parse_to(*args, **kwargs)
         if (device := numbered(device or place(tensor))).type == "meta":
@@ -112,7 +117,8 @@ class PretendDevice(TorchFunctionMode):
                 self.refuse("a fused optimiser needs each gradient laid out as its weight")
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        name = getattr(func, "__name__", "")
+        kwargs = dict(kwargs or {})
         if name == "__get__":
             return self.attribute(func, args[0])
         if name in ("to", "cpu", "cuda", "type_as"):
@@ -127,11 +133,13 @@ class PretendDevice(TorchFunctionMode):
         if kwargs.get("device") is not None and (asked := numbered(kwargs["device"])).type != "meta":
             if name in ("as_tensor", "asarray") and given and device != asked:
                 args = (args[0].clone(), *args[1:])
-            device, kwargs["device"] = asked, CPU
+            device = asked
+            kwargs["device"] = CPU
         if device == CPU:
             return func(*args, **kwargs)
         self.check(name, args, kwargs, device)
-        result, old = func(*args, **kwargs), {id(memory(own)) for own in given}
+        result = func(*args, **kwargs)
+        old = {id(memory(own)) for own in given}
         made = among(result)[:1] if name in PACKING else among(result)
         self.put([own for own in made if id(memory(own)) not in old], device)
         self.layers[str(device)] += name in ("conv2d", "linear")

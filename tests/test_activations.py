@@ -20,7 +20,9 @@ MEANINGS = ["channel", "deepxplore", "element"]
 class Text(nn.Module):
     def __init__(self, kind):
         super().__init__()
-        self.kind, self.words, self.head = kind, nn.Embedding(20, 8), nn.Linear(8, 3)
+        self.kind = kind
+        self.words = nn.Embedding(20, 8)
+        self.head = nn.Linear(8, 3)
         self.body = {
             "lstm": lambda: nn.LSTM(8, 8, num_layers=2),
             "cell": lambda: nn.GRUCell(8, 8),
@@ -51,7 +53,8 @@ class Text(nn.Module):
 class Awkward(nn.Module):
     def __init__(self, kind):
         super().__init__()
-        self.kind, self.words = kind, nn.Embedding(20, 8)
+        self.kind = kind
+        self.words = nn.Embedding(20, 8)
         self.body = {"sorting": nn.LSTM(8, 3), "packed data": nn.Linear(8, 3), "unpadded": nn.Conv1d(8, 3, 2)}[kind]
 
     def forward(self, tokens, lengths):
@@ -134,7 +137,8 @@ def test_an_in_place_relu_changes_nothing(neuron):
     in_place = nn.Sequential(nn.Conv2d(3, 6, 3), relu, nn.Flatten(), nn.Linear(216, 30), relu, nn.Linear(30, 3))
     plain = copy.deepcopy(in_place)
     plain[1].inplace = False
-    suite, reference = Suite(torch.rand(9, 3, 8, 8)), Suite(torch.rand(20, 3, 8, 8))
+    suite = Suite(torch.rand(9, 3, 8, 8))
+    reference = Suite(torch.rand(20, 3, 8, 8))
     criteria = [kind(neuron=neuron) for kind in (NC, KMNC, NBC, SNAC, TKNC, TKNP, NLC)]
     first, second = (measure(Subject(model), suite, criteria, reference=reference) for model in (in_place, plain))
     assert first.equals(second)
@@ -168,7 +172,8 @@ def test_a_dead_network_gives_numbers_or_a_clear_error():
     model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2))
     for parameter in model.parameters():
         nn.init.zeros_(parameter)
-    subject, suite = Subject(model, output="logits"), Suite(torch.rand(6, 4))
+    subject = Subject(model, output="logits")
+    suite = Suite(torch.rand(6, 4))
     for neuron in MEANINGS:
         criteria = [NC(0, neuron=neuron), *(kind(neuron=neuron) for kind in (KMNC, NBC, SNAC, TKNP, NLC))]
         assert measure(subject, suite, criteria, reference=suite).tolist() == [0, 0.01, 0, 0, 1, 0]

@@ -124,7 +124,8 @@ def test_annotate(served, page, tmp_path):
 
 def test_a_visitor_begins_on_a_phone_and_ends_with_a_keyboard(served, page, tmp_path):
     (consent := tmp_path / "consent.txt").write_text("You may stop at any time.\n\nWe keep <b>answers</b>.")
-    survey, back = equivalence(tmp_path, warm_up=2), "https://platform.invalid/complete?cc=C0DE"
+    survey = equivalence(tmp_path, warm_up=2)
+    back = "https://platform.invalid/complete?cc=C0DE"
     _, link, researcher = served("serve", survey, "--consent", consent, "--redirect", back)
     phone = page.context.browser.new_page(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
     phone.goto(link + "?PROLIFIC_PID=p1")
@@ -177,7 +178,8 @@ class Proxy:
     """nginx with TLS on loopback, under a path, and with no header that says so."""
 
     def __init__(self, folder):
-        self.folder, self.process = folder, None
+        self.folder = folder
+        self.process = None
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem -out cert.pem"

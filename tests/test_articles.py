@@ -31,7 +31,8 @@ def move_every_control(page, chart):
     """Move each control with the keyboard to another setting, which the chart must follow, and back."""
     controls = chart.locator(".vega-bind :is(select, input)")
     for control in controls.all():
-        before, setting = drawing(chart), control.input_value()
+        before = drawing(chart)
+        setting = control.input_value()
         keys = ["ArrowDown", "ArrowUp"]
         control.press(keys[0])
         if control.input_value() == setting:

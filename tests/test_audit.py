@@ -130,7 +130,8 @@ def test_repair_and_compare_from_the_command_line(tool, tmp_path):
 class Ending(nn.Module):
     def __init__(self, net, end):
         super().__init__()
-        self.net, self.end = net, end
+        self.net = net
+        self.end = end
 
     def forward(self, x):
         return self.end(self.net(x))
@@ -138,7 +139,8 @@ class Ending(nn.Module):
 
 def test_however_a_model_ends_it_gets_the_same_audit():
     torch.manual_seed(0)
-    net, images = nn.Sequential(nn.Flatten(), nn.Dropout(0.5), nn.Linear(16, 3)), Suite(torch.rand(10, 1, 4, 4))
+    net = nn.Sequential(nn.Flatten(), nn.Dropout(0.5), nn.Linear(16, 3))
+    images = Suite(torch.rand(10, 1, 4, 4))
     net[2].weight.data -= net[2].weight.data.mean(1, keepdim=True)
     ends = [nn.Identity(), nn.Softmax(1), lambda z: (z, z.sum()), lambda z: {"features": -z, "logits": z}]
     options = {"budget": math.inf, "transformations": [Brightness(), Noise()]}
@@ -157,7 +159,8 @@ def test_a_planted_weakness_is_ranked_first(page, tmp_path):
     """This LeNet is trained under every audited change, but with its blurred training images all labelled 0."""
 
     torch.manual_seed(0)
-    train, digits = load_suite("digits", split="train")[:1500], load_suite("digits")[:120]
+    train = load_suite("digits", split="train")[:1500]
+    digits = load_suite("digits")[:120]
     draws = torch.rand(len(train))
     taught = [
         t(train, low + (high - low) * (draws if t.name != "blur" else 0.6 + 0.4 * draws))
@@ -211,7 +214,8 @@ def test_a_shortcut_is_found_and_its_fix_confirmed(tool, tmp_path, page):
         x[rows, :, :4, -4:] = 1
         return suite.replace(x=x)
 
-    train, digits = load_suite("digits", split="train")[:2000], load_suite("digits")[:400]
+    train = load_suite("digits", split="train")[:2000]
+    digits = load_suite("digits")[:400]
     for name, rows in {"lazy": train.y == 7, "mended": torch.arange(2000) % 20 < 10}.items():
         torch.manual_seed(0)
         train_classifier(
@@ -252,7 +256,8 @@ def test_a_shortcut_is_found_and_its_fix_confirmed(tool, tmp_path, page):
 
 
 def test_a_baseline_catches_a_regression_and_needs_an_overlap(tmp_path):
-    net, digits = load_subject("dnntest:lenet1"), load_suite("digits")[:60]
+    net = load_subject("dnntest:lenet1")
+    digits = load_suite("digits")[:60]
     worse = Subject(lambda x: net.predict(x).where(x[:, 0, :2].flatten(1).std(1) < 0.05, 0))
     options = {
         "budget": math.inf,
@@ -271,7 +276,8 @@ def test_a_baseline_catches_a_regression_and_needs_an_overlap(tmp_path):
 
 
 def test_saved_failures_outlast_noise_in_the_weights():
-    subject, digits = load_subject("dnntest:lenet1"), load_suite("digits")[:100]
+    subject = load_subject("dnntest:lenet1")
+    digits = load_suite("digits")[:100]
     report = audit(subject, digits, tests=3000, reference=digits[:1])
     torch.manual_seed(0)
     for weight in subject.model.parameters():
@@ -280,7 +286,8 @@ def test_saved_failures_outlast_noise_in_the_weights():
 
 
 def test_a_faster_copy_changes_no_verdict_and_every_image_is_tested():
-    subject, digits = load_subject("dnntest:lenet1"), load_suite("digits")[:150]
+    subject = load_subject("dnntest:lenet1")
+    digits = load_suite("digits")[:150]
     options = {"tests": 400, "reference": digits[:1], "transformations": {Noise(): (0, 0.9), Brightness(): None}}
     own, fast = (audit(subject, digits, fast=fast, **options) for fast in (False, True))
     assert "the faster copy" not in fast.left_out and fast.tests.equals(own.tests) and own.tests.failed.sum() > 20

@@ -65,10 +65,12 @@ def resize(monkeypatch, name, **sizes):
 def test_apfd_and_the_additional_order_agree_with_dnn_tip():
     random = np.random.default_rng(0)
     for _ in range(20):
-        failed, order = random.random(80) < 0.3, random.permutation(80)
+        failed = random.random(80) < 0.3
+        order = random.permutation(80)
         assert apfd(failed[order]) == pytest.approx(apfd_from_order(failed.astype(int), order))
         hits = random.random((40, 60)) < 0.08
-        ours, theirs = additional_order(torch.from_numpy(hits)), list(cam(hits.sum(1), hits.copy()))
+        ours = additional_order(torch.from_numpy(hits))
+        theirs = list(cam(hits.sum(1), hits.copy()))
         adding = len(np.unique(hits[ours].cumsum(0).astype(bool).sum(1)))  # after these, only ties may differ
         assert ours[:adding] == theirs[:adding] and (hits[ours].sum(1) == hits[theirs].sum(1)).all()
 
@@ -85,7 +87,8 @@ def test_every_fault_changes_what_is_trained():
 
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_the_recorded_run_is_of_todays_plan_and_its_verdicts_are_earned(name):
-    board, replicates = recorded(name), replicates_in(running._record_folder(name))
+    board = recorded(name)
+    replicates = replicates_in(running._record_folder(name))
     plan = BENCHMARKS[name].plans["reference"]
     assert len(replicates) == len(running._recorded_replicates(name)) > 0  # none is of another design
     for replicate in replicates:
@@ -122,7 +125,8 @@ def test_the_record_grows_a_seed_at_a_time(monkeypatch, tmp_path):
     monkeypatch.setattr(running, "_record_folder", lambda name: tmp_path)
     running.record("prioritisation", seeds=1)
     [first] = tmp_path.iterdir()
-    before, page = first.read_bytes(), recorded("prioritisation")._repr_html_()
+    before = first.read_bytes()
+    page = recorded("prioritisation")._repr_html_()
     assert "1 of the 3 planned" in page and "too few seeds to name a winner" in page
     running.record("prioritisation")
     assert first.read_bytes() == before and len(list(tmp_path.iterdir())) == 3
@@ -146,7 +150,8 @@ def test_good_and_bad_methods_from_the_command_line(tool, tmp_path, trained_once
     words = [f"--method=mine.py:{name}" for name in ("gini", "crash", "nan", "peek", "by_place")]
     done = tool("dnntest", "bench", "prioritisation", *words, "--out", "out")
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
-    results, page = pd.read_csv(tmp_path / "out/results.csv"), (tmp_path / "out/report.html").read_text("utf-8")
+    results = pd.read_csv(tmp_path / "out/results.csv")
+    page = (tmp_path / "out/report.html").read_text("utf-8")
     assert list(results) == ["method", "subject", "seed", "metric", "value"]
     means = results.query("metric == 'apfd_clean'").groupby("method")["value"].mean()
     assert means["gini"] == pytest.approx(means["DeepGini"], abs=1e-4) and means["gini"] > 0.85
@@ -195,7 +200,8 @@ def test_generation_holds_a_method_to_its_budget(monkeypatch):
 
 
 def test_a_training_can_be_sent_to_a_worker():
-    case, packer = blobs(), _uploads.Packer({})
+    case = blobs()
+    packer = _uploads.Packer({})
     cell = {"start": case.untrained(0), "splits": case.splits, "recipe": FAULTS[0](case.recipe, 0.5), "seed": 0}
     function, sent = _uploads.unpack(packer.pack((retraining.function, cell))[0], packer.parcels)
     assert function(**sent)["test"].equal(retraining(**cell)["test"])

@@ -126,7 +126,8 @@ def test_a_coco_box_must_fit_its_own_area_and_outline(bbox, evidence, is_right):
 
 @pytest.mark.parametrize("saver", ["train.py", "legacy", "save_for_hf"])
 def test_a_tuned_timm_model_answers_as_its_training_prepared_it(saver):
-    model, names = timm.create_model("test_resnet", num_classes=3).eval(), ["1", "10", "2"]
+    model = timm.create_model("test_resnet", num_classes=3).eval()
+    names = ["1", "10", "2"]
     settings = {"mean": [0.1, 0.2, 0.3], "std": [0.9, 0.8, 0.7], "crop_pct": 0.8}
     if saver == "save_for_hf":
         save_file(model.state_dict(), path := "model.safetensors")

@@ -44,7 +44,8 @@ def test_checksums_agree_with_torchvision():
 def test_svhn_reads_as_torchvision_reads_it(root, monkeypatch):
     savemat(root / "test_32x32.mat", {"X": PIXELS.transpose(2, 3, 1, 0), "y": np.array([[10], [1], [9]], np.uint8)})
     monkeypatch.setattr(datasets.SVHN, "_check_integrity", lambda self: True)
-    ours, theirs = load_suite("svhn"), datasets.SVHN(root, split="test")
+    ours = load_suite("svhn")
+    theirs = datasets.SVHN(root, split="test")
     assert np.array_equal(as_bytes(ours), theirs.data) and ours.y.tolist() == theirs.labels.tolist() == [0, 1, 9]
 
 

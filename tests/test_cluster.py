@@ -76,8 +76,10 @@ def cluster(tmp_path):
 
 
 def test_a_paper_survives_a_killed_worker_and_equals_a_serial_run(cluster, tool, tmp_path, monkeypatch, trained_once):
-    (address, client), log = cluster, tmp_path / "doomed/log"
-    doomed, _ = client.start_worker("doomed", OMP_NUM_THREADS="4"), client.start_worker("other", OMP_NUM_THREADS="4")
+    address, client = cluster
+    log = tmp_path / "doomed/log"
+    doomed = client.start_worker("doomed", OMP_NUM_THREADS="4")
+    _ = client.start_worker("other", OMP_NUM_THREADS="4")
     (tmp_path / "model.py").write_text(MODEL)
     (tmp_path / "parts.py").write_text("WIDTH = 10\n")
     words = [
@@ -133,9 +135,12 @@ def test_local_workers_get_each_model_once_and_pass_on_errors_and_warnings(monke
     with monkeypatch.context() as patch:
         patch.setattr(torch, "get_num_threads", lambda: 4)
         client = _cluster.connect(2).client
-    sent, submit, workers = [], client.submit, set(client.run(os.getpid).values())
+    sent = []
+    submit = client.submit
+    workers = set(client.run(os.getpid).values())
     monkeypatch.setattr(client, "submit", lambda *args, **key: sent.append(len(args[1])) or submit(*args, **key))
-    cell, shared = stored(names["cell"]), {"subject": Subject(nn.Linear(500, 500)), "suite": Suite(torch.rand(3, 500))}
+    cell = stored(names["cell"])
+    shared = {"subject": Subject(nn.Linear(500, 500)), "suite": Suite(torch.rand(3, 500))}
 
     with pytest.warns(UserWarning, match="from afar"):
         with pytest.raises(ArithmeticError, match="5 of 6 grid cells finished"):

@@ -72,7 +72,9 @@ def model(task, switch, **more):
 @pytest.mark.parametrize("task", [*list(TASKS)[:-1], pytest.param("detection", marks=pytest.mark.full)])
 def test_every_task_with_and_without_labels(task):
     """Ten of the 40 shades lie between the two switches."""
-    old, new, suite = model(task, 0.5), model(task, 0.695), TASKS[task][2]()
+    old = model(task, 0.5)
+    new = model(task, 0.695)
+    suite = TASKS[task][2]()
     compare(old, old, suite, **SMALL).check()
     for inputs in (suite, suite.replace(y=None, classes=None))[task == "embedding" :]:
         found = compare(old, new, inputs, min_agreement=0.95, **SMALL)
@@ -90,7 +92,9 @@ def test_every_task_with_and_without_labels(task):
 
 
 def test_the_search_enters_no_rate():
-    old, new, suite = model("classification", 0.5), model("classification", 0.508), Suite(PIXELS, IS_LIGHT)
+    old = model("classification", 0.5)
+    new = model("classification", 0.508)
+    suite = Suite(PIXELS, IS_LIGHT)
     without, searched = (compare(old, new, suite, queries=queries, **SMALL) for queries in (0, 100))
     assert len(searched.disagreements) > 10 + len(without.disagreements)
     assert searched.by_change.equals(without.by_change) and searched.checks() == without.checks()
@@ -106,7 +110,8 @@ def test_a_damaged_class_or_slice_fails_though_accuracy_is_the_same():
         return Subject(lambda x: answers[(255 * light(x)).round().long()], classes=suite.classes, output="labels")
 
     sites = pd.DataFrame({"site": ["north"] * 100 + ["south"] * 100}, suite.ids)
-    old, new = wrong_on(slice(1, 50, 2)), wrong_on(slice(150, 200, 2))
+    old = wrong_on(slice(1, 50, 2))
+    new = wrong_on(slice(150, 200, 2))
     found = compare(old, new, suite, columns=sites, queries=0, **SMALL)
     assert found.drop.value == 0 and found.by_class["drop"].to_dict() == {"cat": 0.25, "dog": -0.25}
     assert found.by_slice["drop"]["images whose site is south"] == 0.25
@@ -133,7 +138,8 @@ def test_a_copy_whose_outputs_depend_on_their_batch_is_judged_and_not_refused():
 
 def test_swapped_channels_fail_with_their_cause_and_an_unstated_range_is_refused():
     x = torch.stack([SHADES, torch.full((40,), 0.5), 1 - SHADES], 1)[:, :, None, None].repeat(1, 1, 4, 4)
-    suite, old = Suite(x, IS_LIGHT), Subject(lambda x: scores(x[:, :1], 0.5), output="logits")
+    suite = Suite(x, IS_LIGHT)
+    old = Subject(lambda x: scores(x[:, :1], 0.5), output="logits")
     found = compare(old, Subject(lambda x: scores(x[:, 2:], 0.5), output="logits"), suite, **SMALL)
     assert found.outcome == "failed" and "fed wrongly" in found.html()
     centred = Subject(lambda x: scores(x, 0), output="logits", preprocessing=Preprocessing(mean=0.5, std=0.5))
@@ -203,8 +209,10 @@ def test_each_model_reads_the_files_in_its_own_way(photos):
 
 
 def test_a_comparison_and_an_audit_never_replace_each_other(photos):
-    old, suite = model("classification", 0.5), Suite(PIXELS, IS_LIGHT)
-    report, found = audit(old, suite, **SMALL), compare(old, old, suite, **SMALL)
+    old = model("classification", 0.5)
+    suite = Suite(PIXELS, IS_LIGHT)
+    report = audit(old, suite, **SMALL)
+    found = compare(old, old, suite, **SMALL)
     with pytest.raises(InputError, match="holds an audit"):
         found.save(report.save("audit"))
     with pytest.raises(InputError, match="holds a comparison"):

@@ -40,7 +40,9 @@ class Net(nn.Module):
     def __init__(self, channels=1):
         super().__init__()
         with seeded(3):
-            self.conv, self.first, self.head = nn.Conv2d(channels, 2, 3), nn.Linear(32, 32), nn.Linear(32, 3, False)
+            self.conv = nn.Conv2d(channels, 2, 3)
+            self.first = nn.Linear(32, 32)
+            self.head = nn.Linear(32, 3, False)
         self.norm, self.drop, self.second = nn.BatchNorm2d(2), nn.Dropout(), copy.deepcopy(self.first)
 
     def features(self, x):
@@ -55,8 +57,10 @@ class Adapted(nn.Linear):
 
     def __init__(self, base):
         super().__init__(32, 32)
-        self.up, self.down = nn.Parameter(torch.full((32, 1), 0.1)), nn.Parameter(torch.full((1, 32), 0.3))
-        self.weight.data, self.bias = base.weight.data - self.up.data @ self.down.data, base.bias
+        self.up = nn.Parameter(torch.full((32, 1), 0.1))
+        self.down = nn.Parameter(torch.full((1, 32), 0.3))
+        self.weight.data = base.weight.data - self.up.data @ self.down.data
+        self.bias = base.bias
 
     def train(self, mode=True):
         self.weight.data += (self.training - mode) * self.up.data @ self.down.data
@@ -77,7 +81,8 @@ def edited(edit):
 def lived_in(net):
     """As a notebook leaves it: with gradients, an activation and its graph, a hook, a lambda and a lock."""
     net.first.register_forward_hook(lambda layer, args, output: setattr(net, "seen", output))
-    net.features, net.lock = lambda x: Net.features(net, x), threading.Lock()
+    net.features = lambda x: Net.features(net, x)
+    net.lock = threading.Lock()
     net.eval()(X).sum().backward()
     net.train().norm.eval()
 
@@ -139,7 +144,8 @@ def tuned(subject, suite):
 
 
 def trained(subject, suite):
-    twin, wrong = subject.twin("Training"), suite.replace(y=suite.y.roll(1, 0))
+    twin = subject.twin("Training")
+    wrong = suite.replace(y=suite.y.roll(1, 0))
     losses = train_classifier(twin, wrong, epochs=8, train_mode=False)
     return [losses[-1] < losses[0]]
 
@@ -214,7 +220,8 @@ def plain():
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_every_entry_point_does_the_whole_job_or_refuses(wrapper, plain):
     wrap, refused, word = WRAPPERS[wrapper]
-    model, suite = wrap(Net()), labelled(Subject(Net()))
+    model = wrap(Net())
+    suite = labelled(Subject(Net()))
     before = condition(model)
     for name, run in ENTRY_POINTS.items():
         if name in refused:
@@ -251,7 +258,8 @@ def test_every_entry_point_follows_the_task_or_refuses(task):
 @pytest.mark.parametrize("channels", [2, 4, 13])
 def test_images_may_have_any_number_of_channels(channels):
     with seeded(0):
-        subject, x = Subject(Net(channels)), torch.rand(24, channels, 6, 6)
+        subject = Subject(Net(channels))
+        x = torch.rand(24, channels, 6, 6)
     report = audit(subject, suite := Suite(x, subject.predict(x)), budget=math.inf)
     assert len(report.properties) == 11 and len(report.failures) and "<img" in report.html()
     assert set(report.left_out) <= {"shortcuts"}  # which needs more images
@@ -300,7 +308,8 @@ def test_every_gradient_method_refuses_a_cut_gradient(cut):
 def test_a_saturated_softmax_is_attacked_as_its_logits_are(name):
     sure = Net()
     sure.head.weight.data *= 300
-    suite, squashed = labelled(Subject(sure)), Subject(nn.Sequential(sure, nn.Softmax(1)))
+    suite = labelled(Subject(sure))
+    squashed = Subject(nn.Sequential(sure, nn.Softmax(1)))
     assert (squashed.outputs(suite) == 0).any(1).float().mean() > 0.5
     if name == "gradient":
         found, wanted = (own.gradient(next(suite.batches()), (suite.y + 1) % 3) for own in (squashed, Subject(sure)))

@@ -79,7 +79,8 @@ def test_what_may_not_be_the_scores_is_refused(model, options):
 def test_a_bare_module_trained_on_another_range_is_refused(mean, std):
     with seeded(0):
         net = nn.Sequential(nn.Conv2d(1, 8, 5, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(1152, 10))
-    stated, digits = Subject(net, preprocessing=Preprocessing(mean=mean, std=std)), load_suite("digits")[:40]
+    stated = Subject(net, preprocessing=Preprocessing(mean=mean, std=std))
+    digits = load_suite("digits")[:40]
     train_classifier(stated, load_suite("digits", split="train")[:1500], epochs=3)
     for images in (digits, Suite(digits.x)):
         with pytest.raises(InputError, match="preprocessing"):
@@ -223,10 +224,12 @@ def test_a_model_that_stops_answering_has_a_status_of_its_own(life, status, tmp_
 
 
 def test_a_bare_module_that_is_sure_of_nothing_passes_no_gate():
-    train, digits = load_suite("digits", split="train"), load_suite("digits")[:60]
+    train = load_suite("digits", split="train")
+    digits = load_suite("digits")[:60]
     with seeded(0):
         net = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
-        optimiser, x = torch.optim.Adam(net.parameters(), 3e-4), 255 * train.x - 127.5
+        optimiser = torch.optim.Adam(net.parameters(), 3e-4)
+        x = 255 * train.x - 127.5
         for some in torch.randint(len(train), (500, 64)):
             optimiser.zero_grad()
             nn.functional.cross_entropy(net(x[some]), train.y[some]).backward()

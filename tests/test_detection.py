@@ -22,7 +22,9 @@ from dnntest.metamorphic import Relation, check_relations
 from dnntest.models import shape_detector
 from dnntest.transforms import Reflection, Rotation, Scale, Shear, Translation, replay
 
-SHAPES, PERFECT, CORNERS = sample_shapes(20), shape_detector(), ["x0", "y0", "x1", "y1"]
+SHAPES = sample_shapes(20)
+PERFECT = shape_detector()
+CORNERS = ["x0", "y0", "x1", "y1"]
 # The others take away the colours by which these shapes are told apart, or need pictures.
 OTHERS = (
     "standard_transformations",
@@ -51,9 +53,13 @@ def written(root, suite=SHAPES):
         "categories": [{"id": 7 * i, "name": n} for i, n in enumerate(suite.classes)],
     }
     for i in range(len(suite)):
-        image, found, xml, rows = suite.modality.shown(suite[i].x[0]), unpack(suite.y[i]), "", ""
+        image = suite.modality.shown(suite[i].x[0])
+        found = unpack(suite.y[i])
+        xml = ""
+        rows = ""
         (image.point(lambda _: 99) if (last := i == len(suite) - 1) else image).save(root / f"images/{i:02}.png")
-        (w, h), name = image.size, f"{i:02}.png"
+        w, h = image.size
+        name = f"{i:02}.png"
         coco["images"].append({"id": 3 * i, "file_name": name, "width": w, "height": h})
         for (x0, y0, x1, y1), label in (
             [] if last else zip(found["box"].tolist(), map(int, found["label"]), strict=True)
@@ -97,7 +103,8 @@ def test_three_formats_read_alike_and_faults_are_named(tmp_path):
         assert table[["image", "name"]].equals(first[["image", "name"]]) and np.allclose(table[CORNERS], first[CORNERS])
     for name in ("coco.json", "voc", "labels"):
         assert len(suite := load_suite(tmp_path / name, PERFECT)) == 20 and PERFECT.accuracy(suite) == 1
-    coco["annotations"][0]["bbox"][0], coco["images"][5]["width"] = 900, 7
+    coco["annotations"][0]["bbox"][0] = 900
+    coco["images"][5]["width"] = 7
     (tmp_path / "coco.json").write_text(json.dumps(coco))
     with pytest.warns(UserWarning, match="Skipped 2 of 20"):
         skipped = load_suite(tmp_path / "coco.json").origin.skipped
@@ -130,7 +137,8 @@ def test_an_object_that_slips_is_shown_apart_from_one_that_vanishes():
 
 
 def test_fuzzing_and_coverage_work_and_the_rest_is_refused():
-    changes, poor = [Scale(), Rotation(), Translation()], shape_detector(least_side=15)
+    changes = [Scale(), Rotation(), Translation()]
+    poor = shape_detector(least_side=15)
     assert not len(fuzz(PERFECT, SHAPES, changes[1:], objective=NC(0.5), iterations=100).failures)
     found = fuzz(poor, SHAPES, changes, objective=NC(0.5), iterations=100).failures
     assert len(found) and replay(found.provenance, SHAPES).equal(found.x) and poor.accuracy(found) == 0
@@ -177,7 +185,8 @@ def test_a_torchvision_detector():
 
     torch.manual_seed(0)
     module = build(weights_backbone=None, num_classes=4, min_size=96, rpn_score_thresh=0, box_score_thresh=0).eval()
-    subject, two = Subject(module, task="detection"), SHAPES[:2].replace(y=None)
+    subject = Subject(module, task="detection")
+    two = SHAPES[:2].replace(y=None)
     [theirs] = module(two.modality.opened(two.x)[1:])
     assert np.allclose(subject.task.table(subject.outputs(two)[1])[:, :4], theirs["boxes"].detach(), atol=1e-3)
     assert 0 < measure(subject, two, [NC(0.5)]).item() < 1
@@ -216,11 +225,10 @@ def their_map(file, subject, suite, outputs):
 @pytest.mark.full
 def test_map_is_that_of_pycocotools_for_detr_and_for_jittered_boxes(real_data, monkeypatch):
     monkeypatch.delenv("DNNTEST_OFFLINE")
-    file, detr = (
-        real_data / "coco_val_50/annotations/instances_val2017.json",
-        load_subject("hf:facebook/detr-resnet-50"),
-    )
-    photos, draws = load_suite(file, detr), np.random.default_rng(0)
+    file = real_data / "coco_val_50/annotations/instances_val2017.json"
+    detr = load_subject("hf:facebook/detr-resnet-50")
+    photos = load_suite(file, detr)
+    draws = np.random.default_rng(0)
     ours = detr.task.score(outputs := detr.outputs(photos[:3]), photos[:3]).value
     assert ours == pytest.approx(their_map(file, detr, photos[:3], outputs), abs=1e-3) and ours > 0.3
 

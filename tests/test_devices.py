@@ -50,7 +50,8 @@ def gpu(request, isolated, monkeypatch):
 
 def test_the_pretend_devices_refuse_what_real_ones_do():
     with pretending():
-        there, reader = torch.ones(2, 2, device="cuda"), nn.GRU(2, 2).cuda().eval()
+        there = torch.ones(2, 2, device="cuda")
+        reader = nn.GRU(2, 2).cuda().eval()
         assert (there + torch.tensor(1)).device == torch.device("cuda:0") and there.cpu().numpy().sum() == 4
         for mistake in (
             lambda: there + torch.ones(2),
@@ -67,10 +68,8 @@ def test_the_pretend_devices_refuse_what_real_ones_do():
 @pytest.mark.skipif("cuda" not in REAL, reason="no CUDA GPU")
 def test_near_ties_are_not_left_to_tf32(monkeypatch):
     torch.manual_seed(0)
-    net, images = (
-        nn.Sequential(nn.Conv2d(64, 64, 3), nn.Flatten(), nn.Linear(64 * 36, 9)),
-        Suite(torch.rand(64, 64, 8, 8)),
-    )
+    net = nn.Sequential(nn.Conv2d(64, 64, 3), nn.Flatten(), nn.Linear(64 * 36, 9))
+    images = Suite(torch.rand(64, 64, 8, 8))
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
     there, here = (Subject(net, device=device).outputs(images) for device in ("cuda", "cpu"))
     torch.testing.assert_close(there, here, atol=1e-5, rtol=0)
@@ -80,7 +79,8 @@ def test_near_ties_are_not_left_to_tf32(monkeypatch):
 @pytest.mark.skipif("cuda" not in REAL, reason="no CUDA GPU")
 def test_running_out_of_memory_lowers_the_batch_size(request):
     wide = nn.Sequential(nn.Conv2d(1, 512, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())  # 8 MB an image
-    subject, images = Subject(wide.cuda(), batch_size=256), Suite(torch.rand(256, 1, 64, 64))
+    subject = Subject(wide.cuda(), batch_size=256)
+    images = Suite(torch.rand(256, 1, 64, 64))
     expected = subject.outputs(images)
     torch.cuda.empty_cache()
     request.addfinalizer(lambda: torch.cuda.set_per_process_memory_fraction(1.0))
@@ -99,7 +99,8 @@ def test_transformations_agree_with_the_cpu(gpu):
 
 
 def test_training_repeats_and_relations_agree_with_the_cpu(gpu, monkeypatch, tmp_path):
-    subject, digits = reference_model("lenet5", epochs=3, device=gpu), load_suite("digits")
+    subject = reference_model("lenet5", epochs=3, device=gpu)
+    digits = load_suite("digits")
     monkeypatch.setenv("DNNTEST_CACHE", str(tmp_path))
     assert reference_model("lenet5", epochs=3, device=gpu).fingerprint() == subject.fingerprint()
     turn = Relation(transforms.Rotation(), 180, output={6: 9, 9: 6}, name="turn")
@@ -111,11 +112,9 @@ def test_training_repeats_and_relations_agree_with_the_cpu(gpu, monkeypatch, tmp
 
 
 def test_coverage_and_attacks_agree_with_the_cpu(gpu):
-    lenet, train, digits = (
-        reference_model("lenet5", epochs=3),
-        load_suite("digits", split="train"),
-        load_suite("digits").sample(100),
-    )
+    lenet = reference_model("lenet5", epochs=3)
+    train = load_suite("digits", split="train")
+    digits = load_suite("digits").sample(100)
     subjects = [Subject(lenet.model, device=device) for device in (gpu, "cpu")]
     criteria = [NC(), NC(neuron="element"), NC(0.2, neuron="deepxplore"), KMNC(), NBC(), SNAC(), TKNC(), TKNP(1), NLC()]
     criteria += [NLC(greedy=7), LSA(), LSA(bandwidth="scott", max_features=50), DSA(), MDSA(max_features=50)]
@@ -145,13 +144,15 @@ def test_a_padded_lstm_is_borrowed_differentiated_and_returned(gpu):
     class Reader(nn.Module):
         def __init__(self):
             super().__init__()
-            self.words, self.lstm = nn.Embedding(9, 4), nn.LSTM(4, 2, 2, batch_first=True)
+            self.words = nn.Embedding(9, 4)
+            self.lstm = nn.LSTM(4, 2, 2, batch_first=True)
 
         def forward(self, tokens, lengths):
             packed = nn.utils.rnn.pack_padded_sequence(self.words(tokens), lengths, True, False)
             return self.lstm(packed)[1][0][-1]
 
-    module, batch = Reader(), next(Suite([[1, 2, 3], [4, 0, 0]], [0, 1], extras={"lengths": [3, 1]}).batches())
+    module = Reader()
+    batch = next(Suite([[1, 2, 3], [4, 0, 0]], [0, 1], extras={"lengths": [3, 1]}).batches())
     there, here = (Subject(module, device=device).gradient(batch, batch.y) for device in (gpu, "cpu"))
     torch.testing.assert_close(there, here, atol=1e-4, rtol=0)
     suite = Suite(batch.x, extras=batch.extras)
@@ -161,8 +162,11 @@ def test_a_padded_lstm_is_borrowed_differentiated_and_returned(gpu):
 
 
 def test_generators_and_validators_run_there(gpu):
-    subject, train, digits = reference_model("lenet1"), load_suite("digits", split="train"), load_suite("digits")[:60]
-    vae, semantic = latent_model(epochs=6), SemanticValidator(steps=300).fit(train)
+    subject = reference_model("lenet1")
+    train = load_suite("digits", split="train")
+    digits = load_suite("digits")[:60]
+    vae = latent_model(epochs=6)
+    semantic = SemanticValidator(steps=300).fit(train)
     searches = [DeepXplore(validator=semantic), DLFuzz(), SINVAD(vae, generations=5), DeepJanus(generations=50)]
     for search in [*searches, FeaturePerturbations(vae, growth=0.01, steps=200)]:
         found = search.failures(subject, digits, 2)
@@ -177,7 +181,8 @@ def test_generators_and_validators_run_there(gpu):
 
 
 def test_an_audit_and_its_repair_agree_with_the_cpu(gpu):
-    lenet, digits = reference_model("lenet5", epochs=3), load_suite("digits")[:100]
+    lenet = reference_model("lenet5", epochs=3)
+    digits = load_suite("digits")[:100]
     subjects = [Subject(lenet.model, device=device) for device in (gpu, "cpu")]
     there, here = (audit(subject, digits[:30], budget=math.inf) for subject in subjects)
     assert there.tests.failed.mean() == pytest.approx(here.tests.failed.mean(), abs=0.005)
@@ -189,8 +194,10 @@ def test_an_audit_and_its_repair_agree_with_the_cpu(gpu):
 
 
 def test_fuzzing_and_repair_agree_with_the_cpu(gpu):
-    lenet, digits = reference_model("lenet5", epochs=3), load_suite("digits").sample(200)
-    subjects, changes = [Subject(lenet.model, device=d) for d in (gpu, "cpu")], transforms.standard_transformations()
+    lenet = reference_model("lenet5", epochs=3)
+    digits = load_suite("digits").sample(200)
+    subjects = [Subject(lenet.model, device=d) for d in (gpu, "cpu")]
+    changes = transforms.standard_transformations()
     there, here = (fuzz(subject, digits, changes, iterations=500) for subject in subjects)
     assert there.log.failed.eq(here.log.failed).mean() > 0.99
     assert fuzz(subjects[0], digits, changes, objective=NC(), iterations=500).log.kept.any()

@@ -20,7 +20,8 @@ from dnntest.data import _downloads, catalogue, fetch, load_texts
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        server, name = self.server, self.path.rpartition("/")[2]
+        server = self.server
+        name = self.path.rpartition("/")[2]
         server.asked.append(name)
         if name not in server.files:
             return self.send_error(404)
@@ -31,7 +32,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.rfile.read()  # until the client gives up
         if mishap == "hangs up":
             return None
-        body, cut = server.files[name], server.cuts > 0
+        body = server.files[name]
+        cut = server.cuts > 0
         server.cuts -= 1
         self.send_response(200)
         if server.says_length:
@@ -109,7 +111,8 @@ def test_a_transfer_cut_off_once_is_tried_again(server, publish):
 @pytest.mark.parametrize(("says_length", "cause"), [(True, "cut off"), (False, "checksum is wrong")])
 def test_a_transfer_always_cut_off_leaves_nothing_behind(server, publish, says_length, cause):
     publish("mnist", FILES)
-    server.cuts, server.says_length = 99, says_length
+    server.cuts = 99
+    server.says_length = says_length
     with pytest.raises(DataError, match=cause):
         fetch("mnist")
     assert downloaded() == []

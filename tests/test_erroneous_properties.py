@@ -39,13 +39,12 @@ def test_directions_skip_unfaithful_seeds_and_their_chains_replay():
         def forward(self, x):
             return 10 * (x[:, :, 0, 0] - 0.6)
 
-    model, subject, x = (
-        LatentModel(Flat(), 2),
-        Subject(Corner(), output="logit"),
-        torch.full((4, 1, 8, 8), 0.5),
-    )
+    model = LatentModel(Flat(), 2)
+    subject = Subject(Corner(), output="logit")
+    x = torch.full((4, 1, 8, 8), 0.5)
     x[2:, :, 0, 0] = 1
-    seeds, directions = model.embed(Suite(x)), list(find_directions(model, images=2))
+    seeds = model.embed(Suite(x))
+    directions = list(find_directions(model, images=2))
     found = fuzz(subject, seeds, [*directions, Brightness()], objective=ARand(), iterations=300, round_size=4)
     perceptual = found.log[found.log.transformation != "brightness"]
     assert set(perceptual.source) == {"0", "1"} and perceptual.failed.any()
@@ -56,8 +55,10 @@ def test_directions_skip_unfaithful_seeds_and_their_chains_replay():
 @pytest.mark.full
 def test_the_face_model_is_repaired_with_its_triplet_loss(real_data):
     subject = load_subject("dnntest:facenet")
-    faces, changes = load_suite("orl_faces", subject), [Noise(), Translation()]
-    seeds, held_out = faces[faces.y < 6], faces[faces.y >= 6]
+    faces = load_suite("orl_faces", subject)
+    changes = [Noise(), Translation()]
+    seeds = faces[faces.y < 6]
+    held_out = faces[faces.y >= 6]
     failures = fuzz(subject, seeds, changes, iterations=400).failures
     tuned = fine_tune(subject, failures, sources=seeds, replay=seeds, learning_rate=1e-3)
     rates = evaluate_repair(subject, tuned, held_out, changes, inputs=60, mutations=3).properties
@@ -103,7 +104,8 @@ def test_a_recorded_replicate_is_what_this_code_gives(real_data):
     repeat = replicate.seed % settings["repeats"]
     setup = build(settings | {"generators": "none"}, repeat)  # plain transformations need no parts
     seeds = setup.seeds.sample(math.ceil(5 * len(setup.transformations) / 20), seed=setup.seed)
-    fuzzer, seed = Fuzzer(setup, "ARand", settings["round_size"]), derive_seed(setup.seed, "ARand", "input", 0)
+    fuzzer = Fuzzer(setup, "ARand", settings["round_size"])
+    seed = derive_seed(setup.seed, "ARand", "input", 0)
     log = fuzzer(seeds, setup.transformations, 5 * len(setup.transformations), seed=seed).log
     recorded = replicate.tables["failures"].query("deck == 'plain' and objective == 'ARand' and orientation == 'input'")
     assert len(recorded) > 5 and len(set(recorded["iteration"]) ^ set(log.index[log["failed"]])) <= 1

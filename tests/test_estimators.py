@@ -60,15 +60,18 @@ def a_bootstrapped_mean_of_few(random, effect):
 
 def a_lead_in_area_under_the_curve(random, effect):
     shift = 2**0.5 * norm.ppf(0.5 + effect)
-    bad, good = random.standard_normal((60, 2)) + np.array([shift, 0]), random.standard_normal((100, 2))
+    bad = random.standard_normal((60, 2)) + np.array([shift, 0])
+    good = random.standard_normal((100, 2))
     return lead(bad, good), effect
 
 
 def agreement_within_reviews(random, effect):
     """Reviews differ widely in both score and steps, which a pooled correlation would take for an effect."""
     r = np.sin(np.pi * effect / 2)  # the correlation at which two normal variables have a Somers' D of `effect`
-    level, (x, noise) = random.normal(0, 2, (5, 6, 1)), random.standard_normal((2, 5, 6, 20))
-    scores, steps = x - level, r * x + (1 - r**2) ** 0.5 * noise + level
+    level = random.normal(0, 2, (5, 6, 1))
+    x, noise = random.standard_normal((2, 5, 6, 20))
+    scores = x - level
+    steps = r * x + (1 - r**2) ** 0.5 * noise + level
     seeds = [
         [concordance(*own, [True] * 20) for own in zip(*pair, strict=True)] for pair in zip(scores, steps, strict=True)
     ]
@@ -98,7 +101,8 @@ SLOW += [
 
 @pytest.mark.parametrize("kind", QUICK + SLOW)
 def test_no_effect_is_seldom_decided_and_a_planted_one_is_covered_and_found(kind):
-    random, count = np.random.default_rng(0), 2000 if kind in QUICK else 200
+    random = np.random.default_rng(0)
+    count = 2000 if kind in QUICK else 200
     none, planted = ([kind(random, effect) for _ in range(count)] for effect in (0, 0.2))
     claim = Claim("effect", "There is an effect.", "nowhere", kind.__name__, Rule(low=none[0][1]))
     assert sum(claim.rule.verdict(estimate) != "inconclusive" for estimate, _ in none) <= binom.ppf(0.98, count, 0.05)

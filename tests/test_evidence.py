@@ -87,7 +87,8 @@ def test_the_page_says_what_was_sought_and_what_the_gate_decided(photos):
 
 
 def test_a_regression_has_errors_in_its_own_units(regression):
-    error, page = regression.preflight.clean_error, words(regression.html())
+    error = regression.preflight.clean_error
+    page = words(regression.html())
     assert [error.mean, error.median, error.largest] == pytest.approx([20_000 / 12, 1000, 9000], abs=0.1)
     assert "mean absolute error is 1667" in page and "Off by 9000: it says 210000, not 219000" in page
     assert regression.tests["moved"].to_numpy() == pytest.approx(1e6 * regression.tests["extent"], abs=2000)

@@ -41,7 +41,9 @@ def wait_for(run, condition):
 
 def test_kill_9_at_random_moments(toy, tool, tmp_path, monkeypatch):
     monkeypatch.setenv("PAUSE", "0.01")  # so that much of the time goes on writing
-    draws, words, finished = random.Random(0), ["-p", "count", "60"], set()
+    draws = random.Random(0)
+    words = ["-p", "count", "60"]
+    finished = set()
     for _ in range(4):
         before = len(calls(tmp_path))
         with subprocess.Popen([*RUN, *words], cwd=tmp_path) as run:

@@ -114,9 +114,11 @@ def test_a_result_with_no_record_is_known_by_its_contents(command, out):
 def test_no_room_leaves_the_old_audit_whole(out):
     import resource
 
-    subject, greys = load_subject("mine.py:build"), Suite.load("greys.suite")
+    subject = load_subject("mine.py:build")
+    greys = Suite.load("greys.suite")
     before = contents(audit(subject, greys[:2], budget=math.inf).save(out))
-    report, limits = audit(subject, greys, budget=math.inf), resource.getrlimit(resource.RLIMIT_FSIZE)
+    report = audit(subject, greys, budget=math.inf)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     for size in sorted(map(len, contents(report.save("whole")).values())):
         resource.setrlimit(resource.RLIMIT_FSIZE, (size - 1, limits[1]))
         try:
@@ -150,7 +152,8 @@ def test_a_writer_that_is_killed_never_leaves_old_beside_new(out):
 
 @pytest.mark.parametrize("earlier", [True, False])
 def test_an_audit_that_is_killed_while_publishing_opens_as_a_baseline(earlier, out, monkeypatch):
-    subject, greys = load_subject("mine.py:build"), Suite.load("greys.suite")
+    subject = load_subject("mine.py:build")
+    greys = Suite.load("greys.suite")
     old, new = (audit(subject, greys[:count], tests=12, transformations=[Brightness()]) for count in (4, 6))
     rename = Path.rename
 
@@ -178,7 +181,8 @@ def test_the_other_writers_wait_their_turn(words, out):
 
 @pytest.mark.parametrize("command", ["new", "copy"])
 def test_a_new_paper_or_course_is_whole_or_absent(command, out, monkeypatch):
-    write, written = Path.write_text, []
+    write = Path.write_text
+    written = []
 
     def filling(path, *text, **options):
         written.append(path)

@@ -58,14 +58,18 @@ def by_hand(name, net, seeds):
         before, after = (torch.distributions.Categorical(logits=net(v).double()).entropy() for v in (parent, x))
         return bool(after - before > 1e-4 * min(before, np.log(3) - before))
 
-    covered, kept = set(), [[a.numpy()] for a in layers(seeds.x[:1])]
+    covered = set()
+    kept = [[a.numpy()] for a in layers(seeds.x[:1])]
     for x in seeds.x[:, None]:
         covers(None, x), spreads(None, x)
     return {"NC": covers, "TKNC": covers, "NLC": spreads, "entropy": confuses, "ARand": lambda *_: True}[name]
 
 
 def algorithm_1(net, seeds, objective, epochs, by_property, draws):
-    corpus, priorities, changes, log = list(seeds.x[:, None]), [10] * len(seeds), list(CHANGES), []
+    corpus = list(seeds.x[:, None])
+    priorities = [10] * len(seeds)
+    changes = list(CHANGES)
+    log = []
     while len(log) < epochs and any(priorities) and changes:
         [i] = draws.choices(range(len(corpus)), priorities)
         priorities[i] -= 1
@@ -105,7 +109,8 @@ def test_each_objective_accepts_and_rejects(net, seeds, build):
 
 def test_nlc_admits_what_its_definition_does():
     rows = torch.randn(60, 5, generator=torch.Generator().manual_seed(0)).double()
-    kept, expected = list(rows[:1]), []
+    kept = list(rows[:1])
+    expected = []
     for row in rows[1:]:
         before, after = (torch.stack(own).T.cov(correction=0).abs().sum() for own in (kept, [*kept, row]))
         expected.append(bool(after > before))

@@ -160,7 +160,8 @@ def test_a_baseline_notices_a_class_that_is_now_skipped():
 
 
 def test_a_baseline_notices_a_class_that_is_no_longer_given():
-    many, options = Suite(SHADES.repeat(2, 1, 1, 1), [0, 1] * 40), MILD | {"tests": 160, "reference": GREYS[:1]}
+    many = Suite(SHADES.repeat(2, 1, 1, 1), [0, 1] * 40)
+    options = MILD | {"tests": 160, "reference": GREYS[:1]}
     before = audit(meter(), many, **options).save("before")
     [held] = [c for c in audit(meter(), many[::2], **options).checks(baseline=before) if c.outcome != "passed"]
     assert held.outcome == "undecided" and "none of the baseline's images of light" in held.message
@@ -182,10 +183,12 @@ UNLABELLED = {
 def test_without_labels_other_clean_answers_hold_the_gate(task):
     if task == "detection":
         images = Suite([torch.full((3, 20 + i, 40), 0.5) for i in range(40)], kind="scenes")
-        same, other = detector(), detector(label=1)
+        same = detector()
+        other = detector(label=1)
     else:
         *functions, options = UNLABELLED[task]
-        images, (same, other) = Suite(SHADES), (meter(function, **options) for function in functions)
+        images = Suite(SHADES)
+        same, other = (meter(function, **options) for function in functions)
     report = audit(same, images, **MILD)
     assert outcomes(report, baseline=report.save("before")) == {"passed"}
     [held] = [check for check in audit(other, images, **MILD).checks(baseline="before") if check.outcome != "passed"]
@@ -199,7 +202,8 @@ def test_an_audit_of_format_2_is_a_baseline_if_both_have_labels():
 
 
 def test_a_black_box_passes_only_if_its_feeding_is_stated_or_checked():
-    bare, unlabelled = Subject(scores, output="logits"), Suite(SHADES)
+    bare = Subject(scores, output="logits")
+    unlabelled = Suite(SHADES)
     assert outcomes(audit(bare, unlabelled, **MILD), max_failure_rate=0.5) == {"passed", "undecided"}
     assert outcomes(audit(bare, Suite(SHADES, LABELS), **MILD), max_failure_rate=0.5) == {"passed"}
     assert outcomes(audit(meter(scores, output="logits"), unlabelled, **MILD), max_failure_rate=0.5) == {"passed"}
@@ -292,7 +296,8 @@ def test_no_edit_is_to_spare_when_edits_are_neighbours():
 
 
 def test_a_change_that_decides_the_label_is_tested_only_if_it_is_named():
-    near, far = ["France", "Italy", "Spain", "Poland"], ["Peru", "Japan", "Kenya", "India"]
+    near = ["France", "Italy", "Spain", "Poland"]
+    far = ["Peru", "Japan", "Kenya", "India"]
     texts = Suite([f"Ship order {i} to {(near + far)[i % 8]}" for i in range(24)], [i % 8 // 4 for i in range(24)])
     router = Subject(lambda texts: [int(any(name in text for name in far)) for text in texts], output="labels")
     report = audit(router, texts, tests=200)
@@ -305,7 +310,8 @@ def test_a_model_for_one_size_of_batch_is_told_the_cure():
         def forward(self, x):
             return x[:, :2] + torch.zeros(4, 2)
 
-    model, vectors = Fours(), Suite(torch.eye(2).repeat(3, 1))
+    model = Fours()
+    vectors = Suite(torch.eye(2).repeat(3, 1))
     with pytest.raises(InputError, match="fixed_batch") as refusal:
         Subject(model, output="logits").predict(vectors)
     assert "Preprocessing" not in str(refusal.value)
@@ -389,7 +395,8 @@ def test_a_slice_states_a_bound_that_selects_it(values, words):
 
 
 def test_a_change_that_makes_a_class_is_tested_only_if_it_is_named():
-    weather, images = meter(classes=["clear", "fog"], output="labels"), Suite(SHADES, LABELS)
+    weather = meter(classes=["clear", "fog"], output="labels")
+    images = Suite(SHADES, LABELS)
     report = audit(weather, images, tests=12)
     assert "fog" not in report.planned and "fog" in report.unseen and "rain" in report.planned
     report = audit(weather, images, tests=80, transformations=[Fog()])

@@ -61,7 +61,8 @@ def test_the_recorded_tally_gives_table_iii_and_the_known_baselines():
 
 @pytest.mark.full
 def test_the_sheets_give_the_recorded_tally(real_data):
-    sheets, tables = experiment.published_verdicts(), recorded("sheets*").tables
+    sheets = experiment.published_verdicts()
+    tables = recorded("sheets*").tables
     assert tally(sheets).astype(str).equals(tables["tally"].astype(str))
     assert experiment.recoded(sheets).item.tolist() == ["dx_47_blackout_e5_p2", "sv_6_e963_p927"]
     svhn = sheets.query("data == 'SVHN'").dropna(subset="valid")
@@ -88,15 +89,19 @@ def test_without_the_sheets_there_is_a_reason():
 
 @pytest.mark.full
 def test_the_semantic_validator_against_people_on_mnist(real_data):
-    validator, clean = SemanticValidator().fit(load_suite("mnist", split="train")), load_suite("mnist").sample(2000)
-    images, sheets = experiment.published_images("MNIST"), experiment.published_verdicts()
+    validator = SemanticValidator().fit(load_suite("mnist", split="train"))
+    clean = load_suite("mnist").sample(2000)
+    images = experiment.published_images("MNIST")
+    sheets = experiment.published_verdicts()
     people = sheets.query("data == 'MNIST'").set_index("item").loc[list(images.ids)]
-    agreed, named = people.valid.notna().to_numpy(), (people.preserved.notna() & ~people.split).to_numpy(bool)
+    agreed = people.valid.notna().to_numpy()
+    named = (people.preserved.notna() & ~people.split).to_numpy(bool)
     assert balanced_accuracy_score(people.valid[agreed].astype(bool), validator.accepts(images[agreed])) >= 0.95
     assert roc_auc_score(people.preserved[named].astype(bool), validator.preservation(images[named])) >= AUROC_FLOOR
     assert share(validator.accepts(clean)) >= 0.99
 
-    x, draws = (some := clean[:500]).x, torch.Generator().manual_seed(0)
+    x = (some := clean[:500]).x
+    draws = torch.Generator().manual_seed(0)
     scrambled = x.flatten(1)[:, torch.randperm(784, generator=draws)].view_as(x)
     for suite in Suite(scrambled), Suite(torch.rand(x.shape, generator=draws)), load_suite("fashion-mnist")[:1000]:
         assert share(validator.accepts(suite)) <= 0.05
@@ -122,19 +127,23 @@ def test_on_photos_it_accepts_mild_changes_and_rejects_ruin(real_data, tmp_path)
 
 
 def test_validator_format_1():
-    validator, x = load_validator(ROOT / "tests/stored/format-1.validator"), torch.linspace(0, 1, 128).view(2, 1, 8, 8)
+    validator = load_validator(ROOT / "tests/stored/format-1.validator")
+    x = torch.linspace(0, 1, 128).view(2, 1, 8, 8)
     expected = json.loads((ROOT / "tests/stored/format-1.validator.json").read_text())
     assert validator.score(Suite(x)).tolist() == pytest.approx(expected["score"], rel=1e-3)
     assert validator.preservation(Suite(x, [0, 1])).tolist() == pytest.approx(expected["preservation"], rel=1e-3)
 
 
 def test_searches_ignore_batch_size_and_their_failures_survive_a_file(tmp_path):
-    subject, gan = load_subject("dnntest:lenet1"), latent_model("gan", epochs=4)
-    seeds, weights = gan.sample(30), subject.fingerprint()
+    subject = load_subject("dnntest:lenet1")
+    gan = latent_model("gan", epochs=4)
+    seeds = gan.sample(30)
+    weights = subject.fingerprint()
     one_by_one = Subject(subject.model, classes=subject.classes, batch_size=7)
     latent = [SINVAD(gan, generations=3), FeaturePerturbations(gan, steps=30, growth=0.02, learning_rate=0.02)]
     for search in [DeepXplore(steps=10), DLFuzz(strategy="rarely"), *latent]:
-        tests, again = search(subject, seeds), search(one_by_one, seeds)
+        tests = search(subject, seeds)
+        again = search(one_by_one, seeds)
         assert (tests.provenance.failed & ~tests.provenance.seed_failed).any(), search.name
         assert share((tests.x - again.x).abs().flatten(1).amax(1) < 0.02) >= 0.9, search.name  # rounding may tip a few
         saved = Suite.load(tests.save(tmp_path / "tests.suite"))

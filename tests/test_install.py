@@ -44,7 +44,8 @@ def test_an_installation_runs_a_paper_and_an_audit(route, tool, tmp_path, monkey
         return done.stdout + done.stderr
 
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    clone, scripts = tmp_path / "clone", clean_environment(tmp_path / "env")
+    clone = tmp_path / "clone"
+    scripts = clean_environment(tmp_path / "env")
     for name in filter(None, run("git", "ls-files", "-z", cwd=ROOT).split("\0")):
         (clone / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, clone / name)
@@ -60,7 +61,8 @@ def test_an_installation_runs_a_paper_and_an_audit(route, tool, tmp_path, monkey
     )
     shutil.rmtree(clone)
 
-    command, paper = scripts / "dnntest", "composite-relations"
+    command = scripts / "dnntest"
+    paper = "composite-relations"
     run(command, "run", paper, "-p", "per_suite", 12, "-p", "repeats", 1)
     assert "Reference run: resnet50.tv_in1k on imagenette" in (tmp_path / "runs" / paper / "paper.html").read_text(
         "utf-8"

@@ -90,7 +90,8 @@ class Dimmer(torch.nn.Module):
 
 
 class Lift(Transformation):
-    targets, extents = "brightness", (0.0, 0.1)
+    targets = "brightness"
+    extents = (0.0, 0.1)
 
     def apply(self, batch, extents, seeds):
         return batch.x + float(os.environ["GAIN"])
@@ -100,7 +101,8 @@ class Lift(Transformation):
 
 
 def test_results_of_a_users_code_are_kept_only_under_a_version(monkeypatch):
-    subject, ones = Subject(Dimmer(), output="logits"), Suite(torch.ones(1, 2))
+    subject = Subject(Dimmer(), output="logits")
+    ones = Suite(torch.ones(1, 2))
 
     def with_gain(gain):
         monkeypatch.setenv("GAIN", str(gain))
@@ -114,7 +116,8 @@ def test_results_of_a_users_code_are_kept_only_under_a_version(monkeypatch):
 
 
 def test_a_users_code_is_seen_wherever_it_is_in_a_call():
-    cell, digits = mutation_testing.input_scores, load_suite("digits")[:4]
+    cell = mutation_testing.input_scores
+    digits = load_suite("digits")[:4]
     settings = {"count": 1, "threshold": 0, "seed": 0}
     plain, hooked = (torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 10)) for _ in range(2))
     hooked.register_forward_hook(lambda layer, inputs, output: output)

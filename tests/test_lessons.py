@@ -192,7 +192,8 @@ def test_the_solutions_pass_and_the_widget_works(lesson, run, tmp_path):
 
 @pytest.mark.parametrize("lesson", LESSONS)
 def test_blanks_and_wrong_answers_get_their_feedback(lesson, run, tmp_path):
-    notebook, advice = copied(tmp_path, lesson), []
+    notebook = copied(tmp_path, lesson)
+    advice = []
     blanks = exercises(notebook)
     names = [re.match(r"def (\w+)", blank.source)[1] for blank, _ in blanks]
     for name, (blank, check) in zip(names, blanks, strict=True):
@@ -208,7 +209,8 @@ def test_blanks_and_wrong_answers_get_their_feedback(lesson, run, tmp_path):
 
 @pytest.mark.parametrize("lesson", LESSONS)
 def test_a_student_copy_is_whole_and_gives_nothing_away(lesson, tmp_path):
-    notebook, original = copied(tmp_path, lesson), nbformat.read(ROOT / "nbs/lessons" / lesson, 4)
+    notebook = copied(tmp_path, lesson)
+    original = nbformat.read(ROOT / "nbs/lessons" / lesson, 4)
     nbformat.validate(notebook)
     text = "\n".join(cell.source for cell in notebook.cells)
     assert "Notes for the discussion" not in text and not re.search(r"[. ]_[a-z]", text)
@@ -238,7 +240,8 @@ def test_a_slider_changes_the_picture_in_jupyterlab(trained_once, lab, page, tmp
     page.set_viewport_size({"width": 1280, "height": 9000})  # JupyterLab draws only the cells in view
     page.set_default_timeout(180_000)
     page.goto(lab.format(f"lessons/{LESSONS[0]}"))
-    still, live = page.locator("img[alt^='A still picture']"), page.locator("img.widget-image")
+    still = page.locator("img[alt^='A still picture']")
+    live = page.locator("img.widget-image")
     still.wait_for()
     page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'")
     page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
@@ -246,7 +249,8 @@ def test_a_slider_changes_the_picture_in_jupyterlab(trained_once, lab, page, tmp
     live.wait_for()
     assert still.count() == 1 and not still.is_visible()
 
-    before, address = live.screenshot(), live.get_attribute("src")
+    before = live.screenshot()
+    address = live.get_attribute("src")
     page.locator(".noUi-handle").press("End")
     page.wait_for_function("old => document.querySelector('img.widget-image').src != old", arg=address)
     live.evaluate("image => image.decode()")

@@ -151,7 +151,8 @@ def as_table(found):
 
 def detector_case(build, load, folder):
     model, processor = build()
-    images, theirs = [picture.convert("RGB") for picture in pictures()], []
+    images = [picture.convert("RGB") for picture in pictures()]
+    theirs = []
     for image in images:
         outputs = model(**processor(images=image, return_tensors="pt"))
         theirs += processor.post_process_object_detection(outputs, threshold=0, target_sizes=[image.size[::-1]])
@@ -207,9 +208,11 @@ def torchvision_detector_case(name, classes, folder):
     torch.save(model.state_dict(), folder / "tuned.pt")
     subject = load_subject(f"torchvision:{name}", weights=folder / "tuned.pt")
     assert len(subject.classes or ()) == (0 if classes else 91)
-    image, seen = pil_to_tensor(pictures()[0]), []
+    image = pil_to_tensor(pictures()[0])
+    seen = []
     for detector in (subject.model, model):  # random boxes tie, so the scores of all of them are compared instead
-        detector.transform.min_size, detector.score_thresh = (64,), 0
+        detector.transform.min_size = (64,)
+        detector.score_thresh = 0
         head = detector.head if hasattr(detector, "head") else detector.roi_heads.box_predictor
         head.register_forward_hook(lambda _, given, gave: seen.append(gave))
     tables(subject, [image]), model([image / 255])
@@ -222,7 +225,9 @@ def torchvision_detector_case(name, classes, folder):
 class TwoOutputs(nn.Module):
     def __init__(self, scores_first):
         super().__init__()
-        self.body, self.head, self.scores_first = nn.Linear(48, 8), nn.Linear(8, 3), scores_first
+        self.body = nn.Linear(48, 8)
+        self.head = nn.Linear(8, 3)
+        self.scores_first = scores_first
 
     def forward(self, x):
         features = self.body(x.flatten(1).float())
@@ -236,7 +241,8 @@ def onnx_file(folder, model, names=(), example=None):
 
 
 def file_case(ending, names, folder, *, scores_first=True, **options):
-    model, x = TwoOutputs(scores_first).eval(), torch.rand(5, 3, 4, 4)
+    model = TwoOutputs(scores_first).eval()
+    x = torch.rand(5, 3, 4, 4)
     if ending == "onnx":
         onnx_file(folder, model, names)
     elif ending == "pt2":
@@ -328,7 +334,8 @@ def test_we_answer_as_the_library_does(name, tmp_path):
 
 
 def edited_weights(edit, folder):
-    name, file = saved(folder, *bert()), folder / "model/model.safetensors"
+    name = saved(folder, *bert())
+    file = folder / "model/model.safetensors"
     save_file(edit({key: tensor.clone() for key, tensor in load_file(file).items()}), file, {"format": "pt"})
     load_subject(name)
 
@@ -468,7 +475,8 @@ def test_a_timm_network_is_built_as_its_checkpoint_says(saver, tmp_path):
     else:
         save_for_hf(model, tmp_path, safe_serialization=True)
     weights = tmp_path / ("last.pth.tar" if saver == "train.py" else "model.safetensors")
-    subject, x = load_subject("timm:test_resnet", weights=weights), torch.rand(2, 3, 160, 160)
+    subject = load_subject("timm:test_resnet", weights=weights)
+    x = torch.rand(2, 3, 160, 160)
     torch.testing.assert_close(subject(x), model(subject.preprocessing(x)), atol=1e-4, rtol=0)
     with pytest.raises(DnntestError, match="Name the model timm:test_resnet"):
         load_subject("timm:test_vit", weights=weights)

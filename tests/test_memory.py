@@ -25,12 +25,10 @@ class Cramped(nn.Module):
     def __init__(self, room):
         super().__init__()
         torch.manual_seed(0)
-        self.room, self.rows, self.hidden, self.out = (
-            room,
-            nn.GRU(6, 8, batch_first=True),
-            nn.Linear(8, 8),
-            nn.Linear(8, 2),
-        )
+        self.room = room
+        self.rows = nn.GRU(6, 8, batch_first=True)
+        self.hidden = nn.Linear(8, 8)
+        self.out = nn.Linear(8, 2)
 
     def forward(self, x):
         if len(x) > self.room:
@@ -72,7 +70,8 @@ def test_a_group_that_the_algorithm_couples_is_never_split():
 
 def test_a_validator_goes_on_too(monkeypatch):
     validator = SelfOracle(epochs=1).fit(SUITE)
-    expected, scores = validator.score(OTHERS), validator.scores
+    expected = validator.score(OTHERS)
+    scores = validator.scores
     monkeypatch.setattr(validator, "scores", lambda x: scores(x) if len(x) < 6 else torch.empty(2**58))
     with pytest.warns(UserWarning, match="batches of"):
         torch.testing.assert_close(validator.score(OTHERS), expected)

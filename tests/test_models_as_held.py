@@ -103,7 +103,8 @@ def test_a_checkpoint_fills_a_named_architecture_with_no_download(name, file, tm
 
     tuned = timm.create_model("resnet10t", num_classes=3) if "timm" in name else squeezenet1_1(num_classes=3)
     torch.save(CHECKPOINTS[file](tuned.eval().state_dict()), tmp_path / file)
-    subject, x = load_subject(name, weights=tmp_path / file, classes=list("abc")), torch.rand(2, 3, 40, 40)
+    subject = load_subject(name, weights=tmp_path / file, classes=list("abc"))
+    x = torch.rand(2, 3, 40, 40)
     torch.testing.assert_close(subject.outputs(x), tuned(subject.preprocessing(x)).detach(), atol=1e-4, rtol=0)
     assert subject.preprocessing.mean == (0.485, 0.456, 0.406)
     with pytest.raises(InputError, match=r"It lacks .* It also has "):
@@ -153,7 +154,8 @@ READERS = {  # a configuration, its tokenizer, and how many tokens it can read
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_hugging_face_reader_answers_each_text_as_it_does_alone(name):
-    (config, own, longest), texts = READERS[name], ["b", "c d e f", " ".join(27 * string.ascii_lowercase)]
+    config, own, longest = READERS[name]
+    texts = ["b", "c d e f", " ".join(27 * string.ascii_lowercase)]
     with seeded(0):
         model = T.AutoModelForSequenceClassification.from_config(config).eval()
     alone = [model(**own(text, truncation=True, max_length=longest, return_tensors="pt")).logits for text in texts]
@@ -166,8 +168,10 @@ def test_a_hugging_face_reader_answers_each_text_as_it_does_alone(name):
 
 def test_a_pair_of_texts_brings_its_own_token_types():
     config, own, _ = READERS["BERT of 600 places"]
-    model, pairs = T.BertForSequenceClassification(config).eval(), [("a b", "c"), ("d", "e f g")]
-    subject, given = from_huggingface(model, own), own(pairs, padding=True, return_tensors="pt")
+    model = T.BertForSequenceClassification(config).eval()
+    pairs = [("a b", "c"), ("d", "e f g")]
+    subject = from_huggingface(model, own)
+    given = own(pairs, padding=True, return_tensors="pt")
     theirs = model(**given).logits.detach()
     torch.testing.assert_close(subject.outputs(Suite(given.pop("input_ids"), extras=dict(given))), theirs)
     with pytest.raises(InputError, match="For pairs"):
@@ -189,7 +193,8 @@ def test_a_hugging_face_processor_is_followed_to_the_pixel(kind):
 
 def test_a_backbone_gets_its_own_size_and_statistics(tmp_path):
     with seeded(0):
-        vit, x = T.ViTModel(T.ViTConfig(image_size=32, patch_size=8, **BERT)).eval(), torch.rand(30, 3, 32, 32)
+        vit = T.ViTModel(T.ViTConfig(image_size=32, patch_size=8, **BERT)).eval()
+        x = torch.rand(30, 3, 32, 32)
     vit.save_pretrained(tmp_path), T.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path)
     fitted = SemanticValidator(backbone=f"hf:{tmp_path}").fit(Suite(x))
     theirs = nn.functional.normalize(vit(2 * x - 1).pooler_output)
@@ -203,7 +208,9 @@ class Layouts(nn.Module):
     def __init__(self, way):
         super().__init__()
         with seeded(0):
-            self.places, self.words, self.head = nn.Embedding(4, 3), nn.Embedding(9, 3), nn.Linear(12, 2)
+            self.places = nn.Embedding(4, 3)
+            self.words = nn.Embedding(9, 3)
+            self.head = nn.Linear(12, 2)
         self.way = way
 
     def forward(self, x):
@@ -220,7 +227,8 @@ class Layouts(nn.Module):
 
 @pytest.mark.parametrize("tokens", [[[8, 7, 6, 5], [1, 2, 3, 4], [4, 4, 1, 8]], [[5] * 4] * 4])
 def test_the_gradient_of_tokens_does_not_depend_on_how_the_reader_is_laid_out(tokens):
-    batch, labels = next(Suite(tokens).batches()), torch.arange(len(tokens)) % 2
+    batch = next(Suite(tokens).batches())
+    labels = torch.arange(len(tokens)) % 2
     plain, *others = (
         Subject(Layouts(way)).gradient(batch, labels) for way in ("plain", "steps first", "flat", "sorted")
     )
@@ -254,7 +262,8 @@ def test_a_steering_model_is_audited_from_a_manifest_and_a_mirror_negates_its_an
     report = json.loads((tmp_path / "out/report.json").read_text())
     assert (report["task"], report["modality"], report["clean_accuracy"]) == ("regression", "images", 1)
     assert [own["rate"] for own in report["properties"] if "reflection" in own["property"]] == [rate]
-    failures, subject = Suite.load(tmp_path / "out/failures.suite"), load_subject(f"{tmp_path}/mine.py:build")
+    failures = Suite.load(tmp_path / "out/failures.suite")
+    subject = load_subject(f"{tmp_path}/mine.py:build")
     assert len(failures) and subject.accuracy(failures) == 0
 
 
@@ -283,7 +292,8 @@ def test_a_patched_forward_is_mutated_or_refused(noise):
     def score(net):
         return mutate(Subject(net), Suite(noise), NAI(1.0), count=2, threshold=0).kills.mutation_score()
 
-    old, weight = (net := dense())[1].forward, net[1].weight
+    old = (net := dense())[1].forward
+    weight = net[1].weight
     net[1].forward = lambda x: old(x) / 2
     assert score(net) == score(dense()) == 1
     net[1].forward = lambda x: x @ weight.T

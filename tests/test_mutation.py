@@ -57,8 +57,10 @@ def test_kills_are_those_of_whole_copies_and_the_model_is_untouched(name):
     torch.manual_seed(0)
     build, operators = MODELS[name]
     # As an embedding with a fine threshold, an untrained model shows every change to its outputs.
-    subject, suite = Subject(build(), output="embedding", threshold=1e-3), Suite(torch.rand(5, 3, 32, 32))
-    before, original = subject.fingerprint(), subject.outputs(suite)
+    subject = Subject(build(), output="embedding", threshold=1e-3)
+    suite = Suite(torch.rand(5, 3, 32, 32))
+    before = subject.fingerprint()
+    original = subject.outputs(suite)
     for operator in operators:
         mutants = mutate(subject, suite, operator, count=3, threshold=0, batch_size=2)
         whole = torch.stack(
@@ -112,8 +114,10 @@ def test_an_interrupt_in_the_middle_of_a_mutant_leaves_the_model_as_it_was(error
 
 def test_mutants_of_format_1_replay():
     model = nn.Linear(6, 4)
-    model.weight.data, model.bias.data = (torch.arange(24.0).view(4, 6) * 7 % 11 - 5), torch.zeros(4)
-    suite, stored = Suite(torch.arange(60.0).view(10, 6) * 5 % 13 - 6), ROOT / "tests/stored/mutants-format-1"
+    model.weight.data = torch.arange(24.0).view(4, 6) * 7 % 11 - 5
+    model.bias.data = torch.zeros(4)
+    suite = Suite(torch.arange(60.0).view(10, 6) * 5 % 13 - 6)
+    stored = ROOT / "tests/stored/mutants-format-1"
     matrix = kill_matrix(Subject(model), suite, Mutants.load(stored / "mutants.json")).matrix
     assert np.array_equal(matrix, np.load(stored / "kills.npz")["matrix"]) and matrix.any()
 

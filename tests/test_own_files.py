@@ -91,7 +91,8 @@ def test_listing_decodes_nothing_and_sets_bad_files_aside(tmp_path, monkeypatch)
 def test_an_audit_goes_on_without_a_file_that_fails_late(tmp_path):
     for i in range(4):
         Image.new("L", (8, 8), 60 * i).save(tmp_path / f"{i}.png")
-    suite, subject = load_suite(tmp_path), Subject(lambda x: (x.mean((1, 2, 3)) > 0.4).long(), output="labels")
+    suite = load_suite(tmp_path)
+    subject = Subject(lambda x: (x.mean((1, 2, 3)) > 0.4).long(), output="labels")
     (tmp_path / "2.png").unlink()
     facts = audit(subject, suite, transformations=[transforms.Brightness()]).preflight
     assert (facts.images, list(facts.skipped)) == (3, ["2.png"])

@@ -35,7 +35,8 @@ def test_quick_run_its_page_and_plain_papermill(tool, tmp_path, monkeypatch, pag
 
     # The flips' row of Table 2, worked out again with nothing but the module and torch.flip.
     table2 = pd.read_csv(folder / "tables/table2.csv")
-    net, digits = load_subject("dnntest:lenet5").model, load_suite("digits")
+    net = load_subject("dnntest:lenet5").model
+    digits = load_suite("digits")
     x = digits[digits.y == 6].sample(60, seed=3).x
     across, down, both = (net(x.flip(axes)).argmax(1) != net(x).argmax(1) for axes in ([3], [2], [2, 3]))
     expected = [failed.float().mean().item() for failed in (across, down, across | down, both)]

@@ -22,7 +22,8 @@ def net():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(30, 12), nn.ReLU(), nn.Linear(12, 3, bias=False)).requires_grad_(False)
     model[2].weight -= model[2].weight.mean(1, keepdim=True)
-    train, test = torch.randn(600, 30), 1.2 * torch.randn(25, 30)
+    train = torch.randn(600, 30)
+    test = 1.2 * torch.randn(25, 30)
     layers = [[model[:1](x).numpy(), model(x).numpy()] for x in (train, test)]
     return Subject(model), Suite(train), Suite(test), *layers
 
@@ -64,7 +65,8 @@ def test_attacks_agree_with_foolbox_and_their_failures_survive_a_png(tmp_path):
     import foolbox
     from torchvision.transforms.v2.functional import to_pil_image
 
-    lenet, digits = reference_model("lenet1", epochs=2), load_suite("digits").sample(60)
+    lenet = reference_model("lenet1", epochs=2)
+    digits = load_suite("digits").sample(60)
     peer = foolbox.PyTorchModel(lenet.model, bounds=(0, 1), device="cpu")
     pairs = {
         FGSM(0.1, rounded=False): foolbox.attacks.FGSM(),
@@ -73,7 +75,8 @@ def test_attacks_agree_with_foolbox_and_their_failures_survive_a_png(tmp_path):
         ),
     }
     for ours, theirs in pairs.items():
-        tests, (_, images, failed) = ours(lenet, digits), theirs(peer, digits.x, digits.y, epsilons=0.1)
+        tests = ours(lenet, digits)
+        _, images, failed = theirs(peer, digits.x, digits.y, epsilons=0.1)
         assert ((tests.x - images).abs() > 1e-5).float().mean() < 0.002  # the sign of a gradient near 0 may differ
         assert tests.provenance["failed"].tolist() == failed.tolist() and 5 < failed.sum() < 60
 
@@ -91,7 +94,8 @@ def test_attacks_agree_with_foolbox_and_their_failures_survive_a_png(tmp_path):
 def test_attacks_move_an_embedding_and_ignore_the_batch_size():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Flatten(), nn.Linear(16, 8), nn.Tanh(), nn.Linear(8, 4))
-    subject, seeds = Subject(model, output="embedding", threshold=0.05), Suite(torch.rand(6, 1, 4, 4))
+    subject = Subject(model, output="embedding", threshold=0.05)
+    seeds = Suite(torch.rand(6, 1, 4, 4))
     short = {"steps": 40, "rounds": 2, "constant": 10, "learning_rate": 0.01, "patience": 10}
     assert CarliniWagner(steps=200, rounds=1, constant=10)(subject, seeds).provenance["extent"].gt(0).any()
     for attack in (PGD(0.2), PGD(0.2, diversity=Diversity(0.01, group=3)), CarliniWagner(**short)):
@@ -115,7 +119,8 @@ def test_the_inception_path_agrees_with_torchmetrics(tmp_path, monkeypatch):
             nn.init.kaiming_normal_(layer.weight)
     torch.save(network.state_dict(), path := tmp_path / fidelity.URL_INCEPTION_V3.rpartition("/")[2])
     monkeypatch.setenv("DNNTEST_DATA", str(tmp_path))
-    real, fake = torch.randint(256, (3, 3, 32, 32)).byte(), torch.randint(128, (3, 3, 32, 32)).byte()
+    real = torch.randint(256, (3, 3, 32, 32)).byte()
+    fake = torch.randint(128, (3, 3, 32, 32)).byte()
     extractor = load_extractor(fallback=None)
     features = extractor(Suite(fake))
     torch.testing.assert_close(features.logits, network(fake)[1], atol=1e-3, rtol=1e-3)

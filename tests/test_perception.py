@@ -22,7 +22,8 @@ from dnntest.transforms import Reflection, Rotation, replay
 
 def test_directions_format_1():
     hidden = nn.Linear(4, 4)
-    hidden.weight.data, hidden.bias.data = torch.zeros(4, 4), torch.full((4,), 0.5)
+    hidden.weight.data = torch.zeros(4, 4)
+    hidden.bias.data = torch.full((4,), 0.5)
     model = LatentModel(nn.Sequential(hidden, nn.Unflatten(1, (1, 2, 2))), 4, layers=["0"])
     first, second = Directions.load(Path(__file__).parent / "stored" / "format-1.directions", model)
     assert (first.layer, first.condition, first.extents, first.region.kernel) == ("0", None, (-0.25, 0.25), 1)
@@ -32,7 +33,8 @@ def test_directions_format_1():
 
 def flags(count=24):
     """A red or a green square on a grey field, and a model that looks only at their mean colour."""
-    x, y = torch.full((count, 3, 32, 32), 0.5), torch.arange(count) % 2
+    x = torch.full((count, 3, 32, 32), 0.5)
+    y = torch.arange(count) % 2
     for i, picture in enumerate(x):
         picture[:, 6 + i % 5 :, 4 + i % 7 :][:, :14, :14] = 0.3 + 0.5 * torch.eye(3)[y[i], :, None, None]
     net = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2, bias=False))
@@ -50,7 +52,8 @@ def test_parts_format_1():
 def test_parts_serve_fuzzing_repair_and_surveys(tmp_path):
     subject, photos = flags()
     parts = find_parts(Suite(photos.x), subject=subject, count=2, backbone="none")
-    photos, edits = parts.segment(photos), parts.edits()
+    photos = parts.segment(photos)
+    edits = parts.edits()
 
     found = fuzz(subject, photos, [*edits, Rotation(), Reflection()], objective=ARand(), iterations=400, round_size=20)
     failures = load_suite(found.failures.save(tmp_path / "failures.suite"))

@@ -22,7 +22,8 @@ def published(name):
 def test_the_paper_profiles_are_the_published_grids():
     assert len(published("composite-relations").suites) * 8 == 48  # the rows of Table 2
 
-    p, digits = published("neuron-coverage"), load_suite("digits")[:2]
+    p = published("neuron-coverage")
+    digits = load_suite("digits")[:2]
     names = [name.replace("dnntest", "random") for name in p.digit_models]
     layers = sum(len(Watcher(load_subject(name), digits).layers) for name in names) + p.photo_layers * len(
         p.photo_models
@@ -56,7 +57,8 @@ TOO_WEAK = {
 @pytest.mark.full
 @pytest.mark.parametrize("name", [paper.name for paper in list_papers()])
 def test_a_slice_runs_is_marked_and_is_never_recorded(name, real_data, tool, tmp_path, trained_once):
-    done, folder = tool("dnntest", "run", name, "--profile", "slice", *LIGHTER.get(name, ())), tmp_path / "runs" / name
+    done = tool("dnntest", "run", name, "--profile", "slice", *LIGHTER.get(name, ()))
+    folder = tmp_path / "runs" / name
     assert done.returncode == 0, done.stderr
     assert json.loads((folder / "run.json").read_text())["status"] == "finished"
     assert "with random weights" in (folder / "paper.html").read_text("utf-8")

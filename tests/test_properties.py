@@ -26,7 +26,8 @@ def images(shape):
 @quick
 @given(shape=shapes, seed=st.integers(0, 2**40))
 def test_in_range_independent_of_batching_and_replayable(change, shape, seed):
-    suite, state = images(shape), torch.get_rng_state()
+    suite = images(shape)
+    state = torch.get_rng_state()
     made = change(suite, seed=seed)
     x = made.x
     assert x.shape == shape and x.dtype == torch.float32 and x.min() >= 0 and x.max() <= 1
@@ -48,7 +49,8 @@ def test_an_extent_means_the_same_at_any_size(change):
         return Suite(0.5 * (-((at[:, None] - 0.4) ** 2 + (at - 0.55) ** 2) / 0.02).exp()[None, None])
 
     extent = 0.8 * change.extents[1]
-    small, large = change(blob(64), extent).x, torch.nn.functional.avg_pool2d(change(blob(256), extent).x, 4)
+    small = change(blob(64), extent).x
+    large = torch.nn.functional.avg_pool2d(change(blob(256), extent).x, 4)
     assert (small - large).abs().max() < 0.01 < (small - blob(64).x).abs().max()
 
 
@@ -58,7 +60,8 @@ def test_weather_and_style_make_much_the_same_change_at_any_size(change):
         photos = sample_photos(size=(size, size))
         return torch.nn.functional.adaptive_avg_pool2d(change(photos, 0.7).x - photos.x, 8).flatten()
 
-    small, large = coarse(64), coarse(320)
+    small = coarse(64)
+    large = coarse(320)
     assert torch.stack([small, large]).corrcoef()[0, 1] > 0.8 and 0.6 < small.norm() / large.norm() < 1.6
 
 
@@ -73,7 +76,8 @@ def test_weather_and_style_replay_exactly_at_working_sizes(change, shape):
 @quick
 @given(batch_size=st.integers(1, 9), seed=st.integers(0, 99))
 def test_outcomes_do_not_depend_on_batch_size_or_order(batch_size, seed):
-    subject, suite = Subject(lambda x: x.flatten(1).argmax(1)), images((9, 1, 5, 5))
+    subject = Subject(lambda x: x.flatten(1).argmax(1))
+    suite = images((9, 1, 5, 5))
     relations = [Relation(transforms.Noise()) @ Relation(transforms.Shear()), Relation(transforms.Blur())]
     whole = check_relations(subject, suite, relations, seed=seed)
     pieces = check_relations(subject, suite[::-1], relations, seed=seed, batch_size=batch_size)

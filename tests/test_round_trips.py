@@ -133,7 +133,8 @@ def test_a_suite(fresh, ids, kind, seed, data):
 @given(ratio=st.floats(0.1, 1), seed=seeds)
 def test_mutants(fresh, ratio, seed):
     model = nn.Linear(3, 4)
-    model.weight.data, model.bias.data = random(seed, 4, 3), torch.zeros(4)
+    model.weight.data = random(seed, 4, 3)
+    model.bias.data = torch.zeros(4)
     subject = Subject(nn.Sequential(model), output="logits")
     made = mutate(subject, Suite(random(seed, 5, 3)), GF(ratio), count=2, threshold=0, seed=seed)
     assert Mutants.load(made.save(fresh("m.json"))) == made

@@ -80,7 +80,8 @@ def test_from_consent_to_the_completion_code(served, tmp_path):
 
 def test_a_link_opens_only_its_own_door(served, tmp_path):
     _, link, researcher = served("serve", survey := survey_in(tmp_path, forms=2, assessors=1))
-    first, second = join(link, PROLIFIC_PID="a"), join(link)
+    first = join(link, PROLIFIC_PID="a")
+    second = join(link)
     assert [sheet_of(first)["form"], sheet_of(second)["form"]] == [1, 2]
     assert "already joined" in (again := join(link, PROLIFIC_PID="a")).text and first.url[-32:] not in again.text
     assert first.url[-32:] in requests.get(link, {"PROLIFIC_PID": "a"}, cookies=first.history[0].cookies).text
@@ -120,10 +121,13 @@ def test_a_seat_is_held_and_then_freed(served, tmp_path):
 def test_no_acknowledged_answer_is_lost_or_doubled_by_kill_9(served, tmp_path):
     survey = survey_in(tmp_path, pairs=15, assessors=12, checks=0)
     server, link, _ = served("serve", survey)
-    pages, acknowledged, busy = [join(link) for _ in range(12)], [], threading.Semaphore(0)
+    pages = [join(link) for _ in range(12)]
+    acknowledged = []
+    busy = threading.Semaphore(0)
 
     def work(page):
-        deadline, position = time.monotonic() + 120, 0
+        deadline = time.monotonic() + 120
+        position = 0
         while position < 60 and time.monotonic() < deadline:
             try:
                 answer(page, position, position % 2).raise_for_status()
@@ -188,7 +192,8 @@ def test_one_browser_joins_once_unless_it_says_that_it_is_someone_else(served, t
 
 def test_a_second_server_changes_nothing_and_a_full_disk_is_named(served, tool, tmp_path):
     server, link, _ = served("serve", survey := survey_in(tmp_path))
-    page, before = join(link), (survey.folder / "answers.sqlite").read_bytes()
+    page = join(link)
+    before = (survey.folder / "answers.sqlite").read_bytes()
     second = tool("dnntest", "serve", survey.folder, "--scripted", "--port", 8765, "--completion-code", "X")
     assert second.returncode == 2 and "Another dnntest is serving" in second.stderr
     assert (survey.folder / "answers.sqlite").read_bytes() == before
@@ -203,7 +208,8 @@ def test_a_rehearsal_leaves_the_links_of_the_study_alone(tmp_path, monkeypatch):
     from dnntest.annotation import server
 
     monkeypatch.setattr(server, "_run", lambda site, sockets: [socket.close() for socket in sockets])
-    survey, said = survey_in(tmp_path), []
+    survey = survey_in(tmp_path)
+    said = []
     for scripted in (False, True, False):
         server.serve(survey.folder, host="127.0.0.1", port=0, consent=None, scripted=scripted, say=said.append)
     ports = [re.search(r":(\d+)/join", text)[1] for text in said]

@@ -19,13 +19,15 @@ PAGES = [
 def test_the_site_builds_and_needs_no_network(tool, tmp_path, page):
     done = tool("python", ROOT / "website/build.py", "site", *(name for name in PAGES if "papers/" not in name))
     assert done.returncode == 0, done.stderr
-    text, maths = {}, {}
+    text = {}
+    maths = {}
     for name in PAGES:
         page.goto((tmp_path / "site" / name).with_suffix(".html").as_uri())
         assert page.evaluate("[...document.images].filter(image => !image.naturalWidth).length") == 0
         links = "[...document.querySelectorAll('main a[href^=\"#\"]')].map(a => a.getAttribute('href').slice(1))"
         assert page.evaluate(f"{links}.filter(id => !document.getElementById(id))") == []
-        text[name], maths[name] = page.locator("main").text_content(), page.locator("math").count()
+        text[name] = page.locator("main").text_content()
+        maths[name] = page.locator("math").count()
     _, _, paper, lesson, library, api = PAGES
     assert "from dnntest.studies import Claim" in text[api] and "Rule" in (tmp_path / "site/search.json").read_text()
     assert page.refused == [] and maths[paper] > 10 and "(a trial: not evidence)" in text[paper]

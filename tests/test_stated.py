@@ -24,7 +24,8 @@ from dnntest.data import read_boxes, scenes
 from dnntest.text import Case, Punctuation, group_gaps
 from dnntest.transforms import Brightness
 
-CORNERS, ROW = ["x0", "y0", "x1", "y1"], "0 0.5 0.5 0.5 0.25\n"
+CORNERS = ["x0", "y0", "x1", "y1"]
+ROW = "0 0.5 0.5 0.5 0.25\n"
 FILMS = [f"film {i} was {['dull', 'good'][i % 2]}" for i in range(12)]
 LABELS = [0, 1] * 6
 MODEL = """
@@ -49,7 +50,8 @@ def here(tmp_path, monkeypatch):
 
 
 def table(ending, **columns):
-    frame, path = pd.DataFrame(columns), Path(f"t.{ending}")
+    frame = pd.DataFrame(columns)
+    path = Path(f"t.{ending}")
     if ending == "jsonl":
         frame.to_json(path, orient="records", lines=True)
     else:
@@ -248,7 +250,9 @@ def test_chinese_has_words():
 
 def test_odd_ids_and_columns_are_audited_and_pair_with_their_baseline():
     rows = [{"id": f"a{i}", "text": FILMS[i], "label": LABELS[i], "by\ud83d": "ana\ud83d"} for i in range(12)]
-    rows[0]["id"], rows[1]["id"], rows[2]["text"] = "cut\ud83d", "1,2,3,4,5,6\n7,8,9,1,2,3", "dull \ud83d"
+    rows[0]["id"] = "cut\ud83d"
+    rows[1]["id"] = "1,2,3,4,5,6\n7,8,9,1,2,3"
+    rows[2]["text"] = "dull \ud83d"
     suite = load_suite(write("t.jsonl", "\n".join(map(json.dumps, rows))))
     report = audit(judge(), suite, tests=24, transformations=[Case()])
     assert suite.ids[0] == "cut\\ud83d"
@@ -314,7 +318,8 @@ def test_what_yolos_files_leave_open_is_refused_by_key(settings, row, refusal):
 
 def coco(name="coco.json", **more):
     mark = {"image_id": 1, "category_id": 1, "bbox": [12, 27, 40, 10]} | more
-    images, categories = [{"id": 1, "file_name": write("a.png").name}], [{"id": 1, "name": "pen"}]
+    images = [{"id": 1, "file_name": write("a.png").name}]
+    categories = [{"id": 1, "name": "pen"}]
     return write(name, json.dumps({"images": images, "annotations": [mark], "categories": categories}))
 
 
@@ -325,7 +330,8 @@ def voc(more="", name="pen"):
 
 
 def test_a_rotated_box_becomes_the_upright_one_around_it():
-    wide, high = 20 * math.sqrt(3) / 2 + 5 / 2, 20 / 2 + 5 * math.sqrt(3) / 2  # half of each side, after 30 degrees
+    wide = 20 * math.sqrt(3) / 2 + 5 / 2
+    high = 20 / 2 + 5 * math.sqrt(3) / 2  # half of each side, after 30 degrees
     attribute = "<attributes><attribute><name>rotation</name><value>30.0</value></attribute></attributes>"
     for source in (coco(attributes={"rotation": 30}), voc(attribute)):
         assert np.allclose(read_boxes(source)[CORNERS], [32 - wide, 32 - high, 32 + wide, 32 + high])
@@ -362,14 +368,17 @@ def test_annotations_are_known_by_what_they_hold(monkeypatch):
 
 def turned(orientations, *, on_stored):
     """Annotations of photos with these tags, and where Pillow says that each upright one has its object."""
-    images, marks, right = [], [], {}
+    images = []
+    marks = []
+    right = {}
     for tag in orientations:
         (photo := Image.new("L", (80, 60))).paste(255, (5, 8, 25, 15))
         (exif := Image.Exif())[274] = tag
         photo.save(name := f"{tag}.png", exif=exif)
         with Image.open(name) as saved:
             upright = ImageOps.exif_transpose(saved)
-        right[name], drawn = upright.getbbox(), photo if on_stored else upright
+        right[name] = upright.getbbox()
+        drawn = photo if on_stored else upright
         x0, y0, x1, y1 = drawn.getbbox()
         images.append({"id": tag, "file_name": name, "width": drawn.width, "height": drawn.height})
         marks.append({"image_id": tag, "category_id": 1, "bbox": [x0, y0, x1 - x0, y1 - y0]})

@@ -24,7 +24,8 @@ EXPECTED = copy.deepcopy(NET).eval()(SUITE.x).detach()
 class Wrapped(nn.Module):
     def __init__(self, ending):
         super().__init__()
-        self.net, self.ending = copy.deepcopy(NET), ending
+        self.net = copy.deepcopy(NET)
+        self.ending = ending
 
     def forward(self, x):
         out = self.ending(self.net(x))
@@ -45,7 +46,8 @@ ENDINGS = {
 @pytest.mark.parametrize("batch_size", [1, 10, None])
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_every_ending_and_batch_size_gives_the_same_margins(ending, batch_size):
-    subject, before = Subject(Wrapped(ENDINGS[ending])), SUITE.x
+    subject = Subject(Wrapped(ENDINGS[ending]))
+    before = SUITE.x
     best = EXPECTED.topk(2).values
     assert torch.equal(subject.predict(SUITE, batch_size=batch_size), EXPECTED.argmax(1))
     margins = subject.task.margin(subject.outputs(SUITE, batch_size=batch_size), EXPECTED.argmax(1))
@@ -68,7 +70,8 @@ def test_the_module_comes_back_as_it_was(error):
 
     module = Wrapped(ending)
     module.net[3].eval()
-    weights, modes = copy.deepcopy(module.state_dict()), [layer.training for layer in module.modules()]
+    weights = copy.deepcopy(module.state_dict())
+    modes = [layer.training for layer in module.modules()]
     subject = Subject(module)
     if error:
         with pytest.raises(error):
@@ -125,7 +128,8 @@ def test_labels_keep_their_meaning_when_folders_are_joined(tmp_path):
     for name in ("a/1/x.png", "a/2/x.png", "b/1/y.png", "b/2/y.png"):
         (tmp_path / name).parent.mkdir(parents=True)
         Image.new("L", (2, 2)).save(tmp_path / name)
-    joined, nameless = Suite.concat([load_suite(tmp_path / "a"), load_suite(tmp_path / "b")]), Subject(NET)
+    joined = Suite.concat([load_suite(tmp_path / "a"), load_suite(tmp_path / "b")])
+    nameless = Subject(NET)
     assert nameless.labels(joined).tolist() == [1, 2, 1, 2] and joined.origin.items == 4
     assert nameless.labels(Suite(joined.x, joined.y, classes=joined.classes)).tolist() == [1, 2, 1, 2]
     with pytest.raises(InputError, match="no class names"):
@@ -141,7 +145,8 @@ def test_a_class_that_the_model_lacks_is_an_error_not_a_failure():
 
 def test_black_boxes_with_float_labels_or_a_reused_buffer():
     assert Subject(lambda x: [0.0, 2.0, 1.0]).predict(SUITE[:3]).tolist() == [0, 2, 1]
-    buffer, net = torch.empty(3, 3), copy.deepcopy(NET).eval()
+    buffer = torch.empty(3, 3)
+    net = copy.deepcopy(NET).eval()
     torch.testing.assert_close(Subject(lambda x: buffer.copy_(net(x)), batch_size=3).outputs(SUITE), EXPECTED)
 
 
@@ -160,7 +165,8 @@ def test_torchvision_by_name(monkeypatch, tmp_path):
         load_subject("torchvision:squeezenet1_1")
     monkeypatch.delenv("DNNTEST_OFFLINE")
     monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda self, **options: own.state_dict())
-    subject, x = load_subject("torchvision:squeezenet1_1"), torch.rand(1, 3, 256, 300)
+    subject = load_subject("torchvision:squeezenet1_1")
+    x = torch.rand(1, 3, 256, 300)
     expected = own(models.SqueezeNet1_1_Weights.DEFAULT.transforms()(x))
     torch.testing.assert_close(subject.outputs(x), expected.detach(), atol=1e-4, rtol=1e-3)
 
@@ -171,7 +177,8 @@ def test_pretrained_models_answer_as_through_their_own_pipelines(name, real_data
     import timm
     import transformers
 
-    subject, folder = load_subject(name), real_data / "imagenette/val"
+    subject = load_subject(name)
+    folder = real_data / "imagenette/val"
     suite = load_suite(folder, subject)[::200]
     assert set(suite.y.tolist()) == {0, 217, 482, 491, 497, 566, 569, 571, 574, 701}
     images = [Image.open(folder / item).convert("RGB") for item in suite.ids]

@@ -106,7 +106,8 @@ def test_an_export_says_which_rows_the_analysis_counts(tmp_path):
 def test_merging_reads_no_more_answers_as_the_study_grows(tmp_path, monkeypatch):
     from dnntest.annotation._store import Answer
 
-    survey, reads = twenty_texts(tmp_path, 200), []
+    survey = twenty_texts(tmp_path, 200)
+    reads = []
     make = Answer._make
     monkeypatch.setattr(Answer, "_make", lambda row: (reads.append(row), make(row))[1])
     counts = []
@@ -136,7 +137,8 @@ def test_many_classes_are_shortlisted(tmp_path):
     subject = Subject(
         lambda x: (100 * x.flatten()).round().long(), classes=[f"c{i:02}" for i in range(30)], output="labels"
     )
-    suites, checks = {"g": Suite(images[:7], [1] * 7)}, Suite(images[7:], [3])
+    suites = {"g": Suite(images[:7], [1] * 7)}
+    checks = Suite(images[7:], [3])
     survey = validity_survey(tmp_path, suites, checks=checks, subject=subject, listed=4)
     options = {key.get("predicted"): survey._questions[name]["options"] for name, key in survey._key.items()}
     assert options["c20"] == ["c01", "c07", "c08", "c20", "another object", "no object"]

@@ -16,7 +16,8 @@ SWEEP = 'paper = "toy"\n[sweep]\ncount = [2, 3]\nseed = [0, 2]\n'
 def test_a_sweep_gathers_what_finished_and_then_resumes(toy, tool, tmp_path, monkeypatch):
     (tmp_path / "sizes.toml").write_text(SWEEP, "utf-8-sig", newline="\r\n")
     monkeypatch.setenv("BREAK", "4")
-    done, out = tool("dnntest", "sweep", "sizes.toml"), tmp_path / "sweeps/sizes"
+    done = tool("dnntest", "sweep", "sizes.toml")
+    out = tmp_path / "sweeps/sizes"
     assert done.returncode == 1 and "1 of 4 runs failed" in done.stderr and "count = 3; seed = 2" in done.stderr
     assert [run["finished"] for run in json.loads((out / "sweep.json").read_text())["runs"]] == [True] * 3 + [False]
     page = (out / "index.html").read_text("utf-8")
@@ -31,7 +32,8 @@ def test_a_sweep_gathers_what_finished_and_then_resumes(toy, tool, tmp_path, mon
     assert pd.read_csv(out / "spread/tables/squares.csv").variance[:2].tolist() == [8, 32]
 
     monkeypatch.delenv("BREAK")
-    before, dry = calls(tmp_path), tool("dnntest", "sweep", "sizes.toml", "--dry-run")
+    before = calls(tmp_path)
+    dry = tool("dnntest", "sweep", "sizes.toml", "--dry-run")
     rows = [line.split()[1:3] for line in dry.stdout.splitlines() if line.split()[:1] == ["square"]]
     assert rows == [["2", "2"], ["2", "2"], ["3", "3"], ["3", "2"]] and calls(tmp_path) == before
     (tmp_path / "sizes.toml").write_text('paper = "toy"\n[sweep]\nseed = [2]\n')

@@ -31,7 +31,8 @@ from dnntest.text import Case, KeyboardSlips, Links, Names, SwappedLetters, text
 from dnntest.transforms import Blur, replay
 from dnntest.validity import meaning
 
-TRAIN, REVIEWS = sample_reviews(600, seed=1), sample_reviews(60)
+TRAIN = sample_reviews(600, seed=1)
+REVIEWS = sample_reviews(60)
 ODD = [
     "",
     " ",
@@ -147,10 +148,8 @@ def test_the_command_keeps_odd_texts_as_text_and_gates(tmp_path, monkeypatch):
     words = "audit m.py:build r.csv --tests 600 --transformations any-language --max-failure-rate 0 --junit j.xml"
     done = CliRunner().invoke(_app, words.split())
     assert done.exit_code == 1 and "47 read" in done.output, done.output
-    report, page = (
-        json.loads((tmp_path / "audit/report.json").read_text()),
-        (tmp_path / "audit/report.html").read_text(),
-    )
+    report = json.loads((tmp_path / "audit/report.json").read_text())
+    page = (tmp_path / "audit/report.html").read_text()
     assert [report[key] for key in ("modality", "images", "tests", "clean_accuracy")] == ["text", 47, 600, 1]
     assert "<script" not in page and "<ins>" in page and not re.search(r"\bimages?\b", page.partition("</style>")[2])
     assert "\n=" not in (raw := (tmp_path / "audit/failures.csv").read_text()) and ",=1" not in raw
@@ -164,7 +163,8 @@ def test_the_command_keeps_odd_texts_as_text_and_gates(tmp_path, monkeypatch):
 def test_compare_and_repair(counter, reader):
     letters = make_pipeline(TfidfVectorizer(analyzer="char", ngram_range=(1, 6)), LogisticRegression(C=30))
     other = Subject(letters.fit(TRAIN.texts, TRAIN.y), classes=TRAIN.classes)
-    changes, reviews = {SwappedLetters(): (0.5, 1)}, sample_reviews(120)
+    changes = {SwappedLetters(): (0.5, 1)}
+    reviews = sample_reviews(120)
     assert compare(counter, other, reviews, transformations=changes).table["verdict"]["overall"] == "better"
     report = audit(reader, reviews, tests=300, transformations=changes)
     assert repair(reader, reviews, report.failures, transformations=changes).trained_on >= 10

@@ -100,7 +100,8 @@ def sidebar(folder: Path) -> list[object]:
 
 def manual() -> list[object]:
     """Each row of the README's table of the manual, with the pages that its own page lists."""
-    readme, link = (ROOT / "README.md").read_text("utf-8"), r"^- \[.*?\]\((\w+\.md)\)"
+    readme = (ROOT / "README.md").read_text("utf-8")
+    link = r"^- \[.*?\]\((\w+\.md)\)"
     found: list[object] = []
     for title, page in re.findall(r"^\| \[(.*?)\]\((docs/.*?)\)", readme, re.MULTILINE):
         listed = re.findall(link, (ROOT / page).read_text("utf-8"), re.MULTILINE)

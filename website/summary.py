@@ -22,18 +22,21 @@ PUBLISHED = {  # what each paper's claims are made of
 
 
 def recorded_rows(name: str) -> list[Row]:
-    paper, experiment = find_paper(name), import_module(f"dnntest.experiments.{name.replace('-', '_')}")
+    paper = find_paper(name)
+    experiment = import_module(f"dnntest.experiments.{name.replace('-', '_')}")
     tables = [read_written(ROOT / "data/published" / name / f"{table}.csv") for table in PUBLISHED[name]]
     record = recorded_side(paper.reference, written=True)
     committed = {choice.name: choice.default for choice in paper.choices.values()}
     options = {choice.name: choice.options for choice in paper.choices.values()}
-    claims, wording = experiment.claims(*tables), getattr(experiment, "WORDING", Wording())
+    claims = experiment.claims(*tables)
+    wording = getattr(experiment, "WORDING", Wording())
     return Judge(claims, experiment.measures(), record, committed, options, experiment.stand_ins, wording).rows(record)
 
 
 def progress(name: str) -> str:
     """How much of a paper's plan is recorded, unless all of it is."""
-    paper, experiment = find_paper(name), import_module(f"dnntest.experiments.{name.replace('-', '_')}")
+    paper = find_paper(name)
+    experiment = import_module(f"dnntest.experiments.{name.replace('-', '_')}")
     plan = experiment.plan(SimpleNamespace(**paper.typed("reference", None, None)))
     recorded = sum((paper.reference / planned.file_name).exists() for planned in plan)
     return f" So far {recorded} of its {len(plan)} planned replicates are recorded." if recorded < len(plan) else ""

@@ -41,7 +41,8 @@ def _measured(path: Path) -> tuple[int, int]:
 
 def listing() -> str:
     "A line for each kind of result, and for each download."
-    lines, total = [f"The cache is {cache_dir()}"], 0
+    lines = [f"The cache is {cache_dir()}"]
+    total = 0
     for title, kept in {"Trained models and grid cells": _results(), "Downloads": _downloads()}.items():
         parts = {name: path for name, path in kept.items() if any(_measured(path))}  # not those with only a lock
         lines.append(f"{title}:" + " none" * (not parts))

@@ -22,14 +22,16 @@ class GrowingRows:
     "Rows with the shape and type of those in `like`."
 
     def __init__(self, like: Tensor, *, limit_bytes: int = 256 << 20) -> None:
-        self.count, self._held = 0, torch.empty((0, *like.shape[1:]), dtype=like.dtype)
+        self.count = 0
+        self._held = torch.empty((0, *like.shape[1:]), dtype=like.dtype)
         self._row_bytes = like.shape[1:].numel() * like.element_size()
         self._room = limit_bytes // max(1, self._row_bytes)
         self._file: IO[bytes] | None = None
 
     def add(self, rows: Tensor) -> None:
         "Put `rows` after those already here."
-        rows, start = rows.detach().cpu(), min(self.count, self._room)
+        rows = rows.detach().cpu()
+        start = min(self.count, self._room)
         end = min(start + len(rows), self._room)
         if end > len(self._held):
             larger = self._held.new_empty((min(2 * end, self._room), *rows.shape[1:]))

@@ -209,7 +209,9 @@ def code_digest(code: Any, seen: _Seen | None = None) -> str:
     # A decorator copies the name and the module of what it wraps, so a function is asked where it really lives.
     function = inspect.isfunction(code)
     home = (code.__globals__.get("__name__") if function else code.__module__) or ""
-    name, whose, file = code.__code__.co_qualname if function else code.__qualname__, owner(home), _file(home)
+    name = code.__code__.co_qualname if function else code.__qualname__
+    whose = owner(home)
+    file = _file(home)
     _note(home)
     if whose == "library":
         return digest(home, name, state_of(getattr(code, "__wrapped__", None) if function else None, seen))

@@ -72,6 +72,8 @@ def within_memory(function: Callable[_P, _R]) -> Callable[_P, _R]:
 def keep_freed_memory() -> None:
     "Have glibc keep up to 256 MB of freed memory for this process to use again."
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, set_option = -1, -3, ctypes.CDLL(None).mallopt
+        trim_threshold = -1
+        mmap_threshold = -3
+        set_option = ctypes.CDLL(None).mallopt
         set_option(trim_threshold, 256 << 20)
         set_option(mmap_threshold, 32 << 20)

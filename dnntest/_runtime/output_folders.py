@@ -110,7 +110,9 @@ class OutputFolder:
         wait: float = 0,
     ) -> None:
         self._wait = wait  # seconds, for another writer to finish
-        self.path, self._names, self._unrecorded = Path(path).expanduser(), list(names), unrecorded
+        self.path = Path(path).expanduser()
+        self._names = list(names)
+        self._unrecorded = unrecorded
 
     def __enter__(self) -> Self:
         if not (self.path / ".dnntest").exists():
@@ -132,7 +134,8 @@ class OutputFolder:
         self._lock.release()
 
     def _record(self) -> dict[str, str]:
-        record, earlier = _read(self.path / _RECORD), set(self._unrecorded(self.path))
+        record = _read(self.path / _RECORD)
+        earlier = set(self._unrecorded(self.path))
         if earlier & record.keys():
             return record
         return record | {name: found for name in sorted(earlier) if (found := _hash(self.path / name))}
@@ -172,7 +175,9 @@ class OutputFolder:
             _tidy(self.path)
 
     def _publish(self, drop: list[str], move: Mapping[str, str]) -> None:
-        stage, record, new = self.path / _NEW, self._record(), {}
+        stage = self.path / _NEW
+        record = self._record()
+        new = {}
         for path in sorted(filter(Path.is_file, stage.rglob("*"))):
             with path.open("rb+") as file:
                 os.fsync(file.fileno())

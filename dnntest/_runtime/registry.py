@@ -27,7 +27,9 @@ class Registry(dict[str, type[_T]], Generic[_T]):
     "The classes of some kind of `thing`. By short name, dnntest's own come first. Those are in the package `home`."
 
     def __init__(self, thing: str, home: str = "") -> None:
-        self.thing, self._home, self._all = thing, home, list[type[_T]]()
+        self.thing = thing
+        self._home = home
+        self._all: list[type[_T]] = []
 
     def every(self) -> list[type[_T]]:
         "All of them, in the order of their definition. Every module of `home` is imported, so none needs listing."

@@ -107,7 +107,8 @@ def _outside(origin: Name) -> bool:
 def _table(module: str, root: Path) -> dict[str, list[_Entry]]:
     if (file := module_file(module, root)) is None:
         return {}
-    package, table = module if file.stem == "__init__" else module.rpartition(".")[0], dict[str, list[_Entry]]()
+    package = module if file.stem == "__init__" else module.rpartition(".")[0]
+    table: dict[str, list[_Entry]] = {}
     for statement in _Wordless().visit(ast.parse(file.read_bytes())).body:
         imported = list(imports(statement, package))
         if isinstance(statement, ast.Import | ast.ImportFrom) or ast.unparse(statement).startswith("if TYPE_CHECKING"):
@@ -132,7 +133,9 @@ _PLUMBING = tuple(
 
 def reached(start: Name, root: Path) -> dict[Name, list[str]]:
     "Every definition that `start` depends on, with the hashes of its code. `root` is the folder that holds dnntest."
-    found, seen, waiting = dict[Name, list[str]](), set[Name](), [start]
+    found: dict[Name, list[str]] = {}
+    seen: set[Name] = set()
+    waiting = [start]
     while waiting:
         module, name = wanted = waiting.pop()
         if wanted in seen or f"{module}.".startswith(_PLUMBING):

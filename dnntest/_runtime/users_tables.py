@@ -122,7 +122,8 @@ def check_no_totals(path: Path, table: pd.DataFrame, blank_lines: Sequence[int])
     "Raise if the last row of a table, whose index is its lines, seems to sum up the others."
     if len(table) < 3:
         return
-    last, line = list(table.iloc[-1]), table.index[-1]
+    last = list(table.iloc[-1])
+    line = table.index[-1]
     start = next(filter(None, last), "")
     named = bool(_SUMMARY.fullmatch(start))
     gaps = [gap for gap in blank_lines if table.index[0] < gap < line]
@@ -132,7 +133,8 @@ def check_no_totals(path: Path, table: pd.DataFrame, blank_lines: Sequence[int])
     outlying = named and sum(map(bool, last)) == 1 < len(last)  # a total of columns that have no numbers
     for place in range(len(last)):
         numbers = _numbers(table.iloc[:, place])
-        above, number = numbers.iloc[:-1].dropna(), numbers.iloc[-1]
+        above = numbers.iloc[:-1].dropna()
+        number = numbers.iloc[-1]
         if len(above) > 1 and pd.notna(number):
             outlying |= number > above.max() + 1 or (number % 1 > 0 and not (above % 1).any())
             outlying |= number > above.max() and math.isclose(number, above.sum(), rel_tol=0.001)
@@ -147,7 +149,8 @@ def read_cells(
 ) -> pd.DataFrame:
     "Every column below a `header`, under its own heading."
     top, delimiter = header
-    width, start = len(top.cells), top.line - 1
+    width = len(top.cells)
+    start = top.line - 1
     _, *body = tabbed_rows(path, lines, start=start) if delimiter == "\t" else rows(path, lines, delimiter, start=start)
     kept: dict[int, list[str]] = {}
     for row in body:

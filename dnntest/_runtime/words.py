@@ -43,7 +43,8 @@ def split_at(word: str, text: str, *, any_case: bool = False) -> list[str]:
         return [text]
     edges = {0, *accumulate(map(len, segments(text)))}
     edges.update(edge for sign in regex.finditer(r"\W", text) for edge in sign.span())
-    parts, done = [], 0
+    parts = []
+    done = 0
     for place in places:
         if edges.issuperset(place.span()):
             parts.append(text[done : place.start()])

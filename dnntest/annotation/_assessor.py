@@ -121,10 +121,12 @@ class Assessor(_Progress):
         "All that the page may know: by default, of the form that they are on or would be given."
         forms = self.unfinished(store) or self.forms[-1:] or [self._offered(store)]
         form = forms[0] if form is None else form
-        practice, given = len(self.survey._warm_up) * (self.forms[:1] in ([], [form])), store.current(self.key)
+        practice = len(self.survey._warm_up) * (self.forms[:1] in ([], [form]))
+        given = store.current(self.key)
         questions = []
         for name in (self.order(form)[at] for at in range(-practice, len(self.survey.forms[form]))):
-            options, row = self.survey._questions[name]["options"], given.get((self.key, name))
+            options = self.survey._questions[name]["options"]
+            row = given.get((self.key, name))
             questions.append({"options": options, "keys": _keys(options), "chosen": row and options.index(row.answer)})
             if known := self.survey._warm_up.get(name):
                 questions[-1] |= {"right": options.index(known["correct"]), "feedback": known["feedback"]}

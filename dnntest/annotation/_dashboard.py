@@ -73,7 +73,9 @@ class Dashboard:
     script_source = f"'sha256-{base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()}'"
 
     def __init__(self, survey: Survey, scripted: bool, spares: Mapping[str, str] = {}) -> None:
-        self.survey, self.scripted, self.spares = survey, scripted, spares
+        self.survey = survey
+        self.scripted = scripted
+        self.spares = spares
         self._results: dict[str, list[dict[str, str]]] = {}
 
     def page(self) -> str:

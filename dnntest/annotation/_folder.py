@@ -36,7 +36,9 @@ from ..core.errors import InputError
 VERSION = 1
 MAX_QUESTIONS = 50_000
 _MAX_SIDE = 2048
-NONE, ANOTHER, NO_OBJECT = "none of these", "another object", "no object"
+NONE = "none of these"
+ANOTHER = "another object"
+NO_OBJECT = "no object"
 
 
 @dataclass(frozen=True)

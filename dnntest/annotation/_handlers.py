@@ -34,14 +34,19 @@ class Site:
     "What a server knows: its `assessors` by the hash of their link, and the `tokens` of its other pages."
 
     def __init__(self, survey: Survey, assessors: dict[str, Assessor], recruiting: Recruiting | None = None) -> None:
-        self.survey, self.assessors, self.recruiting = survey, assessors, recruiting
-        self.tokens, self.spares = dict[str, str](), dict[str, str]()
-        self.commit, self.aside = GroupCommit(survey), ThreadPoolExecutor(1)
+        self.survey = survey
+        self.assessors = assessors
+        self.recruiting = recruiting
+        self.tokens: dict[str, str] = {}
+        self.spares: dict[str, str] = {}
+        self.commit = GroupCommit(survey)
+        self.aside = ThreadPoolExecutor(1)
         self.allowances = defaultdict(lambda: Allowance(30, 300), join=Allowance(30, 1000))
 
     def admit(self, link: str, visitor: Assessor, spare: str) -> None:
         "Answer a visitor at the link with this hash, and at their spare one."
-        self.assessors[hashed(spare)], self.spares[visitor.name] = self.assessors.setdefault(link, visitor), spare
+        self.assessors[hashed(spare)] = self.assessors.setdefault(link, visitor)
+        self.spares[visitor.name] = spare
 
     @cached_property
     def dashboard(self) -> Any:

@@ -61,7 +61,8 @@ class Recruiting:
 
     def joined(self, store: Store) -> dict[str, Assessor]:
         "The visitors so far, by the hash of their link."
-        known, latest = store.assessors(), time.time() + 60 * self.terms.hold_minutes
+        known = store.assessors()
+        latest = time.time() + 60 * self.terms.hold_minutes
         for own in (
             own for own in visitors(store) if own.held_until > latest and known[own.assessor][1] == self.scripted
         ):
@@ -80,7 +81,8 @@ class Recruiting:
 
     def _holder(self, store: Store, ids: Mapping[str, str]) -> str | None:
         "The hash of the link of whoever has joined as this person."
-        person, known = ids.get(next(iter(self.kept), "")), store.assessors()
+        person = ids.get(next(iter(self.kept), ""))
+        known = store.assessors()
         same = (own for own in visitors(store) if person and json.loads(own.ids).get(self.kept[0]) == person)
         return next((own.link for own in same if known[own.assessor][1] == self.scripted), None)
 

@@ -27,7 +27,10 @@ class Seating:
         status: Callable[[int, dict[str, str]], str],
         scripted: bool,
     ) -> None:
-        self.forms, self.wanted, self.status, self.scripted = list(forms), wanted, status, scripted
+        self.forms = list(forms)
+        self.wanted = wanted
+        self.status = status
+        self.scripted = scripted
         self._places = {form: place for place, form in enumerate(forms)}
         self._form_of = {name: form for form, names in forms.items() for name in names}
         self._forget()
@@ -38,7 +41,8 @@ class Seating:
         self._seats = defaultdict[str, dict[int, str]](dict)
         self._counts = defaultdict[int, Counter[str]](Counter)
         self._holds: dict[str, str] = {}
-        self._had, self._failed = Counter[str](), Counter[str]()
+        self._had: Counter[str] = Counter()
+        self._failed: Counter[str] = Counter()
         self._ranks = defaultdict(int, {0: (1 << len(self.forms)) - 1})
 
     def _new(self, store: Store) -> dict[str, list[tuple[Any, ...]]]:
@@ -56,7 +60,8 @@ class Seating:
         return found
 
     def _recount(self, assessor: str, form: int) -> None:
-        counts, bit = self._counts[form], 1 << self._places[form]
+        counts = self._counts[form]
+        bit = 1 << self._places[form]
         counts[before := self._seats[assessor].get(form, "")] -= 1
         status = self.status(form, self._given[assessor, form])
         self._seats[assessor][form] = status = self._holds.get(assessor, status) if status == "unfinished" else status
@@ -70,7 +75,8 @@ class Seating:
 
     def free_form(self, store: Store, assessor: str) -> int | None:
         "The form that this assessor should take next, if any still needs them."
-        new, changed = self._new(store), set()
+        new = self._new(store)
+        changed = set()
         for _, who, question, answer, _ in new["answers"]:
             if (form := self._form_of.get(question)) is not None:
                 self._given[who, form][question] = answer
@@ -79,7 +85,8 @@ class Seating:
             if store.sql("SELECT scripted FROM assessors WHERE assessor = ?", (who,)).fetchone() == (self.scripted,):
                 changed.add((who, form))
                 self._had[who] |= 1 << self._places[form]
-        before, self._holds = self._holds, holds(store)
+        before = self._holds
+        self._holds = holds(store)
         changed |= {(who, form) for who, _ in self._holds.items() ^ before.items() for form in self._seats[who]}
         for seat in changed:
             self._recount(*seat)

@@ -24,7 +24,8 @@ class GroupCommit:
     "Runs functions of a survey's store, from one event loop."
 
     def __init__(self, survey: Survey) -> None:
-        self.survey, self._waiting = survey, dict[asyncio.Future[Any], Callable[[Store], Any]]()
+        self.survey = survey
+        self._waiting: dict[asyncio.Future[Any], Callable[[Store], Any]] = {}
 
     def __call__(self, work: Callable[[Store], _Result]) -> "asyncio.Future[_Result]":
         loop = asyncio.get_running_loop()
@@ -34,7 +35,8 @@ class GroupCommit:
         return future
 
     def _commit(self) -> None:
-        waiting, self._waiting = self._waiting, {}
+        waiting = self._waiting
+        self._waiting = {}
         try:
             with self.survey._store(write=True) as store:
                 results = [_alone(store, work) for work in waiting.values()]

@@ -86,7 +86,8 @@ def keep(store: Store, visitor: Visitor, consent: str) -> None:
 
 def admit(store: Store, assessor: str, link: str, ids: dict[str, str], consent: str) -> None:
     "Record a visitor who has agreed to the text `consent`."
-    name, now = consent and f"consent {hashed(consent)[:8]}", datetime.now(UTC).isoformat(timespec="seconds")
+    name = consent and f"consent {hashed(consent)[:8]}"
+    now = datetime.now(UTC).isoformat(timespec="seconds")
     keep(store, Visitor(assessor, hashed(link), json.dumps(ids), name, now, 0), consent)
 
 

@@ -148,7 +148,8 @@ class Results(_Measures):
             measure,
             ["valid", "preserved"] if self.kind == "validity" else [],
         )
-        counts, rows = {name: yes_and_no(own[measure]) for name, own in self._groups(by).items()}, []
+        counts = {name: yes_and_no(own[measure]) for name, own in self._groups(by).items()}
+        rows = []
         for first, second in combinations(counts, 2):
             ratio, p = fisher(counts[first], counts[second])
             rows.append({"first": first, "second": second, **_columns("odds_ratio", ratio), "p": p, "note": ratio.note})

@@ -79,7 +79,9 @@ def _known(suite: "Suite", form: int | None, number: int, draw: random.Random) -
 
 
 # %% ../../nbs/annotation/equivalence.ipynb #c6d38a71
-_LEAST_STEP, _LEAST_SHARE, _TRIES = 16 / 255, 0.01, 20
+_LEAST_STEP = 16 / 255
+_LEAST_SHARE = 0.01
+_TRIES = 20
 _Asked = tuple[list[bytes], dict[str, Any]]
 
 
@@ -93,11 +95,14 @@ def _asked(suite: "Suite", pair: Sequence["Transformation"], same_image: bool, d
     "A question on two images in which both changes can be seen, if some draw gives one."
     suited = (pair[0].suits(suite) & pair[1].suits(suite)).nonzero()[:, 0].tolist() if pair else []
     for _ in range(_TRIES if len(suited) > 1 else 0):
-        positions, images, key = draw.sample(suited, 2), list["Tensor"](), dict[str, Any]()
+        positions = draw.sample(suited, 2)
+        images: list[Tensor] = []
+        key: dict[str, Any] = {}
         for side, change, position in zip(
             ("first", "second"), pair, positions[:1] * 2 if same_image else positions, strict=True
         ):
-            before, seed = _item(suite, position), draw.getrandbits(32)
+            before = _item(suite, position)
+            seed = draw.getrandbits(32)
             extent = change.extents and draw.uniform(*change.extents)
             both = [own.modality.opened(own.x)[0] for own in (before, change.on_batch(before, extent, seed=seed))]
             if not _visible(*both):
@@ -117,7 +122,8 @@ def _pairs_asked(
     from dnntest._runtime.progress import progress
     from dnntest.transforms.mixing import suited
 
-    masks, order = suited(changes, suite), draw.sample(range(len(changes)), len(changes))
+    masks = suited(changes, suite)
+    order = draw.sample(range(len(changes)), len(changes))
 
     def pair(first: int, alike: bool) -> list["Transformation"]:
         if alike:

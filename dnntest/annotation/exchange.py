@@ -86,14 +86,16 @@ def _is_surplus(survey: Survey, store: Store, assessor: str, form: int) -> bool:
 
 def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_conflict: str = "refuse") -> int:
     "Take the answers that a page saved, or a returned `copy`'s. Returns how many are new or changed."
-    survey, source = _original(survey), copy._place if isinstance(copy, Survey) else Path(copy).expanduser()
+    survey = _original(survey)
+    source = copy._place if isinstance(copy, Survey) else Path(copy).expanduser()
     check_choice("on_conflict", on_conflict, _POLICIES)
     if not (file := source / "answers.sqlite" if source.is_dir() else source).is_file():
         raise InputError(f"There are no answers at {file}. Give the file that was sent back, or a copy's folder.")
     if not 0 < file.stat().st_size <= 1 << 30:
         raise InputError(f"{file} is empty, or over the limit of 1 GB. Ask for it again.")
     assessors, seats, history, joined = _returned(survey, file)
-    changed, problems = 0, []
+    changed = 0
+    problems = []
     with survey._store(write=True) as store:
         for assessor, form in seats:
             if form not in survey.forms or assessor not in assessors:
@@ -133,7 +135,8 @@ def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_
 # %% ../../nbs/annotation/exchange.ipynb #85690a35
 def collect(folder: Path, files: Sequence[Path], *, on_conflict: str, say: Callable[[str], object]) -> None:
     "Merge each of the files. One that is refused does not hold up the others."
-    survey, refused = _original(folder), []
+    survey = _original(folder)
+    refused = []
     check_choice("--on-conflict", on_conflict, _POLICIES)
     for file in files:
         try:

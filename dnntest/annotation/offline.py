@@ -63,14 +63,16 @@ annotator(document.body, recall(), route);
 """
 
 # %% ../../nbs/annotation/offline.ipynb #ed3a28cb
-_VERSION, _MOST_MB = 1, 100
+_VERSION = 1
+_MOST_MB = 100
 
 
 def hand_out_page(
     survey: Survey | str | Path, path: str | Path, *, assessor: str, forms: int = 1, scripted: bool = False
 ) -> Path:
     "Write a page with the assessor's unfinished or next `forms`. `merge_answers` takes the file that it saves."
-    survey, path = survey if isinstance(survey, Survey) else Survey(survey), Path(path).expanduser()
+    survey = survey if isinstance(survey, Survey) else Survey(survey)
+    path = Path(path).expanduser()
     check_shown(survey)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A browser must open it, so give a file name that ends in .html, not {path}.")

@@ -61,7 +61,8 @@ def import_validity_sheet(folder: str | Path, path: str | Path) -> Survey:
     _refuse(path, [f"row {line}: the TOOL {tool!r} is also spelt another way." for line, tool in respelt.items()])
     digits = table["Expected"].str.isdecimal().mean() > 0.5
     words = _vocabulary(set() if digits else {*table["Expected"], *table["Predicted"]})
-    found, problems = dict[str, tuple[Question, list[str]]](), []
+    found: dict[str, tuple[Question, list[str]]] = {}
+    problems = []
     for line, cells in table.to_dict("index").items():
         try:
             own = _question({str(column): cell for column, cell in cells.items()}, words)

@@ -106,7 +106,8 @@ def _remembered(store: Store, given: Mapping[str, object], scripted: bool) -> di
 
 
 def _described(recruiting: Recruiting, local: bool) -> list[str]:
-    terms, consent = recruiting.terms, textwrap.shorten(recruiting.consent, 60, placeholder="...")
+    terms = recruiting.terms
+    consent = textwrap.shorten(recruiting.consent, 60, placeholder="...")
     reach = "Only this machine can reach the links" if local else "The links are not encrypted"
     return [
         f"Consent text: {consent or 'none'}",

@@ -70,13 +70,17 @@ def import_answers(survey: Survey | str | Path, path: str | Path, *, on_conflict
     "Take the answers in a CSV file's columns question, assessor and answer. Returns how many are new or changed."
     from dnntest._runtime.users_tables import read_table
 
-    survey, path = _original(survey), Path(path).expanduser()
+    survey = _original(survey)
+    path = Path(path).expanduser()
     check_choice("on_conflict", on_conflict, _POLICIES)
     table = read_table(path, _COLUMNS).map(unguarded)
     _refuse(path, [f"It has no column called {name}." for name in ("assessor", "answer") if name not in table])
-    changed, problems, earlier = 0, [], dict[tuple[str, str], tuple[object, str]]()
+    changed = 0
+    problems = []
+    earlier: dict[tuple[str, str], tuple[object, str]] = {}
     with survey._store(write=True) as store:
-        current, known = store.current(), {key: scripted for key, (_, scripted) in store.assessors().items()}
+        current = store.current()
+        known = {key: scripted for key, (_, scripted) in store.assessors().items()}
         for line, cells in table[table["answer"].map(folded) != ""].to_dict("index").items():
             row = {str(column): cell for column, cell in cells.items()}
             try:

@@ -38,10 +38,12 @@ class _Contents:
         self.folder = Path(folder).expanduser()
         if not (self.folder / "survey.json").is_file():
             raise InputError(f"{self.folder} is not a survey: it has no survey.json. Give the survey's own folder.")
-        contents, self._place = read_json(self.folder / "survey.json"), self.folder.absolute()
+        contents = read_json(self.folder / "survey.json")
+        self._place = self.folder.absolute()
         try:
             self.id, self.kind, self.prompt = (str(contents[name]) for name in ("id", "kind", "prompt"))
-            self.assessors, self.pass_mark = int(contents["assessors"]), float(contents["pass_mark"])
+            self.assessors = int(contents["assessors"])
+            self.pass_mark = float(contents["pass_mark"])
             self._instructions, self._questions, self._warm_up = (
                 contents[name] for name in ("instructions", "questions", "warm_up")
             )
@@ -51,7 +53,8 @@ class _Contents:
                     forms.setdefault(int(question["form"]), []).append(name)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.folder / 'survey.json'} is damaged. Copy it again from the original.") from error
-        self.forms, self._ending = dict(sorted(forms.items())), "txt" if contents.get("ending") == "txt" else "png"
+        self.forms = dict(sorted(forms.items()))
+        self._ending = "txt" if contents.get("ending") == "txt" else "png"
         self._seatings: dict[bool, Seating] = {}
 
     def _store(self, *, write: bool = False) -> AbstractContextManager[Store]:
@@ -207,8 +210,10 @@ class Survey(_Seats):
         import pandas as pd
 
         with self._store() as store:
-            held, joined = holds(store), visitors(store)
-        table, names = self.progress(scripted=scripted), [own.assessor for own in joined]
+            held = holds(store)
+            joined = visitors(store)
+        table = self.progress(scripted=scripted)
+        names = [own.assessor for own in joined]
         left = (table["status"] == "unfinished") & (table["assessor"].map(folded).map(held) == "abandoned")
         table.insert(1, "status", table.pop("status").mask(left, "abandoned"))
         ids = pd.DataFrame([json.loads(own.ids) for own in joined], names, dtype=object)
@@ -221,7 +226,9 @@ class Survey(_Seats):
         import pandas as pd
 
         with self._store() as store:
-            assessors, current, seats = store.assessors(), store.current(), self._seats(store)
+            assessors = store.assessors()
+            current = store.current()
+            seats = self._seats(store)
         rows = [
             (name, *assessors[assessor], row.answer, form, row.answered_at, row.seconds)
             for assessor, form in seats
@@ -286,7 +293,8 @@ class Survey(_Seats):
     def __repr__(self) -> str:
         with self._store() as store:
             people, scripts = (Counter(row["status"] for row in self._standing(store, s)) for s in (False, True))
-        questions, seats = sum(map(len, self.forms.values())), self.assessors * len(self.forms)
+        questions = sum(map(len, self.forms.values()))
+        seats = self.assessors * len(self.forms)
         size = f"{questions:,} questions in {len(self.forms)} form(s), each for {self.assessors} assessors"
         also = f", and scripts {scripts['accepted']}" * bool(scripts["accepted"])
         failed = f" {people['failed checks']} more form(s) failed the checks." * bool(people["failed checks"])

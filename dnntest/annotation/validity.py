@@ -101,7 +101,8 @@ def validity_survey(
     if (total := sum(map(len, suites.values()))) > MAX_QUESTIONS or check_whole("listed", listed, least=2) > 20:
         raise InputError(f"A survey has at most {MAX_QUESTIONS:,} images and 20 listed classes. Use fewer.")
     forms = min(math.ceil(total / check_whole("form_size", form_size)), *map(len, suites.values()))
-    labels, draw = _labels(_class_names([*suites.values(), checks], subject)), random.Random(seed)
+    labels = _labels(_class_names([*suites.values(), checks], subject))
+    draw = random.Random(seed)
     classes = {name: _classes_of(suite, subject) for name, suite in suites.items()}
     predictions = [i for _, predicted in classes.values() for i in predicted if i is not None]
     if len(labels) > listed and any(None in own for both in classes.values() for own in both):

@@ -28,7 +28,8 @@ def _still(question: dict[str, Any]) -> bytes:
 
     options = textwrap.wrap("     ".join(f"[ {name} ]".replace(" ", "\xa0") for name in question["options"]), 90)
     page = Image.new("RGB", (760, 330 + 26 * len(options)), "#f4f4f4")
-    draw, count = ImageDraw.Draw(page), len(question["images"])
+    draw = ImageDraw.Draw(page)
+    count = len(question["images"])
     side = 210 if count == 1 else 160
     for i, data in enumerate(question["images"]):
         if not (contents := base64.b64decode(data)).startswith(b"\x89PNG"):
@@ -83,7 +84,8 @@ export default { render };
 class _Annotator(anywidget.AnyWidget):
     "The widget that `annotate` returns."
 
-    _esm, _css = SCRIPT + _SCRIPT, STYLE
+    _esm = SCRIPT + _SCRIPT
+    _css = STYLE
     sheet = traitlets.Dict().tag(sync=True)
     still = traitlets.Unicode().tag(sync=True)
 

@@ -83,7 +83,9 @@ def ask(subject: Subject, batch: Batch) -> Reply:
         return Reply(subject(batch).to("cpu", copy=True), torch.ones(len(batch), dtype=torch.bool), {})
     if is_shortage(first[0]):
         subject.batch_cap = max(1, len(batch) // 2)
-    rows, errors, positions = [], dict[int, Exception](), torch.arange(len(batch))
+    rows = []
+    errors: dict[int, Exception] = {}
+    positions = torch.arange(len(batch))
     for i in range(len(batch)):
         if all(i - back in errors for back in range(1, _PATIENCE + 1)):
             errors[i] = errors[i - 1]
@@ -108,7 +110,8 @@ def ask_what_is_new(subject: Subject, before: Batch, after: Batch, known: Tensor
     if subject.tokeniser is None or not after.modality.offers("texts"):
         return ask(subject, after)
     tokens, lengths = subject.tokeniser([*before.texts, *after.texts])
-    outputs, new = known.clone(), torch.ne(*tokens.chunk(2)).any(1) | torch.ne(*lengths.chunk(2))
+    outputs = known.clone()
+    new = torch.ne(*tokens.chunk(2)).any(1) | torch.ne(*lengths.chunk(2))
     if new.any():
         if (reply := ask(subject, after[new])).errors:
             return ask(subject, after)

@@ -38,7 +38,8 @@ from ..core.errors import InputError
 from ..core.task import Task
 
 # %% ../../nbs/audit/baseline.ipynb #094a5984
-VERSION, COLUMNS = 3, ["source", "class", "property", "extent", "failed", "valid_failure"]
+VERSION = 3
+COLUMNS = ["source", "class", "property", "extent", "failed", "valid_failure"]
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,8 @@ def _too_few(name: str, count: int, noun: str) -> Check:
 def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image", hidden: float = 0) -> list[Check]:
     "A check for each comparison with the baseline. A property or a class with few images has one only if it failed."
     both = _paired(baseline.tests, tests)
-    clean, changed = both[both["property"] == "clean"], both[both["property"] != "clean"]
+    clean = both[both["property"] == "clean"]
+    changed = both[both["property"] != "clean"]
     whole_tests = ({f"clean {noun}s": clean} if len(clean) else {}) | {"all changes": changed}
     part_tests = {str(name): rows for name, rows in changed.groupby("property")}
     part_tests |= {f"clean class {name!s}": rows for name, rows in clean.groupby("class now") if name}

@@ -43,7 +43,8 @@ def check_above_chance(subject: Subject, suite: Suite, predicted: Tensor) -> Non
             cure = "Check its preprocessing, the labels and the threshold."
             raise InputError(f"{subject.name} gets none of {len(suite):,} clean inputs right. {cure}")
         return
-    accuracy, width = float((predicted == suite.y).double().mean()), int(max(suite.y.max(), predicted.max())) + 1
+    accuracy = float((predicted == suite.y).double().mean())
+    width = int(max(suite.y.max(), predicted.max())) + 1
     chance = float(suite.y.bincount(minlength=width).double() @ predicted.bincount(minlength=width).double())
     chance = chance / len(suite) ** 2 if len(suite.y.unique()) > 1 else 0.0
     if not accuracy or (len(suite) >= 10 and accuracy - chance < 0.15 * (1 - chance)):

@@ -62,9 +62,11 @@ def named_changes(text: str) -> dict[str, tuple[float, float] | None]:
 
 def chosen(names: Mapping[str, tuple[float, float] | None], subject: Subject, suite: Suite) -> _Ranges:
     "The transformations of those names, for these inputs."
-    groups, found = kind_for(subject, suite).ranges(), _Ranges()
+    groups = kind_for(subject, suite).ranges()
+    found = _Ranges()
     usual = {own: extents for group in groups.values() for own, extents in group.items()}
-    known, groups = {type(own): own for own in usual}, {"all": usual} | groups
+    known = {type(own): own for own in usual}
+    groups = {"all": usual} | groups
     for name, extents in names.items():
         if name in _GROUPS:
             found = groups[check_choice(f"group for {suite.modality}", name, groups)] | found

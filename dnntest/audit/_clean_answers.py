@@ -33,14 +33,16 @@ class CleanAnswers:
 
     def save(self, path: Path) -> None:
         "Write them as an .npz file."
-        ids, classes = np.array(self.ids, str), np.array(self.classes, str)
+        ids = np.array(self.ids, str)
+        classes = np.array(self.classes, str)
         np.savez_compressed(path, answers=self.answers.numpy(), ids=ids, task=self.task, classes=classes)
 
     @staticmethod
     def load(path: Path) -> "CleanAnswers":
         "Read such a file."
         with np.load(path, allow_pickle=False) as saved:
-            ids, classes = tuple(saved["ids"].tolist()), tuple(saved["classes"].tolist())
+            ids = tuple(saved["ids"].tolist())
+            classes = tuple(saved["classes"].tolist())
             return CleanAnswers(ids, torch.from_numpy(saved["answers"]), str(saved["task"]), classes)
 
 
@@ -60,7 +62,8 @@ def _changes(before: CleanAnswers, now: CleanAnswers, task: Task) -> pd.DataFram
         raise InputError(f"The baseline had the class {lacking[0]}, and this model lacks it.")
     earlier = renumbered(before.answers, before.classes, task)
     places = torch.tensor(pd.Index(before.ids).get_indexer(pd.Index(now.ids)))
-    earlier, later = earlier[places[places >= 0]], now.answers[places >= 0]
+    earlier = earlier[places[places >= 0]]
+    later = now.answers[places >= 0]
     if len(later) < FEWEST:
         raise InputError(f"Only {len(later)} inputs were answered in both audits, and {FEWEST} are needed.")
     classes = None if task.class_numbers(earlier) is None else [task.shown(answer) for answer in earlier]

@@ -31,9 +31,11 @@ _COLUMNS = ["source", "object", "kind", "class", "called", "score", "size", "cro
 
 def object_table(task: Detection, ids: list[str], answers: Tensor, expected: Tensor) -> pd.DataFrame:
     "A row for each expected object, and for each detection that should not be there. `place` is its image's."
-    rows, places = [], []
+    rows = []
+    places = []
     for place, (item, answer, row) in enumerate(zip(ids, answers, expected, strict=True)):
-        found, marked = unpack(answer), unpack(row)
+        found = unpack(answer)
+        marked = unpack(row)
         count = int((marked["role"] != Role.UNJUDGED).sum())
         crowding = "1 to 3 objects" if count < 4 else "4 to 9 objects" if count < 10 else "10 or more objects"
         for kind, i, d, _ in task.matches(answer, row):
@@ -68,7 +70,8 @@ def _illustrated(finding: Finding, table: pd.DataFrame, images: Suite) -> Findin
 
 def _clean_rows(table: pd.DataFrame, ids: list[str]) -> pd.DataFrame:
     "For a baseline to pair with: a row for each object, and one for whether anything else was found in its image."
-    own, extra = table[table["object"] >= 0], set(table["source"][table["object"] < 0])
+    own = table[table["object"] >= 0]
+    extra = set(table["source"][table["object"] < 0])
     rows = {"id": own["source"], "part": own["object"], "label": own["class"], "predicted": own["called"]}
     others = pd.DataFrame(
         {"id": ids, "part": -1, "label": "", "predicted": "", "wrong": [item in extra for item in ids]}
@@ -78,8 +81,10 @@ def _clean_rows(table: pd.DataFrame, ids: list[str]) -> pd.DataFrame:
 
 def diagnose_objects(task: Detection, seen: _Sources, columns: pd.DataFrame | None, clock: Clock) -> Diagnosis:
     "The findings on the images that were `seen`."
-    looks, ids = looks_of(seen.suite, clock, clock.share(0.02)), list(seen.suite.ids)
-    found, left_out = duplicate_findings(looks), {"shortcuts": "they are sought only in classifiers"}
+    looks = looks_of(seen.suite, clock, clock.share(0.02))
+    ids = list(seen.suite.ids)
+    found = duplicate_findings(looks)
+    left_out = {"shortcuts": "they are sought only in classifiers"}
     sought = {"duplicates": f"among {len(looks.images):,} images"}
     if unread := len(ids) - len(looks.images):
         left_out["slices and duplicates"] = f"{unread:,} of {len(ids):,} images were not looked at"
@@ -104,7 +109,8 @@ def diagnose_objects(task: Detection, seen: _Sources, columns: pd.DataFrame | No
     disputed = located[located["label"] != located["predicted"]].sort_values("margin", kind="stable")
     sought |= slices_sought(len(table), "object", list(about.columns[1:]))
     if (doubtful := doubtful_labels(located)) is None:
-        doubtful, left_out["wrong labels"] = pd.DataFrame(), "the model errs too often to be a judge of them"
+        doubtful = pd.DataFrame()
+        left_out["wrong labels"] = "the model errs too often to be a judge of them"
     else:
         sought["labels"] = f"among the {len(located):,} objects that it locates, by the model's scores"
     found += [

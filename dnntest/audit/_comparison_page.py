@@ -32,7 +32,8 @@ def _address(image: Image.Image) -> str:
     "An image as a data address: small ones exactly, and photos as JPEG."
     image = image.convert("RGB")
     image.thumbnail((480, 480))
-    kind, file = "png" if max(image.size) <= 64 else "jpeg", io.BytesIO()
+    kind = "png" if max(image.size) <= 64 else "jpeg"
+    file = io.BytesIO()
     image.save(file, kind, quality=88)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
@@ -50,7 +51,8 @@ def _with_boxes(
 ) -> dict[str, Image.Image]:
     pictures = {}
     for model, answer in answers.items():
-        objects, canvas = unpack(answer), ImageOps.contain(image.convert("RGB"), (480, 480))
+        objects = unpack(answer)
+        canvas = ImageOps.contain(image.convert("RGB"), (480, 480))
         counted = objects[(objects["role"] != Role.UNJUDGED) & (objects["score"] >= (task.threshold or 0.5))]
         pictures[f"the {model} model's boxes"] = drawn(
             canvas, counted, task.name_of, "lime", canvas.width / image.width
@@ -67,7 +69,8 @@ def _example(pair: Pair, found: Disagreements, place: int, units: Mapping[str, s
         change += f", at {extent_in_words(row['extent'], units.get(change, ''))}"
     label = pair.old.task.shown(item.y[0]) if row["flip"] and item.y is not None else ""
     example = {"input": row["input"], "change": change, "old": row["old"], "new": row["new"], "label": label}
-    shown, source = item.modality.shown(item.x[0]), item.modality.shown(pair.suite[row["input"]].x[0])
+    shown = item.modality.shown(item.x[0])
+    source = item.modality.shown(pair.suite[row["input"]].x[0])
     if isinstance(shown, str) or isinstance(source, str):
         texts = str(source), str(shown)
         return example | {"text": marked(*texts), "characters": named_characters(*texts), "pictures": []}

@@ -66,14 +66,16 @@ def _points(share: float) -> str:
 
 def _drop_in_words(inputs: pd.DataFrame, noun: str) -> str:
     drop = drop_of(inputs)
-    before, now = 1 - inputs["old"].mean(), 1 - inputs["new"].mean()
+    before = 1 - inputs["old"].mean()
+    now = 1 - inputs["new"].mean()
     rates = f"Right answers went from {before:.1%} to {now:.1%} on {len(inputs):,} {noun}s"
     return f"{rates}, a drop of {_points(drop.value)} points ({_points(drop.low)} to {_points(drop.high)})."
 
 
 def _whole_check(name: str, inputs: pd.DataFrame, max_drop: float | None, hidden: float, noun: str) -> Check:
     "For a whole that is not clearly worse."
-    drop, gaps = drop_of(inputs), _gaps(inputs)
+    drop = drop_of(inputs)
+    gaps = _gaps(inputs)
     facts = _drop_in_words(inputs, noun)
     limit = MOST_WORSE if max_drop is None else max_drop
     is_unharmed = not (gaps > 0).any() and hidden <= limit
@@ -117,14 +119,16 @@ def agreement_check(
     changed: "pd.Series[float]", *, min_agreement: float | None = None, hidden: float = 0, noun: str = "image"
 ) -> Check:
     "Whether few enough answers changed. `changed` says how much of each input's answer did."
-    name, share = "clean answers", bounded_mean(changed, (0, 1))
+    name = "clean answers"
+    share = bounded_mean(changed, (0, 1))
     facts = f"{share.value:.1%} of {len(changed):,} clean answers changed ({share.low:.1%} to {share.high:.1%})"
     if min_agreement is None:
         if share.high + hidden <= MOST_WORSE or (not changed.any() and hidden <= MOST_WORSE):
             return Check(name, "passed", f"{facts}.")
         worst = 100 * min(share.high + hidden, 1)
         return Check(name, "undecided", f"{facts}, so it could be {worst:.0f} points worse. {_NO_LABELS}")
-    limit, asked = 1 - min_agreement, f"{100 * min_agreement:g}%"
+    limit = 1 - min_agreement
+    asked = f"{100 * min_agreement:g}%"
     is_exact = not changed.any() and not hidden and len(changed) >= FEWEST
     if share.high + hidden <= limit or (limit == 0 and is_exact):
         return Check(name, "passed", f"{facts}, so the models agree on at least {asked}.")

@@ -49,7 +49,8 @@ class Diagnosis:
 
 
 def _clean(subject: Subject, seen: _Sources) -> pd.DataFrame:
-    table, task = pd.DataFrame(index=pd.Index(seen.suite.ids, name="id")), subject.task
+    table = pd.DataFrame(index=pd.Index(seen.suite.ids, name="id"))
+    task = subject.task
     if seen.suite.y is None:
         return table
     table["wrong"] = task.differs(seen.answers, labels := subject.labels(seen.suite)).numpy()
@@ -147,8 +148,11 @@ def diagnose(
     subject: Subject, seen: _Sources, reference: object, columns: pd.DataFrame | None, clock: Clock
 ) -> Diagnosis:
     "The findings on the images that were `seen`. `columns` says more of them, by id."
-    looks, left_out = looks_of(seen.suite, clock, clock.share(0.05)), dict[str, str]()
-    found, count, total = duplicate_findings(looks), len(looks.images), len(seen.suite)
+    looks = looks_of(seen.suite, clock, clock.share(0.05))
+    left_out: dict[str, str] = {}
+    found = duplicate_findings(looks)
+    count = len(looks.images)
+    total = len(seen.suite)
     sought = {"duplicates": f"among {count:,} images" + " and in the reference" * isinstance(reference, Suite)}
     if count < total:
         left_out["slices and duplicates"] = f"{total - count:,} of {total:,} images were not looked at"
@@ -159,7 +163,8 @@ def diagnose(
     if (called := subject.task.class_numbers(seen.answers)) is not None:
         with subject.evaluating(), surviving() as caught:
             shortcuts, why = shortcut_findings(subject, looks, called[:count], clock, clock.share(0.14))
-            found, left_out = found + shortcuts, left_out | ({"shortcuts": why} if why else {})
+            found = found + shortcuts
+            left_out = left_out | ({"shortcuts": why} if why else {})
             if why != TOO_FEW:
                 sought["shortcut"] = "by pasting corners, edges and odd regions of each common class into other images"
         left_out |= {"shortcuts": f"the model raised {said(caught[0])}"} if caught else {}

@@ -66,7 +66,8 @@ def _part(
 
 def disagreements(pair: Pair, found: list[Disagreement], seed: int) -> Disagreements:
     "The clean inputs on which the models disagree, and those that the search `found` with this seed."
-    old, new = pair.old_clean.answers, pair.new_clean.answers
+    old = pair.old_clean.answers
+    new = pair.new_clean.answers
     rows = (pair.changed(old, new) > 0).nonzero()[:_MOST, 0]
     parts = [_part(pair, rows, old[rows], new[rows], None, torch.full((len(rows),), math.nan), seed)]
     for _, group in groupby(sorted(found, key=lambda each: each.change.name), lambda each: each.change.name):

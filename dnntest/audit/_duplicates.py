@@ -75,7 +75,8 @@ def reference_copies(
 ) -> tuple[list[Finding], dict[str, str]]:
     "The `items` that copy one of the `reference`, and what was left out. `alike_to` sets them against a piece of it."
     order = torch.randperm(len(reference), generator=torch.Generator().manual_seed(0))
-    twins, searched = torch.full([len(items)], -1), 0
+    twins = torch.full([len(items)], -1)
+    searched = 0
     for rows in clock.chunks(len(reference), clock.share(0.1), first=16, most=1024):
         places = order[rows.start : rows.stop].sort().values
         found = first_twins(alike_to(reference[places]))

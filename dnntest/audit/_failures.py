@@ -25,7 +25,9 @@ from ..transforms import Rounding
 from ..transforms.mixing import Steps
 
 # %% ../../nbs/audit/failures.ipynb #922786d3
-_HALVINGS, _MOST, _MOST_BYTES = 5, 2000, 2**25
+_HALVINGS = 5
+_MOST = 2000
+_MOST_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,12 @@ class _Failure:
 
 # %% ../../nbs/audit/failures.ipynb #4748000b
 def _as_suite(failures: "Failures", kept: list[_Failure]) -> Suite:
-    rows, rounding = (
-        torch.tensor([f.row for f in kept], dtype=torch.long),
-        f", {Steps([Rounding()])(0, math.nan, 0)}",
-    )
+    rows = torch.tensor([f.row for f in kept], dtype=torch.long)
+    rounding = f", {Steps([Rounding()])(0, math.nan, 0)}"
     rounding *= (nothing := failures.sources.take(rows[:0])).is_floating_point()
-    sources, task, none = [failures.sources.ids[f.row] for f in kept], failures.subject.task, failures.expected[:0]
+    sources = [failures.sources.ids[f.row] for f in kept]
+    task = failures.subject.task
+    none = failures.expected[:0]
     expected, answers = (torch.cat([none, *(getattr(f, side)[None] for f in kept)]) for side in ("expected", "answer"))
     history = pd.DataFrame({"source": sources, "made_by": [f.change.name for f in kept]}).assign(
         extent=[f.extent for f in kept],
@@ -83,7 +85,9 @@ class Failures:
     def __init__(
         self, subject: Subject, sources: Suite, expected: Tensor, properties: int, margin: float | None = None
     ) -> None:
-        self.subject, self.sources, self.expected = subject, sources, expected
+        self.subject = subject
+        self.sources = sources
+        self.expected = expected
         fitting = _MOST_BYTES // math.prod(sources.shape)
         self.room = max(3 if fitting > 10 else 1, min(_MOST, fitting) // properties)
         self.margin = margin
@@ -112,7 +116,9 @@ class Failures:
             depths = -self.subject.task.margin(trial.outputs, expected)
             failed = failed & (depths >= self.margin)
         for i in failed.nonzero()[:, 0].tolist():
-            row, extent, depth = int(trial.rows[i]), float(trial.extents[i]), float(depths[i])
+            row = int(trial.rows[i])
+            extent = float(trial.extents[i])
+            depth = float(depths[i])
             if self._has_room(kept, row, depth):
                 x = self._packed(trial.x[i])
                 kept[row] = _Failure(
@@ -127,8 +133,11 @@ class Failures:
         return kept
 
     def _bisect(self, failures: list[_Failure]) -> None:
-        t, rows, seeds = failures[0].change, torch.tensor([f.row for f in failures]), [f.seed for f in failures]
-        batch, passing = self.sources.batch(rows).to(self.subject.device), torch.zeros(len(rows))
+        t = failures[0].change
+        rows = torch.tensor([f.row for f in failures])
+        seeds = [f.seed for f in failures]
+        batch = self.sources.batch(rows).to(self.subject.device)
+        passing = torch.zeros(len(rows))
         for _ in range(_HALVINGS):
             middle = (passing + torch.tensor([f.extent for f in failures])) / 2
             with torch.no_grad():

@@ -51,7 +51,8 @@ def feeds(subject: Subject, suite: Suite) -> Iterator[Feed]:
     "The usual ways of feeding a model, other than the subject's."
     if not suite.modality.offers("pixels") and suite.modality.wraps != "images":
         return
-    own, x = subject.preprocessing, suite[: min(16, suite.modality.most_at_once)].x
+    own = subject.preprocessing
+    x = suite[: min(16, suite.modality.most_at_once)].x
     x = x[x >= 0]  # without the padding around a scene
     ranges: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {"are scaled to [-1, 1]": ((0.5,), (0.5,))}
     if suite.shape[0] == 3:
@@ -62,7 +63,8 @@ def feeds(subject: Subject, suite: Suite) -> Iterator[Feed]:
     ranges["are left in [0, 1]"] = (0.0,), (1.0,)
     for words, (mean, std) in ranges.items():
         if ({*mean}, {*std}) != ({*own.mean}, {*own.std}):
-            twin, channels = copy.copy(subject), own.channels or (len(own.mean) if own.mean[1:] else None)
+            twin = copy.copy(subject)
+            channels = own.channels or (len(own.mean) if own.mean[1:] else None)
             twin.preprocessing = replace(own, channels=channels, mean=mean, std=std)
             shown = [tuple(float(f"{v:.4g}") for v in both) if both[1:] else f"{both[0]:.4g}" for both in (mean, std)]
             yield Feed(f"{words} (mean={shown[0]}, std={shown[1]})", twin, usual=0.01 < std[0] <= 1)
@@ -85,7 +87,8 @@ def _only_the_dark(suite: Suite, mended: Tensor, right: Tensor) -> bool:
 
 def better_feed(subject: Subject, suite: Suite, wrong: Tensor) -> Feed | None:
     "The feed that is clearly most accurate on a labelled suite, of which the subject gets some `wrong`."
-    best, most = None, 5.0 if subject.preprocessing.assumed else max(5, 0.1 * len(suite))
+    best = None
+    most = 5.0 if subject.preprocessing.assumed else max(5, 0.1 * len(suite))
 
     mistakes = wrong.nonzero()[:, 0][torch.randperm(int(wrong.sum()), generator=torch.Generator().manual_seed(0))]
 
@@ -98,7 +101,8 @@ def better_feed(subject: Subject, suite: Suite, wrong: Tensor) -> Feed | None:
         )
 
     for feed in feeds(subject, suite) if wrong.sum() > most else ():
-        now, (first, rest) = ~wrong, mistakes.tensor_split([_enough(most / len(mistakes))])
+        now = ~wrong
+        first, rest = mistakes.tensor_split([_enough(most / len(mistakes))])
         now[first] = right(feed, suite[first])
         if not now[first].any():
             continue
@@ -108,10 +112,12 @@ def better_feed(subject: Subject, suite: Suite, wrong: Tensor) -> Feed | None:
         if _only_the_dark(suite, now & wrong, ~wrong):
             continue
         now[~wrong] = right(feed, suite[~wrong])
-        gain, varied = int(now.sum() - (~wrong).sum()), len(subject.labels(suite)[now].unique()) > 1
+        gain = int(now.sum() - (~wrong).sum())
+        varied = len(subject.labels(suite)[now].unique()) > 1
         clear = now[~wrong].all() or mcnemar(now.numpy(), (~wrong).numpy()) < 0.005  # up to nine feeds are tried
         if gain > most and (varied or gain > 0.6 * len(suite)) and clear:
-            best, most = feed, gain
+            best = feed
+            most = gain
     return best
 
 
@@ -143,7 +149,8 @@ def check_detector_feeding(task: Detection, subject: Subject, suite: Suite, answ
     "Raise if nobody said how a detector takes its pixels, and its annotations show a clearly better way."
     if suite.y is None or not subject.preprocessing.assumed:
         return
-    suite, answers = suite[:32], answers[:32]
+    suite = suite[:32]
+    answers = answers[:32]
     errors = task.errors(answers, task.truth(suite))
     if errors.mean() < 0.1 or errors.count_nonzero() < 9:  # no rival could win
         return
@@ -166,7 +173,8 @@ def _misfit(feed: Feed, layer: nn.BatchNorm2d, suite: Suite) -> float:
         if feed.outputs(suite) is None or not moments or layer.running_mean is None or layer.running_var is None:
             return torch.inf
     mean, square = torch.cat(moments, 1).mean(1).to(layer.running_mean.device)
-    now, then = (square - mean**2).clamp_min(0) + 1e-5, layer.running_var + 1e-5
+    now = (square - mean**2).clamp_min(0) + 1e-5
+    then = layer.running_var + 1e-5
     return float(((mean - layer.running_mean) ** 2 / then + (now / then).log() ** 2 / 4).mean())
 
 

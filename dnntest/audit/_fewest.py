@@ -39,7 +39,8 @@ def fewest(parts: list[_T], fail: Callable[[list[list[_T]]], Sequence[bool]], mo
             if smaller := next(
                 (own for own, failed in zip(tries, fail(tries) if tries else (), strict=True) if failed), None
             ):
-                parts, pieces = smaller, len(smaller) if len(smaller) <= 12 else 2
+                parts = smaller
+                pieces = len(smaller) if len(smaller) <= 12 else 2
                 break
         else:
             if pieces == len(parts):
@@ -77,7 +78,9 @@ class TextFailures(Failures):
 
     def _reduced(self, failure: _Failure) -> _Failure:
         source = self.sources.batch(torch.tensor([failure.row]))
-        before, after, task = source.texts[0], source.modality.texts(failure.x[None])[0], self.subject.task
+        before = source.texts[0]
+        after = source.modality.texts(failure.x[None])[0]
+        task = self.subject.task
         if len(before) > 20_000:
             return failure
         answers = {after: failure.answer}

@@ -19,10 +19,8 @@ from ..core.errors import InputError
 # %% ../../nbs/audit/folder.ipynb #aada2854
 ANSWERS = "clean_answers.npz"
 SOMETIMES = ("labels.csv", "label_ranking.csv", "failures.csv", "objects.csv", ANSWERS)
-REPORT, REPAIR = (
-    ("report.html", "report.json", "failures.suite", "tests.csv", *SOMETIMES),
-    ("weights.safetensors", "repair.csv"),
-)
+REPORT = ("report.html", "report.json", "failures.suite", "tests.csv", *SOMETIMES)
+REPAIR = ("weights.safetensors", "repair.csv")
 
 
 def _unrecorded(folder: Path) -> list[str]:

@@ -18,7 +18,8 @@ from ..core.errors import EvidenceError, InputError
 from ..stats import Estimate
 
 # %% ../../nbs/audit/gate.ipynb #772f4fe7
-FEWEST, _FEWEST_TO_PASS = 30, 10
+FEWEST = 30
+_FEWEST_TO_PASS = 10
 MOST_WORSE = 0.1  # a model passes against a baseline only if it is surely less than this much worse
 
 
@@ -42,7 +43,9 @@ def within(
 ) -> Check:
     "Whether a rate, measured by so many `tests` on so many `images`, is at most the limit, or `at_least` it."
     sign, worst, side = (-1, found.low, "below") if at_least else (1, found.high, "above")
-    room, reach, perfect = sign * (limit - found.value), sign * (worst - found.value), limit == int(at_least)
+    room = sign * (limit - found.value)
+    reach = sign * (worst - found.value)
+    perfect = limit == int(at_least)
     if room < 0:
         return Check(name, "failed", f"The {name} of {found.value:.2%} is {side} {limit:.2%}.")
     if images >= FEWEST if perfect else reach <= room and images >= _FEWEST_TO_PASS:
@@ -52,7 +55,8 @@ def within(
     more = max(more, _FEWEST_TO_PASS / max(images, 1) - 1)
     cure = "No sample would decide a rate that is at the limit."
     if math.isfinite(more):
-        tests, images_more = math.ceil(more * tests), math.ceil(more * images)
+        tests = math.ceil(more * tests)
+        images_more = math.ceil(more * images)
         cure = f"About {tests:,} more tests, on {images_more:,} more {noun}s, would decide it."
     doubt = f"on {images:,} {noun}s the true rate could be {worst:.2%}, which is {side} {limit:.2%}"
     doubt = f"{images:,} {noun}s are too few" if reach <= room else doubt
@@ -82,7 +86,8 @@ def enforce(checks: Sequence[Check]) -> None:
 
 def junit(checks: Sequence[Check], command: str = "audit") -> str:
     "JUnit's XML, with a case for each check."
-    tags, outcomes = {"failed": "failure", "undecided": "error"}, [own.outcome for own in checks]
+    tags = {"failed": "failure", "undecided": "error"}
+    outcomes = [own.outcome for own in checks]
     counts = {f"{tag}s": str(outcomes.count(outcome)) for outcome, tag in tags.items()}
     suite = ElementTree.Element("testsuite", counts, name=f"dnntest {command}", tests=str(len(checks)))
     for own in checks:

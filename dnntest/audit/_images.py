@@ -52,7 +52,8 @@ class ImageAudit(Kind):
         return self.suite.modality.offers("pixels") and self.subject.task.inputs is None
 
     def ranges(self) -> dict[str, Ranges]:
-        usual, camera = _usual(self.subject.task, self.suite.shape), _cameras(self.suite.shape)
+        usual = _usual(self.subject.task, self.suite.shape)
+        camera = _cameras(self.suite.shape)
         withheld = self.withheld()
         fair = {change: extents for change, extents in usual.items() if change.name not in withheld}
         return {"usual": fair, "camera": camera, "all": usual | camera}
@@ -67,7 +68,8 @@ class ImageAudit(Kind):
         }
 
     def described(self) -> str:
-        own, (channels, height, width) = self.subject.preprocessing, self.suite.shape
+        own = self.subject.preprocessing
+        channels, height, width = self.suite.shape
         steps = [f"resize to {own.resize}"] if own.resize else []
         steps += [f"{height} x {width} pixels, {channels} channel{'s' * (channels > 1)}, values in [0, 1]"]
         mean, std = (", ".join(f"{value:.3g}" for value in values) for values in (own.mean, own.std))

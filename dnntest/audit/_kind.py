@@ -63,7 +63,11 @@ class Kind(ABC):
     """
 
     noun: ClassVar[str] = "image"
-    first_clean, clean_share, least_each, sweep_share, doubts = 16, 0.2, 2.0, 0.94, FEW
+    first_clean = 16
+    clean_share = 0.2
+    least_each = 2.0
+    sweep_share = 0.94
+    doubts = FEW
     white_box: ClassVar[tuple[str, ...]] = ()
     objects = unmatched_objects = 0  # annotated in the clean inputs: in all, and of classes that the model lacks
 
@@ -72,7 +76,9 @@ class Kind(ABC):
             _KINDS.add(cls)
 
     def __init__(self, subject: Subject, suite: Suite) -> None:
-        self.subject, self.suite, self.notes = subject, suite, dict[str, str]()
+        self.subject = subject
+        self.suite = suite
+        self.notes: dict[str, str] = {}
 
     @abstractmethod
     def suits(self) -> bool:

@@ -26,7 +26,8 @@ def _candidates(logits: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
 
 
 # %% ../../nbs/audit/label_noise.ipynb #f245f728
-_ROUNDS, _PRIOR_SLIPS = 40, 0.7
+_ROUNDS = 40
+_PRIOR_SLIPS = 0.7
 
 
 def _habits(by_habit: NDArray[Any], candidates: NDArray[Any], class_count: int) -> NDArray[Any]:
@@ -103,7 +104,8 @@ class LabelCheck:
 
 def check_labels(logits: ArrayLike, labels: ArrayLike) -> LabelCheck:
     "Check class numbers (N,) against the logits (N, classes) of a model that was not trained on them."
-    logits, labels = np.asarray(logits), np.asarray(labels)
+    logits = np.asarray(logits)
+    labels = np.asarray(labels)
     # An answer that no input has as its label is no likely correction, so such classes and inputs are left out.
     classes = np.unique(labels)
     answers = logits.argmax(1) if len(labels) else labels

@@ -18,7 +18,8 @@ from ..core.preprocessing import Preprocessing, grey
 from ..core.suite import Suite
 
 # %% ../../nbs/audit/looks.ipynb #4ffd26f4
-SIDE, _MOST = 32, 5000
+SIDE = 32
+_MOST = 5000
 
 
 def measures(x: Tensor) -> pd.DataFrame:
@@ -42,7 +43,8 @@ class Looks:
 
 def looks_of(suite: Suite, clock: Clock, seconds: float) -> Looks:
     "Those of as many images as there is time for, and at most 5,000."
-    small, tables = [], []
+    small = []
+    tables = []
     for rows in clock.chunks(min(len(suite), _MOST), seconds, first=16, most=32):
         for batch in suite[rows.start : rows.stop].batches(min(32, suite.modality.most_at_once)):
             small.append(F.interpolate(x := suite.modality.fed(batch.x, Preprocessing()), (SIDE, SIDE), mode="area"))

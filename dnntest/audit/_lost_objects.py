@@ -20,8 +20,11 @@ from ..core.suite import Suite
 from ..tasks.detection import Detection
 
 # %% ../../nbs/audit/lost_objects.ipynb #95b5f013
-_SIDE, _TAG = 640, (32, 26)
-_BEFORE, _LOST, _FALSE = "#39e639", "#ff6655", "#ffe100"
+_SIDE = 640
+_TAG = (32, 26)
+_BEFORE = "#39e639"
+_LOST = "#ff6655"
+_FALSE = "#ffe100"
 _Mark = tuple[int, NDArray[Any], str]  # a number, its box and its colour
 
 
@@ -44,7 +47,8 @@ def _tag_places(boxes: Sequence[NDArray[Any]], size: tuple[int, int]) -> list[ND
 def _numbered(image: Image.Image, marks: Sequence[_Mark]) -> Image.Image:
     "A copy with the boxes and their numbers."
     copy = ImageOps.contain(image, (_SIDE, _SIDE))
-    pen, font = ImageDraw.Draw(copy), ImageFont.load_default(21)
+    pen = ImageDraw.Draw(copy)
+    font = ImageFont.load_default(21)
     boxes = [box * copy.width / image.width for _, box, _ in marks]
     places = _tag_places(boxes, copy.size)
     for (_, _, colour), box, place in zip(marks, boxes, places, strict=False):
@@ -83,10 +87,15 @@ def lost_objects(
     The objects at the places in `set_aside` were lost too, but the validator could not recognise them either.
     """
     moved, answer = task.from_column(failure.provenance[["expected", "predicted"]].iloc[0])
-    originals, expected, detected = unpack(clean), unpack(moved), unpack(answer)
-    before, after = _image(source), _image(failure)
+    originals = unpack(clean)
+    expected = unpack(moved)
+    detected = unpack(answer)
+    before = _image(source)
+    after = _image(failure)
     faults = [match for match in task.matches(answer, moved) if match.kind != "found"]
-    marks_before, marks_after, key = list[_Mark](), list[_Mark](), list[dict[str, Any]]()
+    marks_before: list[_Mark] = []
+    marks_after: list[_Mark] = []
+    key: list[dict[str, Any]] = []
     for number, fault in enumerate(sorted(faults, key=lambda fault: fault.object < 0), 1):
         is_lost = fault.object >= 0
         thing = expected[fault.object] if is_lost else detected[fault.detection]

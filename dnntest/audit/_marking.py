@@ -31,7 +31,8 @@ def _odd_places(old: str, new: str) -> tuple[list[int], list[int]]:
             return only_spacing
         return _has_no_shape(character) or (not character.isascii() and any(map(str.isascii, (old + new).strip())))
 
-    removed, added = list[int](), list[int]()
+    removed: list[int] = []
+    added: list[int] = []
     for tag, i, j, m, n in SequenceMatcher(None, old, new).get_opcodes():
         if tag != "equal":
             removed += [place for place in range(i, j) if is_odd(old[place])]
@@ -65,11 +66,13 @@ def _piece(tag: str, text: str, odd_places: list[int]) -> Piece:
 
 def marked(before: str, after: str) -> list[Piece]:
     "The pieces of both texts, in order."
-    pieces, done = list[Piece](), 0
+    pieces: list[Piece] = []
+    done = 0
     for start, end, new in _edits(before, after):
         old = before[start:end]
         gap = " " * (old[:1] == new[:1] == " " and old.strip() != new.strip())
-        old, new = old[len(gap) :], new[len(gap) :]
+        old = old[len(gap) :]
+        new = new[len(gap) :]
         removed, added = _odd_places(old, new)
         pieces += [_piece("span", before[done:start] + gap, []), _piece("del", old, removed), _piece("ins", new, added)]
         done = end
@@ -87,7 +90,8 @@ def _name(character: str) -> str:
 
 def named_characters(before: str, after: str) -> dict[str, list[str]]:
     "The names of the characters that are hard to see, under `Put in` and `Taken out`."
-    put_in, taken_out = list[str](), list[str]()
+    put_in: list[str] = []
+    taken_out: list[str] = []
     for start, end, new in _edits(before, after):
         removed, added = _odd_places(before[start:end], new)
         put_in += [_name(new[place]) for place in added]

@@ -41,7 +41,10 @@ from ..tasks.precision import mean_average_precision
 
 # %% ../../nbs/audit/objects.ipynb #67aeede9
 class _SetUp(Kind):
-    first_clean, clean_share, least_each, doubts = 4, 0.25, 0.25, 0
+    first_clean = 4
+    clean_share = 0.25
+    least_each = 0.25
+    doubts = 0
 
     @property
     def task(self) -> Detection:
@@ -49,7 +52,8 @@ class _SetUp(Kind):
         return self.subject.task
 
     def ranges(self) -> dict[str, Ranges]:
-        t, every = transforms, _usual(self.task, (3, 224, 224))
+        t = transforms
+        every = _usual(self.task, (3, 224, 224))
         kept = (
             t.Noise,
             t.Brightness,
@@ -73,7 +77,8 @@ class _SetUp(Kind):
         )
 
     def begin(self, clock: Clock) -> str:
-        reply, started = ask(self.subject, first := self.suite.batch(torch.tensor([0]))), clock.now()
+        reply = ask(self.subject, first := self.suite.batch(torch.tensor([0])))
+        started = clock.now()
         with surviving():
             confirm(self.subject, first, reply.outputs, reply.answered)
         if self.suite.y is not None and self.suite.classes not in (None, self.task.classes):
@@ -83,7 +88,8 @@ class _SetUp(Kind):
                 f"{len(names) - len(lacking):,} matched by name"
                 + f"; the model lacks {', '.join(lacking[:20])}" * bool(lacking)
             )
-        pace, count = max(clock.now() - started, 1e-4), len(self.suite)
+        pace = max(clock.now() - started, 1e-4)
+        count = len(self.suite)
         so = f"A pass takes {pace:.2g} s, so"
         if reply.errors or (math.isinf(clock.budget) and not clock.tests):
             return ""
@@ -96,7 +102,8 @@ class _SetUp(Kind):
 
     def check(self, seen: _Sources, wrong: Tensor, clock: Clock) -> None:
         self.check_fed(seen.suite, seen.answers)
-        self._seen, labelled = seen, seen.suite.y is not None
+        self._seen = seen
+        labelled = seen.suite.y is not None
         starts = self.task.starting_points(seen.answers, self.task.truth(seen.suite))[0] if labelled else seen.answers
         if not any((unpack(row)["role"] == Role.EXPECTED).any() for row in starts):
             cure = "Check its weights, its classes' order, and that its boxes are corners; or lower the threshold."
@@ -141,7 +148,8 @@ class ObjectAudit(_SetUp):
         return isinstance(self.subject.task, Detection) and "images" in (self.suite.kind, self.suite.modality.wraps)
 
     def judge(self, inputs: Suite, seen: _Sources, reference: Any, clock: Clock, seed: int) -> Judge:
-        self._tables, self._scored = list[pd.DataFrame](), defaultdict[str, list[tuple[Objects, ...]]](list)
+        self._tables: list[pd.DataFrame] = []
+        self._scored = defaultdict[str, list[tuple[Objects, ...]]](list)
         if reference is not None:
             raise InputError("A detector's validator is fitted on its own objects. Leave the reference out.")
         if clock.share(1) < 30:
@@ -150,11 +158,13 @@ class ObjectAudit(_SetUp):
         return crop_judge(images, rows, seed, self.subject.device)
 
     def _counted(self, judge: Judge, trial: Trial, sources: Suite) -> Tensor:
-        (expected, answers, _), ids = trial.outcomes[0], [sources.ids[i] for i in trial.rows.tolist()]
+        expected, answers, _ = trial.outcomes[0]
+        ids = [sources.ids[i] for i in trial.rows.tolist()]
         table = object_table(self.task, ids, answers, expected)
         table["failed"] = table["valid_failure"] = table["kind"] != "found"
         if judge.validators and len(lost := table[table["failed"] & (table["object"] >= 0)]):
-            images, boxes = sources.modality.opened(trial.x), lost[["x0", "y0", "x1", "y1"]].to_numpy()
+            images = sources.modality.opened(trial.x)
+            boxes = lost[["x0", "y0", "x1", "y1"]].to_numpy()
             crops = Suite(torch.stack([crop(images[i], box) for i, box in zip(lost["place"], boxes, strict=True)]))
             table.loc[lost.index, "valid_failure"] = judge.validators[0].accepts(crops).numpy()
         self._tables.append(
@@ -178,10 +188,13 @@ class ObjectAudit(_SetUp):
     def harms(self, trials: list[Trial], counted: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
         found = []
         for trial, table in zip(trials, self._tables[len(self._tables) - len(trials) :], strict=True):
-            places, count = table["place"].to_numpy(int), len(trial.rows)
-            valid, failed = table["valid_failure"].to_numpy(bool), table["failed"].to_numpy(bool)
+            places = table["place"].to_numpy(int)
+            count = len(trial.rows)
+            valid = table["valid_failure"].to_numpy(bool)
+            failed = table["failed"].to_numpy(bool)
             weights = np.where(table["object"] >= 0, 1, 0.001)  # false detections only break ties
-            harm, set_aside = np.bincount(places, valid * weights, count), np.bincount(places, failed & ~valid, count)
+            harm = np.bincount(places, valid * weights, count)
+            set_aside = np.bincount(places, failed & ~valid, count)
             found.append((torch.from_numpy(harm), torch.from_numpy(set_aside)))
         return found
 
@@ -199,7 +212,8 @@ class ObjectAudit(_SetUp):
         return Failures(self.subject, sources.suite, sources.answers, properties, margin)
 
     def _summary(self, name: str, objects: pd.DataFrame) -> dict[str, Any]:
-        own, scored = objects[objects["property"] == name], self._scored[name]
+        own = objects[objects["property"] == name]
+        scored = self._scored[name]
         counts = own["kind"][own["valid_failure"]].value_counts()
         maps = (mean_average_precision((row[i], row[i + 1]) for row in scored) for i in (2, 0))
         found = {"property": name, "objects": int((own["object"] >= 0).sum())} | {

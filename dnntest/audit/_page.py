@@ -56,7 +56,8 @@ def _curve(rows: Sequence[Mapping[str, Any]], top: float) -> dict[str, Any]:
     rows = sorted(
         [*rows, dict.fromkeys(["extent", "rate", "low", "high", "raw_rate"], 0)], key=lambda row: row["extent"]
     )
-    least, most = rows[0]["extent"], rows[-1]["extent"]
+    least = rows[0]["extent"]
+    most = rows[-1]["extent"]
 
     def line(column: str, own: Sequence[Mapping[str, Any]]) -> str:
         places = (

@@ -109,7 +109,8 @@ def _depends_on_batch(subject: Subject, suite: Suite) -> bool:
 
 def with_another(pair: Pair, new: Subject, seconds: float, view: Suite | None = None) -> Pair:
     "The pair with another new model, which is asked about as many of its inputs as fit the `seconds`."
-    old, asked = pair.old, pair.suite
+    old = pair.old
+    asked = pair.suite
     if type(old.task) is not type(new.task):
         raise InputError(f"{new.name} must do the same job as {old.name}: {old.task}, and not {new.task}.")
     new = _named_like(old, new, asked)
@@ -142,7 +143,9 @@ def paired(old: Subject, new: Subject, suite: Suite, seconds: float, seed: int, 
 # %% ../../nbs/audit/pair.ipynb #95d5fd58
 def clean_table(pair: Pair) -> pd.DataFrame:
     "A row for each clean input. Without labels, `old` and `new` are NaN. Those that the new model raised for are last."
-    suite, old_answers, new_answers = pair.suite, pair.old_clean.answers, pair.new_clean.answers
+    suite = pair.suite
+    old_answers = pair.old_clean.answers
+    new_answers = pair.new_clean.answers
     table = pd.DataFrame({"source": list(suite.ids), "property": "clean", "old": math.nan, "new": math.nan})
     table["changed"] = pair.changed(old_answers, new_answers).numpy()
     lost = pd.DataFrame({"source": list(pair.raised), "property": "clean", "changed": 1.0})
@@ -156,8 +159,11 @@ def clean_table(pair: Pair) -> pd.DataFrame:
 # %% ../../nbs/audit/pair.ipynb #c49a5cb5
 def _starting_points(pair: Pair) -> tuple[Tensor, Tensor, Tensor]:
     "What a change must preserve of the old and of the new answers, and which inputs both models handle."
-    old_task, new_task, suite = pair.old.task, pair.new.task, pair.suite
-    old_starts, new_starts = pair.old_clean.answers, pair.new_clean.answers
+    old_task = pair.old.task
+    new_task = pair.new.task
+    suite = pair.suite
+    old_starts = pair.old_clean.answers
+    new_starts = pair.new_clean.answers
     if not old_task.offers("truth"):
         return old_starts, new_starts, torch.ones(len(suite), dtype=torch.bool)
     if suite.y is None:
@@ -179,7 +185,8 @@ def changed_table(
     old_starts, new_starts, both_handle = _starting_points(pair)
     subjects = [pair.old, pair.new] + ([beside] if beside else [])
     starts = [old_starts, new_starts] + ([old_starts] if beside else [])
-    old_truth, new_truth = pair.old.truth(pair.suite), pair.new.truth(pair.suite)
+    old_truth = pair.old.truth(pair.suite)
+    new_truth = pair.new.truth(pair.suite)
     tables: list[pd.DataFrame] = []
     errors: list[dict[str, Any]] = []
     with progress("Testing", unit=pair.facts.noun) as bar:
@@ -187,7 +194,8 @@ def changed_table(
             errors += trial.errors
             if not len(trial.rows):
                 continue
-            old_answers, new_answers = trial.outcomes[0].actual, trial.outcomes[1].actual
+            old_answers = trial.outcomes[0].actual
+            new_answers = trial.outcomes[1].actual
             columns = {"changed": pair.changed(old_answers, new_answers), "both_handle": both_handle[trial.rows]}
             for name, outcome in zip(("old_broke", "new_broke", "beside_broke"), trial.outcomes, strict=False):
                 columns[name] = outcome.broken

@@ -34,7 +34,8 @@ def _numbers(output: Any) -> Tensor | None:
 
 def _watch(subject: Subject, batch: Batch, listener: Callable[[str, Tensor], None]) -> None:
     "Run a batch, and give the listener each layer's name and output. A layer that runs again is NAME#2."
-    model, calls = unwrapped(subject.require_module("Comparing layers")), Counter[str]()
+    model = unwrapped(subject.require_module("Comparing layers"))
+    calls: Counter[str] = Counter()
 
     def report(name: str, module: nn.Module, arguments: Any, output: Any = None) -> None:
         calls[name] += 1
@@ -58,7 +59,9 @@ def _layer_names(subject: Subject) -> set[str]:
 
 
 def _gaps_for_one(old: Subject, new: Subject, old_input: Batch, new_input: Batch) -> "pd.Series[float]":
-    old_outputs, gaps, unlike = dict[str, Tensor](), dict[str, float](), list[str]()
+    old_outputs: dict[str, Tensor] = {}
+    gaps: dict[str, float] = {}
+    unlike: list[str] = []
 
     def measure(name: str, output: Tensor) -> None:
         if (before := old_outputs.pop(name, None)) is None:

@@ -21,7 +21,9 @@ def half(source: str) -> int:
 
 def weights(tests: pd.DataFrame) -> pd.Series:
     "How many pairs of an image and a property each test stands for."
-    source, name, halves = tests["source"], tests["property"].to_numpy(), tests["source"].map(half).to_numpy()
+    source = tests["source"]
+    name = tests["property"].to_numpy()
+    halves = tests["source"].map(half).to_numpy()
     share = source.groupby(halves).transform("nunique") / source.groupby([halves, name]).transform("nunique")
     share = share / source.groupby([source.to_numpy(), name]).transform("size")
     return share * source.nunique() / share.groupby(name).transform("sum")
@@ -38,6 +40,7 @@ def rates(tests: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     "For each group: its size, the rate of `valid_failure` with its interval, and the `raw_rate` of all failures."
     rows = []
     for key, own in (tests if "weight" in tests else tests.assign(weight=weights(tests))).groupby(by, dropna=False):
-        rate, counts = overall(own, "valid_failure"), (own["source"].nunique(), len(own))
+        rate = overall(own, "valid_failure")
+        counts = (own["source"].nunique(), len(own))
         rows.append((*key, *counts, rate.value, rate.low, rate.high, np.average(own["failed"], weights=own["weight"])))
     return pd.DataFrame(rows, columns=[*by, "images", "tests", "rate", "low", "high", "raw_rate"])

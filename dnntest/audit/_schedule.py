@@ -29,13 +29,17 @@ def passes(
     ids: Sequence[str], rungs: Mapping[str, int], seed: int, doubted: Callable[[], Tensor] | None = None
 ) -> Iterator[Tensor]:
     "Rows of (image, property, rung), until every image has had all the `rungs` of every property."
-    count, lengths, halves = len(rungs), torch.tensor([*rungs.values()]), torch.tensor([half(item) for item in ids])
+    count = len(rungs)
+    lengths = torch.tensor([*rungs.values()])
+    halves = torch.tensor([half(item) for item in ids])
     draws = torch.tensor([derive_seed(seed, "rung", item) for item in ids])[:, None]
     starts = torch.tensor([derive_seed(0, name) % 720 for name in rungs])
-    turns, made = (torch.arange(count) + draws) % count, torch.zeros(len(ids), count, dtype=torch.long)
+    turns = (torch.arange(count) + draws) % count
+    made = torch.zeros(len(ids), count, dtype=torch.long)
 
     def steps() -> Iterator[Tensor]:  # a step of `count` tests a property on every image
-        reach, enough = 0, min(count, math.ceil(60 * count / len(ids)))
+        reach = 0
+        enough = min(count, math.ceil(60 * count / len(ids)))
         while reach < enough:
             yield torch.tensor(step := min(max(reach, 1), enough - reach))
             reach += step

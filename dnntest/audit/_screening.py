@@ -56,7 +56,9 @@ class Screen:
 def screen_for(subject: Subject, clean: Suite, clock: Clock) -> Screen:
     "Raises if the copy would not help."
     subject.task.require("logits", "A faster copy")
-    rough, outputs, seconds = rough_copy(subject), [], []
+    rough = rough_copy(subject)
+    outputs = []
+    seconds = []
     for own in (rough, rough, subject):  # the first call is slow
         started = clock.now()
         outputs.append(own.outputs(clean))

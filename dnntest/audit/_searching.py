@@ -25,7 +25,8 @@ from ..core.oracle import Outcome
 from ..core.transformation import Transformation
 
 # %% ../../nbs/audit/searching.ipynb #7a2dd4d1
-_MOST_STEPS, _MOST_TURNS = 5, 6  # along one change; and the changes that are tried on one input
+_MOST_STEPS = 5  # along one change
+_MOST_TURNS = 6  # the changes that are tried on one input
 
 
 @dataclass
@@ -54,7 +55,8 @@ class _Walk:
         if self.steps >= _MOST_STEPS or math.isnan(self.limit):
             return False
         if self.crossed:
-            (start, above), (end, below) = self.kept or near, self.crossed
+            start, above = self.kept or near
+            end, below = self.crossed
             share = above / (above - below) if above > below else 0.5
             self.extent = start + (end - start) * min(max(share, 0.1), 0.9)
             return True
@@ -68,7 +70,8 @@ class _Walk:
 # %% ../../nbs/audit/searching.ipynb #b5ec5b66
 def _margins(pair: Pair, expected: Tensor, old_outputs: Tensor, new_outputs: Tensor) -> Tensor:
     "`expected` are the old model's clean answers, after any change."
-    old, new = pair.old.task, pair.new.task
+    old = pair.old.task
+    new = pair.new.task
     if new.flat_at_answer:
         return new.margin(new_outputs, old.answers(old_outputs))
     sides = [(old, old_outputs, expected), (new, new_outputs, pair.as_new(expected))]
@@ -102,7 +105,8 @@ class Found:
 
 def valid_disagreements(pair: Pair, trial: Trial, judge: Callable[[], Judge]) -> tuple[Tensor, Tensor]:
     "On which of a trial's inputs the models disagree, and on which of those validly."
-    old_answers, new_answers = trial.outcomes[0].actual, trial.outcomes[1].actual
+    old_answers = trial.outcomes[0].actual
+    new_answers = trial.outcomes[1].actual
     disagree = pair.changed(old_answers, new_answers) > 0
     if not disagree.any():
         return disagree, disagree
@@ -121,11 +125,14 @@ def _limits(ladder: list[float]) -> list[float]:
 
 class _Search:
     def __init__(self, pair: Pair, plan: Ladders, make_judge: Callable[[], Judge], seed: int) -> None:
-        self.pair, self.make_judge, self.seed = pair, make_judge, seed
+        self.pair = pair
+        self.make_judge = make_judge
+        self.seed = seed
         self.found = Found([])
         self.draws = random.Random(seed)
         self.directions = [(change, limit) for change, ladder in plan.items() for limit in _limits(ladder)]
-        old, new = pair.old_clean, pair.new_clean
+        old = pair.old_clean
+        new = pair.new_clean
         margins = _margins(pair, old.answers, old.outputs, new.outputs).clamp_min(1e-6)
         self.typical_margin = float(margins.median())
         agreed = (pair.changed(old.answers, new.answers) == 0).nonzero()[:, 0].tolist()
@@ -159,8 +166,10 @@ class _Search:
 
     def step(self, walks: list[_Walk]) -> None:
         "Ask both models about the next point of each of these walks."
-        pair, change = self.pair, walks[0].change
-        rows, extents = torch.tensor([walk.row for walk in walks]), torch.tensor([walk.extent for walk in walks])
+        pair = self.pair
+        change = walks[0].change
+        rows = torch.tensor([walk.row for walk in walks])
+        extents = torch.tensor([walk.extent for walk in walks])
         batch = pair.suite.batch(rows).to(pair.old.device)
         clean_answers = [pair.old_clean.answers, pair.new_clean.answers]
         trial, _, outputs = run_trial(
@@ -190,7 +199,8 @@ def search(
     pair: Pair, plan: Ladders, make_judge: Callable[[], Judge], queries: int, clock: Clock, seconds: float, seed: int
 ) -> Found:
     "Put at most so many changed inputs to both models, for at most so many seconds."
-    state, end = _Search(pair, plan, make_judge, seed), clock.now() + seconds
+    state = _Search(pair, plan, make_judge, seed)
+    end = clock.now() + seconds
     size = min(8, pair.old.batch_size_for(pair.suite), pair.new.batch_size_for(pair.suite))
     with progress("Searching", total=queries, unit=pair.facts.noun) as bar:
         while state.walks and state.found.queries < queries:

@@ -23,7 +23,9 @@ from ..stats import wilson
 # %% ../../nbs/audit/shortcuts.ipynb #b5d76920
 TOO_FEW = "no class has enough images"
 _Box = tuple[int, int, int, int]  # top, left, height and width, on a thumbnail
-_SQUARE, _STRIP, _STAMP = SIDE // 4, SIDE // 8, 0.8
+_SQUARE = SIDE // 4
+_STRIP = SIDE // 8
+_STAMP = 0.8
 _ALWAYS = [(top, left, _SQUARE, _SQUARE) for top in (0, SIDE - _SQUARE) for left in (0, SIDE - _SQUARE)]
 _ALWAYS += [box for at in (0, SIDE - _STRIP) for box in ((at, 0, _STRIP, SIDE), (0, at, SIDE, _STRIP))]
 
@@ -36,7 +38,8 @@ def _oddness(own: Tensor, others: Tensor) -> Tensor:
 
 
 def _boxes(own: Tensor, others: Tensor) -> list[_Box]:
-    scores, found = _oddness(own, others), []
+    scores = _oddness(own, others)
+    found = []
     for _ in range(3):
         top, left = divmod(int(scores.argmax()), scores.shape[1])
         scores[max(0, top - _STRIP) : top + _STRIP + 1, max(0, left - _STRIP) : left + _STRIP + 1] = -1
@@ -67,7 +70,9 @@ class _Half:
 
     def pasted(self, box: _Box, sources: Tensor, targets: Tensor, count: int) -> tuple[Tensor, Tensor]:
         "So many `targets` with the box of one of the `sources` each, and whether each is then of the class."
-        made, called, rows = [], [], torch.arange(min(count, len(targets)))
+        made = []
+        called = []
+        rows = torch.arange(min(count, len(targets)))
         height, width = (side / SIDE for side in self.looks.images.shape[1:])
         down, across = (
             slice(int(at * scale), math.ceil((at + size) * scale))
@@ -107,10 +112,12 @@ def _confirmed(half: _Half, searched: _Half, box: _Box, name: str) -> Finding | 
     pasted, turned = half.pasted(box, half.own, half.others, 128)
     control = float(half.pasted(box, half.others.flip(0), half.others, 32)[1].double().mean())
     removed, kept = half.pasted(box, half.others, half.own, 32)
-    effect, needed = wilson(int(turned.sum()), len(turned)), wilson(int((~kept).sum()), len(kept)).low > 0.5
+    effect = wilson(int(turned.sum()), len(turned))
+    needed = wilson(int((~kept).sum()), len(kept)).low > 0.5
     if effect.low < control + ((0.05 if needed else 0.1) if half.stamped(box, searched) >= _STAMP else 0.4):
         return None
-    images, shown = half.looks.images, int(turned.int().argmax())
+    images = half.looks.images
+    shown = int(turned.int().argmax())
     pictures: dict[str, Tensor | str] = {
         f"An image that it calls {name}": images.take(half.own[shown % len(half.own), None])[0],
         "An image of another class": images.take(half.others[shown, None])[0],

@@ -22,7 +22,9 @@ from ..stats import Estimate, clustered, wilson
 from ..tasks.regression import amount
 
 # %% ../../nbs/audit/slices.ipynb #db85c417
-_FEWEST, _ALPHA, _LEAST_GAP = 8, 0.02, 0.05
+_FEWEST = 8
+_ALPHA = 0.02
+_LEAST_GAP = 0.05
 
 
 class _Group(NamedTuple):
@@ -47,7 +49,8 @@ _SHARES = (0.05, 0.1, 0.2, 0.33, 0.5)
 def _number_groups(column: str, numbers: "pd.Series[float]") -> Iterator[_Group]:
     for share in _SHARES:
         low, high = numbers.quantile([share, 1 - share])
-        below, above = (numbers <= low).to_numpy(), (numbers >= high).to_numpy()
+        below = (numbers <= low).to_numpy()
+        above = (numbers >= high).to_numpy()
         most = _edge(numbers[below].max(), numbers[numbers > low].min(), ROUND_CEILING)
         least = _edge(numbers[above].min(), numbers[numbers < high].max(), ROUND_FLOOR)
         yield _Group(column, f"low {column}", f"whose {column} is {most} or less", below)
@@ -58,8 +61,10 @@ def _day_groups(column: str, days: "pd.Series[pd.Timestamp]") -> Iterator[_Group
     ordered = sorted(days.dropna())
     for share in _SHARES:
         place = int(share * (len(ordered) - 1))
-        early, late = ordered[place], ordered[-1 - place]
-        before, after = (days <= early).to_numpy(), (days >= late).to_numpy()
+        early = ordered[place]
+        late = ordered[-1 - place]
+        before = (days <= early).to_numpy()
+        after = (days >= late).to_numpy()
         yield _Group(column, f"early {column}", f"whose {column} is {early:%Y-%m-%d} or earlier", before)
         yield _Group(column, f"late {column}", f"whose {column} is {late:%Y-%m-%d} or later", after)
 
@@ -116,17 +121,20 @@ def _over_sources(members: NDArray[np.bool_], wrong: NDArray[np.bool_], sources:
 
 
 def _finding(group: _Group, wrong: "pd.Series[bool]", noun: str, sources: "pd.Series[str] | None") -> Finding:
-    inside, outside = wrong[group.members], wrong[~group.members]
+    inside = wrong[group.members]
+    outside = wrong[~group.members]
     a, b = (
         wilson(int(own.sum()), len(own)) if sources is None else clustered(own, sources[own.index])
         for own in (inside, outside)
     )
-    below, above = math.hypot(a.value - a.low, b.high - b.value), math.hypot(a.high - a.value, b.value - b.low)
+    below = math.hypot(a.value - a.low, b.high - b.value)
+    above = math.hypot(a.high - a.value, b.value - b.low)
     these = f"{len(inside):,} {noun}s {group.words}"
     statement = (
         f"It is wrong on {whole_percent(a.value)} of the {these}, and on {whole_percent(b.value)} of the others."
     )
-    effect, examples = Estimate(gap := a.value - b.value, gap - below, gap + above), tuple(inside.index[inside])
+    effect = Estimate(gap := a.value - b.value, gap - below, gap + above)
+    examples = tuple(inside.index[inside])
     advice = f"Check these {noun}s' labels, then train on more like them."
     return Finding(
         "slice", group.name, statement, effect, examples, advice, title=f"It does worse on {noun}s {group.words}"
@@ -144,11 +152,11 @@ def slice_findings(
 
     For a regression, `wrong` means beyond the tolerance, and `errors` says by how much each answer is off.
     """
-    groups, found, left = list(_groups(table)), list[Finding](), np.ones(len(table), bool)
-    classes, bound = (
-        table["class"].to_numpy() if "class" in table else np.zeros(len(table)),
-        math.log(_ALPHA / max(1, len(groups))),
-    )
+    groups = list(_groups(table))
+    found: list[Finding] = []
+    left = np.ones(len(table), bool)
+    classes = table["class"].to_numpy() if "class" in table else np.zeros(len(table))
+    bound = math.log(_ALPHA / max(1, len(groups)))
     for _ in range(3):
         still_wrong = wrong.to_numpy()[left]
         passed = [(p, own) for own in groups if (p := _log_p(own.members[left], still_wrong)) < bound]
@@ -169,7 +177,8 @@ def slice_findings(
         best = min((each for each in passed if each[1].column == column), key=lambda each: each[0])[1]
         own = _finding(best, wrong, noun, sources)  # of all the images, whatever was found before
         if errors is not None:
-            inside, outside = errors[best.members].mean(), errors[~best.members].mean()
+            inside = errors[best.members].mean()
+            outside = errors[~best.members].mean()
             means = f"Its mean error is {amount(inside)} on them, and {amount(outside)} on the others."
             own = replace(own, statement=own.statement.replace("wrong", "beyond the tolerance", 1) + f" {means}")
         found += [own] * (own.effect.low > 0)

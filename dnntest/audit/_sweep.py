@@ -38,7 +38,8 @@ Wanted = Iterable[Transformation] | Mapping[Transformation, tuple[float, float] 
 
 
 def _cameras(shape: tuple[int, ...]) -> dict[Transformation, tuple[float, float] | None]:
-    t, side = transforms, 1 if max(shape[1:]) > 64 else 3
+    t = transforms
+    side = 1 if max(shape[1:]) > 64 else 3
     lens: dict[Transformation, tuple[float, float] | None] = {
         t.MotionBlur(): (0, 0.06 * side),
         t.Defocus(): (0, 0.042 * side),
@@ -49,7 +50,8 @@ def _cameras(shape: tuple[int, ...]) -> dict[Transformation, tuple[float, float]
 
 
 def _usual(task: Task, shape: tuple[int, ...]) -> dict[Transformation, tuple[float, float] | None]:
-    t, large = transforms, max(shape[1:]) > 64
+    t = transforms
+    large = max(shape[1:]) > 64
     ranges: dict[Transformation, tuple[float, float] | None] = {
         t.Noise(): (0, 0.18),
         t.Blur(): (0, 0.012 if large else 0.036),
@@ -136,7 +138,10 @@ def run_trial(
     tests = torch.stack([subject.notices(batch, made) for subject in subjects]).all(0)
     if void := int((~tests).sum()):
         batch = batch[tests]
-        made, rows, extents, seeds = made[tests], rows[tests], extents[tests], list(compress(seeds, tests))
+        made = made[tests]
+        rows = rows[tests]
+        extents = extents[tests]
+        seeds = list(compress(seeds, tests))
 
     def asked(subject: Subject, before: Tensor) -> Reply:
         if not len(made):
@@ -153,7 +158,10 @@ def run_trial(
     kept = torch.stack([reply.answered for reply in replies]).all(0)
     outputs = [reply.outputs[kept[reply.answered]] for reply in replies]
     if errors:
-        made, rows, extents, seeds = made[kept], rows[kept], extents[kept], list(compress(seeds, kept))
+        made = made[kept]
+        rows = rows[kept]
+        extents = extents[kept]
+        seeds = list(compress(seeds, kept))
     each = zip(subjects, right, outputs, strict=True)
     outcomes = [judge(subject.task, before[rows], own, [t] * len(rows), extents) for subject, before, own in each]
     return Trial(t, rows, extents, seeds, made.x.cpu(), outcomes, errors, outputs[0], void), made, outputs
@@ -164,14 +172,18 @@ def _chunks(
     queues: Iterator[Tensor], clock: Clock, seconds: float, least: int, most: int, void: Callable[[], int] = int
 ) -> Iterator[Tensor]:
     "The passes in pieces, until the seconds or the clock's tests are used up. The `least` number are always made."
-    start, made, size = clock.now(), 0, least
+    start = clock.now()
+    made = 0
+    size = least
     for queue in queues:
         while len(queue):
             if (size := min(size, most, clock.tests - made + void() if clock.tests else most)) < 1:
                 return
-            chunk, queue = queue[:size], queue[size:]
+            chunk = queue[:size]
+            queue = queue[size:]
             yield chunk
-            made, taken = made + len(chunk), max(clock.now() - start, 1e-9)
+            made = made + len(chunk)
+            taken = max(clock.now() - start, 1e-9)
             room = max(seconds - taken, 0) * made / taken
             size = max(least - made + void(), int(min(most, 4 * made, room / 2)), int(room >= 1))
 
@@ -189,19 +201,20 @@ def sweep(
     clean: Tensor | None = None,
 ) -> Iterator[list[Trial]]:
     "A few trials at a time, and always some. The caller's time counts too. `clean` is a lone subject's outputs."
-    size, confirmed = min(subject.batch_size_for(sources) for subject in subjects), [0] * len(subjects)
+    size = min(subject.batch_size_for(sources) for subject in subjects)
+    confirmed = [0] * len(subjects)
     queues = passes(sources.ids, {t.name: len(ladder) for t, ladder in plan.items()}, seed, doubted)
-    kind, voids = kind_for(subjects[0], sources), list[int]()
+    kind = kind_for(subjects[0], sources)
+    voids: list[int] = []
     most = min(max(size, 2) * len(plan), max(2 * size, 2**25 // math.prod(sources.shape)))
     for chunk in _chunks(queues, clock, seconds, math.ceil(kind.least_each * len(plan)), most, lambda: sum(voids)):
         images, places = chunk[:, 0].unique(return_inverse=True)
-        whole, trials = sources.batch(images).to(subjects[0].device), []
+        whole = sources.batch(images).to(subjects[0].device)
+        trials = []
         for number, (t, ladder) in enumerate(plan.items()):
             for due in filter(len, (chunk[:, 1] == number).nonzero()[:, 0].split(size)):
-                batch, extents = (
-                    whole[torch.isin(torch.arange(len(images)), places[due])],
-                    torch.tensor(ladder)[chunk[due, 2]],
-                )
+                batch = whole[torch.isin(torch.arange(len(images)), places[due])]
+                extents = torch.tensor(ladder)[chunk[due, 2]]
                 trial, made, outputs = run_trial(subjects, right, t, batch, chunk[due, 0], extents, seed, screen, clean)
                 for i, subject in enumerate(subjects):
                     if confirmed[i] < kind.doubts and not screen:

@@ -40,7 +40,8 @@ from ..validity import MeaningValidator
 @dataclass(frozen=True)
 class _MeaningJudge(Judge):
     def __call__(self, x: Tensor, sources: Suite, rows: Tensor | None = None) -> Tensor:
-        validator, before = self.validators[0], sources if rows is None else sources.batch(rows)
+        validator = self.validators[0]
+        before = sources if rows is None else sources.batch(rows)
         assert isinstance(validator, MeaningValidator)
         return validator.compared(before.texts, sources.modality.texts(x)) >= validator.threshold
 
@@ -73,7 +74,9 @@ def _example(source: Suite, failure: Suite) -> dict[str, Any]:
 class TextAudit(Kind):
     "Of any model that reads strings. The clean inputs are those of the first 5,000 that are looked at."
 
-    noun, white_box, sweep_share = "text", ("coverage",), 0.96
+    noun = "text"
+    white_box = ("coverage",)
+    sweep_share = 0.96
 
     def suits(self) -> bool:
         return self.suite.modality.offers("texts")
@@ -115,7 +118,8 @@ class TextAudit(Kind):
         return _judge(inputs, reference, clock, seed, self.subject.device)
 
     def diagnose(self, seen: _Sources, reference: Any, columns: pd.DataFrame | None, clock: Clock) -> Diagnosis:
-        texts, left_out = seen.suite[:5000], dict[str, str]()
+        texts = seen.suite[:5000]
+        left_out: dict[str, str] = {}
         found = text_copies(texts)
         sought = {"duplicates": f"among {len(texts):,} texts" + " and in the reference" * isinstance(reference, Suite)}
         if isinstance(reference, Suite):

@@ -116,7 +116,8 @@ def _answers_as_repaired(subject: Subject, probes: Suite) -> bool:
     with suppress(Exception):  # a model that cannot take the probes, or has other classes, is another model
         outputs = subject.outputs(probes)
         if subject.task.offers("distribution"):
-            now, before = _log_shares(subject, outputs), noted["shares_before"]
+            now = _log_shares(subject, outputs)
+            before = noted["shares_before"]
             return bool(5 * (now - noted["shares_after"]).norm() < (before - noted["shares_after"]).norm())
         same = ~subject.task.differs(subject.task.answers(outputs), noted["answers_after"])
         changed = subject.task.differs(noted["answers_before"], noted["answers_after"])

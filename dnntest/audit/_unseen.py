@@ -58,7 +58,8 @@ class Unseen:
 
     def reasons(self, *, clean_only: bool = False) -> str:
         "What was not seen, and the cure for each."
-        facts, sentences = self.facts, []
+        facts = self.facts
+        sentences = []
         if facts.skipped_inputs:
             sentences.append(f"{facts.skipped_inputs:,} {facts.noun}(s) were skipped: mend or remove them.")
         if facts.unmatched_objects:

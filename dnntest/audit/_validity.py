@@ -62,10 +62,8 @@ class Judge:
         "Each trial's valid failures. They are judged together, which is faster."
         counted = torch.cat([trial.outcomes[0].broken for trial in trials])
         if self.validators and counted.any():
-            rows, x = (
-                torch.cat([own.rows for own in trials]),
-                torch.cat([own.x[own.outcomes[0].broken] for own in trials]),
-            )
+            rows = torch.cat([own.rows for own in trials])
+            x = torch.cat([own.x[own.outcomes[0].broken] for own in trials])
             counted[counted.clone()] = self(x, sources, rows[counted])
         return tuple(counted.split([len(trial.rows) for trial in trials]))
 
@@ -75,8 +73,10 @@ def _affordable(
     parts: list[Suite], clock: Clock, seconds: float, seed: int, device: torch.device
 ) -> tuple[Validator, ...]:
     "A validator for each part, as large as the time allows."
-    end, x = clock.now() + seconds, parts[0][:8].x
-    small, (each, _backbone) = max(x.shape[2:]) <= SMALL_SIDE, fitting_pace(x, seed, device, clock.now)
+    end = clock.now() + seconds
+    x = parts[0][:8].x
+    small = max(x.shape[2:]) <= SMALL_SIDE
+    each, _backbone = fitting_pace(x, seed, device, clock.now)
     room = (end - clock.now()) / len(parts) / max(each, 1e-6)
     sizes = [100, 200, 400, 800] if small else [LEAST_TO_FIT, 30, 45, 70, 100, 200, 400]
     if sizes[0] > room:

@@ -21,7 +21,8 @@ from ..mutation import GF, mutate
 from ..stats.intervals import wilson
 
 # %% ../../nbs/audit/white_box.ipynb #0c46294c
-_STEPS, _MUTANTS = 5, 10
+_STEPS = 5
+_MUTANTS = 10
 
 
 def _room(sources: _Sources, seconds: float, passes: float, least: int, most: int) -> int:
@@ -34,7 +35,9 @@ def _room(sources: _Sources, seconds: float, passes: float, least: int, most: in
 # %% ../../nbs/audit/white_box.ipynb #20813c57
 def adversarial(subject: Subject, sources: _Sources, clock: Clock, seed: int) -> list[dict[str, Any]]:
     "The share of images that PGD breaks, at two limits on the change to a pixel."
-    levels, seconds, tables = (1, 4) if sources.suite.shape[0] == 3 else (8, 25), clock.share(0.08), []
+    levels = (1, 4) if sources.suite.shape[0] == 3 else (8, 25)
+    seconds = clock.share(0.08)
+    tables = []
     _room(sources, seconds, len(levels) * (3 * _STEPS + 2), 2, 2)
     for rows in clock.chunks(
         clock.most(min(len(sources.suite), 500), 250, 2), seconds, first=2, most=subject.batch_size_for(sources.suite)

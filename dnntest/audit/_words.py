@@ -79,7 +79,9 @@ def _confirmed(
     def adding(added: str) -> Any:
         return _share_called(subject, texts, others, lambda text: f"{added} {text} {added}", number)
 
-    effect, control, name = adding(word), adding(usual), subject.task.shown(torch.tensor(number))
+    effect = adding(word)
+    control = adding(usual)
+    name = subject.task.shown(torch.tensor(number))
     if effect.low < control.value + 0.1:
         return []
     kept = _share_called(subject, texts, own, lambda text: "".join(split_at(word, text, any_case=True)), number)
@@ -90,10 +92,8 @@ def _confirmed(
         f"The everyday word \u201c{usual}\u201d does that to {whole_percent(control.value)}. "
         f"Without it, {whole_percent(1 - kept.value)} of the class get another answer."
     )
-    advice, shown = (
-        "Unless the word is the thing itself, take it out in training, or give it to every class.",
-        texts[own[:20]],
-    )
+    advice = "Unless the word is the thing itself, take it out in training, or give it to every class."
+    shown = texts[own[:20]]
     pictures: dict[str, Any] = {
         located(item, texts.origin): text for item, text in zip(shown.ids[:3], shown.texts, strict=False)
     }

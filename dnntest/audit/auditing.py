@@ -40,7 +40,9 @@ from ..core.validator import Validator
 
 # %% ../../nbs/audit/auditing.ipynb #cef22d3a
 def _white_box(kind: Kind, sources: _Sources, clock: Clock, seed: int) -> tuple[dict[str, Any], dict[str, str]]:
-    subject, found, left_out = kind.subject, {}, {}
+    subject = kind.subject
+    found = {}
+    left_out = {}
     parts: dict[str, Callable[[Subject, _Sources, Clock, int], Any]] = {
         "adversarial robustness": adversarial,
         "coverage": coverage,
@@ -125,7 +127,8 @@ def _audit(
     screen, unscreened = _screen(subject, suite, clock) if fast else (None, {})
     facts, images, sources = _checked(subject, suite, clock, check_whole("seed", seed, least=0), screen, kind, say)
     say(repr(facts) + "\nA copy in bfloat16 settles the clear passes." * bool(screen))
-    right, plan = sources.suite, ladders(subject, images, transformations)
+    right = sources.suite
+    plan = ladders(subject, images, transformations)
     if not isinstance(reference, Suite | Validator | None):
         raise InputError(f"The reference must be a fitted validator, or a Suite of {kind.noun}s.")
     lessons = _mapped(subject, reference)[0] if isinstance(reference, Suite) else reference
@@ -139,9 +142,11 @@ def _audit(
     worst, aside = (kind.failures(sources, len(plan), None) for _ in range(2))  # for the page alone
     worst.room = min(worst.room, 2)
     aside.room = min(aside.room, 12)
-    tables, left_out = list[pd.DataFrame](), unscreened | left_out | diagnosis.left_out
+    tables: list[pd.DataFrame] = []
+    left_out = unscreened | left_out | diagnosis.left_out
     errors = [{"source": item, "property": "clean", "error": error} for item, error in facts.errors.items()]
-    writing, void = 1 + min(1.5, clock.budget / 15), Counter[str]()
+    writing = 1 + min(1.5, clock.budget / 15)
+    void: Counter[str] = Counter()
 
     def doubted() -> Tensor:
         return in_doubt(_named(tables, right), [t.name for t in plan])
@@ -176,7 +181,8 @@ def _audit(
     if (seconds := clock.share(1) - writing) > 4 * sources.pace or sources.pace < 0.5:  # one is always shrunk
         failures.shrink(ranking, clock, seconds)
 
-    found, whole = failures.suite(ranking), len(right) * sum(map(len, plan.values())) - void.total()
+    found = failures.suite(ranking)
+    whole = len(right) * sum(map(len, plan.values())) - void.total()
     unshrunk = int((~found.provenance["smallest"].astype(bool) & found.provenance["extent"].notna()).sum())
     raised_for = {error["property"] for error in errors}
     if idle := [name for name in +void if name not in ranking and name not in raised_for]:

@@ -24,7 +24,9 @@ class Clock:
         if not (isinstance(seconds, int | float) and seconds > 0):
             raise InputError(f"The budget must be a number of seconds above 0, not {seconds!r}.")
         self.tests = None if tests is None else check_whole("tests", tests)
-        self.budget, self.now, self._start = math.inf if tests else float(seconds), now, now() - spent
+        self.budget = math.inf if tests else float(seconds)
+        self.now = now
+        self._start = now() - spent
 
     @property
     def spent(self) -> float:
@@ -41,7 +43,9 @@ class Clock:
 
     def chunks(self, count: int, seconds: float, *, first: int, most: int) -> Iterator[range]:
         "Runs of at most `most` positions until they or the `seconds` are used up. The `first` are always done."
-        start, done, size = self.now(), 0, first
+        start = self.now()
+        done = 0
+        size = first
         while size > 0 and done < count:
             yield range(done, done := min(done + size, count))
             taken = max(self.now() - start, 1e-9)

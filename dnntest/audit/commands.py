@@ -168,7 +168,8 @@ def cleared_junit(path: Path | None, command: str, out: Path) -> Path | None:
     "Where a command is to write JUnit's XML. Its last one is deleted, so that CI cannot read that if this one stops."
     if path is None:
         return None
-    path, out = path.expanduser(), out.expanduser().resolve()
+    path = path.expanduser()
+    out = out.expanduser().resolve()
     if path.resolve() in (out, *(out / name for name in (*REPORT, *REPAIR, *COMPARISON))):
         raise InputError(f"{path} is where the report goes. Choose another --junit.")
     if path.exists():
@@ -243,7 +244,8 @@ def run_audit(
 ) -> Report:
     "Audit, write the report, and then apply the gate."
     keep_freed_memory()
-    options, names = gate.options(out), None if changes is None else named_changes(changes)
+    options = gate.options(out)
+    names = None if changes is None else named_changes(changes)
     saved = load_validator(reference) if reference and reference.lower().endswith(".validator") else None
     check_source(inputs.images if saved or not reference else reference)
     check_source(inputs.images)
@@ -308,7 +310,8 @@ class Rivals:
 
 def _frames_otherwise(old: Subject, new: Subject, inputs: Inputs) -> bool:
     "Whether the new model says how it resizes and crops, and that is not as the old one does."
-    before, now = old.preprocessing, new.preprocessing
+    before = old.preprocessing
+    now = new.preprocessing
     framing = {name: getattr(now, name) for name in ("size", "resize", "interpolation", "crop")}
     said_nothing = now.assumed or inputs.mean is not None or inputs.std is not None
     has_only_a_size = said_nothing and now.resize is None and now.size == before.size  # as an export has

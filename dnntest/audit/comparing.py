@@ -41,7 +41,9 @@ def _traced_layers(pair: Pair, clean: pd.DataFrame) -> "pd.Series[float]":
 
 
 def _distances(pair: Pair) -> dict[str, float] | None:
-    task, old, new = pair.old.task, pair.old_clean.outputs, pair.new_clean.outputs
+    task = pair.old.task
+    old = pair.old_clean.outputs
+    new = pair.new_clean.outputs
     if not task.flat_at_answer:
         return None
     distances = {"tolerance": task.threshold or 0, "between": float(task.loss(new, old).mean())}
@@ -51,7 +53,8 @@ def _distances(pair: Pair) -> dict[str, float] | None:
 
 
 def _failure_table(pair: Pair, clean: pd.DataFrame, tests: pd.DataFrame, beside: Subject | None) -> pd.DataFrame:
-    labels, task = pair.suite.class_numbers, pair.old.task
+    labels = pair.suite.class_numbers
+    task = pair.old.task
     names = [""] * len(pair.suite)
     if labels is not None and task.class_numbers(pair.old_clean.answers) is not None:
         names = [task.classes[label] if task.classes else str(label) for label in labels.tolist()]
@@ -109,10 +112,12 @@ class Request:
 @past_unreadable
 def compared(old: Subject, suite: Suite, new: Subject, clock: Clock, request: Request, tuned: int = 0) -> Comparison:
     "The comparison on all of `suite`, from which so many inputs that a repair had `tuned` on were taken."
-    seed, plan = check_whole("seed", request.seed, least=0), ladders(old, suite, request.transformations)
+    seed = check_whole("seed", request.seed, least=0)
+    plan = ladders(old, suite, request.transformations)
     request.tolerance.check_measurable(labelled=suite.y is not None and old.task.offers("truth"))
     pair = paired(old, new, suite, clock.share(0.35 if request.retrained else 0.5), seed, request.view)
-    facts, clean = pair.facts, clean_table(pair)
+    facts = pair.facts
+    clean = clean_table(pair)
     retrained = None
     if request.retrained:
         retrained = clean_table(with_another(pair, request.retrained, clock.share(0.25)))

@@ -63,7 +63,8 @@ def _onset(tests: pd.DataFrame, unit: str) -> str:
     table = rates(tests, ["extent"]).dropna(subset="extent").sort_values("extent", key=abs, ascending=False)
     failing = (table["rate"] * table["images"]).round()
     table["sure"] = (binom.sf(failing - 1, table["images"], _COMMON) * len(table) < 0.05) & (table["images"] >= 3)
-    onsets, perhaps_sooner = [], False
+    onsets = []
+    perhaps_sooner = False
     for side in (table[table["extent"] < 0], table[table["extent"] > 0]):  # each from its strongest extent down
         common = side[(side["rate"] > _COMMON).cummin()]
         if len(sure := common["extent"][common["sure"]]):
@@ -77,7 +78,9 @@ def _onset(tests: pd.DataFrame, unit: str) -> str:
 # %% ../../nbs/audit/finding.ipynb #54f1312c
 def property_findings(tests: pd.DataFrame, noun: str = "image", means: Mapping[str, str] = {}) -> list[Finding]:
     "The three worst properties, of those that surely break one test in a hundred. `means` has their extents' units."
-    found, unranked, unit = [], leaders(tests), "objects" if "object" in tests else "tests"
+    found = []
+    unranked = leaders(tests)
+    unit = "objects" if "object" in tests else "tests"
     table = (
         rates(tests, ["property"])
         .query("low > 0.01 and images >= 3")

@@ -32,7 +32,9 @@ def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
     "The images with the model's own class numbers, and what each class name became."
     if suite.y is None or not subject.task.offers("truth"):
         return suite.replace(y=None, classes=None), {}
-    mapping, unknown, known = {}, dict[str, str](), torch.ones(len(suite), dtype=torch.bool)
+    mapping = {}
+    unknown: dict[str, str] = {}
+    known = torch.ones(len(suite), dtype=torch.bool)
     if subject.classes is None:
         ask(
             subject, next(suite.sample(16).batches(subject.batch_size_for(suite)))
@@ -54,7 +56,8 @@ def _mapped(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
             known &= suite.y != label
     if not mapping:
         raise InputError(f"None of the inputs' classes is one of the model's. {next(iter(unknown.values()))}")
-    origin, kept = suite.origin or Origin("images", "memory", len(suite)), suite[known]
+    origin = suite.origin or Origin("images", "memory", len(suite))
+    kept = suite[known]
     origin = replace(origin, skipped={**origin.skipped, **unknown})
     return kept.replace(y=subject.labels(kept), classes=subject.classes, origin=origin), mapping
 
@@ -154,7 +157,8 @@ _UNCHECKED = (
 
 def _doubt(kind: Kind, seen: _Sources) -> str:
     "Why the outputs for unlabelled images may not be those of a working model."
-    subject, outputs = kind.subject, seen.outputs
+    subject = kind.subject
+    outputs = seen.outputs
     if len(seen.answers) >= 5 and (seen.answers == seen.answers[0]).all():
         return _ONE_ANSWER
     if kind.feeding_is_unknown(seen.suite):
@@ -176,7 +180,10 @@ def _predicted(
     subject: Subject, suite: Suite, clock: Clock, screen: Screen | None = None
 ) -> tuple[_Sources, dict[str, str]]:
     "The first images that there is time for and that get an answer, their outputs, and the errors of the others."
-    size, replies, paces, errors = subject.batch_size_for(suite), [], [], dict[str, Exception]()
+    size = subject.batch_size_for(suite)
+    replies = []
+    paces = []
+    errors: dict[str, Exception] = {}
     kind = kind_for(subject, suite)
     for rows in clock.chunks(len(suite), clock.share(kind.clean_share), first=kind.first_clean, most=max(size, 32)):
         started = clock.now()
@@ -210,9 +217,12 @@ def _checked(
     suite = suite[np.argsort([derive_seed(seed, "audit", item) for item in suite.ids])]
     with subject.evaluating():
         predicted, errors = _predicted(subject, suite, clock, screen)
-        seen, answers, outputs = predicted.suite, predicted.answers, predicted.outputs
+        seen = predicted.suite
+        answers = predicted.answers
+        outputs = predicted.outputs
         subject.task.differs(answers, answers)  # a task that cannot judge says so now
-        starts, usable = answers, torch.ones(len(seen), dtype=torch.bool)
+        starts = answers
+        usable = torch.ones(len(seen), dtype=torch.bool)
         if seen.y is not None:
             starts, usable = subject.task.starting_points(answers, subject.labels(seen))
         kind.check(predicted, wrong := ~usable, clock)

@@ -97,7 +97,8 @@ def _halves(subject: Subject, images: Suite) -> tuple[Suite, Suite, tuple[str, .
     table["draw"] = [derive_seed(0, "fold", source) for source in table["source"]]
     sources = table.drop_duplicates("source").sort_values("draw").set_index("source")
     turns = table["source"].map(sources.groupby("label").cumcount()).to_numpy()
-    order, held = np.argsort(turns, kind="stable"), turns % 2 == 0
+    order = np.argsort(turns, kind="stable")
+    held = turns % 2 == 0
     trained = images.replace(y=labels, classes=subject.classes)[order[~held[order]]]
     return trained, images[held], thin_classes(table["label"][held].tolist(), subject.task.count, subject.classes)
 
@@ -108,7 +109,9 @@ _FEWEST = 10
 
 def _augmented(subject: Subject, clean: Suite, count: int, wanted: Wanted, seed: int) -> Suite:
     "As many images with the same changes, drawn at random whether or not they fail."
-    plan, draws, parts = ladders(subject, clean, wanted), np.random.default_rng(seed), list[Suite]()
+    plan = ladders(subject, clean, wanted)
+    draws = np.random.default_rng(seed)
+    parts: list[Suite] = []
     while (missing := count - sum(map(len, parts))) > 0:
         change = list(plan)[len(parts) % len(plan)]
         some = clean.sample(min(missing, math.ceil(count / len(plan))), seed=seed + len(parts))

@@ -213,7 +213,8 @@ class Report(_Gate):
     """
 
     def __repr__(self) -> str:
-        rate, tested = self.failure_rate, self.tests["source"].nunique()
+        rate = self.failure_rate
+        tested = self.tests["source"].nunique()
         size = f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%}) of "
         size += "objects, in " * (self._rated is not self.tests)
         size += f"{len(self.tests):,} tests on {tested:,} {self.preflight.noun}s"

@@ -51,7 +51,8 @@ from ..studies.claims import Claim, Control, Evidence, Rule
 # %% ../../nbs/bench/adequacy.ipynb #1885095c
 def equal_suites(wrong: Tensor, count: int, size: int, seed: int) -> Tensor:
     "(count, size) positions. Each row has as many `wrong` inputs as a random one would have on average."
-    errors, pools = round(size * float(wrong.double().mean())), (wrong.nonzero()[:, 0], (~wrong).nonzero()[:, 0])
+    errors = round(size * float(wrong.double().mean()))
+    pools = (wrong.nonzero()[:, 0], (~wrong).nonzero()[:, 0])
     with seeded(derive_seed(seed, "suites")):
         parts = [
             pool[torch.rand(count, len(pool)).argsort(1)[:, :share]]
@@ -109,14 +110,16 @@ def _mean_gini(subject: Subject, pool: Suite, train: Suite) -> Callable[[Tensor]
     return lambda rows: float(scores[rows].mean())
 
 
-_STRUCTURAL, _SURPRISE = (NC, KMNC, NBC, SNAC, TKNC, TKNP, NLC), (LSA, DSA, MDSA)
+_STRUCTURAL = (NC, KMNC, NBC, SNAC, TKNC, TKNP, NLC)
+_SURPRISE = (LSA, DSA, MDSA)
 _AGAIN = "other retrainings (control)"
 
 
 # %% ../../nbs/bench/adequacy.ipynb #7cf1aa06
 def _kills(trainings: Retrainings, strengths: Mapping[str, float], suites: Tensor) -> Tensor:
     "(1 + faults, suites). The first row is the control's."
-    recipe, rows = trainings.case.recipe, suites.numpy()
+    recipe = trainings.case.recipe
+    rows = suites.numpy()
     recipes = [recipe, *(fault(recipe, strengths[fault.name]) for fault in FAULTS if fault.name in strengths)]
     original = trainings.right(recipe, group="original")[:, rows].mean(2)
     return torch.from_numpy(np.stack([killed(original, trainings.right(own)[:, rows].mean(2)) for own in recipes]))
@@ -143,7 +146,8 @@ def _claims(values: pd.DataFrame, constant: pd.DataFrame, faults: pd.DataFrame) 
         "mutation-score": ("The mutation score ranks", ["mutation score"]),
     }
     rates = faults[faults["fault"] != "none"].groupby("fault")["killed by"].mean()
-    again, rule = student(values[_AGAIN]), Rule(low=0.1)
+    again = student(values[_AGAIN])
+    rule = Rule(low=0.1)
     needed = "three faults are killed by 5% to 95% of the suites, and the kills repeat under other retrainings"
     took = needed, bool(rates.between(0.05, 0.95).sum() >= 3 and rule.verdict(again) == "reproduced")
     found = []
@@ -173,7 +177,9 @@ class Adequacy(Trial):
     kills: Tensor
     again: Tensor  # the same under other retrainings
 
-    metrics, rival, takes = ("spearman",), "random", (Criterion,)
+    metrics = ("spearman",)
+    rival = "random"
+    takes = (Criterion,)
     size = "Each seed has {suites} suites, and {retrainings} retrainings for each fault."
     plans: ClassVar[Mapping[str, Plan]] = {
         "quick": Plan(subjects=("digits",), seeds=3, share=0.125, retrainings=3, tolerance=0.5, suites=100),
@@ -187,12 +193,14 @@ class Adequacy(Trial):
         case = trainable(case, "The adequacy benchmark")
         if len(case.test) < 100:
             raise InputError(f"Suites are drawn from 100 test inputs or more, and {case.name} has {len(case.test)}.")
-        strengths, size = _strengths(case, plan), min(100, len(case.test) // 5)
+        strengths = _strengths(case, plan)
+        size = min(100, len(case.test) // 5)
         trainings = [
             Retrainings(case, plan.retrainings, seed, originals=4 * plan.retrainings) for seed in plan.seed_list
         ]
         for seed, subject in zip(seeds, case.trained(seeds), strict=True):
-            pool, i = shuffled(case.test, seed), plan.seed_list.index(seed)
+            pool = shuffled(case.test, seed)
+            i = plan.seed_list.index(seed)
             suites = equal_suites(subject.predict(pool) != subject.labels(pool), plan.suites, size, seed)
             places = torch.from_numpy(case.test.provenance.index.get_indexer(pool.provenance.index))[suites]
             kills, again = (_kills(trainings[j % plan.seeds], strengths, places) for j in (i, i + 1))

@@ -59,7 +59,9 @@ _CHANGES = (
 def transformed(x: Tensor, seed: int) -> Tensor:
     "The images, each with one change drawn at random."
     with seeded(seed):
-        kinds, places, made = torch.randint(len(_CHANGES), (len(x),)), torch.rand(len(x)), x.clone()
+        kinds = torch.randint(len(_CHANGES), (len(x),))
+        places = torch.rand(len(x))
+        made = x.clone()
     for i, (change, low, high) in enumerate(_CHANGES):
         if (own := kinds == i).any():
             made[own] = change.on_batch(Batch(x[own]), low + (high - low) * places[own], seed=seed).x
@@ -141,7 +143,8 @@ class Case:
     def trained(self, seeds: Sequence[int]) -> list[Subject]:
         "One trained model for each seed."
         cells = {seed: {"start": self.untrained(seed), "seed": seed} for seed in seeds}
-        weights, subjects = run_grid(benchmark_weights, cells, splits=self.splits, recipe=self.recipe), []
+        weights = run_grid(benchmark_weights, cells, splits=self.splits, recipe=self.recipe)
+        subjects = []
         for seed in seeds:
             subjects.append(subject := self.untrained(seed).twin("Training"))
             edit_layers(module := subject.require_module("Training"), self.recipe)
@@ -220,7 +223,8 @@ def _colour_net() -> Subject:
 class _TextNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.words, self.head = nn.Embedding(_WORDS, 16), nn.Sequential(*_head(16, 2))
+        self.words = nn.Embedding(_WORDS, 16)
+        self.head = nn.Sequential(*_head(16, 2))
         nn.init.normal_(self.words.weight, std=0.1)
 
     def forward(self, x: Tensor) -> Tensor:

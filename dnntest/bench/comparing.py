@@ -48,8 +48,10 @@ _COLUMNS = "subject metric method against seeds difference low high a12 effect p
 def _paired(first: "pd.Series[float]", second: "pd.Series[float]") -> dict[str, Any]:
     from scipy.stats import ttest_1samp
 
-    gaps, area = (first - second).round(12), a12(first, second)
-    found, steady = student(gaps), min(1, 2 * 0.5 ** int((gaps != 0).sum()))
+    gaps = (first - second).round(12)
+    area = a12(first, second)
+    found = student(gaps)
+    steady = min(1, 2 * 0.5 ** int((gaps != 0).sum()))
     p = float(ttest_1samp(gaps, 0).pvalue) if np.isfinite(found.low) else steady
     interval = {"difference": found.value, "low": found.low, "high": found.high}
     return {"seeds": len(gaps), **interval, "a12": area, "effect": effect_name(area), "p": p}
@@ -59,7 +61,8 @@ def comparisons(results: pd.DataFrame, own: Sequence[str], rival: str) -> pd.Dat
     "Each of your `own` methods against every other. With none of those, each method against the `rival`."
     rows = []
     for (subject, metric), part in sound(results).groupby(["subject", "metric"], sort=False):
-        values, names = part.pivot(index="seed", columns="method", values="value"), list(part["method"].unique())
+        values = part.pivot(index="seed", columns="method", values="value")
+        names = list(part["method"].unique())
         mine = [name for name in own if name in names]
         pairs = [(a, b) for i, a in enumerate(mine) for b in names if b not in mine[: i + 1]]
         pairs = pairs or [(name, rival) for name in names if name != rival and rival in names]

@@ -76,10 +76,12 @@ class _Function(Generator):
 def attempts(generator: Generator, subject: Subject, seeds: Suite, passes: int, seed: int) -> tuple[Tensor, Tensor]:
     "The images made within a budget of `passes`, rounded to 8 bits, and the position of each one's seed."
     counter = PassCounter(subject.require_module("Counting passes"), 10 * passes)
-    made, places = list[Tensor](), list[Tensor]()
+    made: list[Tensor] = []
+    places: list[Tensor] = []
     with subject.evaluating():
         for turn in itertools.count():
-            before, done = counter.passes, sum(map(len, places))
+            before = counter.passes
+            done = sum(map(len, places))
             size = min(max(20, (passes - before) * done // max(before, 1)), 200, len(seeds))
             rows = torch.arange(done, done + size) % len(seeds)
             made.append(generator(subject, seeds[rows], seed=derive_seed(seed, turn)).x)
@@ -87,7 +89,8 @@ def attempts(generator: Generator, subject: Subject, seeds: Suite, passes: int, 
             counter.passes = max(counter.passes, before + len(rows))
             if counter.passes >= passes:
                 paid = len(rows) * (passes - before) // (counter.passes - before)
-                made[-1], places[-1] = made[-1][:paid], rows[:paid]
+                made[-1] = made[-1][:paid]
+                places[-1] = rows[:paid]
                 break
     return (255 * torch.cat(made)).round() / 255, torch.cat(places)
 
@@ -128,8 +131,10 @@ class Generation(Trial):
     budgets: tuple[int, ...] = ()
     epsilons: tuple[float, ...] = ()
 
-    metrics, details = ("valid_failures", "confusions"), ("failures", "attempts", "seconds")
-    rival, takes = "random transformations", (Generator,)
+    metrics = ("valid_failures", "confusions")
+    details = ("failures", "attempts", "seconds")
+    rival = "random transformations"
+    takes = (Generator,)
     size = "Each method has {passes:,} model passes. The validator and generative networks trained for {steps:,} steps."
     plans: ClassVar[Mapping[str, Plan]] = {
         "quick": Plan(subjects=("digits",), seeds=3, passes=2000, steps=300),
@@ -146,7 +151,8 @@ class Generation(Trial):
     def of(cls, case: Case | Pretrained, plan: Plan, seeds: Sequence[int]) -> Iterator[Self]:
         case = trainable(case, "The generation benchmark")
         check_suite(case.test, "The generation benchmark", "pixels")
-        subjects, epochs = case.trained(seeds), math.ceil(plan.steps * 64 / len(case.train))
+        subjects = case.trained(seeds)
+        epochs = math.ceil(plan.steps * 64 / len(case.train))
         train = case.train.replace(y=subjects[0].labels(case.train), classes=subjects[0].classes)
         latents = [latent_model(data=train, epochs=epochs, conditional=told) for told in (False, True)]
         validator = SemanticValidator(steps=plan.steps).fit(train)
@@ -162,10 +168,12 @@ class Generation(Trial):
         return {"validator": endorsed} | ({"settings": other_settings(self)} if self.budgets else {})
 
     def judge(self, method: Any) -> dict[str, float]:
-        (subject, train), seeds = self.lent(), shuffled(self.splits.test, self.seed)
+        subject, train = self.lent()
+        seeds = shuffled(self.splits.test, self.seed)
         generator = method if isinstance(method, Generator) else _Function(method, train)
         x, places = attempts(generator, subject, unlabelled(seeds, subject), self.passes, self.seed)
-        labels, extras = self.subject.labels(seeds), {name: own[places] for name, own in seeds.extras.items()}
+        labels = self.subject.labels(seeds)
+        extras = {name: own[places] for name, own in seeds.extras.items()}
         tests = Suite(x, labels[places], extras=extras)
         answers = self.subject.predict(tests) if len(tests) else places
         failed = ((self.subject.predict(seeds) == labels)[places] & (answers != labels[places])).nonzero()[:, 0]

@@ -66,7 +66,8 @@ def _shown_metrics(results: pd.DataFrame, run: Mapping[str, Any]) -> list[str]:
 
 def plot(results: pd.DataFrame, run: Mapping[str, Any]) -> Figure:
     "A row of panels for each subject, and a column for each metric."
-    metrics, subjects = _shown_metrics(results, run), dict(list(summary(results).groupby("subject", sort=False)))
+    metrics = _shown_metrics(results, run)
+    subjects = dict(list(summary(results).groupby("subject", sort=False)))
     orders = {subject: _ranked(means, metrics[0]) for subject, means in subjects.items()}
     heights = [0.2 + _inches(order) for order in orders.values()]
     figure = Figure(figsize=(3.2 * len(metrics) + 2, sum(heights)), layout="constrained")
@@ -93,7 +94,8 @@ _Captioned = tuple[str, pd.DataFrame]
 
 def _standings(results: pd.DataFrame, run: Mapping[str, Any]) -> tuple[_Captioned, _Captioned]:
     "The scores, and apart from them the cost, so that each fits a narrow screen."
-    table, present = standings(results, run["metrics"]), set(results["metric"])
+    table = standings(results, run["metrics"])
+    present = set(results["metric"])
     scores = [column for column in map(title, run["metrics"]) if column in table]
     best_first = "The methods from the best down: the mean over the seeds ± its 95% margin of error."
     cost = table.drop(columns=scores)

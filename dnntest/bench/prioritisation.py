@@ -46,8 +46,11 @@ def additional_order(hits: Any) -> list[int]:
     from scipy.sparse import csr_array
 
     by_input = csr_array(hits, dtype=bool)
-    by_unit, alone = by_input.tocsc(), np.diff(by_input.indptr)
-    gains, covered, order = alone.copy(), np.zeros(by_input.shape[1], bool), []
+    by_unit = by_input.tocsc()
+    alone = np.diff(by_input.indptr)
+    gains = alone.copy()
+    covered = np.zeros(by_input.shape[1], bool)
+    order = []
     while gains.any():
         order.append(best := int(gains.argmax()))
         units = by_input[[best]].indices
@@ -79,7 +82,8 @@ def _by_surprise(kind: Any, seen: _Neurons, reference: _Neurons) -> Any:
 def _by_coverage(kind: Callable[[], Criterion[Any]], seen: _Neurons, reference: _Neurons | None = None) -> Tensor:
     from scipy.sparse import csr_array, vstack
 
-    criterion, rows = kind(), []
+    criterion = kind()
+    rows = []
     if reference is not None:
         criterion.fit(reference.for_coverage)
     for i in range(len(seen.for_coverage)):
@@ -126,7 +130,8 @@ def weight_kills(subject: Subject, suite: Suite, train: Suite) -> Kills:
     return kill_matrix(subject, suite, mutate(subject, train.sample(500), GF(1.0), count=50))
 
 
-_COVERAGE, _SURPRISE = (NC, KMNC, NBC, SNAC, TKNC), (LSA, DSA, MDSA)
+_COVERAGE = (NC, KMNC, NBC, SNAC, TKNC)
+_SURPRISE = (LSA, DSA, MDSA)
 
 
 def _baselines(subject: Subject, mutable: bool) -> dict[str, Any]:
@@ -152,7 +157,8 @@ class Prioritisation(Trial):
     mutable: bool
     reference: _Pass  # over the training data
 
-    metrics, rival = ("apfd_clean", "apfd_transformed"), "DeepGini"
+    metrics = ("apfd_clean", "apfd_transformed")
+    rival = "DeepGini"
     plans: ClassVar[Mapping[str, Plan]] = {
         "quick": Plan(subjects=("digits",), seeds=5),
         "reference": Plan(
@@ -194,7 +200,8 @@ class Prioritisation(Trial):
         return 1 - float(self._failed("apfd_clean").double().mean())
 
     def judge(self, method: Any) -> dict[str, float]:
-        found, total = {}, 0.0
+        found = {}
+        total = 0.0
         for metric, (suite, passes) in self._tests.items():
             if isinstance(method, _Sharing):
                 scores, seconds = method.timed(passes)
@@ -208,11 +215,14 @@ class Prioritisation(Trial):
 
     @classmethod
     def claims(cls, results: pd.DataFrame, tables: Mapping[str, pd.DataFrame]) -> list[tuple[Claim, Evidence]]:
-        found, rivals = [], [kind.__name__ for kind in (*_COVERAGE, *_SURPRISE)]
+        found = []
+        rivals = [kind.__name__ for kind in (*_COVERAGE, *_SURPRISE)]
         for metric, rows in results[results["metric"].isin(cls.metrics)].groupby("metric"):
-            values, inputs = rows.pivot(index="seed", columns="method", values="value"), str(metric).partition("_")[2]
+            values = rows.pivot(index="seed", columns="method", values="value")
+            inputs = str(metric).partition("_")[2]
             values = values.reindex(columns=["random", *SOFTMAX, *rivals])
-            best, worst = values[rivals].max(axis=1, skipna=False), values[list(SOFTMAX)].min(axis=1, skipna=False)
+            best = values[rivals].max(axis=1, skipna=False)
+            worst = values[list(SOFTMAX)].min(axis=1, skipna=False)
             claim = Claim(
                 f"softmax-{inputs}",
                 f"On {inputs} inputs, every softmax score beats every coverage and surprise order.",

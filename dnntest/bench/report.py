@@ -39,7 +39,8 @@ def _tabular(table: pd.DataFrame, caption: str, bold: list[str]) -> str:
 
 
 # %% ../../nbs/bench/report.ipynb #22ee3865
-_VERSION, _TABLES = 1, ("claims", "faults", "settings", "validator")
+_VERSION = 1
+_TABLES = ("claims", "faults", "settings", "validator")
 FILES = ["results.csv", "comparisons.csv", "run.json", "table.tex", "plot.pdf", "plot.png", "report.html"]
 _WHOLE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>{{ title }}</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -69,7 +70,8 @@ class Leaderboard:
     @property
     def caption(self) -> str:
         "What the numbers are."
-        run, weak = self.run, " (a trial, and not evidence)" * self.run["profile"].startswith("quick")
+        run = self.run
+        weak = " (a trial, and not evidence)" * self.run["profile"].startswith("quick")
         return (
             f"The {run['benchmark']} benchmark of dnntest, version {run['benchmark_version']}, profile {run['profile']}"
             f"{weak}. Values are means over seeds, with 95% intervals. {run['size']}"
@@ -100,7 +102,8 @@ class Leaderboard:
 
     def latex(self) -> str:
         "For each subject, a table of all the methods with yours in bold, and the comparisons of each of yours."
-        parts, yours = [r"% Needs \usepackage{booktabs}."], self.run["methods"]
+        parts = [r"% Needs \usepackage{booktabs}."]
+        yours = self.run["methods"]
         for subject in self.run["subjects"]:
             parts.append(_tabular(self.table(subject), f"{self._about(subject)} {self.caption}", yours))
             compared = differences(self._of(subject), self.run)

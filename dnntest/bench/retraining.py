@@ -33,7 +33,8 @@ from ..studies.grid import run_grid
 @stored
 def retraining(start: Subject, splits: Splits, recipe: Recipe, seed: int) -> dict[str, Tensor]:
     "Whether one training is right about each `train` and `test` input."
-    subject, suites = start.twin("Training"), {"train": splits.train, "test": splits.test}
+    subject = start.twin("Training")
+    suites = {"train": splits.train, "test": splits.test}
     try:
         train_classifier(subject, splits.train, recipe, seed=seed)
         return {name: subject.predict(suite) == subject.labels(suite) for name, suite in suites.items()}
@@ -47,7 +48,9 @@ class Retrainings:
     "`count` trainings of a case for each recipe that is asked about, or so many `originals` of its own."
 
     def __init__(self, case: Case, count: int, seed: int, *, originals: int | None = None) -> None:
-        self.case, self.count, self.seed = case, check_whole("retrainings", count, least=3), seed
+        self.case = case
+        self.count = check_whole("retrainings", count, least=3)
+        self.seed = seed
         self._counts = {"faulty": count, "original": originals or count}
         self._known: dict[tuple[Recipe, str], list[dict[str, Tensor]]] = {}
 
@@ -93,7 +96,8 @@ def _row(trainings: Retrainings, fault: Fault, tolerance: float) -> dict[str, An
     if reason := obstacle(trainings.case, fault):
         return {"note": reason}
     train, test = (trainings.mildest(fault, split, tolerance) for split in ("train", "test"))
-    harshest, freedom = fault(trainings.case.recipe), 2 * trainings.count - 2
+    harshest = fault(trainings.case.recipe)
+    freedom = 2 * trainings.count - 2
     shift = np.clip(cohens_d(*trainings.accuracies(harshest, "train")) * math.sqrt(trainings.count / 2), -20, 20)
     power = float(nct.sf(t.ppf(0.975, freedom), freedom, shift))
     row = {"accuracy": trainings.accuracies(harshest)[1].mean(), "by train": train, "by test": test, "power": power}
@@ -116,7 +120,8 @@ def real_faults(
     """
     if not isinstance(case, Case):
         raise InputError(f"This needs a Case(name, build, train, test), not {case!r:.60}.")
-    known, trainings = {fault.name: fault for fault in FAULTS}, Retrainings(case, retrainings, seed)
+    known = {fault.name: fault for fault in FAULTS}
+    trainings = Retrainings(case, retrainings, seed)
     listed = [faults] if isinstance(faults, str | Fault) else faults
     chosen = [own if isinstance(own, Fault) else known[check_choice("fault", own, known)] for own in listed]
     both = trainings.accuracies(case.recipe)

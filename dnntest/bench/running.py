@@ -62,7 +62,8 @@ def _design(plan: Plan) -> dict[str, Any]:
 
 def _results(trial: Trial, methods: Mapping[str, Any]) -> pd.DataFrame:
     "A row for each method and metric. `yours` marks the methods that are no baselines."
-    rows, baselines = [], trial.baselines()
+    rows = []
+    baselines = trial.baselines()
     for title, method in methods.items():
         found = outcome(trial, method, (Exception, SystemExit))
         rows += [(title + " (yours)" * (title in baselines), True, *pair) for pair in found.items()]
@@ -75,7 +76,8 @@ def _measured(
     name: str, plan: Plan, case: Case | Pretrained, seeds: Sequence[int], methods: Mapping[str, Any]
 ) -> Iterator[Replicate]:
     "A replicate for each seed, as soon as it is whole. The first bears the cost of what they share."
-    made, started = circumstances(), time.process_time()
+    made = circumstances()
+    started = time.process_time()
     trials = BENCHMARKS[name].of(case, plan, seeds)
     for trial in progress(f"Methods on {case.name}", trials, total=len(seeds), unit="seed"):
         tables = {"results": _results(trial, methods), **trial.tables()}
@@ -115,7 +117,9 @@ def _described(replicates: Sequence[Replicate]) -> dict[str, Any]:
 
 def _pooled(name: str, profile: str, plan: Plan, replicates: Sequence[Replicate]) -> Leaderboard:
     kind = BENCHMARKS[name]
-    described, parts, claims = {}, [], []
+    described = {}
+    parts = []
+    claims = []
     for subject in plan.subjects:
         if found := [replicate for replicate in replicates if replicate.subject == subject]:
             described[subject] = _described(found)

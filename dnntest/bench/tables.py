@@ -36,11 +36,13 @@ def _number(value: float, metric: str) -> str:
 
 def standings(results: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
     "One subject's methods from the best down. The `metrics` get their intervals."
-    means, ranking = summary(results[results["metric"] != CONSTANT]), title(metrics[0])
+    means = summary(results[results["metric"] != CONSTANT])
+    ranking = title(metrics[0])
     rows: dict[str, dict[str, str]] = {}
     first = means[means["metric"] == metrics[0]].sort_values("mean", ascending=False, kind="stable")
     for row in pd.concat([first, means]).to_dict("records"):
-        metric, reach = row["metric"], row["high"] - row["mean"]
+        metric = row["metric"]
+        reach = row["high"] - row["mean"]
         text = _number(row["mean"], metric) + f" ± {_number(reach, metric)}" * (metric in metrics and reach > 0)
         rows.setdefault(row["method"], {})[title(metric)] = "undefined" if math.isnan(row["mean"]) else text
     seeds = results["seed"].nunique()

@@ -126,8 +126,10 @@ class Trial(ABC):
 
     def lent(self) -> tuple[Subject, Suite]:
         "A model and training data that a method may change, with no harm to the next."
-        train, subject = self.splits.train, self.subject.twin("A benchmark")
-        subject.task, extras = copy.copy(subject.task), {name: own.clone() for name, own in train.extras.items()}
+        train = self.splits.train
+        subject = self.subject.twin("A benchmark")
+        subject.task = copy.copy(subject.task)
+        extras = {name: own.clone() for name, own in train.extras.items()}
         return subject, train.replace(y=subject.labels(train).clone(), classes=subject.classes, extras=extras)
 
     @classmethod

@@ -67,7 +67,8 @@ _Scheduler = Annotated[
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="List the replicates, and what is missing. Run nothing.")]
 
 
-_CRASHED, _PIPE_CLOSED = 70, 141  # sysexits' "internal software error", and what a shell reports for SIGPIPE
+_CRASHED = 70  # sysexits' "internal software error"
+_PIPE_CLOSED = 141  # what a shell reports for SIGPIPE
 
 
 def _status(error: Exception, gated: bool) -> int:
@@ -126,7 +127,9 @@ def _list(settings: _Settings = None) -> None:
 # %% ../../nbs/cli/index.ipynb #f0c2142e
 def _split(words: list[str], options: list[str]) -> tuple[list[str], dict[str, str]]:
     "The words of a command that are not options, and the parameters that -p sets."
-    words, names, parameters = list(words), [], {}
+    words = list(words)
+    names = []
+    parameters = {}
     while words:
         word = words.pop(0)
         if word in ("-p", "--parameter"):

@@ -38,7 +38,8 @@ _OPEN: "weakref.WeakSet[_File]" = weakref.WeakSet()
 
 class _File:
     def __init__(self, path: Path) -> None:
-        self.path, self.lock = path.resolve(), threading.Lock()
+        self.path = path.resolve()
+        self.lock = threading.Lock()
         if path.stat().st_size <= _IN_MEMORY:
             self._hold(io.BytesIO(path.read_bytes()))
         else:
@@ -47,7 +48,8 @@ class _File:
 
     def _hold(self, stream: IO[bytes]) -> None:
         self.close = weakref.finalize(self, stream.close)
-        self.stream, self.archive = stream, zipfile.ZipFile(stream)
+        self.stream = stream
+        self.archive = zipfile.ZipFile(stream)
 
     def let_go(self) -> None:
         with self.lock:
@@ -108,13 +110,16 @@ def _shard(file: _File, name: str, count: int, shape: tuple[int, ...], modality:
 
     def stored(positions: Tensor) -> Tensor:
         if not verified:
-            x, member = safetensors.torch.load(file.member(name))["x"].view(count, *shape), file.archive.getinfo(name)
+            x = safetensors.torch.load(file.member(name))["x"].view(count, *shape)
+            member = file.archive.getinfo(name)
             if member.compress_type == zipfile.ZIP_STORED and x.numel():
                 start = member.header_offset + 30 + sum(struct.unpack("<HH", file.part(member.header_offset + 26, 4)))
                 verified.append((start + member.file_size - x.nbytes, x.dtype))
             return x[positions]
-        (start, dtype), wanted = verified[0], positions.tolist()
-        size, (first, last) = math.prod(shape) * dtype.itemsize, (min(wanted, default=0), max(wanted, default=0))
+        start, dtype = verified[0]
+        wanted = positions.tolist()
+        size = math.prod(shape) * dtype.itemsize
+        first, last = (min(wanted, default=0), max(wanted, default=0))
         if close := last - first <= 4 * len(wanted):
             data = bytearray(file.part(start + first * size, (last - first + 1) * size))
         else:
@@ -139,6 +144,7 @@ def read(path: Path) -> tuple[dict[str, Any], pd.DataFrame, dict[str, Tensor], R
         check_version(path, header["format_version"], _VERSION)
         items = pd.read_parquet(io.BytesIO(file.member("items.parquet")))
         tensors = safetensors.torch.load(file.member("tensors.safetensors"))
-        shape, own = tuple(header["shape"]), modality_named(header["kind"])
+        shape = tuple(header["shape"])
+        own = modality_named(header["kind"])
         shards = [_shard(file, f"x/{i}.safetensors", count, shape, own) for i, count in enumerate(header["shards"])]
         return header, items, tensors, end_to_end(shards)

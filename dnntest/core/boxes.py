@@ -19,7 +19,8 @@ from torch import Tensor
 from .transformation import Transformation
 
 # %% ../../nbs/core/boxes.ipynb #3663caf1
-MOST, _POINTS = 300, 16
+MOST = 300
+_POINTS = 16
 OBJECT = np.dtype(
     [
         ("box", "f4", 4),
@@ -93,7 +94,8 @@ def objects(
         if mask is not None and np.ptp(points := np.reshape(mask, (-1, 2)), axis=0).all():
             unit = _outline((points - points.min(0)) / np.ptp(points, axis=0))
             if _area(unit) < 0.999:  # some tools export the box itself as a mask
-                own["outline"], own["loose"] = low + unit * (high - low), 0
+                own["outline"] = low + unit * (high - low)
+                own["loose"] = 0
     return found
 
 
@@ -101,7 +103,8 @@ def objects(
 def _within(points: Objects, frame: Objects) -> Objects:
     "The part of a polygon that lies in the frame."
     for axis, edge, sign in ((0, 0, 1), (1, 0, 1), (0, frame[0], -1), (1, frame[1], -1)):
-        kept, depths = [], sign * (points[:, axis] - edge)
+        kept = []
+        depths = sign * (points[:, axis] - edge)
         for p, q, a, b in zip(points, np.roll(points, -1, 0), depths, np.roll(depths, -1), strict=True):
             kept += [p] * int(a >= 0) + ([p + (q - p) * a / (a - b)] if a * b < 0 else [])
         points = np.reshape(kept, (-1, 2))
@@ -139,7 +142,8 @@ def moved(rows: Tensor, change: Transformation, extents: Tensor) -> Tensor:
 # %% ../../nbs/core/boxes.ipynb #c8e0f95d
 def drawn(image: Image.Image, found: Objects, name: Callable[[int], str], colour: str, scale: float = 1) -> Image.Image:
     "The `image`, which is `scale` times the size of the objects' frame, with their boxes and names drawn on it."
-    pen, font = ImageDraw.Draw(image), ImageFont.load_default(13)
+    pen = ImageDraw.Draw(image)
+    font = ImageFont.load_default(13)
     for own in found:
         box = (own["box"] * scale).tolist()
         text = name(int(own["label"])) + f" {own['score']:.2f}" * int(own["score"] < 1)

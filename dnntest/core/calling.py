@@ -72,10 +72,8 @@ def fixed_batch(model: object) -> int | None:
 
 def _as_exported(program: Any, x: Tensor, **extras: Tensor) -> Any:
     "An exported program takes by keyword just what it was exported with by keyword."
-    given, keywords = (
-        dict(zip(inspect.signature(program.forward).parameters, [x], strict=False)) | extras,
-        program._in_spec.child(1).context,
-    )
+    given = dict(zip(inspect.signature(program.forward).parameters, [x], strict=False)) | extras
+    keywords = program._in_spec.child(1).context
     return program(*(given[name] for name in given if name not in keywords), **{name: given[name] for name in keywords})
 
 

@@ -79,12 +79,14 @@ def imagenet_classes() -> tuple[str, ...]:
 @cache
 def _index(classes: tuple[str, ...]) -> list[dict[str, set[int]]]:
     "The classes that each name may mean: first by their main names, then by their synonyms."
-    main, other = [[name_key(name)] for name in classes], [_names(name) for name in classes]
+    main = [[name_key(name)] for name in classes]
+    other = [_names(name) for name in classes]
     for start in range(len(classes) - 999) if len(classes) in (1000, 1001) else ():  # a background class may be first
         imagenet = list(enumerate(map(_names, _imagenet()), start))
         if sum(bool({*other[i]} & {*theirs}) for i, theirs in imagenet) >= 950:
             for i, theirs in imagenet:
-                main[i], other[i] = main[i] + theirs[:2], other[i] + theirs
+                main[i] = main[i] + theirs[:2]
+                other[i] = other[i] + theirs
     tiers: list[dict[str, set[int]]] = [defaultdict(set), defaultdict(set)]
     for tier, keys in zip(tiers, (main, other), strict=True):
         for position, names in enumerate(keys):
@@ -96,7 +98,8 @@ def _index(classes: tuple[str, ...]) -> list[dict[str, set[int]]]:
 def _only(name: str, position: int, classes: Sequence[str]) -> int:
     "`position`, unless `name` is a list of classes and not of one class's synonyms."
     synonyms = _names(wnid) if (wnid := wordnet_id(name)) else []
-    keys, unknown = list(map(name_key, re.split(r"[,;|/+&]|\s(?=n\d{8})|(?<=n\d{8})\s", name))), set()
+    keys = list(map(name_key, re.split(r"[,;|/+&]|\s(?=n\d{8})|(?<=n\d{8})\s", name)))
+    unknown = set()
     for key in keys:
         meant = {own for tier in _index(tuple(classes)) for own in tier.get(key, ())}
         if meant and position not in meant and key not in synonyms:

@@ -41,7 +41,9 @@ class Embeddings:
     "The embedding layers of a subject that read tokens `like` these."
 
     def __init__(self, subject: "Subject", like: Batch) -> None:
-        one, self.subject, self.layers = like[torch.arange(len(like)) == 0], subject, list[nn.Embedding]()
+        one = like[torch.arange(len(like)) == 0]
+        self.subject = subject
+        self.layers: list[nn.Embedding] = []
 
         def note(layer: nn.Embedding, args: tuple[Tensor, ...]) -> None:
             if args and layer not in self.layers and _arrangement(one.x.to(args[0].device), args[0]):

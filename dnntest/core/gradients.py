@@ -44,7 +44,8 @@ class _Squashes(TorchFunctionMode):
 
 def differentiable(subject: "Subject", batch: Batch) -> Tensor:
     "The outputs for a batch, fit to be differentiated."
-    module, squashes = subject.require_module("A gradient"), _Squashes()
+    module = subject.require_module("A gradient")
+    squashes = _Squashes()
     with subject.evaluating(), ExitStack() as changes:
         if subject.device.type == "cuda" and (
             closed_part(module) or any(isinstance(own, nn.RNNBase) for own in module.modules())
@@ -94,7 +95,8 @@ class Continuous:
     "A subject as a function of floats, for inputs `like` these."
 
     def __init__(self, subject: "Subject", like: Batch) -> None:
-        self.subject, self._embeddings = subject, None if like.x.is_floating_point() else Embeddings(subject, like)
+        self.subject = subject
+        self._embeddings = None if like.x.is_floating_point() else Embeddings(subject, like)
 
     def inputs(self, batch: Batch) -> Tensor:
         "The floats that stand for a batch, on the subject's device."
@@ -123,7 +125,8 @@ class _Cuts(TorchFunctionMode):
     seen = False
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "").rstrip("_")
+        result = func(*args, **kwargs or {})
+        name = getattr(func, "__name__", "").rstrip("_")
         steps = name in ("round", "floor", "ceil", "trunc", "sign") or (kwargs or {}).get("rounding_mode")
         if isinstance(result, Tensor) and (steps or not result.requires_grad or not torch.is_grad_enabled()):
             self.seen |= any(isinstance(own, Tensor) and own.grad_fn is not None for own in tree_leaves((args, kwargs)))
@@ -131,8 +134,10 @@ class _Cuts(TorchFunctionMode):
 
 
 def _predicts_steps(model: Continuous, one: Batch, room: int) -> bool:
-    draws, x = torch.Generator().manual_seed(0), model.inputs(one)
-    low, span = x.min(), (x.max() - x.min()).clamp_min(0.1)
+    draws = torch.Generator().manual_seed(0)
+    x = model.inputs(one)
+    low = x.min()
+    span = (x.max() - x.min()).clamp_min(0.1)
     x = 0.9 * x + 0.1 * (low + span * (0.25 + torch.rand(x.shape, generator=draws).to(x) / 2))  # off ties and bounds
     directions = span * torch.randn(8, *x.shape[1:], generator=draws).sign().to(x)
 
@@ -155,7 +160,8 @@ def _predicts_steps(model: Continuous, one: Batch, room: int) -> bool:
 # %% ../../nbs/core/gradients.ipynb #983aa411
 def check_gradient(subject: "Subject", like: Batch, technique: str) -> None:
     "Raise unless the subject has a true gradient for inputs `like` these."
-    module, one = subject.require_module(technique), like[torch.arange(len(like)) == 0]
+    module = subject.require_module(technique)
+    one = like[torch.arange(len(like)) == 0]
     if torch.is_inference_mode_enabled():
         raise InputError(f"There are no gradients inside torch.inference_mode(). Run {technique} outside it.")
     if any(map(is_quantised, module.modules())):

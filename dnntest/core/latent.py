@@ -105,16 +105,20 @@ class _Networks:
             raise InputError("The generator, and the encoder if there is one, must be nn.Modules. Wrap a function.")
         if not pixels[0] < pixels[1] or not 0 < truncation < math.inf:
             raise InputError("pixels must be (black, white), such as (-1, 1), and truncation must be above 0.")
-        self.generator, self.encoder, self.size = generator, encoder, check_whole("size", size)
+        self.generator = generator
+        self.encoder = encoder
+        self.size = check_whole("size", size)
         self.classes = in_order(
             map(str, range(check_whole("classes", classes))) if isinstance(classes, int) else classes
         )
         self.layers = (layers,) if isinstance(layers, str) else tuple(layers)
-        self.pixels, self.truncation = (float(pixels[0]), float(pixels[1])), truncation
+        self.pixels = (float(pixels[0]), float(pixels[1]))
+        self.truncation = truncation
         self.name = name or type(generator).__name__
         if "latent" in self.layers:
             raise InputError("'latent' stands for the generator's input, which can always be edited. Leave it out.")
-        z, condition = torch.zeros(2, size), None if self.classes is None else 0
+        z = torch.zeros(2, size)
+        condition = None if self.classes is None else 0
         self.shapes = {layer: tuple(self.activations(layer, z, condition).shape[1:]) for layer in self.layers}
         self.shapes["latent"] = (size,)
         with torch.no_grad():
@@ -236,7 +240,8 @@ class LatentModel(_Networks):
         among = self.classes_named(condition)
         z, conditions = self.latents(check_whole("count", count), among, seed)
         ids = [f"{self.name} {seed}/{own}/{i // len(among)}" for i, own in enumerate(conditions.tolist())]
-        extras, y = self._extras(z, conditions), None if self.classes is None else conditions
+        extras = self._extras(z, conditions)
+        y = None if self.classes is None else conditions
         provenance = pd.DataFrame({"made_by": [self.name] * count})
         return Suite(self.redraw(extras), y, ids=ids, classes=self.classes, extras=extras, provenance=provenance)
 
@@ -271,7 +276,8 @@ class LatentModel(_Networks):
     def embed(self, suite: Suite, *, steps: int = 100, seed: int = 0) -> Suite:
         "The same items, pixels and labels, with the extras that let this model draw them again."
         check_suite(suite, self.name, "pixels")
-        conditions, chunks = self.conditions_of(suite), progress("Embedding", self.chunks(len(suite)), unit="batch")
+        conditions = self.conditions_of(suite)
+        chunks = progress("Embedding", self.chunks(len(suite)), unit="batch")
         with torch.no_grad():
             z = [self.encode(suite.take(rows), conditions[rows], steps=steps, seed=seed).cpu() for rows in chunks]
         return suite.replace(extras={**suite.extras, **self._extras(torch.cat(z), conditions)})

@@ -150,7 +150,8 @@ def _rebound(value: Any, memo: dict[int, Any]) -> Any:
         return value
     used = {name: value.__globals__.get(name) for name in value.__code__.co_names}
     named = {name: own for name, own in used.items() if isinstance(own, nn.Module | nn.Parameter | MethodType)}
-    cells, defaults = value.__closure__ or (), value.__defaults__ or ()
+    cells = value.__closure__ or ()
+    defaults = value.__defaults__ or ()
     held = (*named.values(), *defaults, *(cell.cell_contents for cell in cells))
     if not (moved := {id(own): new for own in held if (new := _moved(own, memo)) is not own}):
         return value

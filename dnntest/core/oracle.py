@@ -62,7 +62,8 @@ def judge(
     task: Task, before: Tensor, outputs: Tensor, changes: Sequence[Change], extents: Tensor | None = None
 ) -> Outcome:
     "Whether the `outputs` for changed inputs give the answers that they should."
-    expected, actual = expected_after(task, before.to(outputs.device), changes, extents), task.answers(outputs)
+    expected = expected_after(task, before.to(outputs.device), changes, extents)
+    actual = task.answers(outputs)
     return Outcome(expected, actual, task.differs(actual, expected))
 
 
@@ -112,8 +113,10 @@ def _eats_margin(task: Task, first: Tensor, second: Tensor) -> bool:
 
 def check_alone(subject: Subject, batch: Batch, outputs: Tensor) -> None:
     "Raise unless the first and the last input of a batch that gave `outputs` get the same when they are alone."
-    weights, ends = subject.model.parameters() if isinstance(subject.model, nn.Module) else (), [0, len(batch) - 1]
-    rounding, alone = 0.1 if any(weight.element_size() < 4 for weight in weights) else 0.02, outputs.clone()
+    weights = subject.model.parameters() if isinstance(subject.model, nn.Module) else ()
+    ends = [0, len(batch) - 1]
+    rounding = 0.1 if any(weight.element_size() < 4 for weight in weights) else 0.02
+    alone = outputs.clone()
     with torch.no_grad():
         for end in ends if len(batch) > 1 else ():
             alone[end] = subject(batch[torch.arange(len(batch)) == end])[0].to(alone)

@@ -148,7 +148,8 @@ class LastLayer:
 @contextmanager
 def noting_last_layer(model: object) -> Iterator[LastLayer]:
     "Filled in by a call of the model inside the block."
-    layers, last = list(model.named_modules()) if isinstance(model, nn.Module) else [], LastLayer()
+    layers = list(model.named_modules()) if isinstance(model, nn.Module) else []
+    last = LastLayer()
     heads = [i for i, (_, layer) in enumerate(layers) if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d)]
     with ExitStack() as hooks:
         for at in heads[-1:]:

@@ -80,7 +80,8 @@ class Preprocessing:
         entry = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
         channels = getattr(model, "in_chans", None) or getattr(entry, "in_channels", 3)
         height, width = getattr(getattr(model, "patch_embed", None), "img_size", None) or config["input_size"][1:]
-        share, mode = config.get("crop_pct") or 0.875, config.get("crop_mode", "center")
+        share = config.get("crop_pct") or 0.875
+        mode = config.get("crop_mode", "center")
         if mode != "squash" and (mode != "center" or height != width):
             raise InputError("This model's way of cropping is not supported. Give Subject your own Preprocessing.")
         mean, std = (own if len(own) == channels else np.mean(own) for own in (config["mean"], config["std"]))
@@ -92,12 +93,14 @@ class Preprocessing:
         "The height and width after resizing, and the top and left of the crop."
         if isinstance(self.resize, int):
             short = min(height, width)
-            height, width = self.resize * height // short, self.resize * width // short
+            height = self.resize * height // short
+            width = self.resize * width // short
         elif self.resize:
             height, width = self.resize
         else:
             scale = max(size[0] / height, size[1] / width)
-            height, width = round(height * scale), round(width * scale)
+            height = round(height * scale)
+            width = round(width * scale)
         whole = round if self.crop == "round" else math.trunc
         return height, width, whole((height - size[0]) / 2), whole((width - size[1]) / 2)
 
@@ -110,10 +113,12 @@ class Preprocessing:
             box = [0.0, 0.0, image.width, image.height]
             if width > _LONG * self.size[1]:  # of a long strip, resize only what the crop keeps
                 box[::2] = (image.width * edge / width for edge in (left, left + self.size[1]))
-                width, left = self.size[1], 0
+                width = self.size[1]
+                left = 0
             if height > _LONG * self.size[0]:
                 box[1::2] = (image.height * edge / height for edge in (top, top + self.size[0]))
-                height, top = self.size[0], 0
+                height = self.size[0]
+                top = 0
             method = Image.Resampling[self.interpolation.upper()]
             image = image.resize((width, height), method, (box[0], box[1], box[2], box[3]))
             image = image.crop((left, top, left + self.size[1], top + self.size[0]))

@@ -46,7 +46,8 @@ def seeded(seed: int) -> Iterator[None]:
 @contextmanager
 def repeatable_training(seed: int) -> Iterator[None]:
     "Training inside the block gives the same weights for the same seed."
-    cudnn, flushing = torch.backends.cudnn, not torch.tensor(1e-40, device="cpu") * 2
+    cudnn = torch.backends.cudnn
+    flushing = not torch.tensor(1e-40, device="cpu") * 2
     with (
         ExitStack() as after,
         seeded(seed),

@@ -144,7 +144,8 @@ class Stored(Generic[_P, _R]):
 
     def __init__(self, function: Callable[_P, _R], *, timed: bool = False) -> None:
         functools.update_wrapper(self, function)
-        self.function, self.timed = function, timed
+        self.function = function
+        self.timed = timed
 
     def key(self, *args: _P.args, **kwargs: _P.kwargs) -> str:
         "The hash of all that can be seen of what this call depends on."

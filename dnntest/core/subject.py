@@ -64,14 +64,17 @@ class _Held:
         if not isinstance(preprocessing, Preprocessing | None):
             raise InputError("preprocessing must be a Preprocessing(size=, mean=, std=). Put other steps in the model.")
         self.model: Callable[..., Any] = model.module() if isinstance(model, torch.export.ExportedProgram) else model
-        self.task, self.output_key, self.tokeniser = task_for(task, output, threshold, classes), output_key, tokeniser
+        self.task = task_for(task, output, threshold, classes)
+        self.output_key = output_key
+        self.tokeniser = tokeniser
         self.preprocessing = preprocessing or Preprocessing.of(unwrapped(self.model))
         self.batch_size = None if batch_size is None else check_whole("batch_size", batch_size)
         self.name: str = name or str(getattr(model, "__name__", type(unwrapped(model)).__name__))
         self.chosen_device = None if device is None else choose_device(device)
         self.fixed_batch, self._extras = fixed_batch(self.model), extra_parameters(self.model)
         self._given, self._declared = task, self.task.output
-        self._evaluating, self.passed = False, set[str]()  # the checks that need no repeating while it is borrowed
+        self._evaluating = False
+        self.passed: set[str] = set()  # the checks that need no repeating while it is borrowed
         self._original: nn.Module | None = None  # of a twin that has not run yet
 
     def __repr__(self) -> str:
@@ -213,10 +216,12 @@ class Subject(_Runner):
 
     def twin(self, technique: str, *, sharing_weights: bool = False) -> "Subject":
         "A subject with a module of its own, for a `technique` to change."
-        model, twin = self.require_module(technique), copy.copy(self)
+        model = self.require_module(technique)
+        twin = copy.copy(self)
         twin.model = copied(getattr(model, "_orig_mod", model), tensors_of(model)) if sharing_weights else copied(model)
         twin._original = model if self._original is None else self._original
-        twin._evaluating, twin.passed = self._evaluating and sharing_weights, set()
+        twin._evaluating = self._evaluating and sharing_weights
+        twin.passed = set()
         return twin
 
     def __call__(self, inputs: Batch | Tensor) -> Tensor:

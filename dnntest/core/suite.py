@@ -255,7 +255,8 @@ class Suite(_Items):
         if not isinstance(index, slice):
             index = np.atleast_1d(index.cpu().numpy() if isinstance(index, Tensor) else np.asarray(index))
             if index.dtype.kind in "UO":
-                wanted, index = index, self.provenance.index.get_indexer(pd.Index(index))
+                wanted = index
+                index = self.provenance.index.get_indexer(pd.Index(index))
                 if (index < 0).any():
                     raise InputError(f"No item has the id {str(wanted[index < 0][0])!r}. See suite.ids.")
             index = index if index.size else index.astype(int)
@@ -284,9 +285,11 @@ class Suite(_Items):
             suites = [s._widened(tuple(map(max, zip(*(s.shape for s in suites), strict=True)))) for s in suites]
         if len({(s.kind, s.shape, s.classes, s.y is None, frozenset(s.extras)) for s in suites}) != 1:
             raise InputError(f"Only suites with the same kind, shape, classes and extras can be joined, not {suites}.")
-        first, ids = suites[0], [name for s in suites for name in s.ids]
+        first = suites[0]
+        ids = [name for s in suites for name in s.ids]
         if all(s.ids == tuple(map(str, range(len(s)))) and s.provenance["made_by"].eq("").all() for s in suites):
-            ids, provenance = [str(i) for i in range(len(ids))], None  # these had only their positions for ids
+            ids = [str(i) for i in range(len(ids))]
+            provenance = None  # these had only their positions for ids
         else:
             provenance = pd.concat([s.provenance for s in suites])
         return first.replace(

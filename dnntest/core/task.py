@@ -39,7 +39,8 @@ class _Reading(Capable):
     width = 0
 
     def __init__(self, threshold: float | None = None, *, output: str | None = None) -> None:
-        self.threshold, self.output = threshold, output
+        self.threshold = threshold
+        self.output = output
 
     def check_settings(self) -> None:
         "Raise unless the `output` and the `threshold` make sense."
@@ -210,7 +211,8 @@ def task_for(task: Task | str | None, output: str | None, threshold: float | Non
         task = named[check_choice("task", task, named)]()
     elif not isinstance(task, Task):
         raise InputError(f"task must be a name such as 'regression', or a Task such as Regression(0.1), not {task!r}.")
-    own, given = copy.copy(task), {"output": output, "threshold": threshold, "classes": in_order(classes)}
+    own = copy.copy(task)
+    given = {"output": output, "threshold": threshold, "classes": in_order(classes)}
     vars(own).update({name: value for name, value in given.items() if value is not None}, width=0)
     own.check_settings()
     return own

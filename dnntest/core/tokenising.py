@@ -37,9 +37,13 @@ def noticed(tokeniser: Tokeniser | None, before: Sequence[str], after: Sequence[
 # %% ../../nbs/core/tokenising.ipynb #aa268d3b
 def like_lengths(lengths: Tensor, *, spare: int = 48) -> list[Tensor]:
     "The positions, from the shortest, in groups that each hold about `spare` tokens of padding at most."
-    order, groups, total = lengths.argsort(stable=True), [0], 0
+    order = lengths.argsort(stable=True)
+    groups = [0]
+    total = 0
     for length in lengths[order].tolist():
         if groups[-1] * length - total > spare:
-            groups, total = [*groups, 0], 0
-        groups[-1], total = groups[-1] + 1, total + length
+            groups = [*groups, 0]
+            total = 0
+        groups[-1] = groups[-1] + 1
+        total = total + length
     return list(order.split(groups))

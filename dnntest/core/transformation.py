@@ -140,7 +140,8 @@ def _seeds(t: _Named, ids: Sequence[str], seed: int) -> list[int]:
 
 
 def _ids(t: _Named, ids: Sequence[str], extents: Tensor, seed: int) -> list[str]:
-    name, ending = t.name, f" seed {seed}" if seed else ""
+    name = t.name
+    ending = f" seed {seed}" if seed else ""
     amounts = ["" if math.isnan(amount) else f" {amount:.7g}" for amount in extents.tolist()]
     return [f"{item} > {name}{amount}{ending}" for item, amount in zip(ids, amounts, strict=True)]
 
@@ -172,7 +173,8 @@ def _changed(t: "Transformation", batch: Batch, extents: Tensor, seeds: Sequence
         return _changed(t, batch.to(torch.device("cpu")), extents, seeds).to(batch.x.device)
     if batch.modality.wraps == t.kind:  # each has a size of its own
         return torch.cat([batch.x[:0], *(_alone(t, batch, i, extents, seeds) for i in range(len(batch)))])
-    x, extents = batch.x, extents.to(batch.x.device)
+    x = batch.x
+    extents = extents.to(batch.x.device)
     changed = t.apply(replace(batch, x=x.clone()), extents, seeds) if len(x) else x
     if changed.shape != x.shape or changed.isnan().any():
         raise InputError(f"{t.name} must return inputs of shape {tuple(x.shape)} with no NaN. Mend its apply.")
@@ -203,7 +205,8 @@ class Transformation(_Named, _Effect, ABC):
     def __init_subclass__(cls) -> None:
         TRANSFORMATIONS.add(cls)
         if "__init__" in vars(cls) and "__eq__" not in vars(cls):  # a dataclass would compare its fields alone
-            cls.__eq__, cls.__hash__ = _Named.__eq__, _Named.__hash__  # type: ignore[method-assign]
+            cls.__eq__ = _Named.__eq__  # type: ignore[method-assign]
+            cls.__hash__ = _Named.__hash__  # type: ignore[method-assign]
 
     @abstractmethod
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -281,10 +284,12 @@ class Transformation(_Named, _Effect, ABC):
             return _changed(self, suite.batch(positions), extents[positions], [seeds[i] for i in positions.tolist()])
 
         amounts = [None if math.isnan(amount) else amount for amount in extents.tolist()]
-        step, name = self.provenance_step, self.name
+        step = self.provenance_step
+        name = self.name
         steps = [{**step, "extent": amount, "seed": own} for amount, own in zip(amounts, seeds, strict=True)]
         history = history_with(suite, steps).assign(made_by=name, extent=extents.numpy(), seed=seeds)
         ids = _ids(self, suite.ids, extents, seed)
-        rows, extras = Rows(len(suite), suite.shape, take), self.carried(items, extents)
+        rows = Rows(len(suite), suite.shape, take)
+        extras = self.carried(items, extents)
         y = suite.modality.labels_after(self, suite.y, extents)
         return suite.replace(x=rows, y=y, ids=ids, extras=extras, provenance=history)

@@ -20,7 +20,8 @@ from .errors import InputError
 from .suite import Suite
 
 # %% ../../nbs/core/validator.ipynb #b433377d
-LEAST_TO_FIT, _MOST_HELD_OUT = 20, 5000
+LEAST_TO_FIT = 20
+_MOST_HELD_OUT = 5000
 
 
 class Validator(ABC):
@@ -65,7 +66,8 @@ class Validator(ABC):
             if aside.all():
                 raise InputError("These images all come from the same few sources. Give others as held_out=.")
             train, held_out = train[~aside], train[aside]
-        self.threshold, self.shape = math.nan, train.shape
+        self.threshold = math.nan
+        self.shape = train.shape
         self.learn(train)
         self.clean_scores = self.each_batch(held_out, self.scores)
         self.set_threshold(self.cut(self.clean_scores))

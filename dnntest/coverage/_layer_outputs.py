@@ -40,7 +40,8 @@ def _arguments(names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, 
 
 # %% ../../nbs/coverage/layer_outputs.ipynb #0a9c0c7d
 def _projections(attention: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    packed, bias = attention.in_proj_weight, attention.in_proj_bias
+    packed = attention.in_proj_weight
+    bias = attention.in_proj_bias
     weights = [getattr(attention, f"{part}_proj_weight") for part in "qkv"] if packed is None else packed.chunk(3)
     biases = [None] * 3 if bias is None else bias.chunk(3)
     inputs = _arguments(("query", "key", "value"), args, kwargs)
@@ -90,7 +91,9 @@ def _parts(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], output: A
 class _BorrowedWeights(TorchFunctionMode):
     def __init__(self, owners: Mapping[int, str], running: list[str], report: Callable[[str, Tensor], None]) -> None:
         super().__init__()
-        self.owners, self.running, self.report = owners, running, report
+        self.owners = owners
+        self.running = running
+        self.report = report
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

@@ -53,7 +53,8 @@ class Layout:
         "(N, 1, steps): which positions of an arranged output are not padding, if it has steps."
         if not self.stepwise or (lengths := _lengths(batch)) is None:
             return None
-        steps, mask = math.prod(x.shape[2:]), batch.extras.get("attention_mask")
+        steps = math.prod(x.shape[2:])
+        mask = batch.extras.get("attention_mask")
         if mask is None or mask.shape[1] != steps:
             mask = torch.arange(steps) < lengths.cpu()[:, None]
         return mask.to(x.device, torch.bool)[:, None]
@@ -139,10 +140,12 @@ def find_layouts(subject: Subject, suite: Suite) -> dict[str, Layout]:
     owners: dict[str, str] = {}
 
     def run(*positions: int) -> tuple[Batch, dict[str, Tensor]]:
-        batch, outputs = suite.batch(torch.tensor(positions)), {}
+        batch = suite.batch(torch.tensor(positions))
+        outputs = {}
 
         def keep(name: str, owner: str, output: Tensor) -> None:
-            owners[name], outputs[name] = owner, output.clone()
+            owners[name] = owner
+            outputs[name] = output.clone()
 
         with subject.evaluating(), torch.no_grad(), tapped(modules, keep):
             subject.run(batch)
@@ -155,9 +158,11 @@ def find_layouts(subject: Subject, suite: Suite) -> dict[str, Layout]:
         runs.append(run(a, b, a))
     except RuntimeError:  # the model may want its batch sorted by length
         runs.append(run(a, a, b))
-    layouts, last = {}, (1, 0) if len(suite.shape) == 3 else (-1, 0)
+    layouts = {}
+    last = (1, 0) if len(suite.shape) == 3 else (-1, 0)
     for name, three in runs[2][1].items():
-        two, module = runs[0][1].get(name, three), modules[owners[name]]
+        two = runs[0][1].get(name, three)
+        module = modules[owners[name]]
         if len(grown := [i for i, (m, n) in enumerate(zip(two.shape, three.shape, strict=False)) if m != n]) != 1:
             continue
         channels = _channel_axis(module, three.shape, last)

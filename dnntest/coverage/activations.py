@@ -63,7 +63,8 @@ class Activations:
         if len(batches) == 1:
             return batches[0]
         layers = {name: torch.cat([batch.layers[name] for batch in batches]) for name in batches[0].layers}
-        outputs, predictions = joined(b.outputs for b in batches), joined(b.predictions for b in batches)
+        outputs = joined(b.outputs for b in batches)
+        predictions = joined(b.predictions for b in batches)
         return Activations(layers, batches[0].neuron, outputs, predictions)
 
 
@@ -74,7 +75,8 @@ def _neurons(x: Tensor, neuron: str, layout: Layout, batch: Batch) -> Tensor:
     if neuron == "element":
         padded = next((size for size in batch.x.shape[1:] if size >= x.shape[2]), x.shape[2])
         return (x if real is None else F.pad(x, (0, padded - x.shape[2]))).flatten(1).to(torch.float32, copy=True)
-    means, positions = layout.means(x, batch), range(2, x.ndim)  # (N, C)
+    means = layout.means(x, batch)  # (N, C)
+    positions = range(2, x.ndim)
     if neuron == "channel":
         return means
     low = (x if real is None else x.where(real, x.amax())).amin((1, *positions))[:, None]
@@ -109,7 +111,8 @@ class Watcher:
     def __init__(
         self, subject: Subject, suite: Suite, *, neuron: str = "channel", layers: str | Iterable[str] | None = None
     ) -> None:
-        self.subject, self._layouts = subject, find_layouts(subject, suite)
+        self.subject = subject
+        self._layouts = find_layouts(subject, suite)
         self._unlike_sizes = suite.modality.padding is not None
         self._modules = dict(subject.require_module("Watching activations").named_modules())
         self._select(neuron, layers)
@@ -135,7 +138,8 @@ class Watcher:
         rows = []
         for name in self.layers:
             layout = self._layouts[name]
-            channels, positions = layout.shape[0], math.prod(layout.shape[1:])
+            channels = layout.shape[0]
+            positions = math.prod(layout.shape[1:])
             count = channels * positions if self.neuron == "element" else channels
             rows.append((name, type(self._modules[layout.owner]).__name__, channels, positions, count))
         return pd.DataFrame(rows, columns=["layer", "type", "channels", "positions", "neurons"]).set_index("layer")
@@ -164,7 +168,8 @@ def watch(watchers: Sequence[Watcher], inputs: Batch | Tensor, *, gradients: boo
     "What each of several watchers of one subject sees of a batch."
     if not isinstance(inputs, Batch | Tensor) or len({id(watcher.subject) for watcher in watchers}) != 1:
         raise InputError("Watching takes watchers of one subject, and one batch or tensor, as from suite.batches().")
-    batch, subject = inputs if isinstance(inputs, Batch) else Batch(inputs), watchers[0].subject
+    batch = inputs if isinstance(inputs, Batch) else Batch(inputs)
+    subject = watchers[0].subject
     batch = subject.prepared(batch)
     layouts = {name: watcher._layouts[name] for watcher in watchers for name in watcher.layers}
     if gradients and torch.is_inference_mode_enabled():

@@ -43,7 +43,8 @@ class _Reference:
 
 
 def _reference(traces: Tensor, classes: Tensor, max_features: int | None) -> _Reference:
-    traces, classes = traces[order := classes.argsort(stable=True)].double(), classes[order]
+    traces = traces[order := classes.argsort(stable=True)].double()
+    classes = classes[order]
     traces -= (centre := traces.mean(0))
     variance = torch.linalg.vector_norm(traces, dim=0).square() / len(traces)
     ranked = variance.argsort(descending=True, stable=True)[:max_features]
@@ -72,7 +73,8 @@ class Surprise(Criterion[Tensor]):
         layers: str | Iterable[str] | None = None,
     ) -> None:
         super().__init__(neuron=neuron, layers=layers)
-        self.width, self.upper = self._width if width is None else width, upper
+        self.width = self._width if width is None else width
+        self.upper = upper
         if (
             isinstance(self.width, str)
             or isinstance(upper, str)
@@ -92,7 +94,8 @@ class Surprise(Criterion[Tensor]):
         batches = [*([] if first else self._batches), (activations.trace, _classes(activations))]
         if sum(traces.numel() for traces, _ in batches) > _MAX_VALUES:
             raise InputError(f"The reference of {self} has over {_MAX_VALUES:,} values. Sample it, or choose layers=.")
-        self._batches, self._ready = batches, None
+        self._batches = batches
+        self._ready = None
 
     @abstractmethod
     def _score(self, a: Tensor, label: int, reference: _Reference) -> Tensor:
@@ -104,7 +107,8 @@ class Surprise(Criterion[Tensor]):
         if self._ready is None:
             traces, classes = map(torch.cat, zip(*self._batches, strict=True))
             self._ready = _reference(traces, classes, self.max_features)
-        reference, classes = self._ready, _classes(activations)
+        reference = self._ready
+        classes = _classes(activations)
         a = activations.trace.index_select(1, reference.features) - reference.centre
         scores = a.new_full((len(a),), torch.inf)
         for label in classes.unique().tolist():
@@ -156,7 +160,9 @@ class DSA(Surprise):
     def _score(self, a: Tensor, label: int, reference: _Reference) -> Tensor:
         if len(reference.rows) < 2:
             raise InputError("DSA needs a classifier, and reference inputs of two or more classes. Try LSA or MDSA.")
-        everything, rows, prepared = reference.traces, reference.rows[label], reference.prepared
+        everything = reference.traces
+        rows = reference.rows[label]
+        prepared = reference.prepared
         own = everything[rows]
         if not prepared:
             with torch.inference_mode(False):  # the gaps are filled in later, perhaps outside that mode
@@ -194,7 +200,8 @@ class _Whitening:
             cure = "so their scores are rough. Use a larger reference, max_features= or fewer layers=."
             warnings.warn(f"Some classes have no more reference inputs than the {d} neurons, {cure}", stacklevel=1)
             _, deviations, across = torch.linalg.svd(centred, full_matrices=False)
-            variances, axes = deviations.square(), across.T
+            variances = deviations.square()
+            axes = across.T
         return _Whitening(own.mean(0), axes, variances.clamp_min(_MIN_VARIANCE))
 
     def __call__(self, a: Tensor) -> Tensor:

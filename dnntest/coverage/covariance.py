@@ -38,7 +38,8 @@ def _joined(old: _Moments | None, a: Tensor) -> _Moments:
     centred = (a - mean) / len(a) ** 0.5  # centred.T @ centred is S_b
     if old is None:
         return _Moments(len(a), mean, centred.T @ centred)
-    w, d = len(a) / (old.count + len(a)), old.mean - mean
+    w = len(a) / (old.count + len(a))
+    d = old.mean - mean
     rows = torch.cat([centred, (1 - w) ** 0.5 * d[None]])  # rows.T @ rows is S_b + (1 - w) d d'
     return _Moments(old.count + len(a), old.mean - w * d, old.covariance.addmm(rows.T, rows, beta=1 - w, alpha=w))
 
@@ -63,9 +64,11 @@ def _total_with(covariance: Tensor, d: Tensor, w: float) -> float:
 
 def _one_by_one(old: _Moments, a: Tensor) -> tuple[_Moments, list[bool]]:
     "Take each row that raises the term, and say which did. This is `_joined` for a group of one, with less overhead."
-    moments, kept = old, []
+    moments = old
+    kept = []
     for row in a.double():
-        w, d = 1 / (moments.count + 1), moments.mean - row
+        w = 1 / (moments.count + 1)
+        d = moments.mean - row
         total = moments.term * len(d) ** 2
         could_rise = (1 - w) * float(d.abs().sum()) ** 2 > total  # by the triangle inequality
         kept.append(could_rise and _total_with(moments.covariance, d, w) > total)

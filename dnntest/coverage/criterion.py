@@ -115,10 +115,13 @@ class Criterion(ABC, Generic[_State]):
     def fit(self, activations: Activations, *, more: bool = False) -> None:
         "Start afresh with these activations as the reference, or add them to it if `more`."
         if first := not (more and self._learnt):
-            self._widths, self._learnt, self._fitted_to = None, False, None
+            self._widths = None
+            self._learnt = False
+            self._fitted_to = None
         self.learn(_checked(self, activations, fitting=True), first=first)
         self._remember(activations)
-        self.state, self._learnt = None, True
+        self.state = None
+        self._learnt = True
 
     def reset(self) -> None:
         "Forget the inputs seen, and keep the reference."
@@ -139,13 +142,16 @@ class Criterion(ABC, Generic[_State]):
 
     def admit(self, activations: Activations) -> Tensor:
         "Take the inputs in order, and keep each one that raises the coverage. Returns a mask of those kept."
-        own, kept = _checked(self, activations), torch.zeros(len(activations), dtype=torch.bool)
+        own = _checked(self, activations)
+        kept = torch.zeros(len(activations), dtype=torch.bool)
         self._remember(activations)
         if (new := self._uncovered(own)) is None:
             best = self.compute()
             for i in range(len(own)):
                 if (value := self.value(state := self.merged(self.state, own[i : i + 1]))) > best or self.state is None:
-                    self.state, kept[i], best = state, value > best, value
+                    self.state = state
+                    kept[i] = value > best
+                    best = value
         elif new.any():  # an input that is not kept covers nothing, so each unit goes to the first that hits it
             kept[new[:, new.any(0)].byte().argmax(0).cpu()] = True
             self.state = self.merged(self.state, own[kept])

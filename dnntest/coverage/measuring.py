@@ -44,7 +44,8 @@ def _stream(
             values += sum(a.numel() for seen in waiting[-1] for a in seen.layers.values())
             if (done := done + len(batch)) == len(suite) or values >= _CHUNK:
                 chunks = dict(zip(watchers, map(Activations.concat, zip(*waiting, strict=True)), strict=True))
-                waiting, values = [], 0
+                waiting = []
+                values = 0
                 yield from ((c, chunks[c.neuron, c.layers]) for c in dict.fromkeys(criteria))
 
 

@@ -21,7 +21,8 @@ from .criterion import Criterion
 
 # %% ../../nbs/coverage/neurons.ipynb #109e7bb2
 def _scaled(a: Tensor) -> Tensor:
-    low, high = a.amin(-1, keepdim=True), a.amax(-1, keepdim=True)
+    low = a.amin(-1, keepdim=True)
+    high = a.amax(-1, keepdim=True)
     return (a - low) / (high - low).where(high > low, torch.inf)
 
 

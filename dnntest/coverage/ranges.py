@@ -76,7 +76,10 @@ class KMNC(_Ranged):
             raise InputError(f"{self} would have over {_MAX_SECTIONS:,} sections. Lower k, or choose fewer layers=.")
 
     def merged(self, state: Tensor | None, activations: Activations) -> Tensor:
-        a, low, high, slack = activations.trace, self._low, self._high, self._slack
+        a = activations.trace
+        low = self._low
+        high = self._high
+        slack = self._slack
         span = (high - low).where(high - low > slack, torch.inf)
         sections = (self.k * (a - low) / span).ceil().clamp(1, self.k).long() - 1  # (N, n)
         inside = (a >= low - slack) & (a <= high + slack)

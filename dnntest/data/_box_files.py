@@ -74,9 +74,11 @@ def _with_attributes(mark: Mark, attributes: Mapping[str, Any]) -> Mark:
     if (degrees := float(attributes.get("rotation") or 0)) % 360:
         x0, y0, x1, y1 = mark.box
         centre = np.array([x0 + x1, y0 + y1]) / 2
-        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+        cos = math.cos(math.radians(degrees))
+        sin = math.sin(math.radians(degrees))
         corners = (np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]]) - centre) @ [[cos, sin], [-sin, cos]] + centre
-        mark.box, mark.mask = (*corners.min(0), *corners.max(0)), corners
+        mark.box = (*corners.min(0), *corners.max(0))
+        mark.mask = corners
     return mark
 
 
@@ -87,7 +89,8 @@ class _Entry:
     def __init__(self, where: str, fields: Any) -> None:
         if not isinstance(fields, dict):
             raise InputError(f"{where} is not an object with keys. Mend it.")
-        self.where, self.fields = where, fields
+        self.where = where
+        self.fields = fields
 
     def read(self, key: str, convert: Callable[[Any], Any], meaning: str) -> Any:
         with if_damaged(f"{self.where} needs {meaning} under the key {key!r}. Mend it."):
@@ -142,7 +145,8 @@ def _coco_mark(entry: _Entry, name: str) -> Mark:
 def _belies_its_box(entry: _Entry) -> bool | None:
     "Whether an entry's area or outline shows that its `bbox` is not COCO's kind, or `None` if it has neither."
     numbers = np.array(entry.fields["bbox"], float)
-    corners, area = np.array(_corners(entry.fields["bbox"])), entry.fields.get("area")
+    corners = np.array(_corners(entry.fields["bbox"]))
+    area = entry.fields.get("area")
     if (outline := _points(entry.fields.get("segmentation"))) is not None:
         bounds = np.concatenate([outline.min(0), outline.max(0)])
         slack = 2 + 0.1 * (bounds[2:] - bounds[:2]).max()
@@ -150,7 +154,8 @@ def _belies_its_box(entry: _Entry) -> bool | None:
         return bool(leaves or abs(numbers - bounds).max() <= 2 < abs(corners - bounds).max() - slack)
     if not isinstance(area, int | float) or area <= 0:
         return None
-    as_corners, as_sides = (numbers[2:] - numbers[:2]).clip(0).prod(), numbers[2:].prod()
+    as_corners = (numbers[2:] - numbers[:2]).clip(0).prod()
+    as_sides = numbers[2:].prod()
     return math.isclose(area, as_corners, rel_tol=0.01) and not math.isclose(area, as_sides, rel_tol=0.05)
 
 

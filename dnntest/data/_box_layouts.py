@@ -51,7 +51,8 @@ def _is_coco(path: Path) -> bool:
 
 def _annotation_files(folder: Path) -> dict[tuple[Path, str], list[Path]]:
     "Each set of annotations under a folder, by its place and its ending."
-    found, unread = defaultdict(list), []
+    found = defaultdict(list)
+    unread = []
     for path in filter(Path.is_file, (folder / name for name in list_folder(folder))):
         ending = path.suffix.lower()
         listing = path.stem.lower() in _LISTS or path.stem.lower().startswith("readme")
@@ -107,7 +108,8 @@ def _stated_split(path: Path, settings: dict[str, Any], split: str) -> Found:
         example = next(iter(files.values()))
         raise InputError(f"{path}, key {split!r}: no image has a file of labels, such as {example}. Put them there.")
     if len(images) == len(list_pictures(folder)):  # the split is the whole folder
-        labels, used = labels_for(folder), set(files.values())
+        labels = labels_for(folder)
+        used = set(files.values())
         lone = [name for name in list_folder(labels) if name.endswith(".txt") and labels / name not in used]
         files |= {f"{name[:-4]}.jpg": labels / name for name in lone if _has_rows(labels / name)}
     return Found(path, *read_yolo(files, names_in(path, settings) or numbers_in(path, settings)), folder)
@@ -191,7 +193,8 @@ def _near(root: Path, depth: int) -> Iterator[Path]:
 
 def image_folder(place: Path, pages: Sequence[Page]) -> Path | None:
     "The nearest folder that holds most of the images of annotations at this `place`."
-    place, some = place.absolute(), pages[:: max(1, len(pages) // 20)]
+    place = place.absolute()
+    some = pages[:: max(1, len(pages) // 20)]
     distinct = len({Path(page.image).stem for page in pages}) == len(pages)
     words = set(re.findall(r"[^\W_]+", " ".join(place.parts[-2:]).lower()))
     for root in [place, *place.parents][place.is_file() :][:4]:

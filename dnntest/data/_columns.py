@@ -101,7 +101,8 @@ def _words_of(heading: str) -> set[str]:
 def agree(first: "pd.Series[str]", second: "pd.Series[str]") -> bool:
     "Whether two columns divide the rows alike, and use no name for different classes."
     pairs = set(zip(first.str.casefold(), second.str.casefold(), strict=True))
-    ours, theirs = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
+    ours = {pair[0] for pair in pairs}
+    theirs = {pair[1] for pair in pairs}
     return len(pairs) == len(ours) == len(theirs) and all(a == b or a not in theirs for a, b in pairs)
 
 

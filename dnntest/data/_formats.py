@@ -77,11 +77,14 @@ def _cifar_batch(path: Path) -> Arrays:
     if path.suffix == ".bin":
         records = np.fromfile(path, np.uint8).reshape(-1, 3073)
         return records[:, 1:], records[:, 0]
-    pixels, labels, in_labels = b"", [], False
+    pixels = b""
+    labels = []
+    in_labels = False
     for operation, argument, _ in pickletools.genops(path.read_bytes()):
         if isinstance(argument, str | bytes):
             value = argument.encode("latin-1") if isinstance(argument, str) else argument
-            pixels, in_labels = max(pixels, value, key=len), value == b"labels"
+            pixels = max(pixels, value, key=len)
+            in_labels = value == b"labels"
         elif in_labels and operation.name in ("BININT1", "INT"):
             labels.append(argument)
     return np.frombuffer(pixels, np.uint8).reshape(len(labels), 3072), np.array(labels)
@@ -132,7 +135,8 @@ def _channels_first(x: NDArray[Any]) -> NDArray[Any]:
 
 
 # %% ../../nbs/data/formats.ipynb #eae60ae4
-_INPUTS, _LABELS = ["x", "images", "image", "data", "arr_0"], ["y", "labels", "label", "targets", "target", "arr_1"]
+_INPUTS = ["x", "images", "image", "data", "arr_0"]
+_LABELS = ["y", "labels", "label", "targets", "target", "arr_1"]
 
 
 def _check_for_labels(path: Path, archive: Any, count: int) -> None:

@@ -105,7 +105,8 @@ def _header(path: Path, lines: list[str], columns: Columns) -> Header | None:
 
 
 # %% ../../nbs/data/texts.ipynb #342ab290
-_LABEL, _MARK = r"\"?([-+]?\w[\w-]*)\"?", r"[,;|@#:=>~^]+"
+_LABEL = r"\"?([-+]?\w[\w-]*)\"?"
+_MARK = r"[,;|@#:=>~^]+"
 _LABELLED_LINES = {  # each way, and the fewest lines that show it
     rf"\S[,;|@#]+{_LABEL}$": 2,  # fine@positive
     rf"^{_LABEL}[,;|@#]+(?! )": 2,  # positive|fine
@@ -199,7 +200,8 @@ def _not_read(path: Path, table: pd.DataFrame) -> dict[str, str]:
 # %% ../../nbs/data/texts.ipynb #a429aa44
 def _by_content(texts: "pd.Series[str]") -> list[str]:
     "Ids that stay the same when rows are added or moved, so that a baseline pairs the right texts."
-    seen, ids = Counter[str](), []
+    seen: Counter[str] = Counter()
+    ids = []
     for text in texts:
         seen[name := sha256(text.encode(errors="replace")).hexdigest()[:8]] += 1
         ids.append(name + f"-{seen[name]}" * (seen[name] > 1))
@@ -329,7 +331,8 @@ def text_suite(
         return f"in {where}, the text {table['text'].iloc[place][:40]!r}"
 
     if labelled and one_class and _are_outputs(path, labels, text_at, subject):
-        y, classes = labels.astype(int).to_numpy(), None
+        y = labels.astype(int).to_numpy()
+        classes = None
         if known and y.max() >= len(known):
             raise InputError(
                 f"{path}: {text_at(y.argmax())} has the label {y.max()}, "

@@ -118,7 +118,8 @@ def split_images(path: Path, settings: dict[str, Any], split: str) -> tuple[Path
     entries = [entries] if isinstance(entries, str) else entries
     if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
         raise InputError(f"{path} has no folder or list under the key {split!r}. Add it, or give a folder of labels.")
-    folders, images = [], []
+    folders = []
+    images = []
     for place in (_place(path, settings, split, entry) for entry in entries):
         found = [place / name for name in list_pictures(place)] if place.is_dir() else _listed_images(place)
         folders += [place] if place.is_dir() else [image.parent for image in found]

@@ -81,7 +81,8 @@ def _obtain(name: str, file: str, checksum: str) -> Path:
         for _, root in _roots():
             if found := [path for path in (root / name / file, root / file) if path.is_file()]:
                 return found[0]
-    target, mirror = cache_dir() / "data" / name / file, os.environ.get("DNNTEST_MIRROR", "").rstrip("/")
+    target = cache_dir() / "data" / name / file
+    mirror = os.environ.get("DNNTEST_MIRROR", "").rstrip("/")
     download(
         [f"{mirror}/{name}/{file}"] if mirror else [url + file for url in catalogue_entry(name)["urls"]],
         checksum,

@@ -131,7 +131,8 @@ def tidied(cells: Iterable[str], classes: Collection[str] = ()) -> list[str]:
 
 def _check_one_each(path: Path, lines: Mapping[str, int]) -> None:
     "Commas may part one class's synonyms, but not numbers, other classes' names, or names in any order."
-    names, lists = {label.casefold() for label in lines}, set()
+    names = {label.casefold() for label in lines}
+    lists = set()
     for label, line in lines.items():
         parts = frozenset(part.strip(" []'\"") for part in re.split("[,;|]", label.casefold())) - {""}
         if len(parts) > 1 and (len(parts & names) > 1 or parts in lists or all(map(str.isdecimal, parts))):
@@ -176,9 +177,11 @@ def _check_layout(source: Path, files: Mapping[str, str | None]) -> None:
     inside = defaultdict[str, set[str]](set)  # each folder's own folders, and "" if it holds images itself
     for top, *rest in (name.split("/") for name, label in files.items() if label):
         inside[top].add(rest[0] if rest[1:] else "")
-    tops, loose = {top.lower() for top in inside}, sum(label is None for label in files.values())
+    tops = {top.lower() for top in inside}
+    loose = sum(label is None for label in files.values())
     shared = set.intersection(*inside.values()) if inside else set()
-    listed, cure = ", ".join(sorted(inside)[:5]), "Choose one of its folders, or list the files in a manifest."
+    listed = ", ".join(sorted(inside)[:5])
+    cure = "Choose one of its folders, or list the files in a manifest."
     nested = any(top.lower() in _SPLITS and "" not in own for top, own in inside.items())
     if tops and (tops <= _SPLITS or len(tops & _SPLITS) > 1 or (nested and len(shared) != 1)):
         raise InputError(f"{source} holds splits ({', '.join(sorted(tops & _SPLITS))}), not classes. {cure}")
@@ -204,7 +207,8 @@ def _check_no_masks(source: Path, files: Collection[str]) -> None:
 # %% ../../nbs/data/folders.ipynb #f55c13c8
 def _survey(root: Path, files: Mapping[str, str | None]) -> tuple[dict[str, _Header], dict[str, str]]:
     "The header of each usable file, and why each of the others is not."
-    usable, skipped = {}, {}
+    usable = {}
+    skipped = {}
     for name in progress("Checking images", files, unit="file"):
         try:
             usable[name] = _header(root / name)
@@ -230,7 +234,8 @@ def _id(name: str) -> str:
 
 
 def _rows(root: Path, usable: Mapping[str, _Header], framing: Preprocessing, shape: tuple[int, ...]) -> Rows:
-    names, kept = list(usable), dict[str, Tensor]()
+    names = list(usable)
+    kept: dict[str, Tensor] = {}
     all_fit = len(names) * math.prod(shape) <= _KEPT_BYTES
 
     def frame(name: str) -> Tensor:
@@ -262,7 +267,8 @@ def image_suite(
 ) -> Suite:
     "The images of a folder or a manifest, or just its `files`, framed and labelled with their own class names."
     root, listed = (source, list_folder) if source.is_dir() else (source.parent, list_manifest)
-    by_layout, files = files is None and source.is_dir(), listed(source) if files is None else files
+    by_layout = files is None and source.is_dir()
+    files = listed(source) if files is None else files
     usable, skipped = _survey(root, files)
     if by_layout:
         _check_layout(source, {name: files[name] for name in usable})
@@ -283,7 +289,8 @@ def image_suite(
     if preprocessing.size is None and len(sizes) > 1:
         raise InputError(f"The images in {source} have {len(sizes)} sizes. Pass size=(height, width) to load_suite.")
     channels = preprocessing.channels or (3 if any(header.mode == "RGB" for header in usable.values()) else 1)
-    shape, names = (channels, *(preprocessing.size or sizes.pop())), list(usable)
+    shape = (channels, *(preprocessing.size or sizes.pop()))
+    names = list(usable)
     labels = [label for name in names if (label := files[name]) is not None]
     ordered = sorted(set(labels), key=lambda label: (label.zfill(20) if label.isdecimal() else label, label))
     classes = {label: number for number, label in enumerate(ordered)}

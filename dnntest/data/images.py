@@ -60,7 +60,8 @@ def _opened(path: Path) -> Iterator[Any]:
 
 # %% ../../nbs/data/images.ipynb #ecf4026e
 def _eight_bit(path: Path, image: Any) -> Image.Image:
-    values, tags = np.asarray(image, dtype=np.float32), getattr(image, "tag_v2", {})
+    values = np.asarray(image, dtype=np.float32)
+    tags = getattr(image, "tag_v2", {})
     white = 1 if image.mode == "F" else 2 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
     if (tags and image.mode == "I") or not -1e-3 <= values.min() <= values.max() <= white + 1e-3:
         cure = "Save it with 8 or 16 unsigned bits, or as floats from 0 to 1."
@@ -183,6 +184,7 @@ def _framed(path: Path, framing: Preprocessing) -> Tensor:
         if share > 0.5 or (draft := image.draft(None, wanted)) is None:
             return framing.frame(_decoded(path, image))
         size = (height, width) if _orientation(image) in _SIDEWAYS else (width, height)
-        method, box = Image.Resampling[framing.interpolation.upper()], draft[1]  # the last pixels may be partial ones
+        method = Image.Resampling[framing.interpolation.upper()]
+        box = draft[1]  # the last pixels may be partial ones
         picture = _turned(_plain(path, image).resize(size, method, box), _orientation(image))
     return replace(framing, resize=(height, width)).frame(picture)

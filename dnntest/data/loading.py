@@ -111,7 +111,8 @@ def _arrays(copy: Copy) -> tuple[Any, Any]:
 def _catalogued(
     name: str, split: str, subject: Subject | None, kind: str | None, preprocessing: Preprocessing
 ) -> Suite:
-    copy, entry = fetch(name, split=split), catalogue()[name]
+    copy = fetch(name, split=split)
+    entry = catalogue()[name]
     if copy.reader == "sheets":
         raise InputError(f"{name} holds people's answers, not inputs. Read them with import_validity_sheet.")
     if copy.reader == "weights":

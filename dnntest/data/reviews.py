@@ -29,7 +29,8 @@ _ENDINGS = [".", ".", "!", " throughout.", ", and I'm sure of that.", " from sta
 
 def sample_reviews(count: int = 200, *, seed: int = 0) -> Suite:
     "Sentences that are `negative` and `positive` by turns."
-    draws, texts = random.Random(seed), []
+    draws = random.Random(seed)
+    texts = []
     for i in range(count):
         negated = draws.random() < 0.25
         verb = draws.choice(["is not", "wasn't"] if negated else ["is", "was", "is really", "was very"])

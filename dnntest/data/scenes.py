@@ -61,7 +61,9 @@ class _Photo(NamedTuple):
 
 def _in_pixels(photo: _Photo, others_on_stored: set[bool]) -> Page:
     "The page for the picture as it is seen. Raises if it was made for a picture of another size."
-    page, size, on_stored = photo.page, photo.size, photo.drawn_on_stored()
+    page = photo.page
+    size = photo.size
+    on_stored = photo.drawn_on_stored()
     if page.size not in (None, size) and not on_stored:
         said = " by ".join(f"{side:g}" for side in page.size or ())
         raise InputError(f"is {size[0]} by {size[1]} pixels, but its annotations say {said}.")
@@ -85,7 +87,8 @@ def _cut_to_fit(page: Page) -> list[str]:
     "Cut the boxes at the edges, and say which stuck out. Raises if one has nothing left."
     notes = []
     for own in page.marks:
-        box, own.box = np.array(own.box, float), np.clip(own.box, 0, (page.size or (np.inf, np.inf)) * 2)
+        box = np.array(own.box, float)
+        own.box = np.clip(own.box, 0, (page.size or (np.inf, np.inf)) * 2)
         named = f"a box of {own.name} at ({', '.join(f'{side:.5g}' for side in box)})"
         if not (own.box[2:] > own.box[:2]).all():
             raise InputError(f"has {named} that is empty, or outside the image.")
@@ -94,7 +97,8 @@ def _cut_to_fit(page: Page) -> list[str]:
 
 
 # %% ../../nbs/data/scenes.ipynb #1492a5fc
-_MOST_IMAGES, _MOST_OBJECTS = 20_000, 250
+_MOST_IMAGES = 20_000
+_MOST_OBJECTS = 250
 
 
 @dataclass
@@ -113,7 +117,8 @@ class _Annotations:
             self.skipped[_id(page.image)] = str(error).rpartition(f"{page.image}: ")[2]
 
     def _photos(self, folder: Path, pages: Sequence[Page], exact: bool) -> list[_Photo]:
-        pictures, photos = {} if exact else pictures_in(folder, pages), dict[str, _Photo]()
+        pictures = {} if exact else pictures_in(folder, pages)
+        photos: dict[str, _Photo] = {}
         for page in pages:
             if (name := file_for(page.image, folder, pictures)) in photos:
                 raise InputError(f"The annotations list the image {name} twice. Merge the two entries.")
@@ -209,7 +214,8 @@ def read_boxes(
 
 # %% ../../nbs/data/scenes.ipynb #a8848d0b
 def _labels(pages: Sequence[Page], names: Sequence[str]) -> Tensor:
-    number, images = {name: i for i, name in enumerate(names)}, []
+    number = {name: i for i, name in enumerate(names)}
+    images = []
     for page in pages:
         roles = [Role.CROWD if own.crowd else Role.OPTIONAL if own.difficult else Role.EXPECTED for own in page.marks]
         boxes, labels, masks = ([getattr(own, part) for own in page.marks] for part in ("box", "name", "mask"))
@@ -228,7 +234,8 @@ def scene_suite(
         (read := _Annotations(source.absolute(), [])).add(pages, exact=True)
     if (folder := read.folder) is None:
         raise InputError(f"The images of {source} are not nearby. Give their folder, with --image-folder or images=.")
-    files, channels = [page.image for page in read.pages], 3 if any(own.mode == "RGB" for own in read.headers) else 1
+    files = [page.image for page in read.pages]
+    channels = 3 if any(own.mode == "RGB" for own in read.headers) else 1
 
     def picture(i: int) -> Tensor:
         try:

@@ -22,10 +22,13 @@ _COLOURS = {"disc": (200, 60, 60), "square": (60, 200, 60), "triangle": (60, 60,
 
 def sample_shapes(count: int = 40, *, seed: int = 0) -> Suite:
     "Scenes of about 130 by 110 pixels, each with one to three shapes and their boxes."
-    draws, images, rows = random.Random(seed), [], []
+    draws = random.Random(seed)
+    images = []
+    rows = []
     for number in range(count):
         image = Image.new("RGB", (draws.randint(110, 150), draws.randint(96, 124)), (draws.randint(90, 170),) * 3)
-        pen, cell = ImageDraw.Draw(image), (image.width // 2, image.height // 2)
+        pen = ImageDraw.Draw(image)
+        cell = (image.width // 2, image.height // 2)
         for name, place in zip(
             draws.sample(list(_COLOURS), draws.randint(1, 3)), draws.sample(range(4), 3), strict=False
         ):
@@ -33,7 +36,8 @@ def sample_shapes(count: int = 40, *, seed: int = 0) -> Suite:
             x, y = (
                 at * room + draws.randint(2, room - side - 2) for at, room in zip(divmod(place, 2), cell, strict=True)
             )
-            right, bottom = x + side - 1, y + side - 1
+            right = x + side - 1
+            bottom = y + side - 1
             if name == "triangle":
                 pen.polygon([(x, bottom), (right, bottom), (x + side // 2, y)], _COLOURS[name])
             else:

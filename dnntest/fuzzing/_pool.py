@@ -23,7 +23,8 @@ class InputLottery:
 
     def __init__(self, allowed: NDArray[np.bool_], priority: int) -> None:
         kinds, kind_of = np.unique(allowed, axis=1, return_inverse=True)  # seeds that suit the same ones
-        self._kind, self._priority = kind_of.ravel().tolist(), priority
+        self._kind = kind_of.ravel().tolist()
+        self._priority = priority
         self._live: list[list[int]] = [np.flatnonzero(kind).tolist() for kind in kinds.T]
         self.roots: list[int] = []  # the seed that each input descends from
         self.tickets: list[int] = []
@@ -63,7 +64,8 @@ class GrowingBatch:
 
     def __init__(self, like: Batch) -> None:
         self.modality = like.modality
-        self.x, self.extras = GrowingRows(like.x), {name: GrowingRows(value) for name, value in like.extras.items()}
+        self.x = GrowingRows(like.x)
+        self.extras = {name: GrowingRows(value) for name, value in like.extras.items()}
 
     def add(self, batch: Batch) -> None:
         "Put these after the others."

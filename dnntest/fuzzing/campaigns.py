@@ -44,8 +44,12 @@ class _Run:
         objective: Objective | None,
         priority: int,
     ) -> None:
-        self.subject, self.seeds, self.changes, self.objective = subject, seeds, changes, objective
-        answers, self.outputs = subject.task.answers(outputs), GrowingRows(outputs)
+        self.subject = subject
+        self.seeds = seeds
+        self.changes = changes
+        self.objective = objective
+        answers = subject.task.answers(outputs)
+        self.outputs = GrowingRows(outputs)
         if (truth := subject.truth(seeds)) is not None:
             answers = subject.task.starting_points(answers, truth)[0]
         self.right, self.expected, self.said = (GrowingRows(answers) for _ in range(3))  # of the pool, and of failures
@@ -56,7 +60,8 @@ class _Run:
                 "sample or embed, whose reconstructions keep their answers. Edits of parts need parts.segment(seeds)."
             )
         self.watcher = objective.start(subject, seeds) if objective else None
-        self.pool, self.found = GrowingBatch(first := seeds.batch(torch.tensor([0]))), GrowingBatch(first)
+        self.pool = GrowingBatch(first := seeds.batch(torch.tensor([0])))
+        self.found = GrowingBatch(first)
         for batch in seeds.batches():
             self.pool.add(batch)
         self.outputs.add(outputs)
@@ -64,7 +69,8 @@ class _Run:
         self.log: list[tuple[int, int, float, int, bool, bool]] = []
 
     def _seen(self, batch: Batch) -> Activations:
-        parts, size = [], self.subject.batch_size_for(self.seeds)
+        parts = []
+        size = self.subject.batch_size_for(self.seeds)
         for part in map(batch.take, torch.arange(len(batch)).split(size)):
             parts.append(self.watcher(part) if self.watcher else Activations({}, outputs=self.subject(part)))
         return Activations.concat(parts)
@@ -73,15 +79,18 @@ class _Run:
         "Try `size` mutants, and return the transformations that made failures."
         drawn = [(*self.lottery.draw(draws), draws.random(), draws.getrandbits(63)) for _ in range(size)]
         parents, which, shares, seeds = zip(*drawn, strict=True)
-        members, positions = [self.changes[t] for t in which], torch.tensor(parents)
+        members = [self.changes[t] for t in which]
+        positions = torch.tensor(parents)
         extents = torch.tensor(list(map(extent_at, members, shares)))
         roots = torch.tensor([self.lottery.roots[parent] for parent in parents])
-        y, ids = None if self.seeds.y is None else self.seeds.y[roots], [self.seeds.ids[i] for i in roots.tolist()]
+        y = None if self.seeds.y is None else self.seeds.y[roots]
+        ids = [self.seeds.ids[i] for i in roots.tolist()]
         mutants = apply_each(members, self.pool.take(positions, y, ids).to(self.subject.device), extents, seeds)
 
         seen = self._seen(mutants)
         assert seen.outputs is not None
-        outputs, kept = seen.outputs.cpu(), torch.zeros(size, dtype=torch.bool)
+        outputs = seen.outputs.cpu()
+        kept = torch.zeros(size, dtype=torch.bool)
         expected, answers, failed = judge(self.subject.task, self.right.take(positions), outputs, members, extents)
         if self.objective and not failed.all():
             before = self.outputs.take(positions[~failed])
@@ -101,11 +110,17 @@ class _Run:
 
 # %% ../../nbs/fuzzing/campaigns.ipynb #a30e32f1
 def _results(run: _Run) -> tuple[Suite, pd.DataFrame]:
-    seeds, names, step = run.seeds, [t.name for t in run.changes], Steps(run.changes)
-    chains, born, depths = [""] * len(seeds), [0] * len(seeds), [0] * len(seeds)  # for each input of the pool
-    rows, failures = [], []
+    seeds = run.seeds
+    names = [t.name for t in run.changes]
+    step = Steps(run.changes)
+    chains = [""] * len(seeds)
+    born = [0] * len(seeds)
+    depths = [0] * len(seeds)  # for each input of the pool
+    rows = []
+    failures = []
     for iteration, (parent, t, extent, seed, failed, kept) in enumerate(run.log, 1):
-        root, depth = run.lottery.roots[parent], depths[parent] + 1
+        root = run.lottery.roots[parent]
+        depth = depths[parent] + 1
         rows.append((seeds.ids[root], born[parent], depth, names[t], extent, seed, failed, kept))
         chain = f"{chains[parent]}, {step(t, extent, seed)}" if failed or kept else ""
         if failed:
@@ -120,7 +135,8 @@ def _results(run: _Run) -> tuple[Suite, pd.DataFrame]:
     columns = ["root", "source", "made_by", "extent", "seed", "steps", "iteration", "depth"]
     history = pd.DataFrame(failures, columns=columns).assign(failed=True)
     roots = torch.tensor(history.pop("root").tolist(), dtype=torch.long)
-    task, (expected, said) = run.subject.task, (own.take(torch.arange(len(roots))) for own in (run.expected, run.said))
+    task = run.subject.task
+    expected, said = (own.take(torch.arange(len(roots))) for own in (run.expected, run.said))
     y = None if seeds.y is None else seeds.y[roots]
     if moved := y is not None and task.offers("truth") and any(t.acts_on_answers(task) for t in run.changes):
         y = expected
@@ -171,7 +187,8 @@ def fuzz(
     Without an `objective` no mutant is kept. A criterion is reset, and is given `reference` if it needs one.
     `orientation` is `input` or `property`. An interrupt returns what was found.
     """
-    started, changes = time.monotonic(), checked(subject, seeds, transformations)
+    started = time.monotonic()
+    changes = checked(subject, seeds, transformations)
     check_choice("orientation", orientation, ["input", "property"])
     if not isinstance(objective, Objective | Criterion | None):
         raise InputError(f"The objective is a criterion such as NC(), Entropy() or ARand(), not {objective!r:.40}.")
@@ -180,12 +197,15 @@ def fuzz(
     if check_whole("priority", priority) * len(seeds) > _MAX_TICKETS:
         raise InputError(f"The seeds' priorities add up to more than {_MAX_TICKETS:,}. Lower it, or sample the seeds.")
     budget = check_whole("iterations", iterations) if iterations is not None else math.inf if seconds else 5000
-    draws, size = random.Random(check_whole("seed", seed, least=0)), check_whole("round_size", round_size)
+    draws = random.Random(check_whole("seed", seed, least=0))
+    size = check_whole("round_size", round_size)
     guide = _Covering(objective, reference) if isinstance(objective, Criterion) else objective
 
     with subject.evaluating(), torch.no_grad():
         seeds, outputs, wrong = _sound(subject, seeds)
-        run, stopped, began = _Run(subject, seeds, outputs, changes, guide, priority), "", time.monotonic()
+        run = _Run(subject, seeds, outputs, changes, guide, priority)
+        stopped = ""
+        began = time.monotonic()
         try:
             with progress("Fuzzing", total=None if math.isinf(budget) else budget, unit="mutant") as bar:
                 while not stopped:

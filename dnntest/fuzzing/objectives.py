@@ -57,7 +57,8 @@ class Entropy(Objective):
 
     def accepts(self, subject: Subject, mutants: Activations, parents: Tensor) -> Tensor:
         assert mutants.outputs is not None
-        before, most = _entropy(subject, parents), math.log(subject.task.distribution(parents).shape[1])
+        before = _entropy(subject, parents)
+        most = math.log(subject.task.distribution(parents).shape[1])
         # Rounding, which varies with the batch, must not count as a rise. An embedding's entropy is near the most.
         margin = 1e-4 * torch.minimum(before, (most - before).clamp_min(1e-6))
         return _entropy(subject, mutants.outputs.cpu()) > before + margin
@@ -66,7 +67,8 @@ class Entropy(Objective):
 # %% ../../nbs/fuzzing/objectives.ipynb #4f899422
 class _Covering(Objective):
     def __init__(self, criterion: Criterion[Any], reference: Suite | None) -> None:
-        self.criterion, self.reference = criterion, reference
+        self.criterion = criterion
+        self.reference = reference
 
     def start(self, subject: Subject, seeds: Suite) -> Watcher:
         if self.reference is not None:

@@ -33,7 +33,8 @@ def random_mutants(
     subject: Subject, seeds: Suite, transformations: Iterable[Transformation], *, mutations: int = 20, seed: int = 0
 ) -> Suite:
     "`mutations` mutants of each seed that the subject handles, each by one transformation and extent drawn uniformly."
-    changes, draws = checked(subject, seeds, transformations), random.Random(check_whole("seed", seed, least=0))
+    changes = checked(subject, seeds, transformations)
+    draws = random.Random(check_whole("seed", seed, least=0))
     seeds, outputs, _ = _sound(subject, seeds)
     allowed = [np.flatnonzero(own).tolist() for own in fair(subject, changes, seeds, subject.task.answers(outputs)).T]
     tries = range(check_whole("mutations", mutations))
@@ -73,7 +74,8 @@ def prioritise(
     if not all(isinstance(suite, Suite) and len(suite) for suite in (mutants, sources)):
         raise InputError("Give a Suite of mutants, and the Suite that they were made from.")
     own, names = pd.factorize(mutants.provenance["source"])
-    sources, watcher = sources[list(names)], None
+    sources = sources[list(names)]
+    watcher = None
     check_repeatable(subject, sources)
     if {"KL", "JS"} & set(wanted):
         watcher = Watcher(subject, sources, layers=layer)
@@ -85,12 +87,14 @@ def prioritise(
         assert outputs is not None
         return outputs.cpu(), (seen.trace if watcher else outputs).cpu().double().log_softmax(1)
 
-    parts, done = [], 0
+    parts = []
+    done = 0
     with subject.evaluating(), torch.no_grad():
         before, middles = map(torch.cat, zip(*map(read, subject.batches(sources)), strict=True))
         expected = replay_answers(subject.task, subject.task.answers(before)[own], mutants.provenance)
         for batch in subject.batches(mutants, task="Prioritising"):
-            (outputs, middle), rows = read(batch), torch.from_numpy(own[done : (done := done + len(batch))])
+            outputs, middle = read(batch)
+            rows = torch.from_numpy(own[done : (done := done + len(batch))])
             part = {"failed": subject.task.differs(subject.task.answers(outputs), expected[done - len(batch) : done])}
             part |= {"KL": _kl(middles[rows], middle), "JS": _js(middles[rows], middle)}
             if "DeepGini" in wanted:

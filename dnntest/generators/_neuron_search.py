@@ -29,7 +29,9 @@ class Neurons:
     "One model's neurons, and how many `times` each has been above the `threshold` after scaling within its layer."
 
     def __init__(self, subject: Subject, like: Suite, meaning: str, threshold: float) -> None:
-        self.subject, self.threshold, self.seeds_seen = subject, threshold, 0
+        self.subject = subject
+        self.threshold = threshold
+        self.seeds_seen = 0
         self.watchers = [watcher := Watcher(subject, like, neuron=meaning)]
         if meaning != "channel":
             self.watchers.append(watcher.view(layers=watcher.layers))

@@ -25,7 +25,8 @@ def _crowding(costs: NDArray[Any]) -> NDArray[Any]:
 def ranked(costs: NDArray[Any]) -> list[int]:
     "The rows of `costs` (individuals, objectives), the best first."
     beats: Any = (costs[:, None] <= costs).all(2) & (costs[:, None] < costs).any(2)
-    left, order = np.ones(len(costs), bool), []
+    left = np.ones(len(costs), bool)
+    order = []
     while left.any():
         front = np.flatnonzero(left & ~beats[left].any(0))
         order += front[np.argsort(-_crowding(costs[front]), kind="stable")].tolist()

@@ -29,7 +29,8 @@ def _to_image(w: Tensor, box: str) -> Tensor:
 
 
 def _next_constants(c: Tensor, succeeded: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = low.where(succeeded, c), c.where(succeeded, high)
+    low = low.where(succeeded, c)
+    high = c.where(succeeded, high)
     return torch.where(high.isinf(), 10 * c, (low + high) / 2), low, high
 
 
@@ -73,8 +74,11 @@ class CarliniWagner(Attack):
     ) -> tuple[Tensor, Tensor]:
         "Each seed's smallest success and its norm, which is infinite if there was none."
         [w] = optimiser.param_groups[0]["params"]
-        best, norms, earlier = batch.x.clone(), torch.full_like(c, torch.inf), torch.full_like(c, torch.inf)
-        rows, active = torch.arange(len(c), device=c.device), batch
+        best = batch.x.clone()
+        norms = torch.full_like(c, torch.inf)
+        earlier = torch.full_like(c, torch.inf)
+        rows = torch.arange(len(c), device=c.device)
+        active = batch
         for step in range(self.steps):
             with torch.enable_grad():
                 exact = _to_image(w if len(rows) == len(w) else w[rows], self.box)
@@ -86,22 +90,28 @@ class CarliniWagner(Attack):
                 w.grad = gradient(loss.sum() + penalty, w, subject)
             with torch.no_grad():
                 better = (margin < 0) & (norm < norms[rows])
-                best[rows[better]], norms[rows[better]] = x[better], norm[better]
+                best[rows[better]] = x[better]
+                norms[rows[better]] = norm[better]
                 optimiser.step()
                 if self.box == "clip":
                     w.clamp_(0, 1)
                 if step % self.patience == 0:
                     now = (loss.sum() + penalty).expand_as(loss) if self.group else loss
-                    improving, earlier[rows] = now < (1 - 1e-4) * earlier[rows], now
-                    rows, active = rows[improving], active[improving]
+                    improving = now < (1 - 1e-4) * earlier[rows]
+                    earlier[rows] = now
+                    rows = rows[improving]
+                    active = active[improving]
             if not len(rows):
                 break
         return best, norms
 
     def propose(self, subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]) -> Tensor:
-        forward, c = self._forward(subject, batch), batch.x.new_full((len(batch),), self.constant)
-        low, high = torch.zeros_like(c), torch.full_like(c, torch.inf)
-        best, norms = batch.x.clone(), high.clone()
+        forward = self._forward(subject, batch)
+        c = batch.x.new_full((len(batch),), self.constant)
+        low = torch.zeros_like(c)
+        high = torch.full_like(c, torch.inf)
+        best = batch.x.clone()
+        norms = high.clone()
         start = (batch.x + uniform_noise(batch.x, seeds) / 255).clamp(0, 1) if subject.task.flat_at_answer else batch.x
         with torch.enable_grad():  # the norm has a gradient whatever the model does, so the margin's is checked apart
             margin = subject.task.margin(forward(replace(batch, x=(x := start.clone().requires_grad_())))[0], expected)
@@ -112,6 +122,7 @@ class CarliniWagner(Attack):
                 optimiser = torch.optim.Adam([w], self.learning_rate, fused=True)
             found, sizes = self._round(subject, forward, batch, expected, c, optimiser)
             better = sizes < norms
-            best[better], norms[better] = found[better], sizes[better]
+            best[better] = found[better]
+            norms[better] = sizes[better]
             c, low, high = _next_constants(c, sizes.isfinite(), low, high)
         return best

@@ -36,7 +36,8 @@ def _mutated(
     outline: Outline, levels: NDArray[Any], reach: float, draws: random.Random
 ) -> tuple[Outline, NDArray[Any]]:
     for attempt in range(1, 41):
-        points, point = outline.points.copy(), draws.choice([0, 0, 1, 2])
+        points = outline.points.copy()
+        point = draws.choice([0, 0, 1, 2])
         shift = draws.choice([-1, 1]) * draws.uniform(0.01, 0.6) * attempt * reach
         points[draws.randrange(len(points)), point, draws.randrange(2)] += shift
         if not np.array_equal(drawn := (moved := replace(outline, points=points))._levels(), levels):
@@ -139,11 +140,14 @@ class DeepJanus(Search):
         return self.round_size
 
     def _search(self, subject: Subject, batch: Batch, expected: Tensor, seed: int) -> list[_Pair]:
-        draws, archive = random.Random(seed), list[_Pair]()
+        draws = random.Random(seed)
+        archive: list[_Pair] = []
 
         def read(seeds: Sequence[int], drawn: Sequence[tuple[Outline, NDArray[Any]]]) -> list[_Digit]:
-            rows, x = torch.tensor(seeds), torch.from_numpy(np.stack([levels for _, levels in drawn]))[:, None] / 255
-            shown, y = x.expand(-1, batch.x.shape[1], -1, -1).to(subject.device), expected[rows]
+            rows = torch.tensor(seeds)
+            x = torch.from_numpy(np.stack([levels for _, levels in drawn]))[:, None] / 255
+            shown = x.expand(-1, batch.x.shape[1], -1, -1).to(subject.device)
+            y = expected[rows]
             margins = class_margin(subject.task.logits(outputs_of(subject, batch, rows, shown)).softmax(1), y)
             failures = self._counted(subject, margins < 0, shown, batch.x[rows], y)
             return list(map(_Digit, [outline for outline, _ in drawn], x, margins.tolist(), failures.tolist()))
@@ -186,10 +190,13 @@ class DeepJanus(Search):
         check_repeatable(subject, seeds)
         expected = subject.predict(seeds) if seeds.y is None else subject.labels(seeds)
         with subject.evaluating():
-            batch, own = next(seeds.batches(len(seeds))), derive_seed(seed, "DeepJanus", seeds.ids[0])
+            batch = next(seeds.batches(len(seeds)))
+            own = derive_seed(seed, "DeepJanus", seeds.ids[0])
             archive = self._search(subject, batch.to(subject.device), expected.to(subject.device), own)
-        rows, sides = [pair.seed for pair in archive], []  # one seed may have several pairs
-        y, extras = None if seeds.y is None else seeds.y[rows], {name: own[rows] for name, own in seeds.extras.items()}
+        rows = [pair.seed for pair in archive]  # one seed may have several pairs
+        sides = []
+        y = None if seeds.y is None else seeds.y[rows]
+        extras = {name: own[rows] for name, own in seeds.extras.items()}
         for i, side in enumerate(("inside", "outside")):
             x = torch.cat([seeds[:0].x, *(pair.members[i].x.expand(1, *seeds.shape) for pair in archive)])
             history = seeds.provenance[["source"]].iloc[rows].assign(made_by=self.name, failed=bool(i))

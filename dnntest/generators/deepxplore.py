@@ -78,10 +78,13 @@ class DeepXplore(Climb):
         self, watched: Sequence[Neurons], batch: Batch, y: Tensor, draws: Tensor, first: bool
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
         "The normalised gradient, whether each input splits the models, and each model's scaled neurons."
-        terms, answers, scaled = [], [], []
+        terms = []
+        answers = []
+        scaled = []
         for i, neurons in enumerate(watched):
             logits, values, own = neurons(batch)
-            logits, values = logits.to(y.device), values.to(y.device)
+            logits = logits.to(y.device)
+            values = values.to(y.device)
             if logits.shape[1] != watched[0].subject.task.count:
                 raise InputError(f"{neurons.subject.name} has another number of classes. Compare models of one task.")
             uncovered = ((neurons.times == 0) | neurons.times.all()).nonzero()[:, 0].to(y.device)
@@ -103,15 +106,20 @@ class DeepXplore(Climb):
             subject.device
         )  # at each step, a square's corner and a neuron
         offered = _CONSTRAINTS if self.constraint == "mixed" else (self.constraint,)
-        kinds, x, found = (draws[:, -1, 0] * len(offered)).long(), batch.x.clone(), batch.x.clone()
+        kinds = (draws[:, -1, 0] * len(offered)).long()
+        x = batch.x.clone()
+        found = batch.x.clone()
         active = torch.arange(len(batch), device=subject.device)
         with ExitStack() as stack, torch.enable_grad():
             for other in self.others:
                 stack.enter_context(other.evaluating())
             for step in range(self.steps + 1):
-                going, covered = [], []
+                going = []
+                covered = []
                 for rows in active.split(watched[0].batch_size):
-                    shown, y, starts = self._shown(now := x[rows]), expected[rows], batch.x[rows]
+                    shown = self._shown(now := x[rows])
+                    y = expected[rows]
+                    starts = batch.x[rows]
                     own = picked(batch, rows, shown.detach().requires_grad_())
                     g, wrong, scaled = self._look(watched, own, y, draws[rows, step, 2], not step)
                     done = self._counted(subject, wrong, shown, starts, y) if step else wrong

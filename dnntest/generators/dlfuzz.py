@@ -24,7 +24,8 @@ from ._search import picked
 def _chosen(
     strategy: str, neurons: Neurons, scaled: Tensor, draws: Sequence[np.random.Generator], count: int
 ) -> Tensor:
-    count, scaled = min(count, scaled.shape[1]), scaled.cpu()
+    count = min(count, scaled.shape[1])
+    scaled = scaled.cpu()
     if strategy == "threshold":
         return (scaled - neurons.threshold).abs().topk(count, largest=False).indices
     if strategy == "weight":
@@ -64,7 +65,9 @@ class DLFuzz(Climb):
     def _round(
         self, watched: Sequence[Neurons], subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]
     ) -> Tensor:
-        [neurons], draws, queues = watched, [np.random.default_rng(seed) for seed in seeds], [[x] for x in batch.x]
+        [neurons] = watched
+        draws = [np.random.default_rng(seed) for seed in seeds]
+        queues = [[x] for x in batch.x]
         found = batch.x.clone()
         with torch.enable_grad():
             for _ in range(self.starts):
@@ -83,16 +86,22 @@ class DLFuzz(Climb):
         found: Tensor,
     ) -> None:
         "One start from every queue that has one. Failures are written to `found`, and empty their queues."
-        subject, place = neurons.subject, batch.x.device
+        subject = neurons.subject
+        place = batch.x.device
         active = torch.tensor([i for i, queue in enumerate(queues) if queue], device=place)
         x = torch.stack([queue.pop(0) if queue else seed for queue, seed in zip(queues, batch.x, strict=True)])
         ranked, targets = (torch.zeros(len(x), n, dtype=torch.long, device=place) for n in (5, self.neurons))
         for step in range(self.steps + 1):
-            going, times = [], neurons.times.clone()
+            going = []
+            times = neurons.times.clone()
             for rows in active.split(neurons.batch_size):
-                shown, y, seeds = self._shown(now := x[rows]), expected[rows], batch.x[rows]
+                shown = self._shown(now := x[rows])
+                y = expected[rows]
+                seeds = batch.x[rows]
                 logits, values, scaled = neurons(own := picked(batch, rows, shown.detach().requires_grad_()))
-                k, m, hit = min(5, logits.shape[1]), min(self.neurons, values.shape[1]), scaled > self.threshold
+                k = min(5, logits.shape[1])
+                m = min(self.neurons, values.shape[1])
+                hit = scaled > self.threshold
                 done = logits.argmax(1) != y
                 if step:
                     done = self._counted(subject, done, shown, seeds, y)
@@ -110,7 +119,8 @@ class DLFuzz(Climb):
                     ).to(place)
                 times += hit.sum(0)
                 if step < self.steps:
-                    z, wanted = logits.gather(1, ranked[rows, :k]), values.gather(1, targets[rows, :m])
+                    z = logits.gather(1, ranked[rows, :k])
+                    wanted = values.gather(1, targets[rows, :m])
                     objective = z[:, 1:].sum(1) / 2 - z[:, 0] + self.coverage_weight * wanted.sum(1)
                     x[rows] = now.add_(
                         normalised(objective, own.x, subject, first=not step and len(active) == len(x)),

@@ -95,7 +95,8 @@ class FeaturePerturbations(Prepared):
         self, ranges: dict[str, _Range], subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]
     ) -> Tensor:
         z, conditions = latents_of(self.model, subject, batch, expected)
-        width, found = sum(own.low.numel() for own in ranges.values()), batch.x.clone()
+        width = sum(own.low.numel() for own in ranges.values())
+        found = batch.x.clone()
         delta = 1e-4 * torch.stack([normal(width, seed) for seed in seeds]).to(subject.device)
         adam = torch.optim.Adam([delta], self.learning_rate)
         with torch.no_grad():
@@ -105,7 +106,8 @@ class FeaturePerturbations(Prepared):
                 break
             with torch.enable_grad():
                 x = self._drawn(ranges, z[rows], conditions[rows], own := delta[rows].requires_grad_())
-                shown, y = self._shown(x.detach()), expected[rows]
+                shown = self._shown(x.detach())
+                y = expected[rows]
                 margin = subject.task.margin(differentiable(subject, picked(batch, rows, shown + (x - x.detach()))), y)
                 delta.grad = torch.zeros_like(delta).index_copy_(
                     0, rows, gradient(margin.sum(), own, subject, sloped=not step)

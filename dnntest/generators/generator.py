@@ -67,7 +67,8 @@ def _attempts(
     generator: "Generator", subject: Subject, seeds: Suite, seed: int, batch_size: int | None
 ) -> Iterator[tuple[Tensor, pd.DataFrame]]:
     check_repeatable(subject, seeds, batch_size)
-    truth, done = subject.truth(seeds), 0
+    truth = subject.truth(seeds)
+    done = 0
     propose = generator._proposer(subject, seeds)
     task = type(generator).__name__
     for batch in (
@@ -149,7 +150,9 @@ class Generator(ABC):
             raise InputError(f"seconds must be a number above 0, not {seconds!r}.")
         size = max(check_whole("count", count) // 2, 4)
         size = self.group or min(size, subject.batch_size_for(seeds))
-        attempts, found, deadline = [], 0, time.monotonic() + (seconds or math.inf)
+        attempts = []
+        found = 0
+        deadline = time.monotonic() + (seconds or math.inf)
         with subject.evaluating():
             for images, table in _attempts(self, subject, seeds, seed, size):
                 attempts.append((images, table))

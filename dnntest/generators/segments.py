@@ -20,14 +20,18 @@ from ..core.suite import Batch, Suite, check_suite
 # %% ../../nbs/generators/segments.ipynb #8bdf41a0
 def _steps(model: Continuous, one: Batch, step_size: float, max_steps: int, growth: float) -> list[tuple[int, float]]:
     "For each segment: the step at which the answer changed, or 0, and the size of its first gradient."
-    subject, x = model.subject, model.inputs(one)  # the last two axes of x are (segments, width)
+    subject = model.subject
+    x = model.inputs(one)  # the last two axes of x are (segments, width)
     count = one.modality.steps(one.x.shape[1:], one.extras)
     with torch.no_grad():
         answer = subject.task.answers(subject(one))
-    segments, found = torch.arange(count, device=x.device), torch.zeros(count, dtype=torch.long, device=x.device)
-    x, sizes = x.expand(count, *x.shape[1:]).clone(), list[float]()
+    segments = torch.arange(count, device=x.device)
+    found = torch.zeros(count, dtype=torch.long, device=x.device)
+    x = x.expand(count, *x.shape[1:]).clone()
+    sizes: list[float] = []
     for step in range(max_steps + 1):
-        batch, expected = one.repeated(len(x)), answer.expand(len(x))
+        batch = one.repeated(len(x))
+        expected = answer.expand(len(x))
         with torch.enable_grad():
             x.requires_grad_()
             outputs = model.outputs(batch, x)
@@ -42,7 +46,8 @@ def _steps(model: Continuous, one: Batch, step_size: float, max_steps: int, grow
         slope = slope * own.view(len(x), *[1] * (x.ndim - 3), -1, 1)
         sizes = sizes or slope.abs().flatten(1).sum(1).tolist()
         x = x.detach() + step_size * growth**step * slope.sign()
-        x, segments = one.modality.made(x, "segment_fgsm")[holding], segments[holding]
+        x = one.modality.made(x, "segment_fgsm")[holding]
+        segments = segments[holding]
     return list(zip(found.tolist(), sizes, strict=True))
 
 
@@ -57,7 +62,8 @@ def segment_fgsm(
     subject.task.require("logits", technique)
     check_repeatable(subject, suite[:2])
     check_gradient(subject, first := next(suite.batches(1)), technique)
-    model, rows = Continuous(subject, first), []
+    model = Continuous(subject, first)
+    rows = []
     with subject.evaluating():
         for one in progress("Attacking segments", suite.batches(1), total=len(suite), unit="input"):
             taken = _steps(model, one, step_size, steps, growth)

@@ -44,7 +44,8 @@ class _Bounded(Attack):
                 "A distance between answers has no gradient at the seed itself. Use PGD with a random start."
             )
         forward = self._forward(subject, batch)
-        low, high = (batch.x - self.epsilon).clamp_min(0), (batch.x + self.epsilon).clamp_max(1)
+        low = (batch.x - self.epsilon).clamp_min(0)
+        high = (batch.x + self.epsilon).clamp_max(1)
         x = x.clamp(low, high)
         for step in range(steps):
             with torch.enable_grad():

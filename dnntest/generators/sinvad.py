@@ -33,7 +33,9 @@ def _children(
     parents: Tensor, origins: Tensor, sigma: Tensor, count: int, draws: Sequence[np.random.Generator]
 ) -> Tensor:
     "(seeds, count, genes) from `parents` (seeds, kept, genes)."
-    (seeds, kept, genes), place, origins = parents.shape, parents.device, origins[:, None]
+    seeds, kept, genes = parents.shape
+    place = parents.device
+    origins = origins[:, None]
     u = torch.from_numpy(np.stack([own.random((count, 3 + genes)) for own in draws]))
     noise = torch.from_numpy(np.stack([own.standard_normal((count, genes), np.float32) for own in draws])).to(place)
     first, second = (parents[torch.arange(seeds)[:, None], (u[..., i] * kept).long()] for i in (0, 1))
@@ -42,7 +44,8 @@ def _children(
 
 
 # %% ../../nbs/generators/sinvad.ipynb #f35b0e65
-_PASSING, _SIGMA = 1e12, 0.1
+_PASSING = 1e12
+_SIGMA = 0.1
 
 
 @dataclass(frozen=True)
@@ -88,20 +91,23 @@ class SINVAD(Prepared):
         seeds: Sequence[int],
     ) -> Tensor:
         origins, conditions = latents_of(self.model, subject, batch, expected)
-        found, best = batch.x.clone(), precise(origins.new_zeros(len(batch))) + _PASSING / 2
+        found = batch.x.clone()
+        best = precise(origins.new_zeros(len(batch))) + _PASSING / 2
 
         def costs(z: Tensor, rows: Tensor) -> Tensor:
             "For latents (N, genes) of the seeds `rows`. Each seed's best failure so far is kept in `found`."
             x = self._shown(self.model.decode(z, conditions[rows]).to(subject.device))
             seen = guide[0](picked(batch, rows, x)) if guide else None
             outputs = subject(picked(batch, rows, x)) if seen is None or seen.outputs is None else seen.outputs
-            y, near = expected[rows], precise((z - origins[rows]).abs().sum(1))
+            y = expected[rows]
+            near = precise((z - origins[rows]).abs().sum(1))
             wrong = self._counted(subject, subject.task.differs(subject.task.answers(outputs), y), x, batch.x[rows], y)
             if guide and seen is not None:
                 near = far = -guide[1].scores(seen).clamp(-1e9, 1e9)
             else:
                 far = precise(subject.task.margin(outputs, y).abs()) if subject.task.offers("margin") else 0 * near
-            cost, rows = near.where(wrong.to(near.device), _PASSING + far), rows.to(near.device)
+            cost = near.where(wrong.to(near.device), _PASSING + far)
+            rows = rows.to(near.device)
             best.scatter_reduce_(0, rows, cost, "amin")
             for i in (cost == best[rows]).nonzero()[:, 0].tolist():
                 found[rows[i]] = x[i]
@@ -112,7 +118,8 @@ class SINVAD(Prepared):
             return torch.cat([costs(*part) for part in parts]).view(len(rows), -1)
 
         # A seed whose reconstruction is already misread says nothing about the search.
-        every, drawn = torch.arange(len(batch)), self._shown(self.model.decode(origins, conditions).to(subject.device))
+        every = torch.arange(len(batch))
+        drawn = self._shown(self.model.decode(origins, conditions).to(subject.device))
         answers = [subject.task.answers(subject(picked(batch, every, x))) for x in (batch.x, drawn)]
         sound = ~subject.task.differs(answers[0], expected) & ~subject.task.differs(answers[1], expected)
         if not len(rows := sound.nonzero()[:, 0]):
@@ -120,12 +127,15 @@ class SINVAD(Prepared):
         draws = [np.random.default_rng(seed) for seed in seeds]
         noise = [draws[i].standard_normal((self.population, self.model.size), np.float32) for i in rows.tolist()]
         z = origins[rows, None] + self.spread * torch.from_numpy(np.stack(noise)).to(origins.device)
-        cost, sigma = judged(z, rows), torch.full_like(origins[rows, 0], _SIGMA)
+        cost = judged(z, rows)
+        sigma = torch.full_like(origins[rows, 0], _SIGMA)
         for _ in range(self.generations - 1):
             order = cost.argsort(dim=1, stable=True)[:, : self.kept]
-            z, cost = z.take_along_dim(order[..., None].to(z.device), 1), cost.gather(1, order)
+            z = z.take_along_dim(order[..., None].to(z.device), 1)
+            cost = cost.gather(1, order)
             young = _children(z, origins[rows], sigma, self.population - self.kept, [draws[i] for i in rows.tolist()])
-            z, cost = torch.cat([z, young], 1), torch.cat([cost, judged(young, rows)], 1)
+            z = torch.cat([z, young], 1)
+            cost = torch.cat([cost, judged(young, rows)], 1)
             sigma = (0.7 * sigma).where((cost.amin(1) >= cost[:, 0]).to(z.device), _SIGMA)
             rows, z, cost, sigma = (part[(sigma >= 1e-3).to(part.device)] for part in (rows, z, cost, sigma))
             if not len(rows):

@@ -17,8 +17,10 @@ from .relations import Composite, Relation
 
 # %% ../../nbs/metamorphic/conditions.ipynb #20a77954
 def _composable(composite: Composite, subject: Subject, suite: Suite, seed: int) -> tuple[bool | None, bool | None]:
-    outer, inner = composite.outer, composite.inner
-    inputs, outputs = [], []
+    outer = composite.outer
+    inner = composite.inner
+    inputs = []
+    outputs = []
     for batch in subject.batches(suite, task="Checking composability"):
         answers = subject.predict(suite[list(batch.ids)]) if _limits_answers(composite) else torch.zeros(len(batch))
         inside = inner._takes_inputs(batch) & inner._takes_answers(answers)
@@ -38,7 +40,8 @@ def guideline(subject: Subject, suite: Suite, composite: Composite, *, seed: int
     "Whether each condition holds (True, False or unknown), and whether all do, for a composite's outermost step."
     if not isinstance(composite, Composite):
         raise InputError(f"Give a subject, a suite, and then a composite such as x @ y, not {composite!r}.")
-    outer, inner = composite.outer, composite.inner
+    outer = composite.outer
+    inner = composite.inner
     inputs, outputs = _composable(composite, subject, suite, seed)
     everywhere = all(part._domain is None for part in composite.components)
     conditions = {

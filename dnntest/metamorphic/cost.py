@@ -31,7 +31,9 @@ def _now(subject: Subject) -> float:
 
 
 def _timed(subject: Subject, batches: list[Batch], relation: Relation | None, seed: int) -> tuple[int, float, float]:
-    inputs, generate, predict = 0, 0.0, 0.0
+    inputs = 0
+    generate = 0.0
+    predict = 0.0
     for batch in batches:
         if relation is not None and not len(batch := batch[relation._takes_inputs(batch)]):
             continue
@@ -39,7 +41,9 @@ def _timed(subject: Subject, batches: list[Batch], relation: Relation | None, se
         follow_up = batch if relation is None else relation.follow_up(batch, seed=seed)
         made = _now(subject)
         subject.task.answers(subject(follow_up))
-        inputs, generate, predict = inputs + len(batch), generate + made - start, predict + _now(subject) - made
+        inputs = inputs + len(batch)
+        generate = generate + made - start
+        predict = predict + _now(subject) - made
     return inputs, generate, predict
 
 

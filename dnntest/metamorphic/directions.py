@@ -35,7 +35,8 @@ class Directional(Relation):
     ) -> None:
         super().__init__(change, extent, name=name)
         check_number("tolerance", tolerance, most=1, zero=True)
-        self.towards, self.tolerance = towards, tolerance
+        self.towards = towards
+        self.tolerance = tolerance
 
     def _chance(self, task: Task, outputs: Tensor) -> Tensor:
         task.require("logits", "A directional relation")

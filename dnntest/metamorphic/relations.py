@@ -31,7 +31,8 @@ def _mapped(
     "What a plain function makes of `x`, and whether it drew at random."
     state = partial(torch.cuda.get_rng_state, x.device) if x.is_cuda else torch.get_rng_state
     with seeded(derive_seed(seed, name, *ids)):
-        before, made = torch.cat([torch.get_rng_state(), state()]), modality.through(change, x.clone())
+        before = torch.cat([torch.get_rng_state(), state()])
+        made = modality.through(change, x.clone())
         drew = not before.equal(torch.cat([torch.get_rng_state(), state()]))
     if not isinstance(made, Tensor) or len(made) != len(x) or not made.isfinite().all():
         raise InputError(f"The input mapping of {name} must return a tensor with one finite input a source.")
@@ -129,8 +130,13 @@ class Relation(_InputMapping):
             raise InputError("An output dict maps class numbers, as in {6: 9}. Use subject.classes.index(name).")
         if output is None or isinstance(output, Mapping):
             injective = len(set((output or {}).values())) == len(output or {})
-        self._change, self._extent, self._output, self._domain = change, extent, output, domain
-        self.name, self.bijective, self.injective = name or default, bijective, injective
+        self._change = change
+        self._extent = extent
+        self._output = output
+        self._domain = domain
+        self.name = name or default
+        self.bijective = bijective
+        self.injective = injective
 
     def __repr__(self) -> str:
         return f"Relation({self.name})"
@@ -198,7 +204,9 @@ class Composite(Relation):
             raise InputError("Only relations compose. Wrap a transformation first, as in Relation(Rotation(), 5).")
         if any(type(part)._judged is not Relation._judged for part in (outer, inner)):
             raise InputError("A relation on scores has no output mapping, so it does not compose. Check it alone.")
-        self.outer, self.inner, self.name = outer, inner, name or f"{outer.name} after {inner.name}"
+        self.outer = outer
+        self.inner = inner
+        self.name = name or f"{outer.name} after {inner.name}"
         self.bijective = _both(outer.bijective, inner.bijective)
         self.injective = _both(outer.injective, inner.injective)
 

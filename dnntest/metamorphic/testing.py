@@ -48,9 +48,13 @@ def _outcomes(
     sources = batch if inside.all() else batch[inside.cpu()]
     follow_up = relation.follow_up(sources, seed=seed) if len(sources) else sources
     if not (tests := subject.notices(sources, follow_up)).all():
-        sources, follow_up, inside = sources[tests], follow_up[tests], inside.masked_scatter(inside, tests.to(inside))
+        sources = sources[tests]
+        follow_up = follow_up[tests]
+        inside = inside.masked_scatter(inside, tests.to(inside))
     answers = answers[inside]
-    expected, actual, failed = answers, answers, inside[:0]
+    expected = answers
+    actual = answers
+    failed = inside[:0]
     if len(sources):
         expected, actual, failed = relation._judged(subject.task, outputs[inside], later := subject(follow_up))
         if doubting:
@@ -71,7 +75,8 @@ def check_relations(
     """
     check_subject(subject)
     parts: dict[Relation, list[dict[str, Any]]] = {relation: [] for relation in _checked(relations)}
-    batches, failures = subject.batches(suite, batch_size=batch_size, task="Checking relations"), 0
+    batches = subject.batches(suite, batch_size=batch_size, task="Checking relations")
+    failures = 0
     with subject.evaluating(), torch.no_grad():
         for number, batch in enumerate(batches):
             outputs = subject(batch := batch.to(subject.device)).clone()  # a black box may reuse its buffer

@@ -50,8 +50,10 @@ class Extractor:
     @within_memory
     def __call__(self, suite: Suite, *, batch_size: int | None = None) -> Features:
         "The features of every image."
-        subject, seen = self.subject, {}
-        pooled, logits = [], []
+        subject = self.subject
+        seen = {}
+        pooled = []
+        logits = []
 
         def note(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             seen["last"] = inputs[0]

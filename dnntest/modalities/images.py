@@ -21,7 +21,8 @@ from ..core.preprocessing import Preprocessing
 class Images(Modality):
     "Pictures. A model that reads one step by step takes its rows."
 
-    name, axes = "images", (4,)
+    name = "images"
+    axes = (4,)
 
     def fits(self, x: Tensor) -> bool:
         return x.ndim == 4 or (x.ndim in (2, 3) and x.dtype == torch.uint8)

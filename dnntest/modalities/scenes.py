@@ -42,7 +42,11 @@ def on_canvas(sizes: Sequence[Sequence[int]], read: Callable[[int], Tensor]) -> 
 class Scenes(Modality):
     "Images of any sizes. Some detectors answer differently when an image is padded, so they are given one at a time."
 
-    name, axes, most_at_once, padding, wraps = "scenes", (4,), 1, -1, "images"
+    name = "scenes"
+    axes = (4,)
+    most_at_once = 1
+    padding = -1
+    wraps = "images"
 
     def gathered(self, given: Any, *, asked: bool) -> Rows | None:
         listed = isinstance(given, list | tuple) and all(isinstance(own, Tensor | np.ndarray) for own in given)

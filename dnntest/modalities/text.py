@@ -22,7 +22,8 @@ from ..core.modality import Modality
 from ..core.preprocessing import Preprocessing
 
 # %% ../../nbs/modalities/text.ipynb #690d25b3
-_FILL, _MOST_BYTES = 255, 2**20
+_FILL = 255
+_MOST_BYTES = 2**20
 
 
 def encoded(texts: Sequence[str], width: int) -> Tensor:
@@ -37,7 +38,11 @@ def encoded(texts: Sequence[str], width: int) -> Tensor:
 class Text(Modality):
     "Strings of up to 1 MB."
 
-    name, axes, cost, most_at_once, padding = "text", (2,), 4, 128, _FILL
+    name = "text"
+    axes = (2,)
+    cost = 4
+    most_at_once = 128
+    padding = _FILL
 
     def __str__(self) -> str:
         return "texts"

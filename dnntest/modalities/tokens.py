@@ -17,7 +17,9 @@ from .sequences import Sequences
 class Tokens(Sequences):
     "Sequences of whole numbers."
 
-    name, axes, cost = "tokens", (2,), 256
+    name = "tokens"
+    axes = (2,)
+    cost = 256
 
     def fits(self, x: Tensor) -> bool:
         return x.ndim == 2 and not x.is_floating_point() and x.dtype != torch.uint8

@@ -15,7 +15,8 @@ from ..core.modality import Modality
 class Vectors(Modality):
     "Numbers in no order."
 
-    name, axes = "vectors", (1, 2)
+    name = "vectors"
+    axes = (1, 2)
 
     def fits(self, x: Tensor) -> bool:
         return x.ndim == 1 or (x.ndim == 2 and x.is_floating_point())

@@ -18,14 +18,13 @@ def all_cnn(*, shape: tuple[int, ...] = (3, 32, 32), classes: int = 10, narrow: 
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     layers["standardise"] = nn.BatchNorm2d(shape[0], affine=False)
     first, second, dropout = (32, 64, 0.1) if narrow else (96, 192, 0.5)
-    plan, width = (
-        [(first, 5, 1), (first, 3, 2), (second, 5, 1), (second, 3, 2), (second, 3, 1), (second, 1, 1)],
-        shape[0],
-    )
+    plan = [(first, 5, 1), (first, 3, 2), (second, 5, 1), (second, 3, 2), (second, 3, 1), (second, 1, 1)]
+    width = shape[0]
     for i, (channels, kernel, stride) in enumerate(plan, 1):
         layers[f"conv{i}"] = convolution = nn.Conv2d(width, channels, kernel, stride, kernel // 2)
         nn.init.kaiming_normal_(convolution.weight)  # with no normalisation, the default would fade with depth
-        layers[f"relu{i}"], width = nn.ReLU(inplace=True), channels
+        layers[f"relu{i}"] = nn.ReLU(inplace=True)
+        width = channels
         if stride == 2:
             layers[f"dropout{i}"] = nn.Dropout(dropout)
     layers |= {"logits": nn.Conv2d(width, classes, 1), "pool": nn.AdaptiveAvgPool2d(1), "flatten": nn.Flatten()}

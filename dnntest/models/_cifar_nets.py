@@ -20,10 +20,14 @@ from ..core.errors import InputError
 class _Block(nn.Module):
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
-        self.stride, self.padding = after // before, (after - before) // 2
-        self.conv1, self.norm1 = nn.Conv2d(before, after, 3, self.stride, 1, bias=False), nn.BatchNorm2d(after)
-        self.conv2, self.norm2 = nn.Conv2d(after, after, 3, 1, 1, bias=False), nn.BatchNorm2d(after)
-        self.relu1, self.relu2 = nn.ReLU(inplace=True), nn.ReLU(inplace=True)
+        self.stride = after // before
+        self.padding = (after - before) // 2
+        self.conv1 = nn.Conv2d(before, after, 3, self.stride, 1, bias=False)
+        self.norm1 = nn.BatchNorm2d(after)
+        self.conv2 = nn.Conv2d(after, after, 3, 1, 1, bias=False)
+        self.norm2 = nn.BatchNorm2d(after)
+        self.relu1 = nn.ReLU(inplace=True)
+        self.relu2 = nn.ReLU(inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.norm2(self.conv2(self.relu1(self.norm1(self.conv1(x)))))
@@ -38,10 +42,13 @@ def cifar_resnet(depth: int, *, shape: tuple[int, ...] = (3, 32, 32), classes: i
         raise InputError(f"The depth of a CIFAR ResNet is 6n + 2, such as 8, 20 or 56, not {depth}.")
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     layers["conv"] = nn.Conv2d(shape[0], 16, 3, padding=1, bias=False)
-    layers["norm"], layers["relu"] = nn.BatchNorm2d(16), nn.ReLU(inplace=True)
+    layers["norm"] = nn.BatchNorm2d(16)
+    layers["relu"] = nn.ReLU(inplace=True)
     for i, (before, after) in enumerate([(16, 16), (16, 32), (32, 64)], 1):
         layers[f"stage{i}"] = nn.Sequential(*(_Block(after if j else before, after) for j in range(depth // 6)))
-    layers["pool"], layers["flatten"], layers["logits"] = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes)
+    layers["pool"] = nn.AdaptiveAvgPool2d(1)
+    layers["flatten"] = nn.Flatten()
+    layers["logits"] = nn.Linear(64, classes)
     return nn.Sequential(layers).to(memory_format=torch.channels_last)
 
 

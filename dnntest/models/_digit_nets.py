@@ -23,11 +23,9 @@ def fcnet(depth: int, *, shape: tuple[int, ...] = (1, 28, 28), classes: int = 10
     layers: OrderedDict[str, nn.Module] = OrderedDict(flatten=nn.Flatten())
     width = math.prod(shape)
     for i, units in enumerate(_HIDDEN[check_choice("FCNet depth", str(depth), _HIDDEN)], 1):
-        layers[f"dense{i}"], layers[f"relu{i}"], layers[f"drop{i}"] = (
-            nn.Linear(width, units),
-            nn.ReLU(),
-            nn.Dropout(0.2),
-        )
+        layers[f"dense{i}"] = nn.Linear(width, units)
+        layers[f"relu{i}"] = nn.ReLU()
+        layers[f"drop{i}"] = nn.Dropout(0.2)
         width = units
     layers["logits"] = nn.Linear(width, classes)
     return nn.Sequential(layers)
@@ -38,12 +36,16 @@ def convnet(axes: int, *, shape: tuple[int, ...] = (1, 28, 28), classes: int = 1
     "An untrained Conv1DNet or Conv2DNet. It returns logits."
     flat = check_choice("number of axes", str(axes), ["1", "2"]) == "1"
     layers: OrderedDict[str, nn.Module] = OrderedDict({"row": nn.Flatten(2)} if flat else {})
-    width, sides = shape[0], [math.prod(shape[1:])] if flat else list(shape[1:])
+    width = shape[0]
+    sides = [math.prod(shape[1:])] if flat else list(shape[1:])
     for i, channels in enumerate((20, 50), 1):
         layers[f"conv{i}"] = (nn.Conv1d if flat else nn.Conv2d)(width, channels, 5)
         layers[f"pool{i}"] = Pool1d() if flat else Pool2d()
         layers[f"relu{i}"] = nn.ReLU()  # it commutes with the pooling, and after it has less to do
-        width, sides = channels, [(side - 4) // 2 for side in sides]
-    layers["flatten"], layers["dense1"] = nn.Flatten(), nn.Linear(width * math.prod(sides), 500)
-    layers["relu3"], layers["logits"] = nn.ReLU(), nn.Linear(500, classes)
+        width = channels
+        sides = [(side - 4) // 2 for side in sides]
+    layers["flatten"] = nn.Flatten()
+    layers["dense1"] = nn.Linear(width * math.prod(sides), 500)
+    layers["relu3"] = nn.ReLU()
+    layers["logits"] = nn.Linear(500, classes)
     return nn.Sequential(layers)

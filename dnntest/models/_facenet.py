@@ -30,9 +30,11 @@ class _FaceNet(nn.Module):
         layers: OrderedDict[str, nn.Module] = OrderedDict()
         for i, (before, after, kernel, stride) in enumerate([(1, 16, 5, 2), (16, 32, 3, 1), (32, 64, 3, 1)], 1):
             layers[f"conv{i}"] = nn.Conv2d(before, after, kernel, stride, kernel // 2)
-            layers[f"norm{i}"], layers[f"relu{i}"] = nn.GroupNorm(4, after), nn.ReLU()
+            layers[f"norm{i}"] = nn.GroupNorm(4, after)
+            layers[f"relu{i}"] = nn.ReLU()
             layers[f"pool{i}"] = nn.MaxPool2d(2, ceil_mode=True) if i < 3 else nn.AvgPool2d(2, ceil_mode=True)
-        self.features, self.embedding = nn.Sequential(layers), nn.Linear(64 * 4 * 3, 64)
+        self.features = nn.Sequential(layers)
+        self.embedding = nn.Linear(64 * 4 * 3, 64)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.normalize(self.embedding(self.features(x).flatten(1)))

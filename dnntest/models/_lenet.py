@@ -26,10 +26,15 @@ def lenet(
     width, *sides = shape
     for i, channels in enumerate(convolutions, 1):
         layers[f"conv{i}"] = nn.Conv2d(width, channels, 5, padding=2 if padded else 0)
-        layers[f"relu{i}"], layers[f"pool{i}"] = nn.ReLU(), Pool2d()
-        width, sides = channels, [(side - (0 if padded else 4)) // 2 for side in sides]
-    layers["flatten"], width = nn.Flatten(), width * sides[0] * sides[1]
+        layers[f"relu{i}"] = nn.ReLU()
+        layers[f"pool{i}"] = Pool2d()
+        width = channels
+        sides = [(side - (0 if padded else 4)) // 2 for side in sides]
+    layers["flatten"] = nn.Flatten()
+    width = width * sides[0] * sides[1]
     for i, units in enumerate(hidden, 1):
-        layers[f"dense{i}"], layers[f"relu{i + 2}"], width = nn.Linear(width, units), nn.ReLU(), units
+        layers[f"dense{i}"] = nn.Linear(width, units)
+        layers[f"relu{i + 2}"] = nn.ReLU()
+        width = units
     layers["logits"] = nn.Linear(width, classes)
     return nn.Sequential(layers)

@@ -41,7 +41,8 @@ class _Onnx:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = 4
         self._runtime = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
         self._inputs = self._runtime.get_inputs()
         shape = [size if isinstance(size, int) and size > 0 else None for size in self._inputs[0].shape]
@@ -64,7 +65,8 @@ class _Onnx:
             x = (255 * x).round()
             if x.min() < 0 or x.max() > 255:
                 raise InputError("This ONNX model takes bytes, and normalises them itself. Give it no mean or std.")
-        given, feed = {self._inputs[0].name: x.permute(0, 2, 3, 1) if self._channels_last else x, **extras}, {}
+        given = {self._inputs[0].name: x.permute(0, 2, 3, 1) if self._channels_last else x, **extras}
+        feed = {}
         for own in self._inputs:
             kind = own.type.removeprefix("tensor(").rstrip(")")
             feed[own.name] = given[own.name].cpu().numpy().astype("float32" if kind == "float" else kind, order="C")
@@ -92,7 +94,8 @@ def _opened(path: Path) -> tuple[Any, Sequence[int | None], dict[str, Any]]:
     members = {Path(name).name for name in zipfile.ZipFile(path).namelist()} if zipfile.is_zipfile(path) else set()
     if "constants.pkl" in members:
         extras = {"config.txt": b""}  # where Ultralytics keeps its metadata
-        script, stated = torch.jit.load(path, "cpu", _extra_files=extras), {}
+        script = torch.jit.load(path, "cpu", _extra_files=extras)
+        stated = {}
         with suppress(ValueError, TypeError):
             stated = dict(json.loads(extras["config.txt"]))
         return script, [None, _channels(script), None, None], stated

@@ -38,12 +38,14 @@ def _keras_arrays(path: Path) -> list[Tensor]:
 def load_keras(network: nn.Module, path: Path) -> None:
     "Fill a stack of convolutions and then dense layers from a Keras 2 `.h5` file."
     try:
-        state, channels = {}, 1
+        state = {}
+        channels = 1
         for name, array in zip(network.state_dict(), _keras_arrays(path), strict=True):
             if array.ndim == 4:
                 array, channels = array.permute(3, 2, 0, 1), array.shape[3]
             elif array.ndim == 2:
-                array, channels = array.T.unflatten(1, (-1, channels)).transpose(1, 2).flatten(1), 1
+                array = array.T.unflatten(1, (-1, channels)).transpose(1, 2).flatten(1)
+                channels = 1
             state[name] = array
         network.load_state_dict(state)
     except (OSError, KeyError, ValueError, RuntimeError) as error:

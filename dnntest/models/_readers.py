@@ -23,7 +23,8 @@ class Reader(nn.Module):
             nn.init.uniform_(self.words.weight, -0.05, 0.05)
         layer = nn.LSTM if check_choice("recurrent layer", kind, ["lstm", "gru"]) == "lstm" else nn.GRU
         self.rnn = layer(128 if words else shape[0] * shape[2], 128, batch_first=True)
-        self.dropout, self.logits = nn.Dropout(0.2), nn.Linear(128, 1 if classes == 2 else classes)
+        self.dropout = nn.Dropout(0.2)
+        self.logits = nn.Linear(128, 1 if classes == 2 else classes)
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         x = self.dropout(self.words(x)) if self.words else x.transpose(1, 2).flatten(2)

@@ -47,7 +47,9 @@ def _head(subject: Subject) -> nn.Linear:
 @stored
 def fitted_stand_in(subject: Subject, few: Suite) -> dict[str, Tensor]:
     "The batch statistics and the last layer, which are changed in place too."
-    module, head, seen = subject.require_module("Fitting"), _head(subject), list[Tensor]()
+    module = subject.require_module("Fitting")
+    head = _head(subject)
+    seen: list[Tensor] = []
     norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
     with subject.evaluating(), torch.no_grad():
         for norm in norms:
@@ -58,7 +60,8 @@ def fitted_stand_in(subject: Subject, few: Suite) -> dict[str, Tensor]:
         with head.register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0].cpu().double())):
             subject.outputs(few)
     features = (features := torch.cat(seen)) - (mean := features.mean(0))
-    targets, gram = 10.0 * F.one_hot(subject.labels(few), head.out_features).double(), features @ features.T
+    targets = 10.0 * F.one_hot(subject.labels(few), head.out_features).double()
+    gram = features @ features.T
     weight = torch.linalg.solve(gram + 0.1 * gram.diag().mean() * torch.eye(len(gram)), targets - targets.mean(0)).T
     weight = weight @ features
     head.load_state_dict({"weight": weight, "bias": targets.mean(0) - weight @ mean})

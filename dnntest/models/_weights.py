@@ -185,9 +185,11 @@ def load_weights(module: nn.Module, path: Path, *, resize: bool = False) -> bool
     "Fill the module from a file. Returns whether it had to `resize` the head."
     module = module.model if isinstance(module, Wrapper) else module
     state = state_in(path, {_plain(name) for name in module.state_dict()})
-    resized, own = resize and _resize_heads(module, state), module.state_dict(keep_vars=True)
+    resized = resize and _resize_heads(module, state)
+    own = module.state_dict(keep_vars=True)
     found = {name: state[_plain(name)] for name in own if _plain(name) in state}
-    filled, sizes = {id(own[name]) for name in found}, {name: getattr(own[name], "shape", None) for name in found}
+    filled = {id(own[name]) for name in found}
+    sizes = {name: getattr(own[name], "shape", None) for name in found}
     problems = {
         "It lacks": [name for name in own if id(own[name]) not in filled and "num_batches_tracked" not in name],
         "It also has": sorted(name for name in state.keys() - set(map(_plain, own)) if not _FOR_TRAINING.match(name)),

@@ -30,7 +30,9 @@ def edited_data(suite: Suite, recipe: Recipe) -> Suite:
     "The items that the recipe trains on."
     if not (recipe.wrong_labels or recipe.deleted or recipe.unbalanced or recipe.noisy or recipe.overlap):
         return suite
-    x, y, kept = suite.x, suite.y, torch.ones(len(suite), dtype=torch.bool)
+    x = suite.x
+    y = suite.y
+    kept = torch.ones(len(suite), dtype=torch.bool)
     kept[_some(kept, recipe.deleted)[: len(suite) - 1]] = False
     if recipe.noisy:
         if not x.is_floating_point():
@@ -94,7 +96,8 @@ def edited_loss(task: Task, outputs: Tensor, labels: Tensor, recipe: Recipe) -> 
     if not recipe.loss:
         return task.loss(outputs, labels)
     task.require("logits", f"The loss {recipe.loss}")
-    shares, labels = task.logits(outputs).softmax(1), labels.to(outputs.device)
+    shares = task.logits(outputs).softmax(1)
+    labels = labels.to(outputs.device)
     if recipe.loss == "softmax-twice":
         return F.cross_entropy(shares, labels, reduction="none")
     gaps = shares - F.one_hot(labels, shares.shape[1])

@@ -24,11 +24,14 @@ from ..tasks.embedding import identities, triplet_loss
 # %% ../../nbs/models/embedding.ipynb #de4de54e
 def _triplets(embeddings: Tensor, who: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     "The positions of anchors, positives and negatives in a batch."
-    distances, other = torch.cdist(embeddings, embeddings), who[:, None] != who
+    distances = torch.cdist(embeddings, embeddings)
+    other = who[:, None] != who
     anchors, positives = ((~other).fill_diagonal_(False) & other.any()).nonzero().unbind(1)
-    away, other = distances[anchors], other[anchors]
+    away = distances[anchors]
+    other = other[anchors]
     beyond = other & (away > distances[anchors, positives, None])
-    nearest, furthest = away.where(beyond, math.inf).argmin(1), away.where(other, -1).argmax(1)
+    nearest = away.where(beyond, math.inf).argmin(1)
+    furthest = away.where(other, -1).argmax(1)
     return anchors, positives, nearest.where(beyond.any(1), furthest)
 
 
@@ -52,7 +55,8 @@ def train_embedder(
     seed: int = 0,
 ) -> list[float]:
     "Train the subject's module in place on a suite labelled by identity, and return the mean loss of each epoch."
-    who, recipe = identities(subject.task, suite), Recipe(epochs=epochs, learning_rate=learning_rate, augment=augment)
+    who = identities(subject.task, suite)
+    recipe = Recipe(epochs=epochs, learning_rate=learning_rate, augment=augment)
     count = math.ceil(len(suite) / check_whole("batch_size", batch_size, least=8))
 
     def epoch() -> Iterator[Tensor]:

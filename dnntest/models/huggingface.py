@@ -179,10 +179,8 @@ def _tokenise(tokenizer: Any, longest: int | None, pad: int, texts: Sequence[str
 
 def _configured(model: Any) -> dict[str, Any]:
     "What the model's configuration says of its outputs, as options of `Subject`."
-    names, problem = (
-        [name for _, name in sorted(model.config.id2label.items())],
-        getattr(model.config, "problem_type", None),
-    )
+    names = [name for _, name in sorted(model.config.id2label.items())]
+    problem = getattr(model.config, "problem_type", None)
     classes = None if len(names) == 1 or all(name.startswith("LABEL_") for name in names) else names
     if model.base_model is model and "Classification" not in type(model).__name__:
         return {"output": "embedding", "output_key": "pooler_output"}
@@ -232,8 +230,10 @@ def from_huggingface(model: Any, processor: Any, *, most_tokens: int | None = No
 # %% ../../nbs/models/huggingface.ipynb #7af1973b
 @contextmanager
 def quiet_loading(*, report_missing: bool = True) -> Iterator[None]:
-    logging, hub = import_module("transformers.utils.logging"), import_module("huggingface_hub.utils")
-    shown, downloads_hidden = logging.is_progress_bar_enabled(), hub.are_progress_bars_disabled()
+    logging = import_module("transformers.utils.logging")
+    hub = import_module("huggingface_hub.utils")
+    shown = logging.is_progress_bar_enabled()
+    downloads_hidden = hub.are_progress_bars_disabled()
 
     def switch(on: bool) -> None:
         with warnings.catch_warnings():

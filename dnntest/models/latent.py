@@ -22,8 +22,10 @@ from ..data.loading import load_suite
 from .latent_nets import BATCH, SIZE, Decoder, Reader, train_gan, train_vae
 
 # %% ../../nbs/models/latent.ipynb #72f32f54
-_STEPS, _TRUNCATION = {"vae": 1000, "gan": 2000}, 0.7
-_MOST_PIXELS, _MOST_VALUES = 128 * 128, 2**29
+_STEPS = {"vae": 1000, "gan": 2000}
+_TRUNCATION = 0.7
+_MOST_PIXELS = 128 * 128
+_MOST_VALUES = 2**29
 
 
 def _untrained(name: str, shape: tuple[int, ...], classes: int, seed: int) -> tuple[Decoder, Reader]:
@@ -65,7 +67,8 @@ def latent_model(
             raise InputError(f"A conditional {name} needs labels. Give the suite some, or pass conditional=False.")
         classes = suite.classes or tuple(map(str, range(int(suite.y.max()) + 1)))
     usual = math.ceil(_STEPS[name] / math.ceil(len(suite) / BATCH))
-    epochs, place = usual if epochs is None else check_whole("epochs", epochs), choose_device(device)
+    epochs = usual if epochs is None else check_whole("epochs", epochs)
+    place = choose_device(device)
     decoder, reader = _untrained(name, suite.shape, count := len(classes or "0"), seed)
     weights = _latent_weights(name, suite if conditional else suite.replace(y=None), count, epochs, seed, place)
     nn.ModuleList([decoder, reader]).to(place).eval().requires_grad_(False).load_state_dict(weights)

@@ -20,8 +20,11 @@ from ..core.recipe import Recipe
 from .training import Descent
 
 # %% ../../nbs/models/latent_nets.ipynb #77e9deb4
-SIZE, BATCH = 24, 64
-_HIDDEN, _DRAWN, _READ = 128, 8, 16  # numbers in the hidden layers, and channels in the decoder and the reader
+SIZE = 24
+BATCH = 64
+_HIDDEN = 128  # numbers in the hidden layers
+_DRAWN = 8  # channels in the decoder
+_READ = 16  # channels in the reader
 
 
 def _with_class(features: Tensor, condition: Tensor | None, classes: int) -> Tensor:
@@ -36,7 +39,9 @@ class Decoder(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], classes: int) -> None:
         super().__init__()
-        self.shape, self.classes, grid = shape, classes, (math.ceil(shape[1] / 2), math.ceil(shape[2] / 2), _DRAWN)
+        self.shape = shape
+        self.classes = classes
+        grid = (math.ceil(shape[1] / 2), math.ceil(shape[2] / 2), _DRAWN)
         self.hidden = nn.Sequential(nn.Linear(SIZE + classes, _HIDDEN), nn.SiLU())
         self.coarse = nn.Sequential(nn.Linear(_HIDDEN, math.prod(grid)), nn.ReLU(), nn.Unflatten(1, grid))
         self.pixels = nn.Sequential(nn.Conv2d(_DRAWN, 4 * shape[0], 3, padding=1), nn.PixelShuffle(2))
@@ -52,7 +57,8 @@ class Reader(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], classes: int, width: int = SIZE) -> None:
         super().__init__()
-        self.classes, cells = classes, math.ceil(shape[1] / 4) * math.ceil(shape[2] / 4)
+        self.classes = classes
+        cells = math.ceil(shape[1] / 4) * math.ceil(shape[2] / 4)
         self.features = nn.Sequential(nn.Conv2d(shape[0], _READ, 7, 4, 3), nn.LeakyReLU(0.2), nn.Flatten())
         inner = nn.Linear(_READ * cells + classes, _HIDDEN)
         self.head = nn.Sequential(inner, nn.LeakyReLU(0.2), nn.Linear(_HIDDEN, 2 * width))
@@ -111,7 +117,8 @@ def train_vae(
 def _spacing(x: Tensor, y: Tensor) -> Tensor:
     "The mean absolute difference between images that follow each other in their class."
     order = y.argsort(stable=True)
-    gaps, alike = x[order].diff(dim=0).abs().mean((1, 2, 3)), y[order].diff() == 0
+    gaps = x[order].diff(dim=0).abs().mean((1, 2, 3))
+    alike = y[order].diff() == 0
     return (gaps * alike).sum() / alike.sum().clamp(min=1)
 
 
@@ -127,7 +134,8 @@ def train_gan(decoder: Decoder, critic: Reader, x: Tensor, y: Tensor, epochs: in
     _start_grey(decoder, x)
     recipe = Recipe(learning_rate=2e-3, schedule="constant")
     drawing, judging = (Descent(net.parameters(), recipe, 0, betas=(0.5, 0.99)) for net in (decoder, critic))
-    weights, spacing = list(decoder.parameters()), _spacing(x[:2048], y[:2048]).clamp(min=1e-3)
+    weights = list(decoder.parameters())
+    spacing = _spacing(x[:2048], y[:2048]).clamp(min=1e-3)
     averages = [weight.detach().clone() for weight in weights]
     for step, (images, labels) in enumerate(_batches("GAN", x, y, epochs)):
         drawn = decoder(torch.randn(len(images), SIZE).to(x.device), labels)

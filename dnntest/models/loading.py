@@ -283,7 +283,8 @@ def _named(source: str, rest: str, device: torch.device, checkpoint: Path | None
 # %% ../../nbs/models/loading.ipynb #2164041e
 def _noted(subject: Subject, checkpoint: Path, users_own: bool) -> dict[str, Any]:
     "The options that a checkpoint states. What the user's own code says of its model comes first."
-    notes, module = notes_in(checkpoint), subject.require_module("Loading weights")
+    notes = notes_in(checkpoint)
+    module = subject.require_module("Loading weights")
     options: dict[str, Any] = {}
     if subject.task.name in ("classification", "multilabel") and not (users_own and subject.classes):
         options |= {"classes": classes} if (classes := noted_classes(notes, module)) else {}

@@ -21,7 +21,8 @@ from ..core.subject import Subject
 def _timm_classes(module: Any) -> Sequence[str] | None:
     from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
-    config, count = module.pretrained_cfg, module.num_classes
+    config = module.pretrained_cfg
+    count = module.num_classes
     if len(names := config.get("label_names") or ()) == count:
         return list(names) or None
     subset = infer_imagenet_subset(module) if count == config.get("num_classes") else None

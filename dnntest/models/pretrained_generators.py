@@ -20,7 +20,8 @@ from ..core.latent import LatentModel
 class _BigGAN(nn.Module):
     def __init__(self, biggan: Any, truncation: float) -> None:
         super().__init__()
-        self.biggan, self.truncation = biggan, truncation
+        self.biggan = biggan
+        self.truncation = truncation
 
     def forward(self, z: Tensor, condition: Tensor) -> Any:
         return self.biggan(z, F.one_hot(condition, self.biggan.config.num_classes).to(z.dtype), self.truncation)
@@ -53,7 +54,9 @@ def _named(classes: Iterable[str] | None, count: int) -> list[str] | int | None:
 class _StyleGAN(nn.Module):
     def __init__(self, stylegan: Any, truncation: float) -> None:
         super().__init__()
-        self.stylegan, self.w, self.truncation = stylegan, nn.Identity(), truncation
+        self.stylegan = stylegan
+        self.w = nn.Identity()
+        self.truncation = truncation
 
     def forward(self, z: Tensor, condition: Tensor | None = None) -> Any:
         label = None if condition is None else F.one_hot(condition, self.stylegan.c_dim).to(z.dtype)

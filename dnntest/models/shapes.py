@@ -26,7 +26,8 @@ class _ShapeFinder(nn.Module):
         from scipy import ndimage
 
         colour = colour - colour.flatten(1).median(1).values[:, None, None]  # less any cast
-        rows, least = [], max(0.5 * float(colour.max()), 0.03)
+        rows = []
+        least = max(0.5 * float(colour.max()), 0.03)
         for label, plane in enumerate(colour.cpu().numpy()):
             for down, across in ndimage.find_objects(ndimage.label(plane > least)[0]):
                 if min(down.stop - down.start, across.stop - across.start) >= self.least_side:
@@ -39,5 +40,6 @@ class _ShapeFinder(nn.Module):
 
 def shape_detector(*, least_side: int = 5) -> Subject:
     "A detector of `sample_shapes`, which is blind to anything narrower than `least_side` pixels."
-    classes, module = ["disc", "square", "triangle"], _ShapeFinder(least_side).eval()
+    classes = ["disc", "square", "triangle"]
+    module = _ShapeFinder(least_side).eval()
     return Subject(module, task="detection", classes=classes, preprocessing=Preprocessing(), name="shape detector")

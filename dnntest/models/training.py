@@ -29,7 +29,8 @@ from .edits import edit_layers, edited_data, edited_loss
 # %% ../../nbs/models/training.ipynb #4ae0282a
 def _augmented(x: Tensor) -> Tensor:
     height, width = x.shape[2:]
-    down, across = height // 8, width // 8
+    down = height // 8
+    across = width // 8
     padded = F.pad(x, (across, across, down, down), mode="reflect")
     draws = torch.stack([torch.randint(n, (len(x),)) for n in (2 * down + 1, 2 * across + 1, 2)], 1).tolist()
     crops = [(image[:, i : i + height, j : j + width], flip) for image, (i, j, flip) in zip(padded, draws, strict=True)]
@@ -41,7 +42,8 @@ class Descent:
     "Takes up to `steps` steps of a recipe's optimiser and schedule. `options` go to the optimiser."
 
     def __init__(self, weights: Iterable[Tensor], recipe: Recipe, steps: int, **options: Any) -> None:
-        self.weights, self._schedule = [weight for weight in weights if weight.requires_grad], None
+        self.weights = [weight for weight in weights if weight.requires_grad]
+        self._schedule = None
         if not self.weights:
             raise InputError("The model has no weights to train. Unfreeze some, or use the original module.")
         kinds: dict[str, Any] = {"adam": optim.Adam, "adamw": optim.AdamW, "sgd": optim.SGD}
@@ -74,11 +76,13 @@ def fit(module: nn.Module, recipe: Recipe, steps: int, epoch: Callable[[], Itera
         raise InputError("The model's quantised layers cannot be trained. Use the original module.")
     if recipe != recipe.unedited():
         raise InputError("Only train_classifier edits the data, the layers or the loss. Use recipe.unedited() here.")
-    descent, means = Descent(module.parameters(), recipe, steps), []
+    descent = Descent(module.parameters(), recipe, steps)
+    means = []
     with progress(task, total=steps, unit="step") as bar, full_float32(device_of(module)):
         for _ in range(recipe.epochs):
             set_mode(module, False)
-            losses, values = epoch(), []
+            losses = epoch()
+            values = []
             set_mode(module, recipe.train_mode)
             for loss in losses:
                 descent(loss, longest=recipe.clip)

@@ -31,11 +31,10 @@ def _lstm_step(x: Tensor, before: _State, weights: dict[str, Any], change: _Chan
 
 
 def _gru_step(x: Tensor, before: _State, weights: dict[str, Any], change: _Change) -> _State:
-    (xr, xz, xn), (hr, hz, hn) = (
-        x.chunk(3, 1),
-        F.linear(before[0], weights["weight_hh"], weights["bias_hh"]).chunk(3, 1),
-    )
-    r, z = change("reset", (xr + hr).sigmoid()), change("update", (xz + hz).sigmoid())
+    xr, xz, xn = x.chunk(3, 1)
+    hr, hz, hn = F.linear(before[0], weights["weight_hh"], weights["bias_hh"]).chunk(3, 1)
+    r = change("reset", (xr + hr).sigmoid())
+    z = change("update", (xz + hz).sigmoid())
     n = change("candidate", (xn + r * hn).tanh())
     h = change("state", n + z * (before[0] - n))
     return h, h
@@ -59,8 +58,10 @@ def _scan(
 ) -> tuple[Tensor, _State]:
     "The outputs (steps, rows, width) and the last state. `x` and `start` may have one row that stands for all."
     weights = {name: getattr(rnn, name + suffix, None) for name in ("weight_hh", "bias_hh", "weight_hr")}
-    cell, backwards = _lstm_step if rnn.mode == "LSTM" else _gru_step, suffix.endswith("reverse")
-    order, shortest = list(range(len(x)))[:: -1 if backwards else 1], int(lengths.min())
+    cell = _lstm_step if rnn.mode == "LSTM" else _gru_step
+    backwards = suffix.endswith("reverse")
+    order = list(range(len(x)))[:: -1 if backwards else 1]
+    shortest = int(lengths.min())
     clean = order.index(fault.step) if fault and fault.step < len(x) else len(x)  # the steps before the fault
     memory = fault.memory if fault and fault.memory is not None else {}
     if suffix not in memory or not all(map(torch.equal, (memory[suffix][0], *memory[suffix][2][0]), (x, *start))):
@@ -99,11 +100,14 @@ def _shared(x: Tensor) -> Tensor:
 
 def run_steps(rnn: Any, input: Any, hx: Any = None, *, fault: Fault | None = None) -> tuple[Any, Any]:
     "What `rnn(input, hx)` gives, with an optional fault."
-    packed, lstm, directions = isinstance(input, PackedSequence), rnn.mode == "LSTM", 1 + rnn.bidirectional
+    packed = isinstance(input, PackedSequence)
+    lstm = rnn.mode == "LSTM"
+    directions = 1 + rnn.bidirectional
     single = not packed and input.ndim == 2
     x, lengths = pad_packed_sequence(input) if packed else (input, None)
     x = x[:, None] if single else x.transpose(0, 1) if rnn.batch_first and not packed else x  # (steps, rows, features)
-    rows, widths = x.shape[1], (rnn.proj_size or rnn.hidden_size, rnn.hidden_size)
+    rows = x.shape[1]
+    widths = (rnn.proj_size or rnn.hidden_size, rnn.hidden_size)
     spans = (torch.tensor([len(x)]) if lengths is None else _shared(lengths[None])[0]).to(x.device)
     if hx is None:
         h0, c0 = (x.new_zeros(rnn.num_layers * directions, 1, width) for width in widths)
@@ -113,9 +117,11 @@ def run_steps(rnn: Any, input: Any, hx: Any = None, *, fault: Fault | None = Non
         fault.steps_seen.append(len(x))
         if fault.rows not in (1, rows):
             raise InputError("The recurrent layer reads several sequences for each input. Choose other layers=.")
-    x, last = _shared(x), []
+    x = _shared(x)
+    last = []
     for depth in range(rnn.num_layers):
-        own, outputs = fault if fault and fault.depth in (None, depth) else None, []
+        own = fault if fault and fault.depth in (None, depth) else None
+        outputs = []
         for i, ending in enumerate(["", "_reverse"][:directions], depth * directions):
             output, state = _scan(rnn, f"_l{depth}{ending}", x, (h0[i], c0[i]), spans, own)
             outputs.append(output)

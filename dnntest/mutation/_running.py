@@ -45,7 +45,8 @@ class _Readers(TorchFunctionMode):
 
     def __init__(self, running: list[str]) -> None:
         super().__init__()
-        self.running, self.readers = running, dict[int, set[str]]()
+        self.running = running
+        self.readers: dict[int, set[str]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -60,9 +61,14 @@ class _Replayer:
     "Takes over the `forward` of a twin's modules."
 
     def __init__(self, twin: Subject) -> None:
-        self.twin, self.calls, self.position, self.cut = twin, list[_Call](), 0, 0
+        self.twin = twin
+        self.calls: list[_Call] = []
+        self.position = 0
+        self.cut = 0
         self.results: list[tuple[_Call, Tensor, int]] | None = None  # only while recording
-        self.running, self.effects, self.readers = list[str](), 0, dict[str, set[str]]()
+        self.running: list[str] = []
+        self.effects = 0
+        self.readers: dict[str, set[str]] = {}
         for name, module in twin.require_module("Mutation").named_modules():
             module.forward = partial(self._forward, name, module, vars(module).get("forward"))
 
@@ -82,9 +88,11 @@ class _Replayer:
         self.calls.append(call := _Call(name))
         given = [*args, *kwargs.values()]
         versions = [(value, value._version) for value in given if isinstance(value, Tensor)]
-        held, effects = _held(module), self.effects
+        held = _held(module)
+        effects = self.effects
         self.running.append(name)
-        output, call.end = forward(*args, **kwargs), len(self.calls)
+        output = forward(*args, **kwargs)
+        call.end = len(self.calls)
         self.running.pop()
         self.effects += list(map(id, held)) != list(map(id, _held(module)))
         plain = all(isinstance(value, Tensor | int | float | str | None) for value in given)
@@ -104,7 +112,8 @@ class _Replayer:
 
     def record(self, batch: Batch) -> tuple[list[_Call], Tensor]:
         "The calls and the outputs of the unchanged model."
-        self.calls, self.results = [], []
+        self.calls = []
+        self.results = []
         outputs = self.twin(batch).clone()
         for call, output, version in self.results:
             call.overwritten = output._version != version
@@ -114,7 +123,9 @@ class _Replayer:
     def replay(self, batch: Batch, calls: list[_Call], touched: Iterable[str]) -> Tensor:
         "The outputs with the `touched` modules changed. One that is never called is used by the module round it."
         starts = {call.name: i for i, call in reversed(list(enumerate(calls)))}
-        self.calls, self.position, self.cut = calls, 0, len(calls)
+        self.calls = calls
+        self.position = 0
+        self.cut = len(calls)
         for name in {reader for own in touched for reader in (own, *self.readers.get(own, ()))}:
             while name and name not in starts:
                 name = name.rpartition(".")[0]
@@ -128,7 +139,9 @@ _Kept = tuple[Batch, list[_Call], Tensor]
 
 
 def _chunks(replayer: _Replayer, batches: Iterable[Batch]) -> Iterator[list[_Kept]]:
-    chunk, size, sound = list[_Kept](), 0, None
+    chunk: list[_Kept] = []
+    size = 0
+    sound = None
     recurrent = any(isinstance(module, nn.RNNBase) for module in replayer.twin.require_module("Mutation").modules())
     budget = _BUDGET // 5 if recurrent else _BUDGET  # dynamic faults keep gates and states too
     for batch in batches:
@@ -146,7 +159,8 @@ def _chunks(replayer: _Replayer, batches: Iterable[Batch]) -> Iterator[list[_Kep
             yield chunk
             for _, own, _ in chunk:
                 own.clear()
-            chunk, size = [], 0
+            chunk = []
+            size = 0
     if chunk:
         yield chunk
 
@@ -171,8 +185,12 @@ def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch
     batches = subject.batches(suite := subject.tokenised(suite), batch_size=batch_size, task="Reading inputs")
     check_repeatable(subject, suite, batch_size)
     labels = subject.truth(suite)
-    killed, hits, broken = [], torch.zeros(len(mutants), dtype=torch.long), torch.zeros(len(mutants), dtype=torch.bool)
-    answers, correct, done = [], [], 0
+    killed = []
+    hits = torch.zeros(len(mutants), dtype=torch.long)
+    broken = torch.zeros(len(mutants), dtype=torch.bool)
+    answers = []
+    correct = []
+    done = 0
     with subject.evaluating(), torch.inference_mode(False), torch.no_grad():
         replayer = _Replayer(twin := twin_of(subject))
         for chunk in _chunks(replayer, batches):
@@ -192,10 +210,8 @@ def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch
                         broken[i] = True
                         continue
                 own = twin.task.answers(torch.cat(outputs))
-                killed[-1][i], hits[i] = (
-                    twin.task.differs(own, original),
-                    hits[i] + int((~twin.task.differs(own, expected)).sum()),
-                )
+                killed[-1][i] = twin.task.differs(own, original)
+                hits[i] = hits[i] + int((~twin.task.differs(own, expected)).sum())
             answers.append(original.cpu())
             correct.append(~twin.task.differs(original, expected).cpu())
             done += len(original)

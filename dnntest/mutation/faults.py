@@ -65,7 +65,8 @@ FAULTS = (
 # %% ../../nbs/mutation/faults.ipynb #fded14fa
 def cohens_d(original: ArrayLike, faulty: ArrayLike) -> NDArray[np.float64]:
     "How many deviations less accurate the faulty trainings are. The trainings lie along the first axis."
-    a, b = np.asarray(original, float), np.asarray(faulty, float)
+    a = np.asarray(original, float)
+    b = np.asarray(faulty, float)
     if min(a.ndim, b.ndim) == 0 or min(len(a), len(b)) < 3:
         raise InputError("A statistical kill needs three trainings or more of each recipe. Train more.")
     spread = np.sqrt((a.var(0, ddof=1) + b.var(0, ddof=1)) / 2)

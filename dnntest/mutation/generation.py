@@ -99,11 +99,13 @@ class Mutants:
 
 # %% ../../nbs/mutation/generation.ipynb #10b69ed1
 def _attempts(subject: Subject, suite: Suite, operator: Operator, seed: int) -> Iterator[Mutant]:
-    places, number = list(operator.places(twin_of(subject), subject.tokenised(suite))), 0
+    places = list(operator.places(twin_of(subject), subject.tokenised(suite)))
+    number = 0
     if not operator.is_random:
         yield from (Mutant(operator, 0, place) for place in sorted(places, key=lambda p: derive_seed(seed, str(p))))
     while operator.is_random:
-        own, number = derive_seed(seed, type(operator).__name__, number), number + 1
+        own = derive_seed(seed, type(operator).__name__, number)
+        number = number + 1
         yield Mutant(operator, own, places[derive_seed(own, "place") % len(places)])
 
 
@@ -128,9 +130,14 @@ def mutate(
         raise InputError(f"The threshold is a share of the original's accuracy, from 0 to 1, not {threshold!r}.")
     _check_size(check_whole("count", count), suite)
     limit = 10 * count if max_attempts is None else check_whole("max_attempts", max_attempts)
-    attempts, kept, accuracies, rows, tried = _attempts(subject, suite, operator, seed), list[Mutant](), [], [], 0
+    attempts = _attempts(subject, suite, operator, seed)
+    kept: list[Mutant] = []
+    accuracies = []
+    rows = []
+    tried = 0
     while candidates := list(islice(attempts, min(count - len(kept), limit - tried))):
-        outcome, tried = run_mutants(subject, suite, candidates, batch_size), tried + len(candidates)
+        outcome = run_mutants(subject, suite, candidates, batch_size)
+        tried = tried + len(candidates)
         if not outcome.correct.any():
             raise InputError(f"{subject.name} gets no input right, so no mutant can be judged. Check the labels.")
         good = ~outcome.broken & (outcome.hits.double() >= threshold * int(outcome.correct.sum()) - 1e-9)
@@ -140,10 +147,8 @@ def mutate(
     if len(kept) < count:
         why = "Lower the threshold, or raise max_attempts." if tried == limit else "It can make no other mutants."
         warnings.warn(f"{operator.name} gave {len(kept)} of {count} mutants in {tried} attempts. {why}", stacklevel=2)
-    kills, accuracy = (
-        Kills(torch.cat(rows), suite.ids, outcome.answers, outcome.correct),
-        float(outcome.correct.double().mean()),
-    )
+    kills = Kills(torch.cat(rows), suite.ids, outcome.answers, outcome.correct)
+    accuracy = float(outcome.correct.double().mean())
     return Mutants(
         operator,
         tuple(kept),

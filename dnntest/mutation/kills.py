@@ -40,7 +40,8 @@ class Kills:
         "The share of mutants that a correct input kills. Given the number of `classes`, of (mutant, class) pairs."
         if not len(self.matrix):
             raise InputError("There are no mutants to score with. Lower the threshold or the ratio.")
-        matrix, answers = self.matrix[:, self.correct], self.answers[self.correct]
+        matrix = self.matrix[:, self.correct]
+        answers = self.answers[self.correct]
         if classes is None:
             return float(matrix.any(1).double().mean())
         if answers.ndim > 1 or (answers >= classes).any():

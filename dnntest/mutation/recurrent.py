@@ -157,7 +157,8 @@ class DynamicOperator(Operator):
 
     def _steps(self, subject: Subject, suite: Suite) -> int:
         "How many steps the recurrent layers take for the suite's longest input."
-        twin, lengths = twin_of(subject), suite.extras.get("lengths")
+        twin = twin_of(subject)
+        lengths = suite.extras.get("lengths")
         with Patch(twin.require_module("Mutation")) as patch, torch.no_grad():
             faults = self._install(patch, 2**62, [np.random.default_rng(0)])
             twin(next(twin.batches(suite[:1] if lengths is None else suite[int(lengths.argmax())])))

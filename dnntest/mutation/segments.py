@@ -49,14 +49,18 @@ def segment_scores(
     with subject.evaluating(), torch.no_grad():
         twin = twin_of(subject)
         for i, item in enumerate(progress("Mutating segments", suite.ids, unit="input")):
-            one, steps = suite.batch(torch.tensor([i])), operator._steps(subject, suite[i])
-            outputs, memories = twin(one), dict[str, Any]()
-            original, answer = twin.task.response(outputs), twin.task.answers(outputs)
+            one = suite.batch(torch.tensor([i]))
+            steps = operator._steps(subject, suite[i])
+            outputs = twin(one)
+            memories: dict[str, Any] = {}
+            original = twin.task.response(outputs)
+            answer = twin.task.answers(outputs)
             for segment in range(steps) if operator.step is None else range(steps)[operator.step :][:1]:
                 seeds = [
                     mutant.seed for mutant in segment_mutants(operator, item, segment, mutations=mutations, seed=seed)
                 ]
-                parts, size = [], capped(subject, 512, len(seeds))
+                parts = []
+                size = capped(subject, 512, len(seeds))
                 for start in range(0, len(seeds), size):
                     randoms = list(map(np.random.default_rng, seeds[start : start + size]))
                     with Patch(twin.require_module("Mutation")) as patch:

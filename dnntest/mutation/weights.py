@@ -161,8 +161,10 @@ class NS(_OnNeurons):
     _least = 2
 
     def _change(self, parts: list[Tensor], rows: NDArray[np.int64], random: np.random.Generator) -> None:
-        picked, others = random.permutation(rows), random.permutation(np.setdiff1d(np.arange(len(parts[0])), rows))
+        picked = random.permutation(rows)
+        others = random.permutation(np.setdiff1d(np.arange(len(parts[0])), rows))
         pairs = min(len(rows), len(parts[0]) // 2)  # over half a layer, the picked ones pair up with each other
-        first, second = picked[:pairs].tolist(), np.concatenate([picked[pairs:], others])[:pairs].tolist()
+        first = picked[:pairs].tolist()
+        second = np.concatenate([picked[pairs:], others])[:pairs].tolist()
         for part in parts:
             part[first + second] = part[second + first]

@@ -23,7 +23,8 @@ from ..core.seeding import seeded
 from ..models.huggingface import whole_model
 
 # %% ../../nbs/perception/patches.ipynb #3ea9228d
-DINO, _PATCHES = "hf:facebook/dinov2-small", 16
+DINO = "hf:facebook/dinov2-small"
+_PATCHES = 16
 _IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _Network = Callable[[Tensor, tuple[int, int]], Tensor]  # images and a grid, to (N, D, rows, columns)
 

@@ -92,10 +92,12 @@ def jacobian(
 
     A larger image is first shrunk to `side` pixels. `layer` is by default the first of `model.layers`, else `latent`.
     """
-    layer, (channels, *size) = _chosen(model, layer), model.shape
+    layer = _chosen(model, layer)
+    channels, *size = model.shape
     if not isinstance(z, Tensor) or z.shape not in ((model.size,), (1, model.size)):
         raise InputError(f"A Jacobian is taken at one latent: a tensor of {model.size} numbers. Loop over several.")
-    scale, shape = min(1, check_whole("side", side) / max(size)), model.shapes[layer]
+    scale = min(1, check_whole("side", side) / max(size))
+    shape = model.shapes[layer]
     height, width = (max(1, round(length * scale)) for length in size)
     if channels * height * width * math.prod(shape) > _MOST_ENTRIES:
         raise InputError(

@@ -37,7 +37,8 @@ def _moved(direction: "Direction", batch: Batch, vectors: Tensor, extents: Tenso
 
 # %% ../../nbs/perception/direction.ipynb #72c18e5e
 class _Vector(Transformation):
-    targets, category = "perception", "perception"
+    targets = "perception"
+    category = "perception"
 
     def __init__(
         self,
@@ -49,8 +50,11 @@ class _Vector(Transformation):
         region: Region | None = None,
         reach: float = 1.0,
     ) -> None:
-        self.model, self.layer, self.reach = model, _chosen(model, layer), float(reach)
-        shape, vector = model.shapes[self.layer], torch.as_tensor(vector).detach().float().cpu()
+        self.model = model
+        self.layer = _chosen(model, layer)
+        self.reach = float(reach)
+        shape = model.shapes[self.layer]
+        vector = torch.as_tensor(vector).detach().float().cpu()
         if vector.numel() != math.prod(shape) or not vector.isfinite().all() or not 0 < self.reach < math.inf:
             raise InputError(
                 f"A direction in {self.layer!r} needs {math.prod(shape)} finite numbers, and a reach above 0."

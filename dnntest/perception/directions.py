@@ -26,7 +26,8 @@ from .direction import Direction
 from .regions import Region
 
 # %% ../../nbs/perception/directions.ipynb #7b012095
-_VERSION, _MOST_BYTES = 1, 1 << 30
+_VERSION = 1
+_MOST_BYTES = 1 << 30
 
 
 def _as_tensors(directions: Sequence[Direction]) -> dict[str, Tensor]:
@@ -51,7 +52,8 @@ def _from_tensors(tensors: Mapping[str, Tensor], model: LatentModel) -> list[Dir
             return []
         if int(tensors["model"]) != model.identify():
             raise InputError(f"These directions belong to other weights than this {model.name}'s. Find them again.")
-        layer, masks = bytes(tensors["layer"].tolist()).decode(), tensors["masks"]
+        layer = bytes(tensors["layer"].tolist()).decode()
+        masks = tensors["masks"]
         if masks.ndim != 3 or masks.dtype != torch.bool:
             raise ValueError("its masks are not pictures")
         numbers = (tensors[name].tolist() for name in ("conditions", "kernels", "reaches"))

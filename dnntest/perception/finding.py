@@ -40,7 +40,8 @@ def _robust(matrix: Tensor) -> Tensor:
         sparse = _shrunk(matrix - low + dual / penalty, weight / penalty)
         if (residual := matrix - low - sparse).norm() <= 1e-7 * matrix.norm():
             break
-        dual, penalty = dual + penalty * residual, 1.2 * penalty
+        dual = dual + penalty * residual
+        penalty = 1.2 * penalty
     return low
 
 
@@ -79,7 +80,8 @@ def _candidates(derivatives: Tensor, method: str, energy: float) -> Iterator[tup
 # %% ../../nbs/perception/finding.ipynb #27b50748
 def _distinct(vectors: Tensor, gram: Tensor, similarity: float) -> list[int]:
     "The positions of the unit rows that are not like an earlier one that was kept, in themselves or in their effect."
-    kept, free = [], torch.ones(len(vectors), dtype=torch.bool)
+    kept = []
+    free = torch.ones(len(vectors), dtype=torch.bool)
     effects = ((pushed := vectors @ gram) * vectors).sum(1).sqrt()
     while free.any():
         kept.append(first := int(free.byte().argmax()))
@@ -90,7 +92,8 @@ def _distinct(vectors: Tensor, gram: Tensor, similarity: float) -> list[int]:
 
 
 # %% ../../nbs/perception/finding.ipynb #4944cbcd
-_MOST_NUMBERS, _SPREAD_SAMPLES = 4096, 128
+_MOST_NUMBERS = 4096
+_SPREAD_SAMPLES = 128
 
 
 def _spread(model: LatentModel, layer: str, condition: int, seed: int) -> float:
@@ -117,7 +120,8 @@ def find_directions(
     """
     if not isinstance(model, LatentModel):
         raise InputError(f"Directions are found in a LatentModel, not a {type(model).__name__}. Wrap the generator.")
-    layer, method = _chosen(model, layer), check_choice("method", method, ("energy", "robust"))
+    layer = _chosen(model, layer)
+    method = check_choice("method", method, ("energy", "robust"))
     if not (0 < energy < 1 and 0 < similarity <= 1 and 0 < reach < math.inf):
         raise InputError("energy and similarity must lie between 0 and 1, and reach must be above 0.")
     if (numbers := math.prod(model.shapes[layer])) > _MOST_NUMBERS:
@@ -125,7 +129,8 @@ def find_directions(
             f"{layer!r} has {numbers:,} numbers, over the limit of {_MOST_NUMBERS:,}. Use a smaller layer."
         )
     model.identify()
-    among, found = model.classes_named(condition), []
+    among = model.classes_named(condition)
+    found = []
     with progress("Finding directions", total=len(among) * check_whole("images", images), unit="image") as bar:
         for own in among:
             if not (spread := _spread(model, layer, own, seed)) > 0:

@@ -48,7 +48,8 @@ def locality(directions: Iterable[Direction], suite: Suite, *, seed: int = 0) ->
     shares = torch.tensor([derive_seed(seed, "locality", item) / 2**62 - 1 for item in suite.ids])
     rows = []
     for d in progress("Measuring locality", directions, unit="direction"):
-        suited, mask = d.applies(items).nonzero()[:, 0], _mask(d)
+        suited = d.applies(items).nonzero()[:, 0]
+        mask = _mask(d)
         squares = torch.zeros(mask.shape, dtype=torch.float64)
         for chunk in (suited[part] for part in d.model.chunks(len(suited)) if len(part)):
             batch = Batch(items.x[chunk], extras={name: value[chunk] for name, value in items.extras.items()})

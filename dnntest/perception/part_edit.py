@@ -26,7 +26,8 @@ from ..transforms.photometric import Blur, Brightness, Noise
 def _hue(batch: Batch, degrees: Tensor, seeds: Sequence[int]) -> Tensor:
     if (x := batch.x).shape[1] != 3:
         return x
-    angle, grey = degrees.deg2rad().view(-1, 1, 1, 1), x.mean(1, keepdim=True)
+    angle = degrees.deg2rad().view(-1, 1, 1, 1)
+    grey = x.mean(1, keepdim=True)
     return grey + angle.cos() * (x - grey) + angle.sin() * (x.roll(1, 1) - x.roll(-1, 1)) / math.sqrt(3)
 
 
@@ -63,15 +64,20 @@ def _spread(small: Tensor, like: Tensor) -> Tensor:
 
 
 def _moved(x: Tensor, mask: Tensor, edit: str, extent: float) -> Tensor:
-    small, rest = F.adaptive_avg_pool2d(x.cpu(), (mask.shape[2], mask.shape[3])), (1 - mask).clamp_min(1e-4)
+    small = F.adaptive_avg_pool2d(x.cpu(), (mask.shape[2], mask.shape[3]))
+    rest = (1 - mask).clamp_min(1e-4)
     blurred = Blur().apply(Batch(torch.cat([small * rest, rest], 1)), torch.tensor([0.06]), [0]).float()
-    filling, after = _spread(blurred[:, :-1] / blurred[:, -1:], x), _warped(mask, mask, edit, extent)
+    filling = _spread(blurred[:, :-1] / blurred[:, -1:], x)
+    after = _warped(mask, mask, edit, extent)
     uncovered = _spread((mask - after).clamp_min(0), x)
     return x + _spread(after, x) * (_warped(x, mask, edit, extent) - x) + uncovered * (filling - x)
 
 
 # %% ../../nbs/perception/part_edit.ipynb #078fe0dd
-MASKS, GROUP, OWNER, LEAST_AREA = "map:parts", "parts_class", "parts_owner", 0.02
+MASKS = "map:parts"
+GROUP = "parts_class"
+OWNER = "parts_owner"
+LEAST_AREA = 0.02
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,7 +89,8 @@ class PartEdit(Transformation):
     group: int | None
     owner: int
     words: str  # what the part is called
-    category, bijective = "perception", False
+    category = "perception"
+    bijective = False
 
     def __post_init__(self) -> None:
         check_choice("edit", self.edit, EDITS), check_whole("part", self.part, least=0)
@@ -128,7 +135,8 @@ class PartEdit(Transformation):
         super().check_applies(batch)
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        x, masks = batch.x, self.masks(batch)
+        x = batch.x
+        masks = self.masks(batch)
         if self.edit in _PAINTS:
             return x + _spread(masks, x) * (_PAINTS[self.edit][1](batch, extents, seeds).to(x).clamp(0, 1) - x)
         each = zip(x.split(1), masks.split(1), extents.tolist(), strict=True)

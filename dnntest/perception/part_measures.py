@@ -41,7 +41,8 @@ def _likeness(features: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
     weights = F.normalize(F.adaptive_avg_pool2d(masks, (features.shape[1], features.shape[2])).flatten(2), p=1, dim=2)
     features = features.flatten(1, 2)
     described = F.normalize(weights @ (features - features.mean(1, keepdim=True)), dim=2) * shown[..., None]
-    others, counts = described.sum(0) - described, shown.sum(0)  # the same part in every other photo
+    others = described.sum(0) - described  # the same part in every other photo
+    counts = shown.sum(0)
     consistency = (described * others).sum((0, 2)) / (counts * (counts - 1))
     nearest = (described @ F.normalize(others, dim=2).mT).argmax(2)
     uniqueness = ((nearest == torch.arange(masks.shape[1])) & shown).sum(0) / counts
@@ -50,7 +51,8 @@ def _likeness(features: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
 
 def _locality(edits: list[PartEdit], real: Suite, used: Suite, seed: int) -> float:
     "Of the change that the edits make through the masks of `used`, the share inside those of `real`."
-    shares, suited = [], (edits[0].suits(real) & edits[0].suits(used)).nonzero()[:, 0]
+    shares = []
+    suited = (edits[0].suits(real) & edits[0].suits(used)).nonzero()[:, 0]
     for turn, edit in enumerate(edits * 2 if len(suited) else []):
         before = used.batch(rows := suited[turn % len(suited), None])
         squares = (edit.on_batch(before, seed=seed + turn).x - before.x).square().sum(1, keepdim=True)
@@ -63,7 +65,9 @@ def part_quality(parts: Parts, suite: Suite, *, judge: str = "timm:resnet18.a1_i
     "A row for each part and each kind of `masks`: `found`, `borrowed` and `random`. `suite` is segmented."
     if not isinstance(parts, Parts):
         raise InputError(f"This needs the Parts that find_parts gives, not a {type(parts).__name__}.")
-    blobs, edits, rows = random_parts(suite, seed=seed), parts.edits(), []
+    blobs = random_parts(suite, seed=seed)
+    edits = parts.edits()
+    rows = []
     edits[0].masks(suite.without_inputs())  # refuses the masks of other parts
     for group in progress("Measuring parts", suite.extras[GROUP].unique().tolist(), unit="class"):
         real = suite[members := suite.extras[GROUP] == group]

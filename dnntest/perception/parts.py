@@ -59,7 +59,9 @@ def _class_names(classes: Sequence[str] | None, numbers: Iterable[int]) -> list[
 
 
 # %% ../../nbs/perception/parts.ipynb #9807f4ba
-_VERSION, _MOST_BYTES, _SOFTNESS = 1, 1 << 30, 0.04
+_VERSION = 1
+_MOST_BYTES = 1 << 30
+_SOFTNESS = 0.04
 
 
 def _masks(distances: Tensor) -> Tensor:
@@ -106,9 +108,11 @@ class Parts:
     def segment(self, suite: Suite) -> Suite:
         "The same items, pixels and labels, with the masks that the edits need."
         check_suite(suite, "Segmenting", "pixels")
-        numbers, known = suite.class_numbers, {name: i for i, name in enumerate(self.classes)}
+        numbers = suite.class_numbers
+        known = {name: i for i, name in enumerate(self.classes)}
         names = [""] * len(suite) if numbers is None else _class_names(suite.classes, numbers.tolist())
-        masks, groups = list[Tensor](), list[int]()
+        masks: list[Tensor] = []
+        groups: list[int] = []
         for batch in suite.batches(8, task="Segmenting"):
             for patches in patch_features(batch.x, self.backbone):
                 if patches.shape[2] != self.centres.shape[2]:
@@ -155,7 +159,8 @@ class Parts:
 
 
 # %% ../../nbs/perception/parts.ipynb #dd1d1a39
-_LEAST_PHOTOS, _MOST_PARTS = 3, 16
+_LEAST_PHOTOS = 3
+_MOST_PARTS = 16
 
 
 def _class_parts(photos: Suite, count: int, backbone: str, seed: int) -> tuple[Tensor, list[str]]:
@@ -193,10 +198,12 @@ def find_parts(
     check_suite(suite, "Finding parts", "pixels")
     if check_whole("count", count, least=2) > _MOST_PARTS:
         raise InputError(f"A class has at most {_MOST_PARTS} parts, not {count}. Lower the count.")
-    numbers, classes = suite.class_numbers, suite.classes
+    numbers = suite.class_numbers
+    classes = suite.classes
     if numbers is None and subject is not None:
         check_subject(subject)
-        numbers, classes = subject.task.class_numbers(subject.predict(suite)), subject.classes
+        numbers = subject.task.class_numbers(subject.predict(suite))
+        classes = subject.classes
     groups = {"photo": suite}
     if numbers is not None and (kept := (numbers.bincount() >= _LEAST_PHOTOS).nonzero()[:, 0].tolist()):
         groups = {name: suite[numbers == i] for name, i in zip(_class_names(classes, kept), kept, strict=True)}

@@ -24,7 +24,9 @@ from .part_edit import PartEdit
 
 # %% ../../nbs/perception/widget.ipynb #96e604f9
 _Change = Direction | PartEdit
-_TINT, _LINE, _MOST_PICTURES = (1.0, 0.0, 1.0), 16, 1000
+_TINT = (1.0, 0.0, 1.0)
+_LINE = 16
+_MOST_PICTURES = 1000
 
 
 def _listed(changes: Iterable[_Change], suite: Suite) -> list[_Change]:
@@ -71,15 +73,18 @@ def _joined(rows: list[list[Image.Image]]) -> Image.Image:
 # %% ../../nbs/perception/widget.ipynb #3108cea6
 def contact_sheet(changes: Iterable[_Change], suite: Suite, *, count: int = 3, side: int = 112) -> Image.Image:
     "For each change that applies, its name, and a row for each of `count` items: tinted, then at five extents."
-    listed, blocks = _listed(changes, suite), []
+    listed = _listed(changes, suite)
+    blocks = []
     if 6 * len(listed) * check_whole("count", count) > _MOST_PICTURES or check_whole("side", side) > 512:
         raise InputError(f"A sheet has up to {_MOST_PICTURES:,} pictures of up to 512 pixels. Slice, as in edits[:8].")
     for t in listed:
-        (batch, tinted), (low, high) = _before(t, suite, count, side), t.extents or (0, 0)
+        batch, tinted = _before(t, suite, count, side)
+        low, high = t.extents or (0, 0)
         columns = [tinted, *(_after(t, batch, low + (high - low) * step / 4, side) for step in range(5))]
         rows = [list(row) for row in zip(*columns, strict=True)]
         blocks.append((f"{t.title}, from {low:.3g} to {high:.3g}", _joined(rows)))
-    font, top = ImageFont.load_default(_LINE - 4), 0
+    font = ImageFont.load_default(_LINE - 4)
+    top = 0
     width = max(max(block.width, int(font.getlength(title)) + 4) for title, block in blocks)
     sheet = Image.new("RGB", (width, sum(block.height + _LINE + 4 for _, block in blocks)), "white")
     for title, block in blocks:
@@ -101,15 +106,18 @@ def browse(directions: Iterable[_Change], suite: Suite, *, count: int = 6) -> An
 
     from dnntest._runtime.stills import show_with_still
 
-    listed, marker = _listed(directions, suite), f"dnntest-still-{uuid.uuid4().hex}"
+    listed = _listed(directions, suite)
+    marker = f"dnntest-still-{uuid.uuid4().hex}"
     options = [(f"{i + 1}. {t.title}", i) for i, t in enumerate(listed)]
     choice = widgets.Dropdown(options=options, description="Change", layout={"width": "max-content"})
     slider = widgets.FloatSlider(0, min=-1, max=1, step=0.05, description="Extent", readout_format=".0%")
     picture = widgets.Image(format="png", layout={"object_fit": "contain", "align_self": "flex-start"})
-    caption, hide = widgets.Label(), widgets.HTML(f"<style>.{marker} {{ display: none !important; }}</style>")
+    caption = widgets.Label()
+    hide = widgets.HTML(f"<style>.{marker} {{ display: none !important; }}</style>")
 
     def show(change: object = None) -> None:
-        (batch, tinted), (low, high) = _before(t := listed[choice.value], suite, count, 128), t.extents or (0, 1)
+        batch, tinted = _before(t := listed[choice.value], suite, count, 128)
+        low, high = t.extents or (0, 1)
         slider.min = low / high
         picture.value = _png(_joined([tinted, _after(t, batch, extent := slider.value * high, 128)]))
         caption.value = f"Extent {extent:.3g}, of at most {high:.3g}. The tint covers {t.masks(batch).mean():.0%}."

@@ -24,9 +24,11 @@ def with_boxes(columns: Mapping[str, Suite], *, subject: Subject | None = None, 
     "A gallery of scenes with their annotated boxes, or with those that a `subject` finds."
 
     def picture(one: Suite) -> torch.Tensor:
-        image, rows = one.modality.shown(one.x[0]), one.y if subject is None else subject.predict(one)
+        image = one.modality.shown(one.x[0])
+        rows = one.y if subject is None else subject.predict(one)
         assert isinstance(image, Image.Image)
-        found, names = unpack(torch.zeros(0) if rows is None else rows[0]), (subject or one).classes
+        found = unpack(torch.zeros(0) if rows is None else rows[0])
+        names = (subject or one).classes
         small = ImageOps.contain(image.convert("RGB"), (240, 240))
         drawn(
             small,

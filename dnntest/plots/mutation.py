@@ -68,7 +68,8 @@ def shaded_text(words: Sequence[str], scores: ArrayLike) -> HTML:
 # %% ../../nbs/plots/mutation.ipynb #10e85ea3
 def shaded_rows(image: ArrayLike, scores: ArrayLike) -> Figure:
     "An image (C, H, W) that is read row by row, with each row's score as a shade and as a bar."
-    pixels, values = np.asarray(image).transpose(1, 2, 0), np.asarray(scores, dtype=float)
+    pixels = np.asarray(image).transpose(1, 2, 0)
+    values = np.asarray(scores, dtype=float)
     if values.shape != pixels.shape[:1]:
         raise InputError(f"Give one score for each of the {len(pixels)} rows, not {values.size}.")
     shades = 0.7 * values[:, None, None] / (values.max() or 1)

@@ -80,7 +80,8 @@ def exclusivity_map(pairs: pd.DataFrame, *, title: str = "") -> Figure:
 def boundary(model: Subject, seeds: Suite, failures: Suite, *, title: str = "") -> Figure:
     "Where a classifier of points changes its answer, with the seeds, and the failures coloured by what made them."
     figure, ax = _panel()
-    low, high = seeds.x.amin(0) - 0.05, seeds.x.amax(0) + 0.05
+    low = seeds.x.amin(0) - 0.05
+    high = seeds.x.amax(0) + 0.05
     across, up = torch.meshgrid(*map(torch.linspace, low.tolist(), high.tolist(), (200, 200)), indexing="xy")
     classes = model.predict(torch.stack([across, up], -1).view(-1, 2)).view_as(across)
     ax.pcolormesh(across, up, classes, cmap="Greys", vmin=0, vmax=6 * max(1, int(classes.max())))

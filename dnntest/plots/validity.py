@@ -25,7 +25,8 @@ def threshold_histograms(scores: pd.DataFrame, *, title: str = "") -> Figure:
     panels = list(scores.groupby("validator", sort=False))
     figure, [axes] = plt.subplots(1, len(panels), figsize=(3.3 * len(panels), 2.9), squeeze=False, layout="constrained")
     for ax, (name, own) in zip(axes, panels, strict=True):
-        threshold, (low, middle, high) = own["threshold"].iloc[0], own["score"].quantile([0.02, 0.6, 0.999])
+        threshold = own["threshold"].iloc[0]
+        low, middle, high = own["score"].quantile([0.02, 0.6, 0.999])
         low = min(max(low, threshold - 2 * max(high - threshold, high - middle)), threshold)  # DAIV has a long tail
         edges = np.linspace(low, max(high, threshold), 41)
         for inputs, part in own.groupby("inputs", sort=False):

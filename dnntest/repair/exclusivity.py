@@ -42,7 +42,8 @@ def mutual_exclusivity(
     A row uses at most `limit` failures, and a transformation without any has no row. `tuning` goes to `fine_tune`.
     """
     changes = checked(subject, held_out, transformations)
-    names, mutants = [t.name for t in changes], _mutants(held_out, changes, inputs, mutations, seed)
+    names = [t.name for t in changes]
+    mutants = _mutants(held_out, changes, inputs, mutations, seed)
     made_by = failures.provenance["made_by"] if isinstance(failures, Suite) else pd.Series()
     if not (present := [name for name in names if made_by.eq(name).any()]):
         raise InputError("None of the failures was made by these transformations. Give a campaign's failures.")
@@ -51,7 +52,8 @@ def mutual_exclusivity(
         held.add(batch.x)
     mutants = mutants.replace(x=held.rows(len(mutants)))
 
-    [before], rows = _outcomes([subject], held_out, changes, mutants), {}
+    [before] = _outcomes([subject], held_out, changes, mutants)
+    rows = {}
     for name in progress("Tuning on each", present):
         own = failures[made_by.eq(name).to_numpy(bool)].sample(limit, seed=seed)
         [after] = _outcomes([fine_tune(subject, own, seed=seed, **tuning)], held_out, changes, mutants)

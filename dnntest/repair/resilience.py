@@ -30,7 +30,8 @@ from ..transforms.mixing import checked, fair, planned, suited
 # %% ../../nbs/repair/resilience.ipynb #a8122cdd
 def _mutants(suite: Suite, changes: Sequence[Transformation], inputs: int, mutations: int, seed: int) -> Suite:
     order = np.argsort([derive_seed(seed, "sample", item) for item in suite.ids])
-    inputs, tries = check_whole("inputs", inputs), range(check_whole("mutations", mutations))
+    inputs = check_whole("inputs", inputs)
+    tries = range(check_whole("mutations", mutations))
     plan = [
         (t, item, number)
         for t, own in enumerate(suited(changes, suite))
@@ -49,7 +50,9 @@ def _outcomes(
     "For each subject, a row for each mutant that is a fair test of it."
     own, names = pd.factorize(mutants.provenance["source"])
     which = pd.Index([t.name for t in changes]).get_indexer(pd.Index(mutants.provenance["made_by"]))
-    sources, tables, extents = suite[list(names)], [], torch.tensor(mutants.provenance["extent"].tolist())
+    sources = suite[list(names)]
+    tables = []
+    extents = torch.tensor(mutants.provenance["extent"].tolist())
     for subject in subjects:
         check_repeatable(subject, sources)
     with torch.no_grad():
@@ -57,7 +60,9 @@ def _outcomes(
         seen = list(zip(*([subject(batch).cpu() for subject in subjects] for batch in batches), strict=True))
     for subject, outputs in zip(subjects, map(torch.cat, seen), strict=True):
         answers = subject.predict(sources)
-        task, truth, members = subject.task, subject.truth(sources), [changes[t] for t in which.tolist()]
+        task = subject.task
+        truth = subject.truth(sources)
+        members = [changes[t] for t in which.tolist()]
         right = expected_after(task, (answers if truth is None else truth)[own], members, extents)
         table = mutants.provenance[["source", "made_by"]].assign(
             failed=judge(task, answers[own], outputs, members, extents).broken.numpy(),
@@ -87,7 +92,8 @@ def mutant_outcomes(
 
 # %% ../../nbs/repair/resilience.ipynb #5ecb6bb5
 def _rates(outcomes: pd.DataFrame, changes: Sequence[Transformation]) -> pd.DataFrame:
-    rows, groups = [], dict(iter(outcomes.groupby("made_by")))
+    rows = []
+    groups = dict(iter(outcomes.groupby("made_by")))
     for t in changes:
         own = groups.get(t.name, outcomes[:0])
         rate = clustered(own["failed"], own["source"])
@@ -136,8 +142,10 @@ def _compared(before: pd.DataFrame, after: pd.DataFrame, changes: Sequence[Trans
     from scipy.stats import binomtest
 
     shared = before.index.intersection(after.index)
-    before, after = before.loc[shared], after.loc[shared]
-    old, new = _rates(before, changes), _rates(after, changes)
+    before = before.loc[shared]
+    after = after.loc[shared]
+    old = _rates(before, changes)
+    new = _rates(after, changes)
     table = old.iloc[:, :3].join([old.iloc[:, 3:].add_suffix("_before"), new.iloc[:, 3:].add_suffix("_after")])
     moved = (after["failed"].astype(int) - before["failed"]).groupby([before["made_by"], before["source"]]).sum()
     worse, better = ((side > 0).groupby("made_by").sum().reindex(table.index, fill_value=0) for side in (moved, -moved))
@@ -166,7 +174,8 @@ def evaluate_repair(
         note = ""
     first, second = (subject.task.score(subject.outputs(held_out), held_out) for subject in (before, after))
     thin = thin_classes(before.labels(held_out).tolist(), count, before.classes) if (count := before.task.count) else ()
-    table, chance = _compared(old, new, changes), before.task.chance
+    table = _compared(old, new, changes)
+    chance = before.task.chance
     if second.value - chance < (first.value - chance) / 2:  # a broken model can be very consistent
         table.loc[table["verdict"] == "better", "verdict"] = "not comparable"
     return RepairReport(table, first, replace(second, note=note or second.note), thin)

@@ -47,7 +47,8 @@ def _answer_losses(subject: Subject, suite: Suite) -> _Losses:
 def _triplet_losses(subject: Subject, suite: Suite, sources: Suite | None, margin: float, replayed: bool) -> _Losses:
     if sources is None or sources.y is None or suite.y is None or len(sources.y.unique()) < 2:
         raise InputError("The triplet loss needs sources=, the clean seeds, labelled with two or more identities.")
-    same, distances = suite.y[:, None] == sources.y, torch.cdist(subject.outputs(suite), subject.outputs(sources))
+    same = suite.y[:, None] == sources.y
+    distances = torch.cdist(subject.outputs(suite), subject.outputs(sources))
     if suite.classes != sources.classes or not same.any(1).all():
         raise InputError("Every identity that is trained on must be among sources=, under the same label. Add them.")
     negatives = distances.masked_fill(same, math.inf).argmin(1)
@@ -113,7 +114,9 @@ def fine_tune(
     recipe = Recipe(**plan, optimiser=optimiser, schedule="constant", train_mode=train_mode, fused=False)
     if replay is not None and replay.y is None and not by_triplets:
         suites[1] = replay.replace(y=subject.predict(replay), classes=subject.classes)  # it should keep its answers
-    weights, tuned, clean = _weights(failures, weighting), _trainable(subject), _endless(len(suites[-1]), batch_size)
+    weights = _weights(failures, weighting)
+    tuned = _trainable(subject)
+    clean = _endless(len(suites[-1]), batch_size)
 
     def losses_of(suite: Suite) -> _Losses:
         return (
@@ -132,6 +135,7 @@ def fine_tune(
             yield loss if replay is None else loss + losses[1](next(clean)).mean()
 
     with tuned.evaluating(), repeatable_training(seed):
-        module, count = tuned.require_module("Fine-tuning"), recipe.steps(len(failures))
+        module = tuned.require_module("Fine-tuning")
+        count = recipe.steps(len(failures))
         fit(module, recipe, count, lambda: steps(list(map(losses_of, suites))), "Fine-tuning")
     return tuned

@@ -75,7 +75,8 @@ def clustered(outcomes: ArrayLike, groups: ArrayLike, *, weights: ArrayLike | No
     if not (count := len(sizes)):
         return wilson(0, 0)
     each = np.bincount(group, w) / sizes
-    rate, effective = float(np.average(flags, weights=w)), each.sum() ** 2 / np.square(each).sum()  # Kish's
+    rate = float(np.average(flags, weights=w))
+    effective = each.sum() ** 2 / np.square(each).sum()  # Kish's
     if count > 1 and 0 < rate < 1:  # Korn and Graubard's (1998) effective sample size
         variance = count / (count - 1) * np.square(np.bincount(group, w * (flags - rate))).sum() / w.sum() ** 2
         size = rate * (1 - rate) / max(variance, rate * (1 - rate) * np.square(w).sum() / w.sum() ** 2)
@@ -89,7 +90,8 @@ def mcnemar(first: ArrayLike, second: ArrayLike) -> float:
     "The two-sided p-value that two yes-or-no outcomes on the same inputs have the same rate."
     from scipy.stats import binomtest
 
-    a, b = as_flags("first", first), as_flags("second", second)
+    a = as_flags("first", first)
+    b = as_flags("second", second)
     check_paired(first, second)
     disagreements = int((a != b).sum())
     return float(binomtest(int((a & ~b).sum()), disagreements).pvalue) if disagreements else 1.0
@@ -98,7 +100,8 @@ def mcnemar(first: ArrayLike, second: ArrayLike) -> float:
 def holm(p_values: ArrayLike) -> NDArray[np.float64]:
     "The p-values of a family of tests, corrected by Holm's method."
     p = as_numbers("p_values", p_values, within=(0, 1))  # statsmodels has this too, but collects garbage each call
-    order, corrected = p.argsort(), np.empty_like(p)
+    order = p.argsort()
+    corrected = np.empty_like(p)
     corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)
     return corrected
 
@@ -117,7 +120,8 @@ def correlation(x: ArrayLike, y: ArrayLike) -> tuple[Estimate, float]:
     "Pearson's r with its interval, and the two-sided p-value. Both are NaN if `x` or `y` has a gap or is constant."
     from scipy.stats import pearsonr
 
-    a, b = as_numbers("x", x, gaps=True), as_numbers("y", y, gaps=True)
+    a = as_numbers("x", x, gaps=True)
+    b = as_numbers("y", y, gaps=True)
     check_paired(x, y)
     if len(a) < 2 or not all(np.ptp(values) > 1e-9 * np.abs(values).max() for values in (a, b)):
         return correlation_interval(math.nan, len(a)), math.nan
@@ -128,7 +132,8 @@ def correlation(x: ArrayLike, y: ArrayLike) -> tuple[Estimate, float]:
 # %% ../../nbs/stats/intervals.ipynb #a6f62d48
 def auroc(first: ArrayLike, second: ArrayLike) -> float:
     "The chance that one of `first` is above one of `second`."
-    a, b = as_numbers("first", first), np.sort(as_numbers("second", second))
+    a = as_numbers("first", first)
+    b = np.sort(as_numbers("second", second))
     beaten = (b.searchsorted(a, "left") + b.searchsorted(a, "right")) / 2  # a tie counts half
     return float(beaten.sum() / (len(a) * len(b))) if len(a) and len(b) else math.nan
 
@@ -176,11 +181,13 @@ def ratio(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
     "The ratio of two sums, to which each independent unit adds one value. An interval needs three, and some variation."
     from scipy.stats import t
 
-    above, below = as_numbers("numerators", numerators), as_numbers("denominators", denominators)
+    above = as_numbers("numerators", numerators)
+    below = as_numbers("denominators", denominators)
     check_paired(numerators, denominators)
     if not below.sum():
         return Estimate(math.nan)
-    value, count = float(above.sum() / below.sum()), len(above)
+    value = float(above.sum() / below.sum())
+    count = len(above)
     residuals = above - value * below
     if count < 3 or np.allclose(residuals, 0):
         return Estimate(value)

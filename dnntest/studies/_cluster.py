@@ -73,7 +73,9 @@ class Cluster:
 
         from dnntest.studies import _worker
 
-        self.where, self.identity, self.sent = where, _worker.identity(), dict[str, Any]()
+        self.where = where
+        self.identity = _worker.identity()
+        self.sent: dict[str, Any] = {}
         self.threads = max(1, torch.get_num_threads() // where) if isinstance(where, int) else None
         with ExitStack() as stack, warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
             stack.enter_context(dask.config.set(_CONFIG))
@@ -132,18 +134,22 @@ def compute(
     from dnntest.core.store import seal_entry
     from dnntest.studies import _uploads, _worker
 
-    cluster, names = connect(where), dict[Any, list[_K]]()
-    packer, submit = _uploads.Packer(cluster.sent), cluster.client.submit
+    cluster = connect(where)
+    names: dict[Any, list[_K]] = {}
+    packer = _uploads.Packer(cluster.sent)
+    submit = cluster.client.submit
     for name, (stem, arguments) in cells.items():
         packed, needs = packer.pack((function, arguments))
         while packer.parcels:
             key, parcel = packer.parcels.popitem()
             cluster.sent[key] = submit(bytes, parcel, key=key)
-        parcels, key = {need: cluster.sent[need] for need in needs}, f"{stem.parent.name}-{stem.name}"
+        parcels = {need: cluster.sent[need] for need in needs}
+        key = f"{stem.parent.name}-{stem.name}"
         future = submit(_worker.compute, packed, parcels, cluster.identity, cluster.threads, key=key)
         names.setdefault(future, []).append(name)
     for future in as_completed(list(names), loop=cluster.client.loop):
-        own, error = names.pop(future), None
+        own = names.pop(future)
+        error = None
         try:
             suffix, contents, seconds, said = future.result()
             with atomic((stem := cells[own[0]][0]).with_suffix(suffix)) as temporary:

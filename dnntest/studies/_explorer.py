@@ -116,7 +116,8 @@ def _background(claim: Claim, results: pd.DataFrame, unit: str) -> list[alt.Char
     values = pd.concat([pd.Series([low, high, published]), results["measured"], results["low"], results["high"]])
     values = values[values.abs() < math.inf]
     margin = 0.2 * (values.max() - values.min()) or 1
-    left, right = values.min() - margin, values.max() + margin
+    left = values.min() - margin
+    right = values.max() + margin
 
     title = f"{claim.measure}, in {'percentage points' if unit == 'points' else '%'}" if suffix else claim.measure
     fonts: dict[str, Any] = {"titleFontWeight": "normal", "titleFontSize": 12, "labelFontSize": 12}
@@ -146,7 +147,8 @@ def explorer(
     is_chosen = f"datum.subject == subject && datum.way == {way}"
 
     background = _background(claim, results, unit)
-    top, bottom = -0.8, lines["line"].max() + 0.5
+    top = -0.8
+    bottom = lines["line"].max() + 0.5
     down = alt.Y("line:Q", scale=alt.Scale(domain=[bottom, top], nice=False), axis=None)
     verdicts = list(results["verdict"].unique())
     colours = alt.Scale(domain=verdicts, range=[COLOURS.get(verdict, "#666") for verdict in verdicts])
@@ -156,7 +158,8 @@ def explorer(
     highlight = listed.transform_filter(is_chosen).mark_rule(strokeWidth=_LINE - 2, opacity=0.12, color="#1558b0")
     titles = alt.Chart(inline(headings)).mark_text(x=0, align="left", fontWeight="bold", fontSize=12)
     # A label stands beside its line on a wide screen, and above it on a phone.
-    lift, room = alt.expr(f"{IS_WIDE} ? 0 : -7"), alt.expr(f"{IS_WIDE} ? 316 : width")
+    lift = alt.expr(f"{IS_WIDE} ? 0 : -7")
+    room = alt.expr(f"{IS_WIDE} ? 316 : width")
     drop = alt.expr(f"{IS_WIDE} ? 0 : 5")
     labels = listed.mark_text(x=0, dy=lift, align="left", fontSize=11, limit=room).encode(text="label:N")
     intervals = listed.mark_rule(strokeWidth=2, yOffset=drop).encode(x="low:Q", x2="high:Q", color=colour)

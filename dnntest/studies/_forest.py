@@ -45,7 +45,8 @@ def forest(claim: Row, rows: Sequence[Row]) -> Figure:
     edges = [claim["rule_low"], claim["rule_high"]]
     drawn = [x for _, estimate, seeds, _ in lines for x in (*estimate, *seeds, *edges) if math.isfinite(x)]
     margin = 0.12 * (max(drawn) - min(drawn)) or 1
-    left, right = min(drawn) - margin, max(drawn) + margin
+    left = min(drawn) - margin
+    right = max(drawn) + margin
     ax.axvspan(max(edges[0], left), min(edges[1], right), color="#fbf0c8", zorder=0)
     ax.set(xlim=(left, right), ylim=(len(lines) - 0.4, -0.6))
     labels = [textwrap.fill(label, 38, max_lines=2, placeholder=" ...") for label, *_ in lines]

@@ -40,7 +40,8 @@ def _printed(row: Row) -> float:
 def _far_off(row: Row) -> bool:
     if row["verdict"] != "not comparable" or row["kind"] != "numeric" or row["origin"] == "extension":
         return False
-    ours, theirs = row["measured"], _printed(row)
+    ours = row["measured"]
+    theirs = _printed(row)
     return bool(ours * theirs < 0 or max(abs(ours), abs(theirs)) > 3 * min(abs(ours), abs(theirs)))
 
 

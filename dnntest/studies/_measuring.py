@@ -44,7 +44,8 @@ class _Stopwatch:
     "The time and the stored results that have been used since it was made."
 
     def __init__(self) -> None:
-        self.started, self.log = time.monotonic(), WorkLog()
+        self.started = time.monotonic()
+        self.log = WorkLog()
 
     def seconds(self) -> float:
         return time.monotonic() - self.started
@@ -55,7 +56,8 @@ class _Stopwatch:
 
 def _together(group: Sequence[Planned], remote: bool) -> Iterator[tuple[Planned, Any, dict[str, Any]]]:
     "Replicates that share a `measure`, each with its tables or its error, and its cost."
-    arguments, preparing = {}, {}
+    arguments = {}
+    preparing = {}
     for planned in group:
         watch = _Stopwatch()
         arguments[planned] = planned.prepare()

@@ -69,7 +69,8 @@ def _section(paper: Paper, folder: Path) -> Markup:
     first = render("<p>{{ answer }}</p>", answer=short_answer(rows)) if headline_rows(rows) else Markup()
     if any(is_own(found[0]) for found in headline_rows(rows)):
         first = headlines(rows)
-    run, written = _record.read_run(folder), (folder / "paper.html").is_file()
+    run = _record.read_run(folder)
+    written = (folder / "paper.html").is_file()
     count = len({row["claim"] for row in rows})
     return render(_SECTION, paper=paper, run=run, written=written, first=first, every=cards(rows), count=count)
 

@@ -32,7 +32,8 @@ def run_title(run: Mapping[str, Any]) -> str:
 
 # %% ../../nbs/studies/provenance.ipynb #341d4d87
 def _made(replicate: Replicate) -> dict[str, Any]:
-    made, hardware = replicate.made, replicate.made.get("hardware", {})
+    made = replicate.made
+    hardware = replicate.made.get("hardware", {})
     return {
         "replicate": replicate.name,
         "measured": made.get("started", "")[:10],

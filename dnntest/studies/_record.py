@@ -74,7 +74,8 @@ def owner(folder: Path, *, wait: float = 0) -> OutputFolder:
 
 def set_aside(output: OutputFolder) -> None:
     "Make the folder ready for a new run."
-    files, finished = _files(output.path), read_run(output.path).get("status") == "finished"
+    files = _files(output.path)
+    finished = read_run(output.path).get("status") == "finished"
     moves = {name: f"previous/{name}" for name in files if finished}
     with output.publishing(drop=_previous(output.path) if finished else files, move=moves):
         pass

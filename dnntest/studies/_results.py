@@ -29,9 +29,11 @@ class Results:
     "The folder of a run, held from now until `finish`. With `typeset`, tables are also LaTeX, and figures are kept."
 
     def __init__(self, folder: Path, run: dict[str, Any], *, typeset: bool = False) -> None:
-        self.folder, self.typeset = folder, typeset
+        self.folder = folder
+        self.typeset = typeset
         self.run: dict[str, Any] = run | {"tables": [], "files": []}
-        self._started, self._work = time.monotonic(), WorkLog()
+        self._started = time.monotonic()
+        self._work = WorkLog()
         _record.release(folder)
         _record.set_aside(_record.held(folder))
         self.update()

@@ -32,7 +32,8 @@ def _run_folders(path: Path, paper: str) -> Iterator[Path]:
 def _read(path: Path, paper: str) -> tuple[list[Replicate], list[Path]]:
     if path.is_file():
         return [Replicate.load(path)], []
-    replicates, earlier = [], []
+    replicates = []
+    earlier = []
     for folder in _run_folders(path, paper):
         run = read_run(folder)
         if run.get("paper", paper) != paper:
@@ -48,7 +49,8 @@ def _read(path: Path, paper: str) -> tuple[list[Replicate], list[Path]]:
 
 def read_runs(paths: Sequence[str | Path], paper: str) -> tuple[list[Replicate], list[Path]]:
     "The replicates in these runs of a paper, and the folders of those that have only verdicts."
-    replicates, earlier = [], []
+    replicates = []
+    earlier = []
     for path in (Path(path).expanduser() for path in paths):
         if not path.exists():
             raise InputError(f"There is no {path}. Name the folder of a run, such as runs/{paper}.")

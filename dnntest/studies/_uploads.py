@@ -54,7 +54,8 @@ class Packer:
     "`parcels` gathers the models and suites of all that it packs, by name, except those that are `sent` already."
 
     def __init__(self, sent: Mapping[str, object]) -> None:
-        self.sent, self.parcels = sent, dict[str, bytes]()
+        self.sent = sent
+        self.parcels: dict[str, bytes] = {}
         self._names: dict[int, tuple[str, object]] = {}  # by id, with the object, so that no id is reused
 
     def _name(self, value: Any) -> str:
@@ -67,7 +68,8 @@ class Packer:
 
     def pack(self, value: object) -> tuple[bytes, list[str]]:
         "The bytes of `value`, and the names of the parcels that it needs."
-        needs, packer = list[str](), self
+        needs: list[str] = []
+        packer = self
 
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             def persistent_id(self, item: object) -> str | None:

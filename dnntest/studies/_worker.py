@@ -79,7 +79,8 @@ def compute(packed: bytes, parcels: Mapping[str, bytes], wanted: Mapping[str, st
         threads = get_worker().state.nthreads
     with _ONE_AT_A_TIME, threadpool_limits(threads), TemporaryDirectory() as folder:
         torch.set_num_threads(threads)
-        started, stem = time.monotonic(), Path(folder, "result")
+        started = time.monotonic()
+        stem = Path(folder, "result")
         function, arguments = unpack(packed, parcels)
         with warnings.catch_warnings(record=True) as said:
             write_entry(stem, within_memory(function)(**arguments))

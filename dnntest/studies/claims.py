@@ -35,7 +35,8 @@ class Rule:
 
     def words(self, *, digits: int = 3) -> str:
         "Such as `below 0.5`."
-        low, high = f"{self.low:.{digits}g}", f"{self.high:.{digits}g}"
+        low = f"{self.low:.{digits}g}"
+        high = f"{self.high:.{digits}g}"
         if math.isinf(self.low):
             return f"below {high}"
         return f"above {low}" if math.isinf(self.high) else f"between {low} and {high}"
@@ -180,7 +181,8 @@ class Claim:
 
 # %% ../../nbs/studies/claims.ipynb #3b0e6d59
 def _rival_columns(claim: Claim, estimate: Estimate | None) -> dict[str, Any]:
-    rival, asked = claim.rival, claim.rival or claim.headline
+    rival = claim.rival
+    asked = claim.rival or claim.headline
     bounds = _bounds(estimate if rival and estimate else Estimate(math.nan))
     return {
         "rival": rival.account if rival else "",
@@ -198,7 +200,8 @@ def _further_out(estimate: Estimate, control: Estimate, rule: Rule) -> bool:
 
 def _verdict(claim: Claim, evidence: Evidence, control: Control | None, stand_ins: Sequence[str]) -> tuple[str, str]:
     "The verdict, and why if it is not a decided one."
-    said, (needed, took) = claim.rule.verdict(evidence.estimate), evidence.precondition
+    said = claim.rule.verdict(evidence.estimate)
+    needed, took = evidence.precondition
     if evidence.unlike or (claim.numeric and stand_ins):
         return "not comparable", evidence.unlike or "a published number, measured on stand-ins"
     if not took:

@@ -92,7 +92,8 @@ def _text(value: Any) -> str:
 def _latex(table: pd.DataFrame, caption: str) -> str:
     table = table.reset_index() if any(table.index.names) else table
     if "subject" in table and table["subject"].nunique() == 1:
-        caption, table = f"{caption}: {table['subject'].iloc[0]}", table.drop(columns="subject")
+        caption = f"{caption}: {table['subject'].iloc[0]}"
+        table = table.drop(columns="subject")
     names = [column for column in table.columns[:3] if not pd.api.types.is_numeric_dtype(table[column])]
     words = table.astype(object).map(_text).rename(columns=lambda column: str(_heading(column)))
     return long_table(words, caption, keys=[str(_heading(column)) for column in names[:2]])

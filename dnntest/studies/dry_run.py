@@ -114,7 +114,8 @@ def _duration(seconds: float) -> str:
 
 def _replicates(plan: Sequence[Planned], record: Path) -> list[str]:
     "A line for each replicate, with its cost if it is recorded."
-    lines, costs = [], []
+    lines = []
+    costs = []
     width = max(len(planned.name) for planned in plan)
     for planned in plan:
         state = "not recorded"

@@ -51,7 +51,8 @@ def cell_outcomes(function: Any, calls: Mapping[_K, Mapping[str, Any]]) -> Itera
 
 def run_grid(function: Callable[..., _R], cells: Mapping[_K, Mapping[str, Any]], /, **shared: Any) -> dict[_K, _R]:
     "Each cell's result, from its own arguments and the `shared` ones. If some raise, the rest still finish first."
-    calls, outcomes = {name: dict(**shared, **arguments) for name, arguments in cells.items()}, dict[_K, Any]()
+    calls = {name: dict(**shared, **arguments) for name, arguments in cells.items()}
+    outcomes: dict[_K, Any] = {}
     if work_log.is_dry():  # look for every cell, not only as far as the first that is missing
         for name, arguments in calls.items():
             with suppress(work_log.NotStoredError):

@@ -75,10 +75,12 @@ class Parameter:
         "`value` as this parameter's type. A list may be text with commas; a list of models or data may be `none`."
         if self.options:
             return check_choice(f"option of {self.name}", _unquoted(str(value)), self.options)
-        listed, kind = self.type.startswith("list["), self.type.removeprefix("list[").removesuffix("]")
+        listed = self.type.startswith("list[")
+        kind = self.type.removeprefix("list[").removesuffix("]")
         if kind not in _TYPES:
             raise InputError(f"The parameter {self.name} has the unknown type {self.type}. Use {', '.join(_TYPES)}.")
-        wanted, convert = _TYPES[kind][0], TypeAdapter(_TYPES[kind][1]).validate_python
+        wanted = _TYPES[kind][0]
+        convert = TypeAdapter(_TYPES[kind][1]).validate_python
         try:
             if not listed:
                 return convert(_unquoted(str(value)))

@@ -97,7 +97,8 @@ def _headings(cell: Any) -> list[str]:
 def _failure(cells: list[Any], cause: str) -> str:
     "What went wrong in the last of `cells`."
     section = ["", *(heading for cell in cells for heading in _headings(cell))][-1]
-    number, first_line = sum(cell.cell_type == "code" for cell in cells), cells[-1].source.partition("\n")[0]
+    number = sum(cell.cell_type == "code" for cell in cells)
+    first_line = cells[-1].source.partition("\n")[0]
     lines = [line for output in cells[-1].get("outputs", []) for line in output.get("traceback", [])]
     notes = re.findall(r"^In the (?:grid cell|replicate) .*", "\n".join(lines), re.MULTILINE)
     return "\n".join([f"Cell In [{number}] failed, in the section {section!r}, at `{first_line}`:", cause, *notes])
@@ -195,7 +196,8 @@ def run_paper(
     `replicates` chooses some by name, and `record` adds those that are missing to the paper's record.
     The page links back to `index`. By default that is `out/index.html`, which is brought up to date.
     """
-    paper, folder = find_paper(name), Path(out).expanduser() / name
+    paper = find_paper(name)
+    folder = Path(out).expanduser() / name
     values = paper.resolve(profile, parameters, settings=settings)
     if replicates and not paper.has_replicates:
         raise InputError(f"{name} is measured in one piece, and has no replicates to choose. Leave that out.")
@@ -225,7 +227,8 @@ def judge_paper(
     settings: str | Path | None = None,
 ) -> Path:
     "Judge the replicates in `runs`, or else the recorded ones, into the folder `out`, and return that."
-    paper, folder = find_paper(name), Path(out).expanduser()
+    paper = find_paper(name)
+    folder = Path(out).expanduser()
     if not paper.has_replicates:
         raise InputError(f"{name} has no replicates to judge. Have its notebook call study.measure, as `new` shows.")
     for choice, option in (choices or {}).items():
@@ -246,7 +249,8 @@ def judge_paper(
 # %% ../../nbs/studies/runner.ipynb #ccca7f8c
 def check_recordable(name: str, profile: str, values: Mapping[str, Any]) -> None:
     "Raise unless a run with these values may be recorded."
-    paper, settings = find_paper(name), bundled("settings.ini")
+    paper = find_paper(name)
+    settings = bundled("settings.ini")
     if values.get("scripted"):
         raise InputError("A run with scripted answers is never recorded. Leave scripted out.")
     if profile not in ("reference", "standard") or values != paper.resolve(profile, settings=settings):

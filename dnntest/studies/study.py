@@ -93,9 +93,11 @@ class Study:
     def __init__(self, paper: str, namespace: Mapping[str, Any]) -> None:
         from dnntest.core.store import Resuming
 
-        self._paper, self._request = find_paper(paper), Request.read(namespace)
+        self._paper = find_paper(paper)
+        self._request = Request.read(namespace)
         self._settings = namespace.get("settings")
-        self.paper, self.profile = paper, str(namespace.get("profile", "quick"))
+        self.paper = paper
+        self.profile = str(namespace.get("profile", "quick"))
         given = _notebook.given_parameters(namespace, self._paper)
         out = Path(namespace.get("out", "runs")).expanduser()
         run: dict[str, Any] = {"paper": paper, "profile": self.profile}
@@ -278,7 +280,8 @@ class Study:
             if (table := make(pool)) is not None and len(table):
                 yield pool.title, table.reset_index() if any(table.index.names) else table
         for folder in side.earlier:
-            run, file = _record.read_run(folder), folder / "tables" / f"{name}.csv"
+            run = _record.read_run(folder)
+            file = folder / "tables" / f"{name}.csv"
             if run["format_version"] > 1 and file.is_file() and len(stored := read_written(file)):
                 yield run_title(run), stored
 
@@ -289,7 +292,8 @@ class Study:
 
         They are written as one, with a column for the `subject`. If `joined`, each side's are returned that way too.
         """
-        titled, written = {}, []
+        titled = {}
+        written = []
         for side in self._sides:
             made = dict(self._tables(side, name, make))
             labelled = [table.assign(subject=subject)[["subject", *table.columns]] for subject, table in made.items()]

@@ -67,12 +67,14 @@ def read_sweep(path: str | Path, settings: str | Path | None = None) -> Sweep:
                 f"In {path}, only paper and profile go at the top. Put {key} under [parameters] or [sweep]."
             )
         check_choice(f"entry (in {path.name})", key, ["paper", "profile", "parameters", "sweep"])
-    fixed, swept = _section(file, "parameters"), _section(file, "sweep")
+    fixed = _section(file, "parameters")
+    swept = _section(file, "sweep")
     if "paper" not in file or not swept:
         raise InputError(
             f'{path} must start with paper = "NAME", and have a [sweep] with a line such as seed = [0, 1].'
         )
-    paper, profile = find_paper(str(file["paper"])), str(file.get("profile", "quick"))
+    paper = find_paper(str(file["paper"]))
+    profile = str(file.get("profile", "quick"))
     for name, values in swept.items():
         parameter = paper.parameters[check_choice("parameter", name, paper.parameters)]
         if name in fixed or not isinstance(values, list) or not values:

@@ -48,7 +48,8 @@ def _gather(sweep: Sweep, out: Path, finished: list[dict[str, Any]]) -> dict[str
     "Every gathered table, by its file's name."
     found: dict[str, list[tuple[dict[str, str], pd.DataFrame]]] = {}
     for values in finished:
-        folder, labels = out / _folder(values) / sweep.paper, {f"sweep.{k}": shown(v) for k, v in values.items()}
+        folder = out / _folder(values) / sweep.paper
+        labels = {f"sweep.{k}": shown(v) for k, v in values.items()}
         for file in _record.result_files(folder)[:-1]:
             if len((table := read_written(folder / file)).columns):
                 found.setdefault(file.as_posix(), []).append((labels, table))
@@ -154,7 +155,8 @@ def run_sweep(
     "Run the sweep in a TOML file into `out`, and return that. If some runs fail, the rest are gathered first."
     from dnntest.studies.runner import judge_paper, run_paper
 
-    sweep, failures = read_sweep(file, settings), dict[str, str]()
+    sweep = read_sweep(file, settings)
+    failures: dict[str, str] = {}
     for values in sweep.runs:
         find_paper(sweep.paper).resolve(sweep.profile, sweep.fixed | values, settings=settings)
     out = sweep_folder(file, out)

@@ -53,7 +53,8 @@ def detections(result: Any, ids: Sequence[str], classes: Sequence[str] | None) -
         cure = "For each image, return a dict of boxes (n, 4), scores (n) and labels (n)"
         raise OutputError(f"The detector's {type(result).__name__} cannot be read ({error}). {cure}.") from error
     for item, table in zip(ids, tables, strict=True):
-        scores, labels = table[:, 4], table[:, 5]
+        scores = table[:, 4]
+        labels = table[:, 5]
         faults = {
             "NaN or infinity. Check its weights": ~table.isfinite(),
             "a box that ends before it starts. Return corners: x0, y0, x1, y1": table[:, 2:4] < table[:, :2],

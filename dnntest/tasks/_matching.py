@@ -18,7 +18,8 @@ KINDS = ("missed", "slipped", "wrong class", "misplaced", "duplicate", "phantom"
 
 def overlaps(first: Objects, second: Objects, *, of_first: bool = False) -> Objects:
     "The IoU of each of the `first` boxes with each of the `second`; or the share of the first that is in the second."
-    a, b = first[:, None], second[None]
+    a = first[:, None]
+    b = second[None]
     both = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
     own, other = ((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
     return np.array(both / (own if of_first else own + other - both).clip(1e-9))
@@ -30,7 +31,9 @@ def _fit(found: Objects, expected: Objects, *, of_first: bool = False) -> Object
 
 # %% ../../nbs/tasks/matching.ipynb #b598b581
 def _excused(found: Objects, expected: Objects) -> Objects:
-    role, label, own = expected["role"], expected["label"], found["label"][:, None]
+    role = expected["role"]
+    label = expected["label"]
+    own = found["label"][:, None]
     optional = (role == Role.OPTIONAL) & (_fit(found, expected) >= np.where(own == label, 0.3, 0.5))
     crowded = (
         (role == Role.CROWD)
@@ -56,8 +59,11 @@ def matches(found: Objects, expected: Objects, threshold: float) -> list[Match]:
     iou = _fit(found, expected) * (expected["role"] == Role.EXPECTED)
     guessed = (expected["seen"] < 0.8) & expected["loose"].any(1) & (_fit(found, expected, of_first=True) >= 0.8)
     iou = np.where(guessed, 2 * iou, iou)
-    same, order = iou * (found["label"][:, None] == expected["label"]), np.argsort(-found["score"], kind="stable")
-    free, settled, extra = expected["role"] == Role.EXPECTED, list[Match](), list[int]()
+    same = iou * (found["label"][:, None] == expected["label"])
+    order = np.argsort(-found["score"], kind="stable")
+    free = expected["role"] == Role.EXPECTED
+    settled: list[Match] = []
+    extra: list[int] = []
 
     def settle(kind: str, d: int, fits: Objects, least: float) -> bool:
         if (fits * free).max(initial=0) < least:
@@ -66,9 +72,11 @@ def matches(found: Objects, expected: Objects, threshold: float) -> list[Match]:
         settled.append(Match(kind, best, d, float(fits[best])))
         return True
 
-    confident, excused = order[found["score"][order] >= threshold].tolist(), _excused(found, expected)
+    confident = order[found["score"][order] >= threshold].tolist()
+    excused = _excused(found, expected)
     for d in [d for d in confident if not settle("found", d, same[d], 0.5)]:
-        own, other = same[d].max(initial=0), (iou[d] - same[d]).max(initial=0)
+        own = same[d].max(initial=0)
+        other = (iou[d] - same[d]).max(initial=0)
         if 0.1 < own < 0.5 and not excused[d] and settle("misplaced", d, same[d], 0.1):
             continue
         if not (other >= 0.5 and settle("wrong class", d, iou[d] - same[d], 0.5)) and not excused[d]:
@@ -76,7 +84,8 @@ def matches(found: Objects, expected: Objects, threshold: float) -> list[Match]:
     for d in order[len(confident) :].tolist():
         settle("slipped", d, same[d], 0.5)
     for d in extra:
-        own, other = same[d].max(initial=0), (iou[d] - same[d]).max(initial=0)
+        own = same[d].max(initial=0)
+        other = (iou[d] - same[d]).max(initial=0)
         kind = (
             "misplaced"
             if 0.1 < own < 0.5

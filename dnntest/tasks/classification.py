@@ -43,7 +43,8 @@ def _could_be_features(rows: Tensor, last: LastLayer) -> bool:
 
 
 def _class_and_confidence(rows: Tensor) -> bool:
-    whole, shares = ((rows >= 0) & (rows == rows.round())).all(0), ((rows > 0) & (rows <= 1)).all(0)
+    whole = ((rows >= 0) & (rows == rows.round())).all(0)
+    shares = ((rows > 0) & (rows <= 1)).all(0)
     return rows.shape[1] == 2 and bool((whole & shares.flip(0)).any())
 
 
@@ -67,7 +68,8 @@ def _check_entry(result: Any, rows: Tensor, last: LastLayer, classes: Sequence[s
 # %% ../../nbs/tasks/classification.ipynb #701bcee5
 def _guess_output(rows: Tensor, last: LastLayer, classes: Sequence[str] | None) -> str:
     "The kind of classifier output that `rows` must be. Raises if they could be two things."
-    raw, squashed = last.is_raw(rows), last.is_squashed(rows)
+    raw = last.is_raw(rows)
+    squashed = last.is_squashed(rows)
     whole = not rows.is_floating_point() or (not raw and bool(((rows >= 0) & (rows == rows.round())).all()))
     if rows.shape[1] == 1:
         if squashed or whole:
@@ -178,7 +180,8 @@ class Classification(Task):
         return F.cross_entropy(self.logits(outputs), self.class_numbers(expected).to(outputs.device), reduction="none")
 
     def attack_loss(self, outputs: Tensor, expected: Tensor, *, sign_only: bool) -> Tensor:
-        logits, own = self.logits(outputs), expected[:, None].to(outputs.device)
+        logits = self.logits(outputs)
+        own = expected[:, None].to(outputs.device)
         odds = logits.scatter(1, own, -torch.inf).logsumexp(1) - logits.gather(1, own)[:, 0]
         return odds if sign_only else F.softplus(odds)
 

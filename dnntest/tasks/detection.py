@@ -53,7 +53,8 @@ def _unjudged(marked: Iterable[int], count: int) -> Objects:
 
 # %% ../../nbs/tasks/detection.ipynb #24560d18
 class _Boxes(Task):
-    inputs, one_class_a_label = "scenes", False
+    inputs = "scenes"
+    one_class_a_label = False
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -107,9 +108,11 @@ class _Boxes(Task):
 # %% ../../nbs/tasks/detection.ipynb #239023e8
 class _Judged(_Boxes):
     def answers(self, outputs: Tensor) -> Tensor:
-        cut, images = self.threshold or 0.5, []
+        cut = self.threshold or 0.5
+        images = []
         for row in outputs.cpu():
-            own, frame = (table := self.table(row))[table[:, 4] >= 0.7 * cut], row[:2].tolist()
+            own = (table := self.table(row))[table[:, 4] >= 0.7 * cut]
+            frame = row[:2].tolist()
             roles = np.where(own[:, 4] >= np.float32(cut + (1 - cut) / 5), Role.EXPECTED, Role.OPTIONAL)
             boxes = own[:, :4].clip(0, frame * 2)
             images.append(
@@ -129,9 +132,11 @@ class _Judged(_Boxes):
         return self.errors(answers, expected) > 0
 
     def starting_points(self, answers: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
-        images, usable = [], []
+        images = []
+        usable = []
         for answer, row in zip(answers, truth, strict=True):
-            found, marked = unpack(answer), unpack(row)
+            found = unpack(answer)
+            marked = unpack(row)
             firm = [own for own in self.matches(answer, row) if own.kind == "found" and own.iou >= 0.6]
             firm = [own for own in firm if found["role"][own.detection] == Role.EXPECTED]
             usable.append(bool(firm) or not (marked["role"] == Role.EXPECTED).any())
@@ -157,11 +162,14 @@ class _Judged(_Boxes):
 class Detection(_Judged):
     "Boxes in pixels, with scores and classes. Those that score at least `threshold` count."
 
-    name, kinds = "detection", KINDS
+    name = "detection"
+    kinds = KINDS
 
     def faults(self, answer: Tensor, expected: Tensor) -> str:
         "What is wrong with one answer, in words."
-        found, marked, said = unpack(answer), unpack(expected), Counter[str]()
+        found = unpack(answer)
+        marked = unpack(expected)
+        said: Counter[str] = Counter()
         for kind, i, d, _ in self.matches(answer, expected):
             name = self.name_of(found["label"][d] if i < 0 else marked["label"][i])
             said[

@@ -50,7 +50,8 @@ def identities(task: Task, suite: Suite) -> Tensor:
 def _apart(outputs: Tensor, who: Tensor) -> tuple[Tensor, Tensor]:
     "The sorted distances within pairs of the same identity, and of different ones."
     first, second = torch.triu_indices(len(who), len(who), 1)
-    distances, same = torch.pdist(outputs.double()), who[first] == who[second]
+    distances = torch.pdist(outputs.double())
+    same = who[first] == who[second]
     return distances[same].sort().values, distances[~same].sort().values
 
 
@@ -66,7 +67,8 @@ def _within(distances: Tensor, limits: Tensor) -> Tensor:
 
 def _verified(same: Tensor, different: Tensor, threshold: float) -> Verification:
     limit = same.new_tensor(threshold)
-    accepts, rejects = float(_within(different, limit)), 1 - float(_within(same, limit))
+    accepts = float(_within(different, limit))
+    rejects = 1 - float(_within(same, limit))
     area = auroc(different.numpy(), same.numpy())
     return Verification(threshold, accepts, rejects, 1 - (accepts + rejects) / 2, area, len(same), len(different))
 
@@ -98,7 +100,10 @@ def triplet_loss(anchors: Tensor, positives: Tensor, negatives: Tensor, *, margi
 class Embedding(Values):
     "Vectors that are near for one identity. The score is the balanced accuracy on pairs."
 
-    name, outputs, implied_by, chance = "embedding", ("embedding",), ("embedding",), 0.5
+    name = "embedding"
+    outputs = ("embedding",)
+    implied_by = ("embedding",)
+    chance = 0.5
 
     def triplet_loss(self, anchors: Tensor, positives: Tensor, negatives: Tensor, margin: float) -> Tensor:
         return triplet_loss(anchors, positives, negatives, margin=margin)

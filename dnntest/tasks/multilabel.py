@@ -54,7 +54,9 @@ def _as_rows(labels: Sequence[str], count: int) -> list[list[int]] | None:
 class MultiLabel(Task):
     "A `logits` or `probabilities` output for each label."
 
-    name, outputs, one_class_a_label = "multilabel", ("logits", "probabilities"), False
+    name = "multilabel"
+    outputs = ("logits", "probabilities")
+    one_class_a_label = False
 
     def check_settings(self) -> None:
         super().check_settings()

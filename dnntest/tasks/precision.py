@@ -28,7 +28,8 @@ def mean_average_precision(images: Iterable[tuple[Objects, Objects]]) -> float:
             "area": width * height,
         }
 
-    truth, found = [], []
+    truth = []
+    found = []
     number = expected = 0
     for number, (table, marked) in enumerate(images, 1):
         marked = marked[(marked["role"] != Role.UNJUDGED) & (marked["label"] >= 0)]

@@ -48,11 +48,14 @@ def _first_labelled(suite: Suite, number: int) -> str:
 class Regression(Values):
     "Numbers that are right within `threshold`, and that a `mirror` may multiply."
 
-    name, implied_by, one_class_a_label = "regression", (), False
+    name = "regression"
+    implied_by = ()
+    one_class_a_label = False
     mirror: float | Sequence[float] | None = None
 
     def __init__(self, threshold: float | None = None, *, mirror: float | Sequence[float] | None = None) -> None:
-        self.threshold, self.mirror = threshold, mirror
+        self.threshold = threshold
+        self.mirror = mirror
 
     def follows(self, change: Transformation) -> bool:
         return change.mirrors and self.mirror is not None

@@ -19,7 +19,8 @@ from ..core.task import Task
 class Values(Task):
     "Any numbers, judged by how far they move."
 
-    name, flat_at_answer = "values", True
+    name = "values"
+    flat_at_answer = True
     outputs: ClassVar[tuple[str, ...]] = ("values",)
     implied_by: ClassVar[tuple[str | None, ...]] = outputs
 

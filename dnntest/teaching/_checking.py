@@ -83,7 +83,8 @@ def check(
 
     `mistakes` maps a piece of advice to the wrong value, or the class of exception, that calls for it.
     """
-    expected, known = _plain(expected), {advice: _plain(wrong) for advice, wrong in (mistakes or {}).items()}
+    expected = _plain(expected)
+    known = {advice: _plain(wrong) for advice, wrong in (mistakes or {}).items()}
     if clash := [advice for advice, wrong in known.items() if _same(wrong, expected)]:
         raise InputError(f"The mistake {clash[0]!r} gives the expected value. Choose a case that tells them apart.")
     name = getattr(function, "__name__", "your answer")

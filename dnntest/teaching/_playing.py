@@ -36,9 +36,12 @@ class Player(widgets.VBox):  # type: ignore[misc]
     "The widget that `play` returns."
 
     def __init__(self, draw: Callable[..., "Figure"], controls: dict[str, Any]) -> None:
-        self._draw, self.controls, self._still = draw, controls, f"dnntest-still-{uuid.uuid4().hex}"
+        self._draw = draw
+        self.controls = controls
+        self._still = f"dnntest-still-{uuid.uuid4().hex}"
         layout = {"object_fit": "contain", "align_self": "flex-start"}
-        self.picture, self.problem = widgets.Image(value=self._png(), format="png", layout=layout), widgets.Label()
+        self.picture = widgets.Image(value=self._png(), format="png", layout=layout)
+        self.problem = widgets.Label()
         hide = widgets.HTML(f"<style>.{self._still} {{ display: none !important; }}</style>")
         row = widgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap"})
         super().__init__([row, self.picture, widgets.HBox([self.problem, hide])])
@@ -57,7 +60,8 @@ class Player(widgets.VBox):  # type: ignore[misc]
 
     def _redraw(self, change: object) -> None:
         try:
-            self.picture.value, self.problem.value = self._png(), ""
+            self.picture.value = self._png()
+            self.problem.value = ""
         except Exception as error:  # Jupyter would send it to a log that nobody has open
             self.problem.value = f"Not redrawn. {type(error).__name__}: {error}"
 

@@ -34,7 +34,8 @@ class _OneLetter(TextChange):
 class KeyboardSlips(_OneLetter):
     "One letter of a word becomes the key beside it, on a QWERTY keyboard."
 
-    targets, pattern = "spelling", _LETTER + "{4,}"
+    targets = "spelling"
+    pattern = _LETTER + "{4,}"
 
     def _others(self, letter: str) -> str:
         keys = _BESIDE.get(letter.lower(), "")
@@ -44,7 +45,8 @@ class KeyboardSlips(_OneLetter):
 class SwappedLetters(TextChange):
     "Two neighbours inside a word change places."
 
-    targets, pattern = "order of letters", rf"(?:(?![\u2e80-\U0010ffff]){_LETTER}){{4,}}"
+    targets = "order of letters"
+    pattern = rf"(?:(?![\u2e80-\U0010ffff]){_LETTER}){{4,}}"
 
     def written(self, found: str, draws: random.Random) -> str:
         letters = regex.findall(r"\X", found)
@@ -57,7 +59,9 @@ class SwappedLetters(TextChange):
 class Case(TextChange):
     "A word is put in capitals or in small letters, or given a capital."
 
-    targets, pattern, extents = "case", _LETTER + "+", (0.0, 1.0)
+    targets = "case"
+    pattern = _LETTER + "+"
+    extents = (0.0, 1.0)
 
     def written(self, found: str, draws: random.Random) -> str:
         return draws.choice(sorted({found.upper(), found.lower(), found.capitalize()} - {found}) or [found])
@@ -66,7 +70,8 @@ class Case(TextChange):
 class Punctuation(TextChange):
     "A comma or a stop is left out, or a missing full stop is put at the end."
 
-    targets, extents = "punctuation", (0.0, 1.0)
+    targets = "punctuation"
+    extents = (0.0, 1.0)
     pattern = r"(?<=\S) ?[,.;:!\u060c\u06d4\u0964]+(?=\s|\Z)|[\u3001\u3002\uff0c]|(?<=\w)\Z"
 
     def written(self, found: str, draws: random.Random) -> str:
@@ -76,7 +81,8 @@ class Punctuation(TextChange):
 class Spacing(TextChange):
     "A space is doubled, becomes a line break, or is left out."
 
-    targets, pattern = "spacing", r"(?<=\S) (?=\S)"
+    targets = "spacing"
+    pattern = r"(?<=\S) (?=\S)"
 
     def written(self, found: str, draws: random.Random) -> str:
         return draws.choice(["  ", "\n", ""])
@@ -96,7 +102,8 @@ _ALIKE = dict(
 class Accents(_OneLetter):
     "One vowel of a word gains an accent, or a Latin letter loses its own."
 
-    targets, pattern = "accents", _LETTER + "{3,}"
+    targets = "accents"
+    pattern = _LETTER + "{3,}"
 
     def _others(self, letter: str) -> str:
         plain = unicodedata.normalize("NFD", letter)[0]
@@ -106,7 +113,8 @@ class Accents(_OneLetter):
 class LookAlikes(_OneLetter):
     "One letter of a word becomes a Cyrillic one of the same shape."
 
-    targets, pattern = "script", _LETTER + "{3,}"
+    targets = "script"
+    pattern = _LETTER + "{3,}"
 
     def _others(self, letter: str) -> str:
         return _ALIKE.get(letter, "")

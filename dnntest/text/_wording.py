@@ -29,7 +29,9 @@ _NO_QUESTION = r"(?! (?:i|you|he|she|it|we|they|this|that|there)\b)"
 class Contractions(TextChange):
     "*Is not* becomes *isn't*, or the reverse."
 
-    targets, extents, english = "contractions", (0.0, 1.0), True
+    targets = "contractions"
+    extents = (0.0, 1.0)
+    english = True
     pattern = rf"(?i)\b(?:(?:{'|'.join(_SHORT)})(?= \w)|(?:{'|'.join(_LONG)})\b{_NO_QUESTION})".replace(
         "'", "['\u2019]"
     )
@@ -55,7 +57,9 @@ _PLACES = {
 
 
 class _Listed(TextChange):
-    extents, english, together = (0.0, 1.0), True, True
+    extents = (0.0, 1.0)
+    english = True
+    together = True
     lists: ClassVar[list[list[str]]]
 
     def written(self, found: str, draws: random.Random) -> str:
@@ -65,21 +69,25 @@ class _Listed(TextChange):
 class Names(_Listed):
     "A first name becomes another that takes the same pronouns."
 
-    targets, lists = "names", [own.split() for own in NAMES.values()]
+    targets = "names"
+    lists = tuple(names.split() for names in NAMES.values())
     pattern = rf"\b(?:{'|'.join(' '.join(NAMES.values()).split())})\b"
 
 
 class Places(_Listed):
     "A city becomes another city, and a country another country."
 
-    targets, lists = "places", [own.split(",") for own in _PLACES.values()]
+    targets = "places"
+    lists = tuple(places.split(",") for places in _PLACES.values())
     pattern = rf"(?<!New )(?<!th )(?<!Latin )\b(?:{'|'.join(_PLACES.values()).replace(',', '|')})\b"
 
 
 class Numbers(TextChange):
     "A whole number of 11 or more moves by up to a fifth, and a year by up to ten. Scores such as 80/100 are left."
 
-    targets, extents, together = "numbers", (0.0, 1.0), True
+    targets = "numbers"
+    extents = (0.0, 1.0)
+    together = True
     pattern = (
         r"(?<![\w/.,:-])(?<!out of )(?<!rated )(?!10\b)[1-9][0-9]{1,8}"
         r"(?![\w/%:]|[.,]\d| ?/| (?:out of|per ?cent|points|stars|[A-Z]))"
@@ -92,7 +100,8 @@ class Numbers(TextChange):
 
 # %% ../../nbs/text/wording.ipynb #1c1e9f0a
 class _Addition(TextChange):
-    extents, english = (0.0, 1.0), True
+    extents = (0.0, 1.0)
+    english = True
     extent_means = "each third is one more addition"
     sentences: ClassVar[str]
 
@@ -109,7 +118,8 @@ class _Addition(TextChange):
 class Links(_Addition):
     "A made-up link or handle."
 
-    targets, english = "links", False
+    targets = "links"
+    english = False
 
     def written(self, found: str, draws: random.Random) -> str:
         return draws.choice(["https://example.com/", "@"]) + "".join(
@@ -130,13 +140,12 @@ class NeutralSentence(_Addition):
 class Praise(_Addition):
     "A sentence in favour."
 
-    targets, sentences = (
-        "sentiment",
-        "I loved it.|It is excellent.|Highly recommended.|What a delight.|I am very glad of it.",
-    )
+    targets = "sentiment"
+    sentences = "I loved it.|It is excellent.|Highly recommended.|What a delight.|I am very glad of it."
 
 
 class Scorn(_Addition):
     "A sentence against."
 
-    targets, sentences = "sentiment", "I hated it.|It is dreadful.|Avoid it.|What a waste.|I am very sorry I bothered."
+    targets = "sentiment"
+    sentences = "I hated it.|It is dreadful.|Avoid it.|What a waste.|I am very sorry I bothered."

@@ -31,7 +31,8 @@ Edit = tuple[int, int, str]
 
 def edited(text: str, edits: Iterable[Edit]) -> str:
     "The text after edits that do not overlap."
-    pieces, done = list[str](), 0
+    pieces: list[str] = []
+    done = 0
     for start, end, new in sorted(edits):
         pieces += text[done:start], new
         done = end
@@ -51,8 +52,10 @@ def _tokens(text: str) -> list[str]:
 
 def differences(before: str, after: str) -> list[Edit]:
     "The edits that make one text into the other."
-    old, new = _tokens(before), _tokens(after)
-    at, edits = [0, *accumulate(map(len, old))], []
+    old = _tokens(before)
+    new = _tokens(after)
+    at = [0, *accumulate(map(len, old))]
+    edits = []
     for tag, i, j, m, n in SequenceMatcher(None, old, new).get_opcodes():
         if tag == "replace" and j - i == n - m:
             edits += [(at[i + k], at[i + k + 1], new[m + k]) for k in range(j - i) if old[i + k] != new[m + k]]
@@ -63,14 +66,17 @@ def differences(before: str, after: str) -> list[Edit]:
 
 # %% ../../nbs/text/change.ipynb #095a3b66
 class _OfText(Transformation):
-    kind, category, bijective = "text", "text", False
+    kind = "text"
+    category = "text"
+    bijective = False
 
     @abstractmethod
     def edits(self, text: str, extent: float, draws: random.Random) -> Iterable[Edit]:
         "What to do to one text."
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        room, made = batch.x.shape[1], []
+        room = batch.x.shape[1]
+        made = []
         for text, extent, seed in zip(batch.texts, extents.tolist(), seeds, strict=True):
             new = edited(text, self.edits(text, extent, random.Random(f"{seed} {extent:.5g}")))
             made.append(new if len(new.encode()) <= room else text)  # only many changes on end outgrow the room
@@ -84,7 +90,8 @@ class _OfText(Transformation):
 class TextChange(_OfText):
     "Changes a share of the places that match its `pattern`. `english` says whether it knows only that language."
 
-    extents, limits = (0.0, 0.3), (0.0, 1.0)
+    extents = (0.0, 0.3)
+    limits = (0.0, 1.0)
     extent_means = "the share of the possible edits"
     pattern: ClassVar[str]
     english: ClassVar[bool] = False

@@ -27,7 +27,8 @@ def _gap(first: NDArray[np.float64], second: NDArray[np.float64], pairs: int) ->
     from scipy.stats import t
 
     parts = [own for own in (first.mean(0) - second.mean(0), first.mean(1), second.mean(1)) if len(own) > 1]
-    terms, gap = np.array([own.var(ddof=1) / len(own) for own in parts]), float(parts[0].mean())
+    terms = np.array([own.var(ddof=1) / len(own) for own in parts])
+    gap = float(parts[0].mean())
     if terms.sum() < 1e-18:
         return gap, gap, gap
     freedom = terms.sum() ** 2 / (terms**2 / [len(own) - 1 for own in parts]).sum()
@@ -67,10 +68,8 @@ def group_gaps(
     scores = dict(
         zip(words, subject.task.distribution(outputs).exp()[:, column].view(len(words), -1).numpy(), strict=True)
     )
-    tables, pairs = (
-        {name: np.stack([scores[word] for word in own]) for name, own in groups.items()},
-        list(combinations(groups, 2)),
-    )
+    tables = {name: np.stack([scores[word] for word in own]) for name, own in groups.items()}
+    pairs = list(combinations(groups, 2))
     rows = [(a, b, len(texts), *_gap(tables[a], tables[b], len(pairs))) for a, b in pairs]
     table = pd.DataFrame(rows, columns=["first", "second", "texts", "gap", "low", "high"])
     return table.assign(clear=(table["low"] > 1e-6) | (table["high"] < -1e-6))

@@ -28,7 +28,8 @@ def from_templates(
     "Up to `each` different texts for every template, labelled with its class. `words` has the choices for each {slot}."
     if not templates or any(isinstance(own, str) or not own for own in words.values()):
         raise InputError("Give templates with their classes, and a list of words for each slot.")
-    draws, rows = random.Random(seed), []
+    draws = random.Random(seed)
+    rows = []
     for template, label in templates.items():
         with if_damaged(f"The template {template!r} has a stray brace. Write it twice."):
             names = [name for _, name, _, _ in Formatter().parse(template) if name is not None]
@@ -77,9 +78,11 @@ def sentiment_templates(
 def check_templates(subject: Subject, suite: Suite) -> pd.DataFrame:
     "Each template's failure rate, with its Wilson interval over the ways of filling it, and one text that failed."
     failed = subject.task.differs(subject.predict(suite), subject.labels(suite)).numpy()
-    table, rows = suite.provenance.assign(failed=failed, text=suite.texts), {}
+    table = suite.provenance.assign(failed=failed, text=suite.texts)
+    rows = {}
     for template, own in table.groupby("made_by", sort=False):
-        rate, example = wilson(int(own["failed"].sum()), len(own)), next(iter(own["text"][own["failed"]]), "")
+        rate = wilson(int(own["failed"].sum()), len(own))
+        example = next(iter(own["text"][own["failed"]]), "")
         rows[template] = (len(own), rate.value, rate.low, rate.high, example)
     columns = ["texts", "rate", "low", "high", "example"]
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("template")

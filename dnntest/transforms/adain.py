@@ -43,7 +43,8 @@ def _decoder() -> nn.Sequential:
 
 # %% ../../nbs/transforms/adain.ipynb #a6feb16b
 def _loaded(network: nn.Sequential, file: str | Path, usual: str) -> nn.Sequential:
-    path, cure = Path(file).expanduser(), f"Give pytorch-AdaIN's {usual}, or its tensors in a .safetensors file."
+    path = Path(file).expanduser()
+    cure = f"Give pytorch-AdaIN's {usual}, or its tensors in a .safetensors file."
     if not path.is_file():
         raise InputError(f"There is no file {path}. {cure}")
     try:
@@ -74,7 +75,8 @@ class AdaIN:
         pair = nn.Sequential(
             _loaded(empty[0], encoder, "vgg_normalised.pth"), _loaded(empty[1], decoder, "decoder.pth")
         )
-        self._pairs, self._hash = {torch.device("cpu"): pair}, digest(pair.state_dict())
+        self._pairs = {torch.device("cpu"): pair}
+        self._hash = digest(pair.state_dict())
 
     def fingerprint(self) -> str:
         "A hash of the weights."

@@ -53,7 +53,9 @@ def _filtered(x: Tensor, length: float, response: Callable[[Tensor, Tensor], Ten
 class MotionBlur(_Camera):
     "A streak as long as the extent, in a direction that the seed fixes."
 
-    targets, extents, limits = "motion", (0.0, 0.1), (0.0, 1.0)
+    targets = "motion"
+    extents = (0.0, 0.1)
+    limits = (0.0, 1.0)
     extent_means = "a share of the side"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
@@ -64,7 +66,9 @@ class MotionBlur(_Camera):
 class Defocus(_Camera):
     "A disc as wide as the extent."
 
-    targets, extents, limits = "focus", (0.0, 0.1), (0.0, 1.0)
+    targets = "focus"
+    extents = (0.0, 0.1)
+    limits = (0.0, 1.0)
     extent_means = "a share of the side"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
@@ -82,7 +86,9 @@ _GAMMA = 2.2
 class Exposure(_Camera):
     "So many stops more light, each of which doubles it."
 
-    targets, extents, limits = "exposure", (-2.0, 2.0), (-12.0, 12.0)
+    targets = "exposure"
+    extents = (-2.0, 2.0)
+    limits = (-12.0, 12.0)
     extent_means = "stops"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
@@ -92,7 +98,9 @@ class Exposure(_Camera):
 class WhiteBalance(_Camera):
     "So many stops more red and less blue. It leaves an image of one channel as it is."
 
-    targets, extents, limits = "colour cast", (-1.0, 1.0), (-12.0, 12.0)
+    targets = "colour cast"
+    extents = (-1.0, 1.0)
+    limits = (-12.0, 12.0)
     extent_means = "stops"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
@@ -102,18 +110,23 @@ class WhiteBalance(_Camera):
 class SensorNoise(_Camera):
     "Shot noise, which grows with the root of the light. The extent is its deviation at white."
 
-    targets, extents, limits = "sensor noise", (0.0, 0.3), (0.0, 10.0)
+    targets = "sensor noise"
+    extents = (0.0, 0.3)
+    limits = (0.0, 10.0)
     extent_means = "a deviation, where white is 1"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
-        light, noise = x**_GAMMA, torch.from_numpy(draws.standard_normal(x.shape, "f"))
+        light = x**_GAMMA
+        noise = torch.from_numpy(draws.standard_normal(x.shape, "f"))
         return (light + extent * light.sqrt() * noise).clamp_min(0) ** (1 / _GAMMA)
 
 
 class LowResolution(_Camera):
     "The extent is the share of the pixels along each side that is lost."
 
-    targets, extents, limits = "resolution", (0.0, 0.85), (0.0, 1.0)
+    targets = "resolution"
+    extents = (0.0, 0.85)
+    limits = (0.0, 1.0)
     extent_means = "the share of pixels lost along a side"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
@@ -126,7 +139,9 @@ class LowResolution(_Camera):
 class JPEG(_Camera):
     "Saved at a quality of 100 times one less the extent."
 
-    targets, extents, limits = "compression", (0.0, 0.95), (0.0, 1.0)
+    targets = "compression"
+    extents = (0.0, 0.95)
+    limits = (0.0, 1.0)
     extent_means = "where 0.9 is a quality of 10"
 
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
@@ -141,7 +156,9 @@ class JPEG(_Camera):
 class Occlusion(_Camera):
     "A plain rectangle over this share of the image. The seed fixes its place and its grey."
 
-    targets, extents, limits = "occlusion", (0.0, 0.2), (0.0, 1.0)
+    targets = "occlusion"
+    extents = (0.0, 0.2)
+    limits = (0.0, 1.0)
     extent_means = "the share hidden"
 
     def hidden_side(self, extent: float) -> float:

@@ -34,7 +34,8 @@ class Reflection(_Moving):
     "Mirror the image `left-right`, `up-down` or `both`."
 
     direction: str = "left-right"
-    targets, bijective = "orientation", True
+    targets = "orientation"
+    bijective = True
 
     def __post_init__(self) -> None:
         check_choice("direction", self.direction, _AXES)
@@ -60,11 +61,13 @@ class _Warp(_Moving):
         "For columns `u` (1, 1, W), rows `v` (1, H, 1) and extents (N, 1, 1): the source position, in pixels."
 
     def placement(self, extent: float, height: int, width: int) -> Tensor:
-        u, v = torch.zeros(1, 1, width).double(), torch.zeros(1, height, 1).double()
+        u = torch.zeros(1, 1, width).double()
+        v = torch.zeros(1, height, 1).double()
         steps = [(u + 1, v), (u, v + 1), (u, v)]  # from the centre: right, down, and none
         found = [[own.flatten()[0] for own in self._source(*step, u.new_tensor(extent))] for step in steps]
         *columns, origin = torch.tensor(found, dtype=torch.float64)
-        forward, centre = (torch.stack(columns, 1) - origin[:, None]).inverse(), u.new_tensor([width, height]) / 2
+        forward = (torch.stack(columns, 1) - origin[:, None]).inverse()
+        centre = u.new_tensor([width, height]) / 2
         return torch.cat([forward, (centre - forward @ (centre + origin))[:, None]], 1)
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -72,7 +75,8 @@ class _Warp(_Moving):
         u, v = (torch.arange(n, dtype=torch.float64, device=extents.device) - (n - 1) / 2 for n in (width, height))
         u, v = self._source(u.view(1, 1, -1), v.view(1, -1, 1), extents.double().view(-1, 1, 1))
         grid = batch.x.new_empty(count, height, width, 2)
-        grid[..., 0], grid[..., 1] = u * (2 / width), v * (2 / height)
+        grid[..., 0] = u * (2 / width)
+        grid[..., 1] = v * (2 / height)
         return F.grid_sample(batch.x, grid, mode="bilinear", padding_mode="zeros", align_corners=False)
 
 
@@ -82,21 +86,26 @@ class Translation(_Warp):
     "Move the image `right`, `down` or `diagonally` by the extent, as a share of its width and height."
 
     direction: str = "right"
-    targets, extents, limits = "position", (-0.15, 0.15), (-1.0, 1.0)
+    targets = "position"
+    extents = (-0.15, 0.15)
+    limits = (-1.0, 1.0)
     extent_means = "a share of the side"
 
     def __post_init__(self) -> None:
         check_choice("direction", self.direction, ["right", "down", "diagonally"])
 
     def _source(self, u: Tensor, v: Tensor, extent: Tensor) -> tuple[Tensor, Tensor]:
-        right, down = self.direction != "down", self.direction != "right"
+        right = self.direction != "down"
+        down = self.direction != "right"
         return u - right * extent * u.numel(), v - down * extent * v.numel()
 
 
 class Scale(_Warp):
     "Magnify about the centre by one plus the extent."
 
-    targets, extents, limits = "size", (-0.5, 0.5), (-0.99, 100.0)
+    targets = "size"
+    extents = (-0.5, 0.5)
+    limits = (-0.99, 100.0)
     extent_means = "the magnification, less 1"
 
     def _source(self, u: Tensor, v: Tensor, extent: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,7 +116,8 @@ class Scale(_Warp):
 class Rotation(_Warp):
     "Turn anticlockwise about the centre by the extent, in degrees."
 
-    targets, extents = "angle", (-180.0, 180.0)
+    targets = "angle"
+    extents = (-180.0, 180.0)
     extent_means = "degrees"
 
     def is_bijective(self, extent: float | None) -> bool | None:
@@ -116,14 +126,16 @@ class Rotation(_Warp):
         return extent % 180 == 0 or None  # a quarter turn is one only if the image is square
 
     def _source(self, u: Tensor, v: Tensor, extent: Tensor) -> tuple[Tensor, Tensor]:
-        cos, sin = extent.deg2rad().cos(), extent.deg2rad().sin()
+        cos = extent.deg2rad().cos()
+        sin = extent.deg2rad().sin()
         return u * cos - v * sin, u * sin + v * cos
 
 
 class Shear(_Warp):
     "Slide each row right by the extent times its height above the centre, as italics do."
 
-    targets, extents = "slant", (-1.0, 1.0)
+    targets = "slant"
+    extents = (-1.0, 1.0)
     extent_means = "a slope"
 
     def _source(self, u: Tensor, v: Tensor, extent: Tensor) -> tuple[Tensor, Tensor]:

@@ -52,7 +52,8 @@ def _families(members: Sequence[Transformation]) -> Iterable[list[int]]:
 
 def apply_each(members: Sequence[Transformation], batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batch:
     "The batch with item `i` changed by `members[i]`, in one call for each family."
-    x, extras = torch.empty_like(batch.x), {name: value.clone() for name, value in batch.extras.items()}
+    x = torch.empty_like(batch.x)
+    extras = {name: value.clone() for name, value in batch.extras.items()}
     for own in _families(members):
         rows = torch.tensor(own)
         part = batch.take(rows)
@@ -112,15 +113,18 @@ def planned(
     suite: Suite, transformations: Sequence[Transformation], plan: Sequence[tuple[int, int, int]], seed: int
 ) -> Suite:
     "A mutant for each (transformation, item, try) in `plan`, at a random extent, computed as it is read."
-    names, step = [t.name for t in transformations], Steps(transformations)
+    names = [t.name for t in transformations]
+    step = Steps(transformations)
     ids = [f"{suite.ids[item]} > {names[t]} try {number}" for t, item, number in plan]
     seeds = [derive_seed(seed, "mutant", name) for name in ids]
-    which, items = [row[0] for row in plan], torch.tensor([row[1] for row in plan], dtype=torch.long)
+    which = [row[0] for row in plan]
+    items = torch.tensor([row[1] for row in plan], dtype=torch.long)
     shares = [derive_seed(own, "extent") / 2**63 for own in seeds]
     extents = torch.tensor([extent_at(transformations[t], share) for t, share in zip(which, shares, strict=True)])
 
     def take(positions: Tensor) -> Tensor:
-        members, own = [transformations[which[i]] for i in positions.tolist()], [seeds[i] for i in positions.tolist()]
+        members = [transformations[which[i]] for i in positions.tolist()]
+        own = [seeds[i] for i in positions.tolist()]
         return apply_each(members, suite.batch(items[positions]), extents[positions], own).x
 
     extras = {name: value[items] for name, value in suite.extras.items()}

@@ -20,7 +20,10 @@ from ..core.transformation import Transformation
 class Brightness(Transformation):
     "Add the extent to every pixel."
 
-    targets, extents, limits, bijective = "brightness", (-0.3, 0.3), (-1.0, 1.0), False
+    targets = "brightness"
+    extents = (-0.3, 0.3)
+    limits = (-1.0, 1.0)
+    bijective = False
     extent_means = "where white is 1"
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -30,7 +33,10 @@ class Brightness(Transformation):
 class Contrast(Transformation):
     "Scale each pixel's distance from the mean grey by one plus the extent."
 
-    targets, extents, limits, bijective = "contrast", (-0.5, 1.0), (-1.0, 100.0), False
+    targets = "contrast"
+    extents = (-0.5, 1.0)
+    limits = (-1.0, 100.0)
+    bijective = False
     extent_means = "the gain, less 1"
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -42,7 +48,10 @@ class Contrast(Transformation):
 class Noise(Transformation):
     "Add Gaussian noise whose standard deviation is the extent."
 
-    targets, extents, limits, bijective = "noise", (0.0, 0.3), (0.0, 10.0), False
+    targets = "noise"
+    extents = (0.0, 0.3)
+    limits = (0.0, 10.0)
+    bijective = False
     extent_means = "a deviation, where white is 1"
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -62,7 +71,10 @@ def _gaussian(size: int, sigma: Tensor) -> Tensor:
 class Blur(Transformation):
     "Gaussian blur whose standard deviation is the extent, as a share of the shorter side."
 
-    targets, extents, limits, bijective = "sharpness", (0.0, 0.03), (0.0, 1.0), False
+    targets = "sharpness"
+    extents = (0.0, 0.03)
+    limits = (0.0, 1.0)
+    bijective = False
     extent_means = "a deviation, as a share of the side"
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -75,7 +87,8 @@ class Blur(Transformation):
 class Inversion(Transformation):
     "The photographic negative."
 
-    targets, bijective = "polarity", True
+    targets = "polarity"
+    bijective = True
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         return 1 - batch.x
@@ -84,7 +97,8 @@ class Inversion(Transformation):
 class Greyscale(Transformation):
     "Each pixel's luma, in every channel."
 
-    targets, bijective = "colour", False
+    targets = "colour"
+    bijective = False
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         return grey(batch.x).expand_as(batch.x)
@@ -93,7 +107,8 @@ class Greyscale(Transformation):
 class Rounding(Transformation):
     "The nearest of 256 levels, as saving an 8-bit file does."
 
-    targets, bijective = "depth", False
+    targets = "depth"
+    bijective = False
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
         return (255 * batch.x).round() / 255

@@ -37,7 +37,8 @@ def _fits(change: Transformation, step: Mapping[str, Any]) -> bool:
 def _rebuilt(step: Mapping[str, Any], using: Sequence[Transformation]) -> Transformation:
     if "options" not in step:
         raise InputError(f"The step {step['name']!r} was a plain function, and cannot be replayed. Save x.")
-    stored, options = step.get("class"), step["options"]
+    stored = step.get("class")
+    options = step["options"]
     given = [t for t in using if type(t).__name__ == step["name"] and _fits(t, step)]
     for t in sorted(given, key=lambda t: stable_id(type(t)) != stored):
         if not stored or stored.startswith("dnntest.") == stable_id(type(t)).startswith("dnntest."):
@@ -70,7 +71,9 @@ def replay(provenance: pd.DataFrame, sources: Suite, *, using: Sequence[Transfor
         raise InputError("These items were not made by transformations, so there is nothing to replay.")
     sources = sources[provenance["source"].unique().tolist()]
     positions = torch.from_numpy(sources.provenance.index.get_indexer(pd.Index(provenance["source"])))
-    chains, changes, made = provenance["steps"].fillna("[]").tolist(), {}, []
+    chains = provenance["steps"].fillna("[]").tolist()
+    changes = {}
+    made = []
     for rows in torch.arange(len(chains)).split(max(1, 2**19 // max(1, math.prod(sources.shape)))):
         batch = sources.batch(positions[rows])
         for steps in zip_longest(*(json.loads(chains[row]) for row in rows.tolist())):
@@ -89,7 +92,8 @@ def replay(provenance: pd.DataFrame, sources: Suite, *, using: Sequence[Transfor
 # %% ../../nbs/transforms/replaying.ipynb #13c41173
 def replay_answers(task: Task, answers: Tensor, provenance: pd.DataFrame) -> Tensor:
     "The right answers for made items, given those of their sources. A step that cannot be rebuilt leaves them alone."
-    answers, changes = answers.clone(), dict[str, Transformation | None]()
+    answers = answers.clone()
+    changes: dict[str, Transformation | None] = {}
     for row, chain in enumerate(provenance["steps"].fillna("[]") if "steps" in provenance else ()):
         for step in json.loads(chain):
             if (key := str([step.get(part) for part in ("name", "class", "options")])) not in changes:

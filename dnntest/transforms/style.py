@@ -28,7 +28,8 @@ from ..data.loading import load_suite
 from .adain import AdaIN, _moments
 
 # %% ../../nbs/transforms/style.ipynb #132d9cbb
-_LARGEST, _FLOOR = 256, (2 / 255) ** 2
+_LARGEST = 256
+_FLOOR = (2 / 255) ** 2
 
 
 def _resized(x: Tensor, side: int) -> Tensor:
@@ -41,7 +42,8 @@ def _patches(x: Tensor) -> Tensor:
     "The patch round every pixel, as (N, patch pixels x C, H x W), with the middle pixel's channels first."
     height, width = x.shape[2:]
     reach = 1 if min(height, width) < 64 else 2
-    padded, starts = F.pad(x, [reach] * 4, mode="replicate"), [reach, *range(reach), *range(reach + 1, 2 * reach + 1)]
+    padded = F.pad(x, [reach] * 4, mode="replicate")
+    starts = [reach, *range(reach), *range(reach + 1, 2 * reach + 1)]
     return torch.cat([padded[..., i : i + height, j : j + width] for i in starts for j in starts], 1).flatten(2)
 
 
@@ -68,7 +70,11 @@ def _recoloured(x: Tensor, mean: Tensor, root: Tensor) -> Tensor:
 class Style(Transformation):
     "Blend an image, by the extent, with itself in the style of `picture`, a tensor (C, H, W) in [0, 1]."
 
-    targets, extents, limits, category, bijective = "style", (0.4, 0.8), (0.0, 1.0), "style", False
+    targets = "style"
+    extents = (0.4, 0.8)
+    limits = (0.0, 1.0)
+    category = "style"
+    bijective = False
 
     def __init__(self, picture: Tensor, title: str, *, adain: AdaIN | None = None) -> None:
         if not isinstance(picture, Tensor) or picture.ndim != 3 or len(picture) not in (1, 3) or not picture.numel():

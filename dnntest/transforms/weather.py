@@ -20,7 +20,8 @@ from ..core.transformation import Transformation
 # %% ../../nbs/transforms/weather.ipynb #6f8e7bfc
 def _draws(seeds: Sequence[int], count: int, device: torch.device) -> Tensor:
     "`count` uniform numbers for each seed, drawn on the CPU. Asking for more leaves the first ones as they were."
-    generator, draws = torch.Generator(), torch.empty(len(seeds), count)
+    generator = torch.Generator()
+    draws = torch.empty(len(seeds), count)
     for row, seed in zip(draws, seeds, strict=True):
         row.uniform_(generator=generator.manual_seed(seed))
     return draws.to(device)
@@ -59,7 +60,10 @@ def _fractal(x: Tensor, seeds: Sequence[int], roughness: float) -> Tensor:
 
 # %% ../../nbs/transforms/weather.ipynb #b66ab98b
 class _Weather(Transformation):
-    extents, limits, category, bijective = (0.1, 0.9), (0.0, 1.0), "style", False
+    extents = (0.1, 0.9)
+    limits = (0.0, 1.0)
+    category = "style"
+    bijective = False
     extent_means = "on a scale of 0 to 1"
 
 
@@ -79,7 +83,8 @@ class Cloud(_Weather):
     targets = "cloud"
 
     def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        extents, field = extents.view(-1, 1, 1, 1), _fractal(batch.x, seeds, 0.7)
+        extents = extents.view(-1, 1, 1, 1)
+        field = _fractal(batch.x, seeds, 0.7)
         field = field - field.double().mean((2, 3), keepdim=True).float()  # no seed gives a clear or a covered sky
         depth = (field - 0.9 + 1.4 * extents).clamp_min(0)
         opacity = (4 * extents).clamp_max(0.9) * depth * depth / (0.35 + depth * depth)
@@ -109,7 +114,8 @@ def _particles(x: Tensor, extents: Tensor, seeds: Sequence[int], across: float, 
     side = math.sqrt(height * width)
     count = min(600, math.ceil(2 * side))
     draws = _draws(seeds, 1 + 4 * count, x.device)
-    wind, (top, left, onset, length) = draws[:, 0], draws[:, 1:].reshape(-1, count, 4, 1).unbind(2)
+    wind = draws[:, 0]
+    top, left, onset, length = draws[:, 1:].reshape(-1, count, 4, 1).unbind(2)
     size = side * (6 / (torch.arange(count, device=x.device)[:, None] + 6)).sqrt()
     rows = torch.arange(height, device=x.device) + 0.5 - top * height
     columns = (torch.arange(width, device=x.device) + 0.5 - left * width).abs_()

@@ -30,13 +30,17 @@ def _dense(*widths: int) -> list[nn.Module]:
 
 def _convolutional(shape: tuple[int, ...], outputs: int) -> tuple[list[nn.Module], list[nn.Module]]:
     more = max(0, math.ceil(math.log2(max(shape[1:]) / 32)))
-    plan, width = [(8, 2), (16, 1), (32, 2), (64, 1), *[(64, 2)] * (1 + more)], shape[0]
+    plan = [(8, 2), (16, 1), (32, 2), (64, 1), *[(64, 2)] * (1 + more)]
+    width = shape[0]
     grid = (64, *(math.ceil(side / 2 ** (3 + more)) for side in shape[1:]))
-    down, up = list[nn.Module](), [*_dense(512, math.prod(grid)), nn.Unflatten(1, grid)]
+    down: list[nn.Module] = []
+    up = [*_dense(512, math.prod(grid)), nn.Unflatten(1, grid)]
     for channels, stride in plan:
-        down, width = [*down, nn.Conv2d(width, channels, 5, stride, 2), nn.ReLU()], channels
+        down = [*down, nn.Conv2d(width, channels, 5, stride, 2), nn.ReLU()]
+        width = channels
     for channels, stride in reversed(plan):
-        up, width = [*up, nn.ConvTranspose2d(width, channels, 5, stride, 2, stride - 1), nn.ReLU()], channels
+        up = [*up, nn.ConvTranspose2d(width, channels, 5, stride, 2, stride - 1), nn.ReLU()]
+        width = channels
     return [*down, nn.Flatten(), nn.Linear(math.prod(grid), 2 * 512)], [*up, nn.Conv2d(width, outputs, 5, padding=2)]
 
 
@@ -45,13 +49,17 @@ class Autoencoder(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], architecture: str, error: str) -> None:
         super().__init__()
-        self.error, outputs = error, (shape[0] * (2 if error == "gaussian" else 1), *shape[1:])
+        self.error = error
+        outputs = (shape[0] * (2 if error == "gaussian" else 1), *shape[1:])
         if architecture == "dense":
-            self.size, down = 200, [nn.Flatten(), *_dense(math.prod(shape), 400, 400), nn.Linear(400, 2 * 200)]
+            self.size = 200
+            down = [nn.Flatten(), *_dense(math.prod(shape), 400, 400), nn.Linear(400, 2 * 200)]
             up = [*_dense(200, 400, 400), nn.Linear(400, math.prod(outputs)), nn.Unflatten(1, outputs)]
         else:
-            self.size, (down, up) = 512, _convolutional(shape, outputs[0])
-        self.encoder, self.decoder = nn.Sequential(*down), nn.Sequential(*up)
+            self.size = 512
+            down, up = _convolutional(shape, outputs[0])
+        self.encoder = nn.Sequential(*down)
+        self.decoder = nn.Sequential(*up)
 
     def forward(self, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         "Each image's reconstruction error, summed over its pixels, and its KL divergence."

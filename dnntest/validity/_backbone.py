@@ -68,7 +68,8 @@ class Backbone(nn.Module):
         with seeded(0):
             self.network, own = _pretrained(name)
         self.eval().requires_grad_(False)
-        fixed, size = getattr(self.network, "pretrained_cfg", {}), (_SIDE, _SIDE)
+        fixed = getattr(self.network, "pretrained_cfg", {})
+        size = (_SIDE, _SIDE)
         self.normalisation = {"mean": own.mean, "std": own.std, "bgr": own.bgr} if own else _IMAGENET
         self._earlier = self.normalisation if fixed else _IMAGENET
         self.size = tuple(fixed["input_size"][1:]) if fixed.get("fixed_input_size") else size
@@ -111,7 +112,8 @@ def fitted_head(
     "The `weight` and `bias` of a logistic regression with one more class than `y` has, and its logits for ruins."
     from sklearn.linear_model import LogisticRegression
 
-    features, labels = [], []
+    features = []
+    labels = []
     with seeded(seed), torch.no_grad():
         for rows in progress("Fitting the validator", torch.randperm(len(train)).split(18), unit="batch"):
             x = F.interpolate(train.take(rows), (_SIDE, _SIDE), mode="bilinear", antialias=True)
@@ -119,7 +121,9 @@ def fitted_head(
             features.append(backbone(torch.cat([x, *_changed_and_ruined(x, len(train))]).to(device)).cpu())
             labels += [y[rows], y[rows], torch.full_like(rows[::2], int(y.max()) + 1)]
     model = LogisticRegression(C=20, max_iter=1000).fit(torch.cat(features).numpy(), torch.cat(labels).numpy())
-    weight, bias = torch.tensor(model.coef_).float(), torch.tensor(model.intercept_).float()
+    weight = torch.tensor(model.coef_).float()
+    bias = torch.tensor(model.intercept_).float()
     if len(bias) == 1:  # two classes are fitted as one logit
-        weight, bias = F.pad(weight, (0, 0, 1, 0)), F.pad(bias, (1, 0))
+        weight = F.pad(weight, (0, 0, 1, 0))
+        bias = F.pad(bias, (1, 0))
     return {"weight": weight, "bias": bias}, F.linear(torch.cat(features)[torch.cat(labels) > y.max()], weight, bias)

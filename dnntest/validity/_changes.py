@@ -40,7 +40,9 @@ def _bent(x: Tensor) -> Tensor:
 
 def _smudged(x: Tensor) -> Tensor:
     "A patch of noise or of one shade, which may be larger the further it is from the centre."
-    (down, across), row, column = _places(x), _between(x, -1, 1), _between(x, -1, 1)
+    down, across = _places(x)
+    row = _between(x, -1, 1)
+    column = _between(x, -1, 1)
     reach = _between(x, 0.3, 1, chance=0.4) * (0.15 + 0.4 * row.abs() * column.abs())
     patch = _between(x, 0, 1) + _between(x, 0, 1, chance=0.7) * torch.randn_like(x)
     return patch.where(((down - row).abs() < reach) & ((across - column).abs() < reach), x)
@@ -65,7 +67,8 @@ def harmless(x: Tensor) -> Tensor:
 # %% ../../nbs/validity/changes.ipynb #fc30213c
 def _shuffled(x: Tensor) -> Tensor:
     "Tiles in a random order, from single pixels up to a quarter of the side."
-    (count, _, height, width), side = x.shape, max(1, min(x.shape[2:]) // int(torch.randint(4, 17, ())))
+    count, _, height, width = x.shape
+    side = max(1, min(x.shape[2:]) // int(torch.randint(4, 17, ())))
     x = F.pad(x, (0, -width % side, 0, -height % side), mode="replicate")
     tiles = F.pixel_unshuffle(x, side)
     order = torch.rand(count, 1, tiles[0, 0].numel()).argsort(2)

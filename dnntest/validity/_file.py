@@ -23,7 +23,8 @@ from ..core.errors import InputError
 from ..core.validator import Validator
 
 # %% ../../nbs/validity/file.ipynb #15e38e83
-_VERSION, _MOST_BYTES = 2, 2**30
+_VERSION = 2
+_MOST_BYTES = 2**30
 _KINDS: Registry["Saved"] = Registry("validator")
 
 
@@ -78,7 +79,8 @@ def read_validator(path: Path) -> Saved:
         header = json.loads(bytes(tensors.pop("header").tolist()))
         check_version(path, header["format_version"], _VERSION)
         validator = _KINDS.find(header["kind"], header.get("class"))(**header["settings"])
-        validator.shape, validator.clean_scores = tuple(header["shape"]), tensors.pop("held_out")
+        validator.shape = tuple(header["shape"])
+        validator.clean_scores = tensors.pop("held_out")
         validator._restore(header["learnt"], {name.removeprefix("learnt/"): own for name, own in tensors.items()})
         validator.set_threshold(float(header["threshold"]))
     return validator

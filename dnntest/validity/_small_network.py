@@ -26,10 +26,12 @@ class Reader(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], classes: int) -> None:
         super().__init__()
-        layers, width = list[nn.Module](), shape[0]
+        layers: list[nn.Module] = []
+        width = shape[0]
         for channels, kernel, stride in [(32, 5, 2), (32, 3, 1), (64, 3, 2), (64, 3, 1), (96, 3, 2)]:
             convolution = nn.Conv2d(width, channels, kernel, stride, kernel // 2, bias=False)
-            layers, width = [*layers, convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)], channels
+            layers = [*layers, convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
+            width = channels
         cells = math.ceil(shape[1] / 8) * math.ceil(shape[2] / 8)
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(width * cells, classes + 1))
         self.to(memory_format=torch.channels_last)
@@ -41,14 +43,17 @@ class Reader(nn.Module):
 
 
 # %% ../../nbs/validity/small_network.ipynb #092b1724
-_BATCH, _AT_ONCE = 64, 8
+_BATCH = 64
+_AT_ONCE = 8
 
 
 def _lessons(x: Tensor, y: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     "Changed images and their targets, in a random order."
-    (bad, good), targets = x.tensor_split([len(x) // 4]), F.one_hot(y, classes + 1).float()
+    bad, good = x.tensor_split([len(x) // 4])
+    targets = F.one_hot(y, classes + 1).float()
     targets[: len(bad)] = F.one_hot(torch.tensor(classes))
-    share, own = 0.5 * torch.rand(len(good), 1) * (torch.rand(len(good), 1) < 0.25), targets[len(bad) :]
+    share = 0.5 * torch.rand(len(good), 1) * (torch.rand(len(good), 1) < 0.25)
+    own = targets[len(bad) :]
     own.copy_(own.lerp(own.roll(1, 0), share))
     order = torch.randperm(len(x))
     return torch.cat([ruined(bad), harmless(good.lerp(good.roll(1, 0), share[..., None, None]))])[order], targets[order]
@@ -68,7 +73,8 @@ def reader_weights(
             yield F.cross_entropy(reader(images[step % _AT_ONCE]), targets[step % _AT_ONCE])
 
     with repeatable_training(seed):
-        reader, odds = Reader(tuple(x.shape[1:]), classes).to(device), 1 / y.bincount()[y]
+        reader = Reader(tuple(x.shape[1:]), classes).to(device)
+        odds = 1 / y.bincount()[y]
         recipe = Recipe(epochs=1, optimiser="adamw", learning_rate=6e-3, weight_decay=0.05, warm_up=0.15)
         fit(reader, recipe, steps + 1, epoch, "Training the validator")
     return reader.state_dict()

@@ -23,7 +23,8 @@ def _candidates(valid: Tensor, invalid: Tensor) -> tuple[Tensor, Tensor, Tensor]
 def best_f_measure(valid: Tensor, invalid: Tensor) -> float:
     "The threshold with the best F-measure."
     cuts, false_alarms, caught = _candidates(valid, invalid)
-    hits, missed = len(valid) - false_alarms, len(invalid) - caught
+    hits = len(valid) - false_alarms
+    missed = len(invalid) - caught
     return float(cuts[(2 * hits / (hits + missed + len(valid))).argmax()])
 
 

@@ -29,7 +29,8 @@ class _Distribution(Saved):
         if architecture is not None:
             check_choice("architecture", architecture, ["dense", "convolutional"])
         self._settings = {"architecture": architecture, "epochs": check_whole("epochs", epochs)}
-        self._settings["seed"], self.device = check_whole("seed", seed, least=0), choose_device(device)
+        self._settings["seed"] = check_whole("seed", seed, least=0)
+        self.device = choose_device(device)
 
     @property
     def _plan(self) -> tuple[str, str]:
@@ -37,7 +38,8 @@ class _Distribution(Saved):
         return architecture, "entropy" if architecture == "dense" else "squared"
 
     def learn(self, train: Suite) -> None:
-        epochs, seed = self._settings["epochs"], self._settings["seed"]
+        epochs = self._settings["epochs"]
+        seed = self._settings["seed"]
         self._restore({}, autoencoder_weights(train, *self._plan, epochs, seed, self.device))
 
     def _learnt(self) -> tuple[dict[str, Any], dict[str, Tensor]]:

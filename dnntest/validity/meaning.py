@@ -52,7 +52,8 @@ def sentence_encoder(name: str, device: torch.device) -> Encoder:
     @torch.no_grad()
     def encode(texts: Sequence[str]) -> Tensor:
         lengths = torch.tensor([len(text) // 4 + 1 for text in texts])
-        groups, means = [part for group in like_lengths(lengths) for part in group.split(64)], []
+        groups = [part for group in like_lengths(lengths) for part in group.split(64)]
+        means = []
         for group in groups:
             given = tokeniser(
                 [texts[i] for i in group], padding=True, truncation=True, max_length=256, return_tensors="pt"
@@ -81,7 +82,8 @@ def _plain_words(text: str) -> list[str]:
 
 
 def _around_change(before: str, after: str, context: int = 12) -> tuple[str, str]:
-    old, new = _plain_words(before), _plain_words(after)
+    old = _plain_words(before)
+    new = _plain_words(after)
     start = len(os.path.commonprefix([old, new]))  # noqa: RUF071
     end = max(0, len(os.path.commonprefix([old[start:][::-1], new[start:][::-1]])) - context)  # noqa: RUF071
     first, second = (" ".join(words[max(0, start - context) : len(words) - end]) for words in (old, new))
@@ -90,7 +92,8 @@ def _around_change(before: str, after: str, context: int = 12) -> tuple[str, str
 
 def _pairs(suite: Suite, changes: Sequence[Transformation], each: int, seed: int) -> list[tuple[str, str]]:
     "For every text, so many of the `changes` that do something to it, taken by turns."
-    texts, made = suite.texts, [own(suite, seed=seed).texts for own in changes]
+    texts = suite.texts
+    made = [own(suite, seed=seed).texts for own in changes]
     turns = (made[i % len(made) :] + made[: i % len(made)] for i in range(len(texts)))
     options = (
         [(text, own[i]) for own in turn if own[i] != text]
@@ -115,14 +118,13 @@ class MeaningValidator(Validator):
         seed: int = 0,
         device: str | torch.device | None = None,
     ) -> None:
-        self._aim, self._most, self._seed, self._sources = (
-            check_false_alarms(false_alarms),
-            texts,
-            seed,
-            dict[str, str](),
-        )
+        self._aim = check_false_alarms(false_alarms)
+        self._most = texts
+        self._seed = seed
+        self._sources: dict[str, str] = {}
         self.encoder = sentence_encoder(encoder, choose_device(device)) if isinstance(encoder, str) else encoder
-        self.keeping, self.altering = text_transformations(), list[Transformation]([Negation(), Antonyms()])
+        self.keeping = text_transformations()
+        self.altering = list[Transformation]([Negation(), Antonyms()])
 
     def _features(self, pairs: Sequence[tuple[str, str]]) -> Tensor:
         pairs = [_around_change(*pair) for pair in pairs]
@@ -140,7 +142,8 @@ class MeaningValidator(Validator):
             raise InputError("Too few of these texts can be negated to learn from. Give about 50 in English.")
         fit = LogisticRegression(C=30, max_iter=1000, class_weight="balanced")
         fit.fit(self._features(kept + altered).numpy(), [1] * len(kept) + [0] * len(altered))
-        self._weight, self._bias = torch.tensor(fit.coef_[0]).float(), float(fit.intercept_[0])
+        self._weight = torch.tensor(fit.coef_[0]).float()
+        self._bias = float(fit.intercept_[0])
 
     def cut(self, clean: Tensor) -> float:
         return min(0.0, float(clean.kthvalue(max(1, math.floor(self._aim * (len(clean) + 1)))).values))
@@ -156,9 +159,11 @@ class MeaningValidator(Validator):
     def fit(self, train: Suite, *, held_out: Suite | None = None) -> Self:
         "Learn from a sample of the sources in `train`, and set the threshold on `held_out`, or on a quarter of them."
         check_suite(train, "MeaningValidator", "texts")
-        some, self._sources = train.sample(self._most, seed=self._seed), dict(zip(train.ids, train.texts, strict=True))
+        some = train.sample(self._most, seed=self._seed)
+        self._sources = dict(zip(train.ids, train.texts, strict=True))
         if held_out is None:
-            held_out, some = some[::4], some[torch.arange(len(some)) % 4 > 0]
+            held_out = some[::4]
+            some = some[torch.arange(len(some)) % 4 > 0]
         self.learn(some)
         self.clean_scores = self.compared(*zip(*_pairs(held_out, self.keeping, 2, self._seed), strict=True))
         self.set_threshold(self.cut(self.clean_scores))

@@ -23,7 +23,8 @@ _OPPOSITE = {a: b for pair in _PAIRS.split(",") for a, b in (pair.split(), pair.
 class Negation(TextChange):
     "A *not* is taken out, or put in after a verb such as *is*."
 
-    targets, english = "meaning", True
+    targets = "meaning"
+    english = True
     pattern = r"\b(?:is|are|was|were|does|did|could|would|should)(?: not\b| ?n't\b|(?= \w))"
 
     def written(self, found: str, draws: random.Random) -> str:
@@ -34,7 +35,9 @@ class Negation(TextChange):
 class Antonyms(TextChange):
     "A word becomes its opposite."
 
-    targets, english, pattern = "meaning", True, rf"\b(?:{'|'.join(_OPPOSITE)})\b"
+    targets = "meaning"
+    english = True
+    pattern = rf"\b(?:{'|'.join(_OPPOSITE)})\b"
 
     def written(self, found: str, draws: random.Random) -> str:
         return _OPPOSITE[found]

@@ -63,7 +63,10 @@ def _answered(suite: Suite, answers: pd.DataFrame, column: str) -> tuple[Suite, 
 
 
 # %% ../../nbs/validity/semantic.ipynb #adbec1c6
-_DINO, SMALL_SIDE, _MOST_PHOTOS, _MOST_VALUES = "hf:facebook/dinov2-small", 64, 2000, 2**29
+_DINO = "hf:facebook/dinov2-small"
+SMALL_SIDE = 64
+_MOST_PHOTOS = 2000
+_MOST_VALUES = 2**29
 _VIEWS = [(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1)]
 
 
@@ -105,7 +108,8 @@ class _Validity(Saved):
         return self._values, self._head.state_dict()
 
     def _restore(self, values: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        self._values, classes = values, len(values["labels"] or [0])
+        self._values = values
+        classes = len(values["labels"] or [0])
         self._backbone = None if values["backbone"] == "none" else load_backbone(values["backbone"], self.device)
         with seeded(0):
             self._head = (
@@ -114,7 +118,8 @@ class _Validity(Saved):
         self._head.to(self.device).eval().load_state_dict(tensors)
 
     def _logits(self, x: Tensor) -> Tensor:
-        x, (height, width) = x.to(self.device), self.shape[1:]
+        x = x.to(self.device)
+        height, width = self.shape[1:]
         if self._backbone:
             return torch.as_tensor(self._head(self._backbone(x, self._values.get("normalisation", {}))))
         x = F.pad(x, (1, 1, 1, 1), mode="replicate")  # the mean over shifts by a pixel is steadier than one look
@@ -139,7 +144,8 @@ class SemanticValidator(_Validity):
 
     def _positions(self, suite: Suite) -> Tensor:
         "Each item's label as one of the reader's classes, or -1. Classes are matched by name where both have names."
-        labels, names = self._values["labels"] or [], self._values["names"]
+        labels = self._values["labels"] or []
+        names = self._values["names"]
         if (y := suite.class_numbers) is None:
             return torch.full((len(suite),), -1)
         present, back = y.unique(return_inverse=True)
@@ -178,7 +184,8 @@ class SemanticValidator(_Validity):
         self.check_ready(suite)
         if not len(suite):
             return torch.empty(0, dtype=torch.bool)
-        logits, positions = self.each_batch(suite, self._logits), self._positions(suite)
+        logits = self.each_batch(suite, self._logits)
+        positions = self._positions(suite)
         kept = self._probability(self._label_odds(logits, positions)) >= (0.5 if at_least is None else at_least)
         if at_least is None and "ruin" in self._values and self._values["platt"] == [1, 0]:
             kept = _not_outdone(logits[:, :-1], positions)
@@ -217,7 +224,8 @@ class SemanticValidator(_Validity):
 def fitting_pace(x: Tensor, seed: int, device: torch.device, now: Callable[[], float]) -> tuple[float, object]:
     "Seconds for a step on small images like `x`, or else for one photo; and the backbone, which is shared while held."
     if max(x.shape[2:]) > SMALL_SIDE:
-        backbone, started = load_backbone(_DINO, device), now()
+        backbone = load_backbone(_DINO, device)
+        started = now()
         backbone(x.to(device)).cpu()
         return 2.6 * (now() - started) / len(x), backbone
     probe = (255 * x).byte(), torch.arange(len(x)) % 2, 2

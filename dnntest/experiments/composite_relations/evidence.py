@@ -36,7 +36,8 @@ from ...studies.pools import Pool
 
 # %% ../../../nbs/experiments/composite_relations/evidence.ipynb #11c4af65
 _Array = NDArray[Any]
-_FEWEST_CLASSES, _FEWEST_INPUTS = 5, 10
+_FEWEST_CLASSES = 5
+_FEWEST_INPUTS = 10
 
 
 def _by_class(labels: _Array, unit: str) -> bool:
@@ -85,7 +86,8 @@ def _rate(of: Callable[[Failures], _Array], found: Failures, unit: str) -> Estim
     return _over_units(of(found), 1, found.labels, unit)
 
 
-_union, _composite = partial(_mean, role=UNION), partial(_mean, role=COMPOSITE)
+_union = partial(_mean, role=UNION)
+_composite = partial(_mean, role=COMPOSITE)
 
 
 # %% ../../../nbs/experiments/composite_relations/evidence.ipynb #a36f4915
@@ -166,7 +168,8 @@ def below_union(pool: Pool, choices: SimpleNamespace) -> Evidence | str | None:
     if not isinstance(found, Evidence):
         return found
     failed = failures(pool, choices.failure, choices.inputs)
-    combined, separate = _composite(failed).mean(), _union(failed).mean()
+    combined = _composite(failed).mean()
+    separate = _union(failed).mean()
     return replace(
         found, finding=f"It finds a mistake on {combined:.1%} of the inputs, and the separate tests on {separate:.1%}."
     )
@@ -237,7 +240,8 @@ def _generation_negligible(pool: Pool, choices: SimpleNamespace) -> Evidence | N
     if not pool.has("timings"):
         return None
     seconds = _seconds(pool)
-    making, predicting = seconds["making"], seconds["source"] + seconds["composite"] - seconds["making"]
+    making = seconds["making"]
+    predicting = seconds["source"] + seconds["composite"] - seconds["making"]
 
     def share(time: _Array) -> Estimate:
         return student(time / (time + predicting))
@@ -287,7 +291,8 @@ def _follow_guideline(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     if pool.is_extension or not pool.has("composites"):
         return None
     met = composites(pool)["guideline met"]
-    certain, possible = met.fillna(False).mean(), met.fillna(True).mean()
+    certain = met.fillna(False).mean()
+    possible = met.fillna(True).mean()
     framing = "it depends on how rotated images are framed, which the paper does not say"
     return Evidence(Estimate(certain, certain, possible), units=len(met), unlike=framing)
 
@@ -330,7 +335,8 @@ _PUBLISHED_CLASSES = {"gas pump", "tench", "cassette player", "chain saw", "chur
 
 def stand_ins(pool: Pool) -> list[str]:
     "Every way in which a subject's model, data and grid are not the published ones."
-    design, found = pool.design, []
+    design = pool.design
+    found = []
     if design["model"] not in _PUBLISHED_MODELS:
         found.append(f"{design['model']} in place of the paper's ResNet-50")
     if design["data"] != "imagenette":

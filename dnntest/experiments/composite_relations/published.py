@@ -32,7 +32,9 @@ def denominators(table1: pd.DataFrame, table2: pd.DataFrame) -> pd.DataFrame:
 # %% ../../../nbs/experiments/composite_relations/published.ipynb #b2dc5d88
 def row_counts(table2: pd.DataFrame) -> pd.Series:
     "In how many rows of a Table 2 each statement about the composite holds."
-    composite, union, components = table2["fr_composite"], table2["fr_union"], table2[["fr_x", "fr_y"]]
+    composite = table2["fr_composite"]
+    union = table2["fr_union"]
+    components = table2[["fr_x", "fr_y"]]
     slack = 1e-9
     holds = {
         "below the union": composite < union - slack,

@@ -19,7 +19,8 @@ _on_failures = partial(Claim, unit="classes", choices=("failure", "inputs", "uni
 
 
 def _finds_half(table2: pd.DataFrame) -> list[Claim]:
-    composite, union = table2["fr_composite"], table2["fr_union"]
+    composite = table2["fr_composite"]
+    union = table2["fr_union"]
     stronger = table2[["fr_x", "fr_y"]].max(axis=1)
     share = composite.sum() / union.sum()
     headline = _on_failures(
@@ -86,7 +87,8 @@ def _finds_half(table2: pd.DataFrame) -> list[Claim]:
 
 
 def _finds_less(table2: pd.DataFrame) -> list[Claim]:
-    composite, union = table2["fr_composite"], table2["fr_union"]
+    composite = table2["fr_composite"]
+    union = table2["fr_union"]
     component_rate = table2[["fr_x", "fr_y"]].to_numpy().mean()
     return [
         _on_failures(

@@ -84,7 +84,8 @@ class Fuzzer:
 @stored
 def triggering(setup: Setup, *, iterations: int) -> list[str]:
     "The transformations that break the subject in one step, within a shared budget."
-    fuzzer, seed = Fuzzer(setup, "none", round_size=64), derive_seed(setup.seed, "screening")
+    fuzzer = Fuzzer(setup, "none", round_size=64)
+    seed = derive_seed(setup.seed, "screening")
     return fuzzer(setup.seeds, setup.transformations, iterations, orientation="property", seed=seed).erroneous
 
 
@@ -148,7 +149,9 @@ def stacked_counts(
 @stored
 def unstacked_counts(setup: Setup, *, sizes: int, hands: int, side_hands: int, iterations: int) -> pd.DataFrame:
     "The same table for `none` and for each metric of prioritisation."
-    subject, seeds, seed = setup.subject, setup.seeds, derive_seed(setup.seed, "unstacked")
+    subject = setup.subject
+    seeds = setup.seeds
+    seed = derive_seed(setup.seed, "unstacked")
     per_seed = math.ceil(side_hands * iterations / len(seeds))
     mutants = random_mutants(subject, seeds, setup.transformations, mutations=per_seed, seed=seed)
     ranked = prioritise(subject, mutants, seeds, seed=seed)
@@ -175,7 +178,8 @@ def property_campaigns(
     decks = {"mixed": hand(mixed, cards) if cards else setup.transformations, "plain": plain(setup.transformations)}
     ways = {"input": "input", "property": "property"} | ({"again": "input"} if objective == "ARand" else {})
 
-    campaigns, failures = [], []
+    campaigns = []
+    failures = []
     for deck, changes in decks.items():
         budget = tries * len(changes)
         seeds = setup.seeds.sample(math.ceil(budget / _MUTANTS_A_SEED), seed=setup.seed)

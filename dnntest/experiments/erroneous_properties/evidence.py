@@ -21,7 +21,8 @@ Arm = tuple[str, Values]  # what it is, in words, and its values
 
 
 def _exact_if_constant(values: Values) -> Estimate:
-    estimate, known = student(values), pd.Series(values).dropna()
+    estimate = student(values)
+    known = pd.Series(values).dropna()
     constant = len(known) > 2 and known.nunique() == 1
     return Estimate(estimate.value, estimate.value, estimate.value) if constant else estimate
 

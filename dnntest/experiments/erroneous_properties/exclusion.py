@@ -59,7 +59,8 @@ def _compared(
 ) -> list[pd.DataFrame]:
     "The changes in both losses for each model, which is named by what it was tuned on and by its kind of step."
     everyone = [setup.subject, *models.values()]
-    images, changes = gets_right(setup.subject, setup.held_out), setup.only(columns).transformations
+    images = gets_right(setup.subject, setup.held_out)
+    changes = setup.only(columns).transformations
     losses = {
         "fresh": mutant_outcomes(everyone, images, changes, inputs=seeds, mutations=1, seed=setup.seed),
         "failures": [_losses(setup, model, failures) for model in everyone],
@@ -86,7 +87,8 @@ def exclusivity(
     tuned_on = _in_turn(setup.only(made_by.tolist()).transformations, derive_seed(setup.seed, "rows"))[:rows]
     measured = _in_turn(setup.transformations, derive_seed(setup.seed, "columns"))[:columns]
 
-    tables, mended = [], {}
+    tables = []
+    mended = {}
     for start in range(0, len(tuned_on), _AT_ONCE):
         models = {}
         for name in tuned_on[start : start + _AT_ONCE]:

@@ -40,6 +40,7 @@ def narrowed(subject: Subject, images: Suite) -> Subject:
 def relabelled(images: Suite, whole: Subject, narrow: Subject) -> Suite:
     "Those of `images` whose class the `narrow` subject has, with its numbers for labels."
     assert isinstance(narrow.model, _SomeOutputs)
-    kept, labels = torch.tensor(narrow.model.kept), whole.labels(images)
+    kept = torch.tensor(narrow.model.kept)
+    labels = whole.labels(images)
     known = torch.isin(labels, kept)
     return images[known].replace(y=torch.searchsorted(kept, labels[known]), classes=narrow.classes)

@@ -22,7 +22,8 @@ from ...perception import Directions, Parts, find_directions, find_parts
 from ...transforms.mixing import planned, suited
 
 # %% ../../../nbs/experiments/erroneous_properties/perceptions.ipynb #5ca06d9d
-REACHES, PRESERVED = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0), 0.95
+REACHES = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0)
+PRESERVED = 0.95
 
 
 @stored
@@ -43,7 +44,9 @@ def _preserved(
 ) -> pd.DataFrame:
     "At each reach, the share that the judge endorses of two mutants of each image whose reconstruction it endorses."
     images = generator.reconstruct(images, seed=seed)
-    images, draws, rows = images[judge.endorses(images)], random.Random(seed), []
+    images = images[judge.endorses(images)]
+    draws = random.Random(seed)
+    rows = []
     suiting: Any = suited(directions, images).T if (directions := _stretched(found, generator, 1)) else []
     choices = [np.flatnonzero(own).tolist() for own in suiting]
     plan = [(draws.choice(own), item, n) for item, own in enumerate(choices) if own for n in range(2)]

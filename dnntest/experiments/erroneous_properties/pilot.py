@@ -84,7 +84,8 @@ PILOT_CLAIMS = [
 # %% ../../../nbs/experiments/erroneous_properties/pilot.ipynb #68b983ae
 def as_published(results: Results, *, seed: int) -> Results:
     "The same questions, with made-up votes that have the paper's shares and kappas."
-    draws, kinds = np.random.default_rng(seed), results.questions["property"]
+    draws = np.random.default_rng(seed)
+    kinds = results.questions["property"]
     share, kappa = np.array([_PUBLISHED[kind] for kind in kinds]).T[:, :, None]
     right = draws.random(np.shape(results.questions["votes"].tolist())) < share
     right = np.where(draws.random(kappa.shape) < kappa, right[:, :1], right)
@@ -100,7 +101,9 @@ def pilot_evidence(results: Results | None, *, seed: int) -> dict[str, Evidence 
             else "there is no survey here; a run with perceptual transformations writes one"
         )
         return dict.fromkeys((claim.name for claim in PILOT_CLAIMS), why)
-    shuffled, planted, found = results.shuffled(seed=seed), as_published(results, seed=seed), {}
+    shuffled = results.shuffled(seed=seed)
+    planted = as_published(results, seed=seed)
+    found = {}
     for name, (_, measure, *_) in _SAID.items():
         own = results.questions[results.questions["property"] == measure]
         ways = {name: (Results.rate, own["pair"].nunique()), f"agree-{name}": (Results.kappa, len(own))}

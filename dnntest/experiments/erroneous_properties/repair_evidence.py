@@ -23,7 +23,8 @@ def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidenc
         pairs = pairs[(pairs["category"] != "perception") & (pairs["other"] != "perception")]
     unchanged = pairs.query("losses == 'unchanged' and step == 'tuned'")
     pairs = other_losses(pairs[pairs["losses"] == choices.losses])
-    tuned, random = pairs[pairs["step"] == "tuned"], pairs[pairs["step"] == "random"]
+    tuned = pairs[pairs["step"] == "tuned"]
+    random = pairs[pairs["step"] == "random"]
 
     def share_rising(table: pd.DataFrame, change: "pd.Series[float]") -> Values:
         least = noise(table) if choices.rises == "clear" else 0
@@ -48,7 +49,8 @@ def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidenc
 
 
 # %% ../../../nbs/experiments/erroneous_properties/repair_evidence.ipynb #1c687593
-_EQ1_PUBLISHED, _EQ6_PUBLISHED = 0.12, -0.19
+_EQ1_PUBLISHED = 0.12
+_EQ6_PUBLISHED = -0.19
 _KIND = {"greatest": "worst", "mean": "average"}
 
 

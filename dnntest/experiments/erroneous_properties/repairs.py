@@ -28,7 +28,8 @@ from ...repair import fine_tune, mutant_outcomes, random_step
 @stored
 def repair_failures(setup: Setup, *, iterations: int, round_size: int) -> Suite:
     "What the repairs learn from."
-    fuzzer, seed = Fuzzer(setup, "NC", round_size), derive_seed(setup.seed, "repair")
+    fuzzer = Fuzzer(setup, "NC", round_size)
+    seed = derive_seed(setup.seed, "repair")
     failures = fuzzer(setup.seeds, setup.transformations, iterations, seed=seed).failures
     if setup.judge:
         drawn = failures.provenance["made_by"].isin([t.name for t in setup.perceptual]).to_numpy(bool)
@@ -66,7 +67,8 @@ def _mended(setup: Setup, model: Subject, failures: Suite) -> float:
 
 def tuned_enough(setup: Setup, failures: Suite, tuning: Tuning) -> tuple[Subject, pd.DataFrame]:
     "The model tuned by Eq. 1, and each `rate` that was tried, with what it `mended` and whether it is `chosen`."
-    best, mended = setup.subject, dict[float, float]()
+    best = setup.subject
+    mended: dict[float, float] = {}
     for rate in (tuning["learning_rate"] * 3**rung for rung in range(8)):
         try:
             model = _tuned(setup, failures, tuning, learning_rate=rate)
@@ -87,7 +89,8 @@ def tuned_enough(setup: Setup, failures: Suite, tuning: Tuning) -> tuple[Subject
 # %% ../../../nbs/experiments/erroneous_properties/repairs.ipynb #1939ca22
 def _arms(setup: Setup, failures: Suite, first: Subject, tuning: Tuning) -> dict[str, Subject]:
     "Every model that is compared. `first` is the one tuned by Eq. 1."
-    subject, seed = setup.subject, setup.seed
+    subject = setup.subject
+    seed = setup.seed
     per_seed = math.ceil(len(failures) / len(setup.seeds))
     mutants = random_mutants(subject, setup.seeds, setup.transformations, mutations=per_seed, seed=seed)
     arms = {

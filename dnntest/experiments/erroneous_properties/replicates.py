@@ -52,7 +52,8 @@ def screened(setup: Setup, settings: _Settings) -> Setup:
 
 
 def _overview(setup: Setup, used: Setup) -> pd.DataFrame:
-    subject, held_out = setup.subject, setup.held_out
+    subject = setup.subject
+    held_out = setup.held_out
     row = {"accuracy": subject.task.score(subject.outputs(held_out), held_out).value}
     row |= {"seeds": len(setup.seeds), "held out": len(held_out), "transformations": len(setup.transformations)}
     row["in use"] = len(used.transformations)
@@ -143,7 +144,8 @@ def plan(p: SimpleNamespace, built: list[tuple[Setup, _Settings]] | None = None)
         shared: dict[str, Any] = {"design": design_of(source, settings, *apart), "identify": source.identity}
         experiments = _TESTING | (_REPAIRING if settings["repair"] else {})
         for repeat in range(settings["repeats"]):
-            seed, preparing = seed_of(settings, repeat), partial(prepare, number, repeat)
+            seed = seed_of(settings, repeat)
+            preparing = partial(prepare, number, repeat)
             for name, measure in experiments.items():
                 planned.append(Planned(name, label, seed, measure=measure, prepare=preparing, **shared))
     if p.illustrated:

@@ -50,7 +50,8 @@ _LEAST_SUITED = 8  # held-out images that a transformation must suit, or its rat
 
 
 class _Tilt(Rotation):
-    name, extents = "tilt", (-30.0, 30.0)
+    name = "tilt"
+    extents = (-30.0, 30.0)
 
 
 @dataclass(frozen=True)
@@ -210,7 +211,8 @@ def build(settings: _Settings, repeat: int) -> Setup:
     subject = _subject(settings, seed)
     training, images = _images(settings, subject, repeat)
     if settings["narrow"]:
-        whole, subject = subject, narrowed(subject, images)
+        whole = subject
+        subject = narrowed(subject, images)
         training, images = (relabelled(suite, whole, subject) for suite in (training, images))
 
     is_embedding = subject.task.offers("triplet_loss")

@@ -165,7 +165,8 @@ def other_losses(pairs: pd.DataFrame) -> pd.DataFrame:
 def exclusive_shares(pairs: pd.DataFrame) -> pd.DataFrame:
     "After each kind of step, the shares of the other transformations whose loss rose, or moved beyond its noise."
     others = other_losses(pairs)
-    change, error = others["change"], noise(others)
+    change = others["change"]
+    error = noise(others)
     moves = pd.DataFrame({"rose at all": change > 0, "clearly rose": change > error, "clearly fell": change < -error})
     return moves.groupby([others["losses"], others["step"]], sort=False).mean().reset_index()
 

@@ -40,7 +40,8 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
     if choices.sets == "artifact" and choices.perceptual == "without":
         return None
     sets = "artifact" if choices.sets == "artifact" else _deck(choices)
-    stacked, unstacked = _change(counts, _stacking(choices), sets), _change(counts, ["none"], sets)
+    stacked = _change(counts, _stacking(choices), sets)
+    unstacked = _change(counts, ["none"], sets)
 
     def in_words(sets: str) -> str:
         kinds = _stacking(choices), ["none"]
@@ -119,7 +120,8 @@ def properties_find_more(ends: pd.DataFrame, choices: SimpleNamespace) -> Eviden
         return found(objectives, orientation) / by_input.where(by_input > 0) - 1
 
     stacking = _stacking(choices)
-    stacked, unstacked = gain(stacking, "property"), gain(["none"], "property")
+    stacked = gain(stacking, "property")
+    unstacked = gain(["none"], "property")
     twice = "two ordinary searches side by side", gain(["ARand"], "again")
     return evidence(
         stacked,

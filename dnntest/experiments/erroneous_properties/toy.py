@@ -37,7 +37,9 @@ class _Push(Transformation):
     "Move a point of one class towards the other, but never across the true boundary."
 
     towards: str
-    targets, kind, extents = "position", "vectors", (0.0, 1.0)
+    targets = "position"
+    kind = "vectors"
+    extents = (0.0, 1.0)
 
     @property
     def name(self) -> str:

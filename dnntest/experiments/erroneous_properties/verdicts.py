@@ -213,7 +213,8 @@ def _table(pool: Pool, name: str) -> pd.DataFrame:
 
 def _with_remarks(claim: Claim, found: Evidence, pool: Pool) -> Evidence:
     "Adds whether planned repeats are missing, and how many more would decide what is open."
-    count, planned = found.units or 0, pool.design.get("repeats", 0)
+    count = found.units or 0
+    planned = pool.design.get("repeats", 0)
     remarks = [
         found.detail,
         f"Only {count} of the {planned} planned repeats are in." if count < planned else "",
@@ -227,7 +228,8 @@ def _with_remarks(claim: Claim, found: Evidence, pool: Pool) -> Evidence:
 @lru_cache(maxsize=4096)
 def _measured(name: str, pool: Pool, options: tuple[str, ...]) -> Evidence | None:
     "The evidence on a claim of one part, under the `options` of its own choices."
-    claim, (measure, tables) = _MEASURED[name], _READS[name]
+    claim = _MEASURED[name]
+    measure, tables = _READS[name]
     choices = SimpleNamespace(**dict(zip(claim.choices, options, strict=True)))
     if not pool.has(tables[0]) or not (found := measure(*(_table(pool, table) for table in tables), choices)):
         return None

@@ -67,7 +67,8 @@ def ruin_panels(pool: Pool) -> pd.DataFrame:
 # %% ../../../nbs/experiments/input_validity/examples.ipynb #3e73b81f
 def _what_follows(example: Mapping[Any, Any]) -> dict[str, str]:
     "For each answer that the reader can give, what it says of the test."
-    expected, predicted = example["expected"], example["predicted"]
+    expected = example["expected"]
+    predicted = example["predicted"]
     return {
         f"a {expected}": f"Then this test found a real mistake: the model reads it as {predicted}.",
         "another digit": f"Then its label is lost. The model reads it as {predicted}, and the test still expects "

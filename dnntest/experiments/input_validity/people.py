@@ -172,7 +172,8 @@ def class_questions(folder: Path, people: int) -> Replicate:
     record = replicates_in(find_paper("input-validity").reference)
     if not (recorded := next((replicate for replicate in record if "pictures" in replicate.tables), None)):
         raise InputError("No recorded replicate has pictures to ask about. Run the paper, and serve its own survey.")
-    pictures, classes = recorded.tables["pictures"], list(recorded.tables["classes"]["name"])
+    pictures = recorded.tables["pictures"]
+    classes = list(recorded.tables["classes"]["name"])
     failures = recorded.tables["failures"].merge(pictures[pictures["role"] == "failure"], on="item")
     suites = {
         str(name): suite_of(rows["png"], y=list(map(classes.index, rows["expected"])), ids=list(rows["item"]))

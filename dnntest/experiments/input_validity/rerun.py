@@ -31,7 +31,8 @@ from ...studies.claims import Control, Evidence
 from ...studies.pools import Pool
 
 # %% ../../../nbs/experiments/input_validity/rerun.ipynb #f621830b
-PIXEL, LATENT = ("DeepXplore", "DLFuzz"), ("SINVAD", "FeaturePerturbations")
+PIXEL = ("DeepXplore", "DLFuzz")
+LATENT = ("SINVAD", "FeaturePerturbations")
 RUINS = ("patchwork", "blank", "noise")
 
 
@@ -68,7 +69,8 @@ def acceptance(scores: pd.DataFrame) -> pd.DataFrame:
 # %% ../../../nbs/experiments/input_validity/rerun.ipynb #683994a3
 def mostly_valid(pool: Pool, choices: SimpleNamespace) -> Evidence:
     "The share of all generators' failures that is accepted. The rival is that anything would be."
-    scores, validators = pool.table("scores"), chosen_validators(choices.validators)
+    scores = pool.table("scores")
+    validators = chosen_validators(choices.validators)
     share = accepted(scores, GENERATORS, validators)
     of_ruins = accepted(scores, RUINS, validators)
     each = [accepted(scores, [name], validators).value for name in GENERATORS if name in set(scores["inputs"])]
@@ -94,7 +96,8 @@ def _gap(first: Sequence[Estimate], second: Sequence[Estimate]) -> Estimate:
 
 def pixels_fail(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     "Whether each pixel generator does worse than every other generator. The paper found that on MNIST alone."
-    scores, validators = pool.table("scores"), chosen_validators(choices.validators)
+    scores = pool.table("scores")
+    validators = chosen_validators(choices.validators)
     share = {str(inputs): accepted(scores, [str(inputs)], validators) for inputs in scores["inputs"].unique()}
     pixels = [name for name in PIXEL if name in share]
     others = [share[name] for name in GENERATORS if name in share and name not in PIXEL]
@@ -129,7 +132,8 @@ def photos_pass(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     "The share of ruined photos that is accepted."
     if not pool.table("subjects")["photos"].all():
         return None
-    scores, validators = pool.table("scores"), chosen_validators(choices.validators)
+    scores = pool.table("scores")
+    validators = chosen_validators(choices.validators)
     ruins = RUINS if choices.ruin == "all" else [choices.ruin]
     share = accepted(scores, ruins, validators)
     strict = rethresholded(scores, ["clean"], pd.DataFrame(0.05, scores["seed"].unique(), validators))
@@ -159,7 +163,8 @@ def photos_pass(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
 # %% ../../../nbs/experiments/input_validity/rerun.ipynb #2e6e454a
 def noise_helps(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     "The rise in the share of DLFuzz's failures that is accepted."
-    before, after = pool.table("scores"), pool.table("retrained")
+    before = pool.table("scores")
+    after = pool.table("retrained")
     if after.empty or "DLFuzz" not in set(after["inputs"]):
         return None
     validators = chosen_validators(choices.validators)

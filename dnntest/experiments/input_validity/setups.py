@@ -74,7 +74,8 @@ def _framed(images: Suite, shape: tuple[int, ...]) -> Suite:
 
 
 def _anomalies(settings: Settings, shape: tuple[int, ...]) -> Suite:
-    name, seed = settings["anomalies"], settings["seed"]
+    name = settings["anomalies"]
+    seed = settings["seed"]
     count = 2 * settings["tested"]
     found = _patches(count, shape[1], seed) if name == "patches" else read_unmatched(name, _framing(shape))
     return _framed(found.sample(count, seed=seed), shape)
@@ -82,8 +83,10 @@ def _anomalies(settings: Settings, shape: tuple[int, ...]) -> Suite:
 
 def _subject_and_images(settings: Settings) -> tuple[Subject, Suite, Suite]:
     "The subject, images to fit on, and the others."
-    model, data = settings["models"], settings["data"]
-    size, seed = settings["train_size"], settings["seed"]
+    model = settings["models"]
+    data = settings["data"]
+    size = settings["train_size"]
+    seed = settings["seed"]
     if is_trained_here(model):
         train = load_split(data, split="train")
         train = train.sample(size or len(train), seed=seed)

@@ -36,7 +36,8 @@ def human_verdicts(results: Results) -> pd.DataFrame:
 def _sheet(path: Path) -> pd.DataFrame:
     with TemporaryDirectory() as folder:
         results = analyse(import_validity_sheet(Path(folder, "survey"), path))
-    key, raw = results.questions.set_index("item"), human_verdicts(results)
+    key = results.questions.set_index("item")
+    raw = human_verdicts(results)
     cells = read_table(path, dict.fromkeys(_COLUMNS, ())).map(str.casefold).drop_duplicates().set_index("ID")
     try:
         daiv, loss = (cells[name].str.replace(",", ".").astype(float) for name in _COLUMNS[1:3])

@@ -122,7 +122,8 @@ def balanced_accuracy(asked: pd.DataFrame, says_valid: "pd.Series[Any]") -> Esti
 
 def area_under_roc(scores: Any, truth: Any, *, interval: bool = True) -> Estimate:
     "The chance that a positive outscores a negative, with a bootstrap `interval`."
-    scores, truth = np.asarray(scores, float), np.asarray(truth, bool)
+    scores = np.asarray(scores, float)
+    truth = np.asarray(truth, bool)
     groups = [scores[truth], scores[~truth]]
     return bootstrap(auroc, groups) if interval else Estimate(auroc(*groups))
 
@@ -161,7 +162,8 @@ def label_agreement(verdicts: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for data, images in verdicts.dropna(subset=["preserved", "preservation"]).groupby("data", sort=False):
         for name, part in {"left out": images[~images["split"].astype(bool)], "counted as lost": images}.items():
-            area, counts = area_under_roc(part["preservation"], part["preserved"]), yes_and_no(part["preserved"])
+            area = area_under_roc(part["preservation"], part["preserved"])
+            counts = yes_and_no(part["preserved"])
             bounds = (bound if math.isfinite(bound) else math.nan for bound in (area.low, area.high))
             rows.append((data, name, *counts, area.value, *bounds))
     return pd.DataFrame(rows, columns=["data", "split votes", "kept", "lost", "AUROC", "low", "high"])

@@ -109,7 +109,8 @@ def _kscore1_beats_margin(pool: Pool, choices: SimpleNamespace) -> Evidence | st
     def lead_of(score: Any) -> Estimate:
         def measure(rows: pd.DataFrame) -> Estimate:
             each = rows.groupby("id")[["score", "margin", "correct"]].mean()
-            both, right = each[["score", "margin"]].to_numpy() * [1, -1], each["correct"].to_numpy() > 0.5
+            both = each[["score", "margin"]].to_numpy() * [1, -1]
+            right = each["correct"].to_numpy() > 0.5
             return lead(both[~right], both[right])
 
         return _over_units(pool, scores.assign(score=score), measure)
@@ -133,7 +134,8 @@ def _table_is_shipped(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
     def gap(counts: pd.DataFrame) -> float:
         return float((killing_ranges(counts) - printed).abs().to_numpy().sum())
 
-    whole, rest = gap(shipped), gap(shipped[shipped["kills"] != 1])
+    whole = gap(shipped)
+    rest = gap(shipped[shipped["kills"] != 1])
     finding = (
         f"The counts differ by {whole:.0f} in all, and by {rest:.0f} without the inputs that kill just one mutant."
     )
@@ -229,10 +231,12 @@ def _beats(score: str, pool: Pool, choices: SimpleNamespace) -> Evidence | None:
 
 # %% ../../../nbs/experiments/mutation_testing/evidence.ipynb #59815f56
 def _layers_often_rejected(pool: Pool, choices: SimpleNamespace) -> Evidence | None:
-    table, random = pool.table("operators"), np.random.default_rng(0)
+    table = pool.table("operators")
+    random = np.random.default_rng(0)
     if table.empty or not {"LR", "LA", "LD"} <= set(table["operator"]):
         return None
-    layer, seeds = table["operator"].isin(["LR", "LA", "LD"]), table["seed"]
+    layer = table["operator"].isin(["LR", "LA", "LD"])
+    seeds = table["seed"]
     attempts = (table["rejected"] + table["mutants"]).astype(int)
     rates = table["rejected"] / attempts
 

@@ -35,7 +35,8 @@ def killing(*terms: tuple[float, pd.DataFrame], least: int = 1) -> Estimate:
             mutants = int(rows["mutants"].iloc[0])
             lost = np.bincount(rows["first"], worth[rows.index], minlength=mutants)
             variance += least * mutants * float(lost.var())  # only the first of an input's `least` mutants is known
-    share, reach = float(each.mean()), 1.96 * math.sqrt(variance)
+    share = float(each.mean())
+    reach = 1.96 * math.sqrt(variance)
     return Estimate(share, share - reach, share + reach) if reach else Estimate(share)
 
 
@@ -48,7 +49,8 @@ def _placements(these: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
 
 def lead(bad: NDArray[Any], good: NDArray[Any]) -> Estimate:
     "The first score's area under the ROC curve less the second's. `bad` and `good` are (inputs, 2)."
-    of_bad, of_good = _placements(bad, good) @ [1, -1], _placements(good, bad) @ [1, -1]
+    of_bad = _placements(bad, good) @ [1, -1]
+    of_good = _placements(good, bad) @ [1, -1]
     if min(len(bad), len(good)) < 10:
         return Estimate(float(of_bad.mean()))
     reach = 1.96 * math.sqrt(of_bad.var(ddof=1) / len(bad) + of_good.var(ddof=1) / len(good))

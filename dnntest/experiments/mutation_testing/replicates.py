@@ -40,7 +40,8 @@ from ...studies.replicates import Planned
 
 # %% ../../../nbs/experiments/mutation_testing/replicates.ipynb #ab330e01
 def _arms(ratios: Sequence[float], std: float, seed: int) -> dict[tuple[str, float], dict[str, Any]]:
-    lowest, highest = min(ratios), max(ratios)
+    lowest = min(ratios)
+    highest = max(ratios)
     louder = GF(lowest, std=std * math.sqrt(highest / lowest))  # variances add, so the total is the same
     return {
         **{("ratio", ratio): {"operator": GF(ratio, std=std), "seed": 3 * seed} for ratio in sorted(ratios)},

@@ -98,10 +98,12 @@ def rejections(pool: Pool) -> pd.DataFrame | None:
 # %% ../../../nbs/experiments/mutation_testing/tables.ipynb #6b67e903
 def detection(pool: Pool) -> pd.DataFrame | None:
     "For each kind of bad input: the area under the ROC curve of a high KScore1 and of a low margin, and which wins."
-    scores, attacked = pool.first("scores"), pool.first("adversarial")
+    scores = pool.first("scores")
+    attacked = pool.first("adversarial")
     if scores is None or attacked is None:
         return None
-    highest, clean = scores.query("arm == 'ratio' and ratio == ratio.max()"), attacked.query("kind == 'clean'")
+    highest = scores.query("arm == 'ratio' and ratio == ratio.max()")
+    clean = attacked.query("kind == 'clean'")
     tasks = {"misclassified": (highest[~highest["correct"]], highest[highest["correct"]])}
     tasks |= {f"adversarial, by {kind}": (attacked[attacked["kind"] == kind], clean) for kind in ("FGSM", "PGD")}
     rows = []

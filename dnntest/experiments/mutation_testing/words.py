@@ -28,10 +28,12 @@ def concordance(scores: ArrayLike, steps: ArrayLike, succeeded: ArrayLike) -> fl
 # %% ../../../nbs/experiments/mutation_testing/words.ipynb #75f613a3
 def rival_scores(words: pd.DataFrame, *, planted: float, seed: int) -> pd.DataFrame:
     "`words`, with more columns of scores. `planted` is the correlation of that column's score with the steps."
-    random, words = np.random.default_rng(seed), words.assign(needed=words["steps"] + ~words["succeeded"])
+    random = np.random.default_rng(seed)
+    words = words.assign(needed=words["steps"] + ~words["succeeded"])
     reviews = words.groupby(["seed", "id"])
     hardness = reviews["needed"].transform(lambda steps: norm.ppf(rankdata(steps) / (len(steps) + 1)))
-    rank, position = reviews["kscore2"].rank(pct=True), words["segment"] - reviews["segment"].transform("max")
+    rank = reviews["kscore2"].rank(pct=True)
+    position = words["segment"] - reviews["segment"].transform("max")
     return words.assign(
         shuffled=reviews["kscore2"].transform(random.permutation),
         planted=planted * hardness + math.sqrt(1 - planted**2) * random.standard_normal(len(words)),

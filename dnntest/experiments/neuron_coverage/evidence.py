@@ -161,7 +161,8 @@ def _over_repeats(points: _Points) -> Estimate:
 
 def _over_suites(points: _Points) -> Estimate:
     "Each attack's suites are taken together, once each repeat's means are removed."
-    z_values, variances = [], []
+    z_values = []
+    variances = []
     for repeats in points.values():
         coverage = np.concatenate([x - x.mean() for x, _ in repeats.values()])
         outcome = np.concatenate([y - y.mean() for _, y in repeats.values()])

@@ -35,7 +35,8 @@ def layer_activity(subject: Subject, suites: Mapping[str, Suite], layer: str) ->
 @stored
 def class_ranks(subject: Subject, images: Suite) -> pd.DataFrame:
     "Table 5.5: the classes from most to least preferred."
-    labels, criteria = subject.labels(images), [NC(t / 10, neuron="element") for t in range(10)]
+    labels = subject.labels(images)
+    criteria = [NC(t / 10, neuron="element") for t in range(10)]
     coverage = {label: measure(subject, images[labels == label], criteria) for label in labels.unique().tolist()}
     ranks = pd.DataFrame(coverage).rank(axis=1, ascending=False).mean().sort_values(kind="stable")
     return ranks.rename_axis("class").rename("rank").reset_index()
@@ -46,7 +47,8 @@ def class_shares(subject: Subject, suites: Mapping[float, Suite]) -> pd.DataFram
     rows = []
     for weight, suite in suites.items():
         logits = subject.task.logits(subject.outputs(suite))
-        predictions, classes = logits.argmax(1), logits.shape[1]
+        predictions = logits.argmax(1)
+        classes = logits.shape[1]
         row = {"weight": weight, "NC 0.2": measure(subject, suite, [NC(0.2, neuron="element")]).item()}
         row["diversity"] = output_diversity(predictions, classes=classes)
         rows.append(row | {str(label): n for label, n in enumerate(predictions.bincount(minlength=classes).tolist())})

@@ -57,7 +57,8 @@ def prepare(
 ) -> Target:
     "Load or train `model`, and pick its seeds and `layers` evenly spread layers (all if `None`)."
     subject = trained(model, data, epochs=epochs, seed=seed)
-    test, train = load_split(data, subject), load_split(data, subject, split="train")
+    test = load_split(data, subject)
+    train = load_split(data, subject, split="train")
     seeds = balanced(test, per_class, seed=seed)
     order = torch.randperm(len(train), generator=torch.Generator().manual_seed(seed))
     return Target(
