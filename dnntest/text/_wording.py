@@ -60,7 +60,7 @@ class _Listed(TextChange):
     extents = (0.0, 1.0)
     english = True
     together = True
-    lists: ClassVar[list[list[str]]]
+    lists: ClassVar[tuple[list[str], ...]]
 
     def written(self, found: str, draws: random.Random) -> str:
         return draws.choice([other for own in self.lists if found in own for other in own if other != found])
