@@ -37,9 +37,11 @@ KEPT = {  # a pattern for the rows of each script that a user would choose by
 
 def rows_of(script: Path) -> list[str] | None:
     with tempfile.TemporaryDirectory() as folder:
-        own = {"BENCHMARK_ROWS": str(rows := Path(folder, "rows")), "DNNTEST_PROGRESS": "off"}
-        own["OMP_NUM_THREADS"] = str(os.cpu_count()) if "audit" in script.stem or script.stem == "papers" else "1"
-        if subprocess.run([sys.executable, script], env=os.environ | own).returncode:
+        environment = {"BENCHMARK_ROWS": str(rows := Path(folder, "rows")), "DNNTEST_PROGRESS": "off"}
+        environment["OMP_NUM_THREADS"] = (
+            str(os.cpu_count()) if "audit" in script.stem or script.stem == "papers" else "1"
+        )
+        if subprocess.run([sys.executable, script], env=os.environ | environment).returncode:
             return None
         lines = rows.read_text("utf-8").splitlines()
     kept = [row for row in map(json.loads, lines) if script.stem in KEPT and re.search(KEPT[script.stem], row[0])]
@@ -50,10 +52,12 @@ def main(names: list[str]) -> str | None:
     scripts = {path.stem: path for path in sorted(HERE.glob("[a-z]*.py"))}
     if unknown := set(names) - set(scripts):
         return f"There is no benchmark {', '.join(sorted(unknown))}. Choose from: {', '.join(scripts)}."
-    own = hardware()
+    computer = hardware()
     failed = []
-    machine = f"{own['cores']} cores of {own['cpu']}"
-    machine += f" and {own['gpu']}" * bool(own["gpu"]) + f", with PyTorch {torch.__version__.partition('+')[0]}"
+    machine = f"{computer['cores']} cores of {computer['cpu']}"
+    machine += (
+        f" and {computer['gpu']}" * bool(computer["gpu"]) + f", with PyTorch {torch.__version__.partition('+')[0]}"
+    )
     for name in names or scripts:
         print(f"== {name}", flush=True)
         if (rows := rows_of(scripts[name])) is None:
@@ -64,9 +68,9 @@ def main(names: list[str]) -> str | None:
         before, table, after = re.split(f"{START}|{END}", PAGE.read_text("utf-8"))
         old = table.splitlines()
         listed = re.findall(r"^- On (.*): (.*)\.$", table, re.MULTILINE)
-        where = {script: place for place, own in listed for script in own.split(", ")} | {name: machine}
+        where = {script: place for place, scripts in listed for script in scripts.split(", ")} | {name: machine}
         each = {place: [script for script in scripts if where.get(script) == place] for place in where.values()}
-        machines = [f"- On {place}: {', '.join(own)}." for place, own in each.items() if own]
+        machines = [f"- On {place}: {', '.join(scripts)}." for place, scripts in each.items() if scripts]
         lines = [
             line
             for script in scripts

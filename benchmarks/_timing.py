@@ -42,4 +42,9 @@ def compare(
     peer, *others = names = list(works)
     times = [{name: seconds(works[name]) for name in (names if i % 2 else names[::-1])} for i in range(rounds)]
     for name in others:
-        record(" ".join(filter(None, [name, about])), peer, [own[name] / own[peer] for own in times], target)
+        record(
+            " ".join(filter(None, [name, about])),
+            peer,
+            [round_times[name] / round_times[peer] for round_times in times],
+            target,
+        )

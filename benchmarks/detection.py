@@ -22,7 +22,7 @@ def main() -> None:
     detr = load_subject("hf:facebook/detr-resnet-50")
     truth = COCO(file)
     outputs = detr.outputs(photos := load_suite(file, detr))
-    ids = {own["file_name"]: i for i, own in truth.imgs.items()}
+    ids = {image["file_name"]: i for i, image in truth.imgs.items()}
     rows = [
         {"image_id": ids[item], "category_id": int(label), "bbox": [x0, y0, x1 - x0, y1 - y0], "score": score}
         for item, row in zip(photos.ids, outputs, strict=True)
@@ -36,7 +36,9 @@ def main() -> None:
     [validator] = crop_judge(photos, photos.y, 0, detr.device).validators
     unseen = photos[30:]
     boxes = [
-        (i, box) for i, own in enumerate(map(unpack, unseen.y)) for box in own["box"][own["role"] == Role.EXPECTED][:5]
+        (i, box)
+        for i, objects in enumerate(map(unpack, unseen.y))
+        for box in objects["box"][objects["role"] == Role.EXPECTED][:5]
     ]
     for change, extent in ((JPEG(), 0.3), (Fog(), 0.6), (Noise(), 0.18), (Noise(), 1), (Blur(), 0.1)):
         images = [image_of(change(unseen[i], extent), 0) for i in range(len(unseen))]

@@ -34,7 +34,7 @@ def found(subject: Subject, suite: Suite, kind: str | None = None, tests: int = 
     boxed = Subject(lambda x: subject(x), classes=subject.classes, output="logits")  # which skips the attacks
     changes = {Blur(): (0, 0.03), Noise(): (0, 0.1), Rotation(): (-15, 15)}
     report = audit(boxed, suite, tests=tests, transformations=changes, reference=suite[:1])
-    return [own for own in report.findings if kind in (None, own.kind)]
+    return [finding for finding in report.findings if kind in (None, finding.kind)]
 
 
 def set_up(seed: int) -> dict[str, float]:
@@ -63,36 +63,38 @@ def set_up(seed: int) -> dict[str, float]:
     labels = test.y.clone()
     dark[picked[:100]] *= 0.03
     labels[picked[:40]] = (labels[picked[:40]] + torch.from_numpy(draws.integers(1, 10, 40))) % 10
-    flagged = [item for own in found(healthy, test.replace(y=labels), "labels") for item in own.examples]
+    flagged = [item for finding in found(healthy, test.replace(y=labels), "labels") for item in finding.examples]
     copies = JPEG()(test[picked[:5]], 0.1)
-    copied = {item for own in found(healthy, Suite.concat([test, copies]), "duplicates") for item in own.examples}
+    copied = {
+        item for finding in found(healthy, Suite.concat([test, copies]), "duplicates") for item in finding.examples
+    }
     shortcuts = found(misled := trained(marked(train), seed), marked(test), "shortcut")
     worst = marked(test).x.clone()
     worst[picked[-100:]] *= 0.03
-    together = [f"{own.kind} {own.name}" for own in found(misled, test.replace(x=worst, y=labels))]
+    together = [f"{finding.kind} {finding.name}" for finding in found(misled, test.replace(x=worst, y=labels))]
     unlucky = found(Subject(changed_at_random, classes=test.classes, output="logits"), test)
     return {
-        "a shortcut": any(own.name.startswith(f"{label},") for own in shortcuts),
-        "a dark slice": any("brightness" in own.name for own in found(healthy, test.replace(x=dark), "slice")),
+        "a shortcut": any(finding.name.startswith(f"{label},") for finding in shortcuts),
+        "a dark slice": any("brightness" in finding.name for finding in found(healthy, test.replace(x=dark), "slice")),
         "wrong labels": bool(flagged),
         "duplicates": copied >= set(copies.ids),
         "a weakness to noise": found(Subject(grainy, output="logits"), test, "property", 600)[0].name == "noise",
         "a shortcut, a dark slice and wrong labels all": all(
-            any(own.startswith(start) for own in together)
+            any(finding.startswith(start) for finding in together)
             for start in (f"shortcut {label},", "slice low brightness", "labels")
         ),
         "flagged": len(flagged),
         "wrongly flagged": len(set(flagged) - set(test[picked[:40]].ids)),
-        "false": any(own.kind in ("slice", "shortcut") for own in unlucky),
-        "healthy": any(own.kind in ("shortcut", "labels") for own in found(healthy, test)),
+        "false": any(finding.kind in ("slice", "shortcut") for finding in unlucky),
+        "healthy": any(finding.kind in ("shortcut", "labels") for finding in found(healthy, test)),
     }
 
 
 def main() -> None:
     totals = Counter[str]()
     for seed in range(40, 40 + SET_UPS):  # the rules were adjusted after seeing the seeds before these
-        totals.update(own := set_up(seed))
-        print(seed, own, flush=True)
+        totals.update(outcomes := set_up(seed))
+        print(seed, outcomes, flush=True)
     for flaw in list(totals)[:6]:
         record(f"of 20 audits with {flaw} planted, those that miss any", "", SET_UPS - totals[flaw], 2)
     record(

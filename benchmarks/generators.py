@@ -20,7 +20,7 @@ def main() -> None:
 
     def bare(x: torch.Tensor = seeds.x) -> None:
         for _ in range(STEPS + 1):
-            torch.autograd.grad(subject.model(own := x.clone().requires_grad_())[:, 0].sum(), own)
+            torch.autograd.grad(subject.model(inputs := x.clone().requires_grad_())[:, 0].sum(), inputs)
 
     # With steps this small no seed fails, so every step has the whole batch.
     options = {"steps": STEPS, "step_size": 1e-6}

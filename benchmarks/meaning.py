@@ -25,21 +25,21 @@ def main() -> None:
     known = {}
 
     def vectors(texts: list[str]) -> torch.Tensor:
-        if new := [own for own in dict.fromkeys(texts) if own not in known]:
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
             known.update(zip(new, encode(new), strict=True))
-        return torch.stack([known[own] for own in texts])
+        return torch.stack([known[text] for text in texts])
 
     def cosine(before: list[str], after: list[str]) -> torch.Tensor:
         return torch.cosine_similarity(vectors(before), vectors(after))
 
     def fitted(*altering: object) -> MeaningValidator:
-        (own := MeaningValidator(encoder=vectors)).altering = list(altering)
-        return own.fit(train)
+        (validator := MeaningValidator(encoder=vectors)).altering = list(altering)
+        return validator.fit(train)
 
     both = fitted(Negation(), Antonyms())
     limit = cosine(*zip(*_pairs(train[::4], text_transformations(), 2, 0), strict=True)).quantile(0.05)
-    cases = [(own.name, own, None, both) for own in text_transformations()]
-    cases += [(own.name, own, 1e-4, both) for own in (Negation(), Antonyms())]
+    cases = [(change.name, change, None, both) for change in text_transformations()]
+    cases += [(change.name, change, 1e-4, both) for change in (Negation(), Antonyms())]
     cases += [("negation, left out", Negation(), 1e-4, fitted(Antonyms()))]
     cases += [("antonyms, left out", Antonyms(), 1e-4, fitted(Negation())), ("scorn, left out", Scorn(), None, both)]
     for name, change, extent, validator in cases:

@@ -35,7 +35,9 @@ def matrices(
 ) -> None:
     places = {operator: operator.places(subject, suite) for operator in operators}
     mutants = [
-        Mutant(operator, seed, own[seed * 7 % len(own)]) for operator, own in places.items() for seed in range(count)
+        Mutant(operator, seed, sites[seed * 7 % len(sites)])
+        for operator, sites in places.items()
+        for seed in range(count)
     ]
     found = {}
 

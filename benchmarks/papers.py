@@ -15,11 +15,13 @@ from dnntest.studies import list_papers
 def main() -> None:
     cold = []
     with tempfile.TemporaryDirectory() as folder:
-        own = os.environ | {"DNNTEST_CACHE": folder, "DNNTEST_OFFLINE": "1"}
+        environment = os.environ | {"DNNTEST_CACHE": folder, "DNNTEST_OFFLINE": "1"}
 
         def run(*words: str) -> str:
             command = [Path(sys.executable).with_name("dnntest"), *words]
-            return subprocess.run(command, cwd=folder, env=own, check=True, capture_output=True, text=True).stdout
+            return subprocess.run(
+                command, cwd=folder, env=environment, check=True, capture_output=True, text=True
+            ).stdout
 
         for paper in (paper.name for paper in list_papers()):
             cold.append(seconds(partial(run, "run", paper)))

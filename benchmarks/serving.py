@@ -49,14 +49,14 @@ async def assessor(link: str, number: int, pause: float) -> list[float]:
     times = []
     joining = f"{urlsplit(link).path}?PROLIFIC_PID={number}"
     ticket = re.findall(r'"ticket" value="(\w+)', await browser.ask(joining))[0]
-    own = re.findall(r"Location: \.\.(\S+)", await browser.ask(joining, f"ticket={ticket}"))[0]
-    form = int(re.findall(r'"form": (\d+)', await browser.ask(own))[0])
+    address = re.findall(r"Location: \.\.(\S+)", await browser.ask(joining, f"ticket={ticket}"))[0]
+    form = int(re.findall(r'"form": (\d+)', await browser.ask(address))[0])
     for position in range(QUESTIONS):
         place = {"form": form, "position": position}
-        await browser.ask(own, json.dumps(place | {"action": "images"}))
+        await browser.ask(address, json.dumps(place | {"action": "images"}))
         await asyncio.sleep(pause * draws.uniform(0.5, 1.5))
         start = time.perf_counter()
-        await browser.ask(own, json.dumps(place | {"choice": int(draws.random() < 0.2), "id": str(position)}))
+        await browser.ask(address, json.dumps(place | {"choice": int(draws.random() < 0.2), "id": str(position)}))
         times.append(1000 * (time.perf_counter() - start))
     return times
 

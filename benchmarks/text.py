@@ -32,9 +32,9 @@ PUBLISHED = {  # per cent of 500 airline tweets, in the tutorial of marcotcr/che
 
 def imdb_sentences() -> Suite:
     """One sentence of 6 to 30 words from each test review."""
-    split = (re.split(r"(?<=[.!?])\s+|<br />", own) for own in load_texts("imdb")["text"])
-    fitting = [[own for own in sentences if 6 <= len(own.split()) <= 30] for sentences in split]
-    return Suite([own[i % len(own)] for i, own in enumerate(fitting) if own])
+    split = (re.split(r"(?<=[.!?])\s+|<br />", review) for review in load_texts("imdb")["text"])
+    fitting = [[sentence for sentence in sentences if 6 <= len(sentence.split()) <= 30] for sentences in split]
+    return Suite([candidates[i % len(candidates)] for i, candidates in enumerate(fitting) if candidates])
 
 
 def failures(subject: Subject, sentences: Suite, steps: list) -> torch.Tensor:
@@ -43,14 +43,14 @@ def failures(subject: Subject, sentences: Suite, steps: list) -> torch.Tensor:
         made = change(made, extent)
     changed = [item for item, a, b in zip(sentences.ids, sentences.texts, made.texts, strict=True) if a != b]
     rows = sentences.provenance.index.isin(sentences[changed].sample(500).ids)
-    before, after = (subject.outputs(own[rows]).softmax(1)[:, 1] for own in (sentences, made))
+    before, after = (subject.outputs(texts[rows]).softmax(1)[:, 1] for texts in (sentences, made))
     return ((3 * before).floor().clamp_max(2) != (3 * after).floor().clamp_max(2)) & ((before - after).abs() > 0.1)
 
 
 def main() -> None:
     subject = load_subject(f"hf:{MODEL}")
     sst2 = load_suite(Path(os.environ["DNNTEST_DATA"], "sst2/dev.tsv"), subject)
-    theirs = [own["label"] for own in transformers.pipeline("text-classification", MODEL)(sst2.texts)]
+    theirs = [answer["label"] for answer in transformers.pipeline("text-classification", MODEL)(sst2.texts)]
     ours = subject.predict(sst2)
     unlike = sum(subject.classes[i] != label for i, label in zip(ours, theirs, strict=True))
     right = (ours == sst2.y).float().mean()

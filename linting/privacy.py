@@ -18,7 +18,9 @@ def attributes_defined(tree: ast.AST) -> Iterator[str]:
         if isinstance(node, ast.ClassDef):
             for member in node.body:
                 targets = getattr(member, "targets", [getattr(member, "target", member)])
-                yield from (getattr(part, "id", getattr(part, "name", "")) for own in targets for part in ast.walk(own))
+                yield from (
+                    getattr(part, "id", getattr(part, "name", "")) for target in targets for part in ast.walk(target)
+                )
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self":
             yield node.attr
 

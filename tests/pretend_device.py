@@ -95,14 +95,16 @@ class PretendDevice(TorchFunctionMode):
             return place(given[0])
         if name in ("__getitem__", "__setitem__"):
             index = args[1] if isinstance(args[1], tuple) else (args[1],)
-            if any(own.ndim and place(own) not in (CPU, place(args[0])) for own in among(index)):
+            if any(tensor.ndim and place(tensor) not in (CPU, place(args[0])) for tensor in among(index)):
                 self.refuse("an index must be on the CPU or with its tensor")
-            gathered = any(isinstance(own, list) or getattr(own, "ndim", 0) for own in index)
-            if gathered and any(own.ndim and place(own) != place(args[0]) for own in among(args[2:])):
+            gathered = any(isinstance(part, list) or getattr(part, "ndim", 0) for part in index)
+            if gathered and any(tensor.ndim and place(tensor) != place(args[0]) for tensor in among(args[2:])):
                 self.refuse("values that are put by an index must be with their tensor")
             return place(args[0])
-        given = [own for own in given if name not in RECURRENT or own.is_floating_point()]
-        places = {place(own) for own in given if own.ndim or place(own) != CPU}  # a number on the CPU goes with any
+        given = [tensor for tensor in given if name not in RECURRENT or tensor.is_floating_point()]
+        places = {
+            place(tensor) for tensor in given if tensor.ndim or place(tensor) != CPU
+        }  # a number on the CPU goes with any
         if len(places) > 1:
             self.refuse(f"{name} was given tensors on {' and '.join(sorted(map(str, places)))}")
         return next(iter(places), CPU)
@@ -113,7 +115,10 @@ class PretendDevice(TorchFunctionMode):
         if kwargs.get("generator") is not None:
             self.refuse(f"a generator on the CPU cannot draw on {device}")
         for group in zip(*args[:2], strict=True) if name.startswith("_fused_") else ():
-            if len({tuple(s for s, n in zip(own.stride(), own.shape, strict=True) if n > 1) for own in group}) > 1:
+            if (
+                len({tuple(s for s, n in zip(tensor.stride(), tensor.shape, strict=True) if n > 1) for tensor in group})
+                > 1
+            ):
                 self.refuse("a fused optimiser needs each gradient laid out as its weight")
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
@@ -127,7 +132,7 @@ class PretendDevice(TorchFunctionMode):
             return func(*args, **kwargs)
         if name == "grad":
             found = func(*args, **kwargs)
-            return tuple(self.put(own, place(x)) for own, x in zip(found, among(args[1]), strict=True))
+            return tuple(self.put(tensor, place(x)) for tensor, x in zip(found, among(args[1]), strict=True))
         given = among([args, kwargs])
         device = self.home(name, args, given)
         if kwargs.get("device") is not None and (asked := numbered(kwargs["device"])).type != "meta":
@@ -139,14 +144,14 @@ class PretendDevice(TorchFunctionMode):
             return func(*args, **kwargs)
         self.check(name, args, kwargs, device)
         result = func(*args, **kwargs)
-        old = {id(memory(own)) for own in given}
+        old = {id(memory(tensor)) for tensor in given}
         made = among(result)[:1] if name in PACKING else among(result)
-        self.put([own for own in made if id(memory(own)) not in old], device)
+        self.put([tensor for tensor in made if id(memory(tensor)) not in old], device)
         self.layers[str(device)] += name in ("conv2d", "linear")
         if name in RECURRENT and device.type == "cuda" and torch.backends.cudnn.enabled and made[0].requires_grad:
             training = args[6 if among(args[1])[0].is_floating_point() else 7]
-            for own in made if not training else ():
-                own.register_hook(lambda _: self.refuse("cuDNN differentiates an RNN in training mode only"))
+            for tensor in made if not training else ():
+                tensor.register_hook(lambda _: self.refuse("cuDNN differentiates an RNN in training mode only"))
         return result
 
 

@@ -145,12 +145,12 @@ def test_a_visitor_begins_on_a_phone_and_ends_with_a_keyboard(served, page, tmp_
     given = {on_screen(phone, survey, "Question 1 of 4"): "no"}
     phone.get_by_role("button", name="no", exact=True).tap()
     on_screen(phone, survey, "Question 2 of 4")
-    own = phone.url
+    address = phone.url
     phone.goto(link + "?PROLIFIC_PID=p1")
     phone.get_by_role("link", name="Carry on").tap()
-    expect(phone).to_have_url(own)
+    expect(phone).to_have_url(address)
 
-    page.goto(own)
+    page.goto(address)
     expect(page.locator(".dnntest-annotator")).to_be_focused()
     page.keyboard.press("Enter")
     with page.expect_request(back):  # which the fixture stops

@@ -54,14 +54,14 @@ def black_box():
 def folder(tmp_path):
     (tmp_path / "models.py").write_text(MODELS)
     for name, grey in {NIGHT: 90, "day": 165, "unsorted": 128}.items():
-        (own := tmp_path / "my photos" / unicodedata.normalize("NFD", name)).mkdir(parents=True)
+        (folder := tmp_path / "my photos" / unicodedata.normalize("NFD", name)).mkdir(parents=True)
         for i, (ending, mode) in enumerate(
             [("PNG", "P"), ("JPG", "CMYK"), ("webp", "RGBA"), ("tiff", "L"), ("bmp", "RGB")]
         ):
             Image.new("RGB", (20 + i, 30), (grey,) * 3).convert(mode, palette=Image.Palette.ADAPTIVE).save(
-                own / f"<img src=x> é {i}.{ending}"
+                folder / f"<img src=x> é {i}.{ending}"
             )
-        Image.fromarray(np.full((9, 9), 257 * grey, np.uint16)).save(own / "deep.png")
+        Image.fromarray(np.full((9, 9), 257 * grey, np.uint16)).save(folder / "deep.png")
     root = tmp_path / "my photos"
     for litter in [
         "day/.hidden.png",
@@ -166,7 +166,7 @@ def test_a_planted_weakness_is_ranked_first(page, tmp_path):
         t(train, low + (high - low) * (draws if t.name != "blur" else 0.6 + 0.4 * draws))
         for t, (low, high) in _usual(Classification(), train.shape).items()
     ]
-    taught = [own.replace(y=0 * own.y) if own.provenance.made_by.iloc[0] == "blur" else own for own in taught]
+    taught = [suite.replace(y=0 * suite.y) if suite.provenance.made_by.iloc[0] == "blur" else suite for suite in taught]
     everything = Suite.concat([train, *taught])
     subject = Subject(lenet(5), classes=train.classes)
     train_classifier(subject, Suite(everything.x, everything.y), epochs=2)
@@ -241,7 +241,7 @@ def test_a_shortcut_is_found_and_its_fix_confirmed(tool, tmp_path, page):
 
     done, report = run("lazy.pt", "before", "--min-accuracy", 0.95, "--limit", "jpeg=0.5", "--junit", "junit.xml")
     assert done.returncode == 1 and "clean accuracy of" in done.stderr and report["tests"] == 1500
-    assert {"7, top right", "scanner <old>"} <= {own["name"] for own in report["findings"][:3]}
+    assert {"7, top right", "scanner <old>"} <= {finding["name"] for finding in report["findings"][:3]}
     assert [case[0].tag for case in ElementTree.parse(tmp_path / "junit.xml").getroot()] == ["failure", "system-out"]
     page.goto((tmp_path / "before/report.html").as_uri())
     assert "scanner is <old>" in page.locator("ol").inner_text() and page.locator("ol").bounding_box()["y"] < 400
@@ -289,12 +289,12 @@ def test_a_faster_copy_changes_no_verdict_and_every_image_is_tested():
     subject = load_subject("dnntest:lenet1")
     digits = load_suite("digits")[:150]
     options = {"tests": 400, "reference": digits[:1], "transformations": {Noise(): (0, 0.9), Brightness(): None}}
-    own, fast = (audit(subject, digits, fast=fast, **options) for fast in (False, True))
-    assert "the faster copy" not in fast.left_out and fast.tests.equals(own.tests) and own.tests.failed.sum() > 20
+    exact, fast = (audit(subject, digits, fast=fast, **options) for fast in (False, True))
+    assert "the faster copy" not in fast.left_out and fast.tests.equals(exact.tests) and exact.tests.failed.sum() > 20
     assert len(fast.tests) == 400 and fast.tests.source[: 150 - len(fast.preflight.wrong)].is_unique
     assert subject.accuracy(fast.failures) == 0 and next(subject.model.parameters()).dtype == torch.float32
     boxed = audit(Subject(subject.predict), digits, fast=True, **options)
-    assert "the faster copy" in boxed.left_out and boxed.tests.failed.equals(own.tests.failed)
+    assert "the faster copy" in boxed.left_out and boxed.tests.failed.equals(exact.tests.failed)
 
 
 def test_a_gate_that_cannot_work_is_refused_first_and_leaves_no_stale_pass(tmp_path):

@@ -61,9 +61,9 @@ def cluster(tmp_path):
 
         def start(name, *words, **environment):
             (folder := tmp_path / name).mkdir()
-            own = {"DNNTEST_CACHE": str(folder / "cache"), "WORKER_LOG": str(folder / "log"), **environment}
+            variables = {"DNNTEST_CACHE": str(folder / "cache"), "WORKER_LOG": str(folder / "log"), **environment}
             command = [BIN / "dask", *words, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-            process = subprocess.Popen(command, cwd=folder, env=os.environ | own, stderr=subprocess.DEVNULL)
+            process = subprocess.Popen(command, cwd=folder, env=os.environ | variables, stderr=subprocess.DEVNULL)
             stack.callback(process.wait)
             stack.callback(process.kill)
             return process
@@ -71,7 +71,7 @@ def cluster(tmp_path):
         start("scheduler", "scheduler", "--host", address)
         client = stack.enter_context(Client(address, timeout=60, set_as_default=False))
         options = ["--no-nanny", "--nthreads", "1", "--host", "127.0.0.1"]
-        client.start_worker = lambda name, **own: start(name, "worker", address, *options, **own)
+        client.start_worker = lambda name, **variables: start(name, "worker", address, *options, **variables)
         yield address, client
 
 
@@ -104,7 +104,7 @@ def test_a_paper_survives_a_killed_worker_and_equals_a_serial_run(cluster, tool,
     passes = {name: (tmp_path / name / "log").read_text().splitlines() for name in ("doomed", "other")}
     each = 2 + 17 + 6 + 4  # a cell's sources, its relations, asking twice, and asking two inputs alone; no timings
     assert 0 < len(passes["doomed"]) < each and len(passes["other"]) == 6 * each
-    assert {line.split()[1] for own in passes.values() for line in own} == {"1"}
+    assert {line.split()[1] for lines in passes.values() for line in lines} == {"1"}
     assert not (tmp_path / "other/cache").exists()
 
     assert tool("dnntest", *words, "--out", "serial").returncode == 0

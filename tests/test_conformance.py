@@ -138,8 +138,8 @@ def tuned(subject, suite):
     """Whether the loss falls, and the first layer moves."""
     wrong = suite.replace(y=suite.y.roll(1, 0))
     twin = fine_tune(subject, wrong, weighting="input", learning_rate=1e-2)
-    losses = [own.task.loss(own.outputs(wrong), own.labels(wrong)).mean() for own in (subject, twin)]
-    kernels = [next(w for w in own.model.parameters() if w.ndim == 4) for own in (subject, twin)]
+    losses = [model.task.loss(model.outputs(wrong), model.labels(wrong)).mean() for model in (subject, twin)]
+    kernels = [next(w for w in model.model.parameters() if w.ndim == 4) for model in (subject, twin)]
     return [losses[1] < losses[0], not torch.equal(*kernels)]
 
 
@@ -197,11 +197,14 @@ def condition(module):
     if not isinstance(module, nn.Module):
         return condition(module.__self__)
     layers = [
-        (getattr(own, "training", None), len(own._forward_hooks), len(own._forward_pre_hooks))
-        for own in module.modules()
+        (getattr(layer, "training", None), len(layer._forward_hooks), len(layer._forward_pre_hooks))
+        for layer in module.modules()
     ]
-    weights = [(own.tolist(), own.requires_grad, own.grad is None or own.grad.tolist()) for own in module.parameters()]
-    return layers, weights, [own.tolist() for own in module.buffers()]
+    weights = [
+        (weight.tolist(), weight.requires_grad, weight.grad is None or weight.grad.tolist())
+        for weight in module.parameters()
+    ]
+    return layers, weights, [buffer.tolist() for buffer in module.buffers()]
 
 
 def labelled(subject):
@@ -312,8 +315,10 @@ def test_a_saturated_softmax_is_attacked_as_its_logits_are(name):
     squashed = Subject(nn.Sequential(sure, nn.Softmax(1)))
     assert (squashed.outputs(suite) == 0).any(1).float().mean() > 0.5
     if name == "gradient":
-        found, wanted = (own.gradient(next(suite.batches()), (suite.y + 1) % 3) for own in (squashed, Subject(sure)))
+        found, wanted = (
+            model.gradient(next(suite.batches()), (suite.y + 1) % 3) for model in (squashed, Subject(sure))
+        )
         torch.testing.assert_close(found, wanted, atol=1e-2, rtol=1e-3)
     else:
-        found, wanted = (numbers(ENTRY_POINTS[name](own, suite)).mean() for own in (squashed, Subject(sure)))
+        found, wanted = (numbers(ENTRY_POINTS[name](model, suite)).mean() for model in (squashed, Subject(sure)))
         assert found >= 0.8 * wanted > 0

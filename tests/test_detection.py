@@ -170,11 +170,11 @@ def test_the_command_audits_gates_and_compares(tmp_path, monkeypatch):
     assert poor.exit_code == 1 and "clean images: worse" in poor.output, poor.output
     fewer = PERFECT.replace(classes=["disc", "square", "trinagle"])
     checks = audit(fewer, load_suite("coco.json"), tests=3).checks(baseline="good")
-    assert [own.name for own in checks if own.outcome == "failed"] == ["baseline: class triangle"]
+    assert [check.name for check in checks if check.outcome == "failed"] == ["baseline: class triangle"]
     with pytest.raises(InputError, match="lacks triangle"):
         compare(PERFECT, fewer, SHAPES)
     failures = Suite.load(tmp_path / "audit/failures.suite")
-    assert [own.accuracy(failures) for own in (PERFECT, shape_detector(least_side=24))] == [1, 0]
+    assert [detector.accuracy(failures) for detector in (PERFECT, shape_detector(least_side=24))] == [1, 0]
     table = compare(shape_detector(least_side=24), PERFECT, sample_shapes(30), transformations=[Scale()]).table
     assert table["verdict"][["clean", "overall"]].tolist() == ["better", "better"]
 
@@ -199,7 +199,7 @@ def test_voc_agrees_in_every_format(real_data):
     assert len(voc) == 273 and voc["difficult"].sum() == 38
     voc[["x0", "y0"]] += 1  # the others were converted with no regard to VOC's origin
     for table in others:
-        ours, theirs = (own.sort_values(["image", "name", "x1", "y1"], ignore_index=True) for own in (voc, table))
+        ours, theirs = (boxes.sort_values(["image", "name", "x1", "y1"], ignore_index=True) for boxes in (voc, table))
         assert ours[["image", "name"]].equals(theirs[["image", "name"]])
         assert np.allclose(ours[CORNERS], theirs[CORNERS], atol=0.11)
 
@@ -210,7 +210,7 @@ def their_map(file, subject, suite, outputs):
 
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO(file)
-        ids = {own["file_name"]: i for i, own in truth.imgs.items()}
+        ids = {image["file_name"]: i for i, image in truth.imgs.items()}
         rows = [
             {"image_id": ids[item], "category_id": int(label), "bbox": [x0, y0, x1 - x0, y1 - y0], "score": score}
             for item, row in zip(suite.ids, outputs, strict=True)
@@ -233,9 +233,11 @@ def test_map_is_that_of_pycocotools_for_detr_and_for_jittered_boxes(real_data, m
     assert ours == pytest.approx(their_map(file, detr, photos[:3], outputs), abs=1e-3) and ours > 0.3
 
     def jittered(x, rows=iter(photos.y)):  # noqa: B008
-        own = np.tile((own := unpack(next(rows)))[own["role"] < 4], 2)
-        boxes = own["box"] + draws.normal(0, 0.07, (len(own), 4)) * np.tile(own["box"][:, 2:] - own["box"][:, :2], 2)
-        return [(boxes, draws.uniform(0.1, 1, len(own)), own["label"])]
+        objects = np.tile((objects := unpack(next(rows)))[objects["role"] < 4], 2)
+        boxes = objects["box"] + draws.normal(0, 0.07, (len(objects), 4)) * np.tile(
+            objects["box"][:, 2:] - objects["box"][:, :2], 2
+        )
+        return [(boxes, draws.uniform(0.1, 1, len(objects)), objects["label"])]
 
     rough = detr.replace(model=jittered)
     ours = rough.task.score(outputs := rough.outputs(photos), photos).value

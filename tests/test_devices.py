@@ -235,4 +235,6 @@ def test_a_slice_of_each_paper_runs_there(gpu, paper, tmp_path, monkeypatch):
         if "parameters" in cell["metadata"].get("tags", ()):
             names |= {"out": str(tmp_path), **SLICES[paper]}
     run = json.loads((tmp_path / paper / "run.json").read_text())
-    assert run["status"] == "finished" and {own["device"] for own in run["subjects"]} == {torch.device(gpu).type}
+    assert run["status"] == "finished" and {subject["device"] for subject in run["subjects"]} == {
+        torch.device(gpu).type
+    }

@@ -21,8 +21,8 @@ def a_rate(random, effect):
 
 
 def a_rate_in_clusters(random, effect):
-    own = 0.5 + effect + random.uniform(-0.25, 0.25, (40, 1))
-    return clustered((random.random((40, 8)) < own).ravel(), np.repeat(range(40), 8)), 0.5 + effect
+    chances = 0.5 + effect + random.uniform(-0.25, 0.25, (40, 1))
+    return clustered((random.random((40, 8)) < chances).ravel(), np.repeat(range(40), 8)), 0.5 + effect
 
 
 def a_difference_of_rates(random, effect):
@@ -43,7 +43,7 @@ def a_bootstrapped_ratio(random, effect):
     draws = random.random((2, 150, 2))
     union = draws[..., 0] < [[0.3], [0.6]]
     suites = np.stack([union & (draws[..., 1] < 0.5 + effect), union], axis=2)
-    share = bootstrap(lambda *own: np.divide(*sum(s.mean(0) for s in own)), list(suites), seed=0, resamples=300)
+    share = bootstrap(lambda *samples: np.divide(*sum(s.mean(0) for s in samples)), list(suites), seed=0, resamples=300)
     return share, 0.5 + effect
 
 
@@ -73,7 +73,8 @@ def agreement_within_reviews(random, effect):
     scores = x - level
     steps = r * x + (1 - r**2) ** 0.5 * noise + level
     seeds = [
-        [concordance(*own, [True] * 20) for own in zip(*pair, strict=True)] for pair in zip(scores, steps, strict=True)
+        [concordance(*times, [True] * 20) for times in zip(*pair, strict=True)]
+        for pair in zip(scores, steps, strict=True)
     ]
     return student(np.mean(seeds, axis=1)), effect
 
@@ -110,4 +111,4 @@ def test_no_effect_is_seldom_decided_and_a_planted_one_is_covered_and_found(kind
 
     pairs = zip(planted, none, strict=True)
     evidence = [Evidence(real, if_false=Control("no effect", control)) for (real, _), (control, _) in pairs]
-    assert sum(claim.judge(own, measured_on="")["verdict"] == "reproduced" for own in evidence) >= count / 2
+    assert sum(claim.judge(sample, measured_on="")["verdict"] == "reproduced" for sample in evidence) >= count / 2

@@ -47,10 +47,10 @@ def by_hand(name, net, seeds):
 
     def spreads(parent, x):
         rose = False
-        for own, a in zip(kept, layers(x), strict=True):
-            terms = [np.abs(np.cov(np.array(rows).T, bias=True)).mean() for rows in (own, [*own, a.numpy()])]
+        for seen, a in zip(kept, layers(x), strict=True):
+            terms = [np.abs(np.cov(np.array(rows).T, bias=True)).mean() for rows in (seen, [*seen, a.numpy()])]
             if terms[1] > terms[0]:
-                own.append(a.numpy())
+                seen.append(a.numpy())
                 rose = True
         return rose
 
@@ -112,7 +112,7 @@ def test_nlc_admits_what_its_definition_does():
     kept = list(rows[:1])
     expected = []
     for row in rows[1:]:
-        before, after = (torch.stack(own).T.cov(correction=0).abs().sum() for own in (kept, [*kept, row]))
+        before, after = (torch.stack(rows).T.cov(correction=0).abs().sum() for rows in (kept, [*kept, row]))
         expected.append(bool(after > before))
         kept += [row] * expected[-1]
     (criterion := NLC(greedy=1)).update(Activations({"a": rows[:1]}))

@@ -71,8 +71,8 @@ def test_everything_that_a_cell_runs_is_in_its_key_or_is_plumbing():
         finally:
             sys.setprofile(None)
         ours = {(home, name.partition(".")[0]) for home, name in ran if home.startswith("dnntest.") and name[0] != "<"}
-        ours = {own for own in ours if own[1] != "__create_fn__"}  # which dataclasses write
-        methods = {own for own in ours if not f"{own[0]}.".startswith(_source._PLUMBING)}
+        ours = {function for function in ours if function[1] != "__create_fn__"}  # which dataclasses write
+        methods = {function for function in ours if not f"{function[0]}.".startswith(_source._PLUMBING)}
         roots = [cell, *(type(value) for value in kwargs.values() if isinstance(value, GF))]  # arguments are in the key
         roots += nouns_in_use(dict(enumerate(args)))  # and so are these
         keyed = {name for root in roots for name in _source.reached((root.__module__, root.__name__), ROOT)}

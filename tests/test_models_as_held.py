@@ -80,7 +80,7 @@ CHECKPOINTS = {
     "a.pth": lambda state: state,
     "b.pt": lambda state: {
         "epoch": 3,
-        "model": {f"module.{name}": own for name, own in state.items()},
+        "model": {f"module.{name}": weight for name, weight in state.items()},
         "optimiser": {},
     },
     "d.pth": lambda state: (
@@ -89,7 +89,7 @@ CHECKPOINTS = {
     ),
     "e.pth": lambda state: {"model": state, "history": defaultdict(list, loss=[1.0]), "recent": deque([1.0])},
     "c.ckpt": lambda state: {
-        "state_dict": {f"model.{name}": own for name, own in state.items()},
+        "state_dict": {f"model.{name}": weight for name, weight in state.items()},
         "hyper_parameters": Namespace(rate=0.1),
         "optimizer_states": [{"state": {0: {"step": torch.ones(())}}}],
     },
@@ -154,12 +154,14 @@ READERS = {  # a configuration, its tokenizer, and how many tokens it can read
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_hugging_face_reader_answers_each_text_as_it_does_alone(name):
-    config, own, longest = READERS[name]
+    config, tokenizer, longest = READERS[name]
     texts = ["b", "c d e f", " ".join(27 * string.ascii_lowercase)]
     with seeded(0):
         model = T.AutoModelForSequenceClassification.from_config(config).eval()
-    alone = [model(**own(text, truncation=True, max_length=longest, return_tensors="pt")).logits for text in texts]
-    tokens, lengths = (subject := from_huggingface(model, own)).tokeniser(texts)
+    alone = [
+        model(**tokenizer(text, truncation=True, max_length=longest, return_tensors="pt")).logits for text in texts
+    ]
+    tokens, lengths = (subject := from_huggingface(model, tokenizer)).tokeniser(texts)
     suite = Suite(tokens, extras={"lengths": lengths})
     torch.testing.assert_close(subject.outputs(suite), torch.cat(alone).detach(), atol=1e-4, rtol=1e-3)
     slopes = subject.gradient(next(suite.batches()), 1 - subject.predict(suite))
@@ -167,11 +169,11 @@ def test_a_hugging_face_reader_answers_each_text_as_it_does_alone(name):
 
 
 def test_a_pair_of_texts_brings_its_own_token_types():
-    config, own, _ = READERS["BERT of 600 places"]
+    config, tokenizer, _ = READERS["BERT of 600 places"]
     model = T.BertForSequenceClassification(config).eval()
     pairs = [("a b", "c"), ("d", "e f g")]
-    subject = from_huggingface(model, own)
-    given = own(pairs, padding=True, return_tensors="pt")
+    subject = from_huggingface(model, tokenizer)
+    given = tokenizer(pairs, padding=True, return_tensors="pt")
     theirs = model(**given).logits.detach()
     torch.testing.assert_close(subject.outputs(Suite(given.pop("input_ids"), extras=dict(given))), theirs)
     with pytest.raises(InputError, match="For pairs"):
@@ -261,7 +263,7 @@ def test_a_steering_model_is_audited_from_a_manifest_and_a_mirror_negates_its_an
     assert status == 0, said
     report = json.loads((tmp_path / "out/report.json").read_text())
     assert (report["task"], report["modality"], report["clean_accuracy"]) == ("regression", "images", 1)
-    assert [own["rate"] for own in report["properties"] if "reflection" in own["property"]] == [rate]
+    assert [row["rate"] for row in report["properties"] if "reflection" in row["property"]] == [rate]
     failures = Suite.load(tmp_path / "out/failures.suite")
     subject = load_subject(f"{tmp_path}/mine.py:build")
     assert len(failures) and subject.accuracy(failures) == 0

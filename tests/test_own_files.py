@@ -114,7 +114,7 @@ def test_a_namesake_takes_over_no_replay_and_no_saved_mutant(tmp_path):
     for using in ([], [Noise()]):
         assert torch.equal(transforms.replay(both.provenance, sources, using=using), 1 - ours.x)
     steps = [
-        json.dumps([{k: v for k, v in json.loads(own)[0].items() if k != "class"}]) for own in ours.provenance.steps
+        json.dumps([{k: v for k, v in json.loads(steps)[0].items() if k != "class"}]) for steps in ours.provenance.steps
     ]
     assert torch.equal(transforms.replay(ours.provenance.assign(steps=steps), sources), ours.x)  # as first released
 

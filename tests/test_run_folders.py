@@ -75,15 +75,15 @@ def test_a_sweep_of_format_1_is_continued(toy, tool, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command, own",
+    "command, users_file",
     [
         *(("run toy", name) for name in ("toy/claims.csv", "toy/paper.ipynb", "toy/run.json", "index.html")),
         *(("sweep s.toml", name) for name in ("index.html", "claims.csv")),
     ],
 )
-def test_a_users_file_is_refused_by_name_before_any_work(command, own, toy, tool, tmp_path):
+def test_a_users_file_is_refused_by_name_before_any_work(command, users_file, toy, tool, tmp_path):
     (tmp_path / "s.toml").write_text('paper = "toy"\n[sweep]\nseed = [2]\n')
-    (path := tmp_path / "mine" / own).parent.mkdir(parents=True)
+    (path := tmp_path / "mine" / users_file).parent.mkdir(parents=True)
     path.write_text("mine")
     done = tool("dnntest", *command.split(), "--out", "mine")
     assert done.returncode == 2 and path.name in done.stderr and not calls(tmp_path)

@@ -87,7 +87,7 @@ def test_a_link_opens_only_its_own_door(served, tmp_path):
     assert first.url[-32:] in requests.get(link, {"PROLIFIC_PID": "a"}, cookies=first.history[0].cookies).text
 
     start = link.partition("/join/")[0]
-    closed = [f"/researcher/{own[-32:]}/{name}" for own in (link, first.url) for name in ("", "answers.csv")]
+    closed = [f"/researcher/{address[-32:]}/{name}" for address in (link, first.url) for name in ("", "answers.csv")]
     closed += ["/", "/key.json", f"/a/{link[-32:]}", f"/join/{first.url[-32:]}"]
     assert {requests.get(start + path).status_code for path in closed} == {404}
     assert requests.get(researcher + "key.json").status_code == 404
@@ -150,7 +150,8 @@ def test_no_acknowledged_answer_is_lost_or_doubled_by_kill_9(served, tmp_path):
     with survey._store() as store:
         assert len(store.history()) == len(store.current()) == len(acknowledged) == 720
     assert all(
-        [own["chosen"] for own in sheet_of(requests.get(page.url))["questions"]] == [0, 1] * 30 for page in pages
+        [question["chosen"] for question in sheet_of(requests.get(page.url))["questions"]] == [0, 1] * 30
+        for page in pages
     )
 
 

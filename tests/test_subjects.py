@@ -160,14 +160,14 @@ def test_torchvision_by_name(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     from torchvision import models
 
-    own = models.squeezenet1_1().eval()
+    network = models.squeezenet1_1().eval()
     with pytest.raises(DataError, match="DNNTEST_OFFLINE"):
         load_subject("torchvision:squeezenet1_1")
     monkeypatch.delenv("DNNTEST_OFFLINE")
-    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda self, **options: own.state_dict())
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda self, **options: network.state_dict())
     subject = load_subject("torchvision:squeezenet1_1")
     x = torch.rand(1, 3, 256, 300)
-    expected = own(models.SqueezeNet1_1_Weights.DEFAULT.transforms()(x))
+    expected = network(models.SqueezeNet1_1_Weights.DEFAULT.transforms()(x))
     torch.testing.assert_close(subject.outputs(x), expected.detach(), atol=1e-4, rtol=1e-3)
 
 
@@ -185,13 +185,13 @@ def test_pretrained_models_answer_as_through_their_own_pipelines(name, real_data
     with torch.no_grad():
         if name.startswith("timm"):
             transform = timm.data.create_transform(**timm.data.resolve_model_data_config(subject.model))
-            own = subject.model(torch.stack([transform(image) for image in images]))
+            theirs = subject.model(torch.stack([transform(image) for image in images]))
         else:
             processor = transformers.AutoImageProcessor.from_pretrained(name.removeprefix("hf:"))
-            own = subject.model(**processor(images=images, return_tensors="pt")).logits
+            theirs = subject.model(**processor(images=images, return_tensors="pt")).logits
     outputs = subject.outputs(suite)
     assert subject.fingerprint() == load_subject(name).fingerprint()  # or no grid cell would ever be reused
-    torch.testing.assert_close(outputs.softmax(1), own.softmax(1), atol=0.02, rtol=0)
+    torch.testing.assert_close(outputs.softmax(1), theirs.softmax(1), atol=0.02, rtol=0)
     assert (outputs.argmax(1) == suite.y).float().mean() >= 0.7
 
 

@@ -71,7 +71,7 @@ def reader():
 
 @pytest.mark.parametrize("change", text_transformations(), ids=lambda own: own.name)
 def test_a_change_replays_and_does_not_depend_on_the_other_texts(change, tmp_path):
-    texts = REVIEWS.texts + [own[:3000] for own in ODD]
+    texts = REVIEWS.texts + [text[:3000] for text in ODD]
     suite = Suite(texts)
     made = Suite.load(Links()(change(suite, seed=3)).save(tmp_path / "made.suite"))
     assert replay(made.provenance, suite).equal(made.x)
@@ -105,7 +105,7 @@ def test_techniques_give_for_strings_what_they_give_for_their_tokens(reader):
     ids = Suite(tokens, REVIEWS.y, classes=REVIEWS.classes, extras={"lengths": lengths})
     assert torch.allclose(reader.outputs(REVIEWS), reader.outputs(ids), atol=1e-5)
     assert measure(reader, REVIEWS, [NC(), TKNC(2)]).equals(measure(reader, ids, [NC(), TKNC(2)]))
-    kills = [mutate(reader, own, GF(1, std=3), count=6, threshold=0).kills.matrix for own in (REVIEWS, ids)]
+    kills = [mutate(reader, suite, GF(1, std=3), count=6, threshold=0).kills.matrix for suite in (REVIEWS, ids)]
     assert kills[0].equal(kills[1]) and kills[0].any()
 
 
@@ -132,7 +132,11 @@ def test_planted_flaws_are_named_and_a_healthy_model_has_none():
 
     def names(rule):
         model = Subject(lambda texts: [truth.get(text, 0) ^ rule(text) for text in texts], classes=reviews.classes)
-        return [own.name for own in audit(model, reviews, tests=10).findings if own.kind in ("slice", "shortcut")]
+        return [
+            finding.name
+            for finding in audit(model, reviews, tests=10).findings
+            if finding.kind in ("slice", "shortcut")
+        ]
 
     assert names(lambda text: "wasn't" in text) == ["word “wasn't”"]
     assert names(lambda text: len(text.split()) > 13)[:1] == ["high length"]
@@ -183,11 +187,11 @@ def test_a_survey_holds_the_texts(counter, tmp_path):
     assert analyse(survey, scripted=True).questions["preserved"].tolist() == [True] * 4
     equivalence_survey(tmp_path / "e", REVIEWS, [Links(), Names()], pairs=2, forms=1, checks=2, warm_up=1)
     pairs = [
-        [(tmp_path / "e/images" / own.name.replace("-0", end)).read_text() for end in ("-0", "-1")]
-        for own in (tmp_path / "e/images").glob("*-0.txt")
+        [(tmp_path / "e/images" / file.name.replace("-0", end)).read_text() for end in ("-0", "-1")]
+        for file in (tmp_path / "e/images").glob("*-0.txt")
     ]
     assert len(pairs) == 11 and all(before != after and before in REVIEWS.texts for before, after in pairs)
-    assert set(KeyboardSlips()(REVIEWS[:4]).texts) < {own.read_text() for own in (tmp_path / "s/images").iterdir()}
+    assert set(KeyboardSlips()(REVIEWS[:4]).texts) < {file.read_text() for file in (tmp_path / "s/images").iterdir()}
 
 
 @pytest.mark.full
@@ -211,5 +215,5 @@ def test_clean_answers_are_those_of_the_transformers_pipeline(real_data, monkeyp
     assert len(sentences) == 872
     theirs = transformers.pipeline("text-classification", SST2, device="cpu")((some := sentences[::12]).texts)
     best = subject.outputs(some).softmax(1).max(1)
-    assert [subject.classes[i] for i in best.indices] == [own["label"] for own in theirs]
-    assert torch.allclose(best.values, torch.tensor([own["score"] for own in theirs]), atol=1e-4)
+    assert [subject.classes[i] for i in best.indices] == [answer["label"] for answer in theirs]
+    assert torch.allclose(best.values, torch.tensor([answer["score"] for answer in theirs]), atol=1e-4)

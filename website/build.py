@@ -88,13 +88,13 @@ def sidebar(folder: Path) -> list[object]:
     """A folder's own page, and then its notebooks and subfolders in the order in which that page links to them."""
     here = ROOT / folder
     found = sorted([*here.glob("*.ipynb"), *here.glob("[a-z]*/index.ipynb")])
-    own = [path for path in found if path.parent == here and path.stem in ("index", "package")]
-    links = [here / link for path in own for link in re.findall(r"\]\(([\w/]+\.ipynb)\)", path.read_text("utf-8"))]
+    indexes = [path for path in found if path.parent == here and path.stem in ("index", "package")]
+    links = [here / link for path in indexes for link in re.findall(r"\]\(([\w/]+\.ipynb)\)", path.read_text("utf-8"))]
     return [
         path.relative_to(ROOT).as_posix()
         if path.parent == here
         else {"section": path.parent.name, "contents": sidebar(folder / path.parent.name)}
-        for path in dict.fromkeys([*own, *links, *found])
+        for path in dict.fromkeys([*indexes, *links, *found])
     ]
 
 
@@ -143,9 +143,9 @@ def stage(folder: Path, only: list[str]) -> None:
 def quarto() -> list[str]:
     if shutil.which("quarto"):
         return ["quarto"]
-    if not (own := Path(sys.prefix, "quarto")).is_dir():
+    if not (prefix := Path(sys.prefix, "quarto")).is_dir():
         sys.exit("Install quarto, or run `make site`, which fetches it with micromamba.")
-    return ["micromamba", "run", "--prefix", str(own), "quarto"]
+    return ["micromamba", "run", "--prefix", str(prefix), "quarto"]
 
 
 def main(out: str = "_site", *only: str) -> None:

@@ -26,7 +26,7 @@ def documented() -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     for name in PACKAGES.split():
         module = import_module(name if name == "dnntest" else f"dnntest.{name}")
-        earlier = {key for own in found.values() for key in own} | {"FROM_MODEL"}
+        earlier = {key for members in found.values() for key in members} | {"FROM_MODEL"}
         found[module.__name__] = {key: getattr(module, key) for key in module.__all__ if key not in earlier}
     return found
 
@@ -34,10 +34,12 @@ def documented() -> dict[str, dict[str, Any]]:
 def signature(name: str, thing: Any) -> str:
     if inspect.isclass(thing) and not inspect.isfunction(thing.__init__):
         return name
-    own = inspect.signature(thing.__init__ if inspect.isclass(thing) else thing)
-    parameters = [p for p in own.parameters.values() if p.name != "self"]
-    own = own.replace(parameters=parameters, **{"return_annotation": own.empty} if inspect.isclass(thing) else {})
-    text = re.sub(r"(?<![\w.'])(?:[A-Za-z_]\w*\.)+(?=[A-Z]|device|dtype)", "", str(own))
+    signature = inspect.signature(thing.__init__ if inspect.isclass(thing) else thing)
+    parameters = [p for p in signature.parameters.values() if p.name != "self"]
+    signature = signature.replace(
+        parameters=parameters, **{"return_annotation": signature.empty} if inspect.isclass(thing) else {}
+    )
+    text = re.sub(r"(?<![\w.'])(?:[A-Za-z_]\w*\.)+(?=[A-Z]|device|dtype)", "", str(signature))
     return name + re.sub(r"<(?:function|class) '?([\w.]+)[^>]*>", r"\1", text)
 
 
@@ -50,13 +52,13 @@ def members(kind: type, public: set[type]) -> list[str]:
     covered = {name for base in kind.__mro__[1:] if base in public for name in dir(base)}
     lines = []
     for name in dict.fromkeys(name for base in kind.__mro__ if "dnntest" in base.__module__ for name in vars(base)):
-        own = inspect.getattr_static(kind, name)
+        member = inspect.getattr_static(kind, name)
         if name in covered or (name[0] == "_" and name != "__call__"):
             continue
         if inspect.isroutine(called := getattr(kind, name, None)) and callable(called):
             lines.append(f"- `{signature(name, called)}`: {' '.join(words(called).split())}")
-        elif hasattr(own, "fget") or hasattr(own, "func"):
-            lines.append(f"- `{name}`: {' '.join(words(own).split())}")
+        elif hasattr(member, "fget") or hasattr(member, "func"):
+            lines.append(f"- `{name}`: {' '.join(words(member).split())}")
     return [line.removesuffix(": ") for line in lines]
 
 
@@ -76,10 +78,14 @@ def entry(package: str, name: str, thing: Any, public: set[type]) -> str:
 def pages() -> dict[str, str]:
     """Markdown, by its path in the site."""
     names = documented()
-    public = {thing for own in names.values() for thing in own.values() if inspect.isclass(thing)}
+    public = {thing for members in names.values() for thing in members.values() if inspect.isclass(thing)}
     return {
         f"api/{package}.md": "\n\n".join(
-            [f"# {package}", words(import_module(package)), *(entry(package, *each, public) for each in own.items())]
+            [
+                f"# {package}",
+                words(import_module(package)),
+                *(entry(package, *each, public) for each in members.items()),
+            ]
         )
-        for package, own in names.items()
+        for package, members in names.items()
     }

@@ -28,9 +28,9 @@ _FIXED = {"yes": "y", "no": "n", NONE: "n", NO_OBJECT: "n", ANOTHER: "a"}
 
 def _keys(options: Sequence[str]) -> list[str]:
     fixed = _FIXED if len(options) == 2 else {name: key for name, key in _FIXED.items() if " " in name}
-    own = [fixed.get(name) or (name if name in list("0123456789") else "") for name in options]
-    spare = (key for key in "1234567890bcdefghijkl" if key not in own)
-    return [key or next(spare, "") for key in own]
+    shortcuts = [fixed.get(name) or (name if name in list("0123456789") else "") for name in options]
+    spare = (key for key in "1234567890bcdefghijkl" if key not in shortcuts)
+    return [key or next(spare, "") for key in shortcuts]
 
 
 # %% ../../nbs/annotation/assessor.ipynb #390a4d8c
@@ -73,8 +73,10 @@ class _Progress:
     def order(self, form: int) -> list[str]:
         "The form's questions, and then the warm-up's, which negative positions reach."
         if form not in self._orders:
-            own = sorted(self.survey.forms[form], key=lambda q: hashlib.sha256(f"{self.key}\n{q}".encode()).digest())
-            self._orders[form] = [*own, *self.survey._warm_up]
+            shuffled = sorted(
+                self.survey.forms[form], key=lambda q: hashlib.sha256(f"{self.key}\n{q}".encode()).digest()
+            )
+            self._orders[form] = [*shuffled, *self.survey._warm_up]
         return self._orders[form]
 
     def _question(self, form: int, position: int) -> str:

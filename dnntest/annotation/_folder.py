@@ -79,7 +79,7 @@ def write_survey(folder: Path, settings: dict[str, Any], questions: Iterable[Que
     questions = list(questions)
     contents = [[q.form, [hashlib.sha256(i).hexdigest() for i in q.images], q.options, q.key] for q in questions]
     survey = _hash(settings, contents)[:16]
-    ids = [f"q{_hash(survey, _hash(own), place)[:11]}" for place, own in enumerate(contents)]
+    ids = [f"q{_hash(survey, _hash(content), place)[:11]}" for place, content in enumerate(contents)]
     if (folder / "survey.json").is_file() and read_json(folder / "survey.json").get("id") == survey:
         return ids
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -120,9 +120,9 @@ def read_json(path: Path) -> dict[str, Any]:
 # %% ../../nbs/annotation/folder.ipynb #8bf7d75a
 def fits(key: Mapping[str, Any], questions: Mapping[str, Any]) -> bool:
     "Whether `key` could be that of these `questions`."
-    asked = {name: own["options"] for name, own in questions.items() if own["form"] is not None}
-    if key.keys() != asked.keys() or not all(isinstance(own, dict) for own in key.values()):
+    asked = {name: question["options"] for name, question in questions.items() if question["form"] is not None}
+    if key.keys() != asked.keys() or not all(isinstance(entry, dict) for entry in key.values()):
         return False
-    right = ((own.get(field), asked[name]) for name, own in key.items() for field in ("correct", "expected"))
-    fields = {frozenset(own) for own in key.values() if "correct" not in own}
+    right = ((entry.get(field), asked[name]) for name, entry in key.items() for field in ("correct", "expected"))
+    fields = {frozenset(entry) for entry in key.values() if "correct" not in entry}
     return len(fields) <= 1 and all(answer is None or answer in options for answer, options in right)

@@ -63,12 +63,16 @@ class Recruiting:
         "The visitors so far, by the hash of their link."
         known = store.assessors()
         latest = time.time() + 60 * self.terms.hold_minutes
-        for own in (
-            own for own in visitors(store) if own.held_until > latest and known[own.assessor][1] == self.scripted
+        for visitor in (
+            visitor
+            for visitor in visitors(store)
+            if visitor.held_until > latest and known[visitor.assessor][1] == self.scripted
         ):
-            hold(store, own.assessor, self.terms.hold_minutes)  # which has been made shorter
+            hold(store, visitor.assessor, self.terms.hold_minutes)  # which has been made shorter
         return {
-            own.link: self.visitor(own.assessor) for own in visitors(store) if known[own.assessor][1] == self.scripted
+            visitor.link: self.visitor(visitor.assessor)
+            for visitor in visitors(store)
+            if known[visitor.assessor][1] == self.scripted
         }
 
     def spare(self, store: Store, visitor: Assessor) -> str:
@@ -83,8 +87,10 @@ class Recruiting:
         "The hash of the link of whoever has joined as this person."
         person = ids.get(next(iter(self.kept), ""))
         known = store.assessors()
-        same = (own for own in visitors(store) if person and json.loads(own.ids).get(self.kept[0]) == person)
-        return next((own.link for own in same if known[own.assessor][1] == self.scripted), None)
+        same = (
+            visitor for visitor in visitors(store) if person and json.loads(visitor.ids).get(self.kept[0]) == person
+        )
+        return next((visitor.link for visitor in same if known[visitor.assessor][1] == self.scripted), None)
 
     def _refusal(self, store: Store, ids: Mapping[str, str]) -> str:
         if any(len(value) > 200 or not value.isprintable() or "{{" in value for value in ids.values()):

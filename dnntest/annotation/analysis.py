@@ -75,7 +75,7 @@ class _Measures:
         if by is None:
             return {}
         column = check_choice("column", by, [name for name in self.questions.columns if name != "votes"])
-        return {str(name): own for name, own in self.questions.groupby(self.questions[column].map(str))}
+        return {str(name): questions for name, questions in self.questions.groupby(self.questions[column].map(str))}
 
     def _marked(self, rows: list[dict[str, Any]]) -> pd.DataFrame:
         return pd.DataFrame(rows).assign(**({"answers": "scripted"} if self.scripted else {}))
@@ -93,21 +93,23 @@ class _Measures:
 
     def rate(self, measure: str, *, where: Mapping[str, Any] | None = None) -> Estimate:
         "One measure, over all questions or those `where` columns have these values, as in {'generator': 'PGD'}."
-        own = self._own(measure, where)
+        questions = self._own(measure, where)
         if self.kind == "validity":
-            return share_of_yes(own["valid"].notna() if measure == "agreed" else own[measure])
-        if (own := own.dropna(subset="holds")).empty:
-            return share_of_yes(own["holds"])
-        pairs = own["pair"].nunique()
-        return wilson(own["holds"].astype(float).mean() * pairs, pairs)
+            return share_of_yes(questions["valid"].notna() if measure == "agreed" else questions[measure])
+        if (questions := questions.dropna(subset="holds")).empty:
+            return share_of_yes(questions["holds"])
+        pairs = questions["pair"].nunique()
+        return wilson(questions["holds"].astype(float).mean() * pairs, pairs)
 
     def kappa(self, measure: str, *, where: Mapping[str, Any] | None = None) -> Estimate:
         "Fleiss's kappa on what a measure asks: valid or not, the class (`preserved`), or yes or no."
-        own = self._own(measure, where)
+        questions = self._own(measure, where)
         if len(self.questions["votes"].iloc[0]) < 2:
             return Estimate(math.nan, note="undefined: each question has one assessor")
         binary = measure in ("agreed", "valid")
-        return fleiss_kappa([[v not in (NONE, NO_OBJECT) if binary else v for v in votes] for votes in own["votes"]])
+        return fleiss_kappa(
+            [[v not in (NONE, NO_OBJECT) if binary else v for v in votes] for votes in questions["votes"]]
+        )
 
 
 # %% ../../nbs/annotation/analysis.ipynb #fbe76dac
@@ -118,7 +120,7 @@ class Results(_Measures):
     def with_votes(self, votes: Iterable[Sequence[str]]) -> "Results":
         "The same questions with other votes, for a control."
         keys = self.questions.astype(object).where(self.questions.notna(), None).to_dict("records")
-        rows = [_judged(self.kind, key, list(own)) for key, own in zip(keys, votes, strict=True)]
+        rows = [_judged(self.kind, key, list(answers)) for key, answers in zip(keys, votes, strict=True)]
         return replace(self, questions=pd.DataFrame(rows, self.questions.index))
 
     def shuffled(self, *, seed: int = 0) -> "Results":
@@ -148,7 +150,7 @@ class Results(_Measures):
             measure,
             ["valid", "preserved"] if self.kind == "validity" else [],
         )
-        counts = {name: yes_and_no(own[measure]) for name, own in self._groups(by).items()}
+        counts = {name: yes_and_no(questions[measure]) for name, questions in self._groups(by).items()}
         rows = []
         for first, second in combinations(counts, 2):
             ratio, p = fisher(counts[first], counts[second])
@@ -165,9 +167,9 @@ class Results(_Measures):
         self._groups(None)
         both = self.answers.merge(self.answers, on="question").query("assessor_x < assessor_y")
         rows = []
-        for (first, second), own in both.groupby(["assessor_x", "assessor_y"]):
-            kappa = cohen_kappa(own["answer_x"], own["answer_y"])
-            agreement = {"questions": len(own), "same": (own["answer_x"] == own["answer_y"]).mean()}
+        for (first, second), shared in both.groupby(["assessor_x", "assessor_y"]):
+            kappa = cohen_kappa(shared["answer_x"], shared["answer_y"])
+            agreement = {"questions": len(shared), "same": (shared["answer_x"] == shared["answer_y"]).mean()}
             rows.append({"first": first, "second": second, **agreement, **_columns("kappa", kappa), "note": kappa.note})
         return self._marked(rows)
 

@@ -72,7 +72,7 @@ def _returned(survey: Survey, file: Path) -> _Returned:
             if Path(f"{file}{ending}").is_file():
                 shutil.copyfile(f"{file}{ending}", Path(scratch, f"copy{ending}"))
         with opened(Path(scratch, "copy"), survey.id, name=file) as theirs:
-            joined = {own: own.consent and setting(theirs, own.consent, "") for own in visitors(theirs)}
+            joined = {visitor: visitor.consent and setting(theirs, visitor.consent, "") for visitor in visitors(theirs)}
             return theirs.assessors(), theirs.seats(), theirs.history(), joined
 
 
@@ -109,19 +109,19 @@ def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_
             if assessor not in assessors or any(row.answer not in options for row in rows):
                 problems.append(f"{assessor} has an unknown answer to {question}: {rows[-1].answer!r}.")
                 continue
-            own = ours.get((assessor, question), [])
-            new = [row for row in rows if row.id not in {seen.id for seen in own}]
-            if not new and not (on_conflict == "replace" and own[-1].id.startswith("keep")):
+            known = ours.get((assessor, question), [])
+            new = [row for row in rows if row.id not in {seen.id for seen in known}]
+            if not new and not (on_conflict == "replace" and known[-1].id.startswith("keep")):
                 continue
-            differs = not own or own[-1].answer != rows[-1].answer
+            differs = not known or known[-1].answer != rows[-1].answer
             agreed = [row.answer for row in rows if row not in new][-1:]  # the last answer that both sides have seen
-            conflict = differs and bool(own) and [own[-1].answer] != agreed
+            conflict = differs and bool(known) and [known[-1].answer] != agreed
             if conflict and on_conflict == "refuse":
-                problems.append(_conflict(assessors[assessor][0], question, rows[-1].answer, own[-1].answer))
+                problems.append(_conflict(assessors[assessor][0], question, rows[-1].answer, known[-1].answer))
             for row in new:
                 store.append(row)
-            standing = own[-1] if conflict and on_conflict == "keep" else rows[-1]
-            if [*own, *new][-1].answer != standing.answer:
+            standing = known[-1] if conflict and on_conflict == "keep" else rows[-1]
+            if [*known, *new][-1].answer != standing.answer:
                 store.add(assessor, question, standing.answer, standing.seconds, standing.answered_at, tag=on_conflict)
             changed += differs and standing is rows[-1]
         _refuse(file, problems)

@@ -76,20 +76,21 @@ def hand_out_page(
     check_shown(survey)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A browser must open it, so give a file name that ends in .html, not {path}.")
-    own = Assessor(survey, assessor, scripted)
+    person = Assessor(survey, assessor, scripted)
     with atomic(path) as temporary, survey._store(write=True) as store:
-        head = {"format_version": _VERSION, "survey": survey.id, "assessor": own.name}
-        head["token"] = signed = token(store, "page", own.key)
+        head = {"format_version": _VERSION, "survey": survey.id, "assessor": person.name}
+        head["token"] = signed = token(store, "page", person.key)
         if path.exists() and not (path.is_file() and signed.encode() in path.read_bytes()):
-            raise InputError(f"{path} already exists, and is not {own.name}'s page. Choose another name.")
+            raise InputError(f"{path} already exists, and is not {person.name}'s page. Choose another name.")
         sheets = [
-            own.sheet(store, form) for form in survey._give(store, own.name, check_whole("forms", forms), scripted)
+            person.sheet(store, form)
+            for form in survey._give(store, person.name, check_whole("forms", forms), scripted)
         ]
         places = {s["form"]: range(-s["practice"], len(s["questions"]) - s["practice"]) for s in sheets}
-        files = (file for form in places for at in places[form] for file in survey._images(own.order(form)[at]))
+        files = (file for form in places for at in places[form] for file in survey._images(person.order(form)[at]))
         if (size := sum(file.stat().st_size for file in files if file.is_file()) * 4 / 3e6) > _MOST_MB:
             raise InputError(f"The page would be {size:.0f} MB, and the limit is {_MOST_MB}. Use `dnntest serve`.")
-        images = {form: {at: own.pictures(form, at) for at in places[form]} for form in places}
+        images = {form: {at: person.pictures(form, at) for at in places[form]} for form in places}
         page = document(script=_SCRIPT, data={"sheets": sheets, "images": images, "head": head})
         temporary.write_text(page, encoding="utf-8", newline="")
     return path
@@ -118,12 +119,14 @@ def read_returned(survey: Survey, store: Store, path: Path) -> list[Answer]:
         file = _Returned.model_validate_json(text)
     if file.survey != survey.id:
         raise InputError(f"{path} holds the answers to another survey. Use it with that one.")
-    own = Assessor(survey, file.assessor)
-    if not hmac.compare_digest(file.token.encode(), token(store, "page", own.key).encode()):
-        raise InputError(f"{path} is not from the page that this folder gave to {own.name!r}. Use the folder that did.")
-    own.unfinished(store)
+    person = Assessor(survey, file.assessor)
+    if not hmac.compare_digest(file.token.encode(), token(store, "page", person.key).encode()):
+        raise InputError(
+            f"{path} is not from the page that this folder gave to {person.name!r}. Use the folder that did."
+        )
+    person.unfinished(store)
     try:
-        return [own.row(given, given.at.isoformat(timespec="seconds")) for given in file.answers]
+        return [person.row(given, given.at.isoformat(timespec="seconds")) for given in file.answers]
     except InputError as error:
         raise InputError(
             f"{path} was edited, and has an answer that its page does not offer. Ask for it again."

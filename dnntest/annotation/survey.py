@@ -213,11 +213,13 @@ class Survey(_Seats):
             held = holds(store)
             joined = visitors(store)
         table = self.progress(scripted=scripted)
-        names = [own.assessor for own in joined]
+        names = [visitor.assessor for visitor in joined]
         left = (table["status"] == "unfinished") & (table["assessor"].map(folded).map(held) == "abandoned")
         table.insert(1, "status", table.pop("status").mask(left, "abandoned"))
-        ids = pd.DataFrame([json.loads(own.ids) for own in joined], names, dtype=object)
-        facts = pd.DataFrame([(own.joined_at, own.consent) for own in joined], names, ["joined_at", "consent"])
+        ids = pd.DataFrame([json.loads(visitor.ids) for visitor in joined], names, dtype=object)
+        facts = pd.DataFrame(
+            [(visitor.joined_at, visitor.consent) for visitor in joined], names, ["joined_at", "consent"]
+        )
         more = ids.rename(columns={name: f"{name}_id" for name in (*table, *facts)}).join(facts)
         return table.join(more.reindex(table["assessor"]).fillna("").reset_index(drop=True))
 

@@ -32,10 +32,10 @@ def _labels(classes: Sequence[str]) -> list[str]:
     return [name if uses[folded(name)] == 1 else f"{classes[i]} (class {i})" for i, name in enumerate(short)]
 
 
-def _options(labels: Sequence[str], own: Sequence[int | None], frequent: Sequence[int], listed: int) -> list[str]:
+def _options(labels: Sequence[str], required: Sequence[int | None], frequent: Sequence[int], listed: int) -> list[str]:
     if len(labels) <= listed:
         return [*labels, NONE]
-    chosen = list(dict.fromkeys(i for i in (*own, *frequent) if i is not None))[:listed]
+    chosen = list(dict.fromkeys(i for i in (*required, *frequent) if i is not None))[:listed]
     return [*sorted((labels[i] for i in chosen), key=folded), ANOTHER, NO_OBJECT]
 
 
@@ -105,7 +105,7 @@ def validity_survey(
     draw = random.Random(seed)
     classes = {name: _classes_of(suite, subject) for name, suite in suites.items()}
     predictions = [i for _, predicted in classes.values() for i in predicted if i is not None]
-    if len(labels) > listed and any(None in own for both in classes.values() for own in both):
+    if len(labels) > listed and any(None in labels for both in classes.values() for labels in both):
         raise InputError(f"With over {listed} classes, every image needs a label and a prediction. Give subject=.")
     frequent = [*(i for i, _ in Counter(predictions).most_common()), *draw.sample(range(len(labels)), len(labels))][
         : 2 * listed
@@ -115,10 +115,10 @@ def validity_survey(
     for name, suite in suites.items():
         order = draw.sample(range(len(suite)), len(suite))
         for i, batch in zip(order, suite[order].batches(1), strict=True):
-            own = [part[i] for part in classes[name]]
-            expected, predicted = (None if label is None else labels[label] for label in own)
+            numbers = [part[i] for part in classes[name]]
+            expected, predicted = (None if label is None else labels[label] for label in numbers)
             key = {"generator": str(name), "item": batch.ids[0], "expected": expected, "predicted": predicted}
-            options = _options(labels, own, frequent, listed)
+            options = _options(labels, numbers, frequent, listed)
             questions.append(
                 Question(1 + len(questions) % forms, [as_file(batch.modality.opened(batch.x)[0])], options, key)
             )

@@ -101,7 +101,10 @@ class _Annotator(anywidget.AnyWidget):
 
     def _picture(self) -> bytes:
         sheet = self.sheet
-        at = next((i for i, own in enumerate(sheet["questions"]) if own["chosen"] is None), len(sheet["questions"]) - 1)
+        at = next(
+            (i for i, question in enumerate(sheet["questions"]) if question["chosen"] is None),
+            len(sheet["questions"]) - 1,
+        )
         images = self._assessor.pictures(sheet["form"], position := at - sheet["practice"])
         title = f"Practice {at + 1}" if position < 0 else f"Question {position + 1}"
         return _still(sheet["questions"][at] | {"title": title, "prompt": sheet["prompt"], "images": images})

@@ -122,7 +122,9 @@ def _kills(trainings: Retrainings, strengths: Mapping[str, float], suites: Tenso
     rows = suites.numpy()
     recipes = [recipe, *(fault(recipe, strengths[fault.name]) for fault in FAULTS if fault.name in strengths)]
     original = trainings.right(recipe, group="original")[:, rows].mean(2)
-    return torch.from_numpy(np.stack([killed(original, trainings.right(own)[:, rows].mean(2)) for own in recipes]))
+    return torch.from_numpy(
+        np.stack([killed(original, trainings.right(recipe)[:, rows].mean(2)) for recipe in recipes])
+    )
 
 
 def _strengths(case: Case, plan: Plan) -> dict[str, float]:

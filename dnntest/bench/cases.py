@@ -63,8 +63,8 @@ def transformed(x: Tensor, seed: int) -> Tensor:
         places = torch.rand(len(x))
         made = x.clone()
     for i, (change, low, high) in enumerate(_CHANGES):
-        if (own := kinds == i).any():
-            made[own] = change.on_batch(Batch(x[own]), low + (high - low) * places[own], seed=seed).x
+        if (chosen := kinds == i).any():
+            made[chosen] = change.on_batch(Batch(x[chosen]), low + (high - low) * places[chosen], seed=seed).x
     return made
 
 

@@ -34,8 +34,8 @@ def sound(results: pd.DataFrame) -> pd.DataFrame:
 def summary(results: pd.DataFrame) -> pd.DataFrame:
     "Each mean over the seeds, with Student's 95% interval if there is one."
     rows = []
-    for key, own in sound(results).groupby(["subject", "metric", "method"], sort=False):
-        found = student(own["value"])
+    for key, runs in sound(results).groupby(["subject", "metric", "method"], sort=False):
+        found = student(runs["value"])
         rows.append((*key, found.value, found.low, found.high))
     table = pd.DataFrame(rows, columns=["subject", "metric", "method", "mean", "low", "high"])
     return table.replace([-np.inf, np.inf], np.nan)
@@ -57,13 +57,13 @@ def _paired(first: "pd.Series[float]", second: "pd.Series[float]") -> dict[str, 
     return {"seeds": len(gaps), **interval, "a12": area, "effect": effect_name(area), "p": p}
 
 
-def comparisons(results: pd.DataFrame, own: Sequence[str], rival: str) -> pd.DataFrame:
+def comparisons(results: pd.DataFrame, users_methods: Sequence[str], rival: str) -> pd.DataFrame:
     "Each of your `own` methods against every other. With none of those, each method against the `rival`."
     rows = []
     for (subject, metric), part in sound(results).groupby(["subject", "metric"], sort=False):
         values = part.pivot(index="seed", columns="method", values="value")
         names = list(part["method"].unique())
-        mine = [name for name in own if name in names]
+        mine = [name for name in users_methods if name in names]
         pairs = [(a, b) for i, a in enumerate(mine) for b in names if b not in mine[: i + 1]]
         pairs = pairs or [(name, rival) for name in names if name != rival and rival in names]
         family = [

@@ -57,7 +57,9 @@ class PassCounter:
             if isinstance(output, Tensor) and output.requires_grad:
                 output.register_hook(lambda slope: add(count))
 
-        owners = [own for own in module.modules() if list(own.parameters(recurse=False)) and not list(own.children())]
+        owners = [
+            layer for layer in module.modules() if list(layer.parameters(recurse=False)) and not list(layer.children())
+        ]
         next(iter(owners), module).register_forward_hook(hook)
 
 
@@ -173,7 +175,7 @@ class Generation(Trial):
         generator = method if isinstance(method, Generator) else _Function(method, train)
         x, places = attempts(generator, subject, unlabelled(seeds, subject), self.passes, self.seed)
         labels = self.subject.labels(seeds)
-        extras = {name: own[places] for name, own in seeds.extras.items()}
+        extras = {name: extra[places] for name, extra in seeds.extras.items()}
         tests = Suite(x, labels[places], extras=extras)
         answers = self.subject.predict(tests) if len(tests) else places
         failed = ((self.subject.predict(seeds) == labels)[places] & (answers != labels[places])).nonzero()[:, 0]

@@ -60,7 +60,7 @@ class Retrainings:
             seeds = [derive_seed(self.seed, group, i) for i in range(self._counts[group])]
             cells = {seed: {"start": self.case.untrained(seed), "seed": seed} for seed in seeds}
             self._known[recipe, group] = [*run_grid(retraining, cells, splits=self.case.splits, recipe=recipe).values()]
-        return torch.stack([own[split] for own in self._known[recipe, group]]).numpy()
+        return torch.stack([answers[split] for answers in self._known[recipe, group]]).numpy()
 
     def accuracies(self, recipe: Recipe, split: str = "test") -> tuple[NDArray[Any], NDArray[Any]]:
         "Those of the original, and those of `recipe`."
@@ -123,7 +123,7 @@ def real_faults(
     known = {fault.name: fault for fault in FAULTS}
     trainings = Retrainings(case, retrainings, seed)
     listed = [faults] if isinstance(faults, str | Fault) else faults
-    chosen = [own if isinstance(own, Fault) else known[check_choice("fault", own, known)] for own in listed]
+    chosen = [fault if isinstance(fault, Fault) else known[check_choice("fault", fault, known)] for fault in listed]
     both = trainings.accuracies(case.recipe)
     rows = {
         "none": {"family": "control", "accuracy": both[1].mean(), "note": "Killed" if killed(*both) else "Not killed"}

@@ -38,7 +38,7 @@ BENCHMARKS: dict[str, type[Trial]] = {"prioritisation": Prioritisation, "adequac
 def _named(kind: type[Trial], methods: Any) -> dict[str, Any]:
     if not isinstance(methods, Mapping):
         listed = list(methods) if isinstance(methods, list | tuple) else [methods]
-        methods = {getattr(own, "__name__", type(own).__name__): own for own in listed}
+        methods = {getattr(method, "__name__", type(method).__name__): method for method in listed}
         if len(methods) < len(listed):
             raise InputError("Two methods have the same name. Name them in a dict, as in {'mine': my_method}.")
     return {str(name): kind.accepted(name, method) for name, method in methods.items()}

@@ -64,7 +64,7 @@ def shuffled(suite: Suite, seed: int) -> Suite:
 
 def unlabelled(suite: Suite, subject: Subject) -> Suite:
     "The inputs, and nothing else but what the model needs."
-    extras = {name: own.clone() for name, own in suite.extras.items() if name in extra_parameters(subject.model)}
+    extras = {name: extra.clone() for name, extra in suite.extras.items() if name in extra_parameters(subject.model)}
     return Suite(suite.x, kind=suite.kind, extras=extras)
 
 
@@ -129,7 +129,7 @@ class Trial(ABC):
         train = self.splits.train
         subject = self.subject.twin("A benchmark")
         subject.task = copy.copy(subject.task)
-        extras = {name: own.clone() for name, own in train.extras.items()}
+        extras = {name: extra.clone() for name, extra in train.extras.items()}
         return subject, train.replace(y=subject.labels(train).clone(), classes=subject.classes, extras=extras)
 
     @classmethod
@@ -155,8 +155,10 @@ def _reason(error: BaseException) -> str:
     text = " ".join(str(error).split())[:200]
     text = text if isinstance(error, DnntestError) else f"{type(error).__name__}: {text}".removesuffix(": ")
     frames = traceback.walk_tb(error.__traceback__)
-    own = [(f.f_code.co_filename, line) for f, line in frames if owner(f.f_globals.get("__name__", "")) == "user"]
-    where = f" ({Path(own[-1][0]).name}, line {own[-1][1]})" if own else ""
+    users_frames = [
+        (f.f_code.co_filename, line) for f, line in frames if owner(f.f_globals.get("__name__", "")) == "user"
+    ]
+    where = f" ({Path(users_frames[-1][0]).name}, line {users_frames[-1][1]})" if users_frames else ""
     return text + where + ". A method gets no test labels" * ("NoneType" in text or "labelled suite" in text)
 
 

@@ -163,7 +163,7 @@ class DSA(Surprise):
         everything = reference.traces
         rows = reference.rows[label]
         prepared = reference.prepared
-        own = everything[rows]
+        same_class = everything[rows]
         if not prepared:
             with torch.inference_mode(False):  # the gaps are filled in later, perhaps outside that mode
                 prepared[-1] = (
@@ -172,12 +172,12 @@ class DSA(Surprise):
                     everything.new_full([len(everything)], -1),
                 )
         single, squared, gaps = prepared[-1]
-        nearest = _squared_distances(a, own, squared[rows]).argmin(1)
+        nearest = _squared_distances(a, same_class, squared[rows]).argmin(1)
         for new in nearest[gaps[rows][nearest] < 0].unique().split(max(1, 2**22 // len(everything))):
             others = _squared_distances(single[rows][new], single, squared.float())  # float32 finds b*, no more
             others[:, rows] = torch.inf
-            gaps[rows][new] = (own[new] - everything[others.min(1).indices]).norm(dim=1)
-        distance = (a - own[nearest]).norm(dim=1)
+            gaps[rows][new] = (same_class[new] - everything[others.min(1).indices]).norm(dim=1)
+        distance = (a - same_class[nearest]).norm(dim=1)
         return torch.where(distance > 0, distance / gaps[rows][nearest], 0)
 
 
@@ -191,9 +191,9 @@ class _Whitening:
     variances: Tensor  # (r,); in all other directions, the floor
 
     @staticmethod
-    def of(own: Tensor, correction: int) -> "_Whitening":
-        n, d = own.shape
-        centred = (own - own.mean(0)) / max(1, n - correction) ** 0.5
+    def of(traces: Tensor, correction: int) -> "_Whitening":
+        n, d = traces.shape
+        centred = (traces - traces.mean(0)) / max(1, n - correction) ** 0.5
         if n > d:
             variances, axes = torch.linalg.eigh(centred.T @ centred)
         else:
@@ -202,7 +202,7 @@ class _Whitening:
             _, deviations, across = torch.linalg.svd(centred, full_matrices=False)
             variances = deviations.square()
             axes = across.T
-        return _Whitening(own.mean(0), axes, variances.clamp_min(_MIN_VARIANCE))
+        return _Whitening(traces.mean(0), axes, variances.clamp_min(_MIN_VARIANCE))
 
     def __call__(self, a: Tensor) -> Tensor:
         along = (a - self.mean) @ self.axes
@@ -240,14 +240,14 @@ class LSA(Surprise):
     def options(self) -> dict[str, Any]:
         return {"bandwidth": self.bandwidth} | super().options
 
-    def _kernels(self, own: Tensor) -> tuple[Any, ...]:
-        n, d = own.shape
-        whitening = _Whitening.of(own, 1) if self.bandwidth == "scott" else None
+    def _kernels(self, traces: Tensor) -> tuple[Any, ...]:
+        n, d = traces.shape
+        whitening = _Whitening.of(traces, 1) if self.bandwidth == "scott" else None
         h = n ** (-1 / (d + 4)) if whitening else float(self.bandwidth)
         constant = (
             math.log(n) + (d * math.log(2 * math.pi * h**2) + (whitening.log_determinant if whitening else 0)) / 2
         )
-        centres = (whitening(own) if whitening else own) / h
+        centres = (whitening(traces) if whitening else traces) / h
         return whitening, h, centres, centres.square().sum(1), constant
 
     def _score(self, a: Tensor, label: int, reference: _Reference) -> Tensor:

@@ -142,19 +142,21 @@ class Criterion(ABC, Generic[_State]):
 
     def admit(self, activations: Activations) -> Tensor:
         "Take the inputs in order, and keep each one that raises the coverage. Returns a mask of those kept."
-        own = _checked(self, activations)
+        trace = _checked(self, activations)
         kept = torch.zeros(len(activations), dtype=torch.bool)
         self._remember(activations)
-        if (new := self._uncovered(own)) is None:
+        if (new := self._uncovered(trace)) is None:
             best = self.compute()
-            for i in range(len(own)):
-                if (value := self.value(state := self.merged(self.state, own[i : i + 1]))) > best or self.state is None:
+            for i in range(len(trace)):
+                if (
+                    value := self.value(state := self.merged(self.state, trace[i : i + 1]))
+                ) > best or self.state is None:
                     self.state = state
                     kept[i] = value > best
                     best = value
         elif new.any():  # an input that is not kept covers nothing, so each unit goes to the first that hits it
             kept[new[:, new.any(0)].byte().argmax(0).cpu()] = True
-            self.state = self.merged(self.state, own[kept])
+            self.state = self.merged(self.state, trace[kept])
         return kept
 
     def compute(self) -> float:

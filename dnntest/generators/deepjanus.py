@@ -152,8 +152,10 @@ class DeepJanus(Search):
             failures = self._counted(subject, margins < 0, shown, batch.x[rows], y)
             return list(map(_Digit, [outline for outline, _ in drawn], x, margins.tolist(), failures.tolist()))
 
-        traced = read(range(len(batch)), [(own, own._levels()) for own in map(Outline.trace, batch.x)])
-        starts = [_pair(i, own, own) for i, own in enumerate(traced) if own.margin > 0 and len(own.outline.points)]
+        traced = read(range(len(batch)), [(outline, outline._levels()) for outline in map(Outline.trace, batch.x)])
+        starts = [
+            _pair(i, digit, digit) for i, digit in enumerate(traced) if digit.margin > 0 and len(digit.outline.points)
+        ]
         population = [starts[i % len(starts)] for i in range(self.population if starts else 0)]
         for _ in range(self.generations):
             archived = {pair.seed for pair in archive}
@@ -161,9 +163,9 @@ class DeepJanus(Search):
                 break
             parents = [population[min(draws.randrange(self.population) for _ in "ab")] for _ in population]
             changed = [draws.sample(pair.members, 2) for pair in parents]
-            levels = [(255 * own.x[0]).round().byte().numpy() for own, _ in changed]
+            levels = [(255 * digit.x[0]).round().byte().numpy() for digit, _ in changed]
             drawn = [
-                _mutated(own.outline, old, self.reach, draws) for (own, _), old in zip(changed, levels, strict=True)
+                _mutated(digit.outline, old, self.reach, draws) for (digit, _), old in zip(changed, levels, strict=True)
             ]
             young = zip(parents, read([pair.seed for pair in parents], drawn), changed, strict=True)
             children = [_pair(pair.seed, digit, kept) for pair, digit, (_, kept) in young]
@@ -191,12 +193,12 @@ class DeepJanus(Search):
         expected = subject.predict(seeds) if seeds.y is None else subject.labels(seeds)
         with subject.evaluating():
             batch = next(seeds.batches(len(seeds)))
-            own = derive_seed(seed, "DeepJanus", seeds.ids[0])
-            archive = self._search(subject, batch.to(subject.device), expected.to(subject.device), own)
+            search_seed = derive_seed(seed, "DeepJanus", seeds.ids[0])
+            archive = self._search(subject, batch.to(subject.device), expected.to(subject.device), search_seed)
         rows = [pair.seed for pair in archive]  # one seed may have several pairs
         sides = []
         y = None if seeds.y is None else seeds.y[rows]
-        extras = {name: own[rows] for name, own in seeds.extras.items()}
+        extras = {name: extra[rows] for name, extra in seeds.extras.items()}
         for i, side in enumerate(("inside", "outside")):
             x = torch.cat([seeds[:0].x, *(pair.members[i].x.expand(1, *seeds.shape) for pair in archive)])
             history = seeds.provenance[["source"]].iloc[rows].assign(made_by=self.name, failed=bool(i))

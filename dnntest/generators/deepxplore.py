@@ -82,7 +82,7 @@ class DeepXplore(Climb):
         answers = []
         scaled = []
         for i, neurons in enumerate(watched):
-            logits, values, own = neurons(batch)
+            logits, values, layer_values = neurons(batch)
             logits = logits.to(y.device)
             values = values.to(y.device)
             if logits.shape[1] != watched[0].subject.task.count:
@@ -92,7 +92,7 @@ class DeepXplore(Climb):
             weight = 1 if i else -self.difference_weight
             terms.append(weight * logits.gather(1, y[:, None]) + self.coverage_weight * neuron)
             answers.append(logits.argmax(1))
-            scaled.append(own)
+            scaled.append(layer_values)
         wrong = answers[0] != y
         if self.others:
             wrong &= (torch.stack(answers[1:]) != answers[0]).any(0)
@@ -120,8 +120,8 @@ class DeepXplore(Climb):
                     shown = self._shown(now := x[rows])
                     y = expected[rows]
                     starts = batch.x[rows]
-                    own = picked(batch, rows, shown.detach().requires_grad_())
-                    g, wrong, scaled = self._look(watched, own, y, draws[rows, step, 2], not step)
+                    candidates = picked(batch, rows, shown.detach().requires_grad_())
+                    g, wrong, scaled = self._look(watched, candidates, y, draws[rows, step, 2], not step)
                     done = self._counted(subject, wrong, shown, starts, y) if step else wrong
                     found[rows[done]] = shown[done]
                     covered += [(n, s[done.to(s.device)]) for n, s in zip(watched, scaled, strict=True)]

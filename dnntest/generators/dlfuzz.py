@@ -34,7 +34,7 @@ def _chosen(
     else:
         times = (neurons.times.cpu() + (scaled > neurons.threshold)).double()  # with what the input itself covers
         odds = times if strategy == "often" else times.amax(1, keepdim=True) - times
-    noise = torch.from_numpy(np.stack([own.gumbel(size=scaled.shape[1]) for own in draws]))
+    noise = torch.from_numpy(np.stack([generator.gumbel(size=scaled.shape[1]) for generator in draws]))
     return ((odds + 1e-30).log() + noise).topk(count).indices
 
 
@@ -98,7 +98,7 @@ class DLFuzz(Climb):
                 shown = self._shown(now := x[rows])
                 y = expected[rows]
                 seeds = batch.x[rows]
-                logits, values, scaled = neurons(own := picked(batch, rows, shown.detach().requires_grad_()))
+                logits, values, scaled = neurons(candidates := picked(batch, rows, shown.detach().requires_grad_()))
                 k = min(5, logits.shape[1])
                 m = min(self.neurons, values.shape[1])
                 hit = scaled > self.threshold
@@ -123,7 +123,7 @@ class DLFuzz(Climb):
                     wanted = values.gather(1, targets[rows, :m])
                     objective = z[:, 1:].sum(1) / 2 - z[:, 0] + self.coverage_weight * wanted.sum(1)
                     x[rows] = now.add_(
-                        normalised(objective, own.x, subject, first=not step and len(active) == len(x)),
+                        normalised(objective, candidates.x, subject, first=not step and len(active) == len(x)),
                         alpha=self.step_size,
                     ).clamp_(0, 1)
                 going.append(rows[~done & self._near(shown, seeds)])

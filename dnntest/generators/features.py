@@ -82,20 +82,20 @@ class FeaturePerturbations(Prepared):
         return partial(self._descend, {name: _observed(self.model, name, self.scale, self.samples) for name in layers})
 
     def _drawn(self, ranges: dict[str, _Range], z: Tensor, conditions: Tensor, delta: Tensor) -> Tensor:
-        parts = delta.split([own.low.numel() for own in ranges.values()], 1)
+        parts = delta.split([span.low.numel() for span in ranges.values()], 1)
         with ExitStack() as hooks:
-            for (name, own), part in zip(ranges.items(), parts, strict=True):
+            for (name, span), part in zip(ranges.items(), parts, strict=True):
                 if name == "latent":
-                    z = own.moved(part, z)
+                    z = span.moved(part, z)
                 else:
-                    hooks.enter_context(self.model.layer(name).register_forward_hook(partial(own.hook, part)))
+                    hooks.enter_context(self.model.layer(name).register_forward_hook(partial(span.hook, part)))
             return self.model.decode(z, conditions).to(delta.device)
 
     def _descend(
         self, ranges: dict[str, _Range], subject: Subject, batch: Batch, expected: Tensor, seeds: Sequence[int]
     ) -> Tensor:
         z, conditions = latents_of(self.model, subject, batch, expected)
-        width = sum(own.low.numel() for own in ranges.values())
+        width = sum(span.low.numel() for span in ranges.values())
         found = batch.x.clone()
         delta = 1e-4 * torch.stack([normal(width, seed) for seed in seeds]).to(subject.device)
         adam = torch.optim.Adam([delta], self.learning_rate)
@@ -105,12 +105,12 @@ class FeaturePerturbations(Prepared):
             if not len(rows):
                 break
             with torch.enable_grad():
-                x = self._drawn(ranges, z[rows], conditions[rows], own := delta[rows].requires_grad_())
+                x = self._drawn(ranges, z[rows], conditions[rows], shift := delta[rows].requires_grad_())
                 shown = self._shown(x.detach())
                 y = expected[rows]
                 margin = subject.task.margin(differentiable(subject, picked(batch, rows, shown + (x - x.detach()))), y)
                 delta.grad = torch.zeros_like(delta).index_copy_(
-                    0, rows, gradient(margin.sum(), own, subject, sloped=not step)
+                    0, rows, gradient(margin.sum(), shift, subject, sloped=not step)
                 )
             if step:
                 done = self._counted(subject, (margin < 0) & (margin <= -self.confidence), shown, batch.x[rows], y)

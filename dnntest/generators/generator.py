@@ -57,7 +57,9 @@ def _attempt(
     with torch.no_grad():
         after = subject.task.answers(subject(replace(batch, x=x)))
     columns = {"extent": batch.modality.distance(x, batch.x), "failed": subject.task.differs(after, expected)}
-    table = pd.DataFrame({name: own.cpu().numpy() for name, own in (columns | {"seed_failed": seed_failed}).items()})
+    table = pd.DataFrame(
+        {name: column.cpu().numpy() for name, column in (columns | {"seed_failed": seed_failed}).items()}
+    )
     table = table.assign(**subject.task.columns(expected=expected, predicted=after), seed=seeds)
     return ((255 * x).round().byte() if generator.rounded else x).cpu(), table
 

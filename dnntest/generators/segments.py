@@ -42,8 +42,8 @@ def _steps(model: Continuous, one: Batch, step_size: float, max_steps: int, grow
             slope = gradient(
                 subject.task.attack_loss(outputs, expected, sign_only=True).sum(), x, subject, sloped=not step
             )
-        own = torch.arange(x.shape[-2], device=x.device) == segments[:, None]
-        slope = slope * own.view(len(x), *[1] * (x.ndim - 3), -1, 1)
+        in_segment = torch.arange(x.shape[-2], device=x.device) == segments[:, None]
+        slope = slope * in_segment.view(len(x), *[1] * (x.ndim - 3), -1, 1)
         sizes = sizes or slope.abs().flatten(1).sum(1).tolist()
         x = x.detach() + step_size * growth**step * slope.sign()
         x = one.modality.made(x, "segment_fgsm")[holding]

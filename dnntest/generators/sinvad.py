@@ -36,8 +36,10 @@ def _children(
     seeds, kept, genes = parents.shape
     place = parents.device
     origins = origins[:, None]
-    u = torch.from_numpy(np.stack([own.random((count, 3 + genes)) for own in draws]))
-    noise = torch.from_numpy(np.stack([own.standard_normal((count, genes), np.float32) for own in draws])).to(place)
+    u = torch.from_numpy(np.stack([generator.random((count, 3 + genes)) for generator in draws]))
+    noise = torch.from_numpy(
+        np.stack([generator.standard_normal((count, genes), np.float32) for generator in draws])
+    ).to(place)
     first, second = (parents[torch.arange(seeds)[:, None], (u[..., i] * kept).long()] for i in (0, 1))
     child = first.where((torch.arange(genes) < (u[..., 2:3] * genes).floor()).to(place), second)
     return (child + sigma.view(-1, 1, 1) * noise * (child != origins)).where((u[..., 3:] < 0.5).to(place), origins)

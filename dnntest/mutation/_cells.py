@@ -120,10 +120,10 @@ def run_steps(rnn: Any, input: Any, hx: Any = None, *, fault: Fault | None = Non
     x = _shared(x)
     last = []
     for depth in range(rnn.num_layers):
-        own = fault if fault and fault.depth in (None, depth) else None
+        fault_here = fault if fault and fault.depth in (None, depth) else None
         outputs = []
         for i, ending in enumerate(["", "_reverse"][:directions], depth * directions):
-            output, state = _scan(rnn, f"_l{depth}{ending}", x, (h0[i], c0[i]), spans, own)
+            output, state = _scan(rnn, f"_l{depth}{ending}", x, (h0[i], c0[i]), spans, fault_here)
             outputs.append(output)
             last.append(state)
         x = torch.cat(torch.broadcast_tensors(*outputs), 2) if rnn.bidirectional else outputs[0]

@@ -72,8 +72,8 @@ class _Replayer:
         for name, module in twin.require_module("Mutation").named_modules():
             module.forward = partial(self._forward, name, module, vars(module).get("forward"))
 
-    def _forward(self, name: str, module: nn.Module, own: Any, /, *args: Any, **kwargs: Any) -> Any:
-        forward = own or partial(type(module).forward, module)
+    def _forward(self, name: str, module: nn.Module, custom_forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        forward = custom_forward or partial(type(module).forward, module)
         if self.results is not None:
             return self._record(name, module, forward, args, kwargs)
         if self.position < self.cut:
@@ -108,7 +108,9 @@ class _Replayer:
         with _Readers(self.running) as mode:
             self.record(batch)
         for name, module in self.twin.require_module("Mutation").named_modules():
-            self.readers[name] = {r for own in module.parameters(recurse=False) for r in mode.readers.get(id(own), ())}
+            self.readers[name] = {
+                r for weight in module.parameters(recurse=False) for r in mode.readers.get(id(weight), ())
+            }
 
     def record(self, batch: Batch) -> tuple[list[_Call], Tensor]:
         "The calls and the outputs of the unchanged model."
@@ -126,7 +128,7 @@ class _Replayer:
         self.calls = calls
         self.position = 0
         self.cut = len(calls)
-        for name in {reader for own in touched for reader in (own, *self.readers.get(own, ()))}:
+        for name in {reader for layer in touched for reader in (layer, *self.readers.get(layer, ()))}:
             while name and name not in starts:
                 name = name.rpartition(".")[0]
             self.cut = min(self.cut, starts.get(name, 0))
@@ -157,8 +159,8 @@ def _chunks(replayer: _Replayer, batches: Iterable[Batch]) -> Iterator[list[_Kep
         size += batch.x.nbytes + sum(call.output.nbytes for call in calls if call.output is not None)
         if size > budget:
             yield chunk
-            for _, own, _ in chunk:
-                own.clear()
+            for _, saved, _ in chunk:
+                saved.clear()
             chunk = []
             size = 0
     if chunk:
@@ -194,7 +196,7 @@ def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch
     with subject.evaluating(), torch.inference_mode(False), torch.no_grad():
         replayer = _Replayer(twin := twin_of(subject))
         for chunk in _chunks(replayer, batches):
-            original = torch.cat([own for _, _, own in chunk])
+            original = torch.cat([outputs for _, _, outputs in chunk])
             expected = original if labels is None else labels[done : done + len(original)].to(original.device)
             killed.append(torch.zeros(len(mutants), len(original), dtype=torch.bool))
             memories: list[dict[str, Any]] = [{} for _ in chunk]

@@ -104,9 +104,9 @@ def _attempts(subject: Subject, suite: Suite, operator: Operator, seed: int) -> 
     if not operator.is_random:
         yield from (Mutant(operator, 0, place) for place in sorted(places, key=lambda p: derive_seed(seed, str(p))))
     while operator.is_random:
-        own = derive_seed(seed, type(operator).__name__, number)
+        mutant_seed = derive_seed(seed, type(operator).__name__, number)
         number = number + 1
-        yield Mutant(operator, own, places[derive_seed(own, "place") % len(places)])
+        yield Mutant(operator, mutant_seed, places[derive_seed(mutant_seed, "place") % len(places)])
 
 
 def mutate(

@@ -74,7 +74,7 @@ class _OnShapeKeeping(Operator):
         modules = dict(subject.require_module("Mutation").named_modules())
         ends = {modules[name] for name in weighted[:1] + weighted[-1:]}
         inside = {name: set(modules[name].modules()) for name, same in keeps.items() if same}
-        interior = [name for name, own in inside.items() if any(map(is_weighted, own)) and not own & ends]
+        interior = [name for name, modules in inside.items() if any(map(is_weighted, modules)) and not modules & ends]
         return self._among(interior, "an interior layer or block with weights whose output has the shape of its input")
 
 

@@ -28,8 +28,8 @@ from .weights import _fuzz, _picked
 
 # %% ../../nbs/mutation/recurrent.ipynb #f93c3b83
 def _recurrent(operator: Operator, modules: Mapping[str, nn.Module]) -> dict[str, Any]:
-    own = {name: m for name, m in modules.items() if isinstance(m, nn.LSTM | nn.GRU)}
-    chosen: dict[str, Any] = {name: own[name] for name in operator._among(own, "an nn.LSTM or an nn.GRU")}
+    recurrent = {name: m for name, m in modules.items() if isinstance(m, nn.LSTM | nn.GRU)}
+    chosen: dict[str, Any] = {name: recurrent[name] for name in operator._among(recurrent, "an nn.LSTM or an nn.GRU")}
     for name, rnn in chosen.items():
         if type(rnn).forward not in (nn.LSTM.forward, nn.GRU.forward):
             raise InputError(

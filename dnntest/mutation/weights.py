@@ -66,8 +66,8 @@ def _matrices(modules: Mapping[str, nn.Module]) -> list[_Matrix]:
         ]:
             if (weight := module._parameters.get(name)) is not None:
                 axis = int(transposed or type(module).__name__ == "Conv1D")
-                own = None if module._parameters.get(bias) is None else bias
-                found.setdefault(id(weight), _Matrix(layer, name, own, axis, weight.shape))
+                bias_name = None if module._parameters.get(bias) is None else bias
+                found.setdefault(id(weight), _Matrix(layer, name, bias_name, axis, weight.shape))
     return list(found.values())
 
 
@@ -81,7 +81,7 @@ class _OnWeights(Operator):
     def _own(self, modules: Mapping[str, nn.Module], least: int = 1) -> list[_Matrix]:
         matrices = [matrix for matrix in _matrices(modules) if matrix.shape[matrix.axis] >= least]
         needs = "a convolution or a dense layer" + (" of two or more neurons" if least > 1 else "")
-        computed = [name for name, own in modules.items() if is_weighted(own) and _is_computed(own)]
+        computed = [name for name, module in modules.items() if is_weighted(module) and _is_computed(module)]
         layers = set(self._among([*(matrix.layer for matrix in matrices), *computed], needs))
         for layer in layers.intersection(computed):
             check_plain(layer, modules[layer], ["weight", "in_proj_weight"])

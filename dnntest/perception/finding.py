@@ -132,19 +132,19 @@ def find_directions(
     among = model.classes_named(condition)
     found = []
     with progress("Finding directions", total=len(among) * check_whole("images", images), unit="image") as bar:
-        for own in among:
-            if not (spread := _spread(model, layer, own, seed)) > 0:
+        for latents in among:
+            if not (spread := _spread(model, layer, latents, seed)) > 0:
                 raise InputError(f"{layer!r} gives the same for every latent, so it has no scale. Use another layer.")
             candidates: list[tuple[Tensor, Region]] = []
             gram = torch.zeros(numbers, numbers)
-            for z in model.latents(images, [own], derive_seed(seed, "directions"))[0]:
-                derivatives = jacobian(model, z, own, layer=layer)
+            for z in model.latents(images, [latents], derive_seed(seed, "directions"))[0]:
+                derivatives = jacobian(model, z, latents, layer=layer)
                 candidates += _candidates(derivatives, method, energy)
                 gram += _gram(derivatives)
                 bar.update()
             candidates.sort(key=lambda candidate: candidate[1].kernel)
             kept = _distinct(torch.stack([vector for vector, _ in candidates]), gram, similarity) if candidates else []
-            label = None if model.classes is None else own
+            label = None if model.classes is None else latents
             for vector, region in (candidates[i] for i in kept):
                 found.append(
                     Direction(model, vector, layer=layer, condition=label, region=region, reach=reach * spread)

@@ -76,9 +76,9 @@ def part_quality(parts: Parts, suite: Suite, *, judge: str = "timm:resnet18.a1_i
         for kind, used in {"found": real, "borrowed": borrowed, "random": blobs[members]}.items():
             areas = used.extras[MASKS].mean((2, 3))
             for j, (alike, unique) in enumerate(zip(*_likeness(features, used.extras[MASKS]), strict=True)):
-                own = [edit for edit in edits if (edit.group, edit.part) == (group, j)]
+                part_edits = [edit for edit in edits if (edit.group, edit.part) == (group, j)]
                 shown = areas[areas[:, j] >= LEAST_AREA, j]
-                figures = float(shown.mean()), _locality(own, real, used, seed), float(alike), float(unique)
+                figures = float(shown.mean()), _locality(part_edits, real, used, seed), float(alike), float(unique)
                 rows.append((parts.classes[group], j + 1, kind, len(shown), *figures))
     columns = ["class", "part", "masks", "photos", "area", "locality", "consistency", "uniqueness"]
     return pd.DataFrame(rows, columns=columns)

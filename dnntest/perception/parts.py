@@ -94,7 +94,7 @@ class Parts:
     def table(self) -> pd.DataFrame:
         "A row a part: its class, its number from the centre outwards, and its looks."
         each = zip(self.classes, self.looks, strict=True)
-        rows = [(name, number, words) for name, own in each for number, words in enumerate(own, 1)]
+        rows = [(name, number, words) for name, descriptions in each for number, words in enumerate(descriptions, 1)]
         return pd.DataFrame(rows, columns=["class", "part", "looks"])
 
     def edits(self, *, by_class: bool = True) -> list[PartEdit]:
@@ -102,7 +102,9 @@ class Parts:
         parts: list[tuple[int, int | None, str]] = [(j, None, f"part {j + 1}") for j in range(self.centres.shape[1])]
         if by_class:
             each = enumerate(zip(self.classes, self.looks, strict=True))
-            parts = [(j, i, f"{name} {part} ({own[j]})") for i, (name, own) in each for j, _, part in parts]
+            parts = [
+                (j, i, f"{name} {part} ({descriptions[j]})") for i, (name, descriptions) in each for j, _, part in parts
+            ]
         return [PartEdit(edit, j, i, self._identity, words) for j, i, words in parts for edit in EDITS]
 
     def segment(self, suite: Suite) -> Suite:
@@ -120,8 +122,12 @@ class Parts:
                 distances = torch.cdist(patches.flatten(0, 1)[None], self.centres).square()  # (classes, patches, parts)
                 groups.append(known.get(names[len(groups)], int(distances.amin(2).mean(1).argmin())))
                 masks.append(_masks(distances[groups[-1]].unflatten(0, patches.shape[:2])))
-        own = {MASKS: torch.stack(masks), GROUP: torch.tensor(groups), OWNER: torch.full((len(suite),), self._identity)}
-        return suite.replace(extras={**suite.extras, **own})
+        added = {
+            MASKS: torch.stack(masks),
+            GROUP: torch.tensor(groups),
+            OWNER: torch.full((len(suite),), self._identity),
+        }
+        return suite.replace(extras={**suite.extras, **added})
 
     def tensors(self) -> dict[str, Tensor]:
         "The parts as named tensors, which a stored function can return."
@@ -136,7 +142,7 @@ class Parts:
             check_version("This set of parts", int(tensors["format_version"]), _VERSION)
             parts = Parts(centres := tensors["centres"].float(), **json.loads(bytes(tensors["header"].tolist())))
             count, each, _ = centres.shape
-            fitting = [len(own) for own in parts.looks] == [each] * count and len(parts.classes) == count
+            fitting = [len(looks) for looks in parts.looks] == [each] * count and len(parts.classes) == count
             if not (fitting and centres.numel() and centres.isfinite().all()):
                 raise ValueError("its names do not fit its centres")
             return parts
@@ -167,7 +173,7 @@ def _class_parts(photos: Suite, count: int, backbone: str, seed: int) -> tuple[T
     from sklearn.cluster import KMeans
 
     each = [(patch_features(batch.x, backbone), patch_features(batch.x, "none")) for batch in photos.batches(8)]
-    features, colours = (torch.cat(own) for own in zip(*each, strict=True))
+    features, colours = (torch.cat(pieces) for pieces in zip(*each, strict=True))
     if features[..., 0].numel() < count:
         raise InputError(f"These photos have too few patches for {count} parts. Use more, or a lower count.")
     with warnings.catch_warnings(action="ignore"):  # flat pictures have fewer distinct patches than parts
@@ -178,7 +184,7 @@ def _class_parts(photos: Suite, count: int, backbone: str, seed: int) -> tuple[T
     members = F.one_hot(torch.tensor(found.labels_).long(), count).float()
     means = (members.T @ facts / members.sum(0)[:, None]).nan_to_num(1)
     order = means[:, 5].argsort(stable=True)
-    looks = [f"{_colour(*own[:3])}, {_place(*own[3:])}" for own in means[order].tolist()]
+    looks = [f"{_colour(*mean[:3])}, {_place(*mean[3:])}" for mean in means[order].tolist()]
     return torch.tensor(found.cluster_centers_).float()[order], looks
 
 
@@ -207,6 +213,6 @@ def find_parts(
     groups = {"photo": suite}
     if numbers is not None and (kept := (numbers.bincount() >= _LEAST_PHOTOS).nonzero()[:, 0].tolist()):
         groups = {name: suite[numbers == i] for name, i in zip(_class_names(classes, kept), kept, strict=True)}
-    samples = [own.sample(check_whole("images", images), seed=seed) for own in groups.values()]
-    found = [_class_parts(own, count, backbone, seed) for own in progress("Finding parts", samples, unit="class")]
+    samples = [photos.sample(check_whole("images", images), seed=seed) for photos in groups.values()]
+    found = [_class_parts(photos, count, backbone, seed) for photos in progress("Finding parts", samples, unit="class")]
     return Parts(torch.stack([centres for centres, _ in found]), list(groups), [looks for _, looks in found], backbone)

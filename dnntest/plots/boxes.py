@@ -40,4 +40,4 @@ def with_boxes(columns: Mapping[str, Suite], *, subject: Subject | None = None, 
         return torch.from_numpy(np.array(ImageOps.pad(small, (240, 240), color="white"))).permute(2, 0, 1)
 
     pictures = {title: [picture(suite[i]) for i in range(len(suite))] for title, suite in columns.items()}
-    return gallery({title: Suite(torch.stack(own)) for title, own in pictures.items()}, size=size)
+    return gallery({title: Suite(torch.stack(images)) for title, images in pictures.items()}, size=size)

@@ -24,12 +24,12 @@ def threshold_histograms(scores: pd.DataFrame, *, title: str = "") -> Figure:
     "A panel for each `validator`, with the `score` of each kind of `inputs`, and its `threshold`."
     panels = list(scores.groupby("validator", sort=False))
     figure, [axes] = plt.subplots(1, len(panels), figsize=(3.3 * len(panels), 2.9), squeeze=False, layout="constrained")
-    for ax, (name, own) in zip(axes, panels, strict=True):
-        threshold = own["threshold"].iloc[0]
-        low, middle, high = own["score"].quantile([0.02, 0.6, 0.999])
+    for ax, (name, rows) in zip(axes, panels, strict=True):
+        threshold = rows["threshold"].iloc[0]
+        low, middle, high = rows["score"].quantile([0.02, 0.6, 0.999])
         low = min(max(low, threshold - 2 * max(high - threshold, high - middle)), threshold)  # DAIV has a long tail
         edges = np.linspace(low, max(high, threshold), 41)
-        for inputs, part in own.groupby("inputs", sort=False):
+        for inputs, part in rows.groupby("inputs", sort=False):
             ax.hist(part["score"].clip(edges[0], edges[-1]), edges.tolist(), alpha=0.6, label=str(inputs))
         ax.axvline(threshold, color="black", linestyle="--", label="threshold")
         ax.set(title=str(name), xlabel="score (end bars hold all beyond)", yticks=[])

@@ -148,11 +148,11 @@ def compute(
         future = submit(_worker.compute, packed, parcels, cluster.identity, cluster.threads, key=key)
         names.setdefault(future, []).append(name)
     for future in as_completed(list(names), loop=cluster.client.loop):
-        own = names.pop(future)
+        name_and_suffix = names.pop(future)
         error = None
         try:
             suffix, contents, seconds, said = future.result()
-            with atomic((stem := cells[own[0]][0]).with_suffix(suffix)) as temporary:
+            with atomic((stem := cells[name_and_suffix[0]][0]).with_suffix(suffix)) as temporary:
                 temporary.write_bytes(contents)
             seal_entry(stem)
             work_log.note(stem, seconds)
@@ -160,4 +160,4 @@ def compute(
                 warnings.warn(message, category, stacklevel=1)
         except Exception as raised:
             error = raised
-        yield from ((name, error) for name in own)
+        yield from ((name, error) for name in name_and_suffix)

@@ -58,10 +58,10 @@ in {{ "{:,.0f}".format(run.seconds) }} s{% else %}which did not finish{% endif %
 
 def rows_of_run(folder: Path, record: Path) -> list[Row]:
     "The rows of a run, and then those of the `record` that it was shown beside."
-    own = [row | {"side": row["side"] or "This run"} for row in read_verdicts(folder)]
-    if any(row["side"] == RECORDED for row in own):
-        return own
-    return own + [row | {"side": RECORDED} for row in read_verdicts(folder, "recorded.csv") or read_verdicts(record)]
+    rows = [row | {"side": row["side"] or "This run"} for row in read_verdicts(folder)]
+    if any(row["side"] == RECORDED for row in rows):
+        return rows
+    return rows + [row | {"side": RECORDED} for row in read_verdicts(folder, "recorded.csv") or read_verdicts(record)]
 
 
 def _section(paper: Paper, folder: Path) -> Markup:

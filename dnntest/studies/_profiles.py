@@ -39,13 +39,13 @@ def _read(path: Path) -> Sections:
 def read_settings(path: str | Path | None, papers: Collection[str], base: Path | None = None) -> list[Sections]:
     "The `base` or else the bundled settings, then those in `path` or else `DNNTEST_SETTINGS`."
     layers = [_read(base or bundled("settings.ini"))]
-    if own := Path(path).expanduser() if path else env_path("DNNTEST_SETTINGS"):
-        layers.append(_read(own))
+    if users_file := Path(path).expanduser() if path else env_path("DNNTEST_SETTINGS"):
+        layers.append(_read(users_file))
         for section in layers[1]:
             paper, _, profile = section.partition(".")
-            known = profile_names(layers[:1], check_choice(f"paper (in {own.name})", paper, papers))
+            known = profile_names(layers[:1], check_choice(f"paper (in {users_file.name})", paper, papers))
             if "extends" not in layers[1][section] and get_close_matches(profile, known, cutoff=0.75):
-                check_choice(f"profile (in {own.name}; a new one needs `extends`)", profile, known)
+                check_choice(f"profile (in {users_file.name}; a new one needs `extends`)", profile, known)
     return layers
 
 

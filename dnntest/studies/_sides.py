@@ -108,7 +108,7 @@ def judged_sides(runs: Sequence[str | Path], paper: str, record: Path, *, with_r
     notes += [_AS_STORED.format("The record")] if recorded_earlier else []
     settings = [(replicate.subject, replicate.identity, replicate.design) for replicate in mine]
     readers = [pool for pool in pools if (pool.replicates[0].subject, pool.identity, pool.design) in settings]
-    own = Side("Your runs", readers, earlier, notes=notes)
+    yours = Side("Your runs", readers, earlier, notes=notes)
     if not with_reference:
-        return [own, recorded_side(record, written=False)]
-    return [own, Side(RECORDED, [pool for pool in pools if pool not in readers], recorded_earlier)]
+        return [yours, recorded_side(record, written=False)]
+    return [yours, Side(RECORDED, [pool for pool in pools if pool not in readers], recorded_earlier)]

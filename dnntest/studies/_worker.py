@@ -54,9 +54,11 @@ def identity() -> dict[str, str]:
 
 def check_identity(wanted: Mapping[str, str]) -> None:
     "Raise unless this process is as `wanted`."
-    own = identity()
+    installed = identity()
     if odd := [
-        f"its {name} is {own.get(name)}, not {value}" for name, value in wanted.items() if own.get(name) != value
+        f"its {name} is {installed.get(name)}, not {value}"
+        for name, value in wanted.items()
+        if installed.get(name) != value
     ]:
         raise InputError(
             f"A worker was refused: {' and '.join(odd)}. Install the same on every machine, and restart it."

@@ -82,9 +82,9 @@ def _missing(values: Mapping[str, Any], types: Mapping[str, str]) -> Iterator[tu
     from dnntest.models.loading import needs_download
 
     named = [
-        (types[key], str(own))
+        (types[key], str(item))
         for key, value in values.items()
-        for own in (value if isinstance(value, list) else [value])
+        for item in (value if isinstance(value, list) else [value])
     ]
     trains = any(name.startswith("dnntest:") for _, name in named)
     for kind, name in named:
@@ -130,11 +130,13 @@ def _replicates(plan: Sequence[Planned], record: Path) -> list[str]:
 
 def _recorded_in_one_piece(record: Path) -> list[str]:
     run = read_run(record)
-    if not (spent := {function: own for function, own in run.get("work", {}).items() if own["computed"]}):
+    if not (spent := {function: work for function, work in run.get("work", {}).items() if work["computed"]}):
         return []
     machine = f"{run['hardware']['gpu'] or run['hardware']['cpu']} with {run['hardware']['threads']} thread(s)"
-    lines = [f"  {function:<22}{own['computed']:>6} in {_duration(own['seconds'])}" for function, own in spent.items()]
-    if cached := [function for function, own in run["work"].items() if own["computed"] < own["cells"]]:
+    lines = [
+        f"  {function:<22}{work['computed']:>6} in {_duration(work['seconds'])}" for function, work in spent.items()
+    ]
+    if cached := [function for function, work in run["work"].items() if work["computed"] < work["cells"]]:
         lines.append(f"It found cells of these in its cache, and their time is not counted: {', '.join(cached)}.")
     return [f"The recorded {run['profile']} run computed, on {machine}:", *lines]
 

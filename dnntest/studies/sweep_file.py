@@ -79,7 +79,7 @@ def read_sweep(path: str | Path, settings: str | Path | None = None) -> Sweep:
         parameter = paper.parameters[check_choice("parameter", name, paper.parameters)]
         if name in fixed or not isinstance(values, list) or not values:
             raise InputError(f"Under [sweep], {name} needs a list in [brackets], and must not be in [parameters] too.")
-        swept[name] = list({shown(own): own for own in map(parameter.convert, values)}.values())
+        swept[name] = list({shown(value): value for value in map(parameter.convert, values)}.values())
     if (count := math.prod(map(len, swept.values()))) > _MOST_RUNS:
         raise InputError(f"{path} makes {count:,} runs, and the limit is {_MOST_RUNS:,}. Split it.")
     runs = [dict(zip(swept, values, strict=True)) for values in itertools.product(*swept.values())]

@@ -60,7 +60,9 @@ def _gather(sweep: Sweep, out: Path, finished: list[dict[str, Any]]) -> dict[str
         groups: dict[tuple[str, ...], list[pd.DataFrame]] = {}
         for labels, table in tables:
             groups.setdefault(tuple(labels[column] for column in apart), []).append(table)
-        spreads = {key: (claim_spread if name == "claims.csv" else table_spread)(own) for key, own in groups.items()}
+        spreads = {
+            key: (claim_spread if name == "claims.csv" else table_spread)(tables) for key, tables in groups.items()
+        }
         if lined_up := [
             _labelled(s, dict(zip(apart, key, strict=True))) for key, s in spreads.items() if s is not None
         ]:
@@ -101,7 +103,9 @@ def _spread_table(spread: pd.DataFrame) -> Markup:
 
 def _page(sweep: Sweep, out: Path, gathered: Mapping[str, pd.DataFrame], failures: Mapping[str, str]) -> str:
     runs = {_label(values): _folder(values) for values in sweep.runs}
-    verdicts = {label: read_verdicts(out / own / sweep.paper) for label, own in runs.items() if label not in failures}
+    verdicts = {
+        label: read_verdicts(out / folder / sweep.paper) for label, folder in runs.items() if label not in failures
+    }
     claims = {row["claim"]: row["statement"] for rows in verdicts.values() for row in rows}
     notes = dict.fromkeys(line for rows in verdicts.values() for line in measured_on(rows))
     spread = _spread_table(gathered["spread/claims.csv"]) if "spread/claims.csv" in gathered else ""

@@ -66,11 +66,15 @@ class Backbone(nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
         with seeded(0):
-            self.network, own = _pretrained(name)
+            self.network, preprocessing = _pretrained(name)
         self.eval().requires_grad_(False)
         fixed = getattr(self.network, "pretrained_cfg", {})
         size = (_SIDE, _SIDE)
-        self.normalisation = {"mean": own.mean, "std": own.std, "bgr": own.bgr} if own else _IMAGENET
+        self.normalisation = (
+            {"mean": preprocessing.mean, "std": preprocessing.std, "bgr": preprocessing.bgr}
+            if preprocessing
+            else _IMAGENET
+        )
         self._earlier = self.normalisation if fixed else _IMAGENET
         self.size = tuple(fixed["input_size"][1:]) if fixed.get("fixed_input_size") else size
         try:

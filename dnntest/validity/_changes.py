@@ -32,7 +32,7 @@ def _places(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def _bent(x: Tensor) -> Tensor:
     matrices = torch.eye(2, 3) + torch.randn(len(x), 2, 3) * torch.tensor([[0.09, 0.13, 0.07], [0.08, 0.07, 0.07]])
-    down, across = (own.expand(x.shape[2:]) for own in _places(x))
+    down, across = (coordinate.expand(x.shape[2:]) for coordinate in _places(x))
     grid = torch.stack([across, down, torch.ones_like(down)], -1).flatten(0, 1) @ matrices.mT
     grid = grid.view(len(x), *x.shape[2:], 2) + 0.05 * _field(x, 5, 2).permute(0, 2, 3, 1)
     return F.grid_sample(x, grid, padding_mode="border", align_corners=True)
@@ -98,7 +98,7 @@ def _smeared(x: Tensor) -> Tensor:
 
 def _blob(x: Tensor) -> Tensor:
     "A filled shape with some texture, between a diamond and a box, and too wide for a stroke."
-    down, across = (own + 0.25 * _between(x, 0, 1) * _field(x, 5) for own in _places(x))
+    down, across = (coordinate + 0.25 * _between(x, 0, 1) * _field(x, 5) for coordinate in _places(x))
     power = _between(x, 0, 2).exp()
     radius = ((down / _between(x, 0.25, 1.05)).abs() ** power + (across / _between(x, 0.3, 1.05)).abs() ** power) ** (
         1 / power

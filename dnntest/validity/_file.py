@@ -49,7 +49,7 @@ class Saved(Validator):
         header = {"format_version": _VERSION, "kind": type(self).__name__, "settings": self._settings}
         header |= {"class": stable_id(type(self))}
         header |= {"shape": self.shape, "threshold": self.threshold, "learnt": values}
-        tensors = {f"learnt/{name}": own.detach().cpu().contiguous() for name, own in tensors.items()}
+        tensors = {f"learnt/{name}": tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         return tensors | {
             "header": torch.tensor(list(json.dumps(header).encode())).byte(),
             "held_out": self.clean_scores,
@@ -81,6 +81,6 @@ def read_validator(path: Path) -> Saved:
         validator = _KINDS.find(header["kind"], header.get("class"))(**header["settings"])
         validator.shape = tuple(header["shape"])
         validator.clean_scores = tensors.pop("held_out")
-        validator._restore(header["learnt"], {name.removeprefix("learnt/"): own for name, own in tensors.items()})
+        validator._restore(header["learnt"], {name.removeprefix("learnt/"): tensor for name, tensor in tensors.items()})
         validator.set_threshold(float(header["threshold"]))
     return validator

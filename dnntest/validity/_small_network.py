@@ -53,8 +53,8 @@ def _lessons(x: Tensor, y: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     targets = F.one_hot(y, classes + 1).float()
     targets[: len(bad)] = F.one_hot(torch.tensor(classes))
     share = 0.5 * torch.rand(len(good), 1) * (torch.rand(len(good), 1) < 0.25)
-    own = targets[len(bad) :]
-    own.copy_(own.lerp(own.roll(1, 0), share))
+    mixed = targets[len(bad) :]
+    mixed.copy_(mixed.lerp(mixed.roll(1, 0), share))
     order = torch.randperm(len(x))
     return torch.cat([ruined(bad), harmless(good.lerp(good.roll(1, 0), share[..., None, None]))])[order], targets[order]
 

@@ -15,7 +15,7 @@ def _candidates(valid: Tensor, invalid: Tensor) -> tuple[Tensor, Tensor, Tensor]
     "The thresholds worth trying, and how many valid and how many invalid inputs each rejects."
     values = torch.cat([valid, invalid]).double().unique()
     cuts = torch.cat([values[:1], (values[1:] + values[:-1]) / 2])
-    false_alarms, caught = (torch.searchsorted(own.double().sort().values, cuts) for own in (valid, invalid))
+    false_alarms, caught = (torch.searchsorted(scores.double().sort().values, cuts) for scores in (valid, invalid))
     return cuts, false_alarms, caught
 
 

@@ -93,13 +93,13 @@ def _around_change(before: str, after: str, context: int = 12) -> tuple[str, str
 def _pairs(suite: Suite, changes: Sequence[Transformation], each: int, seed: int) -> list[tuple[str, str]]:
     "For every text, so many of the `changes` that do something to it, taken by turns."
     texts = suite.texts
-    made = [own(suite, seed=seed).texts for own in changes]
+    made = [change(suite, seed=seed).texts for change in changes]
     turns = (made[i % len(made) :] + made[: i % len(made)] for i in range(len(texts)))
     options = (
-        [(text, own[i]) for own in turn if own[i] != text]
+        [(text, changed[i]) for changed in turn if changed[i] != text]
         for i, (text, turn) in enumerate(zip(texts, turns, strict=True))
     )
-    return [pair for own in options for pair in own[:each]]
+    return [pair for pairs in options for pair in pairs[:each]]
 
 
 # %% ../../nbs/validity/meaning.ipynb #1372fbb6
@@ -178,4 +178,4 @@ class MeaningValidator(Validator):
         self.check_ready(suite)
         if unknown := set(suite.provenance["source"]) - set(self._sources):
             raise InputError(f"It was not fitted on the source {min(unknown)!r}. Use compared(before, after).")
-        return self.compared([self._sources[own] for own in suite.provenance["source"]], suite.texts)
+        return self.compared([self._sources[source] for source in suite.provenance["source"]], suite.texts)

@@ -29,9 +29,9 @@ from ._thresholds import best_balanced
 
 
 # %% ../../nbs/validity/semantic.ipynb #978ff2d4
-def _against_rest(logits: Tensor, own: Tensor | int) -> Tensor:
+def _against_rest(logits: Tensor, label: Tensor | int) -> Tensor:
     "The log-odds of one class for each row."
-    index = torch.as_tensor(own, device=logits.device).expand(len(logits))[:, None] % logits.shape[1]
+    index = torch.as_tensor(label, device=logits.device).expand(len(logits))[:, None] % logits.shape[1]
     return logits.gather(1, index)[:, 0] - logits.scatter(1, index, -torch.inf).logsumexp(1)
 
 
@@ -48,18 +48,18 @@ def _among(classes: Sequence[str], i: int, names: Sequence[str]) -> int:
 
 
 # %% ../../nbs/validity/semantic.ipynb #2c21edba
-def _not_outdone(logits: Tensor, own: Tensor, times: float = 3) -> Tensor:
-    return logits.amax(1) - logits.gather(1, own.to(logits.device).clamp_min(0)[:, None])[:, 0] <= math.log(times)
+def _not_outdone(logits: Tensor, labels: Tensor, times: float = 3) -> Tensor:
+    return logits.amax(1) - logits.gather(1, labels.to(logits.device).clamp_min(0)[:, None])[:, 0] <= math.log(times)
 
 
 # %% ../../nbs/validity/semantic.ipynb #2bdf75ec
 def _answered(suite: Suite, answers: pd.DataFrame, column: str) -> tuple[Suite, Tensor] | None:
     "The items with an answer in this column, if there are three of each answer."
-    own = answers[answers["item"].isin(suite.ids)].dropna(subset=column) if column in answers else answers[:0]
-    if len(own) and not own[column].isin([True, False]).all():
-        raise InputError(f"The column {column} must hold True, False or nothing, not {own[column].unique()[:3]}.")
-    flags = torch.tensor(own[column].to_numpy(bool) if len(own) else [], dtype=torch.bool)
-    return (suite[list(own["item"].unique())], flags) if min(flags.sum(), (~flags).sum()) >= 3 else None
+    relevant = answers[answers["item"].isin(suite.ids)].dropna(subset=column) if column in answers else answers[:0]
+    if len(relevant) and not relevant[column].isin([True, False]).all():
+        raise InputError(f"The column {column} must hold True, False or nothing, not {relevant[column].unique()[:3]}.")
+    flags = torch.tensor(relevant[column].to_numpy(bool) if len(relevant) else [], dtype=torch.bool)
+    return (suite[list(relevant["item"].unique())], flags) if min(flags.sum(), (~flags).sum()) >= 3 else None
 
 
 # %% ../../nbs/validity/semantic.ipynb #adbec1c6
@@ -150,10 +150,10 @@ class SemanticValidator(_Validity):
             return torch.full((len(suite),), -1)
         present, back = y.unique(return_inverse=True)
         if names and suite.classes:
-            own = [_among(suite.classes, i, names) for i in present.tolist()]
+            numbers = [_among(suite.classes, i, names) for i in present.tolist()]
         else:
-            own = [labels.index(i) if i in labels else -1 for i in present.tolist()]
-        return torch.tensor(own, dtype=torch.long)[back]
+            numbers = [labels.index(i) if i in labels else -1 for i in present.tolist()]
+        return torch.tensor(numbers, dtype=torch.long)[back]
 
     def _label_odds(self, logits: Tensor, positions: Tensor) -> Tensor:
         return _against_rest(logits[:, :-1] if self._values.get("given_valid") else logits, positions)

@@ -48,8 +48,8 @@ def _preserved(
     draws = random.Random(seed)
     rows = []
     suiting: Any = suited(directions, images).T if (directions := _stretched(found, generator, 1)) else []
-    choices = [np.flatnonzero(own).tolist() for own in suiting]
-    plan = [(draws.choice(own), item, n) for item, own in enumerate(choices) if own for n in range(2)]
+    choices = [np.flatnonzero(suits).tolist() for suits in suiting]
+    plan = [(draws.choice(options), item, n) for item, options in enumerate(choices) if options for n in range(2)]
     for reach in REACHES:
         mutants = planned(images, _stretched(found, generator, reach), plan, seed)
         rows.append((reach, len(plan), float(judge.endorses(mutants).double().mean())))

@@ -105,8 +105,8 @@ def pilot_evidence(results: Results | None, *, seed: int) -> dict[str, Evidence 
     planted = as_published(results, seed=seed)
     found = {}
     for name, (_, measure, *_) in _SAID.items():
-        own = results.questions[results.questions["property"] == measure]
-        ways = {name: (Results.rate, own["pair"].nunique()), f"agree-{name}": (Results.kappa, len(own))}
+        asked = results.questions[results.questions["property"] == measure]
+        ways = {name: (Results.rate, asked["pair"].nunique()), f"agree-{name}": (Results.kappa, len(asked))}
         for claim, (estimate, units) in ways.items():
             found[claim] = Evidence(
                 estimate(results, measure),
