@@ -58,7 +58,9 @@ class Terms:
 
 # %% ../../nbs/annotation/assessor.ipynb #a6328138
 @dataclass
-class _Progress:
+class Assessor:
+    "Someone with a `name`, who is a visitor if they have `terms`. Nothing is written before they start."
+
     survey: Survey
     name: str
     scripted: bool = False
@@ -104,11 +106,6 @@ class _Progress:
         self.forms = [f for (f,) in store.sql("SELECT form FROM seats WHERE assessor = ? ORDER BY number", (self.key,))]
         answered = {name for (name,) in store.sql("SELECT question FROM answers WHERE assessor = ?", (self.key,))}
         return [form for form in self.forms if not answered.issuperset(self.survey.forms[form])]
-
-
-# %% ../../nbs/annotation/assessor.ipynb #75c96d83
-class Assessor(_Progress):
-    "Someone with a `name`, who is a visitor if they have `terms`. Nothing is written before they start."
 
     def _ending(self, store: Store, form: int) -> dict[str, Any]:
         "What they are told once the form is finished, and not before."

@@ -13,44 +13,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .._runtime.csv_files import write_table
-from .._runtime.pages import render
+from .._runtime.pages import render_file, template_text
 from ._page import document
 from .analysis import analyse
 from .sheets import export_answers
 from .survey import Survey
 
 # %% ../../nbs/annotation/dashboard.ipynb #668c77e3
-_STYLE = """
-.dnntest-annotator table { margin: 8px auto 20px; border-collapse: collapse; overflow-wrap: normal; }
-.dnntest-annotator :is(td, th) { padding: 3px 10px; border-bottom: 1px solid #ccc; text-align: left; }
-.dnntest-annotator td { white-space: nowrap; }
-.dnntest-annotator section { overflow-x: auto; }
-.dnntest-annotator tr.failed { color: #b71c1c; }
-"""
-_BODY = """{% macro table(rows, last="") %}<section><table>
-<tr>{% for name in rows[0] %}<th>{{ name }}</th>{% endfor %}{% if last %}<th>{{ last }}</th>{% endif %}</tr>
-{% for row in rows %}<tr{% if row.get("status") == "failed checks" %} class="failed"{% endif %}>
-{%- for cell in row.values() %}<td>{{ cell }}</td>{% endfor %}
-{%- if row.get("assessor") in spares %}<td><input readonly aria-label="The link of {{ row.assessor }}"
-data-link="../../a/{{ spares[row.assessor] }}"></td>{% endif %}</tr>{% endfor %}</table></section>{% endmacro %}
-<h3>{{ counts.get("accepted", 0) }} of {{ seats }} seats are complete</h3>
-{% if scripted %}<p class="notice">These are scripted answers, which are not evidence.</p>{% endif %}
-<progress max="{{ seats }}" value="{{ counts.get("accepted", 0) }}"></progress>
-{{ table([counts]) }}
-<p>Download <a href="answers.csv">answers.csv</a> or <a href="participants.csv">participants.csv</a>.
-The first holds the key, so keep this address to yourself.</p>
-<h3>Agreement and results</h3>
-{% if results %}<p>Over the forms that have all their assessors, with 95% intervals. Kappa is Fleiss's.</p>
-{{ table(results) }}{% else %}<p>No form has all its assessors yet.</p>{% endif %}
-<h3>Assessors</h3>{% if people %}{% if spares %}
-<p>If someone has lost their link, copy it from their row and send it to them. Whoever opens it answers as them.</p>
-{% endif %}{{ table(people, "link" if spares) }}{% else %}<p>Nobody has joined yet.</p>{% endif %}
-{% if spares %}<script>{{ script | safe }}</script>{% endif %}"""
-# Only the browser knows the address that a proxy gives to this page.
-_SCRIPT = """for (const field of document.querySelectorAll("[data-link]")) {
-  field.value = new URL(field.dataset.link, location);
-  field.onclick = () => field.select();
-}"""
+_SCRIPT = template_text("annotation/dashboard.js")
 
 
 # %% ../../nbs/annotation/dashboard.ipynb #b7b7bfc4
@@ -84,13 +54,17 @@ class Dashboard:
         if (accepted := people[people["status"] == "accepted"].to_csv()) not in self._results:
             self._results = {accepted: _results(self.survey, self.scripted)}
         statuses = ("accepted", "unfinished", "failed checks", "abandoned", "surplus")
-        shown = {
-            "counts": {name: int((people["status"] == name).sum()) for name in statuses},
-            "scripted": self.scripted,
-        }
-        shown |= {"seats": self.survey.assessors * len(self.survey.forms), "results": self._results[accepted]}
-        body = render(_BODY, people=people.to_dict("records"), spares=self.spares, script=_SCRIPT, **shown)
-        return document(body, style=_STYLE)
+        body = render_file(
+            "annotation/dashboard.html",
+            counts={name: int((people["status"] == name).sum()) for name in statuses},
+            seats=self.survey.assessors * len(self.survey.forms),
+            scripted=self.scripted,
+            results=self._results[accepted],
+            people=people.to_dict("records"),
+            spares=self.spares,
+            script=_SCRIPT,
+        )
+        return document(body, style=template_text("annotation/dashboard.css"))
 
     def download(self, name: str) -> bytes:
         "answers.csv or participants.csv."

@@ -19,6 +19,7 @@ from typing import Any
 from pydantic import ValidationError
 from tornado import web
 
+from .._runtime.pages import template_text
 from ._assessor import Assessor, Message
 from ._page import document
 from ._recruiting import Recruiting
@@ -103,21 +104,7 @@ class _Nowhere(_Page):
 
 
 # %% ../../nbs/annotation/handlers.ipynb #ca6fe2a9
-_SCRIPT = """
-const ask = async (message) => {
-  const reply = await fetch("", { method: "POST", body: JSON.stringify(message), signal: AbortSignal.timeout(10000) });
-  if (reply.status === 429 || reply.status >= 500) throw new Error();
-  return reply.json();
-};
-annotator(document.body, data, {
-  ask,
-  kept: "Each answer is saved at once. This page's address is yours alone: it resumes on any device. Do not share it.",
-  lost: "The connection is lost. Keep this page open: it is trying again, and will send the answer that is marked.",
-});
-"""
-
-
-class _Own(_Page):
+class _AssessorsPage(_Page):
     scripts = True
 
     def prepare(self) -> None:
@@ -125,7 +112,8 @@ class _Own(_Page):
         self.assessor = self.site.assessors[link]
 
     async def get(self, _: str) -> None:
-        self.finish(document(script=_SCRIPT, data=await self.site.commit(self.assessor.sheet)))
+        sheet = await self.site.commit(self.assessor.sheet)
+        self.finish(document(script=template_text("annotation/served.js"), data=sheet))
 
     async def post(self, _: str) -> None:
         if (message := Message.model_validate_json(self.request.body)).action != "images":
@@ -179,9 +167,9 @@ class _Researcher(_Page):
 
 def application(site: Site) -> web.Application:
     "The pages of a site. One with no recruiting has only its assessors' own."
-    pages = {"/a/([0-9a-f]+)": _Own, "/join/([0-9a-f]+)": _Join}
+    pages = {"/a/([0-9a-f]+)": _AssessorsPage, "/join/([0-9a-f]+)": _Join}
     pages[r"/researcher/([0-9a-f]+)/(|answers\.csv|participants\.csv)"] = _Researcher
     routes: list[Any] = [
-        (path, page, {"site": site}) for path, page in pages.items() if site.recruiting or page is _Own
+        (path, page, {"site": site}) for path, page in pages.items() if site.recruiting or page is _AssessorsPage
     ]
     return web.Application([*routes, (".*", _Nowhere, {"site": site})], log_function=lambda _: None)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from markupsafe import Markup
 
 from .._runtime.checks import check_number
-from .._runtime.pages import render
+from .._runtime.pages import render_file
 from ._assessor import Assessor, Message, Terms
 from ._store import Store
 from ._visitors import admit, hashed, hold, token, visitors
@@ -23,23 +23,6 @@ from .survey import Survey
 from ..core.errors import InputError
 
 # %% ../../nbs/annotation/recruiting.ipynb #ddda6c91
-_WELCOME = """{% macro joining(label, style) %}
-{% if consent %}<p class="consent">{{ consent }}</p>{% endif %}
-<p>You will be asked about {{ size }} questions. If you take part, your answers and their times are kept
-{%- if ids %}, with your {{ ids | join(", ") }}{% endif %}. Your network address is not.
-To decline, close this page.</p>
-<form method="post"><input type="hidden" name="ticket" value="{{ ticket }}">
-{% if link %}<input type="hidden" name="someone_else" value="yes">{% endif %}
-<button class="{{ style }}">{{ label }}</button></form>
-{% endmacro %}
-{% set label = "I agree, and will take part" if consent else "Take part" %}
-<h3>A study of {{ things }}</h3>
-{% if link %}<p>You have begun it in this browser.</p>
-<p><a class="main" href="../a/{{ link }}" autofocus>Carry on</a></p>
-{% if not refusal %}<details><summary>Someone else is using this browser</summary>
-{{ joining(label ~ " as another person", "") }}</details>{% endif %}
-{% elif refusal %}<p>{{ refusal }}</p>
-{% else %}{{ joining(label, "main") }}{% endif %}"""
 PROLIFIC = ("PROLIFIC_PID", "STUDY_ID", "SESSION_ID")
 
 
@@ -108,8 +91,8 @@ class Recruiting:
 
     def welcome(self, store: Store, ids: Mapping[str, str], link: str) -> Markup:
         "What the open link shows, in a browser that may remember its own `link`."
-        return render(
-            _WELCOME,
+        return render_file(
+            "annotation/welcome.html",
             things="texts" if self.survey._ending == "txt" else "images",
             consent=self.consent,
             ids=list(ids),

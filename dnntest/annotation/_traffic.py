@@ -49,15 +49,15 @@ class GroupCommit:
 
 def _alone(store: Store, work: Callable[[Store], Any]) -> Any:
     "The result of `work`, or its error once it has been undone."
-    store.sql("SAVEPOINT own")
+    store.sql("SAVEPOINT one_request")
     try:
         result = work(store)
     except sqlite3.Error:  # such as a full disk, after which SQLite may have undone the whole transaction
         raise
     except Exception as error:
-        store.sql("ROLLBACK TO own")
+        store.sql("ROLLBACK TO one_request")
         result = error
-    store.sql("RELEASE own")
+    store.sql("RELEASE one_request")
     return result
 
 

@@ -62,7 +62,9 @@ def share_of_yes(flags: "pd.Series[Any]") -> Estimate:
 
 # %% ../../nbs/annotation/analysis.ipynb #25bc9b26
 @dataclass(frozen=True, repr=False)
-class _Measures:
+class Results:
+    "A survey's `screening`, the `answers` that count, and its `questions` with their votes and verdicts."
+
     kind: str
     scripted: bool
     screening: pd.DataFrame
@@ -80,7 +82,7 @@ class _Measures:
     def _marked(self, rows: list[dict[str, Any]]) -> pd.DataFrame:
         return pd.DataFrame(rows).assign(**({"answers": "scripted"} if self.scripted else {}))
 
-    def _own(self, measure: str, where: Mapping[str, Any] | None) -> pd.DataFrame:
+    def _questions_for(self, measure: str, where: Mapping[str, Any] | None) -> pd.DataFrame:
         "The questions that a measure is about."
         self._groups(None)
         questions = self.questions
@@ -93,7 +95,7 @@ class _Measures:
 
     def rate(self, measure: str, *, where: Mapping[str, Any] | None = None) -> Estimate:
         "One measure, over all questions or those `where` columns have these values, as in {'generator': 'PGD'}."
-        questions = self._own(measure, where)
+        questions = self._questions_for(measure, where)
         if self.kind == "validity":
             return share_of_yes(questions["valid"].notna() if measure == "agreed" else questions[measure])
         if (questions := questions.dropna(subset="holds")).empty:
@@ -103,19 +105,13 @@ class _Measures:
 
     def kappa(self, measure: str, *, where: Mapping[str, Any] | None = None) -> Estimate:
         "Fleiss's kappa on what a measure asks: valid or not, the class (`preserved`), or yes or no."
-        questions = self._own(measure, where)
+        questions = self._questions_for(measure, where)
         if len(self.questions["votes"].iloc[0]) < 2:
             return Estimate(math.nan, note="undefined: each question has one assessor")
         binary = measure in ("agreed", "valid")
         return fleiss_kappa(
             [[v not in (NONE, NO_OBJECT) if binary else v for v in votes] for votes in questions["votes"]]
         )
-
-
-# %% ../../nbs/annotation/analysis.ipynb #fbe76dac
-@dataclass(frozen=True, repr=False)
-class Results(_Measures):
-    "A survey's `screening`, the `answers` that count, and its `questions` with their votes and verdicts."
 
     def with_votes(self, votes: Iterable[Sequence[str]]) -> "Results":
         "The same questions with other votes, for a control."
@@ -140,7 +136,7 @@ class Results(_Measures):
                 row = {by: name} | ({} if measure == "valid" else {"measure": measure})
                 numbers = {key: value for column, e in found.items() for key, value in _columns(column, e).items()}
                 note = "; ".join(f"{column}: {e.note}" for column, e in found.items() if e.note)
-                rows.append({**row, "questions": len(self._own(measure, where)), **numbers, "note": note})
+                rows.append({**row, "questions": len(self._questions_for(measure, where)), **numbers, "note": note})
         return self._marked(rows)
 
     def compare(self, measure: str, *, by: str = "generator") -> pd.DataFrame:

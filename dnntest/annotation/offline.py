@@ -9,12 +9,14 @@ __all__ = ["hand_out_page", "read_returned"]
 import hmac
 import json
 from pathlib import Path
+from typing import Any
 
 from pydantic import AwareDatetime, BaseModel
 
 from .._runtime.checks import check_whole
 from .._runtime.files import atomic, read_text
 from .._runtime.formats import check_version, if_damaged
+from .._runtime.pages import template_text
 from ._assessor import Assessor, Message, check_shown
 from ._page import document
 from ._store import Answer, Store
@@ -23,48 +25,13 @@ from .survey import Survey
 from ..core.errors import InputError
 
 # %% ../../nbs/annotation/offline.ipynb #d864f286
-_SCRIPT = """
-const { sheets, images, head } = data, name = `dnntest-${head.token}`;
-let answers = [];
-sheets.forEach((sheet, place) => Object.assign(sheet, { set: place + 1, sets: sheets.length }));
-const stored = (use) => {
-  try { use(); } catch { route.warning = "This browser will forget your answers if you reload. Save them often."; }
-};
-const recall = () => {
-  if (!route.warning) stored(() => { answers = JSON.parse(localStorage.getItem(name)) ?? answers; });
-  for (const { form, position, choice } of answers) {
-    const sheet = sheets.find((own) => own.form === form), question = sheet?.questions[position + sheet.practice];
-    if (question) question.chosen = choice;
-  }
-  const open = sheets.find((own) => !own.questions.every(answered));
-  return Object.assign(open ?? sheets.at(-1), { more: Boolean(open) });
-};
-const route = {
-  kept: "Your answers stay in this browser, and you can stop and come back. At the end, save them and send the file.",
-  begun: () => answers.length > 0,
-  ask: async ({ action, replaces, ...message }) => {
-    if (action === "images") return { images: images[message.form][message.position] };
-    if (action !== "answer") return recall();
-    const { more } = recall(); // another tab may have answered too
-    const sheet = sheets.find(({ form }) => form === message.form);
-    const { chosen } = sheet.questions[message.position + sheet.practice];
-    if (![null, message.choice, ...replaces].includes(chosen)) return { more, stale: true };
-    answers.push({ ...message, at: new Date().toISOString() });
-    stored(() => localStorage.setItem(name, JSON.stringify(answers)));
-    return { more: recall().more };
-  },
-  save: () => {
-    recall();
-    const href = URL.createObjectURL(new Blob([JSON.stringify({ ...head, answers })], { type: "application/json" }));
-    Object.assign(document.createElement("a"), { href, download: `answers-${head.assessor}.json` }).click();
-  },
-};
-annotator(document.body, recall(), route);
-"""
-
-# %% ../../nbs/annotation/offline.ipynb #ed3a28cb
 _VERSION = 1
 _MOST_MB = 100
+
+
+def _positions(sheet: dict[str, Any]) -> range:
+    "The positions of a sheet's questions. Those of the warm-up are below 0."
+    return range(-sheet["practice"], len(sheet["questions"]) - sheet["practice"])
 
 
 def hand_out_page(
@@ -86,12 +53,13 @@ def hand_out_page(
             person.sheet(store, form)
             for form in survey._give(store, person.name, check_whole("forms", forms), scripted)
         ]
-        places = {s["form"]: range(-s["practice"], len(s["questions"]) - s["practice"]) for s in sheets}
+        places = {sheet["form"]: _positions(sheet) for sheet in sheets}
         files = (file for form in places for at in places[form] for file in survey._images(person.order(form)[at]))
         if (size := sum(file.stat().st_size for file in files if file.is_file()) * 4 / 3e6) > _MOST_MB:
             raise InputError(f"The page would be {size:.0f} MB, and the limit is {_MOST_MB}. Use `dnntest serve`.")
         images = {form: {at: person.pictures(form, at) for at in places[form]} for form in places}
-        page = document(script=_SCRIPT, data={"sheets": sheets, "images": images, "head": head})
+        data = {"sheets": sheets, "images": images, "head": head}
+        page = document(script=template_text("annotation/emailed.js"), data=data)
         temporary.write_text(page, encoding="utf-8", newline="")
     return path
 

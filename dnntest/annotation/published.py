@@ -65,8 +65,8 @@ def import_validity_sheet(folder: str | Path, path: str | Path) -> Survey:
     problems = []
     for line, cells in table.to_dict("index").items():
         try:
-            own = _question({str(column): cell for column, cell in cells.items()}, words)
-            if found.setdefault(cells["ID"], own) != own:
+            asked = _question({str(column): cell for column, cell in cells.items()}, words)
+            if found.setdefault(cells["ID"], asked) != asked:
                 raise InputError(f"The image {cells['ID']} is also in an earlier row, with other values.")
         except InputError as error:
             problems.append(f"row {line}: {error}")

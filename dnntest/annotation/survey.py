@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._runtime.checks import check_choice, suggest
 from .._runtime.files import make_folder
-from .._runtime.pages import render
+from .._runtime.pages import render_file
 from ._folder import fits, read_json
 from ._seating import Seating
 from ._store import Answer, Store, folded, opened
@@ -31,9 +31,13 @@ from ..core.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-
 # %% ../../nbs/annotation/survey.ipynb #903ea2b3
-class _Contents:
+_SEATING = threading.Lock()  # a seating keeps what it has read, so threads take turns
+
+
+class Survey:
+    "The survey in `folder`."
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
         if not (self.folder / "survey.json").is_file():
@@ -41,12 +45,14 @@ class _Contents:
         contents = read_json(self.folder / "survey.json")
         self._place = self.folder.absolute()
         try:
-            self.id, self.kind, self.prompt = (str(contents[name]) for name in ("id", "kind", "prompt"))
+            self.id = str(contents["id"])
+            self.kind = str(contents["kind"])
+            self.prompt = str(contents["prompt"])
             self.assessors = int(contents["assessors"])
             self.pass_mark = float(contents["pass_mark"])
-            self._instructions, self._questions, self._warm_up = (
-                contents[name] for name in ("instructions", "questions", "warm_up")
-            )
+            self._instructions = contents["instructions"]
+            self._questions = contents["questions"]
+            self._warm_up = contents["warm_up"]
             forms: dict[int, list[str]] = {}
             for name, question in self._questions.items():
                 if question["form"] is not None:
@@ -77,12 +83,8 @@ class _Contents:
             for i in range(self._questions[question]["images"])
         ]
 
+    # Seats, and whose answers count
 
-# %% ../../nbs/annotation/survey.ipynb #a6f9aa73
-_SEATING = threading.Lock()  # a seating keeps what it has read, so threads take turns
-
-
-class _Seats(_Contents):
     def _seats(self, store: Store, form: int | None = None) -> list[tuple[str, int]]:
         "The seats in the order in which they were finished here, so that a late copy displaces nobody."
         places = {key: place for place, key in enumerate(store.current(form=form))}
@@ -179,23 +181,7 @@ class _Seats(_Contents):
                 reserve(store, key, form)
         return given
 
-
-# %% ../../nbs/annotation/survey.ipynb #84a5ca7a
-def _next_steps(summary: str, folder: str) -> str:
-    steps = {
-        "By people anywhere, from a link": f"dnntest serve {shlex.quote(folder)}",
-        "By email": f"dnntest hand-out {shlex.quote(folder)} --assessor NAME --out NAME.html",
-        "In a browser on this machine": f"dnntest annotate {shlex.quote(folder)} --assessor NAME",
-        "In a notebook": f"dnntest.annotation.annotate({folder!r}, assessor='NAME')",
-    }
-    template = "<p><b>{{ survey }}</b> To have it answered:</p><ul>"
-    template += "{% for title, code in steps.items() %}<li>{{ title }}: <code>{{ code }}</code></li>{% endfor %}</ul>"
-    return str(render(template, survey=summary, steps=steps))
-
-
-# %% ../../nbs/annotation/survey.ipynb #47f0b5d8
-class Survey(_Seats):
-    "The survey in `folder`."
+    # What a researcher does with it
 
     def progress(self, *, scripted: bool = False) -> "pd.DataFrame":
         "For each assessor and form: the questions answered, the checks passed, and whether the answers count."
@@ -305,4 +291,11 @@ class Survey(_Seats):
         )
 
     def _repr_html_(self) -> str:
-        return _next_steps(repr(self), str(self.folder))
+        folder = shlex.quote(str(self.folder))
+        steps = {
+            "By people anywhere, from a link": f"dnntest serve {folder}",
+            "By email": f"dnntest hand-out {folder} --assessor NAME --out NAME.html",
+            "In a browser on this machine": f"dnntest annotate {folder} --assessor NAME",
+            "In a notebook": f"dnntest.annotation.annotate({str(self.folder)!r}, assessor='NAME')",
+        }
+        return str(render_file("annotation/next_steps.html", survey=repr(self), steps=steps))

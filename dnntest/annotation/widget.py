@@ -16,6 +16,7 @@ from typing import Any
 import anywidget
 import traitlets
 
+from .._runtime.pages import template_text
 from .._runtime.stills import show_with_still
 from ._assessor import Assessor, first_sheet, respond
 from ._page import SCRIPT, STYLE
@@ -60,31 +61,10 @@ def _still(question: dict[str, Any]) -> bytes:
 
 
 # %% ../../nbs/annotation/widget.ipynb #35d6a758
-_SCRIPT = """
-function render({ model, el }) {
-  make(el, "style", "", `.${model.get("still")} { display: none !important; }`);
-  const waiting = new Map();
-  model.on("msg:custom", ({ number, reply }) => { waiting.get(number)?.(reply); waiting.delete(number); });
-  const ask = (message) => new Promise((replied, failed) => {
-    const number = randomId();
-    waiting.set(number, replied);
-    setTimeout(failed, 5000);
-    model.send({ number, message });
-  });
-  annotator(el, structuredClone(model.get("sheet")), {
-    ask,
-    kept: "Each answer is saved at once. There is no time limit, and you can stop and come back whenever you like.",
-    lost: "No reply from the kernel yet, so this last step is not saved. If it has stopped, run the cell again.",
-  });
-}
-export default { render };
-"""
-
-
 class _Annotator(anywidget.AnyWidget):
     "The widget that `annotate` returns."
 
-    _esm = SCRIPT + _SCRIPT
+    _esm = SCRIPT + template_text("annotation/widget.js")
     _css = STYLE
     sheet = traitlets.Dict().tag(sync=True)
     still = traitlets.Unicode().tag(sync=True)

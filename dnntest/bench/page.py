@@ -6,7 +6,6 @@
 __all__ = ["plot", "page"]
 
 # %% ../../nbs/bench/page.ipynb #dc9294cb
-import base64
 import io
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._runtime.pages import render
+from .._runtime.pages import data_address, render_file
 from .comparing import failures, leaders, summary
 from dnntest.bench.tables import (
     claim_in_words,
@@ -80,12 +79,12 @@ def plot(results: pd.DataFrame, run: Mapping[str, Any]) -> Figure:
 
 
 def _picture(results: pd.DataFrame, metric: str, yours: Sequence[str]) -> str:
-    "One panel, as the text of a PNG."
+    "One panel, as the address of a picture."
     order = _ranked(means := summary(results), metric)
     figure = Figure(figsize=(3.9, _inches(order)), layout="constrained")
     _panel(figure.subplots(), means, metric, order, yours)
     figure.savefig(picture := io.BytesIO(), format="png", dpi=140)
-    return base64.b64encode(picture.getvalue()).decode()
+    return data_address(picture.getvalue())
 
 
 # %% ../../nbs/bench/page.ipynb #455fce26
@@ -182,57 +181,6 @@ def _section(
 
 
 # %% ../../nbs/bench/page.ipynb #2f94483c
-_PAGE = """<div class="dnntest-bench"><style>
-.dnntest-bench{line-height:1.45;overflow-wrap:break-word}
-.dnntest-bench .lead{font-size:1.2em;font-weight:600}
-.dnntest-bench table{border-collapse:collapse;font-size:.85em;width:auto;table-layout:auto;margin:0}
-.dnntest-bench td,.dnntest-bench th{padding:.2em .3em;text-align:left;border-bottom:1px solid #8884;max-width:15em}
-.dnntest-bench figure{margin:1em 0}.dnntest-bench figcaption{font-size:.85em;opacity:.85;margin:.3em 0}
-.dnntest-bench .panels{display:flex;flex-wrap:wrap;gap:0 1.5em}.dnntest-bench .panels figure{flex:0 1 390px}
-.dnntest-bench .scroll{overflow-x:auto}.dnntest-bench img{width:100%}
-.dnntest-bench .yours{font-weight:bold}.dnntest-bench .long{overflow-wrap:anywhere;min-width:8em}
-.dnntest-bench>details{border-top:1px solid #8886;padding:.5em 0}.dnntest-bench summary{cursor:pointer}
-.dnntest-bench .whole{white-space:nowrap}
-.dnntest-bench dt{font-weight:bold}.dnntest-bench dd{margin:0 0 .4em 1em}</style>
-{% macro show(caption, table) %}<figure><figcaption>{{ caption }}</figcaption><div class="scroll"><table>
-<tr>{% for name in table %}<th>{{ name }}</th>{% endfor %}</tr>
-{% for row in table.values %}<tr{% if row[0] in run.methods %} class="yours"{% endif %}>{% for cell in row %}
-<td class="{{ "long" if cell|string|length > 28 else "whole" if "±" in cell|string }}">{{ cell }}</td>
-{% endfor %}</tr>{% endfor %}
-</table></div></figure>{% endmacro %}
-<p class="lead">{{ opening }}</p>
-{% if run.profile.startswith("quick") %}<p><b>This is the quick profile: a trial, and not evidence.</b></p>{% endif %}
-<p>{{ explanation }}</p>
-<p>A <i>subject</i> is a model with its data, and a <i>seed</i> is one repeat of the experiment on it. Methods
-<i>tie</i> if the seeds cannot tell them apart. Square brackets hold 95% intervals.
-Each baseline is explained at the end.</p>
-{% if lead %}<p><b>Does the winner turn on our settings?</b> We varied the budget, and <i>epsilon</i>, the furthest that
-the methods FGSM and PGD may move a pixel whose range is 1. On {{ varied|join(" and ") }}, {{ lead }}.</p>{% endif %}
-{% if done < planned %}<p><b>{{ done }} of the {{ planned }} planned pairs of a subject and a seed are recorded
-so far.</b> {% if absent %}There is none yet for {{ absent|join(", ") }}.{% endif %}</p>{% endif %}
-{% if failed|length %}{{ show("The methods that failed, and so are not ranked: on how many seeds, and why.", failed) }}
-{% endif %}
-{% for part in sections %}<details{{ " open" if loop.first }}>
-<summary><b>{{ part.name }}</b>: {{ who_leads(part.first) }}</summary>
-<p>{{ part.about }}{% if part.endorsed is not none %} The validator sees the right class in
-{{ part.endorsed|pc }} of the clean test images, and failures made from the rest seldom count.{% endif %}</p>
-<div class="panels">{% for figure in part.figures %}<figure>
-<img src="data:image/png;base64,{{ figure.png }}" alt="{{ figure.metric }} of each method, as in the table below">
-<figcaption>{{ figure.metric[0]|upper }}{{ figure.metric[1:] }}: {{ figure.lead }}. {{ figure.note }}
-Further right is better. A dot is the mean of {{ part.seeds }} seeds, and a line its 95% interval.
-{{ " Yours are red." if run.methods }}</figcaption>
-</figure>{% endfor %}</div>
-{% for caption, table in part.tables %}{{ show(caption, table) }}{% endfor %}
-{% for said in part.claims %}<p><i>Claim:</i> {{ said.claim }}<br><b>Does it hold here? {{ said.answer }}.</b>
-{{ said.evidence }}</p>{% endfor %}
-{% for heading, tables in part.folded.items() if tables %}<details{{ " open" if run.methods and loop.first }}>
-<summary>{{ heading }}</summary>{% for caption, table in tables %}{{ show(caption, table) }}{% endfor %}</details>
-{% endfor %}</details>{% endfor %}
-<details open><summary><b>The baselines</b></summary>
-<dl>{% for name, meaning in meanings.items() %}<dt>{{ name }}</dt><dd>{{ meaning }}</dd>{% endfor %}</dl></details>
-<p><small>{{ caption }}</small></p></div>"""
-
-
 def page(results: pd.DataFrame, run: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], caption: str) -> str:
     "A leaderboard as HTML, to stand in a notebook or in a file."
     sections = [_section(name, results, run, tables) for name in run["subjects"]]
@@ -248,4 +196,6 @@ def page(results: pd.DataFrame, run: Mapping[str, Any], tables: Mapping[str, pd.
         "failed": failures(results),
         "meanings": {name: meaning for name, meaning in METHODS.items() if name in baselines},
     }
-    return str(render(_PAGE, run=run, sections=sections, caption=caption, who_leads=who_leads, **parts))
+    return str(
+        render_file("bench/leaderboard.html", run=run, sections=sections, caption=caption, who_leads=who_leads, **parts)
+    )

@@ -20,7 +20,7 @@ from .._runtime.files import write_text
 from .._runtime.formats import check_version, if_damaged
 from .._runtime.latex import escaped
 from .._runtime.output_folders import OutputFolder, published
-from .._runtime.pages import render
+from .._runtime.pages import render_file
 from .comparing import comparisons, failures
 from .page import page, plot
 from .tables import differences, standings
@@ -42,10 +42,6 @@ def _tabular(table: pd.DataFrame, caption: str, bold: list[str]) -> str:
 _VERSION = 1
 _TABLES = ("claims", "faults", "settings", "validator")
 FILES = ["results.csv", "comparisons.csv", "run.json", "table.tex", "plot.pdf", "plot.png", "report.html"]
-_WHOLE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>{{ title }}</title>
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<body style="font-family:system-ui,sans-serif;max-width:52em;margin:auto;padding:.8em">
-<h1>{{ title }}</h1>{{ body|safe }}</body></html>"""
 
 
 # %% ../../nbs/bench/report.ipynb #11318ddf
@@ -125,7 +121,7 @@ class Leaderboard:
             (figure := self.plot()).savefig(stage / "plot.pdf")
             figure.savefig(stage / "plot.png", dpi=150)
             title = f"{self.run['benchmark'].capitalize()} benchmark"
-            write_text(stage / "report.html", render(_WHOLE, title=title, body=self._repr_html_()))
+            write_text(stage / "report.html", render_file("bench/document.html", title=title, body=self._repr_html_()))
 
     def save(self, out: str | Path) -> Path:
         "Write everything into the folder `out`. Only files that dnntest wrote are replaced."

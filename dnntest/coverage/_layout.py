@@ -88,7 +88,7 @@ def _channel_axis(module: nn.Module, shape: torch.Size, last: tuple[int, int]) -
 
 # %% ../../nbs/coverage/layout.ipynb #09a9ed71
 def _has_steps(apart: list[Tensor], batches: list[Batch]) -> bool:
-    lengths = [int(own.max()) for batch in batches[:2] if (own := _lengths(batch)) is not None]
+    lengths = [int(length.max()) for batch in batches[:2] if (length := _lengths(batch)) is not None]
     if not lengths or batches[0].x.ndim == 4 or any(sum(n > 1 for n in x.shape[2:]) > 1 for x in apart):
         return False
     steps = [math.prod(x.shape[2:]) for x in apart]

@@ -211,9 +211,9 @@ def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch
                     except OutputError:
                         broken[i] = True
                         continue
-                own = twin.task.answers(torch.cat(outputs))
-                killed[-1][i] = twin.task.differs(own, original)
-                hits[i] = hits[i] + int((~twin.task.differs(own, expected)).sum())
+                mutant_answers = twin.task.answers(torch.cat(outputs))
+                killed[-1][i] = twin.task.differs(mutant_answers, original)
+                hits[i] = hits[i] + int((~twin.task.differs(mutant_answers, expected)).sum())
             answers.append(original.cpu())
             correct.append(~twin.task.differs(original, expected).cpu())
             done += len(original)

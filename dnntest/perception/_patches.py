@@ -15,12 +15,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .._runtime.devices import choose_device
-from .._runtime.extras import require
-from .._runtime.files import offline
-from ..core.errors import DataError, InputError
+from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing, with_channels
-from ..core.seeding import seeded
-from ..models.huggingface import whole_model
+from ..models.backbones import backbone_preprocessing, headless_network
 
 # %% ../../nbs/perception/patches.ipynb #3ea9228d
 DINO = "hf:facebook/dinov2-small"
@@ -34,11 +31,7 @@ def _resized(x: Tensor, grid: tuple[int, int], patch: int) -> Tensor:
 
 
 def _transformer(name: str, device: torch.device) -> _Network:
-    require("hf", "Finding parts with a Hugging Face model", "transformers")
-    import transformers
-
-    options: dict[str, Any] = {"use_safetensors": True, "local_files_only": offline()}
-    network = whole_model(transformers.AutoModel, name, **options).to(device).eval()
+    network = headless_network(name).to(device)
     if not network.config.model_type.startswith("dinov2"):
         raise InputError(f"{name} is a {network.config.model_type}, not a DINOv2. Give other networks as timm:NAME.")
 
@@ -51,27 +44,15 @@ def _transformer(name: str, device: torch.device) -> _Network:
 
 
 def _timm(name: str, device: torch.device) -> _Network:
-    import timm
-
-    network: Any = timm.create_model(name, pretrained=True, features_only=True, out_indices=[-2]).to(device).eval()
-    normalised = Preprocessing(**{key: network.pretrained_cfg[key] for key in ("mean", "std")})
+    network = headless_network(name, features_only=True, out_indices=[-2]).to(device)
+    normalised = backbone_preprocessing(name, network) or Preprocessing(**_IMAGENET)
     return lambda x, grid: F.adaptive_avg_pool2d(network(normalised(_resized(x, grid, 16)))[0], grid)
 
 
 # %% ../../nbs/perception/patches.ipynb #f5a00f1b
 @lru_cache(2)
 def _loaded(backbone: str, device: torch.device) -> _Network:
-    library, _, name = backbone.partition(":")
-    if library not in ("hf", "timm") or not name:
-        raise InputError(f"A backbone is hf:NAME for a DINOv2, timm:NAME, or none for plain colours; not {backbone!r}.")
-    try:
-        with seeded(0):
-            return (_transformer if library == "hf" else _timm)(name, device)
-    except InputError:
-        raise
-    except (OSError, RuntimeError, ValueError) as error:
-        why = str(error).partition("\n")[0][:120]
-        raise DataError(f"{backbone} could not be loaded ({why}). Check its name and the network.") from error
+    return (_transformer if backbone.startswith("hf:") else _timm)(backbone, device)
 
 
 def patch_features(x: Tensor, backbone: str) -> Tensor:

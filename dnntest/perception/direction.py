@@ -36,7 +36,12 @@ def _moved(direction: "Direction", batch: Batch, vectors: Tensor, extents: Tenso
 
 
 # %% ../../nbs/perception/direction.ipynb #72c18e5e
-class _Vector(Transformation):
+class Direction(Transformation):
+    """Redraw an item of the class `condition` after adding the extent times `vector` to a `layer` of `model`.
+
+    Extents are drawn from `-reach` to `reach`. `region` is the part of the image that it is meant to change.
+    """
+
     targets = "perception"
     category = "perception"
 
@@ -71,7 +76,7 @@ class _Vector(Transformation):
         return f"Direction({self._name.split()[1]} in {self.layer} of {self.model.name})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Vector) and (self._hash, self.reach) == (other._hash, other.reach)
+        return isinstance(other, Direction) and (self._hash, self.reach) == (other._hash, other.reach)
 
     def __hash__(self) -> int:
         return hash(self._hash)
@@ -95,14 +100,6 @@ class _Vector(Transformation):
     def fingerprint(self) -> str:
         "A hash of all that it holds."
         return digest(self._hash, self.reach, self.region.mask, self.region.kernel)
-
-
-# %% ../../nbs/perception/direction.ipynb #26385f36
-class Direction(_Vector):
-    """Redraw an item of the class `condition` after adding the extent times `vector` to a `layer` of `model`.
-
-    Extents are drawn from `-reach` to `reach`. `region` is the part of the image that it is meant to change.
-    """
 
     def masks(self, batch: Batch) -> Tensor:
         "Its region for each item, as (N, 1, h, w)."

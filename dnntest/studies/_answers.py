@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from .._runtime.pages import render
+from .._runtime.pages import render_file
 from ._cards import SMALL, badge, duller, name_of, subject_of
 from ._headlines import finding, is_own, leading, told, why_undecided
 from ._verdicts import Row
@@ -31,15 +31,6 @@ def control_in_words(row: Row) -> str:
 
 
 # %% ../../nbs/studies/answers.ipynb #12719df8
-_BOX = """<div class="answer" style="border-left:4px solid #1558b0;padding:0.1em 0.9em;margin:0.8em 0;max-width:760px">
-<p style="margin:0.4em 0"><b>{{ title }}</b> {{ words }}</p>{{ more }}</div>"""
-_ROWS = """{% for row in rows %}<p style="margin:0.4em 0">{{ badge(row) }} <i>{{ label(row) }}</i>
-{{ finding(row) }} {{ why_undecided(row) }} {{ row.detail }}</p>{% endfor %}
-<p style="margin:0.4em 0">{{ rival }}</p>
-{% if doubt %}<p style="margin:0.4em 0">A reason for doubt: {{ doubt }}</p>{% endif %}
-<p style="{{ small }};margin:0.4em 0">{{ control }}</p>"""
-
-
 def _rival_in_words(rows: Sequence[Row]) -> str:
     subjects: dict[str, list[str]] = {}
     for row in filter(duller, rows):
@@ -62,7 +53,7 @@ def _label(row: Row) -> str:
 
 def box(words: str, title: str = "What this shows.", more: Markup | str = "") -> Markup:
     "A sentence that stands out as a section's conclusion."
-    return render(_BOX, title=title, words=words, more=more)
+    return render_file("studies/conclusion.html", title=title, words=words, more=more)
 
 
 def answer(rows: Sequence[Row]) -> Markup:
@@ -78,18 +69,18 @@ def answer(rows: Sequence[Row]) -> Markup:
         if all(row["origin"] == "extension" for row in rows)
         else "The paper's claim."
     )
-    return box(first["statement"], asked, render(_ROWS, label=_label, small=SMALL, **parts, **words))
+    return box(
+        first["statement"], asked, render_file("studies/verdicts.html", label=_label, small=SMALL, **parts, **words)
+    )
 
 
 # %% ../../nbs/studies/answers.ipynb #4322da7e
-_YOURS = """{% for row in rows %}<p style="margin:0.4em 0">{{ badge(row) }} {{ row.statement }}
-<span style="{{ small }}"><i>{{ subject_of(row) }}.</i> {{ finding(row) }}</span></p>{% endfor %}"""
-
-
 def own_result(rows: Sequence[Row]) -> Markup:
     "The headlines that the reader's run measured. It is empty if that measured none."
     if not (mine := [row for row in rows if row["headline"] and is_own(row)]):
         return Markup()
-    listed = render(_YOURS, rows=mine, badge=badge, subject_of=subject_of, finding=finding, small=SMALL)
+    listed = render_file(
+        "studies/your_headlines.html", rows=mine, badge=badge, subject_of=subject_of, finding=finding, small=SMALL
+    )
     trial = "A trial is too small to be evidence, so the rest of the article shows our recorded results."
     return box("" if all(row["evidence"] for row in mine) else trial, "What this run found.", listed)

@@ -27,7 +27,7 @@ from collections.abc import Mapping, Sequence
 
 from markupsafe import Markup
 
-from .._runtime.pages import render
+from .._runtime.pages import render, render_file
 from ..stats import Estimate
 from ._verdicts import Row
 from .claims import DECIDED
@@ -137,25 +137,6 @@ def by_side(rows: Sequence[Row]) -> dict[str, list[Row]]:
     return sides
 
 
-_CARD = """<div class="claim" style="padding:0.5em 0;{% if claim.under %}margin-left:1.2em;border-left:3px solid #ccc;padding-left:0.8em{% else %}border-top:1px solid #ccc{% endif %}">
-<b>{{ claim.statement }}</b> <span style="{{ small }}">{{ "headline · " if claim.headline }}{{ "recount · " if claim.origin == "reanalysis" }}{{ claim.where }}</span>
-<div style="display:flex;flex-wrap:wrap;gap:0.3em 1em">
-<div style="flex:1 1 8em"><div style="{{ small }}">Published</div>{{ "no figure" if isnan(claim.published) else claim.published|g }}
-{% if claim.also %}<div style="{{ small }}">{{ claim.also }}: {{ claim.also_published|g }}</div>{% endif %}</div>
-{% for side, found in by_side(rows).items() %}<div style="flex:2 1 15em;overflow-wrap:anywhere">{% for row in found %}
-<div style="{{ small }}">{{ side }}{{ ": " if row.subject }}{{ subject_of(row) }}</div>{{ outcome(row) }}{% endfor %}</div>{% endfor %}</div>{{ plot }}
-<details style="{{ small }};overflow-wrap:anywhere"><summary style="cursor:pointer">Rule, control and rival</summary>
-Measure: {{ claim.measure }}. The claim holds if that is {{ claim.rule }}.<br>
-{% if claim.rival %}Rival: {{ claim.rival }} Its measure: {{ claim.rival_measure }}. It explains the result if that is {{ claim.rival_rule }}.<br>{% endif %}
-{% for row in rows if row.verdict != "not run" %}<i>{{ row.subject }}.</i> {{ grounds(row) }}
-{% if row.rule != claim.rule %}It was judged by another rule: {{ row.rule }}.{% endif %}
-{% if row.control %}Control: {{ row.control }}, which measures {{ measurement(row, "control_") }} ({{ row.control_verdict }}).{% endif %}
-{{ rival_outcome(row) }}{% if measurement(row, "rival_") %} It measures {{ measurement(row, "rival_") }}.{% endif %}<br>{% endfor -%}
-Its name is {{ claim.claim }}.</details></div>"""  # noqa: E501
-_CARDS = """<div>{{ cards|join }}{% for side, lines in notes.items() %}{% for line in lines %}
-<p style="{{ small }}"><b>{{ side }}.</b> {{ line }}</p>{% endfor %}{% endfor %}</div>"""
-
-
 def cards(rows: Sequence[Row], plots: Mapping[str, Markup] | None = None) -> Markup:
     "A card for each claim among `rows`, with any plot that it has. The first row of a claim gives its wording."
     claims: dict[str, list[Row]] = {}
@@ -167,9 +148,16 @@ def cards(rows: Sequence[Row], plots: Mapping[str, Markup] | None = None) -> Mar
     functions = (by_side, subject_of, outcome, grounds, measurement, rival_outcome, math.isnan)
     words = {function.__name__: function for function in functions}
     shown = [
-        render(_CARD, claim=claims[name][0], rows=claims[name], plot=(plots or {}).get(name, ""), small=SMALL, **words)
+        render_file(
+            "studies/card.html",
+            claim=claims[name][0],
+            rows=claims[name],
+            plot=(plots or {}).get(name, ""),
+            small=SMALL,
+            **words,
+        )
         for family in families
         for name in family
     ]
     notes = {side: measured_on(found) for side, found in by_side(rows).items()}
-    return render(_CARDS, cards=shown, notes=notes, small=SMALL)
+    return render_file("studies/cards.html", cards=shown, notes=notes, small=SMALL)

@@ -24,7 +24,7 @@ from collections.abc import Iterator, Sequence
 
 from markupsafe import Markup
 
-from .._runtime.pages import render
+from .._runtime.pages import render, render_file
 from ._cards import SMALL, badge, measured_on, measurement, name_of, rival_outcome, sentence, subject_of
 from ._sides import RECORDED
 from ._verdicts import Row
@@ -130,17 +130,6 @@ def elsewhere(rows: Sequence[Row]) -> str:
 
 
 # %% ../../nbs/studies/headlines.ipynb #90cac19a
-_HEADLINE = """<div class="headline" style="display:flex;flex-wrap:wrap;gap:0.3em 1.5em;border-top:1px solid #ccc;padding:0.45em 0;overflow-wrap:anywhere">
-<div style="flex:3 1 13em"><div style="{{ small }}">{{ "We put to the test" if ours else "The paper says" }}</div><b>{{ statement }}</b></div>
-<div style="flex:5 1 17em"><div style="{{ small }}">{% if is_own(row) %}Yours: {{ row.subject }}{% else %}We found, on {{ name_of(row) }}{% endif %}</div>
-{{ badge(row) }} {{ finding(row) }}{% if others %}<div style="{{ small }}">{{ others }}</div>{% endif %}</div>
-<div style="flex:4 1 14em"><div style="{{ small }}">Main reason for doubt</div>{{ doubt(row) }}</div></div>"""  # noqa: E501
-_HEADLINES = """<div class="headlines" style="line-height:1.35;font-size:0.94em">{{ headlines|join }}
-{% for row in far %}<p style="{{ small }};margin:0.3em 0"><b>Far from the paper's number, though on a different set-up.</b>
-{{ row.statement }} The paper has {{ printed(row)|g }}, and on {{ name_of(row) }} we have {{ row.measured|g }}.</p>{% endfor %}
-<details style="{{ small }};margin:0.3em 0"><summary style="cursor:pointer">Exactly what was measured, and what stands in for the paper's set-up</summary>{{ notes|join(" ") }}</details></div>"""  # noqa: E501
-
-
 def headlines(rows: Sequence[Row]) -> Markup:
     "The headlines among `rows`, which are those of every side."
     if not (claims := headline_rows(rows)):
@@ -152,10 +141,12 @@ def headlines(rows: Sequence[Row]) -> Markup:
         row = leading(found)
         ours = all(other["origin"] == "extension" for other in found)
         parts = {"row": row, "statement": statements[row["claim"]], "ours": ours, "others": elsewhere(found)}
-        shown.append(render(_HEADLINE, small=SMALL, **parts, **words))
+        shown.append(render_file("studies/headline.html", small=SMALL, **parts, **words))
     far = [row for row in rows if row["evidence"] and _far_off(row)]
     notes = measured_on([row for found in claims for row in told(found)])
-    return render(_HEADLINES, headlines=shown, far=far, notes=notes, printed=_printed, name_of=name_of, small=SMALL)
+    return render_file(
+        "studies/headlines.html", headlines=shown, far=far, notes=notes, printed=_printed, name_of=name_of, small=SMALL
+    )
 
 
 # %% ../../nbs/studies/headlines.ipynb #b4f11db8

@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from .._runtime.files import write_text
 from .._runtime.output_folders import OutputFolder
-from .._runtime.pages import render
+from .._runtime.pages import render, render_file
 from . import _record
 from ._cards import cards
 from ._headlines import headline_rows, headlines, is_own, short_answer
@@ -21,39 +21,19 @@ from ._verdicts import Row, read_verdicts
 from .papers import Paper, list_papers
 
 # %% ../../nbs/studies/overview.ipynb #2da05707
-_STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1a1a1a; max-width: 1080px; margin: 2em auto; padding: 0 1em; }
-table { border-collapse: collapse; font-size: 13.5px; margin: 0.6em 0; }
-th, td { padding: 0.4em 0.8em; border-bottom: 1px solid #ddd; text-align: left; vertical-align: top; }
-.aside { font-size: 0.9em; color: #555; margin: 0; } section > p { max-width: 760px; margin: 0.3em 0; }
-h2 { font-size: 1.25em; margin: 1.4em 0 0; } summary { cursor: pointer; } a { color: #1558b0; }
-pre { white-space: pre-wrap; background: #fbeaea; padding: 0.8em; }
-"""
 _TITLE = "Which claims hold?"
 VERDICTS = ("reproduced", "contradicted", "inconclusive", "not comparable", "not run")
 
 
-_PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{{ title }}</title><style>{{ style|safe }}</style><h1>{{ title }}</h1>{{ body }}</html>"""
-
-
 def page(title: str, body: Markup) -> str:
     "A plain page that needs no network."
-    return render(_PAGE, title=title, style=_STYLE, body=body)
+    return render_file("studies/plain.html", title=title, body=body)
 
 
 INTRODUCTION = (
     "Research papers on testing neural networks, run again. Each article explains one paper's idea, repeats its "
     "experiments, and works out which of its claims hold."
 )
-_INDEX = """<p>{{ introduction }}</p>{{ sections|join }}"""
-_SECTION = """<section><h2 id="{{ paper.name|urlencode }}">
-{%- if written %}<a href="{{ paper.name|urlencode }}/paper.html">{{ paper.title }}</a>{% else %}{{ paper.title }}{% endif -%}
-</h2>{% if paper.authors %}<p class="aside">After {{ paper.authors }}</p>{% endif %}
-{% if "error" in run %}<pre>{{ run.error }}</pre>{% endif %}{{ first }}
-<details class="aside"><summary>This run: the {{ run.get("profile") }} profile, {% if run.get("status") == "finished" -%}
-in {{ "{:,.0f}".format(run.seconds) }} s{% else %}which did not finish{% endif %}{% if count %}; all {{ count }} claims{% endif -%}
-</summary>{{ every }}</details></section>"""  # noqa: E501
 
 
 def rows_of_run(folder: Path, record: Path) -> list[Row]:
@@ -72,7 +52,9 @@ def _section(paper: Paper, folder: Path) -> Markup:
     run = _record.read_run(folder)
     written = (folder / "paper.html").is_file()
     count = len({row["claim"] for row in rows})
-    return render(_SECTION, paper=paper, run=run, written=written, first=first, every=cards(rows), count=count)
+    return render_file(
+        "studies/index_section.html", paper=paper, run=run, written=written, first=first, every=cards(rows), count=count
+    )
 
 
 # %% ../../nbs/studies/overview.ipynb #b6010aa5
@@ -91,7 +73,8 @@ def write_index(out: Path) -> Path:
     with index_folder(out) as output, output.publishing() as stage:
         papers = [paper for paper in list_papers() if (out / paper.name / "run.json").is_file()]
         sections = [_section(paper, out / paper.name) for paper in papers]
-        write_text(stage / "index.html", page(_TITLE, render(_INDEX, introduction=INTRODUCTION, sections=sections)))
+        body = render("<p>{{ words }}</p>", words=INTRODUCTION) + Markup().join(sections)
+        write_text(stage / "index.html", page(_TITLE, body))
     return out / "index.html"
 
 

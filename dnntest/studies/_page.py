@@ -19,8 +19,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from .._runtime.files import package_dir
-from .._runtime.pages import render
+from .._runtime.pages import render, render_file
 
 
 # %% ../../nbs/studies/page.ipynb #e802dac2
@@ -80,8 +79,8 @@ def to_html(notebook: nbformat.NotebookNode, title: str, index: str | None) -> s
     "The page of an executed notebook, with a link back to `index` if there is one."
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     has_charts = any(CHART in output.get("data", {}) for output in outputs)
-    page = render(
-        (package_dir() / "studies/templates/paper.html").read_text("utf-8"),
+    page = render_file(
+        "studies/paper.html",
         title=title,
         index=index,
         blocks=[_block(cell) for cell in _reading_order(notebook.cells)],

@@ -17,7 +17,7 @@ from IPython.display import HTML
 from markupsafe import Markup
 
 from .._runtime.latex import long_table
-from .._runtime.pages import render
+from .._runtime.pages import render, render_file
 
 # %% ../../nbs/studies/display.ipynb #55176193
 _WORDS = {
@@ -48,10 +48,6 @@ def _number(value: float) -> str:
 
 
 CAPTION = "font-size:0.88em;line-height:1.45;opacity:0.85;max-width:760px;margin:0.4em 0;overflow-wrap:anywhere"
-_TABLES = """{% if caption %}<p style="{{ style }}">{{ caption }}</p>{% endif -%}
-<div style="display:flex;gap:0.4em 3em;margin:0.4em 0;flex-flow:{{ 'column' if folded else 'row wrap' }}">
-{%- for title, table in tables.items() %}<details style="max-width:100%;overflow-x:auto"{{ " open" if not folded }}>
-{#- #}<summary style="cursor:pointer">{{ title }}</summary>{{ table }}</details>{% endfor %}</div>"""
 
 
 def _html(table: pd.DataFrame) -> Markup:
@@ -65,16 +61,18 @@ def _html(table: pd.DataFrame) -> Markup:
 def show_tables(tables: Mapping[str, pd.DataFrame], *, caption: str = "", folded: bool = False) -> HTML:
     "Whole tables under one `caption`, side by side where they fit. Each is under its title, or behind it if `folded`."
     shown = {title: _html(table) for title, table in tables.items()}
-    return HTML(str(render(_TABLES, tables=shown, caption=caption if tables else "", style=CAPTION, folded=folded)))
-
-
-_FOLD = """<details{{ " open" if opened }}>
-<summary style="cursor:pointer">{{ title }}</summary>{{ inside|safe }}</details>"""
+    return HTML(
+        str(
+            render_file(
+                "studies/tables.html", tables=shown, caption=caption if tables else "", style=CAPTION, folded=folded
+            )
+        )
+    )
 
 
 def show_folded(title: str, contents: HTML, *, opened: bool = False) -> HTML:
     "Something that a click on its title shows or hides."
-    return HTML(str(render(_FOLD, title=title, inside=contents.data, opened=opened)))
+    return HTML(str(render_file("studies/fold.html", title=title, inside=contents.data, opened=opened)))
 
 
 def show_source(function: Callable[..., Any]) -> HTML:

@@ -6,7 +6,6 @@
 __all__ = ["picture_text", "strip", "compact_png", "captioned"]
 
 # %% ../../nbs/studies/pictures.ipynb #24daf9aa
-import base64
 import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -16,7 +15,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from PIL import Image
 
-from .._runtime.pages import render
+from .._runtime.pages import data_address, render_file
 from .display import CAPTION
 
 if TYPE_CHECKING:
@@ -24,10 +23,6 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/studies/pictures.ipynb #5f216d27
 _SIDE = 140  # pixels, as a page shows it
-
-
-def _address(contents: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(contents).decode()}"
 
 
 def picture_text(image: "Tensor") -> str:
@@ -38,33 +33,19 @@ def picture_text(image: "Tensor") -> str:
     if (times := _SIDE // max(picture.size)) > 1:
         enlarged = picture.resize((times * picture.width, times * picture.height), Image.Resampling.NEAREST)
         enlarged.save(file, "png", optimize=True)
-        return _address(file.getvalue(), "png")
+        return data_address(file.getvalue(), "png")
     picture.thumbnail((_SIDE, _SIDE))
     picture.save(file, "jpeg", quality=80)
-    return _address(file.getvalue(), "jpeg")
+    return data_address(file.getvalue(), "jpeg")
 
 
 # %% ../../nbs/studies/pictures.ipynb #bfadc53e
-_STRIP = """<figure style="display:flex;flex-wrap:wrap;align-items:center;gap:0.4em 1.2em;margin:0.6em 0">
-<div style="display:flex;flex-wrap:wrap;gap:8px;flex:0 1 {{ 120 * panels|length }}px">{% for panel in panels %}
-<div style="flex:1 1 80px;max-width:112px;font-size:0.78em;line-height:1.25;text-align:center"><b>{{ panel.title }}</b>
-<img src="{{ panel.picture }}" alt="{{ panel.title }}: {{ panel.words }}" style="display:block;width:100%;margin:2px 0">
-{{ panel.words }}</div>{% endfor %}</div>
-<figcaption style="{{ style }};flex:1 1 16em">{{ caption }}</figcaption></figure>"""
-
-
 def strip(panels: pd.DataFrame, caption: str) -> Markup:
     "The panels of a table of `title`, `picture` and `words`, beside their caption."
-    return render(_STRIP, panels=panels.to_dict("records"), caption=caption, style=CAPTION)
+    return render_file("studies/strip.html", panels=panels.to_dict("records"), caption=caption, style=CAPTION)
 
 
 # %% ../../nbs/studies/pictures.ipynb #5d2ec566
-_FIGURES = """<figure style="margin:0.8em 0"><div style="display:flex;flex-wrap:wrap;gap:0.6em;overflow-x:auto">
-{%- for picture, width in figures %}<img src="{{ picture }}" alt="{{ caption }}"
-style="width:{{ width }}px;max-width:100%;min-width:{{ (0.75 * width)|int }}px;margin:0;align-self:start">{% endfor %}</div>
-<figcaption style="{{ style }}">{{ caption }}</figcaption></figure>"""  # noqa: E501
-
-
 def compact_png(png: bytes) -> bytes:
     "A plot in 128 colours, which looks the same in a third of the space."
     file = io.BytesIO()
@@ -76,9 +57,9 @@ def _drawn(figure: Figure) -> tuple[str, int]:
     "A figure as a picture, and its width on a page."
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=150)
-    return _address(compact_png(file.getvalue()), "png"), round(100 * figure.get_figwidth())
+    return data_address(compact_png(file.getvalue()), "png"), round(100 * figure.get_figwidth())
 
 
 def captioned(figures: Sequence[Figure], caption: str) -> Markup:
     "Some figures side by side, over one caption, which is also their text for a reader who cannot see them."
-    return render(_FIGURES, figures=list(map(_drawn, figures)), caption=caption, style=CAPTION)
+    return render_file("studies/figures.html", figures=list(map(_drawn, figures)), caption=caption, style=CAPTION)

@@ -21,7 +21,7 @@ from .._runtime.files import write_text
 from .._runtime.formats import check_version, if_damaged
 from .._runtime.hashing import digest
 from .._runtime.output_folders import OutputFolder
-from .._runtime.pages import render
+from .._runtime.pages import render_file
 from ..core.errors import RunError
 from . import _record
 from ._cards import measured_on, outcome, subject_of
@@ -74,21 +74,6 @@ def _labelled(table: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     return table.assign(**labels)[[*labels, *table]]
 
 
-_SWEEP = """<p>{{ runs|length }} runs of the {{ sweep.profile }} profile. {{ fixed }}</p>
-{% if pooled %}<p><a href="pooled/paper.html">Read the paper with all these runs pooled</a>. Like replicates are joined there, and unlike ones stand side by side.</p>{% endif %}
-{% if spread %}<section><h2>Claims, with their mean and standard deviation over {{ over }}</h2>{{ spread }}
-<h2>Each run</h2><div style="overflow-x:auto"><table><tr><th>claim</th>
-{% for label in verdicts %}<th>{{ label }}</th>{% endfor %}</tr>
-{% for name, statement in claims.items() %}<tr><td>{{ statement }}</td>
-{% for rows in verdicts.values() %}<td>{% for row in rows if row.claim == name %}<div><small>{{ subject_of(row) }}</small><br>{{ outcome(row) }}</div>{% endfor %}</td>{% endfor %}</tr>{% endfor %}</table></div>
-{% for line in notes %}<p>{{ line }}</p>{% endfor %}</section>{% endif %}
-<h2>Runs</h2><ul>{% for label, folder in runs.items() %}<li>
-{%- if label in failures %}{{ label }}<pre>{{ failures[label] }}</pre>
-{%- else %}<a href="{{ folder|urlencode }}/{{ sweep.paper|urlencode }}/paper.html">{{ label }}</a>{% endif %}</li>{% endfor %}</ul>
-<h2>Tables</h2><ul>{% for name in tables|sort if not name.startswith("spread/") %}<li><a href="{{ name|urlencode }}">{{ name }}</a>
-{%- if "spread/" + name in tables %} (<a href="spread/{{ name|urlencode }}">over {{ over }}</a>){% endif %}</li>{% endfor %}</ul>"""  # noqa: E501
-
-
 # %% ../../nbs/studies/sweeps.ipynb #bfdb6314
 def _spread_table(spread: pd.DataFrame) -> Markup:
     said = [", ".join(f"{row[v]} {v}" for v in VERDICTS if row[v]) for row in spread.to_dict("records")]
@@ -112,7 +97,9 @@ def _page(sweep: Sweep, out: Path, gathered: Mapping[str, pd.DataFrame], failure
     parts = {"runs": runs, "verdicts": verdicts, "claims": claims, "notes": notes, "spread": spread, "tables": gathered}
     parts |= {"fixed": _label(sweep.fixed), "over": "seeds" if "seed" in sweep.runs[0] else "runs"}
     parts |= {"pooled": bool(verdicts) and find_paper(sweep.paper).has_replicates}
-    body = render(_SWEEP, sweep=sweep, failures=failures, outcome=outcome, subject_of=subject_of, **parts)
+    body = render_file(
+        "studies/sweep.html", sweep=sweep, failures=failures, outcome=outcome, subject_of=subject_of, **parts
+    )
     return page(f"A sweep: {find_paper(sweep.paper).title}", body)
 
 

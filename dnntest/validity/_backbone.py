@@ -7,7 +7,6 @@ __all__ = ["Backbone", "load_backbone", "fitted_head"]
 
 # %% ../../nbs/validity/backbone.ipynb #7b43ec03
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -17,44 +16,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .._runtime.progress import progress
-from ..core.errors import DataError, InputError
 from ..core.preprocessing import Preprocessing, grey
 from ..core.seeding import seeded
 from ..core.suite import Suite
-from ..models.huggingface import image_preprocessing, whole_model
+from ..models.backbones import backbone_preprocessing, headless_network
 from ._changes import harmless, restyled, ruined
 
 # %% ../../nbs/validity/backbone.ipynb #43ac3aa6
 _SIDE = 112
 _IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-
-
-def _pretrained(name: str) -> tuple[Any, Preprocessing | None]:
-    "A network without its classifier, and its own preprocessing if it has any."
-    library, _, model = name.partition(":")
-    if library not in ("hf", "timm") or not model:
-        raise InputError(f"A backbone is hf:NAME or timm:NAME, or none to train a small network; not {name!r}.")
-    try:
-        if library == "timm":
-            import timm
-
-            network: Any = timm.create_model(model, pretrained=True, num_classes=0)
-            return network, Preprocessing(**{key: network.pretrained_cfg[key] for key in ("mean", "std")})
-        import transformers
-
-        network = whole_model(transformers.AutoModel, model, use_safetensors=True)
-        with suppress(OSError):
-            return network, image_preprocessing(
-                transformers.AutoImageProcessor.from_pretrained(model, trust_remote_code=False)
-            )
-        return network, None
-    except ImportError as error:
-        raise InputError(f"The backbone {name} needs an extra. Run: pip install 'dnntest[hf]'") from error
-    except (OSError, RuntimeError, ValueError) as error:
-        reason = str(error).partition("\n")[0][:120]
-        raise DataError(
-            f"The backbone {name} could not be loaded ({reason}). Check its name and the network."
-        ) from error
 
 
 class Backbone(nn.Module):
@@ -65,8 +35,8 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        with seeded(0):
-            self.network, preprocessing = _pretrained(name)
+        self.network = headless_network(name)
+        preprocessing = backbone_preprocessing(name, self.network)
         self.eval().requires_grad_(False)
         fixed = getattr(self.network, "pretrained_cfg", {})
         size = (_SIDE, _SIDE)

@@ -10,7 +10,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -18,14 +18,12 @@ from torch.nn import functional as F
 
 from .._runtime.checks import check_false_alarms
 from .._runtime.devices import choose_device
-from .._runtime.extras import require
-from .._runtime.files import offline
-from ..core.errors import DataError, InputError
+from ..core.errors import InputError
 from ..core.suite import Suite, check_suite
 from ..core.tokenising import like_lengths
 from ..core.transformation import Transformation
 from ..core.validator import Validator
-from ..models.huggingface import check_tokenizer, whole_model
+from ..models.backbones import backbone_tokenizer, headless_network
 from ..text import text_transformations
 from .reversals import Antonyms, Negation
 
@@ -35,19 +33,8 @@ Encoder = Callable[[Sequence[str]], Tensor]
 
 def sentence_encoder(name: str, device: torch.device) -> Encoder:
     "The mean of a Hugging Face model's last layer over a text's first 256 tokens."
-    require("hf", "A validator of texts", "transformers")
-    import transformers
-
-    options: dict[str, Any] = {"local_files_only": offline()}
-    try:
-        network = whole_model(transformers.AutoModel, name, unused=("pooler.",), use_safetensors=True, **options)
-        tokeniser = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False, **options)
-    except InputError:
-        raise
-    except (OSError, ValueError) as error:
-        raise DataError(f"The sentence encoder {name} could not be loaded. Check its name and the network.") from error
-    check_tokenizer(tokeniser)
-    network.to(device).eval()
+    network = headless_network(f"hf:{name}", unused=("pooler.",)).to(device)
+    tokeniser = backbone_tokenizer(f"hf:{name}")
 
     @torch.no_grad()
     def encode(texts: Sequence[str]) -> Tensor:

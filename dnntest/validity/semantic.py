@@ -70,7 +70,14 @@ _MOST_VALUES = 2**29
 _VIEWS = [(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1)]
 
 
-class _Validity(Saved):
+# %% ../../nbs/validity/semantic.ipynb #510952d3
+class SemanticValidator(Saved):
+    """Aims to reject at most the share `false_alarms` of clean images.
+
+    Images of up to 64 pixels a side get a small network, trained for `steps`. Larger ones get DINOv2-small. `backbone`
+    overrides that, with `hf:NAME`, `timm:NAME` or `none`.
+    """
+
     def __init__(
         self,
         *,
@@ -132,15 +139,6 @@ class _Validity(Saved):
         k = math.floor(self._settings["false_alarms"] * (len(clean) + 1))
         lowest = float(clean.kthvalue(k).values) if k else min(float(clean.min()), 0.0)
         return float(min(lowest, self._values.get("ruin", lowest)))
-
-
-# %% ../../nbs/validity/semantic.ipynb #510952d3
-class SemanticValidator(_Validity):
-    """Aims to reject at most the share `false_alarms` of clean images.
-
-    Images of up to 64 pixels a side get a small network, trained for `steps`. Larger ones get DINOv2-small. `backbone`
-    overrides that, with `hf:NAME`, `timm:NAME` or `none`.
-    """
 
     def _positions(self, suite: Suite) -> Tensor:
         "Each item's label as one of the reader's classes, or -1. Classes are matched by name where both have names."
