@@ -34,8 +34,8 @@ EDITS = {  # a file, some text in it and its replacement, and the keys that must
     "a relation": ("experiments/composite_relations/cells.py", "Rotation(), 30", "Rotation(), 31", [RELATING]),
     "a method of Subject": (
         "core/subject.py",
-        "(~self.task.differs",
-        "(self.task.differs",
+        "= ~self.task.differs",
+        "= self.task.differs",
         [TRAINING, GENERATING, RELATING],
     ),
 }
