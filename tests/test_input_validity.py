@@ -110,7 +110,8 @@ def test_the_semantic_validator_against_people_on_mnist(real_data):
 
 
 @pytest.mark.full
-def test_on_photos_it_accepts_mild_changes_and_rejects_ruin(real_data, tmp_path):
+def test_on_photos_it_accepts_mild_changes_and_rejects_ruin(real_data, tmp_path, monkeypatch):
+    monkeypatch.delenv("DNNTEST_OFFLINE")
     fitted = SemanticValidator().fit(load_suite("imagenette").sample(120))
     validator = load_validator(fitted.save(tmp_path / "photos.validator"))
     photos = load_suite(real_data / "imagenet_val_10", load_subject("timm:resnet18.a1_in1k")).sample(20)
