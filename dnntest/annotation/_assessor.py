@@ -109,7 +109,8 @@ class Assessor:
 
     def _ending(self, store: Store, form: int) -> dict[str, Any]:
         "What they are told once the form is finished, and not before."
-        if form in (left := self.unfinished(store)) or form not in self.forms:
+        left = self.unfinished(store)
+        if form in left or form not in self.forms:
             return {}
         if self.terms and (self.terms.code or self.terms.redirect):
             return {"code": self.terms.code, "redirect": self.terms.redirect, "closed": True}
@@ -200,7 +201,8 @@ def first_sheet(assessor: Assessor) -> dict[str, Any]:
 def respond(assessor: Assessor, message: Mapping[str, Any]) -> dict[str, Any]:
     "The reply to a message, once its effect is on disk; or else an `error`."
     try:
-        if (asked := Message(**message)).action == "images":
+        asked = Message(**message)
+        if asked.action == "images":
             return assessor.images(asked)
         with assessor.survey._store(write=True) as store:
             return assessor.reply(store, asked)

@@ -25,7 +25,8 @@ _SCRIPT = template_text("annotation/dashboard.js")
 
 # %% ../../nbs/annotation/dashboard.ipynb #b7b7bfc4
 def _results(survey: Survey, scripted: bool) -> list[dict[str, str]]:
-    if (results := analyse(survey, scripted=scripted)).questions.empty:
+    results = analyse(survey, scripted=scripted)
+    if results.questions.empty:
         return []
     table = results.summary().drop(columns=["note", "answers"], errors="ignore")
     for name in [column.removesuffix("_low") for column in map(str, table) if column.endswith("_low")]:
@@ -51,7 +52,8 @@ class Dashboard:
     def page(self) -> str:
         "As it stands now."
         people = self.survey.participants(scripted=self.scripted).drop(columns="consent")
-        if (accepted := people[people["status"] == "accepted"].to_csv()) not in self._results:
+        accepted = people[people["status"] == "accepted"].to_csv()
+        if accepted not in self._results:
             self._results = {accepted: _results(self.survey, self.scripted)}
         statuses = ("accepted", "unfinished", "failed checks", "abandoned", "surplus")
         body = render_file(

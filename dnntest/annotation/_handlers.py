@@ -108,7 +108,8 @@ class _AssessorsPage(_Page):
     scripts = True
 
     def prepare(self) -> None:
-        self.allow((link := hashed(self.path_args[0])) in self.site.assessors, link)
+        link = hashed(self.path_args[0])
+        self.allow(link in self.site.assessors, link)
         self.assessor = self.site.assessors[link]
 
     async def get(self, _: str) -> None:
@@ -116,7 +117,8 @@ class _AssessorsPage(_Page):
         self.finish(document(script=template_text("annotation/served.js"), data=sheet))
 
     async def post(self, _: str) -> None:
-        if (message := Message.model_validate_json(self.request.body)).action != "images":
+        message = Message.model_validate_json(self.request.body)
+        if message.action != "images":
             self.finish(await self.site.commit(lambda store: self.assessor.reply(store, message)))
             return
         if message.form not in self.assessor.forms:  # as after a restart

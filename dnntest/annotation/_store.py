@@ -85,9 +85,10 @@ class Store:
 
     def enrol(self, name: str, scripted: bool) -> str:
         "Add an assessor if they are new, and return their folded name."
+        key = folded(checked_name(name))
         self.sql(
             "INSERT OR IGNORE INTO assessors VALUES (?, ?, ?)",
-            (key := folded(checked_name(name)), checked_name(name), scripted),
+            (key, checked_name(name), scripted),
         )
         if self.sql("SELECT scripted FROM assessors WHERE assessor = ?", (key,)).fetchone()[0] != scripted:
             raise InputError(f"{name!r} is already {'a person' if scripted else 'a script'} here. Use another name.")

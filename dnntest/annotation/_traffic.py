@@ -74,5 +74,6 @@ class Allowance:
         "Whether one more is allowed now."
         now = time.monotonic()
         due = max(self._due, now) + 1 / self.a_second
-        self._due = due if (allowed := due - now <= (self.burst + 1e-6) / self.a_second) else self._due
+        allowed = due - now <= (self.burst + 1e-6) / self.a_second
+        self._due = due if allowed else self._due
         return allowed

@@ -98,7 +98,8 @@ class Results:
         questions = self._questions_for(measure, where)
         if self.kind == "validity":
             return share_of_yes(questions["valid"].notna() if measure == "agreed" else questions[measure])
-        if (questions := questions.dropna(subset="holds")).empty:
+        questions = questions.dropna(subset="holds")
+        if questions.empty:
             return share_of_yes(questions["holds"])
         pairs = questions["pair"].nunique()
         return wilson(questions["holds"].astype(float).mean() * pairs, pairs)

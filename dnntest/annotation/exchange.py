@@ -26,7 +26,8 @@ def _survey(survey: Survey | str | Path) -> Survey:
 
 
 def _original(survey: Survey | str | Path) -> Survey:
-    if not (survey := _survey(survey))._key:
+    survey = _survey(survey)
+    if not survey._key:
         raise InputError(f"{survey.folder} is an assessor's copy, with no key. Give the original survey first.")
     return survey
 
@@ -89,7 +90,8 @@ def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_
     survey = _original(survey)
     source = copy._place if isinstance(copy, Survey) else Path(copy).expanduser()
     check_choice("on_conflict", on_conflict, _POLICIES)
-    if not (file := source / "answers.sqlite" if source.is_dir() else source).is_file():
+    file = source / "answers.sqlite" if source.is_dir() else source
+    if not file.is_file():
         raise InputError(f"There are no answers at {file}. Give the file that was sent back, or a copy's folder.")
     if not 0 < file.stat().st_size <= 1 << 30:
         raise InputError(f"{file} is empty, or over the limit of 1 GB. Ask for it again.")

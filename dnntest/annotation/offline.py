@@ -55,7 +55,8 @@ def hand_out_page(
         ]
         places = {sheet["form"]: _positions(sheet) for sheet in sheets}
         files = (file for form in places for at in places[form] for file in survey._images(person.order(form)[at]))
-        if (size := sum(file.stat().st_size for file in files if file.is_file()) * 4 / 3e6) > _MOST_MB:
+        size = sum(file.stat().st_size for file in files if file.is_file()) * 4 / 3e6
+        if size > _MOST_MB:
             raise InputError(f"The page would be {size:.0f} MB, and the limit is {_MOST_MB}. Use `dnntest serve`.")
         images = {form: {at: person.pictures(form, at) for at in places[form]} for form in places}
         data = {"sheets": sheets, "images": images, "head": head}
@@ -78,7 +79,8 @@ class _Returned(BaseModel):
 
 def read_returned(survey: Survey, store: Store, path: Path) -> list[Answer]:
     "The rows in a file that a page saved."
-    if (text := read_text(path, limit_mb=20)).lstrip().lower().startswith("<!doctype html"):
+    text = read_text(path, limit_mb=20)
+    if text.lstrip().lower().startswith("<!doctype html"):
         raise InputError(
             f"{path} is the page, which holds no answers. Ask for the file from \u201cSave my answers\u201d."
         )

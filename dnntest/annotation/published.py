@@ -53,7 +53,8 @@ def import_validity_sheet(folder: str | Path, path: str | Path) -> Survey:
     "Make a survey, with answers and no images, from one of the published sheets. Its forms are numbered Q + 1."
     from dnntest._runtime.users_tables import heading_key, read_table
 
-    table = read_table(path := Path(path).expanduser(), dict.fromkeys([*_REQUIRED, *_CODINGS], ())).map(folded)
+    path = Path(path).expanduser()
+    table = read_table(path, dict.fromkeys([*_REQUIRED, *_CODINGS], ())).map(folded)
     _refuse(path, [f"It has no column called {name}." for name in _REQUIRED if name not in table])
     _refuse(path, [] if len(table) else ["It has no rows."])
     tools = table["TOOL"].drop_duplicates()
@@ -72,10 +73,17 @@ def import_validity_sheet(folder: str | Path, path: str | Path) -> Survey:
             problems.append(f"row {line}: {error}")
     _refuse(path, problems)
     rows = [found[item] for item in sorted(found)]
-    settings = {"kind": "validity", "prompt": "", "instructions": "", "assessors": 2, "pass_mark": 1}
-    settings |= {"source": "Riccio and Tonella, ICSE 2023"}
+    settings = {
+        "kind": "validity",
+        "prompt": "",
+        "instructions": "",
+        "assessors": 2,
+        "pass_mark": 1,
+        "source": "Riccio and Tonella, ICSE 2023",
+    }
     ids = write_survey(Path(folder).expanduser(), settings, [question for question, _ in rows])
-    with (survey := Survey(folder))._store(write=True) as store:
+    survey = Survey(folder)
+    with survey._store(write=True) as store:
         current = store.current()
         for name, (question, answers) in zip(ids, rows, strict=True):
             for number, answer in enumerate(answers, 1):

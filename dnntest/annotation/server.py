@@ -36,7 +36,8 @@ from ..core.errors import InputError
 # %% ../../nbs/annotation/server.ipynb #00a6a666
 def _listen(store: Store, user: str, host: str, port: int) -> tuple[list[socket.socket], str]:
     "The sockets, and the start of an address that reaches them."
-    if not 0 <= (port := port or int(setting(store, f"port of {user}", "0"))) < 2**16:
+    port = port or int(setting(store, f"port of {user}", "0"))
+    if not 0 <= port < 2**16:
         raise InputError(f"A port is a number from 1 to 65535, not {port}.")
     try:
         sockets = bind_sockets(port, host, backlog=1024)
@@ -82,7 +83,8 @@ def serve_one(
     folder: Path, name: str, *, port: int, browser: bool, scripted: bool, say: Callable[[str], object]
 ) -> None:
     "Serve the annotator to one assessor, on loopback, until interrupted."
-    first_sheet(assessor := Assessor(Survey(folder), name, scripted))
+    assessor = Assessor(Survey(folder), name, scripted)
+    first_sheet(assessor)
     user = f"assessor {assessor.key}"
     with _only_server(assessor.survey.folder, user):
         with assessor.survey._store(write=True) as store:
@@ -100,7 +102,8 @@ def serve_one(
 def _remembered(store: Store, given: Mapping[str, object], scripted: bool) -> dict[str, Any]:
     "The options, where any that is `None` is as it last was. A restart must not drop the consent text."
     usual = {"consent": "", "code": "", "redirect": "", "ids": ",".join(PROLIFIC), "hold": 30}
-    options = json.loads(setting(store, name := "rehearsal" if scripted else "study", json.dumps(usual)))
+    name = "rehearsal" if scripted else "study"
+    options = json.loads(setting(store, name, json.dumps(usual)))
     options |= {key: value for key, value in given.items() if value is not None}
     return dict(json.loads(setting(store, name, json.dumps(options), replace=True)))
 
@@ -129,8 +132,10 @@ def serve(
     **terms: object,
 ) -> None:
     "Serve a survey to whoever has its open link, until interrupted. The `terms` are code, redirect, ids and hold."
-    check_shown(survey := _original(folder))
-    if (text := consent and read_text(consent, limit_mb=1).strip()) == "":
+    survey = _original(folder)
+    check_shown(survey)
+    text = consent and read_text(consent, limit_mb=1).strip()
+    if text == "":
         raise InputError(f"{consent} is empty. Write your consent text in it.")
     user = "a rehearsal" if scripted else "visitors"
     with _only_server(survey.folder, user):

@@ -43,7 +43,8 @@ _SCRIPTED = {"yes": True, "true": True, "1": True, "no": False, "false": False, 
 
 def _parsed(survey: Survey, row: dict[str, str]) -> tuple[str, str, str, bool | None]:
     "The assessor, question and answer of a row, and whether it says that they are scripted."
-    if survey._questions.get(question := folded(row["question"]), {}).get("form") is None:
+    question = folded(row["question"])
+    if survey._questions.get(question, {}).get("form") is None:
         raise InputError(f"This survey has no question {row['question']!r}.")
     options = {folded(option): option for option in survey._questions[question]["options"]}
     if folded(row["answer"]) not in options:
@@ -141,7 +142,8 @@ def _is_spare(survey: Survey, path: Path, columns: Iterable[str]) -> bool:
 
 def export_answers(survey: Survey | str | Path, path: str | Path) -> Path:
     "Write the latest answers as a CSV file. If this copy has the key, so has the file, and it says which rows count."
-    if (path := Path(path).expanduser()).suffix.lower() != ".csv":
+    path = Path(path).expanduser()
+    if path.suffix.lower() != ".csv":
         raise InputError(f"Answers are exported as CSV, so give a file name that ends in .csv, not {path}.")
     survey = _survey(survey)
     table = survey.answers()

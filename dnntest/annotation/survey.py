@@ -69,9 +69,11 @@ class Survey:
     @cached_property
     def _key(self) -> dict[str, dict[str, Any]]:
         "Empty in an assessor's copy."
-        if not (path := self._place / "key.json").is_file():
+        path = self._place / "key.json"
+        if not path.is_file():
             return {}
-        if (contents := read_json(path)).get("id") != self.id:
+        contents = read_json(path)
+        if contents.get("id") != self.id:
             raise InputError(f"{path} is the key of another survey. Put this survey's key.json back.")
         if not fits(contents["questions"], self._questions):
             raise InputError(f"{path} is damaged: it does not fit the survey's questions. Put the original back.")
@@ -231,7 +233,8 @@ class Survey:
 
     def hand_out(self, folder: str | Path, *, assessor: str, forms: int = 1, scripted: bool = False) -> "Survey":
         "A copy for one assessor, with their unfinished or next `forms`, no key, and nobody else's answers."
-        if (folder := Path(folder).expanduser()).exists():
+        folder = Path(folder).expanduser()
+        if folder.exists():
             raise InputError(f"{folder} already exists, perhaps with answers. Choose a new folder.")
         with tempfile.TemporaryDirectory(dir=make_folder(folder.absolute().parent), prefix=".building") as temporary:
             copy = Path(temporary, "copy")

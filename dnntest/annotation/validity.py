@@ -98,7 +98,8 @@ def validity_survey(
         )
     if len({suite.kind if suite.kind == "text" else suite.shape for suite in (*suites.values(), checks)}) > 1:
         raise InputError("The images differ in size or channels, which would give their source away. Make them alike.")
-    if (total := sum(map(len, suites.values()))) > MAX_QUESTIONS or check_whole("listed", listed, least=2) > 20:
+    total = sum(map(len, suites.values()))
+    if total > MAX_QUESTIONS or check_whole("listed", listed, least=2) > 20:
         raise InputError(f"A survey has at most {MAX_QUESTIONS:,} images and 20 listed classes. Use fewer.")
     forms = min(math.ceil(total / check_whole("form_size", form_size)), *map(len, suites.values()))
     labels = _labels(_class_names([*suites.values(), checks], subject))

@@ -33,7 +33,8 @@ def _still(question: dict[str, Any]) -> bytes:
     count = len(question["images"])
     side = 210 if count == 1 else 160
     for i, data in enumerate(question["images"]):
-        if not (contents := base64.b64decode(data)).startswith(b"\x89PNG"):
+        contents = base64.b64decode(data)
+        if not contents.startswith(b"\x89PNG"):
             text = textwrap.fill(contents.decode(), 90, max_lines=8 // count)
             draw.text((380, 80 + 210 * (i + 0.5) / count), text, "#1a1a1a", ImageFont.load_default(16), "mm")
             continue
@@ -56,7 +57,8 @@ def _still(question: dict[str, Any]) -> bytes:
             ImageFont.load_default(points),
             "mm",
         )
-    page.save(file := io.BytesIO(), "PNG")
+    file = io.BytesIO()
+    page.save(file, "PNG")
     return file.getvalue()
 
 
@@ -75,7 +77,8 @@ class _Annotator(anywidget.AnyWidget):
         self.on_msg(self._reply)
 
     def _reply(self, widget: Any, sent: dict[str, Any], buffers: Any) -> None:
-        self.send({"number": sent["number"], "reply": (reply := respond(self._assessor, sent["message"]))})
+        reply = respond(self._assessor, sent["message"])
+        self.send({"number": sent["number"], "reply": reply})
         if not reply.keys() & {"error", "images"}:
             self.sheet = first_sheet(self._assessor)  # for a page that is reloaded
 
@@ -85,7 +88,8 @@ class _Annotator(anywidget.AnyWidget):
             (i for i, question in enumerate(sheet["questions"]) if question["chosen"] is None),
             len(sheet["questions"]) - 1,
         )
-        images = self._assessor.pictures(sheet["form"], position := at - sheet["practice"])
+        position = at - sheet["practice"]
+        images = self._assessor.pictures(sheet["form"], position)
         title = f"Practice {at + 1}" if position < 0 else f"Question {position + 1}"
         return _still(sheet["questions"][at] | {"title": title, "prompt": sheet["prompt"], "images": images})
 

@@ -63,7 +63,8 @@ def transformed(x: Tensor, seed: int) -> Tensor:
         places = torch.rand(len(x))
         made = x.clone()
     for i, (change, low, high) in enumerate(_CHANGES):
-        if (chosen := kinds == i).any():
+        chosen = kinds == i
+        if chosen.any():
             made[chosen] = change.on_batch(Batch(x[chosen]), low + (high - low) * places[chosen], seed=seed).x
     return made
 
@@ -92,7 +93,8 @@ def _weights_of(subject: Subject) -> int:
 @stored
 def benchmark_weights(start: Subject, splits: Splits, recipe: Recipe, seed: int) -> dict[str, Tensor]:
     "The weights that one training ends with."
-    train_classifier(subject := start.twin("Training"), splits.train, recipe, seed=seed)
+    subject = start.twin("Training")
+    train_classifier(subject, splits.train, recipe, seed=seed)
     return subject.require_module("Training").state_dict()
 
 
@@ -146,8 +148,10 @@ class Case:
         weights = run_grid(benchmark_weights, cells, splits=self.splits, recipe=self.recipe)
         subjects = []
         for seed in seeds:
-            subjects.append(subject := self.untrained(seed).twin("Training"))
-            edit_layers(module := subject.require_module("Training"), self.recipe)
+            subject = self.untrained(seed).twin("Training")
+            subjects.append(subject)
+            module = subject.require_module("Training")
+            edit_layers(module, self.recipe)
             module.load_state_dict(weights[seed])
         return subjects
 
@@ -263,7 +267,8 @@ def _reviews(name: str, share: float) -> Case:
     train = load_suite(name, split="train")[: round(8000 * share)]
     test = load_suite(name)[:1000]
     with seeded(0):
-        changed = test.replace(x=(x := test.x).masked_fill((torch.rand(x.shape) < 0.3) & (x > 0), 1))
+        x = test.x
+        changed = test.replace(x=x.masked_fill((torch.rand(x.shape) < 0.3) & (x > 0), 1))
     return Case(name, _TextNet, train, test, recipe=replace(_RECIPE, epochs=3), changed=changed, about=ABOUT[name])
 
 

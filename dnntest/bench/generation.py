@@ -53,7 +53,8 @@ class PassCounter:
                 raise OutputError(f"It was stopped after {limit:,} model passes, far past its budget")
 
         def hook(layer: nn.Module, inputs: Any, output: Any) -> None:
-            add(count := len(inputs[0]))
+            count = len(inputs[0])
+            add(count)
             if isinstance(output, Tensor) and output.requires_grad:
                 output.register_hook(lambda slope: add(count))
 

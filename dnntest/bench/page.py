@@ -80,10 +80,12 @@ def plot(results: pd.DataFrame, run: Mapping[str, Any]) -> Figure:
 
 def _picture(results: pd.DataFrame, metric: str, yours: Sequence[str]) -> str:
     "One panel, as the address of a picture."
-    order = _ranked(means := summary(results), metric)
+    means = summary(results)
+    order = _ranked(means, metric)
     figure = Figure(figsize=(3.9, _inches(order)), layout="constrained")
     _panel(figure.subplots(), means, metric, order, yours)
-    figure.savefig(picture := io.BytesIO(), format="png", dpi=140)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=140)
     return data_address(picture.getvalue())
 
 

@@ -52,7 +52,8 @@ def additional_order(hits: Any) -> list[int]:
     covered = np.zeros(by_input.shape[1], bool)
     order = []
     while gains.any():
-        order.append(best := int(gains.argmax()))
+        best = int(gains.argmax())
+        order.append(best)
         units = by_input[[best]].indices
         new = units[~covered[units]]
         gains -= np.bincount(by_unit[:, new].indices, minlength=len(gains))
@@ -67,7 +68,8 @@ class _Neurons(NamedTuple):
 
 
 def _neurons(subject: Subject, suite: Suite, surprise_layer: str | None) -> _Neurons:
-    watchers = [every := Watcher(subject, suite), every.view(layers=surprise_layer)]
+    every = Watcher(subject, suite)
+    watchers = [every, every.view(layers=surprise_layer)]
     with subject.evaluating():
         batches = [watch(watchers, batch) for batch in subject.batches(suite)]
     return _Neurons(*map(Activations.concat, zip(*batches, strict=True)))
@@ -186,7 +188,8 @@ class Prioritisation(Trial):
         tests = {}
         for metric, suite in zip(self.metrics, (self.splits.test, self.splits.changed), strict=True):
             if suite is not None:
-                inputs = unlabelled(suite := shuffled(suite, self.seed), self.subject)
+                suite = shuffled(suite, self.seed)
+                inputs = unlabelled(suite, self.subject)
                 outputs = _Pass(self.subject.outputs, inputs)
                 neurons = _Pass(_neurons, self.subject, inputs, self.surprise_layer)
                 tests[metric] = suite, {"outputs": outputs, "neurons": neurons, "reference": self.reference}

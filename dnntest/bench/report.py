@@ -118,7 +118,8 @@ class Leaderboard:
         with folder.publishing(drop=[f"{name}.csv" for name in _TABLES]) as stage:
             self.write_tables(stage)
             write_text(stage / "table.tex", self.latex())
-            (figure := self.plot()).savefig(stage / "plot.pdf")
+            figure = self.plot()
+            figure.savefig(stage / "plot.pdf")
             figure.savefig(stage / "plot.png", dpi=150)
             title = f"{self.run['benchmark'].capitalize()} benchmark"
             write_text(stage / "report.html", render_file("bench/document.html", title=title, body=self._repr_html_()))
@@ -133,10 +134,12 @@ class Leaderboard:
     def load(folder: str | Path) -> "Leaderboard":
         "Read a saved leaderboard."
         folder = Path(folder).expanduser()
-        if not (path := published(folder, "run.json")).is_file():
+        path = published(folder, "run.json")
+        if not path.is_file():
             raise InputError(f"{folder} holds no benchmark's results. Give the folder that `dnntest bench` wrote.")
         with if_damaged(f"{folder} is damaged, or holds no benchmark's results. Run the benchmark again."):
-            check_version(path, (run := json.loads(path.read_bytes()))["format_version"], _VERSION)
+            run = json.loads(path.read_bytes())
+            check_version(path, run["format_version"], _VERSION)
             files = {name: published(folder, f"{name}.csv") for name in _TABLES}
             tables = {name: read_written(file) for name, file in files.items() if file.is_file()}
             return Leaderboard(read_written(published(folder, "results.csv")), run, tables)

@@ -78,7 +78,8 @@ class Retrainings:
 
 def obstacle(case: Case, fault: Fault) -> str:
     "Why this fault cannot be made in this case, if it cannot."
-    if (recipe := fault(case.recipe)) == case.recipe:
+    recipe = fault(case.recipe)
+    if recipe == case.recipe:
         return "It leaves this recipe as it is"
     try:
         with seeded(0):

@@ -123,7 +123,8 @@ def _pooled(name: str, profile: str, plan: Plan, replicates: Sequence[Replicate]
     for subject in plan.subjects:
         if found := [replicate for replicate in replicates if replicate.subject == subject]:
             described[subject] = _described(found)
-            parts.append(tables := _stacked(map(_labelled, found)))
+            tables = _stacked(map(_labelled, found))
+            parts.append(tables)
             for claim, evidence in kind.claims(tables["results"], tables):
                 claim = replace(claim, name=f"{claim.name}/{subject}")
                 claims.append(claim.judge(evidence, measured_on=subject, stand_ins=[described[subject]["about"]]))

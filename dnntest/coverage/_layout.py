@@ -79,7 +79,8 @@ def _channel_axis(module: nn.Module, shape: torch.Size, last: tuple[int, int]) -
     if isinstance(module, nn.Embedding) or type(module).forward is nn.LayerNorm.forward:
         return -1
     axis, width = last
-    if len(sizes := {weight.numel() for weight in module.parameters(recurse=False)} & {shape[1], shape[-1]}) == 1:
+    sizes = {weight.numel() for weight in module.parameters(recurse=False)} & {shape[1], shape[-1]}
+    if len(sizes) == 1:
         width = sizes.pop()  # it has a weight for each channel
     if shape[1] == shape[-1] and isinstance(module, nn.LayerNorm):
         return 1 if getattr(module, "data_format", "") == "channels_first" else -1
@@ -117,7 +118,8 @@ def _fitted(layout: Layout, outputs: list[Tensor], batches: list[Batch]) -> Layo
 
 def _unlike(suite: Suite) -> tuple[int, int]:
     "The positions of two items: the longest and the shortest, or else the two that differ most of a few."
-    if (lengths := _lengths(suite)) is not None and lengths.min() < lengths.max():
+    lengths = _lengths(suite)
+    if lengths is not None and lengths.min() < lengths.max():
         return int(lengths.argmax()), int(lengths.argmin())
     few = torch.linspace(0, len(suite) - 1, min(4, len(suite))).round().long()
     x = suite.take(few).reshape(len(few), -1).float()
@@ -163,7 +165,8 @@ def find_layouts(subject: Subject, suite: Suite) -> dict[str, Layout]:
     for name, three in runs[2][1].items():
         two = runs[0][1].get(name, three)
         module = modules[owners[name]]
-        if len(grown := [i for i, (m, n) in enumerate(zip(two.shape, three.shape, strict=False)) if m != n]) != 1:
+        grown = [i for i, (m, n) in enumerate(zip(two.shape, three.shape, strict=False)) if m != n]
+        if len(grown) != 1:
             continue
         channels = _channel_axis(module, three.shape, last)
         if three.ndim > 1 and channels % three.ndim == grown[0]:

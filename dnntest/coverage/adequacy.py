@@ -43,12 +43,15 @@ class _Reference:
 
 
 def _reference(traces: Tensor, classes: Tensor, max_features: int | None) -> _Reference:
-    traces = traces[order := classes.argsort(stable=True)].double()
+    order = classes.argsort(stable=True)
+    traces = traces[order].double()
     classes = classes[order]
-    traces -= (centre := traces.mean(0))
+    centre = traces.mean(0)
+    traces -= centre
     variance = torch.linalg.vector_norm(traces, dim=0).square() / len(traces)
     ranked = variance.argsort(descending=True, stable=True)[:max_features]
-    if not len(features := ranked[variance[ranked] >= _MIN_VARIANCE].sort().values):
+    features = ranked[variance[ranked] >= _MIN_VARIANCE].sort().values
+    if not len(features):
         raise InputError("No watched neuron varies on the reference. Use more reference inputs, or other layers=.")
     labels, counts = classes.unique_consecutive(return_counts=True)
     spans = zip(labels.tolist(), counts.tolist(), counts.cumsum(0).tolist(), strict=True)

@@ -46,7 +46,8 @@ def _own(criterion: "Criterion[Any]", activations: Activations) -> Activations:
         if not found:
             raise InputError(f"{criterion} needs the layer {pattern!r}. Give the Watcher layers= that include it.")
         chosen |= found
-    place = device if has_float64(device := next(iter(activations.layers.values())).device) else "cpu"
+    device = next(iter(activations.layers.values())).device
+    place = device if has_float64(device) else "cpu"
     layers = {name: a.detach().to(place) for name, a in activations.layers.items() if name in chosen}
     classes = activations.predictions
     return Activations(layers, criterion.neuron, None, None if classes is None else classes.to(place))
@@ -65,7 +66,8 @@ def _checked(criterion: "Criterion[Any]", activations: Activations, *, fitting: 
         raise InputError(
             f"{criterion} has seen other layers, or layers of other widths. Use a new criterion for these."
         )
-    if not torch.stack(sums := [a.sum() for a in activations.layers.values()]).isfinite().all():
+    sums = [a.sum() for a in activations.layers.values()]
+    if not torch.stack(sums).isfinite().all():
         name = next(name for name, total in zip(activations.layers, sums, strict=True) if not total.isfinite())
         raise OutputError(f"The layer {name!r} gave NaN or infinity. Mend the model, or choose other layers=.")
     return activations
@@ -148,9 +150,9 @@ class Criterion(ABC, Generic[_State]):
         if (new := self._uncovered(trace)) is None:
             best = self.compute()
             for i in range(len(trace)):
-                if (
-                    value := self.value(state := self.merged(self.state, trace[i : i + 1]))
-                ) > best or self.state is None:
+                state = self.merged(self.state, trace[i : i + 1])
+                value = self.value(state)
+                if value > best or self.state is None:
                     self.state = state
                     kept[i] = value > best
                     best = value

@@ -42,7 +42,8 @@ def _stream(
         for batch in subject.batches(suite, batch_size=batch_size, task=task):
             waiting.append(watch(list(watchers.values()), batch))
             values += sum(a.numel() for seen in waiting[-1] for a in seen.layers.values())
-            if (done := done + len(batch)) == len(suite) or values >= _CHUNK:
+            done = done + len(batch)
+            if done == len(suite) or values >= _CHUNK:
                 chunks = dict(zip(watchers, map(Activations.concat, zip(*waiting, strict=True)), strict=True))
                 waiting = []
                 values = 0

@@ -38,7 +38,8 @@ def _own_file(model: str) -> Path | None:
 
 def _is_trainer(model: str) -> bool:
     "Whether `model` is a user's function with a parameter called `seed` and one called `train`."
-    if not (file := _own_file(model)) or file.suffix != ".py":
+    file = _own_file(model)
+    if not file or file.suffix != ".py":
         return False
     try:
         tree = ast.parse(file.read_bytes())

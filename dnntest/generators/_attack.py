@@ -44,7 +44,8 @@ class Attack(Generator):
 
     def _forward(self, subject: Subject, like: Batch) -> Callable[[Batch], tuple[Tensor, Tensor | float]]:
         "A differentiable function from a batch to the outputs and the penalty."
-        subject.task.require("margin", name := type(self).__name__)
+        name = type(self).__name__
+        subject.task.require("margin", name)
         check_gradient(subject, like, name)
         if self.diversity and self.group:
             return self.diversity._attach(subject, like)

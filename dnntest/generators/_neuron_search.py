@@ -32,7 +32,8 @@ class Neurons:
         self.subject = subject
         self.threshold = threshold
         self.seeds_seen = 0
-        self.watchers = [watcher := Watcher(subject, like, neuron=meaning)]
+        watcher = Watcher(subject, like, neuron=meaning)
+        self.watchers = [watcher]
         if meaning != "channel":
             self.watchers.append(watcher.view(layers=watcher.layers))
         self.times = torch.zeros(int(watcher.table()["neurons"].sum()), device=subject.device)
@@ -87,7 +88,9 @@ class Climb(Prepared):
     ) -> Tensor: ...
 
     def _proposer(self, subject: Subject, seeds: Suite) -> _Propose:
-        for model in (models := self._models(subject)):
-            model.task.require("logits", name := type(self).__name__)
+        models = self._models(subject)
+        for model in models:
+            name = type(self).__name__
+            model.task.require("logits", name)
             check_gradient(model, next(seeds.batches(1)), name)
         return partial(self._round, [Neurons(model, seeds, self.neuron, self.threshold) for model in models])

@@ -114,7 +114,8 @@ class CarliniWagner(Attack):
         norms = high.clone()
         start = (batch.x + uniform_noise(batch.x, seeds) / 255).clamp(0, 1) if subject.task.flat_at_answer else batch.x
         with torch.enable_grad():  # the norm has a gradient whatever the model does, so the margin's is checked apart
-            margin = subject.task.margin(forward(replace(batch, x=(x := start.clone().requires_grad_())))[0], expected)
+            x = start.clone().requires_grad_()
+            margin = subject.task.margin(forward(replace(batch, x=x))[0], expected)
             gradient(margin.sum(), x, subject, sloped=True)
         for number in range(self.rounds):
             if not (self.carry and number):

@@ -40,7 +40,9 @@ def _mutated(
         point = draws.choice([0, 0, 1, 2])
         shift = draws.choice([-1, 1]) * draws.uniform(0.01, 0.6) * attempt * reach
         points[draws.randrange(len(points)), point, draws.randrange(2)] += shift
-        if not np.array_equal(drawn := (moved := replace(outline, points=points))._levels(), levels):
+        moved = replace(outline, points=points)
+        drawn = moved._levels()
+        if not np.array_equal(drawn, levels):
             break
     return moved, drawn
 
@@ -105,7 +107,8 @@ class Frontier:
 
     def save_svg(self, folder: str | Path) -> Path:
         "Write `N-inside.svg` and `N-outside.svg` for each pair, into a folder that has no such files."
-        if next((folder := Path(folder).expanduser()).glob("*side.svg"), None):
+        folder = Path(folder).expanduser()
+        if next(folder.glob("*side.svg"), None):
             raise InputError(f"{folder} already holds a frontier. Choose another folder.")
         with OutputFolder(folder) as owned, owned.publishing() as stage:
             for i, pair in enumerate(self.outlines):

@@ -117,7 +117,8 @@ class DeepXplore(Climb):
                 going = []
                 covered = []
                 for rows in active.split(watched[0].batch_size):
-                    shown = self._shown(now := x[rows])
+                    now = x[rows]
+                    shown = self._shown(now)
                     y = expected[rows]
                     starts = batch.x[rows]
                     candidates = picked(batch, rows, shown.detach().requires_grad_())
@@ -134,6 +135,7 @@ class DeepXplore(Climb):
                     going.append(rows[~done & self._near(shown, starts)])
                 for neurons, values in covered:
                     neurons.times += (values > neurons.threshold).sum(0)
-                if not len(active := torch.cat(going)):
+                active = torch.cat(going)
+                if not len(active):
                     break
         return found

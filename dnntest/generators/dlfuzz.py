@@ -95,10 +95,12 @@ class DLFuzz(Climb):
             going = []
             times = neurons.times.clone()
             for rows in active.split(neurons.batch_size):
-                shown = self._shown(now := x[rows])
+                now = x[rows]
+                shown = self._shown(now)
                 y = expected[rows]
                 seeds = batch.x[rows]
-                logits, values, scaled = neurons(candidates := picked(batch, rows, shown.detach().requires_grad_()))
+                candidates = picked(batch, rows, shown.detach().requires_grad_())
+                logits, values, scaled = neurons(candidates)
                 k = min(5, logits.shape[1])
                 m = min(self.neurons, values.shape[1])
                 hit = scaled > self.threshold
@@ -128,5 +130,6 @@ class DLFuzz(Climb):
                     ).clamp_(0, 1)
                 going.append(rows[~done & self._near(shown, seeds)])
             neurons.times = times
-            if not len(active := torch.cat(going)):
+            active = torch.cat(going)
+            if not len(active):
                 break

@@ -44,7 +44,9 @@ class _Range:
 def _observed(model: LatentModel, layer: str, scale: str, samples: int) -> _Range:
     z, conditions = model.latents(samples, model.classes_named(None), 0)
     a = torch.cat([model.activations(layer, z[rows], conditions[rows]) for rows in model.chunks(samples)])
-    return _Range(low := a.amin(0), high := a.amax(0), high - low if scale == "range" else a.std(0))
+    low = a.amin(0)
+    high = a.amax(0)
+    return _Range(low, high, high - low if scale == "range" else a.std(0))
 
 
 # %% ../../nbs/generators/features.ipynb #766200f6
@@ -105,7 +107,8 @@ class FeaturePerturbations(Prepared):
             if not len(rows):
                 break
             with torch.enable_grad():
-                x = self._drawn(ranges, z[rows], conditions[rows], shift := delta[rows].requires_grad_())
+                shift = delta[rows].requires_grad_()
+                x = self._drawn(ranges, z[rows], conditions[rows], shift)
                 shown = self._shown(x.detach())
                 y = expected[rows]
                 margin = subject.task.margin(differentiable(subject, picked(batch, rows, shown + (x - x.detach()))), y)

@@ -33,7 +33,8 @@ def novel_seeds(
         drawn = model.sample(times * check_whole("count", count), condition=condition, seed=seed)
         if drawn.y is not None and subject.task.class_numbers(answers := subject.predict(drawn)) is not None:
             drawn = drawn[answers == subject.labels(drawn)]
-        if len(drawn := drawn[validator.endorses(drawn)] if validator else drawn) >= count:
+        drawn = drawn[validator.endorses(drawn)] if validator else drawn
+        if len(drawn) >= count:
             return drawn[:count]
     warnings.warn(f"Only {len(drawn)} of the {count} seeds asked for are sound. Use a better generator.", stacklevel=2)
     return drawn

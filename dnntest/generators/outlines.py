@@ -77,7 +77,8 @@ class Outline:
 
         renderer: Any = RendererAgg(self.size[1], self.size[0], 72)  # type: ignore[no-untyped-call]
         if len(self.points):
-            (pen := renderer.new_gc()).set_linewidth(0)
+            pen = renderer.new_gc()
+            pen.set_linewidth(0)
             pen.set_snap(False)
             path = Path((_BASIS @ self._segments()).reshape(-1, 2), _joins(self.starts)[1])
             renderer.draw_path(pen, path, IdentityTransform(), (1, 1, 1, 1))

@@ -58,10 +58,12 @@ def segment_fgsm(
     check_number("step_size", step_size)
     check_whole("steps", steps)
     check_number("growth", growth)
-    check_suite(suite, technique := "Attacking segments", "steps")
+    technique = "Attacking segments"
+    check_suite(suite, technique, "steps")
     subject.task.require("logits", technique)
     check_repeatable(subject, suite[:2])
-    check_gradient(subject, first := next(suite.batches(1)), technique)
+    first = next(suite.batches(1))
+    check_gradient(subject, first, technique)
     model = Continuous(subject, first)
     rows = []
     with subject.evaluating():

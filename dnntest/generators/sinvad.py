@@ -78,7 +78,8 @@ class SINVAD(Prepared):
     def _proposer(self, subject: Subject, seeds: Suite) -> _Propose:
         if self.surprise is None or self.reference is None:
             return partial(self._evolve, None, subject.batch_size_for(seeds))
-        fit_criteria(subject, self.reference, [criterion := copy.deepcopy(self.surprise)])
+        criterion = copy.deepcopy(self.surprise)
+        fit_criteria(subject, self.reference, [criterion])
         watcher = Watcher(subject, seeds, neuron=criterion.neuron, layers=criterion.layers)
         return partial(self._evolve, (watcher, criterion), subject.batch_size_for(seeds))
 
@@ -124,7 +125,8 @@ class SINVAD(Prepared):
         drawn = self._shown(self.model.decode(origins, conditions).to(subject.device))
         answers = [subject.task.answers(subject(picked(batch, every, x))) for x in (batch.x, drawn)]
         sound = ~subject.task.differs(answers[0], expected) & ~subject.task.differs(answers[1], expected)
-        if not len(rows := sound.nonzero()[:, 0]):
+        rows = sound.nonzero()[:, 0]
+        if not len(rows):
             return found
         draws = [np.random.default_rng(seed) for seed in seeds]
         noise = [draws[i].standard_normal((self.population, self.model.size), np.float32) for i in rows.tolist()]

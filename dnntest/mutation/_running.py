@@ -85,7 +85,8 @@ class _Replayer:
         return forward(*args, **kwargs)
 
     def _record(self, name: str, module: nn.Module, forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.calls.append(call := _Call(name))
+        call = _Call(name)
+        self.calls.append(call)
         given = [*args, *kwargs.values()]
         versions = [(value, value._version) for value in given if isinstance(value, Tensor)]
         held = _held(module)
@@ -184,7 +185,8 @@ def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch
     "Run every mutant on every input. Without labels, the original's answers count as correct."
     twin_of(subject)  # refuses what cannot be mutated, before any work
     check_suite(suite)
-    batches = subject.batches(suite := subject.tokenised(suite), batch_size=batch_size, task="Reading inputs")
+    suite = subject.tokenised(suite)
+    batches = subject.batches(suite, batch_size=batch_size, task="Reading inputs")
     check_repeatable(subject, suite, batch_size)
     labels = subject.truth(suite)
     killed = []
@@ -194,7 +196,8 @@ def run_mutants(subject: Subject, suite: Suite, mutants: Sequence[Mutant], batch
     correct = []
     done = 0
     with subject.evaluating(), torch.inference_mode(False), torch.no_grad():
-        replayer = _Replayer(twin := twin_of(subject))
+        twin = twin_of(subject)
+        replayer = _Replayer(twin)
         for chunk in _chunks(replayer, batches):
             original = torch.cat([outputs for _, _, outputs in chunk])
             expected = original if labels is None else labels[done : done + len(original)].to(original.device)

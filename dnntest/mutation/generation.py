@@ -82,7 +82,8 @@ class Mutants:
         }
         contents |= {name: getattr(self, name) for name in ("original_accuracy", "threshold", "rejected", "weights")}
         rows = [[mutant.seed, mutant.place, accuracy] for mutant, accuracy in zip(self, self.accuracies, strict=True)]
-        write_text(path := Path(path).expanduser(), json.dumps(contents | {"mutants": rows}, default=_plain) + "\n")
+        path = Path(path).expanduser()
+        write_text(path, json.dumps(contents | {"mutants": rows}, default=_plain) + "\n")
         return path
 
     @staticmethod
@@ -90,7 +91,8 @@ class Mutants:
         "Read saved mutants."
         text = read_text(Path(path).expanduser(), limit_mb=100)
         with if_damaged(f"{path} is damaged, or is not a file of mutants. Make them again."):
-            check_version(path, (saved := json.loads(text))["format_version"], _VERSION)
+            saved = json.loads(text)
+            check_version(path, saved["format_version"], _VERSION)
             operator = OPERATORS.find(saved["operator"], saved.get("class"))(**saved["options"])
             kept = tuple(Mutant(operator, check_whole("seed", seed, 0), place) for seed, place, _ in saved["mutants"])
             rest = (saved[name] for name in ("original_accuracy", "threshold", "rejected", "weights"))

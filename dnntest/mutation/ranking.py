@@ -44,7 +44,8 @@ def write_ranking(table: pd.DataFrame, out: str | Path | None, name: str, plot: 
         with owner, owner.publishing(drop=ranking_files(name)) as stage:
             write_table(stage / f"{name}.csv", table, digits=9)
             columns = [np.array(table[column].tolist()) for column in table]
-            np.save(file := io.BytesIO(), np.rec.fromarrays(columns, names=",".join(table.columns), formats=None))
+            file = io.BytesIO()
+            np.save(file, np.rec.fromarrays(columns, names=",".join(table.columns), formats=None))
             (stage / f"{name}.npy").write_bytes(file.getvalue())
             if plot:
                 plot.savefig(stage / f"{name}.png", dpi=150)

@@ -42,14 +42,16 @@ def _twice_backward(draw: _Draw, zero: Tensor, batch_size: int) -> Tensor:
     columns: list[Tensor] = []
     for chunk in _units(zero, batch_size):
         offsets = zero.repeat(len(chunk), 1).requires_grad_()
-        u = torch.zeros_like(x := draw(offsets), requires_grad=True)
+        x = draw(offsets)
+        u = torch.zeros_like(x, requires_grad=True)
         [pulled] = torch.autograd.grad(x, offsets, u, create_graph=True)
         columns += torch.autograd.grad(pulled, u, F.one_hot(chunk, zero.shape[1]).float())
     return torch.cat(columns)
 
 
 def _row_by_row(draw: _Draw, zero: Tensor) -> Tensor:
-    x = draw(offset := zero.clone().requires_grad_())[0]
+    offset = zero.clone().requires_grad_()
+    x = draw(offset)[0]
     return torch.stack([torch.autograd.grad(pixel, offset, retain_graph=True)[0][0] for pixel in x], 1)
 
 
@@ -58,7 +60,8 @@ _MOST_ENTRIES = 2**29
 
 
 def _columns(draw: _Draw, zero: Tensor, batch_size: int) -> Tensor:
-    x = draw(offset := zero.clone().requires_grad_())[0]
+    offset = zero.clone().requires_grad_()
+    x = draw(offset)[0]
     u = torch.randn(len(x), generator=torch.Generator().manual_seed(0)).to(x.device)
     expected = torch.autograd.grad(x, offset, u, allow_unused=True)[0] if x.requires_grad else None
     if expected is None:

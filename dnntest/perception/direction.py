@@ -30,7 +30,8 @@ def _owns(direction: "Direction", batch: Batch) -> Tensor:
 
 
 def _moved(direction: "Direction", batch: Batch, vectors: Tensor, extents: Tensor) -> dict[str, Tensor]:
-    before = batch.extras[key := extra_moved_by(direction.layer)]
+    key = extra_moved_by(direction.layer)
+    before = batch.extras[key]
     steps = extents.to(before).view(-1, *[1] * direction.vector.ndim) * vectors.to(before)
     return {**batch.extras, key: before + steps}
 
@@ -139,7 +140,8 @@ class Direction(Transformation):
         vectors = torch.stack([member.vector for member in cast(Sequence[Direction], members)])
         extras = _moved(self, batch, vectors, extents)
         x = self.model.redraw(extras, batch.x.device)
-        if (still := extents == 0).any():
+        still = extents == 0
+        if still.any():
             x = torch.where(still.to(x.device).view(-1, 1, 1, 1), batch.x, x)
         return replace(batch, x=x, extras=extras)
 

@@ -120,7 +120,8 @@ class Directions(Sequence[Direction]):
 
     def save(self, path: str | Path) -> Path:
         "Write the set to one file, by convention `NAME.directions`."
-        if (path := Path(path)).is_dir():
+        path = Path(path)
+        if path.is_dir():
             raise InputError(f"{path} is a folder. Give a file name, such as {path / 'found.directions'}.")
         if sum(d.vector.nbytes + d.region.mask.nbytes + 24 for d in self) + 4096 > _MOST_BYTES:
             raise InputError("These directions exceed the limit of 1 GB for a file. Save them in slices.")
@@ -131,7 +132,8 @@ class Directions(Sequence[Direction]):
     @staticmethod
     def load(path: str | Path, model: LatentModel) -> "Directions":
         "Read a saved set, for the model that it was found in."
-        if not (path := Path(path)).is_file():
+        path = Path(path)
+        if not path.is_file():
             raise InputError(f"There is no file {path}. Check the path.")
         if path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path} is larger than the limit of 1 GB for directions. Check the path.")

@@ -38,7 +38,8 @@ def _robust(matrix: Tensor) -> Tensor:
         values, vectors = torch.linalg.eigh(matrix - sparse + dual / penalty)
         low = vectors * _shrunk(values, 1 / penalty) @ vectors.T
         sparse = _shrunk(matrix - low + dual / penalty, weight / penalty)
-        if (residual := matrix - low - sparse).norm() <= 1e-7 * matrix.norm():
+        residual = matrix - low - sparse
+        if residual.norm() <= 1e-7 * matrix.norm():
             break
         dual = dual + penalty * residual
         penalty = 1.2 * penalty
@@ -82,9 +83,11 @@ def _distinct(vectors: Tensor, gram: Tensor, similarity: float) -> list[int]:
     "The positions of the unit rows that are not like an earlier one that was kept, in themselves or in their effect."
     kept = []
     free = torch.ones(len(vectors), dtype=torch.bool)
-    effects = ((pushed := vectors @ gram) * vectors).sum(1).sqrt()
+    pushed = vectors @ gram
+    effects = (pushed * vectors).sum(1).sqrt()
     while free.any():
-        kept.append(first := int(free.byte().argmax()))
+        first = int(free.byte().argmax())
+        kept.append(first)
         free &= (vectors @ vectors[first]).abs() <= similarity
         free &= (pushed @ vectors[first]).abs() <= similarity * effects * effects[first]
         free[first] = False
@@ -124,7 +127,8 @@ def find_directions(
     method = check_choice("method", method, ("energy", "robust"))
     if not (0 < energy < 1 and 0 < similarity <= 1 and 0 < reach < math.inf):
         raise InputError("energy and similarity must lie between 0 and 1, and reach must be above 0.")
-    if (numbers := math.prod(model.shapes[layer])) > _MOST_NUMBERS:
+    numbers = math.prod(model.shapes[layer])
+    if numbers > _MOST_NUMBERS:
         raise InputError(
             f"{layer!r} has {numbers:,} numbers, over the limit of {_MOST_NUMBERS:,}. Use a smaller layer."
         )
@@ -133,7 +137,8 @@ def find_directions(
     found = []
     with progress("Finding directions", total=len(among) * check_whole("images", images), unit="image") as bar:
         for latents in among:
-            if not (spread := _spread(model, layer, latents, seed)) > 0:
+            spread = _spread(model, layer, latents, seed)
+            if not spread > 0:
                 raise InputError(f"{layer!r} gives the same for every latent, so it has no scale. Use another layer.")
             candidates: list[tuple[Tensor, Region]] = []
             gram = torch.zeros(numbers, numbers)

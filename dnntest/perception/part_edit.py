@@ -24,7 +24,8 @@ from ..transforms.photometric import Blur, Brightness, Noise
 
 # %% ../../nbs/perception/part_edit.ipynb #d5e87c27
 def _hue(batch: Batch, degrees: Tensor, seeds: Sequence[int]) -> Tensor:
-    if (x := batch.x).shape[1] != 3:
+    x = batch.x
+    if x.shape[1] != 3:
         return x
     angle = degrees.deg2rad().view(-1, 1, 1, 1)
     grey = x.mean(1, keepdim=True)
@@ -125,7 +126,8 @@ class PartEdit(Transformation):
         return batch.extras[MASKS][:, self.part, None].cpu()
 
     def applies(self, batch: Batch) -> Tensor:
-        if not (owned := self._owns(batch)).any() or self.group is None:
+        owned = self._owns(batch)
+        if not owned.any() or self.group is None:
             return owned
         shown = batch.extras[MASKS][:, self.part].mean((1, 2)) >= LEAST_AREA
         return owned & ((batch.extras[GROUP] == self.group) & shown).cpu()

@@ -54,7 +54,8 @@ def _locality(edits: list[PartEdit], real: Suite, used: Suite, seed: int) -> flo
     shares = []
     suited = (edits[0].suits(real) & edits[0].suits(used)).nonzero()[:, 0]
     for turn, edit in enumerate(edits * 2 if len(suited) else []):
-        before = used.batch(rows := suited[turn % len(suited), None])
+        rows = suited[turn % len(suited), None]
+        before = used.batch(rows)
         squares = (edit.on_batch(before, seed=seed + turn).x - before.x).square().sum(1, keepdim=True)
         inside = F.interpolate(edit.masks(real.batch(rows)), squares.shape[2:], mode="bilinear") > 0.5
         shares.append(squares[inside].sum() / squares.sum())
@@ -70,7 +71,8 @@ def part_quality(parts: Parts, suite: Suite, *, judge: str = "timm:resnet18.a1_i
     rows = []
     edits[0].masks(suite.without_inputs())  # refuses the masks of other parts
     for group in progress("Measuring parts", suite.extras[GROUP].unique().tolist(), unit="class"):
-        real = suite[members := suite.extras[GROUP] == group]
+        members = suite.extras[GROUP] == group
+        real = suite[members]
         features = torch.cat([patch_features(batch.x, judge) for batch in real.batches(8)])
         borrowed = real.replace(extras={**real.extras, MASKS: real.extras[MASKS].roll(1, 0)})
         for kind, used in {"found": real, "borrowed": borrowed, "random": blobs[members]}.items():

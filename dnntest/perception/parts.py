@@ -140,7 +140,8 @@ class Parts:
         "The parts that `tensors` gave."
         with if_damaged("These are damaged or are not parts. Save them again."):
             check_version("This set of parts", int(tensors["format_version"]), _VERSION)
-            parts = Parts(centres := tensors["centres"].float(), **json.loads(bytes(tensors["header"].tolist())))
+            centres = tensors["centres"].float()
+            parts = Parts(centres, **json.loads(bytes(tensors["header"].tolist())))
             count, each, _ = centres.shape
             fitting = [len(looks) for looks in parts.looks] == [each] * count and len(parts.classes) == count
             if not (fitting and centres.numel() and centres.isfinite().all()):
@@ -149,7 +150,8 @@ class Parts:
 
     def save(self, path: str | Path) -> Path:
         "Write them to one file, by convention `NAME.parts`."
-        if (path := Path(path)).is_dir():
+        path = Path(path)
+        if path.is_dir():
             raise InputError(f"{path} is a folder. Give a file name, such as {path / 'found.parts'}.")
         with atomic(path) as temporary:
             temporary.write_bytes(safetensors.torch.save(self.tensors()))
@@ -158,7 +160,8 @@ class Parts:
     @staticmethod
     def load(path: str | Path) -> "Parts":
         "Read saved parts."
-        if not (path := Path(path)).is_file() or path.stat().st_size > _MOST_BYTES:
+        path = Path(path)
+        if not path.is_file() or path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path} is no file, or is over the limit of 1 GB for parts. Check the path.")
         with if_damaged(f"{path} is damaged or does not hold parts. Save them again."):
             return Parts.from_tensors(safetensors.torch.load(path.read_bytes()))

@@ -54,7 +54,8 @@ def _tiles(x: Tensor, side: int, masks: Tensor | None = None) -> list[Image.Imag
 
 def _before(t: _Change, suite: Suite, count: int, side: int) -> tuple[Batch, list[Image.Image]]:
     batch = suite.batch(t.suits(suite).nonzero()[: check_whole("count", count), 0])
-    return batch, _tiles(batch.x if (x := t.redrawn(batch)) is None else x, side, t.masks(batch))
+    x = t.redrawn(batch)
+    return batch, _tiles(batch.x if x is None else x, side, t.masks(batch))
 
 
 def _after(t: _Change, batch: Batch, extent: float, side: int) -> list[Image.Image]:
@@ -96,7 +97,8 @@ def contact_sheet(changes: Iterable[_Change], suite: Suite, *, count: int = 3, s
 
 # %% ../../nbs/perception/widget.ipynb #0e49079e
 def _png(image: Image.Image) -> bytes:
-    image.save(file := io.BytesIO(), "png")
+    file = io.BytesIO()
+    image.save(file, "png")
     return file.getvalue()
 
 
@@ -116,10 +118,12 @@ def browse(directions: Iterable[_Change], suite: Suite, *, count: int = 6) -> An
     hide = widgets.HTML(f"<style>.{marker} {{ display: none !important; }}</style>")
 
     def show(change: object = None) -> None:
-        batch, tinted = _before(t := listed[choice.value], suite, count, 128)
+        t = listed[choice.value]
+        batch, tinted = _before(t, suite, count, 128)
         low, high = t.extents or (0, 1)
         slider.min = low / high
-        picture.value = _png(_joined([tinted, _after(t, batch, extent := slider.value * high, 128)]))
+        extent = slider.value * high
+        picture.value = _png(_joined([tinted, _after(t, batch, extent, 128)]))
         caption.value = f"Extent {extent:.3g}, of at most {high:.3g}. The tint covers {t.masks(batch).mean():.0%}."
 
     class Browser(widgets.VBox):  # type: ignore[misc]

@@ -168,7 +168,8 @@ def student(values: ArrayLike) -> Estimate:
     "The mean of one value for each independent unit, leaving out NaN. An interval needs three, and some variation."
     from scipy.stats import t
 
-    known = (numbers := as_numbers("values", values, gaps=True))[~np.isnan(numbers)]
+    numbers = as_numbers("values", values, gaps=True)
+    known = numbers[~np.isnan(numbers)]
     mean = float(known.mean()) if len(known) else math.nan
     if len(known) < 3 or np.ptp(known) == 0:
         return Estimate(mean)

@@ -49,7 +49,8 @@ def as_numbers(
 ) -> NDArray[np.float64]:
     "`values` as floats, if they are numbers `within` a range. If `gaps` are allowed, they become NaN."
     array = as_array(what, values, axes, gaps)
-    known = array[present := ~np.asarray(pd.isna(array))]
+    present = ~np.asarray(pd.isna(array))
+    known = array[present]
     bad = [] if array.dtype.kind in "biuf" else [v for v in known if not _is_number(v)]
     if not bad:
         (numbers := np.full(array.shape, np.nan))[present] = known = known.astype(float)

@@ -86,7 +86,8 @@ ORIGINS = {
 def grounds(row: Row) -> str:
     "Whose data, how many units, how much the seeds differ, and how many ways of analysing it agree."
     words = ORIGINS[row["origin"]] + (f", over {row['units']:,.0f} {row['unit']}." if row["units"] else ".")
-    if len(estimates := [float(value) for value in row["by_seed"].split(";") if value.strip()]) > 1:
+    estimates = [float(value) for value in row["by_seed"].split(";") if value.strip()]
+    if len(estimates) > 1:
         words += f" Its {len(estimates)} seeds alone give from {min(estimates):.3g} to {max(estimates):.3g}."
     if row["specifications"] > 1:
         words += f" {row['agreeing']:.0f} of {row['specifications']:.0f} ways of analysing it give this verdict."

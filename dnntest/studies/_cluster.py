@@ -48,8 +48,15 @@ _CONFIG = {
 def _local(count: int) -> Any:
     from distributed import LocalCluster
 
-    options: dict[str, Any] = {"threads_per_worker": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-    options |= {"host": "127.0.0.1", "security": True, "dashboard_address": None, "env": {"DNNTEST_PROGRESS": "off"}}
+    options: dict[str, Any] = {
+        "threads_per_worker": 1,
+        "memory_limit": 0,
+        "silence_logs": logging.CRITICAL,
+        "host": "127.0.0.1",
+        "security": True,
+        "dashboard_address": None,
+        "env": {"DNNTEST_PROGRESS": "off"},
+    }
     return LocalCluster(n_workers=count, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options)
 
 
@@ -152,7 +159,8 @@ def compute(
         error = None
         try:
             suffix, contents, seconds, said = future.result()
-            with atomic((stem := cells[name_and_suffix[0]][0]).with_suffix(suffix)) as temporary:
+            stem = cells[name_and_suffix[0]][0]
+            with atomic(stem.with_suffix(suffix)) as temporary:
                 temporary.write_bytes(contents)
             seal_entry(stem)
             work_log.note(stem, seconds)

@@ -36,7 +36,8 @@ def _changes(claim: Claim, choices: Mapping[str, str], pool: Pool, record: Side)
     if any(claim.name not in replicate.rules for replicate in pool.replicates):
         changes.append("this claim was added after the measurements")
     for name, replicate in product(claim.choices, replicates):
-        if (committed := replicate.choices.get(name, choices[name])) != choices[name]:
+        committed = replicate.choices.get(name, choices[name])
+        if committed != choices[name]:
             changes.append(f"{name} is {choices[name]} here, but the committed choice is {committed}")
     return "; ".join(dict.fromkeys(changes))
 

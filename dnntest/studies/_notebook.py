@@ -36,7 +36,8 @@ def given_parameters(namespace: Mapping[str, Any], paper: Paper) -> dict[str, An
     _check_injected(namespace, paper)
     paths = ["out", "settings", *(name for name, parameter in paper.parameters.items() if "DataName" in parameter.type)]
     for name in paths:
-        if isinstance(value := namespace.get(name), int | float):
+        value = namespace.get(name)
+        if isinstance(value, int | float):
             raise InputError(f"{name} names a file, but arrived as the number {value}. With papermill, use -r, not -p.")
     return {name: namespace[name] for name in paper.parameters if namespace.get(name, FROM_PROFILE) is not FROM_PROFILE}
 
@@ -44,5 +45,6 @@ def given_parameters(namespace: Mapping[str, Any], paper: Paper) -> dict[str, An
 # %% ../../nbs/studies/notebook.ipynb #d9753762
 def keep_figures() -> None:
     "In a kernel, draw figures inline whatever the environment says."
-    if hasattr(shell := get_ipython(), "kernel") and "inline" not in os.environ.get("MPLBACKEND", "inline"):
+    shell = get_ipython()
+    if hasattr(shell, "kernel") and "inline" not in os.environ.get("MPLBACKEND", "inline"):
         shell.run_line_magic("matplotlib", "inline")  # type: ignore[union-attr]

@@ -37,7 +37,8 @@ def write_run(folder: Path, run: dict[str, Any]) -> None:
 
 def read_run(folder: Path) -> dict[str, Any]:
     "The contents of run.json, or nothing if there is none."
-    if not (path := folder / "run.json").is_file():
+    path = folder / "run.json"
+    if not path.is_file():
         return {}
     with if_damaged(f"{path} was not written by dnntest, or is damaged. Move it, or choose another folder."):
         run: dict[str, Any] = json.loads(path.read_bytes())
@@ -96,7 +97,8 @@ _held: dict[Path, OutputFolder] = {}
 
 def held(folder: Path) -> OutputFolder:
     "The folder of a run, which this process holds until `release`."
-    if (place := folder.resolve()) not in _held:
+    place = folder.resolve()
+    if place not in _held:
         _held[place] = owner(place).__enter__()
     return _held[place]
 

@@ -54,7 +54,8 @@ class Results:
 
     def replicate(self, replicate: Replicate) -> Path:
         "Write a replicate, and return its file."
-        with self._writing(name := f"replicates/{replicate.file_name}") as stage:
+        name = f"replicates/{replicate.file_name}"
+        with self._writing(name) as stage:
             replicate.save(stage / "replicates")
         return self.folder / name
 
@@ -66,7 +67,8 @@ class Results:
     def latex(self, name: str, table: pd.DataFrame) -> None:
         "Write `tables/NAME.tex`, if this run is typeset."
         if self.typeset and len(table):
-            with self._writing(file := f"tables/{name}.tex") as stage:
+            file = f"tables/{name}.tex"
+            with self._writing(file) as stage:
                 write_text(stage / file, _latex(table, f"{self.run['paper']}, {name.replace('_', ' ')}"))
 
     def table(self, name: str, table: pd.DataFrame) -> None:
@@ -78,7 +80,8 @@ class Results:
     def figure(self, name: str, figure: Figure) -> None:
         "Write `figures/NAME.pdf`, if this run is typeset."
         if self.typeset:
-            with self._writing(file := f"figures/{name}.pdf") as stage:
+            file = f"figures/{name}.pdf"
+            with self._writing(file) as stage:
                 figure.savefig(make_folder(stage / "figures") / Path(file).name, metadata={"CreationDate": None})
 
     def finish(self) -> None:

@@ -61,7 +61,8 @@ class Packer:
     def _name(self, value: Any) -> str:
         if id(value) not in self._names:
             outside = [getattr(value, name, None) for name in ("name", "batch_size", "origin")]  # of the fingerprint
-            self._names[id(value)] = (name := f"{type(value).__name__}-{digest(value, outside)}"), value
+            name = f"{type(value).__name__}-{digest(value, outside)}"
+            self._names[id(value)] = name, value
             if name not in self.sent and name not in self.parcels:
                 self.parcels[name] = cloudpickle.dumps(value)
         return self._names[id(value)][0]
@@ -85,7 +86,8 @@ class Packer:
 
         try:
             with _users_code_by_value():
-                Pickler(buffer := io.BytesIO()).dump(value)
+                buffer = io.BytesIO()
+                Pickler(buffer).dump(value)
         except (pickle.PicklingError, TypeError, RuntimeError) as error:
             raise InputError(f"This cannot be sent to a worker ({error}). Run it without workers.") from error
         return buffer.getvalue(), sorted(set(needs))

@@ -62,7 +62,8 @@ def _from_format_2(row: Row, run: Mapping[str, Any]) -> Row:
 
 def read_verdicts(folder: Path, name: str = "claims.csv") -> list[Row]:
     "The rows of the run in `folder`. There are none if it did not get that far."
-    if not (run := read_run(folder)) or not (folder / name).is_file():
+    run = read_run(folder)
+    if not run or not (folder / name).is_file():
         return []
     rows = []
     for given in read_written(folder / name).to_dict("records"):

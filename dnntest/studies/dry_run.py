@@ -88,8 +88,10 @@ def _missing(values: Mapping[str, Any], types: Mapping[str, str]) -> Iterator[tu
     ]
     trains = any(name.startswith("dnntest:") for _, name in named)
     for kind, name in named:
-        if (data := name.rpartition("@")[2]) in catalogue():
-            how = "will be downloaded" if "downloads" in (entry := catalogue()[data]) else "you supply it"
+        data = name.rpartition("@")[2]
+        if data in catalogue():
+            entry = catalogue()[data]
+            how = "will be downloaded" if "downloads" in entry else "you supply it"
             splits = [split for split in entry["items"] if (trains or split == "test") and not find_copy(data, split)]
             yield from ((f"the {split} split of {data}", how) for split in splits)
         elif (file := name.rpartition(":")[0]).endswith(".py") or "DataName" in kind:
@@ -119,7 +121,8 @@ def _replicates(plan: Sequence[Planned], record: Path) -> list[str]:
     width = max(len(planned.name) for planned in plan)
     for planned in plan:
         state = "not recorded"
-        if (file := record / planned.file_name).is_file():
+        file = record / planned.file_name
+        if file.is_file():
             made = Replicate.load(file).made
             costs.append(made["seconds"])
             state = f"recorded, in {_duration(made['seconds'])}" + (" with stored results" if made["reused"] else "")
@@ -163,7 +166,8 @@ def report(
 ) -> str:
     "The text of a dry run. A stopped run may have left work in `folder`. Downloads stay forbidden in this process."
     os.environ.update(DNNTEST_OFFLINE="1", HF_HUB_OFFLINE="1", DNNTEST_PROGRESS="off", MPLBACKEND="agg")
-    values = (paper := find_paper(name)).typed(profile, overrides, settings)
+    paper = find_paper(name)
+    values = paper.typed(profile, overrides, settings)
     request = Request(tuple(replicates), resume=str(folder.expanduser() / RESUME) if folder else "")
     given = {**values, "profile": profile, "settings": str(settings or ""), **request.injected()}
     log, refusals = _rehearse(paper, given)

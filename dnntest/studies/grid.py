@@ -36,7 +36,8 @@ def cell_outcomes(function: Any, calls: Mapping[_K, Mapping[str, Any]]) -> Itera
 
     with ExitStack() as stack:
         missing = {}
-        if (where := _cluster.wanted()) and isinstance(function, Stored) and not function.timed:
+        where = _cluster.wanted()
+        if where and isinstance(function, Stored) and not function.timed:
             if Resuming.folder is None:  # a worker's result needs a place, even if it is the user's code that made it
                 from dnntest._runtime.devices import set_while  # late, since it brings in torch
 

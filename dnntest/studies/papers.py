@@ -31,7 +31,8 @@ def _paths() -> dict[str, Path]:
     folders = [bundled("papers"), env_path("DNNTEST_PAPERS")]
     known = {path.stem: path for folder in folders if folder for path in sorted(folder.glob("*.ipynb"))}
     for file in (*sorted(Path.cwd().glob(f"*{_OWN}")), *sorted(Path.cwd().glob(f"*/*{_OWN}"))):
-        if (path := file.with_name(f"{file.name.removesuffix(_OWN)}.ipynb")).is_file():
+        path = file.with_name(f"{file.name.removesuffix(_OWN)}.ipynb")
+        if path.is_file():
             known.setdefault(path.stem, path)
     return known
 
@@ -94,7 +95,8 @@ class Paper:
     @property
     def own_profiles(self) -> Path | None:
         "The file of profiles beside it, if it has one."
-        return file if (file := self.path.with_name(self.name + _OWN)).is_file() else None
+        file = self.path.with_name(self.name + _OWN)
+        return file if file.is_file() else None
 
     @property
     def reference(self) -> Path:

@@ -30,7 +30,8 @@ def picture_text(image: "Tensor") -> str:
     pixels = (255 * image.clamp(0, 1)).round().byte().permute(1, 2, 0).squeeze(2).cpu().numpy()
     picture = Image.fromarray(pixels)
     file = io.BytesIO()
-    if (times := _SIDE // max(picture.size)) > 1:
+    times = _SIDE // max(picture.size)
+    if times > 1:
         enlarged = picture.resize((times * picture.width, times * picture.height), Image.Resampling.NEAREST)
         enlarged.save(file, "png", optimize=True)
         return data_address(file.getvalue(), "png")

@@ -162,7 +162,8 @@ def _run_into(
     with _record.owner(folder) as output:
         _record.set_aside(output)
     with TemporaryDirectory() as temporary:
-        failure = _execute(paper, notebook := Path(temporary, "paper.ipynb"), given, request, on_section)
+        notebook = Path(temporary, "paper.ipynb")
+        failure = _execute(paper, notebook, given, request, on_section)
         executed = nbformat.read(notebook, as_version=4)
     executed.metadata.papermill.output_path = "paper.ipynb"
     if not failure and _record.read_run(folder).get("status") != "finished":
@@ -236,7 +237,8 @@ def judge_paper(
             raise InputError(f"{choice} changes what is measured, so judging cannot change it. Give it to `run`.")
         paper.choices[check_choice("choice of analysis", choice, paper.choices)].convert(option)
     judged_sides(runs, name, paper.reference, with_reference=with_reference)
-    if (held := _record.read_run(folder)) and "judged" not in held and "parameters" in held:
+    held = _record.read_run(folder)
+    if held and "judged" not in held and "parameters" in held:
         raise InputError(f"{folder} holds a run, which judging would replace. Choose another --out.")
     profile = next(iter(paper.profiles(settings=settings)))
     given = {"profile": profile, "out": str(folder), "settings": str(settings or ""), **(choices or {})}
@@ -274,7 +276,8 @@ def check_machines() -> None:
         from dnntest._runtime.devices import choose_device
 
         choose_device()
-    if isinstance(where := _cluster.wanted(), str):
+    where = _cluster.wanted()
+    if isinstance(where, str):
         _cluster.Cluster(where).close()
 
 

@@ -249,7 +249,8 @@ class Study:
         plots = {}
         for rows in headline_rows(self._rows):
             claim = next(row for row in self._rows if row["claim"] == rows[0]["claim"])
-            self._results.figure(f"forest-{claim['claim']}", figure := forest(claim, rows))
+            figure = forest(claim, rows)
+            self._results.figure(f"forest-{claim['claim']}", figure)
             plots[claim["claim"]] = captioned([figure], f"{claim['measure']}, on each subject.")
         return plots
 
@@ -277,7 +278,8 @@ class Study:
         self, side: Side, name: str, make: Callable[[Pool], pd.DataFrame | None]
     ) -> Iterator[tuple[str, pd.DataFrame]]:
         for pool in self._wording.in_order(side.pools):
-            if (table := make(pool)) is not None and len(table):
+            table = make(pool)
+            if table is not None and len(table):
                 yield pool.title, table.reset_index() if any(table.index.names) else table
         for folder in side.earlier:
             run = _record.read_run(folder)

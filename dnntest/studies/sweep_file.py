@@ -52,7 +52,8 @@ def _parsed(path: Path) -> dict[str, Any]:
 
 
 def _section(file: dict[str, Any], name: str) -> dict[str, Any]:
-    if not isinstance(section := file.get(name, {}), dict):
+    section = file.get(name, {})
+    if not isinstance(section, dict):
         raise InputError(f"Write [{name}] on a line of its own, with lines of name = value under it.")
     return {key.lower().replace("-", "_"): value for key, value in section.items()}
 
@@ -80,7 +81,8 @@ def read_sweep(path: str | Path, settings: str | Path | None = None) -> Sweep:
         if name in fixed or not isinstance(values, list) or not values:
             raise InputError(f"Under [sweep], {name} needs a list in [brackets], and must not be in [parameters] too.")
         swept[name] = list({shown(value): value for value in map(parameter.convert, values)}.values())
-    if (count := math.prod(map(len, swept.values()))) > _MOST_RUNS:
+    count = math.prod(map(len, swept.values()))
+    if count > _MOST_RUNS:
         raise InputError(f"{path} makes {count:,} runs, and the limit is {_MOST_RUNS:,}. Split it.")
     runs = [dict(zip(swept, values, strict=True)) for values in itertools.product(*swept.values())]
     typed = paper.typed(profile, fixed | runs[0], settings)

@@ -51,7 +51,8 @@ def _gather(sweep: Sweep, out: Path, finished: list[dict[str, Any]]) -> dict[str
         folder = out / _folder(values) / sweep.paper
         labels = {f"sweep.{k}": shown(v) for k, v in values.items()}
         for file in _record.result_files(folder)[:-1]:
-            if len((table := read_written(folder / file)).columns):
+            table = read_written(folder / file)
+            if len(table.columns):
                 found.setdefault(file.as_posix(), []).append((labels, table))
     apart = [f"sweep.{name}" for name in sweep.runs[0] if name != "seed" and "seed" in sweep.runs[0]]
     gathered = {}
@@ -94,9 +95,17 @@ def _page(sweep: Sweep, out: Path, gathered: Mapping[str, pd.DataFrame], failure
     claims = {row["claim"]: row["statement"] for rows in verdicts.values() for row in rows}
     notes = dict.fromkeys(line for rows in verdicts.values() for line in measured_on(rows))
     spread = _spread_table(gathered["spread/claims.csv"]) if "spread/claims.csv" in gathered else ""
-    parts = {"runs": runs, "verdicts": verdicts, "claims": claims, "notes": notes, "spread": spread, "tables": gathered}
-    parts |= {"fixed": _label(sweep.fixed), "over": "seeds" if "seed" in sweep.runs[0] else "runs"}
-    parts |= {"pooled": bool(verdicts) and find_paper(sweep.paper).has_replicates}
+    parts = {
+        "runs": runs,
+        "verdicts": verdicts,
+        "claims": claims,
+        "notes": notes,
+        "spread": spread,
+        "tables": gathered,
+        "fixed": _label(sweep.fixed),
+        "over": "seeds" if "seed" in sweep.runs[0] else "runs",
+        "pooled": bool(verdicts) and find_paper(sweep.paper).has_replicates,
+    }
     body = render_file(
         "studies/sweep.html", sweep=sweep, failures=failures, outcome=outcome, subject_of=subject_of, **parts
     )
@@ -108,10 +117,12 @@ _VERSION = 1
 
 
 def _earlier_files(out: Path) -> list[str]:
-    if not (path := out / "sweep.json").is_file():
+    path = out / "sweep.json"
+    if not path.is_file():
         return []
     with if_damaged(f"{path} was not written by dnntest, or is damaged. Choose another folder."):
-        check_version(path, (record := json.loads(path.read_bytes()))["format_version"], _VERSION)
+        record = json.loads(path.read_bytes())
+        check_version(path, record["format_version"], _VERSION)
         files = [str(name) for name in record["files"]]
     inside = [name for name in files if name.endswith(".csv") and (out / name).resolve().is_relative_to(out.resolve())]
     return ["sweep.json", "index.html", *inside]

@@ -28,7 +28,8 @@ def _check_free(folder: Path) -> None:
 
 def new_paper(place: str | Path) -> str:
     "Write a paper into a new folder, after which it is named. Returns what to do next."
-    name = (folder := Path(place).expanduser()).name
+    folder = Path(place).expanduser()
+    name = folder.name
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,59}", name):
         raise InputError(f"{name!r} cannot name a paper. Use small letters, digits, - and _, as in my-paper.")
     if not (folder / ".dnntest").exists():

@@ -89,7 +89,8 @@ def autoencoder_weights(
         descent = Descent(net.parameters(), Recipe(learning_rate=1e-3, schedule="constant"), 0)
         for rows in (rows for _ in range(epochs) for rows in torch.randperm(len(train)).split(128)):
             errors, divergences = net(train.take(rows).to(device), torch.randn(len(rows), net.size).to(device))
-            if not (loss := ((50 if error == "squared" else 1) * errors + divergences).mean()).isfinite():
+            loss = ((50 if error == "squared" else 1) * errors + divergences).mean()
+            if not loss.isfinite():
                 raise OutputError("The validator's training diverged. Try another seed, or the other architecture.")
             descent(loss, longest=100)  # a variance near its floor makes rare, huge gradients
             bar.update()

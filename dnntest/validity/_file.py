@@ -46,9 +46,15 @@ class Saved(Validator):
     def _packed(self) -> dict[str, Tensor]:
         self.check_ready()
         values, tensors = self._learnt()
-        header = {"format_version": _VERSION, "kind": type(self).__name__, "settings": self._settings}
-        header |= {"class": stable_id(type(self))}
-        header |= {"shape": self.shape, "threshold": self.threshold, "learnt": values}
+        header = {
+            "format_version": _VERSION,
+            "kind": type(self).__name__,
+            "settings": self._settings,
+            "class": stable_id(type(self)),
+            "shape": self.shape,
+            "threshold": self.threshold,
+            "learnt": values,
+        }
         tensors = {f"learnt/{name}": tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         return tensors | {
             "header": torch.tensor(list(json.dumps(header).encode())).byte(),
@@ -61,7 +67,8 @@ class Saved(Validator):
 
     def save(self, path: str | Path) -> Path:
         "Write the fitted validator to one file, by convention `NAME.validator`."
-        if (path := Path(path).expanduser()).is_dir():
+        path = Path(path).expanduser()
+        if path.is_dir():
             raise InputError(f"{path} is a folder. Give a file name, such as {path / 'fitted.validator'}.")
         data = safetensors.torch.save(self._packed())
         with atomic(path) as temporary:

@@ -118,7 +118,8 @@ class MeaningValidator(Validator):
         place = {text: i for i, text in enumerate(dict.fromkeys(text for pair in pairs for text in pair))}
         vectors = F.normalize(torch.as_tensor(self.encoder(list(place))).float())
         first, second = (vectors[[place[text] for text in side]] for side in zip(*pairs, strict=True))
-        size = (apart := (first - second).abs()).norm(dim=1, keepdim=True)
+        apart = (first - second).abs()
+        size = apart.norm(dim=1, keepdim=True)
         return torch.cat([apart / (size + 1e-3), (size + 0.05).log() / 5], 1)
 
     def learn(self, train: Suite) -> None:

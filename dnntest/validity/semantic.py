@@ -89,8 +89,12 @@ class SemanticValidator(Saved):
     ) -> None:
         if not isinstance(backbone, str | None):
             raise InputError(f"backbone must be a name, such as {_DINO!r}, not {backbone!r:.40}.")
-        self._settings = {"false_alarms": check_false_alarms(false_alarms), "backbone": backbone}
-        self._settings |= {"steps": check_whole("steps", steps), "seed": check_whole("seed", seed, least=0)}
+        self._settings = {
+            "false_alarms": check_false_alarms(false_alarms),
+            "backbone": backbone,
+            "steps": check_whole("steps", steps),
+            "seed": check_whole("seed", seed, least=0),
+        }
         self.device = choose_device(device)
 
     def learn(self, train: Suite) -> None:
@@ -158,7 +162,8 @@ class SemanticValidator(Saved):
 
     def _odds(self, suite: Suite) -> Tensor:
         self.check_ready(suite)
-        if ((positions := self._positions(suite)) < 0).any():
+        positions = self._positions(suite)
+        if (positions < 0).any():
             item = suite.ids[int(positions.argmin())]
             raise InputError(
                 f"{item} has no label, or one that the validator was not fitted on. Label both suites alike."

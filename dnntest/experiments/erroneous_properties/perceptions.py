@@ -47,7 +47,8 @@ def _preserved(
     images = images[judge.endorses(images)]
     draws = random.Random(seed)
     rows = []
-    suiting: Any = suited(directions, images).T if (directions := _stretched(found, generator, 1)) else []
+    directions = _stretched(found, generator, 1)
+    suiting: Any = suited(directions, images).T if directions else []
     choices = [np.flatnonzero(suits).tolist() for suits in suiting]
     plan = [(draws.choice(options), item, n) for item, options in enumerate(choices) if options for n in range(2)]
     for reach in REACHES:

@@ -40,12 +40,14 @@ def _pilot_files(setup: Setup, pairs: int, seed: int) -> dict[str, torch.Tensor]
 
 def pilot_survey(folder: str | Path, setup: Setup, *, pairs: int, seed: int) -> Survey:
     "Write the survey of a set-up's perceptual transformations, with `pairs` like pairs, to a new folder."
-    if (folder := Path(folder)).exists():
+    folder = Path(folder)
+    if folder.exists():
         raise InputError(f"{folder} already exists, perhaps with answers. Choose a new folder.")
     packed = io.BytesIO(_pilot_files(setup, pairs, seed)["zip"].numpy().tobytes())
     with TemporaryDirectory(dir=make_folder(folder.absolute().parent), prefix=".building") as temporary:
         with zipfile.ZipFile(packed) as archive:
-            archive.extractall(built := Path(temporary, "survey"))
+            built = Path(temporary, "survey")
+            archive.extractall(built)
         built.replace(folder)
     return Survey(folder)
 

@@ -54,8 +54,12 @@ def screened(setup: Setup, settings: _Settings) -> Setup:
 def _overview(setup: Setup, used: Setup) -> pd.DataFrame:
     subject = setup.subject
     held_out = setup.held_out
-    row = {"accuracy": subject.task.score(subject.outputs(held_out), held_out).value}
-    row |= {"seeds": len(setup.seeds), "held out": len(held_out), "transformations": len(setup.transformations)}
+    row = {
+        "accuracy": subject.task.score(subject.outputs(held_out), held_out).value,
+        "seeds": len(setup.seeds),
+        "held out": len(held_out),
+        "transformations": len(setup.transformations),
+    }
     row["in use"] = len(used.transformations)
     for kind in ("pixel", "style", "perception"):
         row[f"of them {kind}"] = sum(change.category == kind for change in used.transformations)

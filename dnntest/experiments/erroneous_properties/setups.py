@@ -163,7 +163,8 @@ def _subject(settings: _Settings, seed: int) -> Subject:
 
 
 def _generator(settings: _Settings, training: Suite, conditional: bool, seed: int) -> LatentModel | None:
-    if (name := settings["generators"]) in ("vae", "gan"):
+    name = settings["generators"]
+    if name in ("vae", "gan"):
         data = training.sample(10_000, seed=seed)
         return latent_model(name, data=data, epochs=settings["latent_epochs"], conditional=conditional, seed=seed)
     return None if name in ("none", *_BACKBONES) else supplied(name, LatentModel)

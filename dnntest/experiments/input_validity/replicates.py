@@ -58,7 +58,8 @@ _Tables = dict[str, pd.DataFrame]
 
 def measure_sheets() -> _Tables:
     "The tally of the study's verdicts, and the little that a tally cannot give. Nothing, if the sheets cannot be had."
-    if isinstance(sheets := published_verdicts(), str):
+    sheets = published_verdicts()
+    if isinstance(sheets, str):
         return {}
     orderings = against_baseline(sheets)[["data", "validator", "AUROC"]].dropna()
     return {"tally": tally(sheets), "recoded": recoded(sheets), "orderings": orderings}

@@ -134,7 +134,8 @@ def advice(setup: Setup, semantic: SemanticValidator, *, seed: int) -> pd.DataFr
     failures = run_grid(generated, grid, subject=setup.subject, count=count, seed=seed)
     rows = []
     for name, (_, seeds) in searches.items():
-        row = {"generator": name, "failures": len(found := failures.get(name, seeds))}
+        found = failures.get(name, seeds)
+        row = {"generator": name, "failures": len(found)}
         if len(found):
             starts = seeds[list(found.provenance["source"])]
             row["distance"] = float((found.x - starts.x).flatten(1).norm(dim=1).mean())

@@ -92,7 +92,8 @@ def _subject_and_images(settings: Settings) -> tuple[Subject, Suite, Suite]:
         train = train.sample(size or len(train), seed=seed)
         subject = trained(model, train, epochs=settings["epochs"], seed=seed)
         return subject, train, load_split(data, subject)
-    images = load_split(data, subject := load_subject(model))
+    subject = load_subject(model)
+    images = load_split(data, subject)
     if images.y is None:
         raise InputError(f"{data} has no labels. Put its images in a folder for each class.")
     if data in BORROWS_FROM_TEST:
@@ -120,7 +121,8 @@ def _pixel_generators(settings: Settings, seeds: Suite) -> _Generators:
 
 
 def _latent_generators(settings: Settings, train: Suite, seeds: Suite, label: int, seed: int) -> _Generators:
-    if (name := settings["latent_models"]) == "none":
+    name = settings["latent_models"]
+    if name == "none":
         return {}
     if name in ("vae", "gan"):
         options = {"data": train, "epochs": settings["latent_epochs"], "seed": seed}
@@ -157,7 +159,8 @@ def _validator_file(kind: str, train: Suite, options: Mapping[str, Any]) -> dict
 def fitted(kind: str, train: Suite, **options: Any) -> Any:
     "A fitted validator, whose threshold is stored with its weights."
     with TemporaryDirectory() as folder:
-        (path := Path(folder, kind)).write_bytes(safetensors.torch.save(_validator_file(kind, train, options)))
+        path = Path(folder, kind)
+        path.write_bytes(safetensors.torch.save(_validator_file(kind, train, options)))
         return load_validator(path)
 
 
@@ -223,7 +226,8 @@ def build(settings: Settings, repeat: int = 0) -> Setup:
     seed = settings["seed"] + repeat
 
     [label] = match_classes([settings["labels"]], subject.classes)
-    if not len(seeds := rest[subject.labels(rest) == label]):
+    seeds = rest[subject.labels(rest) == label]
+    if not len(seeds):
         raise InputError(f"{settings['data']} has no images of the class {settings['labels']!r}. Choose other labels.")
     seeds = seeds[torch.randperm(len(seeds), generator=torch.Generator().manual_seed(seed))]
     generators = _pixel_generators(settings, seeds)

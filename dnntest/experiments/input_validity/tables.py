@@ -135,8 +135,14 @@ def against_baseline(verdicts: pd.DataFrame) -> pd.DataFrame:
         answers = {name: asked[name] for name in _validators(asked)} | {"always valid": pd.Series(True, asked.index)}
         for name, says_valid in answers.items():
             balanced = balanced_accuracy(asked, says_valid)
-            row = {"data": data, "validator": name, "images": len(asked), "invalid": yes_and_no(asked["valid"])[1]}
-            row |= {"accuracy": accuracy(asked, says_valid), "balanced accuracy": balanced.value}
+            row = {
+                "data": data,
+                "validator": name,
+                "images": len(asked),
+                "invalid": yes_and_no(asked["valid"])[1],
+                "accuracy": accuracy(asked, says_valid),
+                "balanced accuracy": balanced.value,
+            }
             row |= {"low": balanced.low, "high": balanced.high} if name != "always valid" else {}
             if f"{name} score" in asked:
                 row["AUROC"] = area_under_roc(asked[f"{name} score"], asked["valid"], interval=False).value
@@ -151,8 +157,13 @@ def lost_labels(verdicts: pd.DataFrame) -> pd.DataFrame:
         valid = images["valid"].eq(True).fillna(False)
         kept = valid & images["preserved"].eq(True).fillna(False)
         split = valid & ~kept & images["split"]
-        counts = {"label kept": kept.sum(), "another class": (valid & ~kept & ~split).sum(), "split vote": split.sum()}
-        counts |= {"unsure if valid": images["valid"].isna().sum(), "invalid": yes_and_no(images["valid"])[1]}
+        counts = {
+            "label kept": kept.sum(),
+            "another class": (valid & ~kept & ~split).sum(),
+            "split vote": split.sum(),
+            "unsure if valid": images["valid"].isna().sum(),
+            "invalid": yes_and_no(images["valid"])[1],
+        }
         rows.append({"data": data, "generator": generator, **counts})
     return pd.DataFrame(rows)
 

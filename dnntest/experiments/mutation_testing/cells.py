@@ -152,7 +152,8 @@ def adversarial_scores(
 ) -> pd.DataFrame:
     "KScore1 and the softmax margin of `clean` inputs, and of adversarial ones by FGSM and by PGD."
     mutants = mutate(subject, suite, operator, count=count, threshold=threshold, seed=seed)
-    suites = {"clean": (clean := suite[subject.predict(suite) == subject.labels(suite)])}
+    clean = suite[subject.predict(suite) == subject.labels(suite)]
+    suites = {"clean": clean}
     for attack in (FGSM(epsilon), PGD(epsilon)):
         tests = attack(subject, clean, seed=seed)
         suites[type(attack).__name__] = tests[tests.provenance["failed"]]

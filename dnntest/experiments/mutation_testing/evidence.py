@@ -74,7 +74,8 @@ def ratio_raises_kills(pool: Pool, choices: SimpleNamespace) -> Evidence | str |
     "The rise from the lowest ratio to the highest. The rival's arm is compared with the point half way up it."
     if not pool.has("scores"):
         return None
-    if len(ratios := set(pool.design["ratios"])) < 2:
+    ratios = set(pool.design["ratios"])
+    if len(ratios) < 2:
         return "there is only one ratio"
     scores = _scores(pool, choices)
     share = partial(_share, pool, scores, choices)

@@ -78,7 +78,8 @@ def kscore1_counts(pool: Pool) -> pd.DataFrame | None:
 # %% ../../../nbs/experiments/mutation_testing/tables.ipynb #aec27f7a
 def accuracies(pool: Pool) -> pd.DataFrame | None:
     "The model's accuracy on its test inputs, over its trainings."
-    if (table := pool.table("accuracy")).empty:
+    table = pool.table("accuracy")
+    if table.empty:
         return None
     trainings = len(table) if pool.identity["trained here"] else 1
     spread = {"mean accuracy": "mean", "lowest accuracy": "min", "highest accuracy": "max"}

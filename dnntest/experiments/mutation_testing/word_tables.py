@@ -16,7 +16,8 @@ from ...studies.pools import Pool
 # %% ../../../nbs/experiments/mutation_testing/word_tables.ipynb #af98676f
 def table4(pool: Pool) -> pd.DataFrame | None:
     "Means over all segments, and the correlation of KScore2 with the attack's steps across all reviews."
-    if (words := pool.table("words")).empty:
+    words = pool.table("words")
+    if words.empty:
         return None
     successes = words.loc[words["succeeded"], "steps"]
     row = {
@@ -35,16 +36,25 @@ def within_reviews(pool: Pool) -> pd.DataFrame | None:
     "Each score's agreement with the attack's steps, within a review."
     if not pool.has("words"):
         return None
-    titles = {"kscore2": "KScore2", "shuffled": "KScore2, shuffled", "borrowed": "KScore2 of another review"}
-    titles |= {"position": "position", "gradient": "size of the gradient"}
+    titles = {
+        "kscore2": "KScore2",
+        "shuffled": "KScore2, shuffled",
+        "borrowed": "KScore2 of another review",
+        "position": "position",
+        "gradient": "size of the gradient",
+    }
     of = {title: agreement(pool, score, compared="within", censored="hardest") for score, title in titles.items()}
     return pd.DataFrame([{title: str(student(values)) for title, values in of.items()}])
 
 
 def easier_word_rates(pool: Pool) -> "pd.Series[float]":
     "How often each score picks the easier of two words in one review."
-    titles = {"kscore2": "the paper's score", "borrowed": "that score, from another review"}
-    titles |= {"gradient": "the size of one gradient", "shuffled": "shuffled scores"}
+    titles = {
+        "kscore2": "the paper's score",
+        "borrowed": "that score, from another review",
+        "gradient": "the size of one gradient",
+        "shuffled": "shuffled scores",
+    }
     return pd.Series({title: picks_easier(agreement(pool, score).mean()) for score, title in titles.items()})
 
 

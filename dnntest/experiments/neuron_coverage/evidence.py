@@ -154,7 +154,8 @@ def _over_repeats(points: _Points) -> Estimate:
     by_repeat: dict[int, list[float]] = {}
     for repeats in points.values():
         for seed, pair in repeats.items():
-            if not np.isnan(z := fisher_z(*pair)):
+            z = fisher_z(*pair)
+            if not np.isnan(z):
                 by_repeat.setdefault(seed, []).append(z)
     return as_correlation(student([np.mean(values) for values in by_repeat.values()]))
 
@@ -166,7 +167,8 @@ def _over_suites(points: _Points) -> Estimate:
     for repeats in points.values():
         coverage = np.concatenate([x - x.mean() for x, _ in repeats.values()])
         outcome = np.concatenate([y - y.mean() for _, y in repeats.values()])
-        if (freedom := len(outcome) - len(repeats) - 2) > 0:
+        freedom = len(outcome) - len(repeats) - 2
+        if freedom > 0:
             z_values.append(fisher_z(coverage, outcome))
             variances.append(1 / freedom)
     if not z_values:
@@ -335,7 +337,8 @@ def stand_ins(pool: Pool) -> list[str]:
     if design["per_class"] != 10:
         found.append(f"{design['per_class']} seeds of each class, in place of 10")
     steps = (design["pgd_steps"], design["cw_steps"], design["cw_rounds"])
-    if steps != (published := _PUBLISHED_STEPS[design["kind"]]):
+    published = _PUBLISHED_STEPS[design["kind"]]
+    if steps != published:
         words = "{} steps of PGD and {} of CW in {} rounds, in place of {:,}, {:,} and {}"
         found.append(words.format(*steps, *published))
     if (design["weights"], design["confidences"], design["epsilons"]) != _PUBLISHED_GRID or design["weights_per_layer"]:
