@@ -96,7 +96,8 @@ class Assessor:
     def row(self, message: Message, at: str) -> Answer:
         "The answer in a message, as it is stored."
         question = self._question(message.form, message.position)
-        if not 0 <= message.choice < len(options := self.survey._questions[question]["options"]):
+        options = self.survey._questions[question]["options"]
+        if not 0 <= message.choice < len(options):
             raise InputError("That is not one of the options.")
         answer = options[message.choice]
         return Answer(hashed(self.key, message.id, question, answer), self.key, question, answer, at, message.seconds)

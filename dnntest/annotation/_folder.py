@@ -58,7 +58,8 @@ def png(image: Any) -> bytes:
     if image.shape[0] not in (1, 3) or max(image.shape[1:]) > _MAX_SIDE:
         raise InputError(f"A survey shows grey or RGB images of up to {_MAX_SIDE} px a side, not {tuple(image.shape)}.")
     pixels = (255 * image.clamp(0, 1)).round().byte().permute(1, 2, 0).squeeze(2).cpu().numpy()
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=3)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=3)
     return file.getvalue()
 
 

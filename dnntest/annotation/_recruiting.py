@@ -46,17 +46,11 @@ class Recruiting:
         "The visitors so far, by the hash of their link."
         known = store.assessors()
         latest = time.time() + 60 * self.terms.hold_minutes
-        for visitor in (
-            visitor
-            for visitor in visitors(store)
-            if visitor.held_until > latest and known[visitor.assessor][1] == self.scripted
-        ):
-            hold(store, visitor.assessor, self.terms.hold_minutes)  # which has been made shorter
-        return {
-            visitor.link: self.visitor(visitor.assessor)
-            for visitor in visitors(store)
-            if known[visitor.assessor][1] == self.scripted
-        }
+        joined = [visitor for visitor in visitors(store) if known[visitor.assessor][1] == self.scripted]
+        for visitor in joined:
+            if visitor.held_until > latest:  # the hold has been made shorter since they joined
+                hold(store, visitor.assessor, self.terms.hold_minutes)
+        return {visitor.link: self.visitor(visitor.assessor) for visitor in joined}
 
     def spare(self, store: Store, visitor: Assessor) -> str:
         "The token of a second link, which the researcher can give to a visitor who has lost their own."

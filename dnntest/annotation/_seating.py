@@ -62,7 +62,8 @@ class Seating:
     def _recount(self, assessor: str, form: int) -> None:
         counts = self._counts[form]
         bit = 1 << self._places[form]
-        counts[before := self._seats[assessor].get(form, "")] -= 1
+        before = self._seats[assessor].get(form, "")
+        counts[before] -= 1
         status = self.status(form, self._given[assessor, form])
         self._seats[assessor][form] = status = self._holds.get(assessor, status) if status == "unfinished" else status
         counts[status] += 1

@@ -31,7 +31,8 @@ class GroupCommit:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_later(0.002, self._commit)
-        self._waiting[future := loop.create_future()] = work
+        future = loop.create_future()
+        self._waiting[future] = work
         return future
 
     def _commit(self) -> None:

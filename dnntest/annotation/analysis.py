@@ -71,11 +71,13 @@ class Results:
     answers: pd.DataFrame
     questions: pd.DataFrame
 
-    def _groups(self, by: str | None) -> dict[str, pd.DataFrame]:
+    def _check_counted(self) -> None:
         if self.questions.empty:
             raise InputError("No form has all its assessors yet, so there is nothing to count. See survey.progress().")
-        if by is None:
-            return {}
+
+    def _groups(self, by: str) -> dict[str, pd.DataFrame]:
+        "The questions for each value of a column."
+        self._check_counted()
         column = check_choice("column", by, [name for name in self.questions.columns if name != "votes"])
         return {str(name): questions for name, questions in self.questions.groupby(self.questions[column].map(str))}
 
@@ -84,7 +86,7 @@ class Results:
 
     def _questions_for(self, measure: str, where: Mapping[str, Any] | None) -> pd.DataFrame:
         "The questions that a measure is about."
-        self._groups(None)
+        self._check_counted()
         questions = self.questions
         for column, value in (where or {}).items():
             groups = self._groups(column)
@@ -122,7 +124,7 @@ class Results:
 
     def shuffled(self, *, seed: int = 0) -> "Results":
         "The same votes dealt out at random, as by people who did not look. It is a control for any claim on them."
-        self._groups(None)
+        self._check_counted()
         return self.with_votes(np.random.default_rng(seed).permuted(self.questions["votes"].tolist(), axis=0).tolist())
 
     def summary(self, *, by: str | None = None) -> pd.DataFrame:
@@ -161,7 +163,7 @@ class Results:
 
     def pairwise(self) -> pd.DataFrame:
         "Cohen's kappa of the answers of each two assessors who shared questions."
-        self._groups(None)
+        self._check_counted()
         both = self.answers.merge(self.answers, on="question").query("assessor_x < assessor_y")
         rows = []
         for (first, second), shared in both.groupby(["assessor_x", "assessor_y"]):

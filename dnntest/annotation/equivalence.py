@@ -174,9 +174,8 @@ def equivalence_survey(
     if not isinstance(suite, Suite) or suite.kind not in ("images", "text") or len(suite) < 2:
         raise InputError(f"This needs a Suite of two or more images or texts, not {suite!r:.60}.")
     changes = list(transformations)
-    if not all(isinstance(t, Transformation) for t in changes) or not 2 <= len({t.name for t in changes}) == len(
-        changes
-    ):
+    names = {change.name for change in changes if isinstance(change, Transformation)}
+    if len(changes) < 2 or len(names) < len(changes):
         raise InputError("Give two or more transformations with different names, such as [Blur(), Rotation()].")
     extra = check_whole("forms", forms) * check_whole("checks", checks, 0) + check_whole("warm_up", warm_up, 0)
     if not forms <= 4 * check_whole("pairs", pairs) <= MAX_QUESTIONS - extra or not 0 <= pass_mark <= 1:

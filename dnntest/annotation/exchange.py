@@ -103,8 +103,9 @@ def merge_answers(survey: Survey | str | Path, copy: Survey | str | Path, *, on_
             if form not in survey.forms or assessor not in assessors:
                 _refuse(file, ["It is damaged: it names an unknown form or assessor."])
             store.seat(store.enrol(*assessors[assessor]), form)
-        for visitor in (visitor for visitor in joined if store.assessors(visitor.assessor)):
-            keep(store, visitor, joined[visitor])
+        for visitor, consent in joined.items():
+            if store.assessors(visitor.assessor):
+                keep(store, visitor, consent)
         ours = _threads(row for assessor in assessors for row in store.history(assessor))
         for (assessor, question), rows in _threads(history).items():
             options = survey._questions.get(question, {}).get("options", [])

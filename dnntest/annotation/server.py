@@ -45,7 +45,9 @@ def _listen(store: Store, user: str, host: str, port: int) -> tuple[list[socket.
         cure = "Stop what is using it, or choose another --port or --host."
         raise InputError(f"The port {port} of {host} cannot be used ({error}). {cure}") from error
     used = setting(store, f"port of {user}", str(sockets[0].getsockname()[1]), replace=True)
-    name = socket.gethostname() if host in ("", "0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    name = f"[{host}]" if ":" in host else host
+    if host in ("", "0.0.0.0", "::"):  # every address of this machine
+        name = socket.gethostname()
     return sockets, f"http://{name}:{used}"
 
 

@@ -97,7 +97,8 @@ class Survey:
 
     def _screened(self, form: int, given: dict[str, str]) -> dict[str, Any]:
         "How far the answers `given` to a form go, and whether they pass its checks."
-        checks = {name: key["correct"] for name in self.forms[form] if "correct" in (key := self._key.get(name, {}))}
+        keys = {name: self._key.get(name, {}) for name in self.forms[form]}
+        checks = {name: key["correct"] for name, key in keys.items() if "correct" in key}
         passed = sum(given.get(name) == correct for name, correct in checks.items())
         status = "failed checks" if passed < self.pass_mark * len(checks) - 1e-9 else "accepted"
         counts = {"answered": len(given), "questions": len(self.forms[form]), "passed": passed, "checks": len(checks)}
@@ -283,12 +284,13 @@ class Survey:
 
     def __repr__(self) -> str:
         with self._store() as store:
-            people, scripts = (Counter(row["status"] for row in self._standing(store, s)) for s in (False, True))
+            people = Counter(row["status"] for row in self._standing(store, scripted=False))
+            scripts = Counter(row["status"] for row in self._standing(store, scripted=True))
         questions = sum(map(len, self.forms.values()))
         seats = self.assessors * len(self.forms)
         size = f"{questions:,} questions in {len(self.forms)} form(s), each for {self.assessors} assessors"
-        also = f", and scripts {scripts['accepted']}" * bool(scripts["accepted"])
-        failed = f" {people['failed checks']} more form(s) failed the checks." * bool(people["failed checks"])
+        also = f", and scripts {scripts['accepted']}" if scripts["accepted"] else ""
+        failed = f" {people['failed checks']} more form(s) failed the checks." if people["failed checks"] else ""
         return (
             f"Survey of {self.kind}: {size}. People have completed {people['accepted']} of {seats} seats{also}.{failed}"
         )

@@ -106,7 +106,7 @@ def validity_survey(
     draw = random.Random(seed)
     classes = {name: _classes_of(suite, subject) for name, suite in suites.items()}
     predictions = [i for _, predicted in classes.values() for i in predicted if i is not None]
-    if len(labels) > listed and any(None in labels for both in classes.values() for labels in both):
+    if len(labels) > listed and any(None in numbers for both in classes.values() for numbers in both):
         raise InputError(f"With over {listed} classes, every image needs a label and a prediction. Give subject=.")
     frequent = [*(i for i, _ in Counter(predictions).most_common()), *draw.sample(range(len(labels)), len(labels))][
         : 2 * listed
@@ -151,6 +151,7 @@ def validity_survey(
     if checks.kind == "text":
         instructions = f"You will see one text at a time. Choose its class. If no listed answer fits, {way_out}."
         settings |= {"prompt": "Which class fits this text?", "instructions": instructions, "ending": "txt"}
-    settings |= {"prompt": prompt} if prompt else {}
+    if prompt:
+        settings["prompt"] = prompt
     write_survey(Path(folder).expanduser(), settings | {"assessors": check_whole("assessors", assessors)}, questions)
     return Survey(folder)

@@ -58,7 +58,7 @@ def _paired(first: "pd.Series[float]", second: "pd.Series[float]") -> dict[str, 
 
 
 def comparisons(results: pd.DataFrame, users_methods: Sequence[str], rival: str) -> pd.DataFrame:
-    "Each of your `own` methods against every other. With none of those, each method against the `rival`."
+    "Each of the user's methods against every other. With none of those, each method against the `rival`."
     rows = []
     for (subject, metric), part in sound(results).groupby(["subject", "metric"], sort=False):
         values = part.pivot(index="seed", columns="method", values="value")

@@ -45,9 +45,15 @@ def _ranked(means: pd.DataFrame, metric: str) -> list[str]:
     return means[means["metric"] == metric].dropna(subset="mean").sort_values("mean")["method"].tolist()
 
 
+def _colour(method: str, yours: Sequence[str]) -> str:
+    if method in yours:
+        return "tab:red"
+    return "tab:grey" if method.endswith(CONTROL) else "tab:blue"
+
+
 def _panel(ax: Axes, means: pd.DataFrame, metric: str, order: Sequence[str], yours: Sequence[str]) -> None:
     rows = means[means["metric"] == metric].set_index("method").reindex(list(order))
-    colours = ["tab:red" if name in yours else "tab:grey" if name.endswith(CONTROL) else "tab:blue" for name in order]
+    colours = [_colour(name, yours) for name in order]
     heights = pd.Series([1 + 0.75 * label.count("\n") for label in _labels(order)], dtype=float)
     places = heights.cumsum() - heights / 2
     ax.hlines(places, rows["low"], rows["high"], colors=colours)
@@ -96,13 +102,14 @@ _Captioned = tuple[str, pd.DataFrame]
 def _standings(results: pd.DataFrame, run: Mapping[str, Any]) -> tuple[_Captioned, _Captioned]:
     "The scores, and apart from them the cost, so that each fits a narrow screen."
     table = standings(results, run["metrics"])
-    present = set(results["metric"])
     scores = [column for column in map(title, run["metrics"]) if column in table]
     best_first = "The methods from the best down: the mean over the seeds ± its 95% margin of error."
+    if CONSTANT in set(results["metric"]):
+        best_first += f" {METRIC_NOTES[CONSTANT]}"
     cost = table.drop(columns=scores)
     notes = [note for metric, note in METRIC_NOTES.items() if metric in cost]
     return (
-        (" ".join([best_first, *[METRIC_NOTES[CONSTANT]] * (CONSTANT in present)]), table[["method", *scores]]),
+        (best_first, table[["method", *scores]]),
         (" ".join(["What each method spent, as means over the seeds.", *notes]), cost),
     )
 
@@ -138,7 +145,7 @@ def _settings(settings: pd.DataFrame) -> _Captioned:
         f"The methods are {', '.join(settings['method'].unique())}. "
         f"Epsilon binds only FGSM and PGD. {fgsm_lead(table)}."
     )
-    first = ["tie" if len(names) > 1 else names[0] if names else "too few seeds" for names in table["first"]]
+    first = ["tie" if len(names) > 1 else next(iter(names), "too few seeds") for names in table["first"]]
     return caption, table.drop(columns=["subject", "first"]).assign(winner=first)
 
 

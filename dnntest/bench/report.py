@@ -105,7 +105,8 @@ class Leaderboard:
             compared = differences(self._of(subject), self.run)
             for (method, metric), rows in compared.groupby(["method", "metric"], sort=False):
                 caption = f"{subject}: {method} less each other method in {metric}, paired by seed."
-                parts += [_tabular(rows.drop(columns=["method", "metric"]), caption, yours)] * (method in yours)
+                if method in yours:
+                    parts.append(_tabular(rows.drop(columns=["method", "metric"]), caption, yours))
         return "\n".join(parts) + "\n"
 
     def write_tables(self, folder: Path) -> None:

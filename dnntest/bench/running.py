@@ -66,7 +66,8 @@ def _results(trial: Trial, methods: Mapping[str, Any]) -> pd.DataFrame:
     baselines = trial.baselines()
     for title, method in methods.items():
         found = outcome(trial, method, (Exception, SystemExit))
-        rows += [(title + " (yours)" * (title in baselines), True, *pair) for pair in found.items()]
+        name = f"{title} (yours)" if title in baselines else title
+        rows += [(name, True, metric, value) for metric, value in found.items()]
     for title in baselines:
         rows += [(title, False, *pair) for pair in baseline(trial, title).items()]
     return pd.DataFrame(rows, columns=["method", "yours", "metric", "value"]).astype({"value": float})
@@ -142,7 +143,8 @@ def _pooled(name: str, profile: str, plan: Plan, replicates: Sequence[Replicate]
         **{key: replicates[0].made[key] for key in ("versions", "hardware")},
         "cpu_seconds": round(sum(replicate.made["cpu_seconds"] for replicate in replicates)),
     }
-    tables |= {"claims": pd.DataFrame(claims)} if claims else {}
+    if claims:
+        tables["claims"] = pd.DataFrame(claims)
     return Leaderboard(results[["method", "subject", "seed", "metric", "value"]], run, tables)
 
 
@@ -164,7 +166,8 @@ def run_benchmark(
     plan = kind.plans[check_choice("profile", profile, kind.plans)]
     named = _named(kind, methods)
     plan = plan if seeds is None else replace(plan, seeds=check_whole("seeds", seeds, least=3))
-    profile += ", changed" * (subjects is not None or seeds is not None)
+    if subjects is not None or seeds is not None:
+        profile += ", changed"
     with nullcontext() if out is None else OutputFolder(out, FILES) as folder:  # held from before the work to its end
         cases = _cases(plan.subjects if subjects is None else subjects, plan)
         plan = replace(plan, subjects=tuple(case.name for case in cases))

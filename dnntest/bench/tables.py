@@ -31,7 +31,9 @@ _COUNTS = ("valid_failures", "confusions", "failures", "attempts")
 
 
 def _number(value: float, metric: str) -> str:
-    return f"{value:.{0 if metric in _COUNTS else 2 if metric == 'seconds' else 3}f}"
+    if metric in _COUNTS:
+        return f"{value:.0f}"
+    return f"{value:.2f}" if metric == "seconds" else f"{value:.3f}"
 
 
 def standings(results: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
@@ -43,7 +45,9 @@ def standings(results: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
     for row in pd.concat([first, means]).to_dict("records"):
         metric = row["metric"]
         reach = row["high"] - row["mean"]
-        text = _number(row["mean"], metric) + f" ± {_number(reach, metric)}" * (metric in metrics and reach > 0)
+        text = _number(row["mean"], metric)
+        if metric in metrics and reach > 0:
+            text += f" ± {_number(reach, metric)}"
         rows.setdefault(row["method"], {})[title(metric)] = "undefined" if math.isnan(row["mean"]) else text
     seeds = results["seed"].nunique()
     for name, count in Counter(results.loc[results["metric"] == CONSTANT, "method"]).items():

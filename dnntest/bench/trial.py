@@ -159,7 +159,8 @@ def _reason(error: BaseException) -> str:
         (f.f_code.co_filename, line) for f, line in frames if owner(f.f_globals.get("__name__", "")) == "user"
     ]
     where = f" ({Path(users_frames[-1][0]).name}, line {users_frames[-1][1]})" if users_frames else ""
-    return text + where + ". A method gets no test labels" * ("NoneType" in text or "labelled suite" in text)
+    hint = ". A method gets no test labels" if "NoneType" in text or "labelled suite" in text else ""
+    return text + where + hint
 
 
 def outcome(trial: Trial, method: Any, caught: tuple[type[BaseException], ...]) -> dict[str, float]:

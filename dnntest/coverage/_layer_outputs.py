@@ -70,7 +70,9 @@ def _lower_layers(rnn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], outpu
     for depth in range(1, rnn.num_layers):
         lower = _plain_kind(rnn)(rnn.input_size, rnn.hidden_size, depth, device="meta", **options)
         rows = depth * (1 + rnn.bidirectional)
-        start = state if state is None else state[:rows] if torch.is_tensor(state) else tuple(s[:rows] for s in state)
+        start = state
+        if state is not None:  # an LSTM's is a pair
+            start = state[:rows] if torch.is_tensor(state) else tuple(part[:rows] for part in state)
         weights = {name: getattr(rnn, name).clone() for name, _ in lower.named_parameters()}
         yield f".l{depth - 1}", torch.func.functional_call(lower, weights, (x, start))
 
@@ -118,7 +120,8 @@ def tapped(modules: Mapping[str, nn.Module], listener: Callable[[str, str, Tenso
         if isinstance(modules[owner], nn.RNNCellBase):
             steps.setdefault(owner, []).append(tensor.clone())
             return
-        calls[name := (owner + ending).lstrip(".") or "model"] += 1
+        name = (owner + ending).lstrip(".") or "model"
+        calls[name] += 1
         listener(name if calls[name] == 1 else f"{name}#{calls[name]}", owner, tensor)
 
     def before(owner: str, module: nn.Module, args: tuple[Any, ...]) -> None:

@@ -44,7 +44,8 @@ class Neurons:
         seen = watch(self.watchers, batch, gradients=True)
         scaled = [a.detach() for a in seen[0].layers.values()]
         if len(seen) == 1:
-            scaled = [(a - (low := a.amin(1, True))) / (a.amax(1, True) - low).clamp_min(1e-12) for a in scaled]
+            scaled = [layer - layer.amin(1, True) for layer in scaled]
+            scaled = [layer / layer.amax(1, True).clamp_min(1e-12) for layer in scaled]
         assert seen[0].outputs is not None
         return self.subject.task.logits(seen[0].outputs), seen[-1].trace, torch.cat(scaled, 1)
 

@@ -43,7 +43,7 @@ def _chosen(
 class DLFuzz(Climb):
     """Takes `steps` from each of at most `starts` inputs for a seed, towards as many `neurons`.
 
-    A mutant is queued only if its distance from the seed is below `requeue_distance` times the seed's norm.
+    A changed image is queued only if its distance from the seed is below `requeue_distance` times the seed's norm.
     """
 
     strategy: str = "weight"

@@ -78,7 +78,8 @@ def _attempts(
         if generator.group
         else subject.batches(seeds, batch_size=batch_size, task=task)
     ):
-        right = None if truth is None else truth[done : (done := done + len(batch))]
+        right = None if truth is None else truth[done : done + len(batch)]
+        done += len(batch)
         yield _attempt(
             generator,
             propose,

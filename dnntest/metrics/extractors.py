@@ -80,7 +80,8 @@ class _Inception(nn.Module):
         from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
         super().__init__()
-        torch.save({name: tensor.clone() for name, tensor in weights.items()}, buffer := io.BytesIO())
+        buffer = io.BytesIO()
+        torch.save({name: tensor.clone() for name, tensor in weights.items()}, buffer)
         with torch.random.fork_rng(devices=[]):
             self.body = FeatureExtractorInceptionV3("inception-v3-compat", ["2048"], io.BytesIO(buffer.getvalue()))
             self.head = nn.Linear(2048, 1008, bias=False)

@@ -105,7 +105,11 @@ def run_steps(rnn: Any, input: Any, hx: Any = None, *, fault: Fault | None = Non
     directions = 1 + rnn.bidirectional
     single = not packed and input.ndim == 2
     x, lengths = pad_packed_sequence(input) if packed else (input, None)
-    x = x[:, None] if single else x.transpose(0, 1) if rnn.batch_first and not packed else x  # (steps, rows, features)
+    if single:
+        x = x[:, None]
+    elif rnn.batch_first and not packed:
+        x = x.transpose(0, 1)
+    # x is now (steps, rows, features).
     rows = x.shape[1]
     widths = (rnn.proj_size or rnn.hidden_size, rnn.hidden_size)
     spans = (torch.tensor([len(x)]) if lengths is None else _shared(lengths[None])[0]).to(x.device)
@@ -133,5 +137,8 @@ def run_steps(rnn: Any, input: Any, hx: Any = None, *, fault: Fault | None = Non
     if lengths is not None:
         order = torch.arange(rows) if input.sorted_indices is None else input.sorted_indices.cpu()
         return PackedSequence(pack_padded_sequence(x[:, order], lengths[order]).data, *input[1:]), (h, c) if lstm else h
-    x, h, c = (x[:, 0], h[:, 0], c[:, 0]) if single else (x.transpose(0, 1) if rnn.batch_first else x, h, c)
+    if single:
+        x, h, c = (part[:, 0] for part in (x, h, c))
+    elif rnn.batch_first:
+        x = x.transpose(0, 1)
     return x, (h, c) if lstm else h

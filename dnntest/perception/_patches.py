@@ -57,10 +57,12 @@ def _loaded(backbone: str, device: torch.device) -> _Network:
 
 def patch_features(x: Tensor, backbone: str) -> Tensor:
     "(N, rows, columns, D) on the CPU, for grey or RGB images."
-    x, (height, width) = with_channels(x, 3), x.shape[2:]
+    x = with_channels(x, 3)
+    height, width = x.shape[2:]
     rows, columns = (max(1, round(_PATCHES * side / max(height, width))) for side in (height, width))
     if backbone == "none":
         return F.adaptive_avg_pool2d(x.cpu(), (rows, columns)).permute(0, 2, 3, 1)
     with torch.no_grad():
-        features = _loaded(str(backbone), device := choose_device())(x.to(device), (rows, columns))
+        device = choose_device()
+        features = _loaded(str(backbone), device)(x.to(device), (rows, columns))
     return F.normalize(features.float().cpu()).permute(0, 2, 3, 1)

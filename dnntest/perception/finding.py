@@ -31,7 +31,8 @@ def _shrunk(values: Tensor, amount: float) -> Tensor:
 
 def _robust(matrix: Tensor) -> Tensor:
     "The low-rank part of a symmetric matrix."
-    matrix, weight = matrix.double(), 1 / math.sqrt(len(matrix))
+    matrix = matrix.double()
+    weight = 1 / math.sqrt(len(matrix))
     low = sparse = dual = torch.zeros_like(matrix)
     penalty = 1 / max(float(matrix.norm()), 1e-30)
     for _ in range(500):

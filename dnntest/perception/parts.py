@@ -48,14 +48,18 @@ def _place(across: float, down: float, outwards: float) -> str:
     "For a part's mean position, from -1 to 1, and its mean distance from the centre."
     if max(abs(across), abs(down)) < 0.25:
         return "centre" if outwards < 0.68 else "all over" if outwards < 0.82 else "edges"
-    return ("top" if down < 0 else "bottom") if abs(down) >= abs(across) else "left" if across < 0 else "right"
+    if abs(down) >= abs(across):
+        return "top" if down < 0 else "bottom"
+    return "left" if across < 0 else "right"
 
 
 def _class_names(classes: Sequence[str] | None, numbers: Iterable[int]) -> list[str]:
     "A short name for each number, which no other class has."
     short = [name.partition(",")[0] for name in classes or ()]
     counts = Counter(short)
-    return [f"class {i}" if not short else short[i] if counts[short[i]] == 1 else f"{short[i]} {i}" for i in numbers]
+    if not short:
+        return [f"class {i}" for i in numbers]
+    return [short[i] if counts[short[i]] == 1 else f"{short[i]} {i}" for i in numbers]
 
 
 # %% ../../nbs/perception/parts.ipynb #9807f4ba

@@ -32,10 +32,10 @@ _MOST_PICTURES = 1000
 def _listed(changes: Iterable[_Change], suite: Suite) -> list[_Change]:
     "Those that apply to some item."
     listed = list(changes) if isinstance(changes, Iterable) else [changes]
-    if not listed or not all(isinstance(t, _Change) for t in listed) or not isinstance(suite, Suite):
+    if not listed or not all(isinstance(change, _Change) for change in listed) or not isinstance(suite, Suite):
         raise InputError("This needs directions or edits of parts, then a Suite. See find_directions and find_parts.")
     items = suite.without_inputs()
-    if not (found := [t for t in listed if t.applies(items).any()]):
+    if not (found := [change for change in listed if change.applies(items).any()]):
         listed[0].masks(items)  # says what the items lack
         raise InputError("None of these applies to an item of the suite. Use items of their classes.")
     return found
@@ -52,14 +52,14 @@ def _tiles(x: Tensor, side: int, masks: Tensor | None = None) -> list[Image.Imag
     return [Image.fromarray(one).resize(size, Image.Resampling.BOX) for one in pixels]
 
 
-def _before(t: _Change, suite: Suite, count: int, side: int) -> tuple[Batch, list[Image.Image]]:
-    batch = suite.batch(t.suits(suite).nonzero()[: check_whole("count", count), 0])
-    x = t.redrawn(batch)
-    return batch, _tiles(batch.x if x is None else x, side, t.masks(batch))
+def _before(change: _Change, suite: Suite, count: int, side: int) -> tuple[Batch, list[Image.Image]]:
+    batch = suite.batch(change.suits(suite).nonzero()[: check_whole("count", count), 0])
+    x = change.redrawn(batch)
+    return batch, _tiles(batch.x if x is None else x, side, change.masks(batch))
 
 
-def _after(t: _Change, batch: Batch, extent: float, side: int) -> list[Image.Image]:
-    return _tiles(t.on_batch(batch, extent or 1e-9).x, side)  # at exactly 0, a direction would not redraw
+def _after(change: _Change, batch: Batch, extent: float, side: int) -> list[Image.Image]:
+    return _tiles(change.on_batch(batch, extent or 1e-9).x, side)  # at exactly 0, a direction would not redraw
 
 
 def _joined(rows: list[list[Image.Image]]) -> Image.Image:
@@ -78,12 +78,12 @@ def contact_sheet(changes: Iterable[_Change], suite: Suite, *, count: int = 3, s
     blocks = []
     if 6 * len(listed) * check_whole("count", count) > _MOST_PICTURES or check_whole("side", side) > 512:
         raise InputError(f"A sheet has up to {_MOST_PICTURES:,} pictures of up to 512 pixels. Slice, as in edits[:8].")
-    for t in listed:
-        batch, tinted = _before(t, suite, count, side)
-        low, high = t.extents or (0, 0)
-        columns = [tinted, *(_after(t, batch, low + (high - low) * step / 4, side) for step in range(5))]
+    for change in listed:
+        batch, tinted = _before(change, suite, count, side)
+        low, high = change.extents or (0, 0)
+        columns = [tinted, *(_after(change, batch, low + (high - low) * step / 4, side) for step in range(5))]
         rows = [list(row) for row in zip(*columns, strict=True)]
-        blocks.append((f"{t.title}, from {low:.3g} to {high:.3g}", _joined(rows)))
+        blocks.append((f"{change.title}, from {low:.3g} to {high:.3g}", _joined(rows)))
     font = ImageFont.load_default(_LINE - 4)
     top = 0
     width = max(max(block.width, int(font.getlength(title)) + 4) for title, block in blocks)
@@ -110,21 +110,21 @@ def browse(directions: Iterable[_Change], suite: Suite, *, count: int = 6) -> An
 
     listed = _listed(directions, suite)
     marker = f"dnntest-still-{uuid.uuid4().hex}"
-    options = [(f"{i + 1}. {t.title}", i) for i, t in enumerate(listed)]
+    options = [(f"{i + 1}. {change.title}", i) for i, change in enumerate(listed)]
     choice = widgets.Dropdown(options=options, description="Change", layout={"width": "max-content"})
     slider = widgets.FloatSlider(0, min=-1, max=1, step=0.05, description="Extent", readout_format=".0%")
     picture = widgets.Image(format="png", layout={"object_fit": "contain", "align_self": "flex-start"})
     caption = widgets.Label()
     hide = widgets.HTML(f"<style>.{marker} {{ display: none !important; }}</style>")
 
-    def show(change: object = None) -> None:
-        t = listed[choice.value]
-        batch, tinted = _before(t, suite, count, 128)
-        low, high = t.extents or (0, 1)
+    def show(event: object = None) -> None:
+        change = listed[choice.value]
+        batch, tinted = _before(change, suite, count, 128)
+        low, high = change.extents or (0, 1)
         slider.min = low / high
         extent = slider.value * high
-        picture.value = _png(_joined([tinted, _after(t, batch, extent, 128)]))
-        caption.value = f"Extent {extent:.3g}, of at most {high:.3g}. The tint covers {t.masks(batch).mean():.0%}."
+        picture.value = _png(_joined([tinted, _after(change, batch, extent, 128)]))
+        caption.value = f"Extent {extent:.3g}, of at most {high:.3g}. The tint covers {change.masks(batch).mean():.0%}."
 
     class Browser(widgets.VBox):  # type: ignore[misc]
         def _ipython_display_(self) -> None:

@@ -44,7 +44,9 @@ class Estimate:
     def __str__(self) -> str:
         bounded = self.low < self.high and math.isfinite(self.high - self.low)
         text = f"{self.value:.3g}" + (f" [{self.low:.3g}, {self.high:.3g}]" if bounded else "")
-        return text if not self.note else self.note if math.isnan(self.value) else f"{text} ({self.note})"
+        if not self.note:
+            return text
+        return self.note if math.isnan(self.value) else f"{text} ({self.note})"
 
 
 # %% ../../nbs/stats/intervals.ipynb #1c332f63
@@ -64,7 +66,7 @@ def wilson(count: float, total: int) -> Estimate:
 
 # %% ../../nbs/stats/intervals.ipynb #14b80ec8
 def clustered(outcomes: ArrayLike, groups: ArrayLike, *, weights: ArrayLike | None = None) -> Estimate:
-    "The rate of yes-or-no outcomes that come in `groups`, such as the mutants of one image, and may go together."
+    "The rate of yes-or-no outcomes that come in `groups`, such as the tests of one image, and may go together."
     from scipy.stats import t
 
     flags = as_numbers("outcomes", outcomes, within=(0, 1))

@@ -50,15 +50,22 @@ def as_numbers(
     "`values` as floats, if they are numbers `within` a range. If `gaps` are allowed, they become NaN."
     array = as_array(what, values, axes, gaps)
     present = ~np.asarray(pd.isna(array))
+    present = ~np.asarray(pd.isna(array))
     known = array[present]
-    bad = [] if array.dtype.kind in "biuf" else [v for v in known if not _is_number(v)]
+    bad = [] if array.dtype.kind in "biuf" else [value for value in known if not _is_number(value)]
     if not bad:
-        (numbers := np.full(array.shape, np.nan))[present] = known = known.astype(float)
-        fraction = ~np.isfinite(known) | (known != known.round())
-        if not (bad := known[(known < within[0]) | (known > within[1]) | (whole & fraction)].tolist()):
-            return numbers
-    wanted = f"{'whole ' * whole}numbers" + f" from {within[0]:g} to {within[1]:g}" * (within[0] > -math.inf)
-    wanted = "yes or no, as True and False or 1 and 0" if whole and within == (0, 1) else wanted
+        known = known.astype(float)
+        is_fraction = ~np.isfinite(known) | (known != known.round())
+        bad = known[(known < within[0]) | (known > within[1]) | (whole & is_fraction)].tolist()
+    if not bad:
+        numbers = np.full(array.shape, np.nan)
+        numbers[present] = known
+        return numbers
+    wanted = "whole numbers" if whole else "numbers"
+    if whole and within == (0, 1):
+        wanted = "yes or no, as True and False or 1 and 0"
+    elif within[0] > -math.inf:
+        wanted += f" from {within[0]:g} to {within[1]:g}"
     raise InputError(f"{what} must hold {wanted}, not {np.asarray(bad[0]).tolist()!r:.40}. Convert the values first.")
 
 

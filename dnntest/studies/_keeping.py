@@ -57,8 +57,12 @@ class Keeper:
     def earlier(self, plan: Sequence[Planned], previous: Path) -> list[Replicate]:
         "Those of these replicates that the last run in this folder has. `--replicate` leaves them out, but keeps them."
         folders = [*sorted(self.resume.glob("replicates/*/")), previous]
-        files = [[file for folder in folders if (file := folder / planned.file_name).is_file()] for planned in plan]
-        return [Replicate.load(found[0]) for found in files if found]
+        replicates = []
+        for planned in plan:
+            files = [folder / planned.file_name for folder in folders if (folder / planned.file_name).is_file()]
+            if files:
+                replicates.append(Replicate.load(files[0]))
+        return replicates
 
     def replicates(self, plan: Sequence[Planned]) -> Iterator[Replicate]:
         "Each of these replicates: those that a stopped run had finished, and then the rest as they are measured."

@@ -60,7 +60,8 @@ def _section(paper: Paper, folder: Path) -> Markup:
 # %% ../../nbs/studies/overview.ipynb #b6010aa5
 def _unrecorded(out: Path) -> list[str]:
     index = out / "index.html"
-    return ["index.html"] * (index.is_file() and f"<title>{_TITLE}</title>".encode() in index.read_bytes())
+    is_ours = index.is_file() and f"<title>{_TITLE}</title>".encode() in index.read_bytes()
+    return ["index.html"] if is_ours else []
 
 
 def index_folder(out: Path) -> OutputFolder:

@@ -147,7 +147,10 @@ class Claim:
         "A row of claims.csv. A `result` that is text is the reason why the claim was not run."
         given = Estimate(math.nan) if isinstance(result, str) else result
         evidence = given if isinstance(given, Evidence) else Evidence(given)
-        stand_ins = () if self.source else stand_ins if evidence.stand_ins is None else evidence.stand_ins
+        if self.source:
+            stand_ins = ()
+        elif evidence.stand_ins is not None:
+            stand_ins = evidence.stand_ins
         against = self.rule.verdict(evidence.estimate) == "contradicted"
         control = evidence.if_true if against else evidence.if_false
         verdict, note = ("not run", result) if isinstance(result, str) else _verdict(self, evidence, control, stand_ins)

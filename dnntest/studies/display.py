@@ -84,7 +84,9 @@ def show_source(function: Callable[..., Any]) -> HTML:
 
 # %% ../../nbs/studies/display.ipynb #57e9578f
 def _text(value: Any) -> str:
-    return "" if pd.isna(value) is True else _number(value) if isinstance(value, float) else str(value)
+    if pd.isna(value) is True:
+        return ""
+    return _number(value) if isinstance(value, float) else str(value)
 
 
 def _latex(table: pd.DataFrame, caption: str) -> str:

@@ -265,7 +265,8 @@ def record_reference(folder: str | Path) -> Path:
     if run.get("status") != "finished":
         raise InputError(f"{folder} does not hold a finished run. Run the paper first.")
     check_recordable(run["paper"], run["profile"], run["parameters"])
-    _record.copy_results(Path(folder), target := find_paper(run["paper"]).reference)
+    target = find_paper(run["paper"]).reference
+    _record.copy_results(Path(folder), target)
     return target
 
 

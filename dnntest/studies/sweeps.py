@@ -95,19 +95,21 @@ def _page(sweep: Sweep, out: Path, gathered: Mapping[str, pd.DataFrame], failure
     claims = {row["claim"]: row["statement"] for rows in verdicts.values() for row in rows}
     notes = dict.fromkeys(line for rows in verdicts.values() for line in measured_on(rows))
     spread = _spread_table(gathered["spread/claims.csv"]) if "spread/claims.csv" in gathered else ""
-    parts = {
-        "runs": runs,
-        "verdicts": verdicts,
-        "claims": claims,
-        "notes": notes,
-        "spread": spread,
-        "tables": gathered,
-        "fixed": _label(sweep.fixed),
-        "over": "seeds" if "seed" in sweep.runs[0] else "runs",
-        "pooled": bool(verdicts) and find_paper(sweep.paper).has_replicates,
-    }
     body = render_file(
-        "studies/sweep.html", sweep=sweep, failures=failures, outcome=outcome, subject_of=subject_of, **parts
+        "studies/sweep.html",
+        sweep=sweep,
+        runs=runs,
+        failures=failures,
+        verdicts=verdicts,
+        claims=claims,
+        notes=notes,
+        spread=spread,
+        tables=gathered,
+        fixed=_label(sweep.fixed),
+        over="seeds" if "seed" in sweep.runs[0] else "runs",
+        pooled=bool(verdicts) and find_paper(sweep.paper).has_replicates,
+        outcome=outcome,
+        subject_of=subject_of,
     )
     return page(f"A sweep: {find_paper(sweep.paper).title}", body)
 

@@ -40,7 +40,7 @@ from ...repair import rasr
 # %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #36eb670b
 ACCUMULATING = ("ARand", "NC", "TKNC", "NLC", "LSC", "Entropy")
 PRIORITISING = ("PRand", "KL", "JS", "DeepGini")
-_PRIORITY = 10  # draws that each seed, and each mutant that is kept, is good for
+_PRIORITY = 10  # draws that each seed, and each test that is kept, is good for
 
 
 class _Primed(Objective):
@@ -56,8 +56,8 @@ class _Primed(Objective):
         self.criterion.state = self.primed  # a state is never changed in place
         return self.watcher
 
-    def accepts(self, subject: Subject, mutants: Activations, parents: Tensor) -> Tensor:
-        return self.criterion.admit(mutants)
+    def accepts(self, subject: Subject, tests: Activations, parents: Tensor) -> Tensor:
+        return self.criterion.admit(tests)
 
 
 class Fuzzer:
@@ -70,10 +70,10 @@ class Fuzzer:
         self.subject = setup.subject
         self.round_size = round_size
 
-    def __call__(self, seeds: Suite, changes: Sequence[Transformation], mutants: int, **options: Any) -> Campaign:
+    def __call__(self, seeds: Suite, changes: Sequence[Transformation], tests: int, **options: Any) -> Campaign:
         # With nothing kept, the seeds must last the whole budget, even if only some are in play.
-        priority = _PRIORITY * (1 if self.guide else math.ceil(mutants / len(seeds)))
-        options |= {"iterations": mutants, "priority": priority, "round_size": self.round_size}
+        priority = _PRIORITY * (1 if self.guide else math.ceil(tests / len(seeds)))
+        options |= {"iterations": tests, "priority": priority, "round_size": self.round_size}
         campaign = fuzz(self.subject, seeds, changes, objective=self.guide, **options)
         if campaign.stopped == "interrupted":
             raise KeyboardInterrupt  # part of a campaign must not be stored as the whole
@@ -131,7 +131,7 @@ def _hands(
 def stacked_counts(
     setup: Setup, *, objective: str, sizes: int, hands: int, side_hands: int, iterations: int, round_size: int
 ) -> pd.DataFrame:
-    "The `failures` among `iterations` mutants, for each hand that falls to this objective."
+    "The `failures` among `iterations` tests, for each hand that falls to this objective."
     fuzzer = Fuzzer(setup, objective, round_size)
     rows = []
     with setup.subject.evaluating():
@@ -153,11 +153,11 @@ def unstacked_counts(setup: Setup, *, sizes: int, hands: int, side_hands: int, i
     seeds = setup.seeds
     seed = derive_seed(setup.seed, "unstacked")
     per_seed = math.ceil(side_hands * iterations / len(seeds))
-    mutants = random_mutants(subject, seeds, setup.transformations, mutations=per_seed, seed=seed)
-    ranked = prioritise(subject, mutants, seeds, seed=seed)
+    tests = random_mutants(subject, seeds, setup.transformations, mutations=per_seed, seed=seed)
+    ranked = prioritise(subject, tests, seeds, seed=seed)
     rows = []
     for row, changes in _hands(setup, sizes, hands, side_hands):
-        made = ranked[mutants.provenance["made_by"].isin([change.name for change in changes])]
+        made = ranked[tests.provenance["made_by"].isin([change.name for change in changes])]
         tested = {"none": made} | {metric: made.nlargest(len(made) // 2, metric) for metric in PRIORITISING}
         for name, table in tested.items():
             rows.append(row | {"budget": len(table), "failures": table["failed"].sum(), "kept": 0, "objective": name})
@@ -165,14 +165,14 @@ def unstacked_counts(setup: Setup, *, sizes: int, hands: int, side_hands: int, i
 
 
 # %% ../../../nbs/experiments/erroneous_properties/cells.ipynb #09e14e53
-_MUTANTS_A_SEED = 20
+_TESTS_A_SEED = 20
 
 
 @stored
 def property_campaigns(
     setup: Setup, *, objective: str, cards: int | None, tries: int, round_size: int
 ) -> dict[str, pd.DataFrame]:
-    "One objective's `campaigns`, with `tries` mutants for each transformation on offer, and all their `failures`."
+    "One objective's `campaigns`, with `tries` tests for each transformation on offer, and all their `failures`."
     fuzzer = Fuzzer(setup, objective, round_size)
     mixed = shuffled_deck(setup.transformations, setup.seed)
     decks = {"mixed": hand(mixed, cards) if cards else setup.transformations, "plain": plain(setup.transformations)}
@@ -182,7 +182,7 @@ def property_campaigns(
     failures = []
     for deck, changes in decks.items():
         budget = tries * len(changes)
-        seeds = setup.seeds.sample(math.ceil(budget / _MUTANTS_A_SEED), seed=setup.seed)
+        seeds = setup.seeds.sample(math.ceil(budget / _TESTS_A_SEED), seed=setup.seed)
         names = pd.Index([change.name for change in changes])
         for (way, orientation), run in product(ways.items(), range(3 if objective == "none" else 1)):
             seed = derive_seed(setup.seed, objective, way, run)

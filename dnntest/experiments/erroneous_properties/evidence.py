@@ -71,7 +71,8 @@ def outlook(what: str, estimate: Estimate | None, repeats: int, rule: Rule) -> s
         return ""
     if (more := further_repeats(estimate, repeats, rule)) is None:
         return f"Even {_MOST_REPEATS} more repeats like these would not decide {what}."
-    return f"It would take about {more} more repeat{'s' * (more > 1)} to decide {what}."
+    noun = "repeats" if more > 1 else "repeat"
+    return f"It would take about {more} more {noun} to decide {what}."
 
 
 # %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #0aff44d0

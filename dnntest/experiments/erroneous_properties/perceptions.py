@@ -42,7 +42,7 @@ def _stretched(found: Mapping[str, Tensor], generator: LatentModel, reach: float
 def _preserved(
     generator: LatentModel, found: Mapping[str, Tensor], judge: Validator, images: Suite, seed: int
 ) -> pd.DataFrame:
-    "At each reach, the share that the judge endorses of two mutants of each image whose reconstruction it endorses."
+    "At each reach, the share that the judge endorses of two tests of each image whose reconstruction it endorses."
     images = generator.reconstruct(images, seed=seed)
     images = images[judge.endorses(images)]
     draws = random.Random(seed)
@@ -52,8 +52,8 @@ def _preserved(
     choices = [np.flatnonzero(suits).tolist() for suits in suiting]
     plan = [(draws.choice(options), item, n) for item, options in enumerate(choices) if options for n in range(2)]
     for reach in REACHES:
-        mutants = planned(images, _stretched(found, generator, reach), plan, seed)
-        rows.append((reach, len(plan), float(judge.endorses(mutants).double().mean())))
+        tests = planned(images, _stretched(found, generator, reach), plan, seed)
+        rows.append((reach, len(plan), float(judge.endorses(tests).double().mean())))
     return pd.DataFrame(rows, columns=["reach", "mutants", "preserved"])
 
 

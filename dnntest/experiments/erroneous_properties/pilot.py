@@ -31,7 +31,8 @@ def _pilot_files(setup: Setup, pairs: int, seed: int) -> dict[str, torch.Tensor]
         raise InputError(f"{setup.name} has no two directions or edits. Give it a generator or parts, or more images.")
     images = setup.held_out.sample(300, seed=seed)
     images = setup.generator.reconstruct(images) if setup.generator else images
-    with TemporaryDirectory() as folder, zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+    file = io.BytesIO()
+    with TemporaryDirectory() as folder, zipfile.ZipFile(file, "w") as archive:
         equivalence_survey(folder, images, setup.perceptual, pairs=pairs, seed=seed)
         for path in sorted(Path(folder).rglob("*.*")):
             archive.write(path, path.relative_to(folder))

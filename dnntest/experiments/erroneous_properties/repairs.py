@@ -32,7 +32,7 @@ def repair_failures(setup: Setup, *, iterations: int, round_size: int) -> Suite:
     seed = derive_seed(setup.seed, "repair")
     failures = fuzzer(setup.seeds, setup.transformations, iterations, seed=seed).failures
     if setup.judge:
-        drawn = failures.provenance["made_by"].isin([t.name for t in setup.perceptual]).to_numpy(bool)
+        drawn = failures.provenance["made_by"].isin([change.name for change in setup.perceptual]).to_numpy(bool)
         failures = failures[~drawn | setup.judge.endorses(failures).numpy()]
     if not len(failures):
         raise InputError(f"{setup.name} had no failure to be repaired with. Raise repair_iterations.")
@@ -92,12 +92,12 @@ def _arms(setup: Setup, failures: Suite, first: Subject, tuning: Tuning) -> dict
     subject = setup.subject
     seed = setup.seed
     per_seed = math.ceil(len(failures) / len(setup.seeds))
-    mutants = random_mutants(subject, setup.seeds, setup.transformations, mutations=per_seed, seed=seed)
+    tests = random_mutants(subject, setup.seeds, setup.transformations, mutations=per_seed, seed=seed)
     arms = {
         "original": subject,
         "Eq. 1": first,
         "Eq. 6": _tuned(setup, failures, tuning, weighting="property"),
-        "augmentation": _tuned(setup, _in_memory(mutants.sample(len(failures), seed=seed)), tuning),
+        "augmentation": _tuned(setup, _in_memory(tests.sample(len(failures), seed=seed)), tuning),
         "random step": random_step(subject, first, seed=seed),
     }
     if any(isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) for layer in first.require_module("Repair").modules()):
@@ -144,7 +144,7 @@ def repair_outcomes(
         accuracy = model.task.score(model.outputs(setup.held_out), setup.held_out).value
         arms.append((arm, len(failures), _mended(setup, model, failures), accuracy))
 
-    categories = {t.name: t.category for t in setup.transformations}
+    categories = {change.name: change.category for change in setup.transformations}
     survey = _rates(setup, models, list(categories), inputs=seeds, mutations=mutations, seed=setup.seed)
     survey["category"] = survey["transformation"].map(categories)
 

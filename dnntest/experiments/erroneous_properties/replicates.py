@@ -176,9 +176,9 @@ def stand_ins(pool: Pool) -> list[str]:
         "some of the test photos set aside to stand for training photos": design["data"] in BORROWS_FROM_TEST,
         _MADE.get(design["generators"], design["generators"]): True,
         "transformations that were not screened for whether they can cause a failure": not design["screening"],
-        f"many campaigns of {design['iterations']} mutants in place of one of 5,000": design["iterations"] < 5000,
+        f"many campaigns of {design['iterations']} tests in place of one of 5,000": design["iterations"] < 5000,
         "a sample of the transformations where properties are counted": design["cards"],
-        f"repairs that learn from {design['repair_iterations']:,} mutants in place of 10,000": (
+        f"repairs that learn from {design['repair_iterations']:,} tests in place of 10,000": (
             pool.has("arms") and design["repair_iterations"] < 10_000
         ),
         "real seeds in place of generated ones": not design["generated"],

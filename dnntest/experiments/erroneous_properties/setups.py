@@ -72,8 +72,8 @@ class Setup:
 
     @cached_property
     def _key(self) -> str:
-        code = sorted(map(code_digest, {type(t) for t in self.transformations}))
-        changes = [(t.name, t.options, t.extents) for t in self.transformations]
+        code = sorted(map(code_digest, {type(change) for change in self.transformations}))
+        changes = [(change.name, change.options, change.extents) for change in self.transformations]
         images = self.seeds, self.held_out, self.reference
         return digest(self.subject.device.type, images, changes, code, self.judge, self.seed)
 
@@ -84,12 +84,12 @@ class Setup:
     @property
     def perceptual(self) -> list[Any]:
         "The directions, or the edits of parts."
-        return [t for t in self.transformations if t.category == "perception"]
+        return [change for change in self.transformations if change.category == "perception"]
 
     def only(self, names: Sequence[str]) -> "Setup":
         "This set-up with the named transformations alone."
         wanted = set(names)
-        return replace(self, transformations=[t for t in self.transformations if t.name in wanted])
+        return replace(self, transformations=[change for change in self.transformations if change.name in wanted])
 
     def for_repair(self, count: int, *, upright: bool) -> "Setup":
         """This set-up with `count` perceptual transformations, and none that would destroy a label.
@@ -98,10 +98,14 @@ class Setup:
         """
         offered = [*plain(self.transformations), *(self.parts.edits(by_class=False) if self.parts else self.perceptual)]
         least = min(_LEAST_SUITED, len(self.held_out))
-        usable = [t for t in offered if t.suits(self.held_out).sum() >= least]
+        usable = [change for change in offered if change.suits(self.held_out).sum() >= least]
         if upright:
-            usable = [_Tilt() if isinstance(t, Rotation) else t for t in usable if not isinstance(t, Reflection)]
-        perceptual = [t for t in usable if t.category == "perception"]
+            usable = [
+                _Tilt() if isinstance(change, Rotation) else change
+                for change in usable
+                if not isinstance(change, Reflection)
+            ]
+        perceptual = [change for change in usable if change.category == "perception"]
         random.Random(self.seed).shuffle(perceptual)
         return replace(self, transformations=plain(usable) + perceptual[:count])
 

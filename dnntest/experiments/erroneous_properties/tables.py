@@ -172,7 +172,7 @@ def exclusive_shares(pairs: pd.DataFrame) -> pd.DataFrame:
 
 
 def fresh_losses(pairs: pd.DataFrame) -> pd.DataFrame:
-    "Every change in a loss on fresh mutants after tuning, with its error."
+    "Every change in a loss on fresh tests after tuning, with its error."
     tuned = pairs.query("losses == 'fresh' and step == 'tuned'")
     return tuned[["repeat", "tuned on", "loss of", "images", "change", "error"]]
 

@@ -70,12 +70,12 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
 
 
 def prioritisation_flat(counts: pd.DataFrame, choices: SimpleNamespace) -> Evidence:
-    "The same change, among the mutants that KL and JS rank first."
+    "The same change, among the tests that KL and JS rank first."
     unstacked = _change(counts, ["none"], "mixed")
     return evidence(
         _change(counts, ["KL", "JS"], "mixed"),
-        if_false=("unranked mutants, with half of the largest sets' failures struck out", 0.5 * (1 + unstacked) - 1),
-        if_true=("unranked mutants", unstacked),
+        if_false=("unranked tests, with half of the largest sets' failures struck out", 0.5 * (1 + unstacked) - 1),
+        if_true=("unranked tests", unstacked),
     )
 
 

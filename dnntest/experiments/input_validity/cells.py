@@ -141,7 +141,8 @@ def pictured(images: Suite) -> list[str]:
     "Each image as a PNG file, in base 64."
     pictures = []
     for image in images.x:
-        to_pil_image((255 * image).round().byte()).save(file := io.BytesIO(), "PNG", optimize=True)
+        file = io.BytesIO()
+        to_pil_image((255 * image).round().byte()).save(file, "PNG", optimize=True)
         pictures.append(base64.b64encode(file.getvalue()).decode())
     return pictures
 
