@@ -53,7 +53,7 @@ def written(root, suite=SHAPES):
         "categories": [{"id": 7 * i, "name": n} for i, n in enumerate(suite.classes)],
     }
     for i in range(len(suite)):
-        image = suite.modality.shown(suite[i].x[0])
+        image = suite.modality.show(suite[i].x[0])
         found = unpack(suite.y[i])
         xml = ""
         rows = ""
@@ -187,7 +187,7 @@ def test_a_torchvision_detector():
     module = build(weights_backbone=None, num_classes=4, min_size=96, rpn_score_thresh=0, box_score_thresh=0).eval()
     subject = Subject(module, task="detection")
     two = SHAPES[:2].replace(y=None)
-    [theirs] = module(two.modality.opened(two.x)[1:])
+    [theirs] = module(two.x[1:])
     assert np.allclose(subject.task.table(subject.outputs(two)[1])[:, :4], theirs["boxes"].detach(), atol=1e-3)
     assert 0 < measure(subject, two, [NC(0.5)]).item() < 1
 

@@ -25,7 +25,7 @@ def test_suite_format_1():
 
 def test_a_newer_or_corrupt_suite_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "new.suite", "w") as archive:
-        archive.writestr("suite.json", json.dumps({"format_version": 2}))
+        archive.writestr("suite.json", json.dumps({"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade dnntest"):
         load_suite(tmp_path / "new.suite")
     content = bytearray((STORED / "format-1.suite").read_bytes())

@@ -6,59 +6,65 @@
 __all__ = ["GrowingRows"]
 
 # %% ../../nbs/runtime/growing_rows.ipynb #3f5cf3fc
+import os
 import tempfile
 import weakref
-from typing import IO
+from functools import cached_property
+from typing import IO, Any
 
 import torch
 from torch import Tensor
 
 from .files import cache_dir, make_folder
+from .items import Batched, Items, dumps, loads, size_of
 from .rows import Rows
 
 
-# %% ../../nbs/runtime/growing_rows.ipynb #de32dafb
+# %% ../../nbs/runtime/growing_rows.ipynb #66dec8d0
 class GrowingRows:
-    "Rows with the shape and type of those in `like`."
+    "Rows of the same kind as those of the batch `like`. The first that fit in `limit_bytes` stay in memory."
 
-    def __init__(self, like: Tensor, *, limit_bytes: int = 256 << 20) -> None:
-        self.count = 0
-        self._held = torch.empty((0, *like.shape[1:]), dtype=like.dtype)
-        self._row_bytes = like.shape[1:].numel() * like.element_size()
-        self._room = limit_bytes // max(1, self._row_bytes)
-        self._file: IO[bytes] | None = None
+    def __init__(self, like: Batched, *, limit_bytes: int = 256 << 20) -> None:
+        self._empty: Batched = like[:0].detach().cpu().clone()
+        self._bytes_left = limit_bytes
+        self._in_memory: list[Any] = []
+        self._on_disk: list[tuple[int, int]] = []  # where each later row starts in the file, and its length
 
-    def add(self, rows: Tensor) -> None:
+    @property
+    def count(self) -> int:
+        return len(self._in_memory) + len(self._on_disk)
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(dir=make_folder(cache_dir()))  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
+
+    def add(self, rows: Batched) -> None:
         "Put `rows` after those already here."
-        rows = rows.detach().cpu()
-        start = min(self.count, self._room)
-        end = min(start + len(rows), self._room)
-        if end > len(self._held):
-            larger = self._held.new_empty((min(2 * end, self._room), *rows.shape[1:]))
-            larger[:start] = self._held[:start]
-            self._held = larger
-        self._held[start:end] = rows[: end - start]
-        if len(rest := rows[end - start :]):
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(dir=make_folder(cache_dir()))  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            self._file.seek(max(0, self.count - self._room) * self._row_bytes)
-            self._file.write(rest.to(self._held.dtype).contiguous().numpy().tobytes())
-        self.count += len(rows)
-
-    def take(self, positions: Tensor) -> Tensor:
-        "A copy of the rows at `positions`."
-        if self._file is None:
-            return self._held[positions]
-        rows = self._held.new_empty((len(positions), *self._held.shape[1:]))
-        for row, position in zip(rows, positions.tolist(), strict=True):
-            if position < self._room:
-                row.copy_(self._held[position])
+        for row in rows.detach().cpu():
+            self._bytes_left -= row.nbytes if isinstance(row, Tensor) else 4 * size_of(row)
+            if self._bytes_left >= 0:
+                self._in_memory += Items([row]).clone()
             else:
-                self._file.seek((position - self._room) * self._row_bytes)
-                row.copy_(torch.frombuffer(bytearray(self._file.read(self._row_bytes)), dtype=row.dtype).view_as(row))
-        return rows
+                start = self._file.seek(0, os.SEEK_END)
+                length = self._file.write(dumps(Items([row])))
+                self._on_disk.append((start, length))
+
+    def _row(self, position: int) -> Any:
+        if position < len(self._in_memory):
+            return self._in_memory[position]
+        start, length = self._on_disk[position - len(self._in_memory)]
+        self._file.seek(start)
+        return loads(self._file.read(length))[0]
+
+    def take(self, positions: Tensor) -> Batched:
+        "A copy of the rows at `positions`."
+        rows = list(map(self._row, positions.tolist()))
+        if isinstance(self._empty, Tensor):
+            return torch.stack(rows).to(self._empty.dtype) if rows else self._empty.clone()
+        return Items(rows).clone()
 
     def rows(self, count: int) -> Rows:
         "The first `count` rows, as a suite holds them."
-        return Rows(count, tuple(self._held.shape[1:]), self.take)
+        return Rows(count, Rows.of(self._empty).shape, self.take)

@@ -23,6 +23,14 @@ def stable_id(kind: type) -> str:
     return f"dnntest.{kind.__name__}" if ours else f"{kind.__module__}.{kind.__qualname__}"
 
 
+def _may_have_moved(stored: str | None, candidate: str) -> bool:
+    "Whether a user's class with the id `candidate` can stand for one of the same name that was `stored` under another."
+    if candidate.startswith("dnntest.") or (stored or "").startswith("dnntest."):
+        return False
+    # A module whose name starts with an underscore, such as __main__, does not last.
+    return not stored or stored.startswith("_") or candidate.startswith("_")
+
+
 class Registry(dict[str, type[_T]], Generic[_T]):
     "The classes of some kind of `thing`. By short name, dnntest's own come first. Those are in the package `home`."
 
@@ -46,11 +54,11 @@ class Registry(dict[str, type[_T]], Generic[_T]):
 
     def find(self, name: str, stored: str | None) -> type[_T]:
         "The latest class with this `name` and `stored` id. Older files have no id."
-        named = {stable_id(kind): kind for kind in self._all if kind.__name__ == name}
-        if (exact := stored or f"dnntest.{name}") in named:
+        named = {stable_id(kind): kind for kind in self.every() if kind.__name__ == name}
+        exact = stored or f"dnntest.{name}"
+        if exact in named:
             return named[exact]
-        moved = [own for own in named if not stored or "_" in (stored[0], own[0])]
-        moved = [own for own in moved if not own.startswith("dnntest.") and not (stored or "").startswith("dnntest.")]
+        moved = [candidate for candidate in named if _may_have_moved(stored, candidate)]
         if len(moved) == 1:
             return named[moved[0]]
         if moved:

@@ -58,7 +58,7 @@ def _plainly_changed(suite: "Suite", position: int, change: str, draw: random.Ra
     for offset in range(50):
         before = _item(suite, (position + offset) % len(suite))
         after = transformation.on_batch(before, extents and draw.uniform(*extents), seed=draw.getrandbits(32))
-        old, new = (suite.modality.opened(suite.x)[0] for suite in (before, after))
+        old, new = (suite.x[0] for suite in (before, after))
         if old != new if isinstance(old, str) else (new - old).abs().mean() > 0.015:
             return [old, new]
     raise InputError(f"These images look no different when {change}, so no fair check can be made. Use other images.")
@@ -104,10 +104,7 @@ def _asked(suite: "Suite", pair: Sequence["Transformation"], same_image: bool, d
             before = _item(suite, position)
             seed = draw.getrandbits(32)
             extent = change.extents and draw.uniform(*change.extents)
-            both = [
-                version.modality.opened(version.x)[0]
-                for version in (before, change.on_batch(before, extent, seed=seed))
-            ]
+            both = [version.x[0] for version in (before, change.on_batch(before, extent, seed=seed))]
             if not _visible(*both):
                 break
             images += both

@@ -120,9 +120,7 @@ def validity_survey(
             expected, predicted = (None if label is None else labels[label] for label in numbers)
             key = {"generator": str(name), "item": batch.ids[0], "expected": expected, "predicted": predicted}
             options = _options(labels, numbers, frequent, listed)
-            questions.append(
-                Question(1 + len(questions) % forms, [as_file(batch.modality.opened(batch.x)[0])], options, key)
-            )
+            questions.append(Question(1 + len(questions) % forms, [as_file(batch.x[0])], options, key))
     easy = _easiest(checks, subject, forms)
     order = draw.sample(range(len(easy)), len(easy))
     for form in range(forms):
@@ -132,7 +130,7 @@ def validity_survey(
         questions.append(
             Question(
                 1 + form,
-                [as_file(check.modality.opened(check.x)[0])],
+                [as_file(check.x[0])],
                 options,
                 {"item": check.ids[0], "correct": labels[label]},
             )

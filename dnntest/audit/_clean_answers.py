@@ -14,8 +14,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .._runtime.items import Batched, dumps, loads
+from .._runtime.rows import Rows
 from ._deciding import agreement_check, lost_class_check
 from ._gate import FEWEST, Check
+from ..core.boxes import from_padded_rows
 from ..core.errors import InputError
 from ..core.suite import Suite
 from ..core.task import Task
@@ -27,7 +30,7 @@ class CleanAnswers:
     "A model's `answers` to the inputs with these `ids`, with the name of its `task` and its `classes`, if it has any."
 
     ids: tuple[str, ...]
-    answers: Tensor
+    answers: Batched
     task: str
     classes: tuple[str, ...] = ()
 
@@ -35,7 +38,9 @@ class CleanAnswers:
         "Write them as an .npz file."
         ids = np.array(self.ids, str)
         classes = np.array(self.classes, str)
-        np.savez_compressed(path, answers=self.answers.numpy(), ids=ids, task=self.task, classes=classes)
+        is_tensor = isinstance(self.answers, Tensor)
+        answers = self.answers.numpy() if is_tensor else np.frombuffer(dumps(self.answers), np.uint8)
+        np.savez_compressed(path, answers=answers, objects=not is_tensor, ids=ids, task=self.task, classes=classes)
 
     @staticmethod
     def load(path: Path) -> "CleanAnswers":
@@ -43,7 +48,12 @@ class CleanAnswers:
         with np.load(path, allow_pickle=False) as saved:
             ids = tuple(saved["ids"].tolist())
             classes = tuple(saved["classes"].tolist())
-            return CleanAnswers(ids, torch.from_numpy(saved["answers"]), str(saved["task"]), classes)
+            answers: Batched = torch.from_numpy(saved["answers"])
+            if saved.get("objects"):
+                answers = loads(saved["answers"].tobytes())
+            elif str(saved["task"]) == "detection":  # earlier files gave each image one padded row
+                answers = from_padded_rows(answers)
+            return CleanAnswers(ids, answers, str(saved["task"]), classes)
 
 
 # %% ../../nbs/audit/clean_answers.ipynb #951fa7f9
@@ -56,7 +66,7 @@ def renumbered(answers: Tensor, classes: tuple[str, ...] | None, task: Task) -> 
 
 def _changes(before: CleanAnswers, now: CleanAnswers, task: Task) -> pd.DataFrame:
     "For each input that both answered: how much of its answer `changed`, and the `class` that it had, if any."
-    if before.task != now.task or before.answers.shape[1:] != now.answers.shape[1:]:
+    if before.task != now.task or Rows.of(before.answers).shape != Rows.of(now.answers).shape:
         raise InputError("The baseline gave another kind of answer.")
     if now.classes and (lacking := sorted({*before.classes} - {*now.classes})):
         raise InputError(f"The baseline had the class {lacking[0]}, and this model lacks it.")

@@ -15,7 +15,6 @@ from importlib.resources import files
 from typing import Any
 
 from PIL import Image, ImageOps
-from torch import Tensor
 
 from .._runtime.pages import render
 from ._disagreements import Disagreements
@@ -40,14 +39,14 @@ def _address(image: Image.Image) -> str:
 
 @singledispatch
 def _pictures(
-    task: Task, image: Image.Image, source: Image.Image | None, answers: Mapping[str, Tensor]
+    task: Task, image: Image.Image, source: Image.Image | None, answers: Mapping[str, Any]
 ) -> dict[str, Image.Image]:
     return {"the input": image} if source is None else {"before the change": source, "after the change": image}
 
 
 @_pictures.register
 def _with_boxes(
-    task: Detection, image: Image.Image, source: Image.Image | None, answers: Mapping[str, Tensor]
+    task: Detection, image: Image.Image, source: Image.Image | None, answers: Mapping[str, Any]
 ) -> dict[str, Image.Image]:
     pictures = {}
     for model, answer in answers.items():
@@ -69,12 +68,12 @@ def _example(pair: Pair, found: Disagreements, place: int, units: Mapping[str, s
         change += f", at {extent_in_words(row['extent'], units.get(change, ''))}"
     label = pair.old.task.shown(item.y[0]) if row["flip"] and item.y is not None else ""
     example = {"input": row["input"], "change": change, "old": row["old"], "new": row["new"], "label": label}
-    shown = item.modality.shown(item.x[0])
-    source = item.modality.shown(pair.suite[row["input"]].x[0])
+    shown = item.modality.show(item.x[0])
+    source = item.modality.show(pair.suite[row["input"]].x[0])
     if isinstance(shown, str) or isinstance(source, str):
         texts = str(source), str(shown)
         return example | {"text": marked(*texts), "characters": named_characters(*texts), "pictures": []}
-    answers = {"old": pair.as_new(found.old_answers[place, None])[0], "new": found.new_answers[place]}
+    answers = {"old": pair.as_new(found.old_answers[place : place + 1])[0], "new": found.new_answers[place]}
     pictures = _pictures(pair.new.task, shown, source if is_made else None, answers)
     return example | {"characters": {}, "pictures": [(words, _address(image)) for words, image in pictures.items()]}
 

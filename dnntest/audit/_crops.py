@@ -34,7 +34,7 @@ def crop(image: Tensor, box: Any) -> Tensor:
 
 def image_of(suite: Suite, position: int) -> Tensor:
     "One image, at its own size."
-    return torch.as_tensor(suite.modality.opened(suite.take(torch.tensor([position])))[0])
+    return torch.as_tensor(suite.take(torch.tensor([position]))[0])
 
 
 def crop_judge(images: Suite, rows: Tensor, seed: int, device: torch.device) -> Judge:

@@ -74,7 +74,7 @@ def _pictures(ids: Sequence[str], images: Suite, clean: pd.DataFrame) -> dict[st
             caption = f"Labelled {row['label']}, called {row['predicted']}\n{caption}"
         elif "error" in row:
             caption = f"Off by {amount(row['error'])}: it says {row['answer']}, not {row['truth']}\n{caption}"
-        pictures[caption] = images.modality.opened(images[item].x)[0]
+        pictures[caption] = images[item].x[0]
     return pictures
 
 

@@ -43,7 +43,7 @@ def _part(
     if change is not None:
         inputs = change(inputs, extents if change.extents else None, seed=seed)
         history = inputs.provenance[["made_by", "extent", "seed"]]
-        if inputs.take(rows[:0]).is_floating_point():
+        if inputs.modality.offers("sizes"):
             inputs = Rounding()(inputs).replace(ids=inputs.ids)
             inputs = inputs.replace(provenance=inputs.provenance.assign(**history))
         truth = None if truth is None else expected_after(pair.old.task, truth, [change] * len(rows), extents)
@@ -74,8 +74,8 @@ def disagreements(pair: Pair, found: list[Disagreement], seed: int) -> Disagreem
         alike = list(group)
         rows = torch.tensor([each.row for each in alike])
         extents = torch.tensor([each.extent for each in alike])
-        old = torch.stack([each.old_answer for each in alike])
-        new = torch.stack([each.new_answer for each in alike])
+        old = torch.cat([each.old_answer for each in alike])
+        new = torch.cat([each.new_answer for each in alike])
         parts.append(_part(pair, rows, old, new, alike[0].change, extents, seed))
     parts = [part for part in parts if len(part.suite)] or parts
     suite = Suite.concat([part.suite for part in parts]) if parts[1:] else parts[0].suite

@@ -38,7 +38,7 @@ def copy_findings(twins: Tensor, items: Suite, reference: Suite | None, noun: st
     pairs = list(zip(items[copies].ids, (others.ids[i] for i in twins[copies].tolist()), strict=True))
     pictures: dict[str, Tensor | str] = {}
     for copy, twin in pairs[:3]:
-        first, second = (own.modality.opened(own.x)[0] for own in (items[copy], others[twin]))
+        first, second = (own.x[0] for own in (items[copy], others[twin]))
         twin_place = located(twin, others.origin) + " of the reference" * bool(reference)
         place = located(copy, items.origin)
         pictures |= {place: first, f"{twin_place}, the twin of {place}": second}

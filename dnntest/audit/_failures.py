@@ -14,8 +14,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .._runtime.items import Batched
 from ._asking import surviving
-from ._sweep import Trial, changed, rounded
+from ._sweep import Trial, changed
 from .clock import Clock
 from ..core.oracle import judge
 from ..core.subject import Subject
@@ -36,7 +37,7 @@ class _Failure:
     row: int
     extent: float
     seed: int
-    x: Tensor
+    x: Batched  # this and the two answers are batches of one
     expected: Tensor
     answer: Tensor
     shrunk: bool = False
@@ -48,11 +49,11 @@ class _Failure:
 def _as_suite(failures: "Failures", kept: list[_Failure]) -> Suite:
     rows = torch.tensor([f.row for f in kept], dtype=torch.long)
     rounding = f", {Steps([Rounding()])(0, math.nan, 0)}"
-    rounding *= (nothing := failures.sources.take(rows[:0])).is_floating_point()
+    rounding *= failures.sources.modality.offers("sizes")
     sources = [failures.sources.ids[f.row] for f in kept]
     task = failures.subject.task
     none = failures.expected[:0]
-    expected, answers = (torch.cat([none, *(getattr(f, side)[None] for f in kept)]) for side in ("expected", "answer"))
+    expected, answers = (torch.cat([none, *(getattr(f, side) for f in kept)]) for side in ("expected", "answer"))
     history = pd.DataFrame({"source": sources, "made_by": [f.change.name for f in kept]}).assign(
         extent=[f.extent for f in kept],
         seed=[f.seed for f in kept],
@@ -61,7 +62,7 @@ def _as_suite(failures: "Failures", kept: list[_Failure]) -> Suite:
         failed=True,
     )
     return Suite(
-        torch.stack([f.x for f in kept]) if kept else nothing,
+        torch.cat([f.x for f in kept]) if kept else failures.sources.take(rows),
         expected if task.offers("truth") else None,
         kind=failures.sources.kind,
         ids=[f"{source} > {f.change.name}" for source, f in zip(sources, kept, strict=True)],
@@ -88,13 +89,14 @@ class Failures:
         self.subject = subject
         self.sources = sources
         self.expected = expected
-        fitting = _MOST_BYTES // math.prod(sources.shape)
+        fitting = _MOST_BYTES // sources.item_size
         self.room = max(3 if fitting > 10 else 1, min(_MOST, fitting) // properties)
         self.margin = margin
         self._kept: dict[str, dict[int, _Failure]] = {}
 
-    def _packed(self, x: Tensor) -> Tensor:
-        return self.sources.modality.packed(rounded(x[None].cpu()))[0].clone()
+    def _packed(self, x: Batched) -> Batched:
+        modality = self.sources.modality
+        return modality.compress(modality.quantise(x.cpu())).clone()
 
     def _has_room(self, kept: dict[int, _Failure], row: int, depth: float) -> bool:
         "Whether a failure is to be kept. If it displaces another image's, that one is dropped."
@@ -120,9 +122,16 @@ class Failures:
             extent = float(trial.extents[i])
             depth = float(depths[i])
             if self._has_room(kept, row, depth):
-                x = self._packed(trial.x[i])
+                x = self._packed(trial.x[i : i + 1])
                 kept[row] = _Failure(
-                    trial.change, row, extent, trial.seeds[i], x, expected[i].clone(), answers[i].clone(), depth=depth
+                    trial.change,
+                    row,
+                    extent,
+                    trial.seeds[i],
+                    x,
+                    expected[i : i + 1].clone(),
+                    answers[i : i + 1].clone(),
+                    depth=depth,
                 )
 
     def _in_order(self, name: str) -> list[_Failure]:
@@ -145,9 +154,9 @@ class Failures:
             expected, answers, failed = judge(self.subject.task, self.expected[rows], outputs, [t] * len(rows), middle)
             passing = passing.where(failed, middle)
             for i in failed.nonzero()[:, 0].tolist():
-                x = self._packed(made.x[i])
+                x = self._packed(made.x[i : i + 1])
                 failures[i] = replace(
-                    failures[i], extent=float(middle[i]), x=x, expected=expected[i], answer=answers[i]
+                    failures[i], extent=float(middle[i]), x=x, expected=expected[i : i + 1], answer=answers[i : i + 1]
                 )
         self._kept[t.name] |= {f.row: replace(f, shrunk=True, depth=-abs(f.extent)) for f in failures}
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +44,7 @@ class Feed:
         return None
 
     def _changed(self, batch: Batch) -> Batch:
-        return replace(batch, x=batch.modality.through(self.change, batch.x))
+        return replace(batch, x=batch.modality.apply(self.change, batch.x))
 
 
 # %% ../../nbs/audit/feeding.ipynb #8055d6a9
@@ -52,8 +53,7 @@ def feeds(subject: Subject, suite: Suite) -> Iterator[Feed]:
     if not suite.modality.offers("pixels") and suite.modality.wraps != "images":
         return
     own = subject.preprocessing
-    x = suite[: min(16, suite.modality.most_at_once)].x
-    x = x[x >= 0]  # without the padding around a scene
+    x = torch.cat([image.flatten() for image in suite[: min(16, suite.modality.max_batch)].x])
     ranges: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {"are scaled to [-1, 1]": ((0.5,), (0.5,))}
     if suite.shape[0] == 3:
         ranges["get ImageNet's normalisation"] = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -81,7 +81,7 @@ def _enough(share: float) -> int:
 
 def _only_the_dark(suite: Suite, mended: Tensor, right: Tensor) -> bool:
     "Whether most images are right already, and those that are mended are far darker. That is a slice, not a feed."
-    light = torch.cat([batch.x.mean((1, 2, 3)) for batch in suite.batches()])
+    light = torch.stack([image.mean() for batch in suite.batches() for image in batch.x])
     return bool(right.double().mean() > 0.5 and light[mended].median() < 0.6 * light[right].median())
 
 
@@ -131,7 +131,7 @@ def _errors_mended(task: Detection, feed: Feed, suite: Suite, answers: Tensor) -
     truth = task.truth(suite)
     errors = task.errors(answers, truth)
     order = (errors == 0).int().argsort(stable=True)  # those with faults first
-    theirs = answers.clone()
+    theirs: Any = answers.clone()
     for start, stop in pairwise((0, 3, 12, 32)):
         if len(part := order[start:stop]):
             if (outputs := feed.outputs(suite[part])) is None:

@@ -16,10 +16,10 @@ from typing import TypeVar
 
 import torch
 
+from .._runtime.items import Items
 from ._failures import Failures, _Failure
 from ..core.suite import Suite
 from ..core.transformation import Transformation
-from ..modalities.text import encoded
 from ..text.change import Edit, Edits, TextChange, differences, edited
 from ..transforms.mixing import Steps
 
@@ -79,7 +79,7 @@ class TextFailures(Failures):
     def _reduced(self, failure: _Failure) -> _Failure:
         source = self.sources.batch(torch.tensor([failure.row]))
         before = source.texts[0]
-        after = source.modality.texts(failure.x[None])[0]
+        after: str = failure.x.tolist()[0]
         task = self.subject.task
         if len(before) > 20_000:
             return failure
@@ -88,9 +88,10 @@ class TextFailures(Failures):
         def fail(tries: list[list[Edit]]) -> list[bool]:
             texts = [edited(before, _joined(edits)) for edits in tries]
             with torch.no_grad():
-                outputs = self.subject(replace(source.repeated(len(texts)), x=encoded(texts, len(failure.x))))
-            answers.update(zip(texts, found := task.answers(outputs).cpu(), strict=True))
-            return task.differs(found, torch.stack([failure.expected] * len(texts))).tolist()
+                outputs = self.subject(replace(source.repeated(len(texts)), x=Items(texts)))
+            found = task.answers(outputs).cpu()
+            answers.update(zip(texts, found.split(1), strict=True))
+            return task.differs(found, torch.cat([failure.expected] * len(texts))).tolist()
 
         single = _made_by(failure.change, before, after, failure.extent, failure.seed)
         edits, done = fewest(single or differences(before, after), fail, min(300, 100_000 // max(1, len(before))))
@@ -99,9 +100,7 @@ class TextFailures(Failures):
         depth = 1 / max(len(edits), 1)  # the fewer the edits, the milder; and milder than any that was not reduced
         text = edited(before, edits := _joined(edits))
         step = Steps([Edits(edits)])(0, math.nan, 0)
-        return replace(
-            failure, x=encoded([text], len(failure.x))[0], answer=answers[text], shrunk=done, step=step, depth=depth
-        )
+        return replace(failure, x=Items([text]), answer=answers[text], shrunk=done, step=step, depth=depth)
 
     def _bisect(self, failures: list[_Failure]) -> None:
         self._kept[failures[0].change.name] |= {own.row: self._reduced(own) for own in failures}

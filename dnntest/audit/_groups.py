@@ -18,7 +18,7 @@ from ._looks import looks_of
 from ._slices import _groups
 from ._words import word_table
 from .clock import Clock
-from ..core.boxes import Role, unpack
+from ..core.boxes import Boxes, Role, unpack
 from ..core.suite import Suite
 from ..core.task import Task
 from ..tasks.detection import Detection
@@ -29,8 +29,8 @@ Groups = dict[str, NDArray[np.bool_]]
 
 # %% ../../nbs/audit/groups.ipynb #d0ae2501
 @singledispatch
-def _classes_named(task: Task, answer: Tensor) -> set[int]:
-    number = task.class_numbers(answer[None])
+def _classes_named(task: Task, answer: object) -> set[int]:
+    number = task.class_numbers(answer[None]) if isinstance(answer, Tensor) else None
     return set() if number is None else {int(number)}
 
 
@@ -40,7 +40,7 @@ def _true_labels(task: MultiLabel, answer: Tensor) -> set[int]:
 
 
 @_classes_named.register
-def _classes_of_objects(task: Detection, answer: Tensor) -> set[int]:
+def _classes_of_objects(task: Detection, answer: Boxes) -> set[int]:
     objects = unpack(answer)
     return {int(label) for label in objects["label"][objects["role"] == Role.EXPECTED]}
 

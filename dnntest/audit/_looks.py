@@ -46,7 +46,9 @@ def looks_of(suite: Suite, clock: Clock, seconds: float) -> Looks:
     small = []
     tables = []
     for rows in clock.chunks(min(len(suite), _MOST), seconds, first=16, most=32):
-        for batch in suite[rows.start : rows.stop].batches(min(32, suite.modality.most_at_once)):
-            small.append(F.interpolate(x := suite.modality.fed(batch.x, Preprocessing()), (SIDE, SIDE), mode="area"))
+        for batch in suite[rows.start : rows.stop].batches(min(32, suite.modality.max_batch)):
+            small.append(
+                F.interpolate(x := suite.modality.collate(batch.x, Preprocessing()), (SIDE, SIDE), mode="area")
+            )
             tables.append(measures(x))
     return Looks(suite[: rows.stop], torch.cat(small), pd.concat(tables, ignore_index=True))

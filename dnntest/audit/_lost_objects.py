@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
-from torch import Tensor
 
 from ._page import data_address
-from ..core.boxes import Role, unpack
+from ..core.boxes import Boxes, Role, unpack
 from ..core.suite import Suite
 from ..tasks.detection import Detection
 
@@ -74,13 +73,13 @@ def _cropped(image: Image.Image, box: NDArray[Any], colour: str) -> str:
 
 
 def _image(one: Suite) -> Image.Image:
-    image = one.modality.shown(one.x[0])
+    image = one.modality.show(one.x[0])
     assert isinstance(image, Image.Image)
     return image.convert("RGB")
 
 
 def lost_objects(
-    task: Detection, clean: Tensor, source: Suite, failure: Suite, set_aside: Collection[int] = ()
+    task: Detection, clean: Boxes, source: Suite, failure: Suite, set_aside: Collection[int] = ()
 ) -> dict[str, Any]:
     """The pictures `before` and `after`, and their `key`. `clean` has the source's objects.
 

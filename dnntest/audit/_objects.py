@@ -163,7 +163,7 @@ class ObjectAudit(_SetUp):
         table = object_table(self.task, ids, answers, expected)
         table["failed"] = table["valid_failure"] = table["kind"] != "found"
         if judge.validators and len(lost := table[table["failed"] & (table["object"] >= 0)]):
-            images = sources.modality.opened(trial.x)
+            images = trial.x
             boxes = lost[["x0", "y0", "x1", "y1"]].to_numpy()
             crops = Suite(torch.stack([crop(images[i], box) for i, box in zip(lost["place"], boxes, strict=True)]))
             table.loc[lost.index, "valid_failure"] = judge.validators[0].accepts(crops).numpy()

@@ -34,7 +34,7 @@ def data_address(image: Image.Image) -> str:
 
 def picture(one: Suite) -> str:
     "The data address of a suite's one image."
-    image = one.modality.shown(one.x[0])
+    image = one.modality.show(one.x[0])
     assert isinstance(image, Image.Image)
     image.thumbnail((512, 512))
     return data_address(image)

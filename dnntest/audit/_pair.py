@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.progress import progress
+from .._runtime.rows import Rows
 from ._asking import surviving
 from ._clean_answers import renumbered
 from ._kind import Kind, kind_for
@@ -119,7 +120,7 @@ def with_another(pair: Pair, new: Subject, seconds: float, view: Suite | None = 
     kind_for(new, asked).check_rival()
     with new.evaluating():
         new_clean, raised = _predicted(new, asked, _clock_for(pair.kind, seconds))
-    if new_clean.answers.shape[1:] != pair.old_clean.answers.shape[1:]:
+    if Rows.of(new_clean.answers).shape != Rows.of(pair.old_clean.answers).shape:
         sizes = f"{old.name} gives {old.task.width:,} numbers for an input, and {new.name} gives {new.task.width:,}"
         raise InputError(f"{sizes}, so their answers cannot be compared. Audit each alone.")
     depends_on_batch = _depends_on_batch(new, new_clean.suite)

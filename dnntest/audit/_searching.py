@@ -72,7 +72,7 @@ def _margins(pair: Pair, expected: Tensor, old_outputs: Tensor, new_outputs: Ten
     "`expected` are the old model's clean answers, after any change."
     old = pair.old.task
     new = pair.new.task
-    if new.flat_at_answer:
+    if new.offers("distance"):
         return new.margin(new_outputs, old.answers(old_outputs))
     sides = [(old, old_outputs, expected), (new, new_outputs, pair.as_new(expected))]
     margins = [task.margin(outputs, answers) for task, outputs, answers in sides if task.offers("margin")]
@@ -188,7 +188,7 @@ class _Search:
         for i, row in enumerate(trial.rows.tolist()):
             if valid[i]:
                 self.found.disagreements.append(
-                    Disagreement(row, change, float(trial.extents[i]), old.actual[i], new.actual[i])
+                    Disagreement(row, change, float(trial.extents[i]), old.actual[i : i + 1], new.actual[i : i + 1])
                 )
                 del self.walks[row]
             elif disagree[i] or not self.walks[row].advance(float(margins[i])):

@@ -44,7 +44,7 @@ def weights_hash(subject: Subject) -> str | None:
 
 def input_hashes(suite: Suite) -> list[str]:
     "A short hash of each image or text."
-    items = (item for batch in suite.batches(16) for item in suite.modality.opened(batch.x))
+    items = (item for batch in suite.batches(16) for item in batch.x)
     return [digest(item if isinstance(item, str) else (255 * item).round().byte())[:16] for item in items]
 
 

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from .._runtime.items import Items
 from .._runtime.words import spaced, split_at, words
 from ._duplicates import copy_findings, first_twins, reference_copies
 from ._wording import located, whole_percent
@@ -22,7 +23,6 @@ from .clock import Clock
 from .finding import Finding
 from ..core.subject import Subject
 from ..core.suite import Suite
-from ..modalities.text import encoded
 from ..stats import wilson
 
 
@@ -68,7 +68,7 @@ def reference_texts(texts: Suite, reference: Suite, clock: Clock) -> tuple[list[
 def _share_called(subject: Subject, texts: Suite, rows: list[int], edit: Any, number: int) -> Any:
     batch = texts.batch(torch.tensor(rows[:64]))
     with torch.no_grad():
-        outputs = subject(replace(batch, x=encoded(list(map(edit, batch.texts)), texts.shape[0])))
+        outputs = subject(replace(batch, x=Items(map(edit, batch.texts))))
     called = torch.as_tensor(subject.task.class_numbers(subject.task.answers(outputs)))
     return wilson(int((called == number).sum()), len(called))
 

@@ -44,7 +44,7 @@ def _distances(pair: Pair) -> dict[str, float] | None:
     task = pair.old.task
     old = pair.old_clean.outputs
     new = pair.new_clean.outputs
-    if not task.flat_at_answer:
+    if not task.offers("distance"):
         return None
     distances = {"tolerance": task.threshold or 0, "between": float(task.loss(new, old).mean())}
     if (truth := pair.old.truth(pair.suite)) is not None:

@@ -159,7 +159,7 @@ def _doubt(kind: Kind, seen: _Sources) -> str:
     "Why the outputs for unlabelled images may not be those of a working model."
     subject = kind.subject
     outputs = seen.outputs
-    if len(seen.answers) >= 5 and (seen.answers == seen.answers[0]).all():
+    if len(seen.answers) >= 5 and seen.answers.equal(seen.answers[[0] * len(seen.answers)]):
         return _ONE_ANSWER
     if kind.feeding_is_unknown(seen.suite):
         return _UNCHECKED

@@ -291,7 +291,7 @@ class Report(_Gate):
             decision,
             ranking=self._worst(),
             facts=self.preflight._facts(),
-            small=max(self.sources.shape[1:], default=0) <= 64,
+            small=max(self.sources.shape[1:] or (self.sources.item_size**0.5,)) <= 64,
             noun=self.preflight.noun,
             origin=self.sources.origin,
         )

@@ -161,6 +161,8 @@ def _predicts_steps(model: Continuous, one: Batch, room: int) -> bool:
 def check_gradient(subject: "Subject", like: Batch, technique: str) -> None:
     "Raise unless the subject has a true gradient for inputs `like` these."
     module = subject.require_module(technique)
+    if not isinstance(like.x, Tensor):
+        raise InputError(f"{technique} needs inputs of one shape, and not {like.modality}. Give images or tokens.")
     one = like[torch.arange(len(like)) == 0]
     if torch.is_inference_mode_enabled():
         raise InputError(f"There are no gradients inside torch.inference_mode(). Run {technique} outside it.")

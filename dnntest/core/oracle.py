@@ -23,6 +23,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
+from .._runtime.items import Batched, are_close, tensors_in
+from .answers import unparsed
 from .errors import InputError
 from .subject import Subject
 from .suite import Batch, Suite
@@ -36,35 +38,65 @@ class Change(Protocol):
     def acts_on_answers(self, task: Task) -> bool:
         "Whether the right answer may differ after it."
 
-    def answers_after(self, task: Task, answers: Tensor, extents: Tensor) -> Tensor:
-        "The right answers after it, given those before."
+    def answers_after(
+        self, task: Task, answers: Batched, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
+    ) -> Batched:
+        "The right answers after it, given those of the `sources` before it."
 
 
 class Outcome(NamedTuple):
     "For each changed input: the `expected` answer, the `actual` one, and whether the expectation was `broken`."
 
-    expected: Tensor
-    actual: Tensor
+    expected: Batched
+    actual: Batched
     broken: Tensor
 
+    @property
+    def unparsed(self) -> Tensor:
+        "Which inputs lack one of the two answers. Those are never `broken`."
+        return unparsed(self.expected) | unparsed(self.actual)
 
-def expected_after(task: Task, before: Tensor, changes: Sequence[Change], extents: Tensor | None = None) -> Tensor:
-    "The right answers, if they were `before` until each input had its own one of the `changes`."
+
+def expected_after(
+    task: Task,
+    before: Batched,
+    changes: Sequence[Change],
+    extents: Tensor | None = None,
+    sources: Batch | None = None,
+    seeds: Sequence[int] = (),
+) -> Batched:
+    "The right answers, if they were `before` until item `i` of the `sources` had `changes[i]` with `seeds[i]`."
     expected = before.clone()
-    for change in (own for own in {id(own): own for own in changes}.values() if own.acts_on_answers(task)):
-        rows = torch.tensor([i for i, own in enumerate(changes) if own is change])
-        amounts = torch.full((len(rows),), torch.nan) if extents is None else extents[rows]
-        expected[rows] = change.answers_after(task, before[rows], amounts.to(before.device)).to(expected)
+    if extents is None:
+        extents = torch.full((len(before),), torch.nan)
+    for change in {id(change): change for change in changes}.values():
+        if not change.acts_on_answers(task):
+            continue
+        rows = torch.tensor([i for i, other in enumerate(changes) if other is change])
+        rows = rows[~unparsed(before).cpu()[rows]]
+        if not len(rows):
+            continue
+        its_sources = None if sources is None else sources.take(rows)
+        its_seeds = [seeds[row] for row in rows.tolist()] if seeds else ()
+        after = change.answers_after(task, before[rows], extents[rows].to(before.device), its_sources, its_seeds)
+        expected[rows] = after.to(expected) if isinstance(expected, Tensor) else after
     return expected
 
 
 def judge(
-    task: Task, before: Tensor, outputs: Tensor, changes: Sequence[Change], extents: Tensor | None = None
+    task: Task,
+    before: Batched,
+    outputs: Batched,
+    changes: Sequence[Change],
+    extents: Tensor | None = None,
+    sources: Batch | None = None,
+    seeds: Sequence[int] = (),
 ) -> Outcome:
-    "Whether the `outputs` for changed inputs give the answers that they should."
-    expected = expected_after(task, before.to(outputs.device), changes, extents)
+    "Whether the `outputs` for changed inputs give the answers that `expected_after` says they should."
     actual = task.answers(outputs)
-    return Outcome(expected, actual, task.differs(actual, expected))
+    expected = expected_after(task, before.to(actual.device), changes, extents, sources, seeds)
+    broken = task.differs(actual, expected)
+    return Outcome(expected, actual, broken & ~(unparsed(expected) | unparsed(actual)).to(broken.device))
 
 
 # %% ../../nbs/core/oracle.ipynb #d03ecf5e
@@ -75,13 +107,10 @@ class RandomModelError(InputError):
     "The same input got different outputs."
 
 
-def _near(first: Tensor, second: Tensor, share: float) -> bool:
-    return bool((first - second.to(first.device)).abs().max() <= share * first.abs().max() + 1e-6)
-
-
-def _same(subject: Subject, first: Tensor, second: Tensor) -> bool:
+def _same(subject: Subject, first: Batched, second: Batched) -> bool:
+    "Whether two batches of outputs are within rounding of each other, and give the same answers."
     task = subject.task
-    return _near(first, second, 0.01) and not task.differs(task.answers(first), task.answers(second)).any()
+    return are_close(first, second, 0.01) and not judge(task, task.answers(first), second, []).broken.any()
 
 
 def _refusal(subject: Subject) -> RandomModelError:
@@ -91,36 +120,45 @@ def _refusal(subject: Subject) -> RandomModelError:
     )
 
 
+def _has_scores(task: Task, outputs: Batched) -> bool:
+    "Whether the outputs say more than their bare answers do."
+    return task.offers("margin") or any(part.is_floating_point() and part.frac().any() for part in tensors_in(outputs))
+
+
 def check_repeatable(subject: Subject, suite: Suite, batch_size: int | None = None) -> None:
     "Raise unless the first few inputs get the same outputs twice, and whatever else is in their batch."
-    for some in (suite[: min(count, suite.modality.most_at_once)] for count in (4, 32)):
-        if not _same(subject, *(twice := [subject.outputs(some, batch_size=batch_size) for _ in range(2)])):
+    if subject.samples:
+        return
+    for count in (4, 32):
+        some = suite[: min(count, suite.modality.max_batch)]
+        outputs = subject.outputs(some, batch_size=batch_size)
+        if not _same(subject, outputs, subject.outputs(some, batch_size=batch_size)):
             raise _refusal(subject)
-        if (
-            subject.task.offers("margin") or twice[0].frac().any()
-        ):  # noise shows in any score, but changes few bare answers
+        if _has_scores(subject.task, outputs):  # noise shows in any score, but changes few bare answers
             break
-    check_alone(subject, next(some.batches(len(some))), twice[0])
+    check_alone(subject, next(some.batches(len(some))), outputs)
 
 
-def _eats_margin(task: Task, first: Tensor, second: Tensor) -> bool:
-    "Whether they are a quarter of the widest margin apart, which large outputs with a fine tolerance would hide."
-    if not task.offers("margin") or _near(first, second, 1e-5):
+def _eats_margin(task: Task, first: Batched, second: Batched) -> bool:
+    "Whether two batches of outputs have margins that differ by over a quarter of the widest, however close they look."
+    if not task.offers("margin") or are_close(first, second, 1e-5):
         return False
-    margins = [task.margin(own, task.answers(first)) for own in (first, second)]
-    return bool((margins[0] - margins[1]).abs().max() > margins[0].max() / 4)
+    answers = task.answers(first)
+    margins = task.margin(first, answers)
+    return bool((margins - task.margin(second, answers)).abs().max() > margins.max() / 4)
 
 
-def check_alone(subject: Subject, batch: Batch, outputs: Tensor) -> None:
+def check_alone(subject: Subject, batch: Batch, outputs: Batched) -> None:
     "Raise unless the first and the last input of a batch that gave `outputs` get the same when they are alone."
-    weights = subject.model.parameters() if isinstance(subject.model, nn.Module) else ()
-    ends = [0, len(batch) - 1]
-    rounding = 0.1 if any(weight.element_size() < 4 for weight in weights) else 0.02
+    if subject.samples or len(batch) < 2:
+        return
     alone = outputs.clone()
     with torch.no_grad():
-        for end in ends if len(batch) > 1 else ():
-            alone[end] = subject(batch[torch.arange(len(batch)) == end])[0].to(alone)
-    if not _near(outputs, alone, rounding) or _eats_margin(subject.task, outputs, alone):
+        for end in (0, len(batch) - 1):
+            alone[end : end + 1] = subject(batch.take(torch.tensor([end]))).to(alone.device)
+    weights = subject.model.parameters() if isinstance(subject.model, nn.Module) else ()
+    rounding = 0.1 if any(weight.element_size() < 4 for weight in weights) else 0.02
+    if not are_close(outputs, alone, rounding) or _eats_margin(subject.task, outputs, alone):
         raise RandomModelError(
             f"What {subject.name} answers for one input depends on the other inputs of its batch. Look for a recurrent "
             "or attention layer without batch_first=True, or for statistics that are taken over the batch."
@@ -128,9 +166,10 @@ def check_alone(subject: Subject, batch: Batch, outputs: Tensor) -> None:
 
 
 # %% ../../nbs/core/oracle.ipynb #724b1f87
-def confirm(subject: Subject, batch: Batch, outputs: Tensor, suspects: Tensor) -> None:
+def confirm(subject: Subject, batch: Batch, outputs: Batched, suspects: Tensor) -> None:
     "Raise if the first few `suspects` of a batch that gave `outputs` get others now."
-    if not (few := (suspects & (suspects.cumsum(0) <= FEW)).cpu()).any():
+    few = (suspects & (suspects.cumsum(0) <= FEW)).cpu()
+    if subject.samples or not few.any():
         return
     with torch.no_grad():
         if _same(subject, outputs[few], subject(batch[few])):
@@ -140,7 +179,7 @@ def confirm(subject: Subject, batch: Batch, outputs: Tensor, suspects: Tensor) -
 
 
 # %% ../../nbs/core/oracle.ipynb #e1cf1998
-def expected_of(subject: Subject, suite: Suite) -> Tensor:
+def expected_of(subject: Subject, suite: Suite) -> Batched:
     "The answers that the items of a made suite should get."
     if suite.y is None and "expected" in suite.provenance:
         return subject.task.from_column(suite.provenance["expected"].tolist())

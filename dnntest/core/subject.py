@@ -8,8 +8,8 @@ __all__ = ["Subject", "check_subject"]
 # %% ../../nbs/core/subject.ipynb #37db86f7
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -19,22 +19,32 @@ from torch import Tensor, nn
 from .._runtime.checks import check_whole
 from .._runtime.devices import choose_device, set_while
 from .._runtime.hashing import digest, module_digest, state_of
+from .._runtime.items import Batched, Items
 from .._runtime.memory import capped, within_memory
+from .answers import unparsed
 from .calling import call, explained, extra_parameters, fixed_batch, is_pipeline, not_learning
 from .errors import BlackBoxError, InputError
 from .estimators import from_estimator, is_estimator
 from .gradients import loss_gradient
 from .modality import modality_named
 from .modules import borrowed, closed_part, copied, device_of, never_running, tensors_of, unwrapped
-from .outputs import noting_last_layer
+from .outputs import RawOutput, noting_last_layer
 from .preprocessing import Preprocessing
 from .suite import Batch, Suite, check_suite
 from .task import Task, task_for
 from .tokenising import Tokeniser, like_lengths, noticed
 
 
-# %% ../../nbs/core/subject.ipynb #c2e38bcc
-class _Held:
+# %% ../../nbs/core/subject.ipynb #83cea76b
+class Subject:
+    """A model under test: an `nn.Module`, an exported program, or any function of a batch (a black box).
+
+    `task` is `classification`, `multilabel`, `regression`, `detection` or a `Task`. `output` says what kind of numbers
+    the model gives; left out, it is read from the first batch if that leaves no doubt. `threshold` goes to the task.
+    `tokeniser` maps texts to padded ids and their lengths; without one, the model is given a list of strings.
+    `samples` says that the model answers at random on purpose. Any other that does so is refused.
+    """
+
     def __init__(
         self,
         model: Any,
@@ -46,15 +56,28 @@ class _Held:
         output_key: str | int | None = None,
         threshold: float | None = None,
         tokeniser: Tokeniser | None = None,
+        samples: bool = False,
         device: str | torch.device | None = None,
         batch_size: int | None = None,
         name: str | None = None,
     ) -> None:
-        if is_pipeline(model):  # its adapter builds on this class, so it is found by name, as tasks are
-            given: dict[str, Any] = {"task": task, "preprocessing": preprocessing, "classes": classes, "name": name}
-            given |= {"output": output, "output_key": output_key, "threshold": threshold, "tokeniser": tokeniser}
-            given |= {"device": device, "batch_size": batch_size}
-            vars(self).update(vars(import_module("dnntest.models.pipelines").from_pipeline(model, **given)))
+        if is_pipeline(model):
+            adapter = import_module("dnntest.models.pipelines")  # which builds on this class, so is imported late
+            adapted = adapter.from_pipeline(
+                model,
+                task=task,
+                preprocessing=preprocessing,
+                classes=classes,
+                output=output,
+                output_key=output_key,
+                threshold=threshold,
+                tokeniser=tokeniser,
+                samples=samples or None,
+                device=device,
+                batch_size=batch_size,
+                name=name,
+            )
+            vars(self).update(vars(adapted))
             return
         if is_estimator(model):
             name = name or type(model).__name__
@@ -67,19 +90,25 @@ class _Held:
         self.task = task_for(task, output, threshold, classes)
         self.output_key = output_key
         self.tokeniser = tokeniser
+        self.samples = samples
         self.preprocessing = preprocessing or Preprocessing.of(unwrapped(self.model))
         self.batch_size = None if batch_size is None else check_whole("batch_size", batch_size)
         self.name: str = name or str(getattr(model, "__name__", type(unwrapped(model)).__name__))
         self.chosen_device = None if device is None else choose_device(device)
-        self.fixed_batch, self._extras = fixed_batch(self.model), extra_parameters(self.model)
-        self._given, self._declared = task, self.task.output
+        self.fixed_batch = fixed_batch(self.model)
+        self.passed: set[str] = set()  # the checks that need no repeating while the module is borrowed
+        self._extra_parameters = extra_parameters(self.model)
+        self._given_task = task
+        self._declared_output = self.task.output
         self._evaluating = False
-        self.passed: set[str] = set()  # the checks that need no repeating while it is borrowed
-        self._original: nn.Module | None = None  # of a twin that has not run yet
+        self._has_answered = False
+        self._original: nn.Module | None = None  # for a twin that has not run yet, the module that it copies
 
     def __repr__(self) -> str:
         classes = f", {len(self.classes):,} classes" if self.classes else ""
         return f"Subject({self.name}{classes}{', black box' if self.is_black_box else ''})"
+
+    # What it holds
 
     @property
     def classes(self) -> tuple[str, ...] | None:
@@ -108,9 +137,99 @@ class _Held:
     @property
     def device(self) -> torch.device:
         "Where the model runs: the device asked for, else where its weights are."
-        return self.chosen_device or (
-            device_of(self.model) if isinstance(self.model, nn.Module) else torch.device("cpu")
-        )
+        if self.chosen_device is not None:
+            return self.chosen_device
+        return device_of(self.model) if isinstance(self.model, nn.Module) else torch.device("cpu")
+
+    def require_module(self, technique: str, *, layers: bool = False) -> nn.Module:
+        "The module, for a `technique` that needs its gradients or weights, and perhaps every one of its `layers`."
+        if not isinstance(self.model, nn.Module):
+            raise BlackBoxError(
+                f"{technique} needs the model's gradients or layers, but {self.name} is a black box. "
+                "Pass the nn.Module itself to Subject."
+            )
+        closed = closed_part(self.model) if layers else ""
+        if closed:
+            raise BlackBoxError(f"{technique} cannot see into {closed} in {self.name}. Use the original module.")
+        if layers and self.fixed_batch:
+            raise BlackBoxError(
+                f"{technique} needs whole batches, but {self.name} runs {self.fixed_batch} at a time, as a reader does "
+                "if padding changes its answers. Use a technique that only asks it for answers."
+            )
+        return self.model
+
+    def fingerprint(self) -> str:
+        "A hash of everything that decides the outputs and answers."
+        network = module_digest(self.require_module("Storing results"))
+        as_declared = vars(self.task) | {"output": self._declared_output, "width": 0}  # before the model first ran
+        task = state_of((type(self.task), as_declared), {})
+        tokens = [self.tokeniser(["Naïve, isn't it? 2 FILMS. " * 400])] if self.tokeniser else []
+        return digest(network, self.preprocessing, task, self.output_key, *tokens)
+
+    # New subjects from old
+
+    def replace(self, **changes: Any) -> "Subject":
+        "This subject with some of the constructor's arguments changed. A new task or output drops the old settings."
+        names = ("model", "preprocessing", "classes", "output_key", "tokeniser", "samples", "batch_size", "name")
+        arguments: dict[str, Any] = {name: getattr(self, name) for name in names} | {"device": self.chosen_device}
+        output = changes.get("output", self._declared_output)
+        if "task" not in changes and output in (self._declared_output, *self.task.outputs):
+            arguments |= {"task": self._given_task, "output": self._declared_output, "threshold": self.threshold}
+        return Subject(**arguments | changes)
+
+    def twin(self, technique: str, *, sharing_weights: bool = False) -> "Subject":
+        "A subject with a copy of the module, for a `technique` to change."
+        model = self.require_module(technique)
+        twin = copy.copy(self)
+        if sharing_weights:
+            uncompiled = getattr(model, "_orig_mod", model)
+            twin.model = copied(uncompiled, shared=tensors_of(model))
+        else:
+            twin.model = copied(model)
+        twin._original = model if self._original is None else self._original
+        twin._evaluating = self._evaluating and sharing_weights
+        twin.passed = set()
+        return twin
+
+    # Making batches
+
+    def batch_size_for(self, suite: Suite) -> int:
+        "How many such inputs to give it at once. On a CPU that is about 1.25 million numbers, which is eight photos."
+        modality = suite.modality
+        size = self.batch_size or modality.max_batch
+        if not self.batch_size and size > 1:
+            numbers_each = modality.cost * max(suite.item_size, 3 * math.prod(self.preprocessing.size or ()))
+            budget = 1_250_000 if self.device.type == "cpu" else 20_000_000  # a CPU is fastest within its cache
+            size = min(512, max(1, budget // numbers_each))
+        return capped(self, min(size, modality.max_batch), max(len(suite), 64))
+
+    def batches(self, suite: Suite, *, batch_size: int | None = None, task: str = "Predicting") -> Iterator[Batch]:
+        "The suite in batches of a size that suits this subject, with a progress bar named `task`."
+        check_suite(suite)
+        size = self.batch_size_for(suite) if batch_size is None else check_whole("batch_size", batch_size)
+        return suite.batches(capped(self, min(size, suite.modality.max_batch), len(suite)), task=task)
+
+    def prepared(self, batch: Batch) -> Batch:
+        "The batch as the model reads it: if there is a tokeniser, texts become tokens."
+        if self.tokeniser is None or not batch.modality.offers("texts"):
+            return batch
+        tokens, lengths = self.tokeniser(batch.texts)
+        return Batch(tokens, batch.y, batch.ids, {**batch.extras, "lengths": lengths}, modality_named("tokens"))
+
+    def tokenised(self, suite: Suite) -> Suite:
+        "The suite as the model reads it: if there is a tokeniser, texts become tokens."
+        if self.tokeniser is None or not suite.modality.offers("texts"):
+            return suite
+        tokens, lengths = self.tokeniser(suite.texts)
+        return suite.replace(x=tokens, kind="tokens", extras={**suite.extras, "lengths": lengths})
+
+    def notices(self, before: Batch, after: Batch) -> Tensor:
+        "Which changes are tests. One that does nothing to a text is not, nor is one in a part that is cut off."
+        if before.modality.offers("texts"):
+            return noticed(self.tokeniser, before.texts, after.texts)
+        return before.modality.changed(before.x, after.x)
+
+    # Running the model
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -121,154 +240,94 @@ class _Held:
         with borrowed(self.model, self.device), set_while(self, "_evaluating", True), set_while(self, "passed", set()):
             yield
 
-
-# %% ../../nbs/core/subject.ipynb #292e868c
-class _Runner(_Held):
-    def require_module(self, technique: str, *, layers: bool = False) -> nn.Module:
-        "The module, for a `technique` that needs its gradients or weights, and perhaps every one of its `layers`."
-        if not isinstance(self.model, nn.Module):
-            raise BlackBoxError(
-                f"{technique} needs the model's gradients or layers, but {self.name} is a black box. "
-                "Pass the nn.Module itself to Subject."
-            )
-        if layers and (part := closed_part(self.model)):
-            raise BlackBoxError(f"{technique} cannot see into {part} in {self.name}. Use the original module.")
-        if layers and self.fixed_batch:
-            raise BlackBoxError(
-                f"{technique} needs whole batches, but {self.name} runs {self.fixed_batch} at a time, as a reader does "
-                "if padding changes its answers. Use a technique that only asks it for answers."
-            )
-        return self.model
-
-    def batch_size_for(self, suite: Suite) -> int:
-        "How many such inputs to give it at once."
-        elements = max(math.prod(suite.shape), 3 * math.prod(self.preprocessing.size or ())) * suite.modality.cost
-        budget = 1_250_000 if self.device.type == "cpu" else 20_000_000  # a CPU is fastest within its cache
-        size = min(self.batch_size or min(512, max(1, budget // elements)), suite.modality.most_at_once)
-        return capped(self, size, max(len(suite), 64))
-
-    def batches(self, suite: Suite, *, batch_size: int | None = None, task: str = "Predicting") -> Iterator[Batch]:
-        "The suite in batches of a size that suits this subject, with a progress bar named `task`."
-        check_suite(suite)
-        size = self.batch_size_for(suite) if batch_size is None else check_whole("batch_size", batch_size)
-        return suite.batches(capped(self, min(size, suite.modality.most_at_once), len(suite)), task=task)
-
-    def prepared(self, batch: Batch) -> Batch:
-        "The batch as the model reads it: if there is a tokeniser, texts become tokens."
-        if self.tokeniser is None or not batch.modality.offers("texts"):
-            return batch
-        tokens, lengths = self.tokeniser(batch.texts)
-        return Batch(tokens, batch.y, batch.ids, {**batch.extras, "lengths": lengths}, modality_named("tokens"))
-
-    def tokenised(self, suite: Suite) -> Suite:
-        "The same for a whole suite."
-        if self.tokeniser is None or not suite.modality.offers("texts"):
-            return suite
-        tokens, lengths = self.tokeniser(suite.texts)
-        return suite.replace(x=tokens, kind="tokens", extras={**suite.extras, "lengths": lengths})
-
-    def notices(self, before: Batch, after: Batch) -> Tensor:
-        "Which changes are tests. One that does nothing to a text is not, nor is one in a part that is cut off."
-        if before.modality.offers("texts"):
-            return noticed(self.tokeniser, before.texts, after.texts)
-        return torch.ones(len(before), dtype=torch.bool)
+    def _arguments(self, batch: Batch) -> tuple[Any, dict[str, Tensor]]:
+        "What the model is called with: its input, and those of the batch's extras that it has parameters for."
+        for name, is_required in self._extra_parameters.items():
+            if is_required and name not in batch.extras:
+                raise InputError(f"{self.name} also takes {name!r}. Use Suite(x, extras={{{name!r}: ...}}).")
+        device = self.device
+        x = batch.modality.collate(batch.x.to(device), self.preprocessing)
+        if isinstance(self.model, nn.Module) and isinstance(x, Tensor) and x.is_floating_point():
+            weight_types = (tensor.dtype for tensor in tensors_of(self.model) if tensor.is_floating_point())
+            x = x.to(next(weight_types, x.dtype))
+        taken = [name for name in self._extra_parameters if name in batch.extras]
+        return x, {name: batch.extras[name].to("cpu" if name == "lengths" else device) for name in taken}
 
     def run(self, batch: Batch) -> Any:
-        "Whatever the model returns for one batch."
-        batch = self.prepared(batch)
-        if missing := [name for name, required in self._extras.items() if required and name not in batch.extras]:
-            raise InputError(f"{self.name} also takes {missing[0]!r}. Use Suite(x, extras={{{missing[0]!r}: ...}}).")
-        x = batch.modality.fed(batch.x.to(device := self.device), self.preprocessing)
-        if isinstance(self.model, nn.Module) and isinstance(x, Tensor) and x.is_floating_point():
-            x = x.to(next((t.dtype for t in tensors_of(self.model) if t.is_floating_point()), x.dtype))
-        taken = [name for name in self._extras if name in batch.extras]
-        extras = {name: batch.extras[name].to("cpu" if name == "lengths" else device) for name in taken}
-        with self.evaluating(), nullcontext() if self._original is None else never_running(self._original):
-            with explained(self.name, x), nullcontext() if self.task.width else not_learning(self.model, self.name):
-                result = call(self.model, x, extras, self.fixed_batch)
-            self._original = None
+        "Whatever the model returns for one batch, unread. The first call is watched for faults in the set-up."
+        x, extras = self._arguments(self.prepared(batch))
+        with self.evaluating(), ExitStack() as checks:
+            if self._original is not None:
+                checks.enter_context(never_running(self._original))
+            checks.enter_context(explained(self.name, x))
+            if not self._has_answered:
+                checks.enter_context(not_learning(self.model, self.name))
+            result = call(self.model, x, extras, self.fixed_batch)
+        self._original = None
         return result
 
+    def _in_parts(self, batch: Batch, parts: Sequence[Tensor]) -> Batched:
+        "The outputs for a batch, from one call for each part of its positions."
+        outputs = torch.cat([self(self.prepared(batch.take(part))) for part in parts])
+        return outputs[torch.cat(list(parts)).argsort()]
 
-# %% ../../nbs/core/subject.ipynb #4d7f83e8
-class Subject(_Runner):
-    """A model under test: an `nn.Module`, an exported program, or any function of a batch (a black box).
-
-    `task` is `classification`, `multilabel`, `regression`, `detection` or a `Task`. `output` says what kind of numbers
-    the model gives; left out, it is read from the first batch if that leaves no doubt. `threshold` goes to the task.
-    `tokeniser` maps texts to padded ids and their lengths; without one, the model is given a list of strings.
-    """
-
-    def fingerprint(self) -> str:
-        "A hash of everything that decides the outputs and answers."
-        network = module_digest(self.require_module("Storing results"))
-        task = state_of((type(self.task), vars(self.task) | {"output": self._declared, "width": 0}), {})
-        reading = [self.tokeniser(["Naïve, isn't it? 2 FILMS. " * 400])] if self.tokeniser else []
-        return digest(network, self.preprocessing, task, self.output_key, *reading)
-
-    def replace(self, **changes: Any) -> "Subject":
-        "This subject with some of the constructor's arguments changed. A new task or output drops the old settings."
-        names = ("model", "preprocessing", "classes", "output_key", "tokeniser", "batch_size", "name")
-        kept: dict[str, Any] = {name: getattr(self, name) for name in names} | {"device": self.chosen_device}
-        if "task" not in changes and changes.get("output", self._declared) in (self._declared, *self.task.outputs):
-            kept |= {"task": self._given, "output": self._declared, "threshold": self.threshold}
-        return Subject(**kept | changes)
-
-    def twin(self, technique: str, *, sharing_weights: bool = False) -> "Subject":
-        "A subject with a module of its own, for a `technique` to change."
-        model = self.require_module(technique)
-        twin = copy.copy(self)
-        twin.model = copied(getattr(model, "_orig_mod", model), tensors_of(model)) if sharing_weights else copied(model)
-        twin._original = model if self._original is None else self._original
-        twin._evaluating = self._evaluating and sharing_weights
-        twin.passed = set()
-        return twin
-
-    def __call__(self, inputs: Batch | Tensor) -> Tensor:
-        "The outputs for one batch, as float32 (N, width) on the subject's device. Gradients flow through."
-        if not isinstance(inputs, Batch | Tensor):
+    def __call__(self, inputs: Batch | Batched) -> Batched:
+        "The outputs for one batch. Numbers are float32 (N, width) on the subject's device, and gradients flow through."
+        if not isinstance(inputs, Batch | Tensor | Items):
             raise InputError("Calling a subject takes one batch or tensor. For a suite, use predict or outputs.")
         batch = inputs if isinstance(inputs, Batch) else Batch(inputs)
-        read = self.prepared(batch)
-        if read is not batch and len(groups := like_lengths(read.extras["lengths"])) > 1 and self.device.type == "cpu":
-            return torch.cat([self(self.prepared(batch.take(own))) for own in groups])[torch.cat(groups).argsort()]
-        with noting_last_layer(None if self.output or self.task.width else self.model) as last:
-            result = self.run(read)
-        outputs = self.task.read(result, batch.ids or list(map(str, range(len(batch)))), self.output_key, last)
-        return self.task.in_frame(outputs, batch, self.preprocessing)
+        max_batch = batch.modality.max_batch
+        if len(batch) > max_batch:
+            return self._in_parts(batch, torch.arange(len(batch)).split(max_batch))
+        prepared = self.prepared(batch)
+        if prepared is not batch and self.device.type == "cpu":  # where padding costs as much as tokens do
+            groups = like_lengths(prepared.extras["lengths"])
+            if len(groups) > 1:
+                return self._in_parts(batch, groups)
+        is_output_known = self.output or self._has_answered
+        with noting_last_layer(None if is_output_known else self.model) as last_layer:
+            result = self.run(prepared)
+        outputs = self.task.read(RawOutput(result, batch, self.output_key, self.preprocessing, last_layer))
+        self._has_answered = True
+        return outputs
+
+    # Asking it about a suite
 
     @within_memory
-    def _each(self, suite: Suite | Tensor, batch_size: int | None, keep: Callable[[Tensor], Tensor]) -> Tensor:
+    def _over(self, suite: Suite | Tensor, batch_size: int | None, keep: Callable[[Batched], Batched]) -> Batched:
+        "What `keep` makes of the outputs for each batch, joined on the CPU."
         batches = self.batches(suite if isinstance(suite, Suite) else Suite(suite), batch_size=batch_size)
         with self.evaluating(), torch.no_grad():
             return torch.cat([keep(self(batch)).to("cpu", copy=True) for batch in batches])
 
-    def outputs(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> Tensor:
+    def outputs(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> Batched:
         "The outputs for every input, on the CPU."
-        return self._each(suite, batch_size, Tensor.cpu)
+        return self._over(suite, batch_size, lambda outputs: outputs)
 
-    def predict(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> Tensor:
+    def predict(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> Batched:
         "The answer for every input, such as its class number."
-        return self._each(suite, batch_size, self.task.answers)
+        return self._over(suite, batch_size, self.task.answers)
 
-    def truth(self, suite: Suite) -> Tensor | None:
+    def truth(self, suite: Suite) -> Batched | None:
         "The right answers, if the suite's labels give them."
         return self.task.truth(suite) if suite.y is not None and self.task.offers("truth") else None
 
-    def labels(self, suite: Suite) -> Tensor:
+    def labels(self, suite: Suite) -> Batched:
         "The right answers, for what cannot do without them."
         self.task.require("truth", "This")
-        if (truth := self.truth(suite)) is None:
+        if suite.y is None:
             raise InputError("This needs a labelled suite. Use Suite(x, y), or class folders.")
-        return truth
+        return self.task.truth(suite)
 
     def accuracy(self, suite: Suite, *, batch_size: int | None = None) -> float:
-        "The share of the suite that the model answers rightly."
+        "The share of the answers that are right. Any that cannot be parsed are left out."
         check_suite(suite, "Accuracy")
         labels = self.labels(suite)
-        return float((~self.task.differs(self.predict(suite, batch_size=batch_size), labels)).double().mean())
+        answers = self.predict(suite, batch_size=batch_size)
+        right = ~self.task.differs(answers, labels)
+        return float(right[~unparsed(answers)].double().mean())
 
-    def gradient(self, batch: Batch, expected: Tensor) -> Tensor:
+    def gradient(self, batch: Batch, expected: Batched) -> Tensor:
         "The gradient of each input's loss with respect to that input, or for tokens to its embeddings."
         return loss_gradient(self, batch, expected)
 

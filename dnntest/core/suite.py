@@ -8,10 +8,12 @@ __all__ = ["Batch", "Origin", "Suite", "check_suite"]
 # %% ../../nbs/core/suite.ipynb #6124c80e
 import hashlib
 import math
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,22 +25,24 @@ from torch import Tensor
 from .._runtime.checks import check_whole
 from .._runtime.files import printable
 from .._runtime.hashing import digest, tensor_bytes
+from .._runtime.items import Batched, Items, dumps, size_of
 from .._runtime.progress import progress
-from .._runtime.rows import Rows, end_to_end, padded
+from .._runtime.rows import Rows, end_to_end
 from . import _suite_file
+from .answers import as_labels
 from .classes import in_order
 from .errors import InputError
-from .modality import Modality, gather, modality_named, modality_of
+from .modality import Modality, as_tensor, load_inputs, modality_named, modality_of
 from .seeding import derive_seed
 
 
 # %% ../../nbs/core/suite.ipynb #7fca9edd
 @dataclass(frozen=True)
 class Batch:
-    "A few items of a suite, in memory."
+    "A few items of a suite, in memory. The inputs `x` and the labels `y` are each a tensor or `Items`."
 
-    x: Tensor
-    y: Tensor | None = None
+    x: Batched
+    y: Batched | None = None
     ids: Sequence[str] = ()
     extras: Mapping[str, Tensor] = field(default_factory=dict)
     known_modality: Modality | None = None
@@ -58,10 +62,11 @@ class Batch:
 
     def take(self, rows: Tensor) -> "Batch":
         "The items at these positions."
+        x = self.x[rows.to(self.x.device)]
+        y = None if self.y is None else self.y[rows.to(self.y.device)]
         ids = [self.ids[i] for i in rows.tolist()] if self.ids else ()
         extras = {name: value[rows.to(value.device)] for name, value in self.extras.items()}
-        y = None if self.y is None else self.y[rows.to(self.y.device)]
-        return Batch(self.x[rows.to(self.x.device)], y, ids, extras, self.known_modality)
+        return Batch(x, y, ids, extras, self.known_modality)
 
     def __getitem__(self, mask: Tensor) -> "Batch":
         "The items where `mask` is true."
@@ -72,9 +77,8 @@ class Batch:
         return replace(self, x=self.x.to(device))
 
     def repeated(self, count: int) -> "Batch":
-        "Its one item, `count` times over."
-        extras = {name: value.repeat_interleave(count, 0) for name, value in self.extras.items()}
-        return Batch(self.x.repeat_interleave(count, 0), None, list(self.ids) * count, extras, self.known_modality)
+        "Its one item, `count` times over and without a label."
+        return replace(self, y=None).take(torch.zeros(count, dtype=torch.long))
 
 
 # %% ../../nbs/core/suite.ipynb #49e1a9f2
@@ -100,6 +104,7 @@ class Origin:
 
 
 def _joined(origins: Sequence[Origin]) -> Origin | None:
+    "The origin of a suite that was put together from suites of these origins."
     distinct = [origin for i, origin in enumerate(origins) if origin not in origins[:i]]
     if len(distinct) < 2:
         return next(iter(distinct), None)
@@ -113,28 +118,12 @@ def _joined(origins: Sequence[Origin]) -> Origin | None:
     )
 
 
-# %% ../../nbs/core/suite.ipynb #88a63764
-def _tensor(name: str, value: Any) -> Tensor:
-    try:
-        return value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{name} must be a tensor or an array of numbers, or for x a list of strings. For files, use load_suite."
-        ) from error
-
-
-def _labels(y: Any, classes: Sequence[str] | None) -> Tensor:
-    labels = _tensor("y", y)
-    labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
-    whole = torch.equal(labels.long().to(labels.dtype), labels) and not (labels.long() < 0).any()
-    if labels.ndim not in (1, 2) or not (whole or (labels.is_floating_point() and labels.isfinite().all())):
-        raise InputError("y must hold one class index (0, 1, ...) an item, or finite floats, or a row of either.")
-    if classes is not None and labels.ndim == 1 and whole and (labels.long() >= len(classes)).any():
-        raise InputError(f"y goes up to {int(labels.max())}, but only {len(classes)} classes are named. Name them all.")
-    return labels.long() if whole else labels.float()
+# %% ../../nbs/core/suite.ipynb #503c0388
+_SHARD_SIZE = 2**21  # numbers or characters, which as floats are 8 MB
 
 
 def _provenance(ids: Sequence[str], given: pd.DataFrame | None) -> pd.DataFrame:
+    "The `given` table, indexed by id, with any of the four usual columns that it lacks."
     index = pd.Index(list(ids), name="id", dtype="string")
     if not index.is_unique:
         raise InputError(f"The id {Counter(ids).most_common(1)[0][0]!r} is used twice. Give every item its own id.")
@@ -144,8 +133,19 @@ def _provenance(ids: Sequence[str], given: pd.DataFrame | None) -> pd.DataFrame:
     return table.astype({"source": "string", "made_by": "string", "extent": "float64", "seed": "Int64"})
 
 
-# %% ../../nbs/core/suite.ipynb #c03fcc5d
-class _Items:
+def _check_count(name: str, rows: Any, inputs: int) -> None:
+    "Raise unless there is one of the `rows`, if they were given, for each input."
+    if rows is None:
+        return
+    count = len(rows) if getattr(rows, "ndim", 1) else 0
+    if count != inputs:
+        raise InputError(f"There are {inputs} inputs but {count} rows of {name}. Give one an input.")
+
+
+# %% ../../nbs/core/suite.ipynb #b6561fa4
+class Suite:
+    "Inputs `x` with optional labels `y`, which index `classes`. Slices are views, and inputs load a batch at a time."
+
     def __init__(
         self,
         x: Any,
@@ -158,57 +158,70 @@ class _Items:
         provenance: pd.DataFrame | None = None,
         origin: Origin | None = None,
     ) -> None:
-        if not isinstance(x, Rows):
-            x, kind = (found[1], found[0].name) if (found := gather(x, kind)) else (_tensor("x", x), kind)
-        self.modality = modality_named(kind) if kind else modality_of(x)
+        if isinstance(x, Rows):  # which come from dnntest itself, and need no validating
+            self.modality = modality_named(str(kind))
+            self._rows = x
+        else:
+            self.modality, self._rows = load_inputs(x, kind)
         self.kind = self.modality.name
-        self._rows: Rows = x if isinstance(x, Rows) else Rows.of(self.modality.checked(x))
         self.classes = in_order(classes)
-        self.y = None if y is None else _labels(y, self.classes)
-        self.extras = {name: _tensor(name, value) for name, value in (extras or {}).items()}
+        self.y: Batched | None = None if y is None else as_labels(y, self.classes)
+        self.extras = {name: as_tensor(name, value) for name, value in (extras or {}).items()}
         self.ids = tuple(printable(str(item)) for item in (range(len(self)) if ids is None else ids))
         self.origin = origin
-        parts: dict[str, Any] = {"y": self.y, "ids": self.ids, "provenance": provenance, **self.extras}
-        for name, part in parts.items():
-            if part is not None and (count := len(part) if getattr(part, "ndim", 1) else 0) != len(self):
-                raise InputError(f"There are {len(self)} inputs but {count} rows of {name}. Give one an input.")
+        for name, rows in [("y", self.y), ("ids", self.ids), ("provenance", provenance), *self.extras.items()]:
+            _check_count(name, rows, len(self))
         self.provenance = _provenance(self.ids, provenance)
 
     def __len__(self) -> int:
         return self._rows.count
 
     def __repr__(self) -> str:
-        numbers = self.class_numbers
-        labels = (
-            "unlabelled" if self.y is None else "labelled" if numbers is None else f"{len(numbers.unique())} classes"
-        )
+        if self.class_numbers is not None:
+            labels = f"{len(self.class_numbers.unique())} classes"
+        else:
+            labels = "unlabelled" if self.y is None else "labelled"
+        shape = f" of shape {self.shape}" if self.modality.axes else ""
         extras = f", with {', '.join(self.extras)}" if self.extras else ""
-        shape = f" of shape {self.shape}" * (self.modality.padding is None)
         return f"Suite({len(self):,} {self.modality}{shape}, {labels}{extras})"
+
+    # What it holds
 
     @property
     def shape(self) -> tuple[int, ...]:
-        "The shape of one input."
+        "The shape of one input. Inputs of unlike sizes have only the axes that they share, and texts have none."
         return self._rows.shape
 
+    @cached_property
+    def item_size(self) -> int:
+        "How many numbers or characters a typical input has. For inputs of unlike sizes it is the median of five."
+        if self.modality.axes or not len(self):
+            return max(1, math.prod(self.shape))
+        spread_out = torch.linspace(0, len(self) - 1, 5).long().unique()
+        return max(1, statistics.median_low(map(size_of, self.take(spread_out))))
+
     @property
-    def x(self) -> Tensor:
+    def x(self) -> Batched:
         "A copy of every input, in memory. For a large suite use `batches`."
         return self.take(torch.arange(len(self)))
 
     @property
     def texts(self) -> list[str]:
         "The inputs, if they are strings."
-        return [text for x in self.shards() for text in self.modality.texts(x)]
+        return self.modality.texts(self.x)
 
     @property
     def class_numbers(self) -> Tensor | None:
         "The labels, if each is one class."
-        return None if self.y is None or self.y.ndim > 1 or self.y.is_floating_point() else self.y
+        if isinstance(self.y, Tensor) and self.y.ndim == 1 and not self.y.is_floating_point():
+            return self.y
+        return None
 
-    def take(self, positions: Tensor) -> Tensor:
+    # Reading items
+
+    def take(self, positions: Tensor) -> Batched:
         "The inputs at `positions`."
-        return self.modality.unpacked(self._rows.take(positions))
+        return self.modality.decompress(self._rows.take(positions))
 
     def without_inputs(self) -> Batch:
         "Every item's label, id and extras, with no input read."
@@ -217,50 +230,62 @@ class _Items:
     def batch(self, positions: Tensor) -> Batch:
         "The items at `positions`."
         y = None if self.y is None else self.y[positions]
+        ids = [self.ids[i] for i in positions.tolist()]
         extras = {name: value[positions] for name, value in self.extras.items()}
-        return Batch(self.take(positions), y, [self.ids[i] for i in positions.tolist()], extras, self.modality)
+        return Batch(self.take(positions), y, ids, extras, self.modality)
 
     def batches(self, batch_size: int = 64, *, task: str = "") -> Iterator[Batch]:
         "The items in order, `batch_size` at a time. Given a `task`, a progress bar has that name."
         with progress(task, total=len(self), unit="input") if task else nullcontext() as bar:
             for start in range(0, len(self), check_whole("batch_size", batch_size)):
-                yield (batch := self.batch(torch.arange(start, min(start + batch_size, len(self)))))
+                batch = self.batch(torch.arange(start, min(start + batch_size, len(self))))
+                yield batch
                 if bar is not None:
                     bar.update(len(batch))
 
-    def shards(self) -> Iterator[Tensor]:
-        "The inputs, about 8 MB at a time."
-        size = max(1, 2**21 // max(1, math.prod(self.shape)))
-        return map(self.take, torch.arange(len(self)).split(size))
+    def shards(self) -> Iterator[Batched]:
+        "The inputs, about 8 MB at a time. An empty suite has one empty shard."
+        positions = torch.arange(len(self))
+        if self.modality.axes:
+            yield from map(self.take, positions.split(max(1, _SHARD_SIZE // self.item_size)))
+            return
+        shard = Items()
+        size = 0
+        for some in positions.split(min(self.modality.max_batch, 128)):
+            for item in self.take(some):
+                if size >= _SHARD_SIZE:
+                    yield shard
+                    shard = Items()
+                    size = 0
+                shard.append(item)
+                size += size_of(item)
+        yield shard
 
-    def __getstate__(self) -> dict[str, Any]:
-        "A suite that is sent to another process takes its inputs along, since their files may not be there."
-        shards = list(map(self.modality.packed, self.shards()))
-        if len({x.dtype for x in shards}) > 1:
-            shards = list(map(self.modality.unpacked, shards))
-        return {**vars(self), "_rows": Rows.of(torch.cat(shards))}
-
-
-# %% ../../nbs/core/suite.ipynb #c9bb1825
-class Suite(_Items):
-    "Inputs `x` with optional labels `y`, which index `classes`. Slices are views, and inputs load a batch at a time."
+    # New suites from old
 
     def replace(self, **changes: Any) -> "Suite":
         "This suite with some of the constructor's arguments changed."
         names = ("y", "kind", "ids", "classes", "extras", "provenance", "origin")
-        return Suite(**{"x": self._rows, **{name: getattr(self, name) for name in names}, **changes})
+        arguments: dict[str, Any] = {"x": self._rows} | {name: getattr(self, name) for name in names}
+        return Suite(**arguments | changes)
+
+    def _positions(self, index: Any) -> Tensor:
+        "The positions that `index` chooses."
+        if isinstance(index, slice):
+            return torch.tensor(range(len(self))[index], dtype=torch.long)
+        chosen = np.atleast_1d(index.cpu().numpy() if isinstance(index, Tensor) else np.asarray(index))
+        if not chosen.size:
+            return torch.zeros(0, dtype=torch.long)
+        if chosen.dtype.kind in "UO":  # they are ids
+            found = self.provenance.index.get_indexer(pd.Index(chosen))
+            if (found < 0).any():
+                raise InputError(f"No item has the id {str(chosen[found < 0][0])!r}. See suite.ids.")
+            chosen = found
+        return torch.from_numpy(np.arange(len(self))[chosen])
 
     def __getitem__(self, index: Any) -> "Suite":
         "The items at a position, a slice, a list of positions or of ids, or a mask."
-        if not isinstance(index, slice):
-            index = np.atleast_1d(index.cpu().numpy() if isinstance(index, Tensor) else np.asarray(index))
-            if index.dtype.kind in "UO":
-                wanted = index
-                index = self.provenance.index.get_indexer(pd.Index(index))
-                if (index < 0).any():
-                    raise InputError(f"No item has the id {str(wanted[index < 0][0])!r}. See suite.ids.")
-            index = index if index.size else index.astype(int)
-        positions = torch.from_numpy(np.arange(len(self))[index].copy())
+        positions = self._positions(index)
         return self.replace(
             x=self._rows.select(positions),
             y=None if self.y is None else self.y[positions],
@@ -274,64 +299,71 @@ class Suite(_Items):
         ranked = sorted(range(len(self)), key=lambda i: derive_seed(seed, "sample", self.ids[i]))
         return self[sorted(ranked[: check_whole("count", count, least=0)])]
 
-    def _widened(self, shape: tuple[int, ...]) -> "Suite":
-        fill = self.modality.padding or 0
-        return self.replace(x=Rows(len(self), shape, lambda positions: padded(self.take(positions), shape, fill)))
+    def _is_only_numbered(self) -> bool:
+        "Whether its items have just their positions for ids, and no history."
+        return self.ids == tuple(map(str, range(len(self)))) and bool(self.provenance["made_by"].eq("").all())
 
     @staticmethod
     def concat(suites: Sequence["Suite"]) -> "Suite":
         "The items of `suites`, one after another."
-        if len({s.kind for s in suites}) == 1 and suites[0].modality.padding is not None:
-            suites = [s._widened(tuple(map(max, zip(*(s.shape for s in suites), strict=True)))) for s in suites]
-        if len({(s.kind, s.shape, s.classes, s.y is None, frozenset(s.extras)) for s in suites}) != 1:
+        forms = {(suite.kind, suite.shape, suite.classes, type(suite.y), frozenset(suite.extras)) for suite in suites}
+        if len(forms) != 1:
             raise InputError(f"Only suites with the same kind, shape, classes and extras can be joined, not {suites}.")
         first = suites[0]
-        ids = [name for s in suites for name in s.ids]
-        if all(s.ids == tuple(map(str, range(len(s)))) and s.provenance["made_by"].eq("").all() for s in suites):
-            ids = [str(i) for i in range(len(ids))]
-            provenance = None  # these had only their positions for ids
-        else:
-            provenance = pd.concat([s.provenance for s in suites])
+        labels = [suite.y for suite in suites if suite.y is not None]
+        renumber = all(suite._is_only_numbered() for suite in suites)
         return first.replace(
-            x=end_to_end([Rows(len(s), s.shape, s.take) for s in suites]),
-            y=None if first.y is None else torch.cat([s.y for s in suites if s.y is not None]),
-            ids=ids,
-            extras={name: torch.cat([s.extras[name] for s in suites]) for name in first.extras},
-            provenance=provenance,
-            origin=_joined([s.origin for s in suites if s.origin]),
+            x=end_to_end([Rows(len(suite), suite.shape, suite.take) for suite in suites]),
+            y=torch.cat(labels) if labels else None,
+            ids=None if renumber else [item for suite in suites for item in suite.ids],
+            extras={name: torch.cat([suite.extras[name] for suite in suites]) for name in first.extras},
+            provenance=None if renumber else pd.concat([suite.provenance for suite in suites]),
+            origin=_joined([suite.origin for suite in suites if suite.origin]),
         )
+
+    # Storing it
 
     def fingerprint(self) -> str:
         "A hash of the inputs, ids, labels, class names, extras and provenance."
         inputs = hashlib.sha256()
-        for x in self.shards():
-            inputs.update(tensor_bytes(x))
+        for shard in self.shards():
+            inputs.update(tensor_bytes(shard) if isinstance(shard, Tensor) else dumps(shard))
+        labels = hashlib.sha256(dumps(self.y)).hexdigest() if isinstance(self.y, Items) else self.y
         history = self.provenance.to_csv(lineterminator="\n")
-        return digest(inputs.hexdigest(), self.kind, self.shape, self.y, self.classes, self.extras, history)
+        return digest(inputs.hexdigest(), self.kind, self.shape, labels, self.classes, self.extras, history)
+
+    def __getstate__(self) -> dict[str, Any]:
+        "A suite that is sent to another process takes its inputs along, since their files may not be there."
+        shards = list(map(self.modality.compress, self.shards()))
+        if len({shard.dtype for shard in shards if isinstance(shard, Tensor)}) > 1:  # some could not be compressed
+            shards = list(map(self.modality.decompress, shards))
+        rows = replace(Rows.of(torch.cat(shards)), shape=self.shape)
+        return vars(self) | {"_rows": rows}
 
     def save(self, path: str | Path) -> Path:
         "Write the suite to one file, by convention `NAME.suite`."
-        if (path := Path(path)).is_dir():
+        path = Path(path)
+        if path.is_dir():
             raise InputError(f"{path} is a folder. Give a file name, such as {path / 'inputs.suite'}.")
         origin = None if self.origin is None else self.origin.stored()
         header = {"kind": self.kind, "shape": self.shape, "classes": self.classes, "origin": origin}
-        tensors = {f"extras/{name}": value for name, value in self.extras.items()}
-        tensors |= {} if self.y is None else {"y": self.y}
-        _suite_file.write(path, header, self.provenance, tensors, map(self.modality.packed, self.shards()))
+        contents = _suite_file.Contents(header, self.provenance, self.y, self.extras)
+        _suite_file.write(path, contents, map(self.modality.compress, self.shards()))
         return path
 
     @staticmethod
     def load(path: str | Path) -> "Suite":
         "Open a saved suite. Its inputs stay on disk until they are used."
-        header, items, tensors, rows = _suite_file.read(Path(path))
+        contents, rows = _suite_file.read(Path(path))
+        header = contents.header
         return Suite(
             rows,
-            tensors.pop("y", None),
+            contents.labels,
             kind=header["kind"],
-            ids=items.index,
+            ids=contents.provenance.index,
             classes=header["classes"],
-            extras={name.removeprefix("extras/"): value for name, value in sorted(tensors.items())},
-            provenance=items,
+            extras=contents.extras,
+            provenance=contents.provenance,
             origin=header["origin"] and Origin(**header["origin"]),
         )
 

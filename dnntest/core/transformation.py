@@ -10,9 +10,9 @@ import inspect
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,10 @@ from torch import Tensor
 
 from .._runtime.devices import has_float64
 from .._runtime.hashing import digest, state_of
+from .._runtime.items import Batched
 from .._runtime.registry import Registry, stable_id
 from .._runtime.rows import Rows
+from .answers import moved
 from .errors import BlackBoxError, InputError
 from .modality import Modality, modality_named
 from .seeding import derive_seed
@@ -36,72 +38,72 @@ TRANSFORMATIONS: Registry["Transformation"] = Registry("transformation")
 
 def _recorded(value: Any) -> Any:
     "An option as provenance holds it: itself if it is plain, and otherwise its hash."
-    if value is None or isinstance(value, str | int | float | np.generic):
-        return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_recorded, value))
+        parts = [_recorded(part) for part in value]
+        return parts if isinstance(value, list) else tuple(parts)
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {key: _recorded(item) for key, item in value.items()}
+        return {key: _recorded(part) for key, part in value.items()}
     try:
         return f"{HASHED}{digest(state_of(value, {}))[:12]}"
     except BlackBoxError:
         return f"{HASHED}{type(value).__name__}"
 
 
+def _arguments_by_name(
+    constructor: Callable[..., None], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    "The value of each of a constructor's parameters after `self`, when it is called with these."
+    call = inspect.signature(constructor).bind_partial(None, *args, **kwargs)
+    call.apply_defaults()
+    arguments: dict[str, Any] = {}
+    for name, value in list(call.arguments.items())[1:]:
+        takes_any_keyword = call.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        arguments |= value if takes_any_keyword else {name: value}
+    return arguments
+
+
 def history_with(suite: Suite, steps: Sequence[dict[str, Any]]) -> pd.DataFrame:
-    "Each item's source and its steps so far, with one more."
+    "A table of each item's source and its steps so far, with its one of the `steps` added."
     earlier = suite.provenance["steps"].fillna("[]") if "steps" in suite.provenance else ["[]"] * len(suite)
     chains = [json.dumps([*json.loads(before), step]) for before, step in zip(earlier, steps, strict=True)]
     return suite.provenance[["source"]].assign(steps=chains)
 
 
-# %% ../../nbs/core/transformation.ipynb #a35671c6
+# %% ../../nbs/core/transformation.ipynb #417aa885
 @dataclass(frozen=True, eq=False)
-class _Named:
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        made = super().__new__(cls)
-        if cls.options is _Named.options:  # `__init__` may keep its arguments under other names, or not at all
-            call = inspect.signature(cls.__init__).bind_partial(made, *args, **kwargs)
-            call.apply_defaults()
-            named = {name for name, own in call.signature.parameters.items() if own.kind is not own.VAR_KEYWORD}
-            given = {name: value for name, value in list(call.arguments.items())[1:] if name in named}
-            given |= {name: value for name, value in kwargs.items() if name not in named}
-            if given := {name: value for name, value in given.items() if name not in cls.__dataclass_fields__}:
-                vars(made)["_arguments"] = _recorded(given)
-        return made
+class Transformation(ABC):
+    "Maps a batch of items, with one extent and one seed each, to as many new inputs. Tensors keep their shape."
 
-    def __eq__(self, other: object) -> bool:
-        if self is other or not isinstance(other, _Named) or type(other) is not type(self):
-            return self is other
-        return self.options == other.options and HASHED not in str(self.options)
+    targets: ClassVar[str]
+    extents: ClassVar[tuple[float, float] | None] = None
+    limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    extent_means: ClassVar[str] = ""
+    kind: ClassVar[str] = "images"  # the modality that it changes
+    category: ClassVar[str] = "pixel"
+    bijective: ClassVar[bool | None] = None
 
-    def __hash__(self) -> int:
-        return hash(type(self))
+    # What a subclass defines
 
-    def fingerprint(self) -> str:
-        "A hash of its code and all its attributes."
-        return digest(state_of((type(self), vars(self)), {id(self): (0, self)}))
+    @abstractmethod
+    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
+        "The changed inputs. Item `i` may depend on nothing but its own input, extras, extent and seed."
 
-    @property
-    def options(self) -> dict[str, Any]:
-        "What a replay needs besides the extent and seed. One with weights puts their hash here."
-        arguments = vars(self).get("_arguments", {})
-        own = {name: _recorded(value) for name, value in vars(self).items() if name[0] != "_"}
-        return own | {name: value for name, value in arguments.items() if name not in own}
+    def applies(self, batch: Batch) -> Tensor:
+        "For each item, whether this transformation is meant for it."
+        return torch.ones(len(batch), dtype=torch.bool)
 
-    @property
-    def provenance_step(self) -> dict[str, Any]:
-        "What provenance says of it."
-        return {"name": type(self).__name__, "class": stable_id(type(self)), "options": self.options}
+    def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
+        "The items' extras after the change, with the same names and shapes."
+        return batch.extras
 
-    @property
-    def name(self) -> str:
-        "The class name in lower case, with any options."
-        return " ".join([type(self).__name__.lower(), *map(str, self.options.values())])
+    def is_bijective(self, extent: float | None) -> bool | None:
+        "Whether the change at `extent` is a bijection, if that is known."
+        return extent == 0 or self.bijective
 
-
-# %% ../../nbs/core/transformation.ipynb #925cb838
-class _Effect:
     @property
     def mirrors(self) -> bool:
         "Whether it swaps left and right."
@@ -115,115 +117,9 @@ class _Effect:
         "If it covers something up, the share of each side that the cover takes."
         return 0.0
 
-    def answers_after(self, task: Task, answers: Tensor, extents: Tensor) -> Tensor:
-        "The right answers after the change, given those before it."
-        return (
-            task.followed(cast(Transformation, self), answers, extents)
-            if task.follows(cast(Transformation, self))
-            else answers
-        )
-
-    def acts_on_answers(self, task: Task) -> bool:
-        "Whether they may differ."
-        return type(self).answers_after is not _Effect.answers_after or task.follows(cast(Transformation, self))
-
-    def labels_after(self, y: Tensor | None) -> Tensor | None:
-        "The labels, unless they may no longer hold. Only a task could say what a mirror does to a measurement."
-        measured = y is not None and y.is_floating_point() and self.mirrors
-        return None if measured or type(self).answers_after is not _Effect.answers_after else y
-
-
-# %% ../../nbs/core/transformation.ipynb #3c091e9a
-def _seeds(t: _Named, ids: Sequence[str], seed: int) -> list[int]:
-    name = t.name
-    return [derive_seed(seed, name, item) for item in ids]
-
-
-def _ids(t: _Named, ids: Sequence[str], extents: Tensor, seed: int) -> list[str]:
-    name = t.name
-    ending = f" seed {seed}" if seed else ""
-    amounts = ["" if math.isnan(amount) else f" {amount:.7g}" for amount in extents.tolist()]
-    return [f"{item} > {name}{amount}{ending}" for item, amount in zip(ids, amounts, strict=True)]
-
-
-# %% ../../nbs/core/transformation.ipynb #67f03ecd
-def _checked_extents(t: "Transformation", extent: Any, seeds: Sequence[int]) -> Tensor:
-    if t.extents is None:
-        if extent is not None:
-            raise InputError(f"{type(t).__name__} takes no extent. Leave it out.")
-        return torch.full((len(seeds),), math.nan)
-    if extent is None:
-        low, high = t.extents
-        return torch.tensor([low + (high - low) * derive_seed(seed, "extent") / 2**63 for seed in seeds])
-    try:
-        extents = torch.as_tensor(extent, dtype=torch.float32).cpu().clone()
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The extent of {t.name} must be a number, not {extent!r:.40}.") from error
-    if extents.shape not in ((), (len(seeds),)):
-        raise InputError(f"Give one extent, or one for each of the {len(seeds)} items, not {extents.numel()}.")
-    low, high = t.limits
-    if not (extents.isfinite() & (extents >= low) & (extents <= high)).all():
-        raise InputError(f"The extent of {t.name} must be a finite number from {low:g} to {high:g}.")
-    return extents.expand(len(seeds))
-
-
-# %% ../../nbs/core/transformation.ipynb #6158778d
-def _changed(t: "Transformation", batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-    if not has_float64(batch.x.device):  # which many use, so that rounding cannot depend on the batch
-        return _changed(t, batch.to(torch.device("cpu")), extents, seeds).to(batch.x.device)
-    if batch.modality.wraps == t.kind:  # each has a size of its own
-        return torch.cat([batch.x[:0], *(_alone(t, batch, i, extents, seeds) for i in range(len(batch)))])
-    x = batch.x
-    extents = extents.to(batch.x.device)
-    changed = t.apply(replace(batch, x=x.clone()), extents, seeds) if len(x) else x
-    if changed.shape != x.shape or changed.isnan().any():
-        raise InputError(f"{t.name} must return inputs of shape {tuple(x.shape)} with no NaN. Mend its apply.")
-    changed = modality_named(t.kind).made(changed, type(t).__name__)
-    unchanged = (extents == 0).view(-1, *[1] * (x.ndim - 1))
-    return (torch.where(unchanged, x, changed) if unchanged.any() else changed).to(x.dtype).contiguous()
-
-
-def _alone(t: "Transformation", batch: Batch, i: int, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-    one = replace(batch.take(torch.tensor([i])), known_modality=modality_named(t.kind))
-    made: Tensor = batch.modality.through(lambda x: _changed(t, replace(one, x=x), extents[i, None], [seeds[i]]), one.x)
-    return made
-
-
-# %% ../../nbs/core/transformation.ipynb #921fd669
-@dataclass(frozen=True, eq=False)
-class Transformation(_Named, _Effect, ABC):
-    "Maps a batch of items, with one extent and one seed each, to new inputs of the same shape."
-
-    targets: ClassVar[str]
-    extents: ClassVar[tuple[float, float] | None] = None
-    limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
-    extent_means: ClassVar[str] = ""
-    kind: ClassVar[str] = "images"
-    category: ClassVar[str] = "pixel"
-    bijective: ClassVar[bool | None] = None
-
-    def __init_subclass__(cls) -> None:
-        TRANSFORMATIONS.add(cls)
-        if "__init__" in vars(cls) and "__eq__" not in vars(cls):  # a dataclass would compare its fields alone
-            cls.__eq__ = _Named.__eq__  # type: ignore[method-assign]
-            cls.__hash__ = _Named.__hash__  # type: ignore[method-assign]
-
-    @abstractmethod
-    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        "The changed inputs. Item `i` may depend on nothing but its own input, extras, extent and seed."
-
-    def applies(self, batch: Batch) -> Tensor:
-        "For each item, whether this transformation is meant for it."
-        return torch.ones(len(batch), dtype=torch.bool)
-
-    def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
-        "The items' extras after the change, with the same names and shapes."
-        return batch.extras
-
-    def check_takes(self, modality: Modality) -> None:
-        "Raise unless it is meant for such inputs."
-        if self.kind not in (modality.name, modality.wraps):
-            raise InputError(f"{self.name} takes {self.kind}, but these inputs are {modality}. Leave it out.")
+    def follow(self, answers: Batched, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
+        "The `answers` or labels of `sources` after the change. By default an `Answer` moves itself."
+        return moved(answers, self, extents)
 
     @property
     def batch_family(self) -> Hashable:
@@ -233,16 +129,75 @@ class Transformation(_Named, _Effect, ABC):
     def apply_together(
         self, members: Sequence["Transformation"], batch: Batch, extents: Tensor, seeds: Sequence[int]
     ) -> Batch:
-        "The batch with each item changed by its own member of this family."
-        return replace(batch, x=_changed(self, batch, extents, seeds), extras=self.carried(batch, extents))
+        "The batch with item `i` changed by `members[i]`, all of which are of this family."
+        return replace(batch, x=self._changed(batch, extents, seeds), extras=self.carried(batch, extents))
 
     def redrawn(self, batch: Batch) -> Tensor | None:
         "If this family draws its inputs afresh, what it draws before any change."
         return None
 
+    # What names it
+
+    def __init_subclass__(cls) -> None:
+        TRANSFORMATIONS.add(cls)
+        if "__init__" in vars(cls) and "__eq__" not in vars(cls):  # a dataclass above it would compare its fields alone
+            cls.__eq__ = Transformation.__eq__  # type: ignore[method-assign]
+            cls.__hash__ = Transformation.__hash__  # type: ignore[method-assign]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        "Notes the constructor's arguments for `options`, since `__init__` may rename them, or not keep them."
+        made = super().__new__(cls)
+        if cls.options is Transformation.options:
+            given = _arguments_by_name(cls.__init__, args, kwargs)
+            not_fields = {name: value for name, value in given.items() if name not in cls.__dataclass_fields__}
+            if not_fields:
+                vars(made)["_arguments"] = _recorded(not_fields)
+        return made
+
+    @property
+    def options(self) -> dict[str, Any]:
+        "What a replay needs besides the extent and seed. One with weights puts their hash here."
+        attributes = {name: _recorded(value) for name, value in vars(self).items() if not name.startswith("_")}
+        arguments = vars(self).get("_arguments", {})
+        return attributes | {name: value for name, value in arguments.items() if name not in attributes}
+
+    @property
+    def name(self) -> str:
+        "The class name in lower case, with any options."
+        return " ".join([type(self).__name__.lower(), *map(str, self.options.values())])
+
+    @property
+    def provenance_step(self) -> dict[str, Any]:
+        "What provenance says of it."
+        return {"name": type(self).__name__, "class": stable_id(type(self)), "options": self.options}
+
+    def __eq__(self, other: object) -> bool:
+        "Two are equal if they have one class and the same plain options."
+        if self is other:
+            return True
+        if not isinstance(other, Transformation) or type(other) is not type(self):
+            return False
+        return self.options == other.options and HASHED not in str(self.options)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def fingerprint(self) -> str:
+        "A hash of its code and all its attributes."
+        # It counts as seen already, so that an attribute that refers back to it ends there.
+        return digest(state_of((type(self), vars(self)), seen={id(self): (0, self)}))
+
+    # What it may be given
+
+    def check_takes(self, modality: Modality) -> None:
+        "Raise unless it is meant for such inputs."
+        if self.kind not in (modality.name, modality.wraps):
+            raise InputError(f"{self.name} takes {self.kind}, but these inputs are {modality}. Leave it out.")
+
     def check_applies(self, batch: Batch) -> None:
         "Raise unless it is meant for every item."
-        if not (suited := self.applies(batch)).all():
+        suited = self.applies(batch)
+        if not suited.all():
             item = batch.ids[int(suited.int().argmin())] if batch.ids else "of this batch"
             raise InputError(f"{self.name} is not meant for the item {item}. Use suite[transformation.suits(suite)].")
 
@@ -250,46 +205,149 @@ class Transformation(_Named, _Effect, ABC):
         "A mask of the items of `suite` that this transformation is meant for."
         return self.applies(suite.without_inputs())
 
-    def is_bijective(self, extent: float | None) -> bool | None:
-        "Whether the change at `extent` is a bijection, if that is known."
-        return extent == 0 or self.bijective
+    def item_seeds(self, ids: Sequence[str], seed: int) -> list[int]:
+        "The seed of the item with each id, in a run with this `seed`."
+        name = self.name
+        return [derive_seed(seed, name, item) for item in ids]
 
     def checked_extents(self, extent: Any, seeds: Sequence[int]) -> Tensor:
-        "One checked extent an item, drawn uniformly from the range if none is given."
-        return _checked_extents(self, extent, seeds)
+        "An extent for the item with each seed: as given, or drawn uniformly from the range, or NaN if it takes none."
+        if self.extents is None:
+            if extent is not None:
+                raise InputError(f"{type(self).__name__} takes no extent. Leave it out.")
+            return torch.full((len(seeds),), math.nan)
+        if extent is None:
+            low, high = self.extents
+            return torch.tensor([low + (high - low) * derive_seed(seed, "extent") / 2**63 for seed in seeds])
+        try:
+            extents = torch.as_tensor(extent, dtype=torch.float32).cpu().clone()
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The extent of {self.name} must be a number, not {extent!r:.40}.") from error
+        if extents.shape not in ((), (len(seeds),)):
+            raise InputError(f"Give one extent, or one for each of the {len(seeds)} items, not {extents.numel()}.")
+        low, high = self.limits
+        if not (extents.isfinite() & (extents >= low) & (extents <= high)).all():
+            raise InputError(f"The extent of {self.name} must be a finite number from {low:g} to {high:g}.")
+        return extents.expand(len(seeds))
+
+    # What becomes of answers and labels
+
+    @property
+    def moves(self) -> bool:
+        "Whether it moves things in a picture, or covers them up."
+        return self.placement(0.1, 8, 8) is not None or self.hidden_side(0.1) > 0
+
+    @property
+    def defines_follow(self) -> bool:
+        "Whether it says for itself what becomes of an answer, and so needs to see the items."
+        return type(self).follow is not Transformation.follow
+
+    def acts_on_answers(self, task: Task) -> bool:
+        "Whether the right answer may differ after it."
+        return self.defines_follow or task.follows(self)
+
+    def answers_after(
+        self, task: Task, answers: Batched, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
+    ) -> Batched:
+        "The right answers after the change, given those of the `sources` before it."
+        if not self.defines_follow:
+            return task.followed(self, answers, extents) if task.follows(self) else answers
+        if sources is None or len(seeds) != len(answers):
+            raise InputError(f"The answer follows {self.name} item by item, so give the sources and their seeds too.")
+        return self.follow(answers, sources, extents, seeds)
+
+    def labels_after(self, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched | None:
+        "The labels after the change, unless they may no longer hold: only a task knows what a mirror does to a number."
+        are_measures = isinstance(sources.y, Tensor) and sources.y.is_floating_point()
+        if sources.y is None or (are_measures and self.mirrors and not self.defines_follow):
+            return None
+        return self.follow(sources.y, sources, extents, seeds)
+
+    def labels_in(self, suite: Suite, positions: Tensor, extents: Tensor, seeds: Sequence[int]) -> Batched | None:
+        "`labels_after` for the items of a suite at `positions`. Their inputs are read only if `follow` needs them."
+        if suite.y is None or not self.defines_follow:
+            return self.labels_after(suite.without_inputs().take(positions), extents, seeds)
+        parts = []
+        for rows in torch.arange(len(positions)).split(64):
+            sources = suite.batch(positions[rows])
+            parts.append(self.follow(sources.y, sources, extents[rows], [seeds[row] for row in rows.tolist()]))
+        return torch.cat(parts)
+
+    # Changing inputs
+
+    def _changed(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
+        "What `apply` makes of a copy of the batch, checked and clipped."
+        x = batch.x
+        if not len(x):
+            return x.clone()
+        if not has_float64(x.device):  # which many use, so that rounding cannot depend on the batch
+            return self._changed(batch.to(torch.device("cpu")), extents, seeds).to(x.device)
+        if batch.modality.wraps == self.kind:
+            return torch.cat([self._changed_alone(batch, i, extents, seeds) for i in range(len(batch))])
+        extents = extents.to(x.device)
+        made = self.apply(replace(batch, x=x.clone()), extents, seeds)
+        if isinstance(x, Tensor) and (made.shape != x.shape or made.isnan().any()):
+            raise InputError(f"{self.name} must return inputs of shape {tuple(x.shape)} with no NaN. Mend its apply.")
+        made = modality_named(self.kind).clip(made, type(self).__name__)
+        if len(made) != len(x):
+            raise InputError(f"{self.name} must return one input for each that it is given. Mend its apply.")
+        if isinstance(x, Tensor):
+            made = made.to(x.dtype).contiguous()
+        at_zero = extents == 0
+        if at_zero.any():
+            made = made.clone()
+            made[at_zero] = x[at_zero]
+        return made
+
+    def _changed_alone(self, batch: Batch, i: int, extents: Tensor, seeds: Sequence[int]) -> Batched:
+        "Item `i` changed, as a batch of one. It is given to `apply` as the kind of input that its modality wraps."
+        one = batch.take(torch.tensor([i]))
+
+        def change(x: Batched) -> Batched:
+            unwrapped = replace(one, x=x, known_modality=modality_named(self.kind))
+            return self._changed(unwrapped, extents[i : i + 1], [seeds[i]])
+
+        return batch.modality.apply(change, one.x)
+
+    def _new_ids(self, ids: Sequence[str], extents: Tensor, seed: int) -> list[str]:
+        "Ids such as `cat.jpg > rotation 30 seed 2`."
+        name = self.name
+        ending = f" seed {seed}" if seed else ""
+        amounts = ["" if math.isnan(amount) else f" {amount:.7g}" for amount in extents.tolist()]
+        return [f"{item} > {name}{amount}{ending}" for item, amount in zip(ids, amounts, strict=True)]
 
     def on_batch(self, batch: Batch, extent: Any = None, *, seed: int = 0) -> Batch:
         "The changed batch at once, with the same inputs and ids as calling on a suite gives, but no provenance."
         self.check_takes(batch.modality)
         ids = batch.ids or [str(i) for i in range(len(batch))]
-        seeds = _seeds(self, ids, seed)
+        seeds = self.item_seeds(ids, seed)
         extents = self.checked_extents(extent, seeds)
         self.check_applies(batch)
         changed = self.apply_together([self] * len(batch), batch, extents, seeds)
-        return replace(
-            changed, y=batch.modality.labels_after(self, batch.y, extents), ids=_ids(self, ids, extents, seed)
-        )
+        return replace(changed, y=self.labels_after(batch, extents, seeds), ids=self._new_ids(ids, extents, seed))
 
     def __call__(self, suite: Suite, extent: Any = None, *, seed: int = 0) -> Suite:
         "A suite of the changed items, computed as they are read. `extent` is one number, one an item, or drawn."
         if not isinstance(suite, Suite):
             raise InputError(f"{self.name} takes a Suite of {self.kind}, not {suite!r:.60}.")
         self.check_takes(suite.modality)
-        seeds = _seeds(self, suite.ids, seed)
+        seeds = self.item_seeds(suite.ids, seed)
         extents = self.checked_extents(extent, seeds)
+        items = suite.without_inputs()
+        self.check_applies(items)
 
-        self.check_applies(items := suite.without_inputs())
+        def take(positions: Tensor) -> Batched:
+            return self._changed(suite.batch(positions), extents[positions], [seeds[i] for i in positions.tolist()])
 
-        def take(positions: Tensor) -> Tensor:
-            return _changed(self, suite.batch(positions), extents[positions], [seeds[i] for i in positions.tolist()])
-
-        amounts = [None if math.isnan(amount) else amount for amount in extents.tolist()]
         step = self.provenance_step
-        name = self.name
-        steps = [{**step, "extent": amount, "seed": own} for amount, own in zip(amounts, seeds, strict=True)]
-        history = history_with(suite, steps).assign(made_by=name, extent=extents.numpy(), seed=seeds)
-        ids = _ids(self, suite.ids, extents, seed)
-        rows = Rows(len(suite), suite.shape, take)
-        extras = self.carried(items, extents)
-        y = suite.modality.labels_after(self, suite.y, extents)
-        return suite.replace(x=rows, y=y, ids=ids, extras=extras, provenance=history)
+        steps = [
+            step | {"extent": None if math.isnan(amount) else amount, "seed": item_seed}
+            for amount, item_seed in zip(extents.tolist(), seeds, strict=True)
+        ]
+        return suite.replace(
+            x=Rows(len(suite), suite.shape, take),
+            y=self.labels_in(suite, torch.arange(len(suite)), extents, seeds),
+            ids=self._new_ids(suite.ids, extents, seed),
+            extras=self.carried(items, extents),
+            provenance=history_with(suite, steps).assign(made_by=self.name, extent=extents.numpy(), seed=seeds),
+        )

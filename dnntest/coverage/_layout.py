@@ -135,7 +135,7 @@ def find_layouts(subject: Subject, suite: Suite) -> dict[str, Layout]:
     check_suite(suite)
     suite = subject.tokenised(suite)
     if suite.modality.wraps:  # inputs of unlike sizes do not share a batch, so one is set beside its own half turn
-        one = suite.modality.opened(suite[0].x)[0]
+        one = suite[0].x[0]
         suite = suite[:1].replace(x=one[None], kind=suite.modality.wraps, y=None)
         suite = Suite.concat([suite, suite.replace(x=suite.x.flip(2, 3), ids=[f"{suite.ids[0]} turned"])])
     modules = {name: module for name, module in model.named_modules() if "parametrizations" not in name}

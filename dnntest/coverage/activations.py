@@ -113,7 +113,7 @@ class Watcher:
     ) -> None:
         self.subject = subject
         self._layouts = find_layouts(subject, suite)
-        self._unlike_sizes = suite.modality.padding is not None
+        self._unlike_sizes = not suite.modality.axes
         self._modules = dict(subject.require_module("Watching activations").named_modules())
         self._select(neuron, layers)
 

@@ -307,7 +307,7 @@ def text_suite(
     known = (subject.classes if subject else None) or ()
     labels = pd.Series(tidied(table.get("label", [""] * len(table)), known), table.index)
     labelled = labels.ne("").any()
-    one_class = subject.task.one_class_a_label if subject else not labels.str.contains(r"^\[|;").any()
+    one_class = not subject.task.offers("free_labels") if subject else not labels.str.contains(r"^\[|;").any()
     if not labelled and not columns and path.is_file() and ending_of(path) in (".txt", ".tsv"):
         _check_no_classes_in(path, list(table["text"]), known)
     skipped = _not_read(path, table)

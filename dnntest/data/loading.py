@@ -253,7 +253,7 @@ def _listed(
         check_strays(path, classes, cure=f"{cure} and not the folder's")
     if kind == "text":
         return text_suite(path, subject, rename, columns)
-    one_class = subject is None or subject.task.one_class_a_label
+    one_class = subject is None or not subject.task.offers("free_labels")
     files = None if path.is_dir() else list_manifest(path, one_class=one_class, columns=columns, classes=classes)
     return image_suite(path, preprocessing, files=files, rename=rename)
 

@@ -18,7 +18,8 @@ import pandas as pd
 from torch import Tensor
 
 from .._runtime.checks import check_choice
-from .._runtime.rows import UnreadableError
+from .._runtime.items import Items
+from .._runtime.rows import Rows, UnreadableError
 from ..core.boxes import Role, objects, pack
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
@@ -27,7 +28,7 @@ from ._box_files import Mark, Page
 from ._box_layouts import file_for, image_folder, pictures_in, read_pages
 from .folders import _id, list_pictures
 from .images import _framed, _Header, _header, _opened, _orientation
-from ..modalities.scenes import MOST_SIDE, on_canvas
+from ..modalities.scenes import MOST_SIDE, scene_rows
 
 
 # %% ../../nbs/data/scenes.ipynb #cb0ea9fb
@@ -213,14 +214,14 @@ def read_boxes(
 
 
 # %% ../../nbs/data/scenes.ipynb #a8848d0b
-def _labels(pages: Sequence[Page], names: Sequence[str]) -> Tensor:
+def _labels(pages: Sequence[Page], names: Sequence[str]) -> Items:
     number = {name: i for i, name in enumerate(names)}
     images = []
     for page in pages:
         roles = [Role.CROWD if own.crowd else Role.OPTIONAL if own.difficult else Role.EXPECTED for own in page.marks]
         boxes, labels, masks = ([getattr(own, part) for own in page.marks] for part in ("box", "name", "mask"))
         images.append(objects(boxes, [number[name] for name in labels], page.size or (), masks=masks, role=roles))
-    return pack(images, max(1, *map(len, images)))
+    return pack(images)
 
 
 def scene_suite(
@@ -243,7 +244,7 @@ def scene_suite(
         except InputError as error:
             raise UnreadableError(str(error), _id(files[i])) from error
 
-    rows = on_canvas([(channels, own.height, own.width) for own in read.headers], picture)
+    rows = scene_rows([(channels, own.height, own.width) for own in read.headers], picture)
     origin = Origin(source.absolute().name, source.absolute().name, len(files), skipped=read.skipped)
     y = _labels(read.pages, read.names) if labelled else None
     return Suite(rows, y, kind="scenes", ids=map(_id, files), classes=read.names or None, origin=origin)
@@ -253,7 +254,7 @@ def annotated(suite: Suite, boxes: pd.DataFrame) -> Suite:
     "Images in memory, labelled with a table like that of `read_boxes`, in which `image` is an id."
     if missing := {"image", "name", "x0", "y0", "x1", "y1"} - set(boxes):
         raise InputError(f"The table of boxes has no column {min(missing)!r}. Add it.")
-    frames = [frame for x in suite.shards() for frame in suite.modality.frames(x)]
+    frames = [frame for x in suite.shards() for frame in suite.modality.sizes(x)]
     pages = {item: Page(item, frame[::-1]) for item, frame in zip(suite.ids, frames, strict=True)}
     for row in boxes.to_dict("records"):
         mark = Mark(str(row["name"]), [row[side] for side in ("x0", "y0", "x1", "y1")])
@@ -261,4 +262,5 @@ def annotated(suite: Suite, boxes: pd.DataFrame) -> Suite:
         pages[check_choice("image", str(row["image"]), pages)].marks.append(mark)
     (read := _Annotations(None, sorted(set(map(str, boxes["name"]))))).add(list(pages.values()))
     kept = suite[[page.image for page in read.pages]]
-    return kept.replace(y=_labels(read.pages, read.names), classes=read.names, kind="scenes")
+    scenes = Rows(len(kept), kept.shape[:1], kept.take)
+    return kept.replace(x=scenes, y=_labels(read.pages, read.names), classes=read.names, kind="scenes")

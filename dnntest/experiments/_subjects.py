@@ -8,7 +8,7 @@ __all__ = ["is_trained_here", "model_label", "trained", "Source", "per_subject",
 # %% ../../nbs/experiments/subjects.ipynb #2b0b8271
 import ast
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from torch import nn
 
 from .._runtime.devices import choose_device
 from .._runtime.hashing import digest, parsed_source, tensor_bytes
+from .._runtime.items import dumps
 from ..core.errors import InputError
 from ..core.seeding import seeded
 from ..core.subject import Subject
@@ -89,10 +90,20 @@ def trained(model: str, data: str | Suite, *, epochs: int | None, seed: int) -> 
 
 
 # %% ../../nbs/experiments/subjects.ipynb #ce566ea9
+def _bytes_of(suite: Suite) -> Iterator[bytes]:
+    "The inputs as replicates know them, which must never change. Texts are UTF-8, filled up to one width."
+    if suite.modality.offers("texts"):
+        texts = [text.encode() for text in suite.texts]
+        longest = max(map(len, texts))
+        width = 1 << (longest + longest // 2 + 512).bit_length()
+        return (text.ljust(width, b"\xff") for text in texts)
+    return (tensor_bytes(shard) if suite.modality.axes else dumps(shard) for shard in suite.shards())
+
+
 def _contents(suite: Suite) -> str:
     inputs = hashlib.sha256()
-    for shard in suite.shards():
-        inputs.update(tensor_bytes(shard))
+    for part in _bytes_of(suite):
+        inputs.update(part)
     return digest(inputs.hexdigest(), suite.ids, suite.y)
 
 

@@ -91,7 +91,7 @@ def prioritise(
     done = 0
     with subject.evaluating(), torch.no_grad():
         before, middles = map(torch.cat, zip(*map(read, subject.batches(sources)), strict=True))
-        expected = replay_answers(subject.task, subject.task.answers(before)[own], mutants.provenance)
+        expected = replay_answers(subject.task, subject.task.answers(before)[own], mutants.provenance, sources)
         for batch in subject.batches(mutants, task="Prioritising"):
             outputs, middle = read(batch)
             rows = torch.from_numpy(own[done : (done := done + len(batch))])

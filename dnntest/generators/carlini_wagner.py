@@ -112,7 +112,9 @@ class CarliniWagner(Attack):
         high = torch.full_like(c, torch.inf)
         best = batch.x.clone()
         norms = high.clone()
-        start = (batch.x + uniform_noise(batch.x, seeds) / 255).clamp(0, 1) if subject.task.flat_at_answer else batch.x
+        start = (
+            (batch.x + uniform_noise(batch.x, seeds) / 255).clamp(0, 1) if subject.task.offers("distance") else batch.x
+        )
         with torch.enable_grad():  # the norm has a gradient whatever the model does, so the margin's is checked apart
             x = start.clone().requires_grad_()
             margin = subject.task.margin(forward(replace(batch, x=x))[0], expected)

@@ -46,7 +46,7 @@ def _attempt(
     expected = before if right is None else right.to(before.device)
     seed_failed = subject.task.differs(before, expected)
     seeds = [derive_seed(seed, type(generator).__name__, item) for item in batch.ids]
-    x = batch.modality.made(
+    x = batch.modality.clip(
         propose(subject, replace(batch, x=batch.x.clone()), expected, seeds).detach(), generator.name
     ).float()
     if x.shape != batch.x.shape or x.isnan().any():

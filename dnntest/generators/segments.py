@@ -46,7 +46,7 @@ def _steps(model: Continuous, one: Batch, step_size: float, max_steps: int, grow
         slope = slope * in_segment.view(len(x), *[1] * (x.ndim - 3), -1, 1)
         sizes = sizes or slope.abs().flatten(1).sum(1).tolist()
         x = x.detach() + step_size * growth**step * slope.sign()
-        x = one.modality.made(x, "segment_fgsm")[holding]
+        x = one.modality.clip(x, "segment_fgsm")[holding]
         segments = segments[holding]
     return list(zip(found.tolist(), sizes, strict=True))
 

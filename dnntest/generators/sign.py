@@ -38,7 +38,7 @@ class _Bounded(Attack):
         return self.epsilon
 
     def _ascend(self, subject: Subject, batch: Batch, expected: Tensor, x: Tensor, steps: int, size: float) -> Tensor:
-        flat = x is batch.x and subject.task.flat_at_answer
+        flat = x is batch.x and subject.task.offers("distance")
         if flat and torch.allclose(subject.task.answers(subject(batch)).detach(), expected):
             raise InputError(
                 "A distance between answers has no gradient at the seed itself. Use PGD with a random start."

@@ -10,10 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from .._runtime.items import Batched, Items
 from .._runtime.rows import Rows
 from ..core.errors import InputError
 from ..core.modality import Modality
@@ -27,18 +29,20 @@ from ..core.transformation import Transformation, history_with
 # %% ../../nbs/metamorphic/relations.ipynb #e83ba25b
 def _mapped(
     name: str, change: Callable[[Tensor], Tensor], x: Tensor, modality: Modality, seed: int, ids: Sequence[str]
-) -> tuple[Tensor, bool]:
+) -> tuple[Batched, bool]:
     "What a plain function makes of `x`, and whether it drew at random."
-    state = partial(torch.cuda.get_rng_state, x.device) if x.is_cuda else torch.get_rng_state
+    state = partial(torch.cuda.get_rng_state, x.device) if x.device.type == "cuda" else torch.get_rng_state
     with seeded(derive_seed(seed, name, *ids)):
         before = torch.cat([torch.get_rng_state(), state()])
-        made = modality.through(change, x.clone())
+        made = modality.apply(change, x.clone())
         drew = not before.equal(torch.cat([torch.get_rng_state(), state()]))
+    if isinstance(made, Items) and len(made) == len(x):
+        return made, drew
     if not isinstance(made, Tensor) or len(made) != len(x) or not made.isfinite().all():
         raise InputError(f"The input mapping of {name} must return a tensor with one finite input a source.")
     if not modality.offers("pixels") or not made.numel():
         return made, drew
-    if (made := modality.unpacked(made)).min() < -0.75 or made.max() > 2:
+    if (made := modality.decompress(made)).min() < -0.75 or made.max() > 2:
         raise InputError(
             f"The input mapping of {name} gave pixels from {made.min():.3g} to {made.max():.3g}. It must "
             "return floats in [0, 1], or uint8: clamp them, or scale them."
@@ -57,7 +61,7 @@ class _InputMapping:
     def _takes_inputs(self, batch: Batch) -> Tensor:
         "Which inputs lie in the domain of the input mapping."
         x = batch.x
-        inside = torch.ones(len(x)) if self._domain is None else torch.as_tensor(self._domain(batch.modality.opened(x)))
+        inside = torch.ones(len(x)) if self._domain is None else torch.as_tensor(self._domain(x))
         if inside.shape != (len(x),):
             raise InputError(f"The domain of {self.name} must give one True or False an input.")
         return inside.bool().cpu()
@@ -72,7 +76,8 @@ class _InputMapping:
             x = torch.cat(
                 [_mapped(self.name, self._change, own, batch.modality, seed, [item])[0] for own, item in items]
             )
-        if x.shape[1:2] != batch.x.shape[1:2] and {"lengths", "attention_mask"} & batch.extras.keys():
+        has_lengths = isinstance(x, Tensor) and {"lengths", "attention_mask"} & batch.extras.keys()
+        if has_lengths and x.shape[1:2] != batch.x.shape[1:2]:
             raise InputError(
                 f"{self.name} changes the number of steps, so the suite's lengths or mask would no longer fit. Keep "
                 "the padded length, and write a Transformation that gives the new ones in `carried`."
@@ -88,7 +93,7 @@ class _InputMapping:
             def take(positions: Tensor) -> Tensor:
                 return self.follow_up(suite.batch(positions), seed=seed).x
 
-            shape = take(torch.arange(len(suite))[:1]).shape[1:]
+            shape = take(torch.arange(len(suite))[:1]).shape[1:] if suite.modality.axes else suite.shape
             made = suite.replace(
                 x=Rows(len(suite), tuple(shape), take),
                 ids=[f"{item} > {self.name}" for item in suite.ids],
@@ -160,15 +165,17 @@ class Relation(_InputMapping):
     def _takes_answers(self, answers: Tensor) -> Tensor:
         "Which answers lie in the domain of the output mapping."
         if isinstance(self._output, Mapping):
-            if answers.ndim > 1:
+            if not isinstance(answers, Tensor) or answers.ndim > 1:
                 raise InputError(f"An output dict maps classes. For these answers, give {self.name} a function.")
             return torch.isin(answers, answers.new_tensor(list(self._output))).cpu()
         return torch.ones(len(answers), dtype=torch.bool)
 
-    def expected(self, answers: Tensor) -> Tensor:
+    def expected(self, answers: Batched) -> Batched:
         "The output mapping, applied to the sources' answers."
         if isinstance(self._output, Mapping):
             return answers.new_tensor([self._output[answer] for answer in answers.tolist()])
+        if isinstance(answers, Items):
+            return answers if self._output is None else Items(self._output(cast(Any, answers.clone())))
         mapped = answers if self._output is None else torch.as_tensor(self._output(answers.clone()))
         if mapped.shape != answers.shape or not mapped.isfinite().all():
             raise InputError(f"The output mapping of {self.name} must return finite answers of the same shape.")
@@ -180,13 +187,15 @@ class Relation(_InputMapping):
             isinstance(self._change, Transformation) and self._change.acts_on_answers(task)
         )
 
-    def answers_after(self, task: Task, answers: Tensor, extents: Tensor) -> Tensor:
+    def answers_after(
+        self, task: Task, answers: Batched, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
+    ) -> Batched:
         "By the output mapping if there is one, and otherwise as the transformation says."
         if self._output is None and isinstance(self._change, Transformation):
             own = extents if self._extent is None else torch.full_like(extents, self._extent)
             if self._change.extents and self._extent is None and self.acts_on_answers(task):
                 raise InputError(f"The answer moves with {self.name}, so its relation needs an extent. Give one.")
-            return self._change.answers_after(task, answers, own)
+            return self._change.answers_after(task, answers, own, sources, seeds)
         return self.expected(answers)
 
 
@@ -240,7 +249,9 @@ class Composite(Relation):
     def acts_on_answers(self, task: Task) -> bool:
         return self.outer.acts_on_answers(task) or self.inner.acts_on_answers(task)
 
-    def answers_after(self, task: Task, answers: Tensor, extents: Tensor) -> Tensor:
+    def answers_after(
+        self, task: Task, answers: Batched, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
+    ) -> Batched:
         between = self.inner.answers_after(task, answers, extents)
         self._require(self.outer._takes_answers(between), "expected answers")
         return self.outer.answers_after(task, between, extents)

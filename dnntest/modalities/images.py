@@ -7,34 +7,38 @@ __all__ = ["Images"]
 
 # %% ../../nbs/modalities/images.ipynb #05d531e4
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
 from ..core.errors import InputError
-from ..core.modality import Modality
+from ..core.modality import Modality, check_numbers
 from ..core.preprocessing import Preprocessing
 
 
 # %% ../../nbs/modalities/images.ipynb #ce94b33d
 class Images(Modality):
-    "Pictures. A model that reads one step by step takes its rows."
+    "Pictures of one size. A model that reads one step by step takes its rows."
 
     name = "images"
     axes = (4,)
 
-    def fits(self, x: Tensor) -> bool:
-        return x.ndim == 4 or (x.ndim in (2, 3) and x.dtype == torch.uint8)
+    def recognises(self, given: Any) -> bool:
+        if not isinstance(given, Tensor):
+            return False
+        return given.ndim == 4 or (given.ndim in (2, 3) and given.dtype == torch.uint8)
 
-    def checked(self, x: Tensor) -> Tensor:
+    def validate(self, x: Tensor) -> Tensor:
         if x.ndim != 4 or (x.shape[1] > 4 and x.shape[3] <= 4):
             cure = "Use x.permute(0, 3, 1, 2)." if x.ndim == 4 else "Reshape it, or say its kind=."
             raise InputError(f"Images must be (N, C, H, W), but x is {tuple(x.shape)}. {cure}")
-        return x if x.dtype == torch.uint8 else super().checked(x)
-
-    def held(self, x: Tensor) -> Tensor:
-        low, high = map(float, (x := x.float()).aminmax()) if x.numel() else (0, 0)
+        if x.dtype == torch.uint8:
+            return x
+        check_numbers(x, self)
+        x = x.float()
+        low, high = map(float, x.aminmax()) if x.numel() else (0, 0)
         if low < -1e-5 or high > 1 + 1e-5:
             raise InputError(
                 f"Images must lie in [0, 1], but x spans [{low:.3g}, {high:.3g}]. "
@@ -42,29 +46,35 @@ class Images(Modality):
             )
         return x
 
-    def packed(self, x: Tensor) -> Tensor:
-        eight_bit = (x * 255).round().to(torch.uint8)
-        return eight_bit if torch.equal(self.unpacked(eight_bit), x) else x
+    def collate(self, x: Tensor, preprocessing: Preprocessing) -> Tensor:
+        return preprocessing(self.decompress(self.validate(x)) if x.dtype == torch.uint8 else x)
 
-    def unpacked(self, x: Tensor) -> Tensor:
-        return (x.float().div_(255) if x.dtype == torch.uint8 else x.float()).contiguous()
-
-    def fed(self, x: Tensor, preprocessing: Preprocessing) -> Tensor:
-        return preprocessing(self.unpacked(self.checked(x)) if x.dtype == torch.uint8 else x)
-
-    def made(self, x: Tensor, maker: str) -> Tensor:
+    def clip(self, x: Tensor, maker: str) -> Tensor:
         if x.dtype == torch.uint8:
-            return self.unpacked(x)
+            return self.decompress(x)
         if x.numel() and x.max() > 16 and x.min() >= 0 and x.float().mean() > 2:
             raise InputError(f"{maker} gave pixels of up to {x.max():.3g}. It must return floats in [0, 1], or uint8.")
         return x.clamp(0, 1)
 
-    def shown(self, one: Tensor) -> Image.Image:
-        pixels = (255 * one).round().byte().permute(1, 2, 0).cpu().numpy()
-        return Image.fromarray(pixels[..., :3] if len(one) >= 3 else pixels[..., 0])
+    def quantise(self, x: Tensor) -> Tensor:
+        return (255 * x).round() / 255
+
+    def compress(self, x: Tensor) -> Tensor:
+        eight_bit = (x * 255).round().to(torch.uint8)
+        return eight_bit if torch.equal(self.decompress(eight_bit), x) else x
+
+    def decompress(self, x: Tensor) -> Tensor:
+        return (x.float().div_(255) if x.dtype == torch.uint8 else x.float()).contiguous()
+
+    def show(self, item: Tensor) -> Image.Image:
+        pixels = (255 * item).round().byte().permute(1, 2, 0).cpu().numpy()
+        return Image.fromarray(pixels[..., :3] if len(item) >= 3 else pixels[..., 0])
 
     def pixels(self, shape: Sequence[int]) -> tuple[int, int]:
         return shape[1], shape[2]
+
+    def sizes(self, x: Tensor) -> list[tuple[int, int]]:
+        return [self.pixels(x.shape[1:])] * len(x)
 
     def steps(self, shape: Sequence[int], extras: Mapping[str, Tensor]) -> int:
         return shape[1]

@@ -7,7 +7,7 @@ __all__ = ["Sequences"]
 
 # %% ../../nbs/modalities/sequences.ipynb #3df37075
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -24,10 +24,10 @@ class Sequences(Modality):
     name = "sequences"
     axes: ClassVar[tuple[int, ...]] = (3,)
 
-    def fits(self, x: Tensor) -> bool:
-        return x.ndim == 3 and x.dtype != torch.uint8
+    def recognises(self, given: Any) -> bool:
+        return isinstance(given, Tensor) and given.ndim == 3 and given.dtype != torch.uint8
 
-    def fed(self, x: Tensor, preprocessing: Preprocessing) -> Tensor:
+    def collate(self, x: Tensor, preprocessing: Preprocessing) -> Tensor:
         if x.ndim == 3 and preprocessing.size:
             raise InputError(f"The model takes a batch (N, C, H, W), not {tuple(x.shape)}. For one image: x[None].")
         return x.clone()

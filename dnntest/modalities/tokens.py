@@ -6,10 +6,13 @@
 __all__ = ["Tokens"]
 
 # %% ../../nbs/modalities/tokens.ipynb #ee251beb
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ..core.errors import InputError
+from ..core.modality import check_numbers
 from .sequences import Sequences
 
 
@@ -21,10 +24,13 @@ class Tokens(Sequences):
     axes = (2,)
     cost = 256
 
-    def fits(self, x: Tensor) -> bool:
-        return x.ndim == 2 and not x.is_floating_point() and x.dtype != torch.uint8
+    def recognises(self, given: Any) -> bool:
+        if not isinstance(given, Tensor):
+            return False
+        return given.ndim == 2 and not given.is_floating_point() and given.dtype != torch.uint8
 
-    def held(self, x: Tensor) -> Tensor:
+    def validate(self, x: Tensor) -> Tensor:
+        check_numbers(x, self)
         if x.is_floating_point():
             raise InputError("Tokens must be integer ids, but x holds floats. Use x.long(), or another kind.")
         return x.long()

@@ -6,6 +6,8 @@
 __all__ = ["Vectors"]
 
 # %% ../../nbs/modalities/vectors.ipynb #91359a0d
+from typing import Any
+
 from torch import Tensor
 
 from ..core.modality import Modality
@@ -18,5 +20,5 @@ class Vectors(Modality):
     name = "vectors"
     axes = (1, 2)
 
-    def fits(self, x: Tensor) -> bool:
-        return x.ndim == 1 or (x.ndim == 2 and x.is_floating_point())
+    def recognises(self, given: Any) -> bool:
+        return isinstance(given, Tensor) and (given.ndim == 1 or (given.ndim == 2 and given.is_floating_point()))

@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from .._runtime.hashing import BOOKKEEPING
+from .._runtime.items import size_of
 from .._runtime.memory import within_memory
 from .._runtime.progress import progress
 from ..core.errors import OutputError
@@ -157,7 +158,7 @@ def _chunks(replayer: _Replayer, batches: Iterable[Batch]) -> Iterator[list[_Kep
             except Exception:
                 sound = False
         chunk.append((batch, calls if sound else [], replayer.twin.task.answers(outputs)))
-        size += batch.x.nbytes + sum(call.output.nbytes for call in calls if call.output is not None)
+        size += 4 * size_of(batch.x) + sum(call.output.nbytes for call in calls if call.output is not None)
         if size > budget:
             yield chunk
             for _, saved, _ in chunk:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from .._runtime.checks import check_whole
 from .._runtime.memory import capped, within_memory
@@ -20,12 +21,18 @@ from ..core.oracle import check_repeatable
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Suite
+from ..core.task import Task
 from .kills import _check_size
 from .mutant import Mutant, Patch, twin_of
 from .recurrent import DynamicOperator
 
 
 # %% ../../nbs/mutation/segments.ipynb #cb16c32f
+def _response(task: Task, outputs: Tensor) -> Tensor:
+    "The outputs on the scale on which a change to them is measured."
+    return task.response(outputs) if task.offers("response") else outputs
+
+
 def segment_mutants(
     operator: DynamicOperator, item: str, segment: int, *, mutations: int = 100, seed: int = 0
 ) -> list[Mutant]:
@@ -53,7 +60,7 @@ def segment_scores(
             steps = operator._steps(subject, suite[i])
             outputs = twin(one)
             memories: dict[str, Any] = {}
-            original = twin.task.response(outputs)
+            original = _response(twin.task, outputs)
             answer = twin.task.answers(outputs)
             for segment in range(steps) if operator.step is None else range(steps)[operator.step :][:1]:
                 seeds = [
@@ -68,7 +75,7 @@ def segment_scores(
                         patch._resume(memories)
                         parts.append(twin(one.repeated(len(randoms))))
                 outputs = torch.cat(parts)
-                distance = (twin.task.response(outputs) - original).abs().sum(1).mean()
+                distance = (_response(twin.task, outputs) - original).abs().sum(1).mean()
                 flipped = (
                     twin.task.differs(twin.task.answers(outputs), answer.expand(len(outputs), *answer.shape[1:]))
                     .cpu()

@@ -7,13 +7,14 @@ __all__ = ["with_boxes"]
 
 # %% ../../nbs/plots/boxes.ipynb #0229ea4a
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
-from ..core.boxes import Role, drawn, unpack
+from ..core.boxes import Role, drawn, objects, unpack
 from ..core.subject import Subject
 from ..core.suite import Suite
 from .images import gallery
@@ -24,10 +25,10 @@ def with_boxes(columns: Mapping[str, Suite], *, subject: Subject | None = None, 
     "A gallery of scenes with their annotated boxes, or with those that a `subject` finds."
 
     def picture(one: Suite) -> torch.Tensor:
-        image = one.modality.shown(one.x[0])
-        rows = one.y if subject is None else subject.predict(one)
+        image = one.modality.show(one.x[0])
+        rows: Any = one.y if subject is None else subject.predict(one)
         assert isinstance(image, Image.Image)
-        found = unpack(torch.zeros(0) if rows is None else rows[0])
+        found = objects([], [], (0, 0)) if rows is None else unpack(rows[0])
         names = (subject or one).classes
         small = ImageOps.contain(image.convert("RGB"), (240, 240))
         drawn(

@@ -175,7 +175,7 @@ def evaluate_repair(
     first, second = (subject.task.score(subject.outputs(held_out), held_out) for subject in (before, after))
     thin = thin_classes(before.labels(held_out).tolist(), count, before.classes) if (count := before.task.count) else ()
     table = _compared(old, new, changes)
-    chance = before.task.chance
+    chance = before.task.chance if before.task.offers("chance") else 0
     if second.value - chance < (first.value - chance) / 2:  # a broken model can be very consistent
         table.loc[table["verdict"] == "better", "verdict"] = "not comparable"
     return RepairReport(table, first, replace(second, note=note or second.note), thin)

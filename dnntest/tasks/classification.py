@@ -17,25 +17,27 @@ from torch.nn import functional as F
 from .._runtime.devices import precise
 from ..core.classes import match_classes, wordnet_id
 from ..core.errors import InputError, OutputError
-from ..core.outputs import USUAL, LastLayer, check_one_head, unsquashed
+from ..core.outputs import USUAL, LastLayer, RawOutput, check_one_head, unsquashed
 from ..core.suite import Suite
-from ..core.task import Task
+from ..core.task import Task, refusal
 
 
 # %% ../../nbs/tasks/classification.ipynb #63238af1
 def class_margin(logits: Tensor, expected: Tensor) -> Tensor:
     "The expected class's logit less the largest of the others."
-    own = expected[:, None]
-    return logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).amax(1)
+    column = expected[:, None]
+    return logits.gather(1, column)[:, 0] - logits.scatter(1, column, -torch.inf).amax(1)
 
 
 # %% ../../nbs/tasks/classification.ipynb #28cd9256
 def _are_probabilities(out: Tensor) -> bool:
+    "Whether each row is one number from 0 to 1, or several that add up to 1."
     in_range = bool(((out >= 0) & (out <= 1)).all())
     return in_range and (out.shape[1] == 1 or bool(((out.sum(1) - 1).abs() < 0.01).all()))
 
 
 def _could_be_features(rows: Tensor, last: LastLayer) -> bool:
+    "Whether the rows could come from a network whose head was taken off."
     width = rows.shape[1]
     headless = last.features == -1 or (last.features == width and last.scores(rows) is None)
     rectified = width >= 16 and bool(rows.min() >= 0) and not last.is_pooled(rows)
@@ -43,6 +45,7 @@ def _could_be_features(rows: Tensor, last: LastLayer) -> bool:
 
 
 def _class_and_confidence(rows: Tensor) -> bool:
+    "Whether there are two columns, one of whole numbers and the other of shares."
     whole = ((rows >= 0) & (rows == rows.round())).all(0)
     shares = ((rows > 0) & (rows <= 1)).all(0)
     return rows.shape[1] == 2 and bool((whole & shares.flip(0)).any())
@@ -53,15 +56,22 @@ _FEATURES = re.compile("feat|embed|pool|hidden|latent|descriptor", re.IGNORECASE
 
 def _check_entry(result: Any, rows: Tensor, last: LastLayer, classes: Sequence[str] | None) -> None:
     "Raise unless the entry of `result` that gave the `rows` is plainly a classifier's scores."
-    taken = [name for name in USUAL if name in result] or list(result) if isinstance(result, Mapping) else []
-    if taken and _FEATURES.search(str(taken[0])):
-        cure = "Say so, with Subject(model, output='embedding', threshold=...); or if it holds scores, output='logits'."
-        raise OutputError(f"The model gives {taken[0]!r}, which is an embedding by its name. {cure}")
-    entries = list(result.values()) if isinstance(result, Mapping) else result
-    tables = [entry for entry in entries if getattr(entry, "ndim", 0) > 1] if isinstance(entries, tuple | list) else []
-    names = result if isinstance(result, Mapping) else getattr(result, "_fields", ())
-    named = {*names} & {"logits", "probabilities", "probs"}  # "output" could be anything
-    if tables[1:] and not named and rows.shape[1] != len(classes or ()) and last.scores(rows) is None:
+    if isinstance(result, Mapping):
+        names = list(result)
+        entries = list(result.values())
+        taken = next((name for name in USUAL if name in result), names[0])
+        if _FEATURES.search(str(taken)):
+            raise OutputError(
+                f"The model gives {taken!r}, which is an embedding by its name. Say so, with "
+                "Subject(model, output='embedding', threshold=...); or if it holds scores, output='logits'."
+            )
+    else:
+        names = list(getattr(result, "_fields", ()))
+        entries = list(result) if isinstance(result, tuple | list) else []
+    tables = [entry for entry in entries if getattr(entry, "ndim", 0) > 1]
+    is_named = not {"logits", "probabilities", "probs"}.isdisjoint(names)  # "output" could be anything
+    fits_the_classes = rows.shape[1] == len(classes or ())
+    if len(tables) > 1 and not is_named and not fits_the_classes and last.scores(rows) is None:
         raise OutputError(f"The model returned {len(tables)} tensors. Say which holds the scores, with output_key=.")
 
 
@@ -107,7 +117,9 @@ def _guess_output(rows: Tensor, last: LastLayer, classes: Sequence[str] | None) 
 
 # %% ../../nbs/tasks/classification.ipynb #075db665
 def _check_output(rows: Tensor, output: str, classes: Sequence[str] | None) -> None:
-    if ((width := rows.shape[1]) > 1) != (output in ("logits", "probabilities")):
+    "Raise unless the `rows` can be this kind of `output`, for these `classes`."
+    width = rows.shape[1]
+    if (width > 1) != (output in ("logits", "probabilities")):
         others = "'logits' or 'probabilities'" if width > 1 else "'logit', 'probability' or 'labels'"
         raise OutputError(f"{width} numbers an input cannot be {output!r}. Try output={others}.")
     if output.startswith("probabilit") and not _are_probabilities(rows):
@@ -125,32 +137,36 @@ class Classification(Task):
 
     name = "classification"
     outputs = ("logits", "probabilities", "logit", "probability", "labels")
-    implied_by = (None, *outputs)
 
     def check_settings(self) -> None:
         super().check_settings()
         if self.threshold is not None:
             raise InputError("A classifier has no threshold. Leave it out, or give output='embedding', or a task=.")
 
-    def offers(self, capability: str) -> bool:
-        return super().offers(capability) and (self.output != "labels" or capability == "truth")
+    def offers(self, extra: str) -> bool:
+        needs_scores = extra in ("margin", "loss", "attack_loss", "logits", "distribution", "response")
+        return super().offers(extra) and not (needs_scores and self.output == "labels")
 
-    def check_result(self, result: Any) -> None:
-        check_one_head(result)
-
-    def kind_of_output(self, result: Any, rows: Tensor, last: LastLayer) -> str:
-        _check_entry(result, rows, last, self.classes)
-        return _guess_output(rows, last, self.classes)
-
-    def check_outputs(self, rows: Tensor) -> None:
-        _check_output(rows, str(self.output), self.classes)
+    def read(self, raw: RawOutput) -> Tensor:
+        rows = raw.rows(self.classes, self.width)
+        if raw.key is None and not self.width:
+            check_one_head(raw.value)
+        if self.output is None:
+            if raw.key is None:
+                _check_entry(raw.value, rows.detach(), raw.last_layer, self.classes)
+            self.output = _guess_output(rows.detach(), raw.last_layer, self.classes)
+        _check_output(rows.float(), self.output, self.classes)
+        self.width = rows.shape[1]
+        return rows.float()
 
     def logits(self, outputs: Tensor) -> Tensor:
-        if (output := self.output or _guess_output(outputs, LastLayer(), None)) == "labels":
-            raise self.refusal("logits")
+        output = self.output or _guess_output(outputs, LastLayer(), None)
+        if output == "labels":
+            raise refusal(self, "logits")
         if output.startswith("logit"):
             return outputs if output == "logits" else F.pad(outputs, (1, 0))
-        if (exact := unsquashed(outputs)) is not None:
+        exact = unsquashed(outputs)
+        if exact is not None:
             return F.pad(exact, (int(output == "probability"), 0))
         shares = torch.cat([1 - outputs, outputs], 1) if output == "probability" else outputs
         return shares.clamp_min(torch.finfo(shares.dtype).tiny).log()
@@ -160,10 +176,14 @@ class Classification(Task):
 
     @property
     def count(self) -> int:
-        return len(self.classes or ()) or (0 if self.output == "labels" or not self.width else max(self.width, 2))
+        if self.classes:
+            return len(self.classes)
+        return 0 if self.output == "labels" or not self.width else max(self.width, 2)
 
     def class_numbers(self, answers: Tensor) -> Tensor:
-        if (count := self.count) and (impossible := answers[(answers < 0) | (answers >= count)]).numel():
+        count = self.count
+        impossible = answers[(answers < 0) | (answers >= count)]
+        if count and len(impossible):
             raise InputError(
                 f"Class {int(impossible[0])} is expected, but those of the model are numbered 0 to {count - 1}. "
                 "Number the labels as the model does, or name its classes with classes=."
@@ -181,8 +201,8 @@ class Classification(Task):
 
     def attack_loss(self, outputs: Tensor, expected: Tensor, *, sign_only: bool) -> Tensor:
         logits = self.logits(outputs)
-        own = expected[:, None].to(outputs.device)
-        odds = logits.scatter(1, own, -torch.inf).logsumexp(1) - logits.gather(1, own)[:, 0]
+        column = expected[:, None].to(outputs.device)
+        odds = logits.scatter(1, column, -torch.inf).logsumexp(1) - logits.gather(1, column)[:, 0]
         return odds if sign_only else F.softplus(odds)
 
     def distribution(self, outputs: Tensor) -> Tensor:
@@ -192,14 +212,18 @@ class Classification(Task):
         return precise(self.logits(outputs)).softmax(1)[:, -outputs.shape[1] :]
 
     def truth(self, suite: Suite) -> Tensor:
-        if (y := suite.class_numbers) is None:
-            cure = "For one-hot labels use y.argmax(1). Other labels need task='multilabel' or 'regression'."
+        y = suite.class_numbers
+        if y is None:
+            cure = (
+                "For names, give their numbers and classes=. For one-hot labels use y.argmax(1). "
+                "Other labels need another task, such as 'multilabel' or 'regression'."
+            )
             raise InputError(f"A classifier needs one class index (0, 1, ...) an item. {cure}")
         if suite.classes is None or suite.classes == self.classes:
             return y
-        folders = suite.origin is not None and suite.origin.published_items is None
-        telling = all(name.isdecimal() or wordnet_id(name) for name in suite.classes)
-        if self.classes is None and not folders and not telling:
+        from_folders = suite.origin is not None and suite.origin.published_items is None
+        names_are_ids = all(name.isdecimal() or wordnet_id(name) for name in suite.classes)
+        if self.classes is None and not from_folders and not names_are_ids:
             return y  # the numbers that a data set's makers, or the user, gave; the order of folders is not that
         present, positions = y.unique(return_inverse=True)
         matched = match_classes([suite.classes[i] for i in present.tolist()], self.classes)

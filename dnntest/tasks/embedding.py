@@ -40,11 +40,12 @@ class Verification:
 def identities(task: Task, suite: Suite) -> Tensor:
     "The suite's labels, if they give pairs of both kinds for a task that can compare them."
     task.require("triplet_loss", "This")
-    if (y := getattr(suite, "class_numbers", None)) is None or not 1 < len(y.unique()) < len(suite):
+    y = suite.class_numbers if isinstance(suite, Suite) else None
+    if y is None or not 1 < len(y.unique()) < len(suite):
         raise InputError(
             f"This needs a suite labelled with two or more identities, one of them seen twice, not {suite!r:.70}."
         )
-    return torch.as_tensor(y)
+    return y
 
 
 def _apart(outputs: Tensor, who: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,12 +57,14 @@ def _apart(outputs: Tensor, who: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _distances(subject: Subject, suite: Suite) -> tuple[Tensor, Tensor]:
-    if len(who := identities(subject.task, suite)) > 5000:
+    who = identities(subject.task, suite)
+    if len(who) > 5000:
         raise InputError(f"Every pair is compared, and {len(suite):,} inputs have too many. Use suite.sample(5000).")
     return _apart(subject.outputs(suite), who)
 
 
 def _within(distances: Tensor, limits: Tensor) -> Tensor:
+    "The share of the sorted `distances` that are at most each limit."
     return torch.searchsorted(distances, limits, right=True).double() / len(distances)
 
 
@@ -102,7 +105,6 @@ class Embedding(Values):
 
     name = "embedding"
     outputs = ("embedding",)
-    implied_by = ("embedding",)
     chance = 0.5
 
     def triplet_loss(self, anchors: Tensor, positives: Tensor, negatives: Tensor, margin: float) -> Tensor:
@@ -115,7 +117,8 @@ class Embedding(Values):
     def score(self, outputs: Tensor, suite: Suite) -> Estimate:
         if suite.y is None:
             return super().score(outputs, suite)
-        if not 1 < len(suite.y.unique()) < len(suite):
+        who = suite.class_numbers
+        if who is None or not 1 < len(who.unique()) < len(suite):
             return Estimate(math.nan, note="not measured: it needs two identities, and two images of one")
         some = suite.provenance.index.isin(suite.sample(2000).ids).tolist()
-        return Estimate(_verified(*_apart(outputs[some], suite.y[some]), self.threshold or 0).balanced_accuracy)
+        return Estimate(_verified(*_apart(outputs[some], who[some]), self.threshold or 0).balanced_accuracy)

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from .._runtime.devices import precise
 from ..core.classes import match_classes
 from ..core.errors import InputError, OutputError
-from ..core.outputs import LastLayer, check_one_head, unsquashed
+from ..core.outputs import LastLayer, RawOutput, check_one_head, unsquashed
 from ..core.suite import Suite
 from ..core.task import Task
 
@@ -28,8 +28,14 @@ def _listed(label: str, classes: Sequence[str] | None) -> list[int]:
     "The outputs that a manifest's cell names."
     if classes and label in classes:
         return [classes.index(label)]
-    parts = re.split("[;|]" if re.search("[;|]", label) else "," if classes else r"[,\s]", label)
-    outputs = match_classes([name for part in parts if (name := part.strip(" []'\""))], classes)
+    if re.search("[;|]", label):
+        separator = "[;|]"
+    elif classes:
+        separator = ","
+    else:  # a name may hold a space, but a number cannot
+        separator = r"[,\s]"
+    names = [part.strip(" []'\"") for part in re.split(separator, label)]
+    outputs = match_classes([name for name in names if name], classes)
     if len(set(outputs)) < len(outputs):
         cure = "List each once, or give every input a row with a 0 or a 1 for each output."
         raise InputError(f"The label {label!r} lists an output twice. {cure}")
@@ -50,41 +56,47 @@ def _as_rows(labels: Sequence[str], count: int) -> list[list[int]] | None:
     return rows
 
 
+# %% ../../nbs/tasks/multilabel.ipynb #84d5950a
+def _guess_output(rows: Tensor, last: LastLayer) -> str:
+    "Whether the `rows` are logits or probabilities. Raises if they could be either."
+    if last.is_raw(rows) or rows.min() < 0 < rows.max() or rows.max() > 1:
+        return "logits"
+    cure = "Say which, with Subject(model, output=...)."
+    if rows.min() < 0:
+        raise OutputError(
+            f"These could be 'logits', or the logarithms of 'probabilities'. For logarithms, return their exp(). {cure}"
+        )
+    if last.is_squashed(rows) or not rows.is_floating_point():
+        return "probabilities"
+    raise OutputError(f"These could be 'probabilities' or small 'logits'. {cure}")
+
+
 # %% ../../nbs/tasks/multilabel.ipynb #a66e7b65
 class MultiLabel(Task):
     "A `logits` or `probabilities` output for each label."
 
     name = "multilabel"
     outputs = ("logits", "probabilities")
-    one_class_a_label = False
+    free_labels = True
 
     def check_settings(self) -> None:
         super().check_settings()
         if self.threshold is not None and not 0 < self.threshold < 1:
             raise InputError(f"A label's threshold is a probability between 0 and 1, not {self.threshold}.")
 
-    def check_result(self, result: Any) -> None:
-        check_one_head(result)
-
-    def kind_of_output(self, result: Any, rows: Tensor, last: LastLayer) -> str:
-        if last.is_raw(rows) or rows.min() < 0 < rows.max() or rows.max() > 1:
-            return "logits"
-        if rows.min() < 0:
-            cure = "For logarithms, return their exp(). Say which, with Subject(model, output=...)."
-            raise OutputError(f"These could be 'logits', or the logarithms of 'probabilities'. {cure}")
-        if last.is_squashed(rows) or not rows.is_floating_point():
-            return "probabilities"
-        raise OutputError(
-            "These could be 'probabilities' or small 'logits'. Say which, with Subject(model, output=...)."
-        )
-
-    def check_outputs(self, rows: Tensor) -> None:
+    def read(self, raw: RawOutput) -> Tensor:
+        rows = raw.rows(self.classes, self.width)
+        if raw.key is None and not self.width:
+            check_one_head(raw.value)
+        self.output = self.output or _guess_output(rows.detach(), raw.last_layer)
         if self.output == "probabilities" and (rows.min() < 0 or rows.max() > 1):
             raise OutputError("The outputs are not probabilities. Try output='logits'.")
         if self.classes and len(self.classes) != rows.shape[1]:
             raise OutputError(
                 f"The model scores {rows.shape[1]} labels but {len(self.classes)} are named. Mend classes=."
             )
+        self.width = rows.shape[1]
+        return rows.float()
 
     def _logits(self, outputs: Tensor) -> Tensor:
         exact = unsquashed(outputs) if self.output == "probabilities" else outputs
@@ -92,9 +104,11 @@ class MultiLabel(Task):
 
     def _above(self, outputs: Tensor) -> Tensor:
         "Each logit less the threshold's."
-        return self._logits(outputs) - math.log((cut := self.threshold or 0.5) / (1 - cut))
+        threshold = self.threshold or 0.5
+        return self._logits(outputs) - math.log(threshold / (1 - threshold))
 
     def _rows(self, expected: Tensor, like: Tensor) -> Tensor:
+        "The `expected` answers, in the type of `like`, if they have as many labels."
         if expected.shape[1:] != like.shape[1:]:
             raise InputError(f"The model has {like.shape[1]} labels. Give each input a row of as many 0s and 1s.")
         return expected.to(like)
@@ -126,23 +140,31 @@ class MultiLabel(Task):
         return self._logits(outputs).sigmoid()
 
     def truth(self, suite: Suite) -> Tensor:
-        if (y := suite.y) is None or y.is_floating_point() or (suite.class_numbers is None and y.max() > 1):
+        y = suite.y
+        if not isinstance(y, Tensor) or y.is_floating_point() or (y.ndim > 1 and y.max() > 1):
             raise InputError("Give each input a row with 1 for each true label, and 0 for the others.")
-        if y.ndim > 1 and None not in (suite.classes, self.classes) and suite.classes != self.classes:
-            order = match_classes(self.classes or (), suite.classes)
-            return y[:, order]
-        if y.ndim > 1 or (suite.classes is None and self.width <= 1 and len(self.classes or "1") == 1):
-            return y.reshape(len(y), -1)
+        if y.ndim > 1:
+            named_otherwise = None not in (suite.classes, self.classes) and suite.classes != self.classes
+            return y[:, match_classes(self.classes or (), suite.classes)] if named_otherwise else y
+        has_one_output = self.width <= 1 and (not self.classes or len(self.classes) == 1)
+        if suite.classes is None and has_one_output:
+            return y[:, None]
+        return self._rows_named(suite.classes or [str(number) for number in range(int(y.max()) + 1)])[y]
+
+    def _rows_named(self, cells: Sequence[str]) -> Tensor:
+        "The row of 0s and 1s that each of a manifest's cells stands for."
         count = len(self.classes or ()) or self.width
-        if suite.classes and (rows := _as_rows(suite.classes, count)):
-            return torch.tensor(rows)[y]
-        lists = [_listed(name, self.classes) for name in suite.classes or map(str, range(int(y.max()) + 1))]
-        if max(map(max, filter(None, lists)), default=0) >= count:
+        rows = _as_rows(cells, count)
+        if rows:
+            return torch.tensor(rows)
+        listed = [_listed(cell, self.classes) for cell in cells]
+        if max((output for outputs in listed for output in outputs), default=0) >= count:
             raise InputError("The labels cannot be matched to the model's outputs. Name them all, with classes=.")
-        return torch.tensor([[int(k in own) for k in range(count)] for own in lists])[y]
+        return torch.tensor([[int(output in outputs) for output in range(count)] for outputs in listed])
 
     def from_column(self, cells: Iterable[Any]) -> Tensor:
-        return (answers := super().from_column(cells)).reshape(len(answers), -1)
+        answers = super().from_column(cells)
+        return answers.reshape(len(answers), -1)
 
     def shown(self, answer: Tensor) -> str:
         on = answer.flatten().nonzero()[:, 0].tolist()

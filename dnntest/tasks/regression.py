@@ -34,12 +34,15 @@ def _numbers(label: str) -> list[float]:
 
 def amount(number: float) -> str:
     "A measurement in words. A price or a year keeps all its digits."
-    return f"{number:.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.{4 if abs(number) >= 100 else 3}g}"
+    if 1000 <= abs(number) < 1e15:
+        return f"{number:.0f}"
+    return f"{number:.4g}" if abs(number) >= 100 else f"{number:.3g}"
 
 
 def _first_labelled(suite: Suite, number: int) -> str:
     "The row or the file of the first input with this class number, to start a refusal."
-    if not (items := suite[suite.class_numbers == number].ids):
+    items = suite[suite.class_numbers == number].ids
+    if not items:
         return ""
     rows = suite.origin.rows if suite.origin else {}
     return f"Row {rows[items[0]]}: " if items[0] in rows else f"{items[0]}: "
@@ -49,8 +52,7 @@ class Regression(Values):
     "Numbers that are right within `threshold`, and that a `mirror` may multiply."
 
     name = "regression"
-    implied_by = ()
-    one_class_a_label = False
+    free_labels = True
     mirror: float | Sequence[float] | None = None
 
     def __init__(self, threshold: float | None = None, *, mirror: float | Sequence[float] | None = None) -> None:
@@ -61,12 +63,14 @@ class Regression(Values):
         return change.mirrors and self.mirror is not None
 
     def followed(self, change: Transformation, answers: Tensor, extents: Tensor) -> Tensor:
-        if (factors := answers.new_tensor(self.mirror)).numel() not in (1, answers.shape[1]):
+        factors = answers.new_tensor(self.mirror)
+        if factors.numel() not in (1, answers.shape[1]):
             raise InputError(f"mirror has {factors.numel()} factors for {answers.shape[1]} outputs. Give one each.")
         return answers * factors
 
     def truth(self, suite: Suite) -> Tensor:
-        assert suite.y is not None
+        if not isinstance(suite.y, Tensor):
+            raise InputError("A regression's labels are numbers. Label each input with what the model measures.")
         if suite.class_numbers is None or suite.classes in (None, self.classes):
             return suite.y.float().reshape(len(suite), -1)
         rows = []
@@ -75,9 +79,9 @@ class Regression(Values):
                 rows.append(_numbers(label))
             except InputError as error:
                 raise InputError(f"{_first_labelled(suite, number)}{error}") from error
-        if len(set(map(len, rows))) > 1 or not (table := torch.tensor(rows)).isfinite().all():
+        if len(set(map(len, rows))) > 1 or not torch.tensor(rows).isfinite().all():
             raise InputError("Every label must have as many numbers as the model has outputs, and all must be finite.")
-        return table[suite.y]
+        return torch.tensor(rows)[suite.y]
 
     def shown(self, answer: Tensor) -> str:
         return ", ".join(map(amount, answer.flatten().tolist()))
@@ -86,4 +90,5 @@ class Regression(Values):
         return Task.columns(self, **answers) | super().columns(**answers)
 
     def from_column(self, cells: Iterable[Any]) -> Tensor:
-        return (answers := super().from_column(cells)).float().reshape(len(answers), -1)
+        answers = super().from_column(cells)
+        return answers.float().reshape(len(answers), -1)

@@ -20,9 +20,7 @@ class Values(Task):
     "Any numbers, judged by how far they move."
 
     name = "values"
-    flat_at_answer = True
     outputs: ClassVar[tuple[str, ...]] = ("values",)
-    implied_by: ClassVar[tuple[str | None, ...]] = outputs
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -37,14 +35,18 @@ class Values(Task):
     def answers(self, outputs: Tensor) -> Tensor:
         return outputs
 
+    def distance(self, answers: Tensor, expected: Tensor) -> Tensor:
+        width = answers.shape[1]
+        if len(answers) and expected[0].numel() != width:
+            raise InputError(f"The model gives {width} numbers, but a label has {expected[0].numel()}.")
+        lengths: Tensor = torch.linalg.vector_norm(answers - expected.to(answers).reshape(-1, width), dim=1)
+        return lengths
+
     def loss(self, outputs: Tensor, expected: Tensor) -> Tensor:
-        if len(outputs) and expected[0].numel() != outputs.shape[1]:
-            raise InputError(f"The model gives {outputs.shape[1]} numbers, but a label has {expected[0].numel()}.")
-        distance: Tensor = torch.linalg.vector_norm(outputs - expected.to(outputs).reshape(-1, outputs.shape[1]), dim=1)
-        return distance
+        return self.distance(outputs, expected)
 
     def margin(self, outputs: Tensor, expected: Tensor) -> Tensor:
-        return self._limit() - self.loss(outputs, expected)
+        return self._limit() - self.distance(outputs, expected)
 
     def differs(self, answers: Tensor, expected: Tensor) -> Tensor:
         return self.margin(answers, expected) < 0
@@ -52,4 +54,4 @@ class Values(Task):
     def columns(self, **answers: Tensor) -> dict[str, Any]:
         "Rows may be long, so a table has only the distance between the last two kinds of answer."
         *_, expected, actual = answers.values()
-        return {"distance": self.loss(actual, expected).cpu().numpy()}
+        return {"distance": self.distance(actual, expected).cpu().numpy()}

@@ -20,10 +20,11 @@ from typing import ClassVar
 import regex
 from torch import Tensor
 
+from .._runtime.items import Items
 from .._runtime.words import segments
 from ..core.suite import Batch
 from ..core.transformation import Transformation
-from ..modalities.text import encoded
+from ..modalities.text import MOST_BYTES
 
 # %% ../../nbs/text/change.ipynb #8582e2a1
 Edit = tuple[int, int, str]
@@ -74,13 +75,12 @@ class _OfText(Transformation):
     def edits(self, text: str, extent: float, draws: random.Random) -> Iterable[Edit]:
         "What to do to one text."
 
-    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Tensor:
-        room = batch.x.shape[1]
-        made = []
+    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Items:
+        changed = Items()
         for text, extent, seed in zip(batch.texts, extents.tolist(), seeds, strict=True):
             new = edited(text, self.edits(text, extent, random.Random(f"{seed} {extent:.5g}")))
-            made.append(new if len(new.encode()) <= room else text)  # only many changes on end outgrow the room
-        return encoded(made, room).to(batch.x.device)
+            changed.append(new if len(new) <= 2 * MOST_BYTES else text)  # only many changes on end go so far
+        return changed
 
     @property
     def name(self) -> str:
@@ -105,7 +105,11 @@ class TextChange(_OfText):
         places: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
         for found in regex.finditer(self.pattern, text):
             places[found[0], 0 if self.together else found.start()].append(found.span())
-        options = [(spans, new) for (old, _), spans in places.items() if (new := self.written(old, draws)) != old]
+        options = []
+        for (old, _), spans in places.items():
+            new = self.written(old, draws)
+            if new != old:
+                options.append((spans, new))
         chosen = draws.sample(options, math.ceil(extent * len(options) * (1 - 1e-6)))
         return [(*span, new) for spans, new in chosen for span in spans]
 

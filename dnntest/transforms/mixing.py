@@ -19,6 +19,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._runtime.items import Batched
 from .._runtime.rows import Rows
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
@@ -33,36 +34,36 @@ def checked(subject: Any, suite: Any, transformations: Any) -> list[Transformati
     check_subject(subject)
     check_suite(suite)
     listed = list(transformations) if isinstance(transformations, Iterable) else [transformations]
-    if not listed or not all(isinstance(t, Transformation) for t in listed):
+    if not listed or not all(isinstance(change, Transformation) for change in listed):
         raise InputError(f"Give a list of transformations, such as [Blur(), Rotation()], not {transformations!r:.60}.")
-    for t in listed:
-        t.check_takes(suite.modality)
-    name, count = Counter(t.name for t in listed).most_common(1)[0]
+    for change in listed:
+        change.check_takes(suite.modality)
+    name, count = Counter(change.name for change in listed).most_common(1)[0]
     if count > 1:
         raise InputError(f"{count} transformations are named {name!r}. Each stands for one property, so give it once.")
     return listed
 
 
 def _families(members: Sequence[Transformation]) -> Iterable[list[int]]:
-    found: dict[Hashable, list[int]] = defaultdict(list)
-    for i, member in enumerate(members):
-        found[member.batch_family].append(i)
-    return found.values()
+    "The positions of the `members`, in a list for each family that can share a call."
+    families: dict[Hashable, list[int]] = defaultdict(list)
+    for position, member in enumerate(members):
+        families[member.batch_family].append(position)
+    return families.values()
 
 
 def apply_each(members: Sequence[Transformation], batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batch:
     "The batch with item `i` changed by `members[i]`, in one call for each family."
-    x = torch.empty_like(batch.x)
+    x = batch.x.detach().clone()
     extras = {name: value.clone() for name, value in batch.extras.items()}
-    for own in _families(members):
-        rows = torch.tensor(own)
+    for positions in _families(members):
+        family = [members[i] for i in positions]
+        rows = torch.tensor(positions)
         part = batch.take(rows)
         with torch.no_grad():
-            made = members[own[0]].apply_together(
-                [members[i] for i in own], part, extents[rows], [seeds[i] for i in own]
-            )
-        x[rows] = made.x
-        for name, value in made.extras.items():
+            changed = family[0].apply_together(family, part, extents[rows], [seeds[i] for i in positions])
+        x[rows] = changed.x
+        for name, value in changed.extras.items():
             if value is not part.extras[name]:
                 extras[name][rows] = value.to(extras[name].device)
     return replace(batch, x=x, extras=extras)
@@ -72,23 +73,28 @@ def apply_each(members: Sequence[Transformation], batch: Batch, extents: Tensor,
 def suited(transformations: Sequence[Transformation], suite: Suite) -> NDArray[np.bool_]:
     "(transformations, items): whether each is meant for each."
     items = suite.without_inputs()
-    return np.stack([t.applies(items).cpu().numpy() for t in transformations])
+    return np.stack([change.applies(items).cpu().numpy() for change in transformations])
 
 
 def fair(
-    subject: Subject, transformations: Sequence[Transformation], suite: Suite, answers: Tensor
+    subject: Subject, transformations: Sequence[Transformation], suite: Suite, answers: Batched
 ) -> NDArray[np.bool_]:
     "Like `suited`, less the items whose reconstruction changes the subject's `answers`."
     allowed = suited(transformations, suite)
     for family in _families(transformations):
         first = transformations[family[0]]
-        if type(first).redrawn is Transformation.redrawn:
+        wanted = torch.from_numpy(allowed[family].any(0)).nonzero()[:, 0]
+        if type(first).redrawn is Transformation.redrawn or not len(wanted):
             continue
-        for rows in torch.from_numpy(allowed[family].any(0)).nonzero()[:, 0].split(64):
+        for rows in wanted.split(64):
+            batch = suite.batch(rows)
             with torch.no_grad():
-                if len(rows) and (x := first.redrawn(batch := suite.batch(rows))) is not None:
-                    again = subject.task.answers(subject(replace(batch, x=x))).cpu()
-                    allowed[np.ix_(family, rows[subject.task.differs(again, answers[rows])].tolist())] = False
+                redrawn = first.redrawn(batch)
+                if redrawn is None:
+                    continue
+                again = subject.task.answers(subject(replace(batch, x=redrawn))).cpu()
+            spoilt = rows[subject.task.differs(again, answers[rows])]
+            allowed[np.ix_(family, spoilt.tolist())] = False
     return allowed
 
 
@@ -97,9 +103,10 @@ class Steps:
     "Writes the provenance of steps by any of `transformations`."
 
     def __init__(self, transformations: Sequence[Transformation]) -> None:
-        self._starts = [json.dumps(t.provenance_step)[:-1] for t in transformations]
+        self._starts = [json.dumps(change.provenance_step).removesuffix("}") for change in transformations]
 
     def __call__(self, which: int, extent: float, seed: int) -> str:
+        "One step as JSON. All but its extent and seed was written beforehand, since a campaign has thousands."
         return f'{self._starts[which]}, "extent": {"null" if math.isnan(extent) else extent}, "seed": {seed}}}'
 
 
@@ -112,39 +119,42 @@ def extent_at(transformation: Transformation, share: float) -> float:
 def planned(
     suite: Suite, transformations: Sequence[Transformation], plan: Sequence[tuple[int, int, int]], seed: int
 ) -> Suite:
-    "A mutant for each (transformation, item, try) in `plan`, at a random extent, computed as it is read."
-    names = [t.name for t in transformations]
+    "A changed input for each (transformation, item, try) in `plan`, at a random extent, computed as it is read."
+    names = [change.name for change in transformations]
+    which = [change for change, _, _ in plan]
+    items = torch.tensor([item for _, item, _ in plan], dtype=torch.long)
+    ids = [f"{suite.ids[item]} > {names[change]} try {number}" for change, item, number in plan]
+    seeds = [derive_seed(seed, "mutant", item) for item in ids]
+    members = [transformations[change] for change in which]
+    shares = [derive_seed(item_seed, "extent") / 2**63 for item_seed in seeds]
+    extents = torch.tensor(list(map(extent_at, members, shares)))
+
+    def take(positions: Tensor) -> Batched:
+        wanted = positions.tolist()
+        sources = suite.batch(items[positions])
+        return apply_each([members[i] for i in wanted], sources, extents[positions], [seeds[i] for i in wanted]).x
+
+    made = suite.without_inputs().take(items)  # a copy, whose labels and extras are changed below
+    y = made.y
+    for number in dict.fromkeys(which):
+        change = transformations[number]
+        rows = torch.from_numpy(np.flatnonzero(np.equal(which, number)))
+        if type(change).carried is not Transformation.carried:
+            for name, value in change.carried(made.take(rows), extents[rows]).items():
+                made.extras[name][rows] = value
+        if y is not None:
+            labels = change.labels_in(suite, items[rows], extents[rows], [seeds[i] for i in rows.tolist()])
+            if labels is None:
+                y = None
+            else:
+                y[rows] = labels
     step = Steps(transformations)
-    ids = [f"{suite.ids[item]} > {names[t]} try {number}" for t, item, number in plan]
-    seeds = [derive_seed(seed, "mutant", name) for name in ids]
-    which = [row[0] for row in plan]
-    items = torch.tensor([row[1] for row in plan], dtype=torch.long)
-    shares = [derive_seed(own, "extent") / 2**63 for own in seeds]
-    extents = torch.tensor([extent_at(transformations[t], share) for t, share in zip(which, shares, strict=True)])
-
-    def take(positions: Tensor) -> Tensor:
-        members = [transformations[which[i]] for i in positions.tolist()]
-        own = [seeds[i] for i in positions.tolist()]
-        return apply_each(members, suite.batch(items[positions]), extents[positions], own).x
-
-    extras = {name: value[items] for name, value in suite.extras.items()}
-    y = None if suite.y is None else suite.y[items]
-    for t in dict.fromkeys(which):
-        rows = torch.from_numpy(np.equal(which, t))
-        if y is None or (labels := suite.modality.labels_after(transformations[t], y[rows], extents[rows])) is None:
-            y = None
-        else:
-            y[rows] = labels
-        if type(transformations[t]).carried is not Transformation.carried:
-            own = Batch(torch.empty(len(rows), 0), y, (), extras)[rows]
-            for name, value in transformations[t].carried(own, extents[rows]).items():
-                extras[name][rows] = value
     history = {
-        "source": [suite.ids[item] for item in items.tolist()],
-        "made_by": [names[t] for t in which],
+        "source": list(made.ids),
+        "made_by": [names[change] for change in which],
         "extent": extents.numpy(),
         "seed": seeds,
         "steps": [f"[{step(*parts)}]" for parts in zip(which, extents.tolist(), seeds, strict=True)],
     }
-    rows_ = Rows(len(plan), suite.shape, take)
-    return suite.replace(x=rows_, y=y, ids=ids, extras=extras, provenance=pd.DataFrame(history))
+    x = Rows(len(plan), suite.shape, take)
+    return suite.replace(x=x, y=y, ids=ids, extras=made.extras, provenance=pd.DataFrame(history))

@@ -10,8 +10,9 @@ import inspect
 import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from itertools import zip_longest
 from typing import Any
@@ -20,87 +21,135 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .._runtime.items import Batched
 from .._runtime.registry import stable_id
 from ..core.errors import InputError
+from ..core.oracle import expected_after
 from ..core.suite import Batch, Suite
 from ..core.task import Task
 from ..core.transformation import HASHED, TRANSFORMATIONS, Transformation
 
+# %% ../../nbs/transforms/replaying.ipynb #937e533c
+_Step = Mapping[str, Any]
 
-# %% ../../nbs/transforms/replaying.ipynb #3f784eda
-def _fits(change: Transformation, step: Mapping[str, Any]) -> bool:
+
+def _fits(change: Transformation, step: _Step) -> bool:
     "Whether `change` has the options that a step records."
-    own = json.loads(json.dumps(change.options))
-    return all(name in own and json.dumps(own[name]) == json.dumps(value) for name, value in step["options"].items())
+    options = change.options
+    return all(
+        name in options and json.dumps(options[name]) == json.dumps(value) for name, value in step["options"].items()
+    )
 
 
-def _rebuilt(step: Mapping[str, Any], using: Sequence[Transformation]) -> Transformation:
+def _supplied(step: _Step, using: Sequence[Transformation]) -> Transformation | None:
+    "The one of `using` that made a step. A user's class never stands for ours of the same name, nor ours for theirs."
+    stored = step.get("class")
+    fitting = [change for change in using if type(change).__name__ == step["name"] and _fits(change, step)]
+    for change in sorted(fitting, key=lambda change: stable_id(type(change)) != stored):
+        if not stored or stored.startswith("dnntest.") == stable_id(type(change)).startswith("dnntest."):
+            return change
+    return None
+
+
+def _rebuilt(step: _Step, using: Sequence[Transformation]) -> Transformation:
+    "The transformation that made a step: one of `using`, or else a new one with the recorded options."
     if "options" not in step:
         raise InputError(f"The step {step['name']!r} was a plain function, and cannot be replayed. Save x.")
-    stored = step.get("class")
-    options = step["options"]
-    given = [t for t in using if type(t).__name__ == step["name"] and _fits(t, step)]
-    for t in sorted(given, key=lambda t: stable_id(type(t)) != stored):
-        if not stored or stored.startswith("dnntest.") == stable_id(type(t)).startswith("dnntest."):
-            return t
+    supplied = _supplied(step, using)
+    if supplied is not None:
+        return supplied
     import_module("dnntest.text")  # so that its transformations are known
-    kind = TRANSFORMATIONS.find(step["name"], stored)
-    takes = inspect.signature(kind.__init__).parameters
-    anything = any(own.kind is own.VAR_KEYWORD for own in takes.values())
-    arguments = {name: value for name, value in options.items() if anything or name in takes}
-    with suppress(TypeError, ValueError):
-        if HASHED not in str(arguments) and _fits(change := kind(**arguments), step):
-            return change
-    raise InputError(f"{step['name']} cannot be rebuilt from {options}. Pass it in using=[...].")
+    kind = TRANSFORMATIONS.find(step["name"], step.get("class"))
+    parameters = inspect.signature(kind.__init__).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    arguments = {name: value for name, value in step["options"].items() if takes_any or name in parameters}
+    if HASHED not in str(arguments):
+        with suppress(TypeError, ValueError):
+            change = kind(**arguments)
+            if _fits(change, step):
+                return change
+    raise InputError(f"{step['name']} cannot be rebuilt from {step['options']}. Pass it in using=[...].")
 
 
-# %% ../../nbs/transforms/replaying.ipynb #f2cbd1f8
-def _advance(batch: Batch, change: Transformation, steps: Mapping[int, Mapping[str, Any]]) -> None:
-    "Take the `steps`, by position, in place."
-    mask = torch.zeros(len(batch), dtype=torch.bool).index_fill(0, torch.tensor(list(steps)), True)
-    extents = torch.tensor([math.nan if step["extent"] is None else step["extent"] for step in steps.values()])
-    made = change.apply_together([change] * len(steps), batch[mask], extents, [step["seed"] for step in steps.values()])
-    batch.x[mask] = made.x
-    for name, value in made.extras.items():
-        batch.extras[name][mask] = value.to(batch.extras[name])
+def _maker(step: _Step) -> str:
+    "What all the steps by one transformation have in common."
+    return str([step.get("name"), step.get("class"), step.get("options")])
 
 
-def replay(provenance: pd.DataFrame, sources: Suite, *, using: Sequence[Transformation] = ()) -> Tensor:
+def _extents(steps: Iterable[_Step]) -> Tensor:
+    return torch.tensor([math.nan if step["extent"] is None else step["extent"] for step in steps])
+
+
+# %% ../../nbs/transforms/replaying.ipynb #531aa36c
+def _advance(batch: Batch, change: Transformation, steps: Mapping[int, _Step]) -> None:
+    "Change the batch in place. `steps` has the step of each item that takes one, by its position."
+    rows = torch.tensor(list(steps))
+    seeds = [step["seed"] for step in steps.values()]
+    changed = change.apply_together([change] * len(steps), batch.take(rows), _extents(steps.values()), seeds)
+    batch.x[rows] = changed.x
+    for name, value in changed.extras.items():
+        batch.extras[name][rows] = value.to(batch.extras[name])
+
+
+def replay(provenance: pd.DataFrame, sources: Suite, *, using: Sequence[Transformation] = ()) -> Batched:
     "The inputs that `provenance` describes, made again from `sources`. `using` supplies transformations with weights."
     if "steps" not in provenance:
         raise InputError("These items were not made by transformations, so there is nothing to replay.")
     sources = sources[provenance["source"].unique().tolist()]
     positions = torch.from_numpy(sources.provenance.index.get_indexer(pd.Index(provenance["source"])))
     chains = provenance["steps"].fillna("[]").tolist()
-    changes = {}
+    changes: dict[str, Transformation] = {}
     made = []
-    for rows in torch.arange(len(chains)).split(max(1, 2**19 // max(1, math.prod(sources.shape)))):
+    for rows in torch.arange(len(chains)).split(max(1, 2**19 // sources.item_size)):
         batch = sources.batch(positions[rows])
-        for steps in zip_longest(*(json.loads(chains[row]) for row in rows.tolist())):
-            groups = defaultdict[str, dict[int, Any]](dict)
-            for place, step in enumerate(steps):
-                if step is not None:
-                    groups[key := str([step.get(part) for part in ("name", "class", "options")])][place] = step
-                    if key not in changes:
-                        changes[key] = _rebuilt(step, using)
-            for key, own in groups.items():
-                _advance(batch, changes[key], own)
+        for next_steps in zip_longest(*(json.loads(chains[row]) for row in rows.tolist())):
+            by_maker = defaultdict[str, dict[int, _Step]](dict)
+            for place, step in enumerate(next_steps):
+                if step is not None:  # or else this item's chain has ended
+                    by_maker[_maker(step)][place] = step
+            for maker, steps in by_maker.items():
+                if maker not in changes:
+                    changes[maker] = _rebuilt(next(iter(steps.values())), using)
+                _advance(batch, changes[maker], steps)
         made.append(batch.x)
     return torch.cat(made)
 
 
-# %% ../../nbs/transforms/replaying.ipynb #13c41173
-def replay_answers(task: Task, answers: Tensor, provenance: pd.DataFrame) -> Tensor:
-    "The right answers for made items, given those of their sources. A step that cannot be rebuilt leaves them alone."
+# %% ../../nbs/transforms/replaying.ipynb #c5d23a85
+def _acting(step: _Step, task: Task) -> Transformation | None:
+    "The transformation that made a step, if it can be rebuilt and acts on this task's answers."
+    try:
+        change = _rebuilt(step, ())
+    except InputError:
+        return None
+    return change if change.acts_on_answers(task) else None
+
+
+def _before_step(item: pd.DataFrame, earlier: Sequence[_Step], sources: Suite) -> Batch:
+    "The one `item` of a provenance as it was after only its `earlier` steps."
+    x = replay(item.assign(steps=json.dumps(earlier)), sources)
+    return replace(next(sources[item["source"].tolist()].batches()), x=x)
+
+
+def replay_answers(task: Task, answers: Batched, provenance: pd.DataFrame, sources: Suite | None = None) -> Batched:
+    """The right answers for made items, given those of their sources. A step that cannot be rebuilt leaves them alone.
+
+    A change that the answer follows item by item needs the `sources` themselves.
+    """
     answers = answers.clone()
-    changes: dict[str, Transformation | None] = {}
+    acting: dict[str, Transformation | None] = {}
     for row, chain in enumerate(provenance["steps"].fillna("[]") if "steps" in provenance else ()):
-        for step in json.loads(chain):
-            if (key := str([step.get(part) for part in ("name", "class", "options")])) not in changes:
-                changes[key] = None
-                with suppress(InputError):
-                    changes[key] = own if (own := _rebuilt(step, ())).acts_on_answers(task) else None
-            if change := changes[key]:
-                extent = torch.tensor([math.nan if step["extent"] is None else step["extent"]])
-                answers[row] = change.answers_after(task, answers[row, None], extent)[0]
+        steps = json.loads(chain)
+        for number, step in enumerate(steps):
+            maker = _maker(step)
+            if maker not in acting:
+                acting[maker] = _acting(step, task)
+            change = acting[maker]
+            if change is None:
+                continue
+            before = None
+            if change.defines_follow and sources is not None:
+                before = _before_step(provenance.iloc[[row]], steps[:number], sources)
+            one = slice(row, row + 1)
+            answers[one] = expected_after(task, answers[one], [change], _extents([step]), before, [step["seed"]])
     return answers
