@@ -9,6 +9,7 @@ import torch
 
 from dnntest import Suite, load_suite, transforms
 from dnntest._runtime.rows import Rows
+from dnntest.core.boxes import unpack
 from dnntest.core.errors import InputError
 
 STORED = Path(__file__).parent / "stored"
@@ -21,6 +22,28 @@ def test_suite_format_1():
     assert (suite.y.tolist(), suite.classes, suite.origin.items) == ([1, 0], ("cat", "dog"), 2)
     assert suite.extras["latent"].tolist() == [[0.5], [-1.0]] and suite.provenance.source.tolist() == ["é", "007"]
     torch.testing.assert_close(transforms.replay(suite.provenance, sources), suite.x)
+
+
+def as_stored_and_saved_again(name, folder):
+    suite = load_suite(STORED / name)
+    return suite, Suite.load(suite.save(folder / name))
+
+
+def test_texts_of_format_1_lose_their_padding(tmp_path):
+    for suite in as_stored_and_saved_again("format-1-texts.suite", tmp_path):
+        assert suite.texts == ["a fine film", "", "שלום 🎬\n", "long " * 300]
+        assert (suite.y.tolist(), suite.classes, suite.shape) == ([1, 0, 1, 0], ("bad", "good"), ())
+
+
+def test_scenes_of_format_1_lose_their_padding_and_keep_their_boxes(tmp_path):
+    for suite in as_stored_and_saved_again("format-1-scenes.suite", tmp_path):
+        wide, tall = suite.x
+        assert wide.equal(torch.arange(72).view(3, 4, 6) / 255)
+        assert tall.equal((200 - torch.arange(30)).view(3, 5, 2) / 255)
+        assert [unpack(boxes)["box"].tolist() for boxes in suite.y] == [[[0, 1, 3, 4], [2, 0, 6, 2]], []]
+        mirrored = unpack(transforms.Reflection()(suite).y[0])
+        assert mirrored["box"].round(3).tolist() == [[3, 1, 6, 4], [0, 0, 4, 2]]
+        assert [suite.classes[int(label)] for label in mirrored["label"]] == ["cat", "dog"]
 
 
 def test_a_newer_or_corrupt_suite_is_refused(tmp_path):
