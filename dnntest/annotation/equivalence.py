@@ -58,7 +58,7 @@ def _plainly_changed(suite: "Suite", position: int, change: str, draw: random.Ra
     for offset in range(50):
         before = _item(suite, (position + offset) % len(suite))
         after = transformation.on_batch(before, extents and draw.uniform(*extents), seed=draw.getrandbits(32))
-        old, new = (suite.modality.opened(suite.x)[0] for suite in (before, after))
+        old, new = (suite.x[0] for suite in (before, after))
         if old != new if isinstance(old, str) else (new - old).abs().mean() > 0.015:
             return [old, new]
     raise InputError(f"These images look no different when {change}, so no fair check can be made. Use other images.")
@@ -104,10 +104,7 @@ def _asked(suite: "Suite", pair: Sequence["Transformation"], same_image: bool, d
             before = _item(suite, position)
             seed = draw.getrandbits(32)
             extent = change.extents and draw.uniform(*change.extents)
-            both = [
-                version.modality.opened(version.x)[0]
-                for version in (before, change.on_batch(before, extent, seed=seed))
-            ]
+            both = [version.x[0] for version in (before, change.on_batch(before, extent, seed=seed))]
             if not _visible(*both):
                 break
             images += both
@@ -174,9 +171,8 @@ def equivalence_survey(
     if not isinstance(suite, Suite) or suite.kind not in ("images", "text") or len(suite) < 2:
         raise InputError(f"This needs a Suite of two or more images or texts, not {suite!r:.60}.")
     changes = list(transformations)
-    if not all(isinstance(t, Transformation) for t in changes) or not 2 <= len({t.name for t in changes}) == len(
-        changes
-    ):
+    names = {change.name for change in changes if isinstance(change, Transformation)}
+    if len(changes) < 2 or len(names) < len(changes):
         raise InputError("Give two or more transformations with different names, such as [Blur(), Rotation()].")
     extra = check_whole("forms", forms) * check_whole("checks", checks, 0) + check_whole("warm_up", warm_up, 0)
     if not forms <= 4 * check_whole("pairs", pairs) <= MAX_QUESTIONS - extra or not 0 <= pass_mark <= 1:

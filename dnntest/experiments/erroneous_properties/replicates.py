@@ -54,8 +54,12 @@ def screened(setup: Setup, settings: _Settings) -> Setup:
 def _overview(setup: Setup, used: Setup) -> pd.DataFrame:
     subject = setup.subject
     held_out = setup.held_out
-    row = {"accuracy": subject.task.score(subject.outputs(held_out), held_out).value}
-    row |= {"seeds": len(setup.seeds), "held out": len(held_out), "transformations": len(setup.transformations)}
+    row = {
+        "accuracy": subject.task.score(subject.outputs(held_out), held_out).value,
+        "seeds": len(setup.seeds),
+        "held out": len(held_out),
+        "transformations": len(setup.transformations),
+    }
     row["in use"] = len(used.transformations)
     for kind in ("pixel", "style", "perception"):
         row[f"of them {kind}"] = sum(change.category == kind for change in used.transformations)
@@ -172,9 +176,9 @@ def stand_ins(pool: Pool) -> list[str]:
         "some of the test photos set aside to stand for training photos": design["data"] in BORROWS_FROM_TEST,
         _MADE.get(design["generators"], design["generators"]): True,
         "transformations that were not screened for whether they can cause a failure": not design["screening"],
-        f"many campaigns of {design['iterations']} mutants in place of one of 5,000": design["iterations"] < 5000,
+        f"many campaigns of {design['iterations']} tests in place of one of 5,000": design["iterations"] < 5000,
         "a sample of the transformations where properties are counted": design["cards"],
-        f"repairs that learn from {design['repair_iterations']:,} mutants in place of 10,000": (
+        f"repairs that learn from {design['repair_iterations']:,} tests in place of 10,000": (
             pool.has("arms") and design["repair_iterations"] < 10_000
         ),
         "real seeds in place of generated ones": not design["generated"],
