@@ -17,14 +17,15 @@ from torch import nn
 from dnntest import Subject, Suite, load_subject, load_suite
 from dnntest.annotation import validity_survey
 from dnntest.audit import audit
-from dnntest.audit._sweep import _usual
-from dnntest.audit.clock import Clock
-from dnntest.audit.commands import Gate, Inputs, cleared_junit, run_audit
+from dnntest.cli._auditing import Gate, cleared_junit, run_audit
+from dnntest.cli._inputs import Inputs
 from dnntest.core.errors import EvidenceError, InputError
 from dnntest.models import train_classifier
 from dnntest.models._lenet import lenet
 from dnntest.tasks import Classification
+from dnntest.testing import Budget
 from dnntest.transforms import Brightness, Noise, replay
+from dnntest.transforms.usual import everyday_ranges
 from dnntest.validity import SemanticValidator
 
 # Dark images are of night and light ones of day. The first class's name would be markup if it were not escaped.
@@ -77,7 +78,7 @@ def folder(tmp_path):
     return root
 
 
-OPTIONS = ["--classes", f"{NIGHT},day", "--size", "16", "--budget", "600"]
+OPTIONS = ["--classes", f"{NIGHT},day", "--size", "16", "--budget", "600", "--white-box"]
 
 
 def test_the_command_on_an_untidy_folder(folder, tool, tmp_path):
@@ -143,13 +144,13 @@ def test_however_a_model_ends_it_gets_the_same_audit():
     images = Suite(torch.rand(10, 1, 4, 4))
     net[2].weight.data -= net[2].weight.data.mean(1, keepdim=True)
     ends = [nn.Identity(), nn.Softmax(1), lambda z: (z, z.sum()), lambda z: {"features": -z, "logits": z}]
-    options = {"budget": math.inf, "transformations": [Brightness(), Noise()]}
+    options = {"budget": math.inf, "transformations": [Brightness(), Noise()], "white_box": True}
     first, *others = (audit(Subject(Ending(net, end)), images, **options) for end in ends)
     assert first.tests.failed.any() and net.training
     assert set(first.left_out) == {"shortcuts", "slices and wrong labels"}  # ten images, with no labels
     assert all(other.tests.equals(first.tests) for other in others)
     half = audit(Subject(net.half()), images, **options)
-    assert half.tests.failed.eq(first.tests.failed).mean() > 0.95 and set(half.white_box) == set(first.white_box)
+    assert half.tests.failed.eq(first.tests.failed).mean() > 0.95 and len(half.white_box) == len(first.white_box) == 3
     embedding = audit(Subject(net.float(), output="embedding", threshold=0.2), images, **options)
     assert embedding.properties.property[0] == "noise" and "The answer changes" in embedding.html()
 
@@ -164,7 +165,7 @@ def test_a_planted_weakness_is_ranked_first(page, tmp_path):
     draws = torch.rand(len(train))
     taught = [
         t(train, low + (high - low) * (draws if t.name != "blur" else 0.6 + 0.4 * draws))
-        for t, (low, high) in _usual(Classification(), train.shape).items()
+        for t, (low, high) in everyday_ranges(Classification(), large=False, coloured=False).items()
     ]
     taught = [suite.replace(y=0 * suite.y) if suite.provenance.made_by.iloc[0] == "blur" else suite for suite in taught]
     everything = Suite.concat([train, *taught])
@@ -282,6 +283,7 @@ def test_saved_failures_outlast_noise_in_the_weights():
     torch.manual_seed(0)
     for weight in subject.model.parameters():
         weight.data *= 1 + 0.02 * torch.randn_like(weight)
+    assert report.white_box == {}  # which nobody asked for
     assert len(report.failures) > 50 and subject.accuracy(report.failures) < 0.02 < subject.accuracy(report.mildest)
 
 
@@ -300,7 +302,7 @@ def test_a_faster_copy_changes_no_verdict_and_every_image_is_tested():
 def test_a_gate_that_cannot_work_is_refused_first_and_leaves_no_stale_pass(tmp_path):
     def run(out="out", **gate):
         inputs = Inputs("dnntest:lenet1", "digits", None, None, 0)
-        run_audit(inputs, tmp_path / out, Clock(1, tests=1), None, None, "fog", Gate(**gate), print)
+        run_audit(inputs, Gate(**gate), Budget(tests=1), out=tmp_path / out, say=print, changes="fog")
 
     (stale := tmp_path / "junit.xml").write_text('<testsuite name="dnntest audit" tests="0"/>')
     for gate, words in [

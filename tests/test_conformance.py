@@ -263,7 +263,7 @@ def test_images_may_have_any_number_of_channels(channels):
     with seeded(0):
         subject = Subject(Net(channels))
         x = torch.rand(24, channels, 6, 6)
-    report = audit(subject, suite := Suite(x, subject.predict(x)), budget=math.inf)
+    report = audit(subject, suite := Suite(x, subject.predict(x)), budget=math.inf, white_box=True)
     assert len(report.properties) == 11 and len(report.failures) and "<img" in report.html()
     assert set(report.left_out) <= {"shortcuts"}  # which needs more images
     assert failed(DeepXplore()(subject, suite)).any()

@@ -133,7 +133,7 @@ def test_an_object_that_slips_is_shown_apart_from_one_that_vanishes():
     report = audit(subject, grey, tests=24, transformations={transforms.Brightness(): (-0.3, -0.1)})
     assert set(report.mildest.provenance["faults"]) == {"cat: slipped; dog: missed"}
     assert report.mildest.provenance["extent"].between(-0.06, -0.05).all()
-    assert report.details.contents["objects"][0]["slipped"] == report.details.contents["objects"][0]["missed"] == 24
+    assert report.contents["objects"][0]["slipped"] == report.contents["objects"][0]["missed"] == 24
 
 
 def test_fuzzing_and_coverage_work_and_the_rest_is_refused():

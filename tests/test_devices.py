@@ -184,7 +184,7 @@ def test_an_audit_and_its_repair_agree_with_the_cpu(gpu):
     lenet = reference_model("lenet5", epochs=3)
     digits = load_suite("digits")[:100]
     subjects = [Subject(lenet.model, device=device) for device in (gpu, "cpu")]
-    there, here = (audit(subject, digits[:30], budget=math.inf) for subject in subjects)
+    there, here = (audit(subject, digits[:30], budget=math.inf, white_box=True) for subject in subjects)
     assert there.tests.failed.mean() == pytest.approx(here.tests.failed.mean(), abs=0.005)
     assert set(there.left_out) <= {"shortcuts"}  # which needs more images
     judged = audit(subjects[0], digits, budget=math.inf, reference=SemanticValidator(steps=200).fit(digits))

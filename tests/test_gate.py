@@ -16,12 +16,12 @@ from torch import nn
 from typer.testing import CliRunner
 
 from dnntest import Preprocessing, Subject, Suite, load_subject, load_suite
-from dnntest.audit import audit, compare, repair
-from dnntest.audit._baseline import read_baseline
-from dnntest.audit._slices import slice_findings
+from dnntest.audit import Report, audit, compare, repair
+from dnntest.audit.baseline import read_baseline
 from dnntest.cli import _app
 from dnntest.core.errors import InputError
 from dnntest.data import annotated
+from dnntest.diagnosis import weak_slices
 from dnntest.text import Case, Links, Places, Spacing
 from dnntest.transforms import Brightness, Contrast, Fog, Noise, replay
 
@@ -369,6 +369,24 @@ def test_a_junit_file_is_never_stale_and_never_the_report(tmp_path, monkeypatch)
     assert "where the report goes" in command("audit a b --junit audit/report.json").output
 
 
+def test_a_junit_file_that_cannot_be_written_is_refused_before_the_audit():
+    Path("mine.py").write_text(METER)
+    GREYS.save("greys.suite")
+    for words in ("audit mine.py:build", "compare mine.py:build mine.py:build"):
+        done = command(f"{words} greys.suite {BRIEFLY} --out out --junit mine.py/junit.xml")
+        assert done.exit_code == 2 and "Choose another --junit" in done.output and not Path("out").exists()
+
+
+def test_the_command_works_its_gate_out_once(monkeypatch):
+    Path("mine.py").write_text(METER)
+    GREYS.save("greys.suite")
+    calls = []
+    checks = Report.checks
+    monkeypatch.setattr(Report, "checks", lambda *given, **more: calls.append(1) or checks(*given, **more))
+    assert command(f"audit mine.py:build greys.suite {BRIEFLY} --min-accuracy 0.5").exit_code == 0
+    assert calls == [1] and "The gate passed." in Path("audit/report.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "refusal"),
     [("False", "FALSCH", r"line 2: failed must be True or False, not 'FALSCH'"), (",failed,", ",x,", "called failed")],
@@ -390,7 +408,7 @@ def test_a_damaged_baseline_is_refused_by_its_line_or_column(old, new, refusal):
     ],
 )
 def test_a_slice_states_a_bound_that_selects_it(values, words):
-    [found] = slice_findings(pd.DataFrame({"value": values}), pd.Series([False] * 160 + [True] * 40))
+    [found] = weak_slices(pd.DataFrame({"value": values}), pd.Series([False] * 160 + [True] * 40), noun="image")
     assert words in found.statement
 
 

@@ -17,7 +17,7 @@ from users_files import write
 
 from dnntest import Preprocessing, Subject, Suite, load_suite
 from dnntest.audit import audit
-from dnntest.audit._baseline import read_baseline
+from dnntest.audit.baseline import read_baseline
 from dnntest.cli import _app, main
 from dnntest.core.errors import InputError
 from dnntest.data import read_boxes, scenes

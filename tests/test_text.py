@@ -85,7 +85,7 @@ def test_a_change_that_does_nothing_or_is_never_read_is_no_test(reader):
     assert check_relations(reader, suite, [Relation(Names(), 1)])["id"].tolist() == ["0"]
     assert check_relations(reader, suite[:2], [Relation(Case(), 1)])["failed"].tolist() == [False, False]
     report = audit(reader, suite, tests=50, transformations=[Names()])
-    assert set(report.tests["source"]) == {"0"} and report.details.contents["cut"] == 1
+    assert set(report.tests["source"]) == {"0"} and report.preflight.cut == 1
 
 
 def test_a_plain_function_and_a_domain_are_given_strings(counter):
