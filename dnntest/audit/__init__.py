@@ -6,12 +6,12 @@
 __all__ = ["audit", "Report", "Finding", "Preflight", "compare", "Comparison", "repair", "Repair"]
 
 # %% ../../nbs/audit/index.ipynb #5489a353
+from ..core.finding import Finding
+from ..preflight.facts import Preflight
+
 from .auditing import audit
-from .comparing import compare
-from .comparison import Comparison
-from .finding import Finding
-from .preflight import Preflight
 from .repairing import Repair, repair
 from .report import Report
+from ..comparison import Comparison, compare
 
 _all_ = [audit, Report, Finding, Preflight, compare, Comparison, repair, Repair]

@@ -93,7 +93,8 @@ def _reporting(*, resumes: bool = True, gated: bool = False) -> Iterator[None]:
         typer.echo(f"Error: Your code called exit({error.code!r}), so the command did not finish. Mend it.", err=True)
         raise typer.Exit(2) from error
     except Exception as error:
-        if notes := [note for note in getattr(error, "__notes__", ()) if note.startswith(FROM_MODEL)]:
+        notes = [note for note in getattr(error, "__notes__", ()) if note.startswith(FROM_MODEL)]
+        if notes:
             typer.echo(f"Error: {type(error).__name__}: {error}\n{notes[-1]} Mend the model.", err=True)
             raise typer.Exit(2) from error
         if not isinstance(error, DnntestError | OSError):
@@ -200,7 +201,10 @@ def _run(
             return
         from dnntest.studies.papers import find_paper
 
-        runs = {p: find_paper(p).resolve(profile, own, settings=settings) for p, own in _chosen(name, given).items()}
+        runs = {
+            paper: find_paper(paper).resolve(profile, parameters, settings=settings)
+            for paper, parameters in _chosen(name, given).items()
+        }
         from dnntest.studies.runner import check_machines, check_recordable, run_paper, summary
 
         for paper, values in runs.items() if record else ():
@@ -338,6 +342,7 @@ def _audit(
     ] = None,
     tests: Annotated[int | None, typer.Option(metavar="N", help="Make so many tests, however long that takes.")] = None,
     transformations: _Changes = None,
+    white_box: Annotated[bool, typer.Option("--white-box", help="Add attacks, coverage and a mutation score.")] = False,
     fast: Annotated[bool, typer.Option("--fast", help="Let a bfloat16 copy settle the clear passes.")] = False,
     min_accuracy: Annotated[float | None, typer.Option(metavar="A", help="Exit 1 below this clean accuracy.")] = None,
     limit: Annotated[
@@ -364,15 +369,24 @@ def _audit(
 ) -> None:
     "Find what breaks your own model, and write a report."
     started = time.monotonic()
-    from dnntest.audit.clock import Clock
-    from dnntest.audit.commands import Gate, Inputs, cleared_junit, run_audit
+    from dnntest.cli._auditing import Gate, cleared_junit, run_audit
+    from dnntest.cli._inputs import Inputs
+    from dnntest.testing import Budget
 
     with _reporting(resumes=False, gated=True):
         junit = cleared_junit(junit, "audit", out)
-        clock = Clock(budget, spent=time.monotonic() - started, tests=tests)
-        inputs = Inputs.among(locals())
-        gate = Gate(max_failure_rate, min_accuracy, limit or (), baseline, junit)
-        run_audit(inputs, out, clock, reference, weights, transformations, gate, typer.echo, fast)
+        run_audit(
+            Inputs.among(locals()),
+            Gate(max_failure_rate, min_accuracy, limit or (), baseline, junit),
+            Budget(budget, spent=time.monotonic() - started, tests=tests),
+            out=out,
+            say=typer.echo,
+            reference=reference,
+            weights=weights,
+            changes=transformations,
+            white_box=white_box,
+            fast=fast,
+        )
 
 
 # %% ../../nbs/cli/index.ipynb #e3ade84c
@@ -416,9 +430,10 @@ def _compare(
 ) -> None:
     "Decide whether OTHER may replace MODEL, and write a report."
     started = time.monotonic()
-    from dnntest.audit.clock import Clock
-    from dnntest.audit.commands import Inputs, Rivals, cleared_junit, run_compare
-    from dnntest.audit.comparison import Tolerance
+    from dnntest.cli._auditing import Rivals, cleared_junit, run_compare
+    from dnntest.cli._inputs import Inputs
+    from dnntest.comparison.result import Tolerance
+    from dnntest.testing import Budget
 
     with _reporting(resumes=False, gated=True):
         junit = cleared_junit(junit, "compare", out)
@@ -426,7 +441,7 @@ def _compare(
             Inputs.among(locals()),
             Rivals(other, weights, old_weights, retrained, retrained_weights),
             Tolerance(max_drop, min_agreement),
-            Clock(budget, spent=time.monotonic() - started, tests=tests),
+            Budget(budget, spent=time.monotonic() - started, tests=tests),
             changes=transformations,
             queries=queries,
             out=out,
@@ -465,7 +480,8 @@ def _repair(
     device: _Device = None,
 ) -> None:
     "Fine-tune on an audit's failures, and check the result on held-out images."
-    from dnntest.audit.commands import Inputs, run_repair
+    from dnntest.cli._auditing import run_repair
+    from dnntest.cli._inputs import Inputs
 
     with _reporting(resumes=False):
         inputs = Inputs.among(locals())

@@ -38,7 +38,8 @@ def _subject(spec: str) -> Any:
 
     if ".py" not in spec:
         return spec
-    if not isinstance(case := _from_file(spec, "--subject", call=True), Case):
+    case = _from_file(spec, "--subject", call=True)
+    if not isinstance(case, Case):
         raise InputError(f"{spec} returned a {type(case).__name__}. Return a Case(name, build, train, test).")
     return case
 
@@ -54,7 +55,8 @@ def _bench(
 
     if recording:
         record(name, subjects, seeds)
-        (board := recorded(name)).save(out)
+        board = recorded(name)
+        board.save(out)
     else:
         cases = list(map(_subject, subjects)) or None
         board = run_benchmark(name, _methods(methods), subjects=cases, out=out, profile=profile, seeds=seeds)

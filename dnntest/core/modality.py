@@ -66,6 +66,7 @@ class Modality:
     "One kind of input. Defining a subclass is all the registering that it needs."
 
     name: ClassVar[str]  # what `kind=` calls it
+    noun: ClassVar[str] = "input"  # what a report calls one of them
     axes: ClassVar[tuple[int, ...]] = ()  # how many a batch may have, if it is a tensor; none if it is Items
     cost: ClassVar[int] = 1  # the numbers that a model works on for each number or character of an input
     max_batch: ClassVar[int] = 2**31  # the most inputs that a model is given at once

@@ -10,7 +10,7 @@ import copy
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -28,6 +28,9 @@ from .suite import Suite
 from ..stats.intervals import Estimate, wilson
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+    from PIL.Image import Image
+
     from dnntest.core.transformation import Transformation
 
 # %% ../../nbs/core/task.ipynb #cf35feef
@@ -98,6 +101,13 @@ class Task(ABC):
     triplet_loss: Callable[[Tensor, Tensor, Tensor, float], Tensor]
     chance: ClassVar[float]
     free_labels: ClassVar[bool]
+
+    # So do the hooks that an audit and a comparison ask of a task alone.
+    headline_scores: Callable[[Batched, Batched], dict[str, Estimate]]
+    illustrate: Callable[["Image", Mapping[str, Any]], dict[str, "Image"]]
+    classes_in: Callable[[Any], set[int]]
+    parts: Callable[[Batched, Batched], "DataFrame"]
+    unknown_labels: Callable[[Suite], dict[str, int]]
 
     def __init__(self, threshold: float | None = None, *, output: str | None = None) -> None:
         self.threshold = threshold

@@ -17,7 +17,7 @@ from ..core.suite import Suite
 # %% ../../nbs/fuzzing/results.ipynb #0572ce2f
 @dataclass(frozen=True, repr=False)
 class Campaign:
-    """The `failures`, and a `log` with a row for every mutant.
+    """The `failures`, and a `log` with a row for every test.
 
     `categories` names every transformation that was offered. `stopped` is `iterations`, `seconds`, `seeds exhausted`,
     `all properties found` or `interrupted`. `wrong_seeds` are the ids of seeds left out for being misclassified.
@@ -55,6 +55,6 @@ class Campaign:
     def __repr__(self) -> str:
         wrong = f"; {len(self.wrong_seeds):,} misclassified seeds left out" if self.wrong_seeds else ""
         return (
-            f"Campaign({len(self.log):,} mutants, {len(self.failures):,} failures, {len(self.erroneous):,} of "
+            f"Campaign({len(self.log):,} tests, {len(self.failures):,} failures, {len(self.erroneous):,} of "
             f"{len(self.categories):,} properties erroneous; stopped: {self.stopped}{wrong})"
         )

@@ -31,11 +31,14 @@ def _now(subject: Subject) -> float:
 
 
 def _timed(subject: Subject, batches: list[Batch], relation: Relation | None, seed: int) -> tuple[int, float, float]:
+    "How many follow-ups the relation has, and the seconds to make them and to predict them. `None` times the sources."
     inputs = 0
     generate = 0.0
     predict = 0.0
     for batch in batches:
-        if relation is not None and not len(batch := batch[relation._takes_inputs(batch)]):
+        if relation is not None:
+            batch = batch[relation._takes_inputs(batch)]
+        if not len(batch):
             continue
         start = _now(subject)
         follow_up = batch if relation is None else relation.follow_up(batch, seed=seed)

@@ -15,6 +15,7 @@ from .._runtime.checks import check_number
 from ..core.classes import match_classes
 from ..core.errors import InputError
 from ..core.oracle import Outcome
+from ..core.suite import Batch
 from ..core.task import Task
 from ..core.transformation import Transformation
 from .relations import Relation
@@ -41,14 +42,14 @@ class Directional(Relation):
     def _chance(self, task: Task, outputs: Tensor) -> Tensor:
         task.require("logits", "A directional relation")
         chances = task.logits(outputs).softmax(1)
-        own = match_classes([self.towards], task.classes)[0] if isinstance(self.towards, str) else self.towards
-        if not 0 <= own < chances.shape[1]:
-            raise InputError(f"The model has no class {own}. Give a name, or a number below {chances.shape[1]}.")
-        return chances[:, own]
+        number = match_classes([self.towards], task.classes)[0] if isinstance(self.towards, str) else self.towards
+        if not 0 <= number < chances.shape[1]:
+            raise InputError(f"The model has no class {number}. Give a name, or a number below {chances.shape[1]}.")
+        return chances[:, number]
 
     def _takes_outputs(self, task: Task, outputs: Tensor) -> Tensor:
         return (self._chance(task, outputs) > self.tolerance).cpu()
 
-    def _judged(self, task: Task, before: Tensor, after: Tensor) -> Outcome:
+    def judged(self, task: Task, sources: Batch, before: Tensor, after: Tensor, seed: int) -> Outcome:
         fall = self._chance(task, before) - self._chance(task, after)
         return Outcome(task.answers(before), task.answers(after), fall > self.tolerance + 1e-6)

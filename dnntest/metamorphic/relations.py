@@ -6,6 +6,7 @@
 __all__ = ["Relation", "Composite"]
 
 # %% ../../nbs/metamorphic/relations.ipynb #ba62ba52
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,8 +20,9 @@ from .._runtime.items import Batched, Items
 from .._runtime.rows import Rows
 from ..core.errors import InputError
 from ..core.modality import Modality
-from ..core.oracle import Outcome, judge
+from ..core.oracle import Outcome, expected_after
 from ..core.seeding import derive_seed, seeded
+from ..core.subject import Subject
 from ..core.suite import Batch, Suite
 from ..core.task import Task
 from ..core.transformation import Transformation, history_with
@@ -42,7 +44,8 @@ def _mapped(
         raise InputError(f"The input mapping of {name} must return a tensor with one finite input a source.")
     if not modality.offers("pixels") or not made.numel():
         return made, drew
-    if (made := modality.decompress(made)).min() < -0.75 or made.max() > 2:
+    made = modality.decompress(made)
+    if made.min() < -0.75 or made.max() > 2:
         raise InputError(
             f"The input mapping of {name} gave pixels from {made.min():.3g} to {made.max():.3g}. It must "
             "return floats in [0, 1], or uint8: clamp them, or scale them."
@@ -50,60 +53,8 @@ def _mapped(
     return made.clamp(0, 1), drew
 
 
-# %% ../../nbs/metamorphic/relations.ipynb #8a0e467c
-class _InputMapping:
-    name: str
-    _change: Transformation | Callable[[Tensor], Tensor]
-    _extent: float | None
-    _domain: Callable[[Tensor], Tensor] | None
-    _output: Mapping[int, int] | Callable[[Tensor], Tensor] | None
-
-    def _takes_inputs(self, batch: Batch) -> Tensor:
-        "Which inputs lie in the domain of the input mapping."
-        x = batch.x
-        inside = torch.ones(len(x)) if self._domain is None else torch.as_tensor(self._domain(x))
-        if inside.shape != (len(x),):
-            raise InputError(f"The domain of {self.name} must give one True or False an input.")
-        return inside.bool().cpu()
-
-    def follow_up(self, batch: Batch, *, seed: int = 0) -> Batch:
-        "The input mapping, applied to a batch."
-        if isinstance(self._change, Transformation):
-            return self._change.on_batch(batch, self._extent, seed=seed)
-        x, drew = _mapped(self.name, self._change, batch.x, batch.modality, seed, batch.ids[:1])
-        if drew and len(batch) > 1:  # an item's draws must not depend on the rest of its batch
-            items = zip(batch.x.split(1), batch.ids or map(str, range(len(batch))), strict=True)
-            x = torch.cat(
-                [_mapped(self.name, self._change, own, batch.modality, seed, [item])[0] for own, item in items]
-            )
-        has_lengths = isinstance(x, Tensor) and {"lengths", "attention_mask"} & batch.extras.keys()
-        if has_lengths and x.shape[1:2] != batch.x.shape[1:2]:
-            raise InputError(
-                f"{self.name} changes the number of steps, so the suite's lengths or mask would no longer fit. Keep "
-                "the padded length, and write a Transformation that gives the new ones in `carried`."
-            )
-        return replace(batch, x=x, ids=[f"{item} > {self.name}" for item in batch.ids])
-
-    def follow_ups(self, suite: Suite, *, seed: int = 0) -> Suite:
-        "Every item's follow-up as a suite, to look at or to save. It is unlabelled if the output mapping acts."
-        if isinstance(self._change, Transformation):
-            made = self._change(suite, self._extent, seed=seed)
-        else:
-
-            def take(positions: Tensor) -> Tensor:
-                return self.follow_up(suite.batch(positions), seed=seed).x
-
-            shape = take(torch.arange(len(suite))[:1]).shape[1:] if suite.modality.axes else suite.shape
-            made = suite.replace(
-                x=Rows(len(suite), tuple(shape), take),
-                ids=[f"{item} > {self.name}" for item in suite.ids],
-                provenance=history_with(suite, [{"name": self.name}] * len(suite)).assign(made_by=self.name),
-            )
-        return made if self._output is None else made.replace(y=None)
-
-
 # %% ../../nbs/metamorphic/relations.ipynb #e32736f6
-class Relation(_InputMapping):
+class Relation:
     """When `change` is applied to an input, `output` is applied to its answer.
 
     `change` is a transformation (at `extent`) or a function of a batch of inputs. `output` is left out when the answer
@@ -131,7 +82,9 @@ class Relation(_InputMapping):
             raise InputError("A relation takes a transformation and its extent, as in (Rotation(), 5), or a function.")
         else:
             default = getattr(change, "__name__", "relation")
-        if isinstance(output, Mapping) and not all(isinstance(c, Integral) for pair in output.items() for c in pair):
+        if isinstance(output, Mapping) and not all(
+            isinstance(number, Integral) for pair in output.items() for number in pair
+        ):
             raise InputError("An output dict maps class numbers, as in {6: 9}. Use subject.classes.index(name).")
         if output is None or isinstance(output, Mapping):
             injective = len(set((output or {}).values())) == len(output or {})
@@ -154,13 +107,76 @@ class Relation(_InputMapping):
         "The simple relations that this is made of, the last applied first."
         return (self,)
 
-    def _takes_outputs(self, task: Task, outputs: Tensor) -> Tensor:
+    def covers(self, subject: Subject, sources: Batch, outputs: Batched) -> Tensor:
+        """A mask of the sources that it says anything about, given the subject's `outputs` for them.
+
+        Some changes draw their input afresh. If that alone turns the answer, the fault is the generator's.
+        """
+        task = subject.task
+        inside = self._takes_inputs(sources) & self._takes_outputs(task, outputs)
+        for part in self.components:
+            redrawn = part._change.redrawn(sources) if isinstance(part._change, Transformation) else None
+            if redrawn is not None:
+                again = task.answers(subject(replace(sources, x=redrawn))).cpu()
+                inside &= ~task.differs(again, task.answers(outputs)).cpu()
+        return inside
+
+    def judged(self, task: Task, sources: Batch, before: Batched, after: Batched, seed: int) -> Outcome:
+        "The outcome, from the outputs for the `sources` and for their follow-ups, which were made with this `seed`."
+        expected = self._expected_of(task, task.answers(before), sources, seed)
+        actual = task.answers(after)
+        return Outcome(expected, actual, task.differs(actual, expected))
+
+    # The input mapping
+
+    def _takes_inputs(self, batch: Batch) -> Tensor:
+        "Which inputs lie in the domain of the input mapping."
+        x = batch.x
+        inside = torch.ones(len(x)) if self._domain is None else torch.as_tensor(self._domain(x))
+        if inside.shape != (len(x),):
+            raise InputError(f"The domain of {self.name} must give one True or False an input.")
+        return inside.bool().cpu()
+
+    def follow_up(self, batch: Batch, *, seed: int = 0) -> Batch:
+        "The input mapping, applied to a batch."
+        if isinstance(self._change, Transformation):
+            return self._change.on_batch(batch, self._extent, seed=seed)
+        x, drew = _mapped(self.name, self._change, batch.x, batch.modality, seed, batch.ids[:1])
+        if drew and len(batch) > 1:  # an item's draws must not depend on the rest of its batch
+            items = zip(batch.x.split(1), batch.ids or map(str, range(len(batch))), strict=True)
+            x = torch.cat(
+                [_mapped(self.name, self._change, one, batch.modality, seed, [item])[0] for one, item in items]
+            )
+        has_lengths = isinstance(x, Tensor) and {"lengths", "attention_mask"} & batch.extras.keys()
+        if has_lengths and x.shape[1:2] != batch.x.shape[1:2]:
+            raise InputError(
+                f"{self.name} changes the number of steps, so the suite's lengths or mask would no longer fit. Keep "
+                "the padded length, and write a Transformation that gives the new ones in `carried`."
+            )
+        return replace(batch, x=x, ids=[f"{item} > {self.name}" for item in batch.ids])
+
+    def follow_ups(self, suite: Suite, *, seed: int = 0) -> Suite:
+        "Every item's follow-up as a suite, to look at or to save. It is unlabelled if the output mapping acts."
+        if isinstance(self._change, Transformation):
+            made = self._change(suite, self._extent, seed=seed)
+        else:
+
+            def take(positions: Tensor) -> Tensor:
+                return self.follow_up(suite.batch(positions), seed=seed).x
+
+            shape = take(torch.arange(len(suite))[:1]).shape[1:] if suite.modality.axes else suite.shape
+            made = suite.replace(
+                x=Rows(len(suite), tuple(shape), take),
+                ids=[f"{item} > {self.name}" for item in suite.ids],
+                provenance=history_with(suite, [{"name": self.name}] * len(suite)).assign(made_by=self.name),
+            )
+        return made if self._output is None else made.replace(y=None)
+
+    # The output mapping
+
+    def _takes_outputs(self, task: Task, outputs: Batched) -> Tensor:
         "Which sources' outputs it says anything about."
         return self._takes_answers(task.answers(outputs))
-
-    def _judged(self, task: Task, before: Tensor, after: Tensor) -> Outcome:
-        "The outcome, from the outputs for sources and for their follow-ups."
-        return judge(task, task.answers(before), after, [self] * len(before))
 
     def _takes_answers(self, answers: Tensor) -> Tensor:
         "Which answers lie in the domain of the output mapping."
@@ -187,16 +203,20 @@ class Relation(_InputMapping):
             isinstance(self._change, Transformation) and self._change.acts_on_answers(task)
         )
 
-    def answers_after(
-        self, task: Task, answers: Batched, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
-    ) -> Batched:
-        "By the output mapping if there is one, and otherwise as the transformation says."
-        if self._output is None and isinstance(self._change, Transformation):
-            own = extents if self._extent is None else torch.full_like(extents, self._extent)
-            if self._change.extents and self._extent is None and self.acts_on_answers(task):
-                raise InputError(f"The answer moves with {self.name}, so its relation needs an extent. Give one.")
-            return self._change.answers_after(task, answers, own, sources, seeds)
-        return self.expected(answers)
+    def _expected_of(self, task: Task, answers: Batched, sources: Batch, seed: int) -> Batched:
+        "The answers that the follow-ups must get: by the output mapping, or without one, as the transformation says."
+        change = self._change
+        if self._output is not None or not isinstance(change, Transformation):
+            mapped = self.expected(answers)
+            return mapped.to(answers) if isinstance(answers, Tensor) else mapped
+        if change.extents and self._extent is None and self.acts_on_answers(task):
+            raise InputError(f"The answer moves with {self.name}, so its relation needs an extent. Give one.")
+        if not self.acts_on_answers(task):
+            return answers
+        extents = torch.full((len(answers),), math.nan if self._extent is None else float(self._extent))
+        return expected_after(
+            task, answers, [change] * len(answers), extents, sources, change.item_seeds(sources.ids, seed)
+        )
 
 
 # %% ../../nbs/metamorphic/relations.ipynb #f0495786
@@ -211,7 +231,7 @@ class Composite(Relation):
     def __init__(self, outer: Relation, inner: Relation, *, name: str | None = None) -> None:
         if not (isinstance(outer, Relation) and isinstance(inner, Relation)):
             raise InputError("Only relations compose. Wrap a transformation first, as in Relation(Rotation(), 5).")
-        if any(type(part)._judged is not Relation._judged for part in (outer, inner)):
+        if any(type(part).judged is not Relation.judged for part in (outer, inner)):
             raise InputError("A relation on scores has no output mapping, so it does not compose. Check it alone.")
         self.outer = outer
         self.inner = inner
@@ -224,6 +244,7 @@ class Composite(Relation):
         return self.outer.components + self.inner.components
 
     def _require(self, inside: Tensor, what: str) -> None:
+        "Raise unless all of `what` the inner relation gives lies `inside` the outer one's domain."
         if not inside.all():
             raise InputError(
                 f"{self.outer.name} is not composable with {self.inner.name} here: some {what} of the second lie "
@@ -249,12 +270,12 @@ class Composite(Relation):
     def acts_on_answers(self, task: Task) -> bool:
         return self.outer.acts_on_answers(task) or self.inner.acts_on_answers(task)
 
-    def answers_after(
-        self, task: Task, answers: Batched, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
-    ) -> Batched:
-        between = self.inner.answers_after(task, answers, extents)
+    def _expected_of(self, task: Task, answers: Batched, sources: Batch, seed: int) -> Batched:
+        between = self.inner._expected_of(task, answers, sources, seed)
         self._require(self.outer._takes_answers(between), "expected answers")
-        return self.outer.answers_after(task, between, extents)
+        if any(part._output is None and part.acts_on_answers(task) for part in self.outer.components):
+            sources = self.inner.follow_up(sources, seed=seed)  # a transformation may look at what it changes
+        return self.outer._expected_of(task, between, sources, seed)
 
     def follow_ups(self, suite: Suite, *, seed: int = 0) -> Suite:
         return self.outer.follow_ups(self.inner.follow_ups(suite, seed=seed), seed=seed)

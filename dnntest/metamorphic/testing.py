@@ -8,26 +8,22 @@ __all__ = ["check_relations", "failure_rates", "compare_composite"]
 # %% ../../nbs/metamorphic/testing.ipynb #b0eaf895
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from ..testing import run_tests
+from ..testing.rates import beyond_noise
 
-from .._runtime.memory import within_memory
 from ..core.errors import InputError
-from ..core.oracle import FEW, check_alone, confirm
-from ..core.subject import Subject, check_subject
-from ..core.suite import Batch, Suite
-from ..core.transformation import Transformation
+from ..core.subject import Subject
+from ..core.suite import Suite
 from .relations import Composite, Relation
 from ..stats.intervals import mcnemar, wilson
 
 
-# %% ../../nbs/metamorphic/testing.ipynb #a0a066eb
+# %% ../../nbs/metamorphic/testing.ipynb #06db595c
 def _checked(relations: Sequence[Relation]) -> list[Relation]:
+    "The relations as a list, if they are some, and each has a name of its own."
     listed: list[Relation] = [relations] if isinstance(relations, Relation) else list(relations)
     if not listed or not all(isinstance(relation, Relation) for relation in listed):
         raise InputError("Give a list of one or more relations, such as [Relation(Rotation(), 5)].")
@@ -37,66 +33,44 @@ def _checked(relations: Sequence[Relation]) -> list[Relation]:
     return listed
 
 
-def _outcomes(
-    subject: Subject, batch: Batch, outputs: Tensor, relation: Relation, seed: int, doubting: bool
-) -> dict[str, Any]:
-    answers = subject.task.answers(outputs)
-    inside = (relation._takes_inputs(batch) & relation._takes_outputs(subject.task, outputs)).to(answers.device)
-    for change in (part._change for part in relation.components):
-        if isinstance(change, Transformation) and (redrawn := change.redrawn(batch)) is not None:
-            inside &= ~subject.task.differs(subject.task.answers(subject(replace(batch, x=redrawn))), answers)
-    sources = batch if inside.all() else batch[inside.cpu()]
-    follow_up = relation.follow_up(sources, seed=seed) if len(sources) else sources
-    if not (tests := subject.notices(sources, follow_up)).all():
-        sources = sources[tests]
-        follow_up = follow_up[tests]
-        inside = inside.masked_scatter(inside, tests.to(inside))
-    answers = answers[inside]
-    expected = answers
-    actual = answers
-    failed = inside[:0]
-    if len(sources):
-        expected, actual, failed = relation._judged(subject.task, outputs[inside], later := subject(follow_up))
-        if doubting:
-            confirm(subject, follow_up, later, failed)
-            confirm(subject, batch, outputs, inside.masked_scatter(inside, failed))
-    columns = subject.task.columns(source=answers, expected=expected, follow_up=actual)
-    return {"id": np.array(sources.ids, dtype=object), **columns, "failed": failed.cpu().numpy()}
-
-
-# %% ../../nbs/metamorphic/testing.ipynb #ae6bb563
-@within_memory
+# %% ../../nbs/metamorphic/testing.ipynb #96c551a2
 def check_relations(
     subject: Subject, suite: Suite, relations: Sequence[Relation], *, seed: int = 0, batch_size: int | None = None
 ) -> pd.DataFrame:
     """One row for each relation and each input in its domain that it changes, with whether it `failed`.
 
     The row has the `source`, `expected` and `follow_up` answers, or for vectors the `distance` between the last two.
+    Where an answer could not be parsed, `failed` is missing. A subject that samples gets a column of `noise`.
     """
-    check_subject(subject)
-    parts: dict[Relation, list[dict[str, Any]]] = {relation: [] for relation in _checked(relations)}
-    batches = subject.batches(suite, batch_size=batch_size, task="Checking relations")
-    failures = 0
-    with subject.evaluating(), torch.no_grad():
-        for number, batch in enumerate(batches):
-            outputs = subject(batch := batch.to(subject.device)).clone()  # a black box may reuse its buffer
-            confirm(subject, batch, outputs, torch.full((len(batch),), number == 0))
-            if number == 0:
-                check_alone(subject, batch, outputs)
-            for relation, found in parts.items():
-                found.append(_outcomes(subject, batch, outputs, relation, seed, doubting=failures < FEW))
-                failures += int(found[-1]["failed"].sum())
-    tables = [
-        pd.DataFrame({"relation": relation.name, **{key: np.concatenate([p[key] for p in found]) for key in found[0]}})
-        for relation, found in parts.items()
-    ]
-    names = pd.CategoricalDtype([relation.name for relation in parts])
-    return pd.concat(tables, ignore_index=True).astype({"relation": names, "id": str})
+    relations = _checked(relations)
+    tests = run_tests(
+        subject,
+        suite,
+        relations,
+        seed=seed,
+        labels=False,
+        answers=True,
+        eight_bit=False,
+        survive=False,
+        batch_size=batch_size,
+    )
+    tests = tests[tests["change"].isin([relation.name for relation in relations])]  # and not the unparsed sources
+    tests = tests.rename(columns={"change": "relation", "source": "id", "clean": "source", "answer": "follow_up"})
+    answers = tests.columns.drop(["relation", "id", "extent", "failed", "unparsed", "raised"])
+    results = tests[["relation", "id", *answers, "failed"]].reset_index(drop=True)
+    results = results.astype({"relation": pd.CategoricalDtype([relation.name for relation in relations])})
+    return results if results["failed"].hasnans else results.astype({"failed": bool})
 
 
 # %% ../../nbs/metamorphic/testing.ipynb #37dba77f
-def _rate(failed: pd.Series) -> dict[str, float]:
+def _rate(failed: "pd.Series[bool]", noise: "pd.Series[float] | None" = None) -> dict[str, float]:
+    "The counts, and the rate with its interval, of the tests that have a verdict: beyond the model's `noise`, if any."
+    failed = failed.dropna()
     rate = wilson(int(failed.sum()), len(failed))
+    if noise is not None and noise.any():
+        rate = beyond_noise(
+            pd.DataFrame({"source": failed.index, "failed": failed, "noise": noise[failed.index], "weight": 1})
+        )
     return {
         "inputs": len(failed),
         "failures": int(failed.sum()),
@@ -108,7 +82,8 @@ def _rate(failed: pd.Series) -> dict[str, float]:
 
 def failure_rates(results: pd.DataFrame) -> pd.DataFrame:
     "Each relation's failure rate, with its Wilson interval."
-    rows = {name: _rate(group["failed"]) for name, group in results.groupby("relation", observed=False)}
+    groups = results.groupby("relation", observed=False)
+    rows = {name: _rate(group["failed"], group.get("noise")) for name, group in groups}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("relation")
 
 
@@ -117,10 +92,11 @@ def compare_composite(results: pd.DataFrame, composite: Composite) -> pd.DataFra
     "The failure rate of each component, of their `union` and of the `composite`, with McNemar's `p` against the last."
     names = [component.name for component in _checked(list(dict.fromkeys(composite.components)))]
     failed = results.pivot(index="id", columns="relation", values="failed")
-    if missing := [name for name in (*names, composite.name) if name not in failed]:
+    missing = [name for name in (*names, composite.name) if name not in failed]
+    if missing:
         raise InputError(f"The results have no rows for {missing[0]!r}. Check the composite and all its components.")
     failed = failed[[*names, composite.name]].dropna().astype(bool)
     columns = {name: failed[name] for name in names}
     columns |= {"union": failed[names].any(axis=1), "composite": failed[composite.name]}
-    rows = {name: {**_rate(own), "p": mcnemar(own, columns["composite"])} for name, own in columns.items()}
+    rows = {name: {**_rate(column), "p": mcnemar(column, columns["composite"])} for name, column in columns.items()}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("relation")

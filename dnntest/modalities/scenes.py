@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from ..core.hooks import implemented_in
 from PIL import Image
 from torch import Tensor
 
@@ -19,7 +21,9 @@ from .._runtime.rows import Rows
 from ..core.errors import InputError
 from ..core.modality import Modality, as_tensor
 from ..core.preprocessing import Preprocessing, with_channels
-from .images import Images
+from ..core.subject import Subject
+from ..core.suite import Suite
+from .images import Images, looks
 
 # %% ../../nbs/modalities/scenes.ipynb #409cf949
 MOST_SIDE = 4096
@@ -47,6 +51,9 @@ class Scenes(Modality):
     name = "scenes"
     max_batch = 1
     wraps = "images"
+    noun = "image"
+    usual_changes = implemented_in("dnntest.transforms.usual:scene_changes")
+    validity_check = implemented_in("dnntest.validity.checks:scene_check")
 
     def recognises(self, given: Any) -> bool:
         if not isinstance(given, list | tuple) or not given:
@@ -93,6 +100,9 @@ class Scenes(Modality):
 
     def show(self, item: Tensor) -> Image.Image:
         return _IMAGES.show(item)
+
+    def traits(self, subject: Subject, suite: Suite) -> pd.DataFrame:
+        return pd.concat([looks(batch.x[0][None]) for batch in suite.batches(1)], ignore_index=True)
 
     def sizes(self, x: Batched) -> list[tuple[int, int]]:
         return [(image.shape[1], image.shape[2]) for image in x]

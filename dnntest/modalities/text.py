@@ -6,6 +6,7 @@
 __all__ = ["MOST_BYTES", "Text"]
 
 # %% ../../nbs/modalities/text.ipynb #6f614ed6
+from collections import Counter
 from collections.abc import Callable
 from difflib import SequenceMatcher
 from typing import Any
@@ -13,13 +14,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from ..core.hooks import implemented_in
 from torch import Tensor
 
 from .._runtime.items import Batched, Items
 from .._runtime.rows import Rows
-from .._runtime.words import spaced
+from .._runtime.words import spaced, words
 from ..core.errors import InputError
 from ..core.modality import Modality
+from ..core.subject import Subject
+from ..core.suite import Suite
+from ..core.tokenising import is_cut
 
 # %% ../../nbs/modalities/text.ipynb #443cf0bc
 MOST_BYTES = 2**20
@@ -51,6 +56,9 @@ class Text(Modality):
     name = "text"
     cost = 32
     max_batch = 128
+    noun = "text"
+    usual_changes = implemented_in("dnntest.text.usual:text_changes")
+    validity_check = implemented_in("dnntest.validity.checks:text_check")
 
     def __str__(self) -> str:
         return "texts"
@@ -86,6 +94,18 @@ class Text(Modality):
     def distance(self, first: Batched, second: Batched) -> Tensor:
         "The number of words that differ."
         return torch.tensor([_words_apart(*pair) for pair in zip(first, second, strict=True)])
+
+    def traits(self, subject: Subject, suite: Suite) -> pd.DataFrame:
+        "Each text's `length` in words, whether it has each of the 200 commonest, and whether the model cuts it short."
+        texts = suite.texts
+        held = [dict.fromkeys(words(text.casefold())) for text in texts]
+        counts = Counter(word for its_words in held for word in its_words)
+        common = [word for word, count in counts.most_common(200) if count >= 8]
+        traits: dict[str, Any] = {"length": [len(spaced(text).split()) for text in texts]}
+        traits |= {f"word “{word}”": [word in its_words for its_words in held] for word in common}
+        if subject.tokeniser:
+            traits["maximum length"] = is_cut(subject.tokeniser, texts).numpy()
+        return pd.DataFrame(traits)
 
     def texts(self, x: Batched) -> list[str]:
         return list(x)

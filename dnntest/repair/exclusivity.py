@@ -19,7 +19,7 @@ from ..core.seeding import normal
 from ..core.subject import Subject, check_subject
 from ..core.suite import Suite
 from ..core.transformation import Transformation
-from .resilience import _mutants, _outcomes
+from .resilience import _outcomes, _random_changes
 from .tuning import fine_tune
 from ..transforms.mixing import checked
 
@@ -43,20 +43,21 @@ def mutual_exclusivity(
     """
     changes = checked(subject, held_out, transformations)
     names = [t.name for t in changes]
-    mutants = _mutants(held_out, changes, inputs, mutations, seed)
+    changed = _random_changes(held_out, changes, inputs, mutations, seed)
     made_by = failures.provenance["made_by"] if isinstance(failures, Suite) else pd.Series()
-    if not (present := [name for name in names if made_by.eq(name).any()]):
+    present = [name for name in names if made_by.eq(name).any()]
+    if not present:
         raise InputError("None of the failures was made by these transformations. Give a campaign's failures.")
-    held = GrowingRows(mutants[:1].x)  # made once, and shown to every copy
-    for batch in subject.batches(mutants, task="Making mutants"):
+    held = GrowingRows(changed[:1].x)  # made once, and shown to every copy
+    for batch in subject.batches(changed, task="Making changes"):
         held.add(batch.x)
-    mutants = mutants.replace(x=held.rows(len(mutants)))
+    changed = changed.replace(x=held.rows(len(changed)))
 
-    [before] = _outcomes([subject], held_out, changes, mutants)
+    [before] = _outcomes([subject], held_out, changes, changed)
     rows = {}
     for name in progress("Tuning on each", present):
-        own = failures[made_by.eq(name).to_numpy(bool)].sample(limit, seed=seed)
-        [after] = _outcomes([fine_tune(subject, own, seed=seed, **tuning)], held_out, changes, mutants)
+        its_failures = failures[made_by.eq(name).to_numpy(bool)].sample(limit, seed=seed)
+        [after] = _outcomes([fine_tune(subject, its_failures, seed=seed, **tuning)], held_out, changes, changed)
         rows[name] = (after["loss"] - before["loss"]).groupby(before["made_by"]).mean().reindex(names)
     return pd.DataFrame(rows).T.rename_axis(index="tuned on", columns="loss of")
 
@@ -67,7 +68,7 @@ def random_step(subject: Subject, tuned: Subject, *, seed: int = 0) -> Subject:
     check_subject(subject)
     check_subject(tuned)
     twin = subject.twin("A random step")
-    before, after = (list(own.require_module("A random step").parameters()) for own in (twin, tuned))
+    before, after = (list(model.require_module("A random step").parameters()) for model in (twin, tuned))
     if [weight.shape for weight in before] != [weight.shape for weight in after]:
         raise InputError(f"{tuned.name} is not a tuned copy of {subject.name}. Give what fine_tune returned.")
     with torch.no_grad():

@@ -13,29 +13,35 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import torch
+from ..testing import Clean, Tester, Tests, Trial
+from ..testing.sweeps import sources_at
+from ..testing.trials import check_steady
 
 from .._runtime.checks import check_whole
+from .._runtime.items import Batched
 from .._runtime.memory import within_memory
+from .._runtime.progress import progress
 from ..core.classes import thin_classes, too_few
 from ..core.errors import InputError
-from ..core.oracle import check_repeatable, expected_after, judge
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Suite
+from ..core.task import Task
 from ..core.transformation import Transformation
 from ..stats.intervals import Estimate, clustered, holm
 from ..transforms.mixing import checked, fair, planned, suited
 
 
-# %% ../../nbs/repair/resilience.ipynb #a8122cdd
-def _mutants(suite: Suite, changes: Sequence[Transformation], inputs: int, mutations: int, seed: int) -> Suite:
+# %% ../../nbs/repair/resilience.ipynb #b9f9c6b7
+def _random_changes(suite: Suite, changes: Sequence[Transformation], inputs: int, mutations: int, seed: int) -> Suite:
+    "For each change, so many `mutations` at random extents of each of so many `inputs` that it suits."
     order = np.argsort([derive_seed(seed, "sample", item) for item in suite.ids])
     inputs = check_whole("inputs", inputs)
     tries = range(check_whole("mutations", mutations))
     plan = [
-        (t, item, number)
-        for t, own in enumerate(suited(changes, suite))
-        for item in order[own[order]][:inputs].tolist()
+        (change, row, number)
+        for change, suits in enumerate(suited(changes, suite))
+        for row in order[suits[order]][:inputs].tolist()
         for number in tries
     ]
     if not plan:
@@ -43,32 +49,48 @@ def _mutants(suite: Suite, changes: Sequence[Transformation], inputs: int, mutat
     return planned(suite, changes, plan, seed)
 
 
+def _verdicts(task: Task, trial: Trial, truth: Batched | None) -> pd.DataFrame:
+    "By position in the trial, whether each test `failed`, and its `loss` against the `truth` or else the clean answer."
+    table = pd.DataFrame({"failed": trial.failed.numpy(), "loss": math.nan}, trial.positions.numpy())
+    if task.offers("margin") and len(trial):
+        right = trial.expected if truth is None else trial.after_changes(task, truth)
+        table["loss"] = task.loss(trial.outputs, right).numpy()
+    return table
+
+
 @within_memory
 def _outcomes(
-    subjects: Sequence[Subject], suite: Suite, changes: Sequence[Transformation], mutants: Suite
+    subjects: Sequence[Subject], suite: Suite, changes: Sequence[Transformation], made: Suite
 ) -> list[pd.DataFrame]:
-    "For each subject, a row for each mutant that is a fair test of it."
-    own, names = pd.factorize(mutants.provenance["source"])
-    which = pd.Index([t.name for t in changes]).get_indexer(pd.Index(mutants.provenance["made_by"]))
-    sources = suite[list(names)]
-    tables = []
-    extents = torch.tensor(mutants.provenance["extent"].tolist())
+    "For each subject, a row for each of the inputs that were `made` from the suite and that is a fair test of it."
+    history = made.provenance
+    rows, source_ids = pd.factorize(history["source"])
+    numbers = pd.Index([change.name for change in changes]).get_indexer(pd.Index(history["made_by"]))
+    sources = suite[list(source_ids)]
+    extents = torch.tensor(history["extent"].tolist())
+    every = Tests(torch.from_numpy(rows), [changes[number] for number in numbers], extents, history["seed"].tolist())
     for subject in subjects:
-        check_repeatable(subject, sources)
-    with torch.no_grad():
-        batches = subjects[0].batches(mutants, task="Trying mutants")
-        seen = list(zip(*([subject(batch).cpu() for subject in subjects] for batch in batches), strict=True))
-    for subject, outputs in zip(subjects, map(torch.cat, seen), strict=True):
-        answers = subject.predict(sources)
-        task = subject.task
-        truth = subject.truth(sources)
-        members = [changes[t] for t in which.tolist()]
-        right = expected_after(task, (answers if truth is None else truth)[own], members, extents)
-        table = mutants.provenance[["source", "made_by"]].assign(
-            failed=judge(task, answers[own], outputs, members, extents).broken.numpy(),
-            loss=task.loss(outputs, right).numpy() if task.offers("margin") else math.nan,
-        )
-        tables.append(table[fair(subject, changes, sources, answers)[which, own]])
+        check_steady(subject, sources, "The random attack success rate")
+    answers = [subject.predict(sources) for subject in subjects]
+    truths = [subject.truth(sources) for subject in subjects]
+
+    answers_move = any(change.acts_on_answers(subject.task) for change in changes for subject in subjects)
+    tester = Tester(subjects, sources, eight_bit=False, survive=False, skip_idle=False, recheck=0)
+    verdicts: list[list[pd.DataFrame]] = [[] for _ in subjects]
+    for positions in progress(
+        "Trying changes", torch.arange(len(every)).split(tester.size_for(subjects[0])), unit="batch"
+    ):
+        tests = every.take(positions)
+        before = sources_at(sources, tests.rows) if answers_move else sources.without_inputs().take(tests.rows)
+        trials = tester.run(tests, before, [Clean(clean[tests.rows]) for clean in answers], made.batch(positions))
+        for subject, trial, truth, its_verdicts in zip(subjects, trials, truths, verdicts, strict=True):
+            table = _verdicts(subject.task, trial, truth)
+            its_verdicts.append(table.set_axis(history.index[positions.numpy()[table.index]]))
+
+    tables = []
+    for subject, clean, its_verdicts in zip(subjects, answers, verdicts, strict=True):
+        is_fair = fair(subject, changes, sources, clean)[numbers, rows]
+        tables.append(history[["source", "made_by"]][is_fair].join(pd.concat(its_verdicts), how="inner"))
     return tables
 
 
@@ -82,23 +104,24 @@ def mutant_outcomes(
     mutations: int = 10,
     seed: int = 0,
 ) -> list[pd.DataFrame]:
-    "For each subject, whether it `failed` on each of the same mutants, and its `loss`. They are made only once."
+    "For each subject, whether it `failed` on each of the same changed inputs, and its `loss`. They are made only once."
     if not isinstance(subjects, Sequence) or not subjects:
         raise InputError(f"Give a list of subjects, such as [before, after], not {subjects!r:.60}.")
     for subject in subjects:
         transformations = changes = checked(subject, suite, transformations)
-    return _outcomes(subjects, suite, changes, _mutants(suite, changes, inputs, mutations, seed))
+    return _outcomes(subjects, suite, changes, _random_changes(suite, changes, inputs, mutations, seed))
 
 
 # %% ../../nbs/repair/resilience.ipynb #5ecb6bb5
 def _rates(outcomes: pd.DataFrame, changes: Sequence[Transformation]) -> pd.DataFrame:
+    "A row for each change. Its tests are counted under the paper's word for them, `mutants`."
     rows = []
     groups = dict(iter(outcomes.groupby("made_by")))
-    for t in changes:
-        own = groups.get(t.name, outcomes[:0])
-        rate = clustered(own["failed"], own["source"])
-        counts = own["source"].nunique(), len(own)
-        rows.append((t.name, t.category, *counts, rate.value, rate.low, rate.high, own["loss"].mean()))
+    for change in changes:
+        tests = groups.get(change.name, outcomes[:0])
+        rate = clustered(tests["failed"], tests["source"])
+        counts = tests["source"].nunique(), len(tests)
+        rows.append((change.name, change.category, *counts, rate.value, rate.low, rate.high, tests["loss"].mean()))
     columns = ["transformation", "category", "seeds", "mutants", "rasr", "low", "high", "loss"]
     return pd.DataFrame(rows, columns=columns).set_index("transformation")
 
@@ -112,12 +135,12 @@ def rasr(
     mutations: int = 10,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Each transformation's rate on `mutations` mutants each of `inputs` items that it suits, with its interval.
+    """Each transformation's rate on so many `mutations` of each of so many `inputs` that it suits, with its interval.
 
-    `loss` is the mutants' mean cross-entropy, or for an embedding their mean distance from their seeds.
+    `loss` is the changed inputs' mean cross-entropy, or for an embedding their mean distance from their seeds.
     """
     changes = checked(subject, suite, transformations)
-    [outcomes] = _outcomes([subject], suite, changes, _mutants(suite, changes, inputs, mutations, seed))
+    [outcomes] = _outcomes([subject], suite, changes, _random_changes(suite, changes, inputs, mutations, seed))
     return _rates(outcomes, changes)
 
 
@@ -139,6 +162,7 @@ class RepairReport:
 
 
 def _compared(before: pd.DataFrame, after: pd.DataFrame, changes: Sequence[Transformation]) -> pd.DataFrame:
+    "Each change's rates `before` and `after`, on the tests that were fair to both, with a verdict."
     from scipy.stats import binomtest
 
     shared = before.index.intersection(after.index)
@@ -164,16 +188,19 @@ def evaluate_repair(
     mutations: int = 10,
     seed: int = 0,
 ) -> RepairReport:
-    "The RASR and loss of each transformation for two models, on the same mutants, and their accuracy on `held_out`."
+    "The RASR and loss of each transformation for two models, on the same tests, and their accuracy on `held_out`."
     changes = checked(after, held_out, checked(before, held_out, transformations))
-    old, new = _outcomes([before, after], held_out, changes, _mutants(held_out, changes, inputs, mutations, seed))
+    old, new = _outcomes(
+        [before, after], held_out, changes, _random_changes(held_out, changes, inputs, mutations, seed)
+    )
     if held_out.y is None and before.task.offers("truth"):  # or a model that had learnt one answer would look perfect
         held_out = held_out.replace(y=before.predict(held_out), classes=before.classes)
         note = "no labels: agreement with the original"
     else:
         note = ""
     first, second = (subject.task.score(subject.outputs(held_out), held_out) for subject in (before, after))
-    thin = thin_classes(before.labels(held_out).tolist(), count, before.classes) if (count := before.task.count) else ()
+    count = before.task.count
+    thin = thin_classes(before.labels(held_out).tolist(), count, before.classes) if count else ()
     table = _compared(old, new, changes)
     chance = before.task.chance if before.task.offers("chance") else 0
     if second.value - chance < (first.value - chance) / 2:  # a broken model can be very consistent

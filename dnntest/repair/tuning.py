@@ -29,7 +29,8 @@ from ..models.training import fit
 def _weights(failures: Suite, weighting: str) -> Tensor:
     if check_choice("weighting", weighting, ["input", "property"]) == "input":
         return torch.ones(len(failures))
-    if (made_by := failures.provenance["made_by"].fillna("")).eq("").any():
+    made_by = failures.provenance["made_by"].fillna("")
+    if made_by.eq("").any():
         raise InputError("Weighting by property needs to know what made each failure. Use weighting='input'.")
     counts = made_by.value_counts()
     return torch.tensor((len(failures) / (len(counts) * made_by.map(counts))).to_numpy(float)).float()
@@ -69,7 +70,9 @@ def _triplet_losses(subject: Subject, suite: Suite, sources: Suite | None, margi
 
 # %% ../../nbs/repair/tuning.ipynb #93a3e982
 def _trainable(subject: Subject) -> Subject:
-    module = (twin := subject.twin("Fine-tuning")).require_module("Fine-tuning")
+    "A copy of the subject whose weights can be trained."
+    twin = subject.twin("Fine-tuning")
+    module = twin.require_module("Fine-tuning")
     twin.name = f"{subject.name}, fine-tuned"
     if not any(weight.requires_grad for weight in module.parameters()):
         for weight in module.parameters():  # frozen for inference; a model that is partly frozen stays so
@@ -106,9 +109,11 @@ def fine_tune(
     `train_mode` turns on dropout and lets batch normalisation adapt. `sources` and `margin` are for embedding models.
     """
     check_subject(subject)
-    if not (by_triplets := subject.task.offers("triplet_loss")):
+    by_triplets = subject.task.offers("triplet_loss")
+    if not by_triplets:
         subject.task.require("truth", "Fine-tuning")
-    for suite in (suites := [failures] if replay is None else [failures, replay]):
+    suites = [failures] if replay is None else [failures, replay]
+    for suite in suites:
         check_suite(suite, "Fine-tuning")
     plan: dict[str, Any] = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate}
     recipe = Recipe(**plan, optimiser=optimiser, schedule="constant", train_mode=train_mode, fused=False)
@@ -128,10 +133,10 @@ def fine_tune(
     def steps(losses: list[_Losses]) -> Iterator[Tensor]:
         for rows in torch.randperm(len(failures)).split(batch_size):
             try:
-                own = losses[0](rows)
+                each = losses[0](rows)
             except OutputError as error:
                 raise OutputError("Fine-tuning diverged to NaN or infinity. Lower the learning_rate.") from error
-            loss = (weights[rows].to(own) * own).sum() / min(batch_size, len(failures))
+            loss = (weights[rows].to(each) * each).sum() / min(batch_size, len(failures))
             yield loss if replay is None else loss + losses[1](next(clean)).mean()
 
     with tuned.evaluating(), repeatable_training(seed):

@@ -9,18 +9,20 @@ __all__ = ["Detections", "Detection"]
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from .._runtime.items import Batched, Items, Storable
-from ..core.boxes import FIELDS, OBJECT, Boxes, Objects, Role, objects, pack, unpack
+from ..core.boxes import FIELDS, OBJECT, Boxes, Objects, Role, drawn, objects, pack, unpack
 from ..core.classes import match_classes
 from ..core.errors import InputError
 from ..core.outputs import RawOutput
@@ -89,6 +91,34 @@ def _from_cell(cell: str) -> Objects:
 
 
 # %% ../../nbs/tasks/detection.ipynb #ef8173a7
+_PART_COLUMNS = [
+    "place",
+    "object",
+    "kind",
+    "class",
+    "called",
+    "score",
+    "size",
+    "crowding",
+    "x0",
+    "y0",
+    "x1",
+    "y1",
+    "number",
+]
+
+
+def _size(box: NDArray[Any]) -> str:
+    "As COCO counts it: small is under 32 by 32 pixels, and large over 96 by 96."
+    area = (box[2:] - box[:2]).prod()
+    return "small" if area < 32**2 else "medium" if area < 96**2 else "large"
+
+
+def _crowding(count: int) -> str:
+    "How crowded an image with so many objects is."
+    return "1 to 3 objects" if count < 4 else "4 to 9 objects" if count < 10 else "10 or more objects"
+
+
 class Detection(Task):
     "Boxes in pixels, with scores and classes. Those that score at least `threshold` count."
 
@@ -239,3 +269,64 @@ class Detection(Task):
 
     def from_column(self, cells: Iterable[Any]) -> Items:
         return pack(map(_from_cell, cells))
+
+    # For an audit and a comparison
+
+    def headline_scores(self, outputs: Batched, truth: Batched) -> dict[str, Estimate]:
+        return {"mAP": Estimate(mean_average_precision(zip(map(self.table, outputs), map(unpack, truth), strict=True)))}
+
+    def classes_in(self, answer: Boxes) -> set[int]:
+        table = unpack(answer)
+        return {int(label) for label in table["label"][table["role"] == Role.EXPECTED]}
+
+    def unknown_labels(self, suite: Suite) -> dict[str, int]:
+        "For each of the suite's classes that the model lacks, how many objects are annotated with it."
+        if suite.y is None or suite.classes is None or suite.classes == self.classes:
+            return {}
+        counts = Counter(
+            int(label) for table in map(unpack, suite.y) for label in table["label"][table["role"] != Role.UNJUDGED]
+        )
+        outputs = self.outputs_of(suite.classes)
+        return {name: counts[number] for number, name in enumerate(suite.classes) if outputs[number] < 0}
+
+    def _parts_of(self, answer: Boxes, expected: Boxes) -> Iterator[tuple[Any, ...]]:
+        "One image's rows of `parts`, without their place."
+        detected = unpack(answer)
+        annotated = unpack(expected)
+        crowding = _crowding(int((annotated["role"] != Role.UNJUDGED).sum()))
+        for match in self.matches(answer, expected):
+            thing = detected[match.detection] if match.object < 0 else annotated[match.object]
+            is_detected = match.detection >= 0
+            called = (
+                self.name_of(detected["label"][match.detection])
+                if is_detected and match.kind != "slipped"
+                else "nothing"
+            )
+            score = float(detected["score"][match.detection]) if is_detected else 0.0
+            traits = _size(thing["box"]), crowding
+            yield (
+                match.object,
+                match.kind,
+                self.name_of(thing["label"]),
+                called,
+                score,
+                *traits,
+                *thing["box"].tolist(),
+                int(thing["number"]),
+            )
+
+    def parts(self, answers: Batched, expected: Batched) -> pd.DataFrame:
+        "A row for each expected object, and for each detection that should not be there."
+        pairs = enumerate(zip(answers, expected, strict=True))
+        rows = [(place, *row) for place, pair in pairs for row in self._parts_of(*pair)]
+        return pd.DataFrame(rows, columns=_PART_COLUMNS).astype({"place": int, "object": int})
+
+    def illustrate(self, picture: Image.Image, answers: Mapping[str, Boxes]) -> dict[str, Image.Image]:
+        "The picture with the boxes of each answer."
+        pictures = {}
+        for name, answer in answers.items():
+            table = unpack(answer)
+            counted = table[(table["role"] != Role.UNJUDGED) & (table["score"] >= (self.threshold or 0.5))]
+            canvas = ImageOps.contain(picture.convert("RGB"), (480, 480))
+            pictures[f"{name} boxes"] = drawn(canvas, counted, self.name_of, "lime", canvas.width / picture.width)
+        return pictures

@@ -166,6 +166,9 @@ class MultiLabel(Task):
         answers = super().from_column(cells)
         return answers.reshape(len(answers), -1)
 
+    def classes_in(self, answer: Tensor) -> set[int]:
+        return set(answer.flatten().nonzero()[:, 0].tolist())
+
     def shown(self, answer: Tensor) -> str:
         on = answer.flatten().nonzero()[:, 0].tolist()
         return " + ".join(self.classes[k] if self.classes else str(k) for k in on) or "nothing"

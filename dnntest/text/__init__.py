@@ -28,7 +28,8 @@ __all__ = [
 ]
 
 # %% ../../nbs/text/index.ipynb #02cfa247
-from ..core.transformation import Transformation
+from .usual import text_transformations
+
 from ._typing import Accents, Case, KeyboardSlips, LookAlikes, Punctuation, Spacing, SwappedLetters
 from ._wording import Contractions, Links, Names, NeutralSentence, Numbers, Places, Praise, Scorn
 from .change import TextChange
@@ -36,6 +37,7 @@ from .groups import group_gaps
 from .templates import check_templates, from_templates, sentiment_templates
 
 _all_ = [
+    text_transformations,
     TextChange,
     KeyboardSlips,
     SwappedLetters,
@@ -57,11 +59,3 @@ _all_ = [
     check_templates,
     group_gaps,
 ]
-
-
-# %% ../../nbs/text/index.ipynb #83c56c47
-def text_transformations(*, english: bool = True) -> list[Transformation]:
-    "The thirteen changes that should keep a text's meaning, or only the nine that need no `english`."
-    typing = [KeyboardSlips(), SwappedLetters(), Case(), Punctuation(), Spacing(), Accents(), LookAlikes()]
-    wording = [Contractions(), Names(), Places(), Numbers(), Links(), NeutralSentence()]
-    return [own for own in (*typing, *wording) if english or not own.english]

@@ -6,7 +6,8 @@
 __all__ = ["Backbone", "load_backbone", "fitted_head"]
 
 # %% ../../nbs/validity/backbone.ipynb #7b43ec03
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -15,6 +16,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .._runtime.devices import set_while
+from .._runtime.hashing import digest
 from .._runtime.progress import progress
 from ..core.preprocessing import Preprocessing, grey
 from ..core.seeding import seeded
@@ -35,6 +38,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
+        self._remembered: dict[str, Tensor] | None = None
         self.network = headless_network(name)
         preprocessing = backbone_preprocessing(name, self.network)
         self.eval().requires_grad_(False)
@@ -55,8 +59,24 @@ class Backbone(nn.Module):
     def forward(self, x: Tensor, normalisation: Mapping[str, Any] | None = None) -> Tensor:
         statistics: Any = self.normalisation if normalisation is None else normalisation or self._earlier
         x = x if x.shape[1] in (1, 3) else grey(x)
-        out = self.network(Preprocessing(resize=(self.size[0], self.size[1]), channels=3, **statistics)(x))
+        x = Preprocessing(resize=(self.size[0], self.size[1]), channels=3, **statistics)(x)
+        if self._remembered is None:
+            return self._features(x)
+        keys = [digest(image) for image in x]
+        unknown = [place for place, key in enumerate(keys) if key not in self._remembered]
+        if unknown:
+            self._remembered |= dict(zip([keys[place] for place in unknown], self._features(x[unknown]), strict=True))
+        return torch.stack([self._remembered[key] for key in keys])
+
+    def _features(self, x: Tensor) -> Tensor:
+        out = self.network(x)
         return F.normalize((out if isinstance(out, Tensor) else out.pooler_output).flatten(1).float())
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        "Inside the block, an image that comes a second time is not put through the network again."
+        with set_while(self, "_remembered", {}):
+            yield
 
 
 # %% ../../nbs/validity/backbone.ipynb #470cf615
@@ -90,7 +110,7 @@ def fitted_head(
     labels = []
     with seeded(seed), torch.no_grad():
         for rows in progress("Fitting the validator", torch.randperm(len(train)).split(18), unit="batch"):
-            x = F.interpolate(train.take(rows), (_SIDE, _SIDE), mode="bilinear", antialias=True)
+            x = F.interpolate(train.take(rows), (_SIDE, _SIDE), mode="bilinear", antialias=True).clamp(0, 1)
             x = x if x.shape[1] in (1, 3) else grey(x)
             features.append(backbone(torch.cat([x, *_changed_and_ruined(x, len(train))]).to(device)).cpu())
             labels += [y[rows], y[rows], torch.full_like(rows[::2], int(y.max()) + 1)]

@@ -7,6 +7,7 @@ __all__ = ["SMALL_SIDE", "SemanticValidator", "fitting_pace"]
 
 # %% ../../nbs/validity/semantic.ipynb #6b790e36
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -22,7 +23,7 @@ from ..core.classes import match_classes
 from ..core.errors import InputError
 from ..core.seeding import seeded
 from ..core.suite import Suite
-from ._backbone import fitted_head, load_backbone
+from ._backbone import Backbone, fitted_head, load_backbone
 from ._file import Saved
 from ._small_network import Reader, reader_weights
 from ._thresholds import best_balanced
@@ -224,7 +225,9 @@ class SemanticValidator(Saved):
 
 
 # %% ../../nbs/validity/semantic.ipynb #14731d38
-def fitting_pace(x: Tensor, seed: int, device: torch.device, now: Callable[[], float]) -> tuple[float, object]:
+def fitting_pace(
+    x: Tensor, seed: int, device: torch.device, now: Callable[[], float] = time.monotonic
+) -> tuple[float, Backbone | None]:
     "Seconds for a step on small images like `x`, or else for one photo; and the backbone, which is shared while held."
     if max(x.shape[2:]) > SMALL_SIDE:
         backbone = load_backbone(_DINO, device)
