@@ -11,21 +11,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from dnntest.cli._auditing import Gate, cleared_junit, run_audit
-from dnntest.cli._inputs import Inputs
-from dnntest.testing import Budget
-from dnntest.transforms.usual import everyday_ranges
 from PIL import Image
 from torch import nn
 
 from dnntest import Subject, Suite, load_subject, load_suite
 from dnntest.annotation import validity_survey
 from dnntest.audit import audit
+from dnntest.cli._auditing import Gate, cleared_junit, run_audit
+from dnntest.cli._inputs import Inputs
 from dnntest.core.errors import EvidenceError, InputError
 from dnntest.models import train_classifier
 from dnntest.models._lenet import lenet
 from dnntest.tasks import Classification
+from dnntest.testing import Budget
 from dnntest.transforms import Brightness, Noise, replay
+from dnntest.transforms.usual import everyday_ranges
 from dnntest.validity import SemanticValidator
 
 # Dark images are of night and light ones of day. The first class's name would be markup if it were not escaped.

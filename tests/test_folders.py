@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from dnntest.audit.baseline import read_baseline
 from typer.testing import CliRunner
 
 from dnntest import Suite, load_subject
 from dnntest._runtime.output_folders import OutputFolder
 from dnntest.audit import audit
+from dnntest.audit.baseline import read_baseline
 from dnntest.bench import Case, Leaderboard, run_benchmark
 from dnntest.cli import _app
 from dnntest.core.errors import InputError

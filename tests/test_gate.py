@@ -11,13 +11,13 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from dnntest.audit.baseline import read_baseline
 from PIL import Image
 from torch import nn
 from typer.testing import CliRunner
 
 from dnntest import Preprocessing, Subject, Suite, load_subject, load_suite
 from dnntest.audit import Report, audit, compare, repair
+from dnntest.audit.baseline import read_baseline
 from dnntest.cli import _app
 from dnntest.core.errors import InputError
 from dnntest.data import annotated

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from dnntest.audit.baseline import read_baseline
 from PIL import Image, ImageOps
 from typer.testing import CliRunner
 from users_files import write
 
 from dnntest import Preprocessing, Subject, Suite, load_suite
 from dnntest.audit import audit
+from dnntest.audit.baseline import read_baseline
 from dnntest.cli import _app, main
 from dnntest.core.errors import InputError
 from dnntest.data import read_boxes, scenes

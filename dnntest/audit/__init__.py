@@ -6,12 +6,11 @@
 __all__ = ["audit", "Report", "Finding", "Preflight", "compare", "Comparison", "repair", "Repair"]
 
 # %% ../../nbs/audit/index.ipynb #5489a353
-from ..core.finding import Finding
-from ..preflight.facts import Preflight
-
 from .auditing import audit
 from .repairing import Repair, repair
 from .report import Report
 from ..comparison import Comparison, compare
+from ..core.finding import Finding
+from ..preflight.facts import Preflight
 
 _all_ = [audit, Report, Finding, Preflight, compare, Comparison, repair, Repair]

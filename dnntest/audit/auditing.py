@@ -11,12 +11,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandas as pd
+
+from .._runtime.checks import check_whole
+from .._runtime.progress import progress
 from .baseline import CleanAnswers
 from .faster import faster
+from .report import Report
 from .results import Results
 from .white_box import WhiteBox, white_box
+from ..core.errors import InputError
 from ..core.finding import Finding, located
 from ..core.hooks import hook, hooks
+from ..core.subject import Subject
+from ..core.suite import Suite
+from ..core.validator import Validator
+from ..diagnosis import Diagnosis, answer_table, find_duplicates, find_shortcuts, find_slices, find_wrong_labels
 from ..diagnosis.duplicates import IN_REFERENCE
 from ..diagnosis.slices import check_columns
 from ..preflight import Answered, SetUp, check_set_up
@@ -29,15 +38,6 @@ from ..testing.plans import Ladders, Wanted, usual_changes
 from ..testing.trials import is_costly
 from ..testing.vetting import validity_check
 from ..transforms.usual import UsualChanges
-
-from .._runtime.checks import check_whole
-from .._runtime.progress import progress
-from .report import Report
-from ..core.errors import InputError
-from ..core.subject import Subject
-from ..core.suite import Suite
-from ..core.validator import Validator
-from ..diagnosis import Diagnosis, answer_table, find_duplicates, find_shortcuts, find_slices, find_wrong_labels
 
 
 # %% ../../nbs/audit/auditing.ipynb #d3506975
@@ -254,8 +254,8 @@ def audit(
 
     A number of `tests` replaces the budget, and gives the same report on any machine. `reference` is other inputs to
     fit the validator on, or a fitted validator. `transformations` replaces the usual ones: a list, or a dict from each
-    to its (lowest, highest) extent. `columns`, indexed by the inputs' ids, are more ways to slice them. `white_box` adds
-    attacks, coverage and a mutation score. `fast` lets a copy in bfloat16 settle the tests that are clearly passed.
+    to its (lowest, highest) extent. `columns`, indexed by the inputs' ids, are more ways to slice them.
+    `white_box` adds attacks, coverage and a mutation score. `fast` lets a copy in bfloat16 settle the clear passes.
     """
     options = Options(reference, transformations, columns, white_box=white_box, fast=fast, seed=seed)
     return audited(subject, suite, Budget(budget, tests=tests), options)

@@ -24,12 +24,12 @@ from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
-from ..core.finding import Finding
-from ..reporting.checks import number_as_json
 
-from . import Preflight
+from ..core.finding import Finding
 from ..core.suite import Origin, Suite
 from ..core.task import Task
+from ..preflight.facts import Preflight
+from ..reporting.checks import number_as_json
 
 
 # %% ../../nbs/audit/json_report.ipynb #5264a14b

@@ -10,16 +10,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
-from ..reporting.checks import check_share, within
-from ..testing import failure_rate
-from ..testing.asking import UNPARSED
 
-from . import Preflight
-from ..cli import check_choice
+from .._runtime.checks import check_choice
 from ..core.classes import name_key
 from ..core.errors import InputError
+from ..preflight.facts import Preflight
 from ..reporting import Check
+from ..reporting.checks import check_share, within
 from ..stats import Estimate
+from ..testing import failure_rate
+from ..testing.asking import UNPARSED
 
 
 # %% ../../nbs/audit/limits.ipynb #360c1f19

@@ -15,22 +15,22 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 import torch
-from .baseline import Gone
-from .keeping import Examples
-from ..core.finding import Finding, located
-from ..preflight import Answered
-from ..reporting.checks import number_as_json, worst_outcome
-from ..reporting.examples import extent_in_words, illustrations, shown_change
-from ..reporting.lost_objects import lost_objects
-from ..testing.failures import Failure
 from PIL import Image
 
 from .._runtime.pages import render, template_text
-from . import Preflight
+from .baseline import Gone
+from .keeping import Examples
+from ..core.finding import Finding, located
 from ..core.suite import Suite
 from ..core.task import Task
+from ..preflight import Answered
+from ..preflight.facts import Preflight
 from ..reporting import Check
+from ..reporting.checks import number_as_json, worst_outcome
+from ..reporting.examples import extent_in_words, illustrations, shown_change
+from ..reporting.lost_objects import lost_objects
 from ..tasks.regression import amount
+from ..testing.failures import Failure
 
 # %% ../../nbs/audit/page.ipynb #4cf471fd
 _Example = dict[str, Any]

@@ -15,6 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from .._runtime.csv_files import write_table
+from .._runtime.files import write_text
+from .._runtime.pages import render_file
 from dnntest.audit.baseline import (
     COLUMNS,
     VERSION,
@@ -41,23 +45,19 @@ from .keeping import Examples
 from .limits import Unseen, accuracy_check, limited, part_check, rate_check
 from .page import Decision, Evidence, page, shown_failures
 from .properties import first_three, leaders, property_findings, valid_rates
-from ..core.finding import Finding, for_a_page
-from ..diagnosis.answers import pictured
-from ..reporting.checks import enforce, finding_as_json, number_as_json, rate_as_json
-from ..reporting.folders import ANSWERS, REPORT, SOMETIMES, audit_folder
-from ..testing import failure_rate
-from ..testing.rates import has_noise
-
-from .._runtime.csv_files import write_table
-from .._runtime.files import write_text
-from .._runtime.pages import render_file
-from . import Preflight
 from ..core.errors import InputError
+from ..core.finding import Finding, for_a_page
 from ..core.suite import Suite
 from ..core.task import Task
 from ..diagnosis import Diagnosis
+from ..diagnosis.answers import pictured
+from ..preflight.facts import Preflight
 from ..reporting import Check
+from ..reporting.checks import enforce, finding_as_json, number_as_json, rate_as_json
+from ..reporting.folders import ANSWERS, REPORT, SOMETIMES, audit_folder
 from ..stats import Estimate, bounded_mean
+from ..testing import failure_rate
+from ..testing.rates import has_noise
 
 
 # %% ../../nbs/audit/report.ipynb #aaa31675

@@ -13,9 +13,15 @@ from typing import NamedTuple, cast
 
 import pandas as pd
 import torch
+from torch import Tensor
+
+from .._runtime.items import Batched
 from .keeping import Kept
+from ..core.errors import InputError
 from ..core.hooks import is_measurement
+from ..core.subject import Subject
 from ..preflight import Answered
+from ..preflight.facts import Preflight
 from ..testing import Trial, ValidityCheck, failure_rates
 from ..testing.asking import UNPARSED
 from ..testing.plans import Ladders, in_doubt
@@ -23,12 +29,6 @@ from ..testing.rates import weights
 from ..testing.shrinking import can_shrink
 from ..testing.trials import Unanswered
 from ..testing.vetting import vetted
-from torch import Tensor
-
-from .._runtime.items import Batched
-from . import Preflight
-from ..core.errors import InputError
-from ..core.subject import Subject
 
 
 # %% ../../nbs/audit/results.ipynb #55900376

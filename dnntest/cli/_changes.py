@@ -10,19 +10,18 @@ import json
 import re
 from pathlib import Path
 
-from ..core.hooks import hook
-from ..testing.plans import usual_changes
-from ..transforms.usual import Ranges
-
 from .. import transforms
+from .._runtime.checks import check_choice
 from .._runtime.files import read_text
 from .._runtime.formats import if_damaged
-from . import check_choice
 from ..core.errors import InputError
+from ..core.hooks import hook
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.transformation import Transformation
+from ..testing.plans import usual_changes
 from ..text import text_transformations
+from ..transforms.usual import Ranges
 
 # %% ../../nbs/cli/changes.ipynb #272ec675
 _NUMBER = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)"

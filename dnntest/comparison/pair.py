@@ -12,24 +12,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import torch
-from ..preflight import Answered, check_set_up
-from ..preflight.checking import clean_pass
-from ..preflight.feeding import check_feeding
-from ..testing import Clean, Tester, Timer, Trial, sweep
-from ..testing.asking import UNPARSED, surviving
-from ..testing.plans import Ladders
-from ..testing.trials import Unanswered
 from numpy.typing import NDArray
 from torch import Tensor
 
 from .._runtime.items import Batched
 from .._runtime.progress import progress
-from ..audit import Preflight
 from ..core.errors import InputError
 from ..core.oracle import RandomModelError, check_repeatable
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.task import Task
+from ..preflight import Answered, check_set_up
+from ..preflight.checking import clean_pass
+from ..preflight.facts import Preflight
+from ..preflight.feeding import check_feeding
+from ..testing import Clean, Tester, Timer, Trial, sweep
+from ..testing.asking import UNPARSED, surviving
+from ..testing.plans import Ladders
+from ..testing.trials import Unanswered
 
 
 # %% ../../nbs/comparison/pair.ipynb #dda8195a

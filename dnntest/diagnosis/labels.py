@@ -12,16 +12,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import torch
-from ..core.finding import Finding
-from .answers import BOX, answer_table, outputs_for, pictured
-from .label_noise import check_labels
-from .result import Diagnosis
 from numpy.typing import NDArray
 from torch import Tensor
 
 from .._runtime.items import Batched
+from ..core.finding import Finding
 from ..core.subject import Subject
 from ..core.suite import Suite
+from .answers import BOX, answer_table, outputs_for, pictured
+from .label_noise import check_labels
+from .result import Diagnosis
 from ..stats import wilson
 
 
@@ -92,8 +92,9 @@ def find_wrong_labels(
         found = _by_scores_of_parts(answers)
     elif "part" not in answers and "label" in answers and task.offers("logits"):
         kept = ~_is_explained(answers, explained_by)
+        rows = torch.from_numpy(kept)
         labels = torch.as_tensor(task.class_numbers(subject.labels(suite)))
-        found = _by_logits(answers[kept], task.logits(outputs)[kept], labels[kept])
+        found = _by_logits(answers[kept], task.logits(outputs)[rows], labels[rows])
     else:
         return Diagnosis(left_out={"wrong labels": "that needs a classifier's scores"})
     if found.doubtful.empty:

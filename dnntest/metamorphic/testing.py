@@ -10,15 +10,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 import pandas as pd
-import torch
-from ..testing import run_tests
-from ..testing.rates import beyond_noise
 
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from .relations import Composite, Relation
 from ..stats.intervals import mcnemar, wilson
+from ..testing import run_tests
+from ..testing.rates import beyond_noise
 
 
 # %% ../../nbs/metamorphic/testing.ipynb #06db595c

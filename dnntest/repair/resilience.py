@@ -13,9 +13,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import torch
-from ..testing import Clean, Tester, Tests, Trial
-from ..testing.sweeps import sources_at
-from ..testing.trials import check_steady
 
 from .._runtime.checks import check_whole
 from .._runtime.items import Batched
@@ -29,6 +26,9 @@ from ..core.suite import Suite
 from ..core.task import Task
 from ..core.transformation import Transformation
 from ..stats.intervals import Estimate, clustered, holm
+from ..testing import Clean, Tester, Tests, Trial
+from ..testing.sweeps import sources_at
+from ..testing.trials import check_steady
 from ..transforms.mixing import checked, fair, planned, suited
 
 
@@ -68,7 +68,9 @@ def _outcomes(
     numbers = pd.Index([change.name for change in changes]).get_indexer(pd.Index(history["made_by"]))
     sources = suite[list(source_ids)]
     extents = torch.tensor(history["extent"].tolist())
-    every = Tests(torch.from_numpy(rows), [changes[number] for number in numbers], extents, history["seed"].tolist())
+    every = Tests(
+        torch.from_numpy(rows), [changes[number] for number in numbers.tolist()], extents, history["seed"].tolist()
+    )
     for subject in subjects:
         check_steady(subject, sources, "The random attack success rate")
     answers = [subject.predict(sources) for subject in subjects]

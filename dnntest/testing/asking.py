@@ -20,7 +20,7 @@ __all__ = [
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import cast
@@ -69,13 +69,13 @@ def _is_about_the_set_up(error: BaseException) -> bool:
 
 
 @contextmanager
-def surviving() -> Iterator[list[Exception]]:
+def surviving(enabled: bool = True) -> Iterator[list[Exception]]:
     "Catches what a model may raise for some inputs only, and puts it in the list that it yields."
     caught: list[Exception] = []
     try:
         yield caught
     except (Exception, SystemExit) as error:
-        if _is_about_the_set_up(error):
+        if not enabled or _is_about_the_set_up(error):
             raise
         caught.append(error.with_traceback(None) if isinstance(error, Exception) else RuntimeError("it called exit"))
         tally = _tally.get()
@@ -175,11 +175,12 @@ def ask(
     while start < len(batch):
         stop = min(start + (size or len(batch)), len(batch))
         piece = batch if stop - start == len(batch) else batch.take(torch.arange(start, stop))
-        with surviving() if survive else nullcontext([]) as caught:
+        with surviving(survive) as caught:
             outputs.append(_outputs(call, piece))
         if caught:
             if is_shortage(caught[0]):
-                size = subject.batch_cap = max(1, len(piece) // 2)
+                size = max(1, len(piece) // 2)
+                vars(subject)["batch_cap"] = size
             alone, refused = _one_at_a_time(call, piece, groups[start:stop])
             outputs += alone
             errors |= {start + position: error for position, error in refused.items()}

@@ -52,7 +52,7 @@ class Timer:
     def room(self, done: int) -> float:
         "How many more things would fit, if all that is gone was spent on `done` of them."
         used = self.used
-        return done * max(1 / used - 1, 0) if used else math.inf
+        return round(done * max(1 / used - 1, 0), 6) if used else math.inf
 
     def chunks(self, count: int, *, first: int, most: int) -> Iterator[range]:
         "The positions up to `count`, in runs of at most `most`, while they fit. The `first` few are always given."

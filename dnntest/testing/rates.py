@@ -58,7 +58,7 @@ def beyond_noise(tests: pd.DataFrame, column: str = "failed", *, level: float = 
     spread = bounded_mean(by_source.clip(-1, 1), (-1, 1), level=level)
     low = rate - (spread.value - spread.low)
     high = rate + (spread.high - spread.value)
-    return Estimate(*(min(max(share, 0.0), 1.0) for share in (rate, low, high)))
+    return Estimate(max(rate, 0.0), max(low, 0.0), min(max(high, 0.0), 1.0))
 
 
 # %% ../../nbs/testing/rates.ipynb #df295a9c

@@ -9,14 +9,10 @@ __all__ = ["run_tests"]
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any, cast
 
 import pandas as pd
 import torch
-from .asking import UNPARSED, Reply, said, surviving
-from .plans import Wanted, ladders
-from .trials import Clean, Rule, Tester, Tests, Trial, Unanswered
 from torch import Tensor
 
 from .._runtime.checks import check_whole
@@ -28,6 +24,9 @@ from ..core.subject import Subject, check_subject
 from ..core.suite import Batch, Suite, check_suite
 from ..core.task import Task
 from ..core.transformation import Transformation
+from .asking import UNPARSED, Reply, said, surviving
+from .plans import Wanted, ladders
+from .trials import Clean, Rule, Tester, Tests, Trial, Unanswered
 
 
 # %% ../../nbs/testing/running.ipynb #a2e5649b
@@ -39,7 +38,7 @@ def _clean_pass(tester: Tester, batch: Batch, truth: Batched | None, is_first: b
     if not len(reply.answers):
         return reply, Clean(reply.answers, reply.outputs), usable
     if is_first:
-        with surviving() if tester.survive else nullcontext():
+        with surviving(tester.survive):
             confirm(subject, batch[reply.answered], reply.outputs, usable)
             check_alone(subject, batch[reply.answered], reply.outputs)
     starts = reply.answers
@@ -161,6 +160,6 @@ def _tried(tester: Tester, tests: Tests, batch: Batch, clean: Clean) -> Trial:
     [trial] = tester.run(tests, sources, [clean.take(tests.rows)])
     if is_rechecking and clean.outputs is not None:
         suspects = torch.isin(torch.arange(len(batch)), trial.tests.rows[trial.failed])
-        with surviving() if tester.survive else nullcontext():
+        with surviving(tester.survive):
             confirm(subject, batch, clean.outputs, suspects)
     return trial

@@ -8,14 +8,12 @@ __all__ = ["Rule", "Tests", "Clean", "Unanswered", "Trial", "is_costly", "Tester
 # %% ../../nbs/testing/trials.ipynb #612b55ae
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
-from .asking import Call, Reply, ask, reply_from, said, surviving
 from torch import Tensor
 
 from .._runtime.checks import check_whole
@@ -26,6 +24,7 @@ from ..core.subject import Subject
 from ..core.suite import Batch, Suite
 from ..core.task import Task
 from ..core.transformation import Transformation
+from .asking import Call, Reply, ask, reply_from, said, surviving
 from ..transforms.mixing import apply_each
 
 
@@ -300,7 +299,7 @@ class Tester:
                 return
             if failed[positions].any():
                 self.rechecks_left[subject] -= int(failed[positions].sum())
-                with surviving() if self.survive else nullcontext():
+                with surviving(self.survive):
                     confirm(subject, _part(changed, positions), outputs[positions], failed[positions])
 
     def _noise_of(self, subject: Subject, sources: Batch, before: Clean) -> Tensor:

@@ -28,13 +28,12 @@ __all__ = [
 ]
 
 # %% ../../nbs/text/index.ipynb #02cfa247
-from .usual import text_transformations
-
 from ._typing import Accents, Case, KeyboardSlips, LookAlikes, Punctuation, Spacing, SwappedLetters
 from ._wording import Contractions, Links, Names, NeutralSentence, Numbers, Places, Praise, Scorn
 from .change import TextChange
 from .groups import group_gaps
 from .templates import check_templates, from_templates, sentiment_templates
+from .usual import text_transformations
 
 _all_ = [
     text_transformations,

@@ -14,9 +14,6 @@ from typing import cast
 
 import pandas as pd
 import torch
-from ..testing import Materials, ValidityCheck
-from ..testing.rates import half
-from ..testing.vetting import part_crop
 from torch import Tensor
 
 from .._runtime.items import Batched
@@ -25,6 +22,9 @@ from ..core.errors import DnntestError, InputError
 from ..core.suite import Batch, Suite
 from ..core.validator import LEAST_TO_FIT, Validator
 from ..stats import wilson
+from ..testing import Materials, ValidityCheck
+from ..testing.rates import half
+from ..testing.vetting import part_crop
 from .meaning import MeaningValidator
 from .semantic import SMALL_SIDE, SemanticValidator, fitting_pace
 
@@ -163,7 +163,7 @@ def _whole_scenes(scenes: Batched) -> pd.DataFrame:
 
 def crops_of(scenes: Batched, boxes: pd.DataFrame) -> Suite:
     "The crop around each of the `boxes`, whose `place` says which of the scenes it is in."
-    each = zip(boxes["place"], boxes[_BOX].to_numpy(), strict=True)
+    each = zip(boxes["place"], boxes[_BOX].to_numpy().tolist(), strict=True)
     return Suite(torch.stack([part_crop(scenes[place].cpu(), box) for place, box in each]))
 
 
@@ -180,7 +180,7 @@ def _clean_crops(materials: Materials) -> tuple[Suite | None, bool]:
     boxes = parts[parts["object"] >= 0].groupby("place").head(5)[:_CROPS]
     if len(boxes) < _CROPS:
         return None, True
-    crops = [crops_of(scenes[int(place)].x, some.assign(place=0)).x for place, some in boxes.groupby("place")]
+    crops = [crops_of(scenes[place].x, some.assign(place=0)).x for place, some in boxes.groupby("place")]
     return Suite(torch.cat(crops)), True
 
 
