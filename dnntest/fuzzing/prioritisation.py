@@ -85,7 +85,8 @@ def prioritise(
     def read(batch: Batch) -> tuple[Tensor, Tensor]:
         outputs = (seen := watcher(batch)).outputs if watcher else subject(batch)
         assert outputs is not None
-        return outputs.cpu(), (seen.trace if watcher else outputs).cpu().double().log_softmax(1)
+        trace = seen.trace if watcher else torch.zeros(len(batch), 1)
+        return outputs.cpu(), trace.cpu().double().log_softmax(1)
 
     parts = []
     done = 0
