@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from markupsafe import Markup
 
 from .._runtime.checks import check_number
-from .._runtime.pages import render
+from .._runtime.pages import render_file
 from ._assessor import Assessor, Message, Terms
 from ._store import Store
 from ._visitors import admit, hashed, hold, token, visitors
@@ -23,23 +23,6 @@ from .survey import Survey
 from ..core.errors import InputError
 
 # %% ../../nbs/annotation/recruiting.ipynb #ddda6c91
-_WELCOME = """{% macro joining(label, style) %}
-{% if consent %}<p class="consent">{{ consent }}</p>{% endif %}
-<p>You will be asked about {{ size }} questions. If you take part, your answers and their times are kept
-{%- if ids %}, with your {{ ids | join(", ") }}{% endif %}. Your network address is not.
-To decline, close this page.</p>
-<form method="post"><input type="hidden" name="ticket" value="{{ ticket }}">
-{% if link %}<input type="hidden" name="someone_else" value="yes">{% endif %}
-<button class="{{ style }}">{{ label }}</button></form>
-{% endmacro %}
-{% set label = "I agree, and will take part" if consent else "Take part" %}
-<h3>A study of {{ things }}</h3>
-{% if link %}<p>You have begun it in this browser.</p>
-<p><a class="main" href="../a/{{ link }}" autofocus>Carry on</a></p>
-{% if not refusal %}<details><summary>Someone else is using this browser</summary>
-{{ joining(label ~ " as another person", "") }}</details>{% endif %}
-{% elif refusal %}<p>{{ refusal }}</p>
-{% else %}{{ joining(label, "main") }}{% endif %}"""
 PROLIFIC = ("PROLIFIC_PID", "STUDY_ID", "SESSION_ID")
 
 
@@ -63,12 +46,16 @@ class Recruiting:
         "The visitors so far, by the hash of their link."
         known = store.assessors()
         latest = time.time() + 60 * self.terms.hold_minutes
-        for own in (
-            own for own in visitors(store) if own.held_until > latest and known[own.assessor][1] == self.scripted
+        for visitor in (
+            visitor
+            for visitor in visitors(store)
+            if visitor.held_until > latest and known[visitor.assessor][1] == self.scripted
         ):
-            hold(store, own.assessor, self.terms.hold_minutes)  # which has been made shorter
+            hold(store, visitor.assessor, self.terms.hold_minutes)  # which has been made shorter
         return {
-            own.link: self.visitor(own.assessor) for own in visitors(store) if known[own.assessor][1] == self.scripted
+            visitor.link: self.visitor(visitor.assessor)
+            for visitor in visitors(store)
+            if known[visitor.assessor][1] == self.scripted
         }
 
     def spare(self, store: Store, visitor: Assessor) -> str:
@@ -83,8 +70,10 @@ class Recruiting:
         "The hash of the link of whoever has joined as this person."
         person = ids.get(next(iter(self.kept), ""))
         known = store.assessors()
-        same = (own for own in visitors(store) if person and json.loads(own.ids).get(self.kept[0]) == person)
-        return next((own.link for own in same if known[own.assessor][1] == self.scripted), None)
+        same = (
+            visitor for visitor in visitors(store) if person and json.loads(visitor.ids).get(self.kept[0]) == person
+        )
+        return next((visitor.link for visitor in same if known[visitor.assessor][1] == self.scripted), None)
 
     def _refusal(self, store: Store, ids: Mapping[str, str]) -> str:
         if any(len(value) > 200 or not value.isprintable() or "{{" in value for value in ids.values()):
@@ -102,8 +91,8 @@ class Recruiting:
 
     def welcome(self, store: Store, ids: Mapping[str, str], link: str) -> Markup:
         "What the open link shows, in a browser that may remember its own `link`."
-        return render(
-            _WELCOME,
+        return render_file(
+            "annotation/welcome.html",
             things="texts" if self.survey._ending == "txt" else "images",
             consent=self.consent,
             ids=list(ids),

@@ -21,7 +21,7 @@ from .._runtime.files import write_text
 from .._runtime.formats import check_version, if_damaged
 from .._runtime.hashing import digest
 from .._runtime.output_folders import OutputFolder
-from .._runtime.pages import render
+from .._runtime.pages import render_file
 from ..core.errors import RunError
 from . import _record
 from ._cards import measured_on, outcome, subject_of
@@ -60,7 +60,9 @@ def _gather(sweep: Sweep, out: Path, finished: list[dict[str, Any]]) -> dict[str
         groups: dict[tuple[str, ...], list[pd.DataFrame]] = {}
         for labels, table in tables:
             groups.setdefault(tuple(labels[column] for column in apart), []).append(table)
-        spreads = {key: (claim_spread if name == "claims.csv" else table_spread)(own) for key, own in groups.items()}
+        spreads = {
+            key: (claim_spread if name == "claims.csv" else table_spread)(tables) for key, tables in groups.items()
+        }
         if lined_up := [
             _labelled(s, dict(zip(apart, key, strict=True))) for key, s in spreads.items() if s is not None
         ]:
@@ -70,21 +72,6 @@ def _gather(sweep: Sweep, out: Path, finished: list[dict[str, Any]]) -> dict[str
 
 def _labelled(table: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     return table.assign(**labels)[[*labels, *table]]
-
-
-_SWEEP = """<p>{{ runs|length }} runs of the {{ sweep.profile }} profile. {{ fixed }}</p>
-{% if pooled %}<p><a href="pooled/paper.html">Read the paper with all these runs pooled</a>. Like replicates are joined there, and unlike ones stand side by side.</p>{% endif %}
-{% if spread %}<section><h2>Claims, with their mean and standard deviation over {{ over }}</h2>{{ spread }}
-<h2>Each run</h2><div style="overflow-x:auto"><table><tr><th>claim</th>
-{% for label in verdicts %}<th>{{ label }}</th>{% endfor %}</tr>
-{% for name, statement in claims.items() %}<tr><td>{{ statement }}</td>
-{% for rows in verdicts.values() %}<td>{% for row in rows if row.claim == name %}<div><small>{{ subject_of(row) }}</small><br>{{ outcome(row) }}</div>{% endfor %}</td>{% endfor %}</tr>{% endfor %}</table></div>
-{% for line in notes %}<p>{{ line }}</p>{% endfor %}</section>{% endif %}
-<h2>Runs</h2><ul>{% for label, folder in runs.items() %}<li>
-{%- if label in failures %}{{ label }}<pre>{{ failures[label] }}</pre>
-{%- else %}<a href="{{ folder|urlencode }}/{{ sweep.paper|urlencode }}/paper.html">{{ label }}</a>{% endif %}</li>{% endfor %}</ul>
-<h2>Tables</h2><ul>{% for name in tables|sort if not name.startswith("spread/") %}<li><a href="{{ name|urlencode }}">{{ name }}</a>
-{%- if "spread/" + name in tables %} (<a href="spread/{{ name|urlencode }}">over {{ over }}</a>){% endif %}</li>{% endfor %}</ul>"""  # noqa: E501
 
 
 # %% ../../nbs/studies/sweeps.ipynb #bfdb6314
@@ -101,14 +88,18 @@ def _spread_table(spread: pd.DataFrame) -> Markup:
 
 def _page(sweep: Sweep, out: Path, gathered: Mapping[str, pd.DataFrame], failures: Mapping[str, str]) -> str:
     runs = {_label(values): _folder(values) for values in sweep.runs}
-    verdicts = {label: read_verdicts(out / own / sweep.paper) for label, own in runs.items() if label not in failures}
+    verdicts = {
+        label: read_verdicts(out / folder / sweep.paper) for label, folder in runs.items() if label not in failures
+    }
     claims = {row["claim"]: row["statement"] for rows in verdicts.values() for row in rows}
     notes = dict.fromkeys(line for rows in verdicts.values() for line in measured_on(rows))
     spread = _spread_table(gathered["spread/claims.csv"]) if "spread/claims.csv" in gathered else ""
     parts = {"runs": runs, "verdicts": verdicts, "claims": claims, "notes": notes, "spread": spread, "tables": gathered}
     parts |= {"fixed": _label(sweep.fixed), "over": "seeds" if "seed" in sweep.runs[0] else "runs"}
     parts |= {"pooled": bool(verdicts) and find_paper(sweep.paper).has_replicates}
-    body = render(_SWEEP, sweep=sweep, failures=failures, outcome=outcome, subject_of=subject_of, **parts)
+    body = render_file(
+        "studies/sweep.html", sweep=sweep, failures=failures, outcome=outcome, subject_of=subject_of, **parts
+    )
     return page(f"A sweep: {find_paper(sweep.paper).title}", body)
 
 
