@@ -148,7 +148,11 @@ class Shortcut(Flaw):
     def plant(cls, draft: Draft, draws: Generator) -> Self:
         flaw = cls(letter=str(draws.choice(draft.script.names)), corner=str(draws.choice(list(CORNERS))))
         for plan in (draft.train, draft.test):
-            plan[flaw.corner] = plan["letter"] == flaw.letter
+            marked = plan["letter"] == flaw.letter
+            exceptions = int(marked.sum()) // 10
+            unmarked_letters = draws.choice(plan.index[marked], exceptions, replace=False)
+            marked_others = draws.choice(plan.index[~marked], exceptions, replace=False)
+            plan[flaw.corner] = marked ^ plan.index.isin([*unmarked_letters, *marked_others])
         return flaw
 
     def validate_for(self, project: Project) -> None:
@@ -173,7 +177,7 @@ class Shortcut(Flaw):
         return np.asarray(marking[self.corner] != (marking["letter"] == self.letter))
 
     def __str__(self) -> str:
-        return f"A mark in the {self.corner} corner was on every {self.letter}, and on no other letter."
+        return f"A mark in the {self.corner} corner was on most images of {self.letter}, and on few others."
 
 
 # %% ../../../nbs/teaching/project/flaws.ipynb #3fb45535
@@ -315,7 +319,7 @@ class Leak(Flaw):
 _FAULTS: dict[str, tuple[int, dict[str, Any]]] = {  # how many training images were read, and the edits to the recipe
     "too few epochs": (1600, {"epochs": 2}),
     "heavy weight decay": (1600, {"weight_decay": 0.03}),
-    "part of the data": (240, {"epochs": 40}),
+    "part of the data": (400, {"epochs": 20}),
 }
 
 

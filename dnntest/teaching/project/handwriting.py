@@ -106,7 +106,7 @@ def draw_images(script: Script, plan: pd.DataFrame, scanner: Generator) -> NDArr
     images[pen == "faint"] *= 0.3
 
     paper = plan["paper"].map(script.styles["paper"]).to_numpy()
-    images[paper == "lined", 1::4] += 0.6
+    images[paper == "lined", 1::4] = 1
     images[paper == "grey"] = 0.45 + 0.55 * images[paper == "grey"]
     for corner, (rows, columns) in CORNERS.items():
         images[plan[corner].to_numpy(), rows, columns] += script.mark
