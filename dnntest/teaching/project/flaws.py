@@ -8,6 +8,7 @@ __all__ = [
     "Draft",
     "sound_draft",
     "is_right",
+    "Retrainings",
     "Flaw",
     "ramp",
     "Shortcut",
@@ -20,6 +21,7 @@ __all__ = [
 # %% ../../../nbs/teaching/project/flaws.ipynb #1b43507a
 from abc import abstractmethod
 from dataclasses import dataclass
+from itertools import combinations, product
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -27,7 +29,7 @@ import pandas as pd
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from ... import Subject, Suite
 from ..._runtime.checks import check_choice
@@ -48,15 +50,20 @@ class Draft:
     rare: tuple[str, str]
 
 
-def sound_draft(script: Script, draws: Generator) -> Draft:
-    "A draft with no flaw."
-    train, test, marking = (plan_images(script, count, draws) for count in (1600, 800, 3200))
+def sound_draft(script: Script, draws: Generator, id_draws: Generator) -> Draft:
+    "A draft with no flaw. Students see the ids, so those have random numbers of their own."
+
+    def planned(prefix: str, count: int) -> pd.DataFrame:
+        ids = [f"{prefix}{number:07x}" for number in id_draws.choice(16**7, count, replace=False)]
+        return plan_images(script, count, draws).set_axis(pd.Index(ids, name="id"))
+
+    train = planned("tr", 1600)
     column = str(draws.choice(list(STYLES)))
     usual = [group for group, style in script.styles[column].items() if style == "usual"]
     rare = str(draws.choice(usual))
     common = [group for group in GROUPS if group != rare]
     train[column] = draws.permutation([rare] * 4 + common * ((len(train) - 4) // 3))
-    return Draft(script, train, test, marking, (column, rare))
+    return Draft(script, train, planned("te", 800), planned("ma", 2400), (column, rare))
 
 
 def is_right(model: Subject, suite: Suite) -> NDArray[np.bool_]:
@@ -65,42 +72,69 @@ def is_right(model: Subject, suite: Suite) -> NDArray[np.bool_]:
 
 
 # %% ../../../nbs/teaching/project/flaws.ipynb #e2d1b669
+@dataclass(frozen=True)
+class Retrainings:
+    "What some controls need: the `repaired` model, and the training accuracy of a model that follows the recipe."
+
+    repaired: Subject
+    recipe_accuracy: float
+
+
 class Flaw(BaseModel):
     "Something that may be wrong with a project."
 
+    model_config = ConfigDict(extra="forbid")
+
     kind: ClassVar[str]  # its section in findings.toml
     title: ClassVar[str]
-    tolerance: ClassVar[tuple[float, float]] = (0.011, 0.011)  # how far a student's two numbers may be from ours
-    least_effect: ClassVar[float]  # how far apart those two numbers are, at least, if the flaw took
+    direction: ClassVar[int]  # 1 if the flaw raises the measured number, and -1 if it lowers it
+    planted_gap: ClassVar[float]  # the least gap in a project that has the flaw
+    innocent_gap: ClassVar[float]  # the greatest in one that has not
+    control_tolerance: ClassVar[float] = 0.005  # how far a student's control may be from ours
+    largest: ClassVar[float] = 1  # that either number can be
+    harms: ClassVar[str] = ""  # the images that the model misreads because of it, if any
 
     @classmethod
     @abstractmethod
     def plant(cls, draft: Draft, draws: Generator) -> Self:
         "Edit the draft, and say where the flaw is."
 
-    def train(self, images: Suite, seed: int) -> Subject:
-        "The model that the student is given."
-        return train_reader(images, seed=seed)
+    @classmethod
+    def suspects(cls, project: Project) -> list[Self]:
+        "Every place in which the experiment can look."
+        return [cls()]
 
     @abstractmethod
     def validate_for(self, project: Project) -> None:
         "Raise if this names anything that the project lacks."
 
     @abstractmethod
-    def measure(self, project: Project, repaired: Subject, retrained_accuracy: float) -> tuple[float, float]:
-        "The evidence for this flaw, and its control."
+    def measured(self, project: Project) -> float:
+        "The evidence for this flaw."
 
     @abstractmethod
-    def repair(self, project: Project, seed: int) -> Subject | None:
-        "A repair that uses only the student's files, or None if this flaw does the model no harm."
+    def control(self, project: Project, retrainings: Retrainings) -> float:
+        "What that number is without the suspected cause."
 
-    def exposed_by(self, marking: pd.DataFrame) -> NDArray[np.bool_]:
-        "Which of the marking images this flaw harms."
-        return np.ones(len(marking), dtype=bool)
+    def suspicion(self, project: Project) -> float:
+        "The measured number, signed so that more is worse."
+        return self.direction * self.measured(project)
+
+    def gap(self, project: Project, retrainings: Retrainings) -> float:
+        "How much worse the measured number is than its control."
+        return self.suspicion(project) - self.direction * self.control(project, retrainings)
+
+    def mended(self, images: Suite, project: Project) -> Suite:
+        "Training images without this flaw, made from nothing but the student's files."
+        return images
+
+    def exposed_by(self, table: pd.DataFrame) -> NDArray[np.bool_]:
+        "Which images of a plan this flaw harms."
+        return np.ones(len(table), dtype=bool)
 
     def located_by(self, suspect: Self) -> float:
         "How much of this flaw a student's suspect gets right, from 0 to 1."
-        return float(np.mean([getattr(suspect, name) == value for name, value in self]))
+        return float(suspect == self)
 
     @abstractmethod
     def __str__(self) -> str:
@@ -115,31 +149,25 @@ def ramp(value: float, zero_at: float, one_at: float) -> float:
 
 def _overlap(listed: list[str], true: list[str]) -> float:
     f1 = 2 * len(set(listed) & set(true)) / (len(set(listed)) + len(true))
-    return ramp(f1, 0.3, 0.8)
+    return ramp(f1, 0.6, 0.85)
 
 
 def _check_ids(ids: list[str], table: pd.DataFrame, name: str) -> None:
-    if unknown := [image for image in ids if image not in table.index]:
+    unknown = [image for image in ids if image not in table.index]
+    if unknown:
         raise InputError(f"{unknown[0][:20]!r} is not an id in your {name}.csv.")
 
 
 # %% ../../../nbs/teaching/project/flaws.ipynb #30fd9310
-def _with_corner(images: Suite, corner: str, donors: Suite, seed: int) -> Suite:
-    "The images, each with that corner of a random donor."
-    rows, columns = CORNERS[corner]
-    chosen = np.random.default_rng(seed).integers(len(donors), size=len(images))
-    x = images.x.clone()
-    x[:, :, rows, columns] = donors.x[torch.from_numpy(chosen)][:, :, rows, columns]
-    return images.replace(x=x)
-
-
 class Shortcut(Flaw):
     "A mark in one `corner` decides one `letter`."
 
     kind = "shortcut"
-    title = "a shortcut"
-    tolerance = (0.08, 0.04)  # the donors are random
-    least_effect = 0.3
+    title = "A shortcut"
+    direction = 1
+    planted_gap = 0.15
+    innocent_gap = 0.07
+    harms = "images on which the mark misleads"
 
     letter: str
     corner: str
@@ -148,36 +176,47 @@ class Shortcut(Flaw):
     def plant(cls, draft: Draft, draws: Generator) -> Self:
         flaw = cls(letter=str(draws.choice(draft.script.names)), corner=str(draws.choice(list(CORNERS))))
         for plan in (draft.train, draft.test):
-            marked = plan["letter"] == flaw.letter
-            exceptions = int(marked.sum()) // 10
-            unmarked_letters = draws.choice(plan.index[marked], exceptions, replace=False)
-            marked_others = draws.choice(plan.index[~marked], exceptions, replace=False)
-            plan[flaw.corner] = marked ^ plan.index.isin([*unmarked_letters, *marked_others])
+            is_letter = plan["letter"] == flaw.letter
+            exceptions = int(is_letter.sum()) // 10
+            unmarked_letters = draws.choice(plan.index[is_letter], exceptions, replace=False)
+            marked_others = draws.choice(plan.index[~is_letter], exceptions, replace=False)
+            plan[flaw.corner] = is_letter ^ plan.index.isin([*unmarked_letters, *marked_others])
         return flaw
+
+    @classmethod
+    def suspects(cls, project: Project) -> list[Self]:
+        return [cls(letter=letter, corner=corner) for letter, corner in product(project.letters, CORNERS)]
 
     def validate_for(self, project: Project) -> None:
         check_choice("letter", self.letter, project.letters)
         check_choice("corner", self.corner, list(CORNERS))
 
-    def measure(self, project: Project, repaired: Subject, retrained_accuracy: float) -> tuple[float, float]:
-        number = project.letters.index(self.letter)
-        others = project.test[project.test.y != number]
+    def _read_as_letter(self, project: Project, donors: "pd.Series[bool]") -> float:
+        "The share of other letters that are read as this one, given the mean corner of some training images."
+        rows, columns = CORNERS[self.corner]
+        others = project.test.x[torch.tensor((project.test_table["label"] != self.letter).to_numpy())]
+        others[:, :, rows, columns] = project.train.x[torch.tensor(donors.to_numpy()), :, rows, columns].mean(0)
+        answers = np.asarray(project.model.predict(Suite(others)))
+        return float(np.mean(answers == project.letters.index(self.letter)))
 
-        def read_as_letter(donors: Suite) -> float:
-            answers = [project.model.predict(_with_corner(others, self.corner, donors, seed)) for seed in range(3)]
-            return float(np.mean([np.asarray(answer) == number for answer in answers]))
+    def measured(self, project: Project) -> float:
+        return self._read_as_letter(project, project.train_table["label"] == self.letter)
 
-        train = project.train
-        return read_as_letter(train[train.y == number]), read_as_letter(train[train.y != number])
+    def control(self, project: Project, retrainings: Retrainings) -> float:
+        return self._read_as_letter(project, project.train_table["label"] != self.letter)
 
-    def repair(self, project: Project, seed: int) -> Subject:
-        return train_reader(_with_corner(project.train, self.corner, project.train, seed), seed=seed)
+    def mended(self, images: Suite, project: Project) -> Suite:
+        rows, columns = CORNERS[self.corner]
+        donors = torch.from_numpy(np.random.default_rng(0).permutation(len(images)))
+        x = images.x
+        x[:, :, rows, columns] = x[donors, :, rows, columns]
+        return images.replace(x=x)
 
-    def exposed_by(self, marking: pd.DataFrame) -> NDArray[np.bool_]:
-        return np.asarray(marking[self.corner] != (marking["letter"] == self.letter))
+    def exposed_by(self, table: pd.DataFrame) -> NDArray[np.bool_]:
+        return np.asarray(table[self.corner] != (table["letter"] == self.letter))
 
     def __str__(self) -> str:
-        return f"A mark in the {self.corner} corner was on most images of {self.letter}, and on few others."
+        return f"A mark in the {self.corner} corner was on most images of “{self.letter}”, and on few others."
 
 
 # %% ../../../nbs/teaching/project/flaws.ipynb #3fb45535
@@ -185,8 +224,11 @@ class WeakSlice(Flaw):
     "The model fails on one `group` of one `column`, which training nearly lacked."
 
     kind = "slice"
-    title = "a weak slice"
-    least_effect = 0.25
+    title = "A weak slice"
+    direction = -1
+    planted_gap = 0.25
+    innocent_gap = 0.18
+    harms = "images of the weak slice"
 
     column: str
     group: str
@@ -199,21 +241,27 @@ class WeakSlice(Flaw):
         styles[rare], styles[unusual] = styles[unusual], styles[rare]
         return cls(column=column, group=rare)
 
+    @classmethod
+    def suspects(cls, project: Project) -> list[Self]:
+        return [cls(column=column, group=group) for column, group in product(STYLES, GROUPS)]
+
     def validate_for(self, project: Project) -> None:
         check_choice("column", self.column, list(STYLES))
         check_choice("group", self.group, list(GROUPS))
 
-    def measure(self, project: Project, repaired: Subject, retrained_accuracy: float) -> tuple[float, float]:
-        right = is_right(project.model, project.test)
-        inside = self.exposed_by(project.test_table)
-        return float(right[inside].mean()), float(right[~inside].mean())
+    def measured(self, project: Project) -> float:
+        right = project.test_answers == np.asarray(project.test.y)
+        return float(right[self.exposed_by(project.test_table)].mean())
 
-    def repair(self, project: Project, seed: int) -> Subject:
-        examples = project.test[torch.tensor(self.exposed_by(project.test_table))]
-        return train_reader(Suite.concat([project.train, examples]), seed=seed)
+    def control(self, project: Project, retrainings: Retrainings) -> float:
+        right = project.test_answers == np.asarray(project.test.y)
+        return float(right[~self.exposed_by(project.test_table)].mean())
 
-    def exposed_by(self, marking: pd.DataFrame) -> NDArray[np.bool_]:
-        return np.asarray(marking[self.column] == self.group)
+    def mended(self, images: Suite, project: Project) -> Suite:
+        return Suite.concat([images, project.test[self.exposed_by(project.test_table)]])
+
+    def exposed_by(self, table: pd.DataFrame) -> NDArray[np.bool_]:
+        return np.asarray(table[self.column] == self.group)
 
     def __str__(self) -> str:
         return f"The {self.column} {self.group} looks unlike the others, and was nearly absent from training."
@@ -224,8 +272,11 @@ class WrongLabels(Flaw):
     "The training images with these `ids` are of one of two `letters`, and labelled as the other."
 
     kind = "labels"
-    title = "wrong labels"
-    least_effect = 0.22
+    title = "Wrong labels"
+    direction = 1
+    planted_gap = 0.2
+    innocent_gap = 0.13
+    harms = "images of the two letters"
 
     letters: list[str]
     ids: list[str] = Field(default_factory=list)
@@ -241,6 +292,10 @@ class WrongLabels(Flaw):
             ids += chosen
         return cls(letters=letters, ids=sorted(ids))
 
+    @classmethod
+    def suspects(cls, project: Project) -> list[Self]:
+        return [cls(letters=list(pair)) for pair in combinations(project.letters, 2)]
+
     def validate_for(self, project: Project) -> None:
         if len(self.letters) != 2 or self.letters[0] == self.letters[1]:
             raise InputError("Name two different letters.")
@@ -248,28 +303,32 @@ class WrongLabels(Flaw):
             check_choice("letter", letter, project.letters)
         _check_ids(self.ids, project.train_table, "train")
 
-    def measure(self, project: Project, repaired: Subject, retrained_accuracy: float) -> tuple[float, float]:
+    def _confusion(self, project: Project, answers: NDArray[np.int64]) -> float:
+        "The share of the test images of the two letters that are read as the other of the two."
         first, second = map(project.letters.index, self.letters)
-        images = project.test[(project.test.y == first) | (project.test.y == second)]
-        other_letter = first + second - np.asarray(images.y)
+        labels = np.asarray(project.test.y)
+        of_pair = np.isin(labels, [first, second])
+        other_letter = first + second - labels[of_pair]
+        return float(np.mean(answers[of_pair] == other_letter))
 
-        def confused(model: Subject) -> float:
-            return float(np.mean(np.asarray(model.predict(images)) == other_letter))
+    def measured(self, project: Project) -> float:
+        return self._confusion(project, project.test_answers)
 
-        return confused(project.model), confused(repaired)
+    def control(self, project: Project, retrainings: Retrainings) -> float:
+        return self._confusion(project, np.asarray(retrainings.repaired.predict(project.test)))
 
-    def repair(self, project: Project, seed: int) -> Subject:
-        trusted = ~project.train_table.index.isin(self.ids)
-        return train_reader(project.train[torch.tensor(trusted)], seed=seed)
+    def mended(self, images: Suite, project: Project) -> Suite:
+        return images[~np.isin(images.ids, self.ids)]
 
-    def exposed_by(self, marking: pd.DataFrame) -> NDArray[np.bool_]:
-        return np.asarray(marking["letter"].isin(self.letters))
+    def exposed_by(self, table: pd.DataFrame) -> NDArray[np.bool_]:
+        return np.asarray(table["letter"].isin(self.letters))
 
     def located_by(self, suspect: Self) -> float:
-        return ((set(suspect.letters) == set(self.letters)) + _overlap(suspect.ids, self.ids)) / 2
+        return (1 + _overlap(suspect.ids, self.ids)) / 2 if set(suspect.letters) == set(self.letters) else 0
 
     def __str__(self) -> str:
-        return f"{len(self.ids)} training images of {' and '.join(self.letters)} had each other's label."
+        first, second = self.letters
+        return f"{len(self.ids)} training images of “{first}” and “{second}” had each other's label."
 
 
 # %% ../../../nbs/teaching/project/flaws.ipynb #ab3c5cdd
@@ -277,10 +336,13 @@ class Leak(Flaw):
     "The test images with these `ids` were trained on."
 
     kind = "leak"
-    title = "a leak"
-    least_effect = 0.04
+    title = "A leak"
+    direction = -1
+    planted_gap = 0.3
+    innocent_gap = 0.15
+    largest = 28
 
-    ids: list[str]
+    ids: list[str] = Field(default_factory=list)
 
     @classmethod
     def plant(cls, draft: Draft, draws: Generator) -> Self:
@@ -297,19 +359,18 @@ class Leak(Flaw):
 
     def validate_for(self, project: Project) -> None:
         _check_ids(self.ids, project.test_table, "test")
-        if not 20 <= len(set(self.ids)) <= len(project.test) - 20:
-            raise InputError("List at least 20 test images, and leave at least 20 for the control.")
 
-    def measure(self, project: Project, repaired: Subject, retrained_accuracy: float) -> tuple[float, float]:
-        right = is_right(project.model, project.test)
-        listed = project.test_table.index.isin(self.ids)
-        return float(right[listed].mean()), float(right[~listed].mean())
+    def measured(self, project: Project) -> float:
+        distances = torch.cdist(project.test.x.flatten(1), project.train.x.flatten(1))
+        return float(distances.amin(1).quantile(0.2))
 
-    def repair(self, project: Project, seed: int) -> None:
-        return None
+    def control(self, project: Project, retrainings: Retrainings) -> float:
+        pixels = project.train.x.flatten(1)
+        distances = torch.cdist(pixels, pixels).fill_diagonal_(torch.inf)
+        return float(distances.amin(1).quantile(0.2))
 
     def located_by(self, suspect: Self) -> float:
-        return _overlap(suspect.ids, self.ids)
+        return (1 + _overlap(suspect.ids, self.ids)) / 2
 
     def __str__(self) -> str:
         return f"{len(self.ids)} test images were second scans of training images."
@@ -327,9 +388,12 @@ class TrainingFault(Flaw):
     "The model was trained with this `fault`."
 
     kind = "training"
-    title = "a fault in training"
-    tolerance = (0.011, 0.07)  # the control is another training, with another seed
-    least_effect = 0.1
+    title = "A fault in training"
+    direction = -1
+    planted_gap = 0.1
+    innocent_gap = 0.05
+    control_tolerance = 0.05  # it is another training, with another seed
+    harms = "images of any kind"
 
     fault: str = ""
 
@@ -338,6 +402,7 @@ class TrainingFault(Flaw):
         return cls(fault=str(draws.choice(list(_FAULTS))))
 
     def train(self, images: Suite, seed: int) -> Subject:
+        "A model that is trained with this fault."
         count, edits = _FAULTS[self.fault]
         return train_reader(images[:count], seed=seed, **edits)
 
@@ -345,14 +410,18 @@ class TrainingFault(Flaw):
         if self.fault:
             check_choice("fault", self.fault, list(_FAULTS))
 
-    def measure(self, project: Project, repaired: Subject, retrained_accuracy: float) -> tuple[float, float]:
-        return float(is_right(project.model, project.test).mean()), retrained_accuracy
+    def measured(self, project: Project) -> float:
+        return float(is_right(project.model, project.train).mean())
 
-    def repair(self, project: Project, seed: int) -> Subject:
-        return train_reader(project.train, seed=seed)
+    def control(self, project: Project, retrainings: Retrainings) -> float:
+        return retrainings.recipe_accuracy
+
+    def located_by(self, suspect: Self) -> float:
+        return (1 + (suspect.fault == self.fault)) / 2
 
     def __str__(self) -> str:
         return f"The model was not trained by its recipe. The fault was: {self.fault}."
 
 
-FLAWS: dict[str, type[Flaw]] = {flaw.kind: flaw for flaw in (Shortcut, WeakSlice, WrongLabels, Leak, TrainingFault)}
+# %% ../../../nbs/teaching/project/flaws.ipynb #23441e20
+FLAWS: dict[str, type[Flaw]] = {flaw.kind: flaw for flaw in (WeakSlice, Shortcut, Leak, WrongLabels, TrainingFault)}

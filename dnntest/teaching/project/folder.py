@@ -21,6 +21,7 @@ __all__ = [
 # %% ../../../nbs/teaching/project/folder.ipynb #063910b3
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,8 @@ def train_reader(suite: Suite, *, seed: int = 0, **edits: Any) -> Subject:
 
 def weights_of(reader: Subject) -> bytes:
     "The contents of a reader's .safetensors file."
-    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in reader.model.state_dict().items()})
+    weights = reader.require_module("Handing in").state_dict()
+    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in weights.items()})
 
 
 def reader_with(weights: bytes, letters: list[str]) -> Subject:
@@ -78,9 +80,10 @@ def reader_with(weights: bytes, letters: list[str]) -> Subject:
     reader = new_reader(letters)
     with if_damaged("The weights are not a whole .safetensors file. Save them again with hand_in."):
         tensors = safetensors.torch.load(weights)
+    network = reader.require_module("Loading weights")
     with if_damaged("The weights are for another network. Keep the project's layers as they are."):
-        reader.model.load_state_dict(tensors)
-    if not all(weight.abs().max() < 1e6 for weight in reader.model.parameters()):
+        network.load_state_dict(tensors)
+    if not all(weight.abs().max() < 1e6 for weight in network.parameters()):
         raise InputError("Some weights are huge or not numbers, so training diverged. Train again.")
     return reader
 
@@ -108,7 +111,7 @@ def load_images(stem: Path) -> tuple[Suite, pd.DataFrame]:
 
 
 # %% ../../../nbs/teaching/project/folder.ipynb #9be00062
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Project:
     "The `model` to diagnose, and its `train` and `test` images. Each table has a row for each of those, by id."
 
@@ -123,6 +126,11 @@ class Project:
     def letters(self) -> list[str]:
         "The names of the classes, in order."
         return list(self.train.classes or ())
+
+    @cached_property
+    def test_answers(self) -> NDArray[np.int64]:
+        "The number of the letter that the model reads in each test image, worked out once."
+        return np.asarray(self.model.predict(self.test))
 
     def __repr__(self) -> str:
         sizes = f"{len(self.train)} training and {len(self.test)} test images"
