@@ -149,7 +149,7 @@ def ramp(value: float, zero_at: float, one_at: float) -> float:
 
 def _overlap(listed: list[str], true: list[str]) -> float:
     f1 = 2 * len(set(listed) & set(true)) / (len(set(listed)) + len(true))
-    return ramp(f1, 0.6, 0.85)
+    return ramp(f1, 0.65, 0.85)
 
 
 def _check_ids(ids: list[str], table: pd.DataFrame, name: str) -> None:
@@ -165,8 +165,8 @@ class Shortcut(Flaw):
     kind = "shortcut"
     title = "A shortcut"
     direction = 1
-    planted_gap = 0.15
-    innocent_gap = 0.07
+    planted_gap = 0.2
+    innocent_gap = 0.1
     harms = "images on which the mark misleads"
 
     letter: str
@@ -176,11 +176,7 @@ class Shortcut(Flaw):
     def plant(cls, draft: Draft, draws: Generator) -> Self:
         flaw = cls(letter=str(draws.choice(draft.script.names)), corner=str(draws.choice(list(CORNERS))))
         for plan in (draft.train, draft.test):
-            is_letter = plan["letter"] == flaw.letter
-            exceptions = int(is_letter.sum()) // 10
-            unmarked_letters = draws.choice(plan.index[is_letter], exceptions, replace=False)
-            marked_others = draws.choice(plan.index[~is_letter], exceptions, replace=False)
-            plan[flaw.corner] = is_letter ^ plan.index.isin([*unmarked_letters, *marked_others])
+            plan[flaw.corner] = plan["letter"] == flaw.letter
         return flaw
 
     @classmethod
@@ -216,7 +212,7 @@ class Shortcut(Flaw):
         return np.asarray(table[self.corner] != (table["letter"] == self.letter))
 
     def __str__(self) -> str:
-        return f"A mark in the {self.corner} corner was on most images of “{self.letter}”, and on few others."
+        return f"A mark in the {self.corner} corner was on every “{self.letter}”, and on no other letter."
 
 
 # %% ../../../nbs/teaching/project/flaws.ipynb #3fb45535
@@ -237,7 +233,7 @@ class WeakSlice(Flaw):
     def plant(cls, draft: Draft, draws: Generator) -> Self:
         column, rare = draft.rare
         styles = draft.script.styles[column]
-        unusual = str(draws.choice([group for group, style in styles.items() if style != "usual"]))
+        unusual = str(draws.choice([group for group, style in styles.items() if style not in ("usual", "squared")]))
         styles[rare], styles[unusual] = styles[unusual], styles[rare]
         return cls(column=column, group=rare)
 
@@ -274,8 +270,8 @@ class WrongLabels(Flaw):
     kind = "labels"
     title = "Wrong labels"
     direction = 1
-    planted_gap = 0.2
-    innocent_gap = 0.13
+    planted_gap = 0.25
+    innocent_gap = 0.19
     harms = "images of the two letters"
 
     letters: list[str]
@@ -287,7 +283,7 @@ class WrongLabels(Flaw):
         ids = []
         for letter, other in (letters, letters[::-1]):
             images = draft.train.index[draft.train["letter"] == letter]
-            chosen = draws.choice(images, int(0.42 * len(images)), replace=False).tolist()
+            chosen = draws.choice(images, int(0.46 * len(images)), replace=False).tolist()
             draft.train.loc[chosen, "label"] = other
             ids += chosen
         return cls(letters=letters, ids=sorted(ids))
@@ -379,8 +375,8 @@ class Leak(Flaw):
 # %% ../../../nbs/teaching/project/flaws.ipynb #d4b32d15
 _FAULTS: dict[str, tuple[int, dict[str, Any]]] = {  # how many training images were read, and the edits to the recipe
     "too few epochs": (1600, {"epochs": 2}),
-    "heavy weight decay": (1600, {"weight_decay": 0.03}),
-    "part of the data": (400, {"epochs": 20}),
+    "heavy weight decay": (1600, {"weight_decay": 0.09}),
+    "part of the data": (200, {"epochs": 25}),
 }
 
 
@@ -390,9 +386,9 @@ class TrainingFault(Flaw):
     kind = "training"
     title = "A fault in training"
     direction = -1
-    planted_gap = 0.1
-    innocent_gap = 0.05
-    control_tolerance = 0.05  # it is another training, with another seed
+    planted_gap = 0.08
+    innocent_gap = 0.04
+    control_tolerance = 0.04  # it is another training, with another seed
     harms = "images of any kind"
 
     fault: str = ""

@@ -40,7 +40,7 @@ from .handwriting import LETTERS
 
 # %% ../../../nbs/teaching/project/folder.ipynb #c4a1014d
 FORMAT = 1
-RECIPE = Recipe(epochs=10, batch_size=64, learning_rate=0.01)
+RECIPE = Recipe(epochs=8, batch_size=64, learning_rate=0.01)
 
 
 def new_reader(letters: list[str], seed: int = 0) -> Subject:
@@ -48,9 +48,7 @@ def new_reader(letters: list[str], seed: int = 0) -> Subject:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = nn.Sequential(
-            nn.Conv2d(1, 12, kernel_size=5, stride=2, padding=2),
-            nn.ReLU(),
-            nn.Conv2d(12, 16, kernel_size=3, stride=2, padding=1),
+            nn.Conv2d(1, 16, kernel_size=6, stride=4, padding=1),
             nn.ReLU(),
             nn.Flatten(),
             nn.Linear(16 * 7 * 7, 64),

@@ -20,11 +20,11 @@ LETTERS = 8
 GROUPS = "ABCD"
 STYLES = {
     "pen": ["usual", "usual", "broad", "faint"],
-    "paper": ["usual", "usual", "lined", "grey"],
+    "paper": ["usual", "usual", "squared", "grey"],
     "writer": ["usual", "usual", "slanting", "small"],
 }
-_NEAR = slice(0, 6)
-_FAR = slice(SIDE - 6, SIDE)
+_NEAR = slice(0, 7)
+_FAR = slice(SIDE - 7, SIDE)
 CORNERS = {
     "top left": (_NEAR, _NEAR),
     "top right": (_NEAR, _FAR),
@@ -43,19 +43,38 @@ class Script:
     mark: NDArray[np.float64]
 
 
+def _along(strokes: NDArray[np.float64]) -> NDArray[np.float64]:
+    "Dots along each letter's strokes, which are quadratic Bézier curves: (letter, dot, x and y)."
+    along = np.linspace(0, 1, 14)
+    bezier = np.stack([(1 - along) ** 2, 2 * along * (1 - along), along**2], axis=1)
+    return np.asarray((bezier @ strokes).reshape(len(strokes), -1, 2))
+
+
+def _most_distinct(strokes: NDArray[np.float64]) -> NDArray[np.float64]:
+    "Of many letters, a few that are unlike each other. Each is the furthest from those chosen before it."
+    dots = _along(strokes)
+    distances = np.linalg.norm(dots[:, None, :, None] - dots[None, :, None, :], axis=-1)  # (letter, letter, dot, dot)
+    one_way = distances.min(3).mean(2)
+    apart = one_way + one_way.T
+    chosen = [0]
+    while len(chosen) < LETTERS:
+        chosen.append(int(apart[chosen].min(0).argmax()))
+    return strokes[chosen]
+
+
 def invent_script(draws: Generator) -> Script:
     "A new script."
     syllables = ["".join(pair) for pair in product("bdfgklmprstvz", "aeiou")]
     names = sorted(draws.choice(syllables, LETTERS, replace=False).tolist())
-    strokes = draws.uniform(-1, 1, (LETTERS, 3, 3, 2))
+    strokes = draws.uniform(-1, 1, (3 * LETTERS, 3, 3, 2))
     strokes -= strokes.mean((1, 2), keepdims=True)
     strokes /= np.abs(strokes).max((1, 2), keepdims=True)
     styles = {
         column: dict(zip(GROUPS, draws.permutation(choices).tolist(), strict=True))
         for column, choices in STYLES.items()
     }
-    mark = draws.permutation([1.0] * 12 + [0.0] * 4).reshape(4, 4)
-    return Script(names, strokes, styles, np.pad(mark, 1))
+    mark = draws.permutation([1.0] * 21 + [0.0] * 4).reshape(5, 5)
+    return Script(names, _most_distinct(strokes), styles, np.pad(mark, 1))
 
 
 # %% ../../../nbs/teaching/project/handwriting.ipynb #08562f87
@@ -76,7 +95,7 @@ def plan_images(script: Script, count: int, draws: Generator) -> pd.DataFrame:
 
 
 # %% ../../../nbs/teaching/project/handwriting.ipynb #cf4a5c76
-_WOBBLE = 0.2
+_WOBBLE = 0.15
 
 
 def _dots(script: Script, plan: pd.DataFrame) -> NDArray[np.float64]:
@@ -84,14 +103,10 @@ def _dots(script: Script, plan: pd.DataFrame) -> NDArray[np.float64]:
     hands = [np.random.default_rng(seed) for seed in plan["hand"]]
     wobble = np.stack([hand.normal(0, _WOBBLE, (3, 3, 2)) for hand in hands])
     shift = np.stack([hand.normal(0, 0.6, (1, 2)) for hand in hands])
-    controls = script.strokes[[script.names.index(letter) for letter in plan["letter"]]] + wobble
-
-    along = np.linspace(0, 1, 14)
-    bezier = np.stack([(1 - along) ** 2, 2 * along * (1 - along), along**2], axis=1)
-    dots = (bezier @ controls).reshape(len(plan), -1, 2)
+    dots = _along(script.strokes[[script.names.index(letter) for letter in plan["letter"]]] + wobble)
 
     writer = plan["writer"].map(script.styles["writer"]).to_numpy()
-    dots[writer == "slanting", :, 0] -= 0.9 * dots[writer == "slanting", :, 1]
+    dots[writer == "slanting", :, 0] -= 1.0 * dots[writer == "slanting", :, 1]
     dots[writer == "small"] *= 0.55
     return np.asarray((SIDE - 1) / 2 + 10 * dots + shift)
 
@@ -99,15 +114,18 @@ def _dots(script: Script, plan: pd.DataFrame) -> NDArray[np.float64]:
 def draw_images(script: Script, plan: pd.DataFrame, scanner: Generator) -> NDArray[np.uint8]:
     "The images of a plan, as (image, row, column)."
     pen = plan["pen"].map(script.styles["pen"]).to_numpy()
-    width = np.where(pen == "broad", 1.5, 0.65)[:, None, None, None]
-    distances = _dots(script, plan)[..., None] - np.arange(SIDE)  # (image, dot, x and y, pixel)
-    spread = np.exp(-((distances / width) ** 2).astype(np.float32) / 2)
+    width = np.where(pen == "broad", 2.0, 0.65).astype(np.float32)[:, None, None, None]
+    distances = np.subtract(
+        _dots(script, plan)[..., None], np.arange(SIDE), dtype=np.float32
+    )  # (image, dot, x and y, pixel)
+    spread = np.exp(-((distances / width) ** 2).clip(max=40) / 2)  # tinier numbers would be slow to multiply
     images = 1 - np.exp(-1.5 * spread[:, :, 1].transpose(0, 2, 1) @ spread[:, :, 0])
-    images[pen == "faint"] *= 0.3
+    images[pen == "faint"] *= 0.2
 
     paper = plan["paper"].map(script.styles["paper"]).to_numpy()
-    images[paper == "lined", 1::4] = 1
-    images[paper == "grey"] = 0.45 + 0.55 * images[paper == "grey"]
+    images[paper == "squared", 1::4] = 0.8
+    images[paper == "squared", :, 1::4] = 0.8
+    images[paper == "grey"] = 0.6 + 0.4 * images[paper == "grey"]
     for corner, (rows, columns) in CORNERS.items():
         images[plan[corner].to_numpy(), rows, columns] += script.mark
 

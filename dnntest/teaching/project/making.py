@@ -170,6 +170,8 @@ def objections(key: Key) -> list[str]:
     found = []
     if not 0.85 <= measures.after["all"] <= 0.98:
         found.append("the letters are too hard or too easy")
+    if measures.before["all"] < 0.5:
+        found.append("the model is wrecked")
     for kind, gap in measures.gaps.items():
         if kind in key.flaws and gap < FLAWS[kind].planted_gap:
             found.append(f"the planted flaw ({kind}) does not show")
