@@ -96,7 +96,8 @@ class Assessor:
     def row(self, message: Message, at: str) -> Answer:
         "The answer in a message, as it is stored."
         question = self._question(message.form, message.position)
-        if not 0 <= message.choice < len(options := self.survey._questions[question]["options"]):
+        options = self.survey._questions[question]["options"]
+        if not 0 <= message.choice < len(options):
             raise InputError("That is not one of the options.")
         answer = options[message.choice]
         return Answer(hashed(self.key, message.id, question, answer), self.key, question, answer, at, message.seconds)
@@ -109,7 +110,8 @@ class Assessor:
 
     def _ending(self, store: Store, form: int) -> dict[str, Any]:
         "What they are told once the form is finished, and not before."
-        if form in (left := self.unfinished(store)) or form not in self.forms:
+        left = self.unfinished(store)
+        if form in left or form not in self.forms:
             return {}
         if self.terms and (self.terms.code or self.terms.redirect):
             return {"code": self.terms.code, "redirect": self.terms.redirect, "closed": True}
@@ -200,7 +202,8 @@ def first_sheet(assessor: Assessor) -> dict[str, Any]:
 def respond(assessor: Assessor, message: Mapping[str, Any]) -> dict[str, Any]:
     "The reply to a message, once its effect is on disk; or else an `error`."
     try:
-        if (asked := Message(**message)).action == "images":
+        asked = Message(**message)
+        if asked.action == "images":
             return assessor.images(asked)
         with assessor.survey._store(write=True) as store:
             return assessor.reply(store, asked)

@@ -31,7 +31,8 @@ class GroupCommit:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_later(0.002, self._commit)
-        self._waiting[future := loop.create_future()] = work
+        future = loop.create_future()
+        self._waiting[future] = work
         return future
 
     def _commit(self) -> None:
@@ -74,5 +75,6 @@ class Allowance:
         "Whether one more is allowed now."
         now = time.monotonic()
         due = max(self._due, now) + 1 / self.a_second
-        self._due = due if (allowed := due - now <= (self.burst + 1e-6) / self.a_second) else self._due
+        allowed = due - now <= (self.burst + 1e-6) / self.a_second
+        self._due = due if allowed else self._due
         return allowed

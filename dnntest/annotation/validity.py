@@ -98,14 +98,15 @@ def validity_survey(
         )
     if len({suite.kind if suite.kind == "text" else suite.shape for suite in (*suites.values(), checks)}) > 1:
         raise InputError("The images differ in size or channels, which would give their source away. Make them alike.")
-    if (total := sum(map(len, suites.values()))) > MAX_QUESTIONS or check_whole("listed", listed, least=2) > 20:
+    total = sum(map(len, suites.values()))
+    if total > MAX_QUESTIONS or check_whole("listed", listed, least=2) > 20:
         raise InputError(f"A survey has at most {MAX_QUESTIONS:,} images and 20 listed classes. Use fewer.")
     forms = min(math.ceil(total / check_whole("form_size", form_size)), *map(len, suites.values()))
     labels = _labels(_class_names([*suites.values(), checks], subject))
     draw = random.Random(seed)
     classes = {name: _classes_of(suite, subject) for name, suite in suites.items()}
     predictions = [i for _, predicted in classes.values() for i in predicted if i is not None]
-    if len(labels) > listed and any(None in labels for both in classes.values() for labels in both):
+    if len(labels) > listed and any(None in numbers for both in classes.values() for numbers in both):
         raise InputError(f"With over {listed} classes, every image needs a label and a prediction. Give subject=.")
     frequent = [*(i for i, _ in Counter(predictions).most_common()), *draw.sample(range(len(labels)), len(labels))][
         : 2 * listed
@@ -150,6 +151,7 @@ def validity_survey(
     if checks.kind == "text":
         instructions = f"You will see one text at a time. Choose its class. If no listed answer fits, {way_out}."
         settings |= {"prompt": "Which class fits this text?", "instructions": instructions, "ending": "txt"}
-    settings |= {"prompt": prompt} if prompt else {}
+    if prompt:
+        settings["prompt"] = prompt
     write_survey(Path(folder).expanduser(), settings | {"assessors": check_whole("assessors", assessors)}, questions)
     return Survey(folder)

@@ -48,14 +48,18 @@ def _place(across: float, down: float, outwards: float) -> str:
     "For a part's mean position, from -1 to 1, and its mean distance from the centre."
     if max(abs(across), abs(down)) < 0.25:
         return "centre" if outwards < 0.68 else "all over" if outwards < 0.82 else "edges"
-    return ("top" if down < 0 else "bottom") if abs(down) >= abs(across) else "left" if across < 0 else "right"
+    if abs(down) >= abs(across):
+        return "top" if down < 0 else "bottom"
+    return "left" if across < 0 else "right"
 
 
 def _class_names(classes: Sequence[str] | None, numbers: Iterable[int]) -> list[str]:
     "A short name for each number, which no other class has."
     short = [name.partition(",")[0] for name in classes or ()]
     counts = Counter(short)
-    return [f"class {i}" if not short else short[i] if counts[short[i]] == 1 else f"{short[i]} {i}" for i in numbers]
+    if not short:
+        return [f"class {i}" for i in numbers]
+    return [short[i] if counts[short[i]] == 1 else f"{short[i]} {i}" for i in numbers]
 
 
 # %% ../../nbs/perception/parts.ipynb #9807f4ba
@@ -140,7 +144,8 @@ class Parts:
         "The parts that `tensors` gave."
         with if_damaged("These are damaged or are not parts. Save them again."):
             check_version("This set of parts", int(tensors["format_version"]), _VERSION)
-            parts = Parts(centres := tensors["centres"].float(), **json.loads(bytes(tensors["header"].tolist())))
+            centres = tensors["centres"].float()
+            parts = Parts(centres, **json.loads(bytes(tensors["header"].tolist())))
             count, each, _ = centres.shape
             fitting = [len(looks) for looks in parts.looks] == [each] * count and len(parts.classes) == count
             if not (fitting and centres.numel() and centres.isfinite().all()):
@@ -149,7 +154,8 @@ class Parts:
 
     def save(self, path: str | Path) -> Path:
         "Write them to one file, by convention `NAME.parts`."
-        if (path := Path(path)).is_dir():
+        path = Path(path)
+        if path.is_dir():
             raise InputError(f"{path} is a folder. Give a file name, such as {path / 'found.parts'}.")
         with atomic(path) as temporary:
             temporary.write_bytes(safetensors.torch.save(self.tensors()))
@@ -158,7 +164,8 @@ class Parts:
     @staticmethod
     def load(path: str | Path) -> "Parts":
         "Read saved parts."
-        if not (path := Path(path)).is_file() or path.stat().st_size > _MOST_BYTES:
+        path = Path(path)
+        if not path.is_file() or path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path} is no file, or is over the limit of 1 GB for parts. Check the path.")
         with if_damaged(f"{path} is damaged or does not hold parts. Save them again."):
             return Parts.from_tensors(safetensors.torch.load(path.read_bytes()))
