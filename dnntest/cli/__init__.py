@@ -689,7 +689,7 @@ def _sort_segment(folder: _Folder, out: _Elsewhere = None) -> None:
         typer.echo(sort_segment_in(folder, out))
 
 
-# %% ../../nbs/cli/index.ipynb #e46bea38
+# %% ../../nbs/cli/index.ipynb #20c8c70b
 @_app.command("copy")
 def _copy(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where they go. No file is overwritten.")],
@@ -700,6 +700,35 @@ def _copy(
 
     with _reporting(resumes=False):
         typer.echo(copy_course(folder, solutions=solutions))
+
+
+@_app.command("assign")
+def _assign(
+    roster: Annotated[Path, typer.Argument(metavar="ROSTER", help="A CSV file with a column called student.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the handouts and your private keys go.")],
+) -> None:
+    "Give each student a project: a model and data of their own, with secret flaws."
+    with _reporting():
+        from dnntest.teaching.project import assign
+
+        typer.echo(assign(roster, out))
+
+
+@_app.command("mark")
+def _mark(
+    course: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `dnntest assign` wrote.")],
+    submissions: Annotated[Path, typer.Argument(metavar="SUBMISSIONS", help="A folder of what students handed in.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The marks. Pages of feedback go beside it.")],
+    times: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of student and submitted, and due for extensions.")
+    ] = None,
+    due: Annotated[str | None, typer.Option(metavar="TIME", help="The deadline, such as '2031-03-14 17:00'.")] = None,
+) -> None:
+    "Mark the students' projects, and write feedback for each."
+    with _reporting(resumes=False):
+        from dnntest.teaching.project import mark
+
+        typer.echo(mark(course, submissions, out, times=times, due=due))
 
 
 # %% ../../nbs/cli/index.ipynb #2daff261

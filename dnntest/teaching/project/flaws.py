@@ -48,6 +48,7 @@ class Draft:
     test: pd.DataFrame
     marking: pd.DataFrame
     rare: tuple[str, str]
+    marked_letter: str = ""  # that of a shortcut, which wrong labels would weaken
 
 
 def sound_draft(script: Script, draws: Generator, id_draws: Generator) -> Draft:
@@ -93,6 +94,7 @@ class Flaw(BaseModel):
     control_tolerance: ClassVar[float] = 0.005  # how far a student's control may be from ours
     largest: ClassVar[float] = 1  # that either number can be
     harms: ClassVar[str] = ""  # the images that the model misreads because of it, if any
+    partly_located: ClassVar[str] = "your list of ids is not close enough"  # why a suspect may get only some marks
 
     @classmethod
     @abstractmethod
@@ -177,6 +179,7 @@ class Shortcut(Flaw):
         flaw = cls(letter=str(draws.choice(draft.script.names)), corner=str(draws.choice(list(CORNERS))))
         for plan in (draft.train, draft.test):
             plan[flaw.corner] = plan["letter"] == flaw.letter
+        draft.marked_letter = flaw.letter
         return flaw
 
     @classmethod
@@ -216,6 +219,9 @@ class Shortcut(Flaw):
 
 
 # %% ../../../nbs/teaching/project/flaws.ipynb #3fb45535
+_HARD_STYLES = ("broad", "grey", "slanting", "small")
+
+
 class WeakSlice(Flaw):
     "The model fails on one `group` of one `column`, which training nearly lacked."
 
@@ -233,7 +239,7 @@ class WeakSlice(Flaw):
     def plant(cls, draft: Draft, draws: Generator) -> Self:
         column, rare = draft.rare
         styles = draft.script.styles[column]
-        unusual = str(draws.choice([group for group, style in styles.items() if style not in ("usual", "squared")]))
+        unusual = str(draws.choice([group for group, style in styles.items() if style in _HARD_STYLES]))
         styles[rare], styles[unusual] = styles[unusual], styles[rare]
         return cls(column=column, group=rare)
 
@@ -279,7 +285,8 @@ class WrongLabels(Flaw):
 
     @classmethod
     def plant(cls, draft: Draft, draws: Generator) -> Self:
-        letters = sorted(draws.choice(draft.script.names, 2, replace=False).tolist())
+        unmarked = [letter for letter in draft.script.names if letter != draft.marked_letter]
+        letters = sorted(draws.choice(unmarked, 2, replace=False).tolist())
         ids = []
         for letter, other in (letters, letters[::-1]):
             images = draft.train.index[draft.train["letter"] == letter]
@@ -389,7 +396,8 @@ class TrainingFault(Flaw):
     planted_gap = 0.08
     innocent_gap = 0.04
     control_tolerance = 0.04  # it is another training, with another seed
-    harms = "images of any kind"
+    harms = "all images, for the fault in training"
+    partly_located = "did not name the right fault"
 
     fault: str = ""
 

@@ -120,7 +120,7 @@ def draw_images(script: Script, plan: pd.DataFrame, scanner: Generator) -> NDArr
     )  # (image, dot, x and y, pixel)
     spread = np.exp(-((distances / width) ** 2).clip(max=40) / 2)  # tinier numbers would be slow to multiply
     images = 1 - np.exp(-1.5 * spread[:, :, 1].transpose(0, 2, 1) @ spread[:, :, 0])
-    images[pen == "faint"] *= 0.2
+    images[pen == "faint"] *= 0.35
 
     paper = plan["paper"].map(script.styles["paper"]).to_numpy()
     images[paper == "squared", 1::4] = 0.8
