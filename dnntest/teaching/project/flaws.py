@@ -380,10 +380,10 @@ class Leak(Flaw):
 
 
 # %% ../../../nbs/teaching/project/flaws.ipynb #d4b32d15
-_FAULTS: dict[str, tuple[int, dict[str, Any]]] = {  # how many training images were read, and the edits to the recipe
-    "too few epochs": (1600, {"epochs": 2}),
-    "heavy weight decay": (1600, {"weight_decay": 0.09}),
-    "part of the data": (200, {"epochs": 25}),
+_FAULTS: dict[str, list[tuple[int, dict[str, Any]]]] = {  # how many images were read, and the edits to the recipe
+    "too few epochs": [(1600, {"epochs": epochs}) for epochs in (3, 2, 1)],
+    "heavy weight decay": [(1600, {"weight_decay": decay}) for decay in (0.05, 0.075, 0.1)],
+    "part of the data": [(count, {"epochs": 8000 // count}) for count in (400, 280, 160)],
 }
 
 
@@ -405,10 +405,13 @@ class TrainingFault(Flaw):
     def plant(cls, draft: Draft, draws: Generator) -> Self:
         return cls(fault=str(draws.choice(list(_FAULTS))))
 
-    def train(self, images: Suite, seed: int) -> Subject:
-        "A model that is trained with this fault."
-        count, edits = _FAULTS[self.fault]
-        return train_reader(images[:count], seed=seed, **edits)
+    def train(self, images: Suite, seed: int, recipe_accuracy: float) -> Subject:
+        "A model that is trained with the mildest form of this fault that shows."
+        for count, edits in _FAULTS[self.fault]:
+            model = train_reader(images[:count], seed=seed, **edits)
+            if recipe_accuracy - is_right(model, images).mean() >= self.planted_gap:
+                break
+        return model
 
     def validate_for(self, project: Project) -> None:
         if self.fault:

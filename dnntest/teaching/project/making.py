@@ -145,17 +145,18 @@ def _attempt(secret: str, student: str, number: int) -> Key:
 
     seed, repair_seed = draws("seeds").integers(2**31, size=2).tolist()
     by_recipe = train_reader(train, seed=seed)
+    recipe_accuracy = float(is_right(by_recipe, train).mean())
     fault = flaws.get(TrainingFault.kind)
-    model = fault.train(train, seed) if isinstance(fault, TrainingFault) else by_recipe
+    model = fault.train(train, seed, recipe_accuracy) if isinstance(fault, TrainingFault) else by_recipe
     shown = ["label", *STYLES]
     project_id = "p" + secret_draws(secret, student, "id").bytes(5).hex()
     project = Project(project_id, model, train, test, draft.train[shown], draft.test[shown])
 
-    retrainings = Retrainings(_our_repair(project, flaws, repair_seed), float(is_right(by_recipe, train).mean()))
+    retrainings = Retrainings(_our_repair(project, flaws, repair_seed), recipe_accuracy)
     table = draft.marking.drop(columns="hand")
     measures = Measures(
         attempts=number,
-        recipe_accuracy=retrainings.recipe_accuracy,
+        recipe_accuracy=recipe_accuracy,
         gaps=_gaps(project, flaws, retrainings),
         before=marking_accuracies(model, flaws, marking, table),
         after=marking_accuracies(retrainings.repaired, flaws, marking, table),
