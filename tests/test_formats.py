@@ -9,6 +9,7 @@ import torch
 
 from dnntest import Suite, load_suite, transforms
 from dnntest._runtime.rows import Rows
+from dnntest.core.boxes import unpack
 from dnntest.core.errors import InputError
 
 STORED = Path(__file__).parent / "stored"
@@ -23,9 +24,31 @@ def test_suite_format_1():
     torch.testing.assert_close(transforms.replay(suite.provenance, sources), suite.x)
 
 
+def as_stored_and_saved_again(name, folder):
+    suite = load_suite(STORED / name)
+    return suite, Suite.load(suite.save(folder / name))
+
+
+def test_texts_of_format_1_lose_their_padding(tmp_path):
+    for suite in as_stored_and_saved_again("format-1-texts.suite", tmp_path):
+        assert suite.texts == ["a fine film", "", "שלום 🎬\n", "long " * 300]
+        assert (suite.y.tolist(), suite.classes, suite.shape) == ([1, 0, 1, 0], ("bad", "good"), ())
+
+
+def test_scenes_of_format_1_lose_their_padding_and_keep_their_boxes(tmp_path):
+    for suite in as_stored_and_saved_again("format-1-scenes.suite", tmp_path):
+        wide, tall = suite.x
+        assert wide.equal(torch.arange(72).view(3, 4, 6) / 255)
+        assert tall.equal((200 - torch.arange(30)).view(3, 5, 2) / 255)
+        assert [unpack(boxes)["box"].tolist() for boxes in suite.y] == [[[0, 1, 3, 4], [2, 0, 6, 2]], []]
+        mirrored = unpack(transforms.Reflection()(suite).y[0])
+        assert mirrored["box"].round(3).tolist() == [[3, 1, 6, 4], [0, 0, 4, 2]]
+        assert [suite.classes[int(label)] for label in mirrored["label"]] == ["cat", "dog"]
+
+
 def test_a_newer_or_corrupt_suite_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "new.suite", "w") as archive:
-        archive.writestr("suite.json", json.dumps({"format_version": 2}))
+        archive.writestr("suite.json", json.dumps({"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade dnntest"):
         load_suite(tmp_path / "new.suite")
     content = bytearray((STORED / "format-1.suite").read_bytes())
