@@ -65,7 +65,7 @@ def weak_slice(project: Project) -> dict:
     measured = share(table["right"][table[column] == group])
     control = share(table["right"][table[column] != group])
     where = {"column": column, "group": group}
-    return {"present": control - measured > 0.215, **where, "measured": measured, "control": control}
+    return {"present": control - measured > 0.24, **where, "measured": measured, "control": control}
 
 
 def leak(project: Project) -> dict:
@@ -84,10 +84,10 @@ def training(project: Project, retrained: Subject) -> dict:
     if section["control"] - section["measured"] < 0.06:
         return {"present": False, **section}
     given_size, usual_size = (reader.model[3].weight.norm() for reader in (project.model, retrained))
-    if given_size < 0.2 * usual_size:
+    if given_size < 0.4 * usual_size:
         fault = "heavy weight decay"
     else:
-        fault = "part of the data" if share(right[:200]) > share(right[200:]) + 0.09 else "too few epochs"
+        fault = "part of the data" if share(right[:160]) > share(right[400:]) + 0.08 else "too few epochs"
     return {"present": True, "fault": fault, **section}
 
 

@@ -228,8 +228,8 @@ class WeakSlice(Flaw):
     kind = "slice"
     title = "A weak slice"
     direction = -1
-    planted_gap = 0.25
-    innocent_gap = 0.18
+    planted_gap = 0.28
+    innocent_gap = 0.2
     harms = "images of the weak slice"
 
     column: str

@@ -179,7 +179,7 @@ def objections(key: Key) -> list[str]:
         if kind not in key.flaws and gap > FLAWS[kind].innocent_gap:
             found.append(f"a flaw that was not planted ({kind}) seems to show")
     for kind in measures.before.keys() - {"all"}:
-        if measures.after[kind] - measures.before[kind] < 0.1:
+        if measures.after[kind] - measures.before[kind] < 0.08:
             found.append(f"repairing the planted flaw ({kind}) gains too little")
     return found
 
