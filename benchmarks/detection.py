@@ -11,10 +11,10 @@ from _timing import record
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from dnntest import Suite, load_subject, load_suite
-from dnntest.audit._crops import crop, crop_judge, image_of
-from dnntest.core.boxes import Role, unpack
+from dnntest import load_subject, load_suite
+from dnntest.testing import Materials
 from dnntest.transforms import JPEG, Blur, Fog, Noise
+from dnntest.validity.checks import scene_check
 
 
 def main() -> None:
@@ -33,16 +33,13 @@ def main() -> None:
     scoring.evaluate(), scoring.accumulate(), scoring.summarize()
     record(f"the gap in mAP (ours is {ours:.4f})", "pycocotools", abs(ours - scoring.stats[0]), 1e-3)
 
-    [validator] = crop_judge(photos, photos.y, 0, detr.device).validators
-    unseen = photos[30:]
-    boxes = [
-        (i, box)
-        for i, objects in enumerate(map(unpack, unseen.y))
-        for box in objects["box"][objects["role"] == Role.EXPECTED][:5]
-    ]
+    labelled = photos.replace(y=detr.labels(photos), classes=detr.classes)
+    check = scene_check(Materials(detr, labelled, labelled, labelled.y))
+    unseen = labelled[30:]
+    boxes = detr.task.parts(unseen.y, unseen.y).query("object >= 0").groupby("place").head(5)
     for change, extent in ((JPEG(), 0.3), (Fog(), 0.6), (Noise(), 0.18), (Noise(), 1), (Blur(), 0.1)):
-        images = [image_of(change(unseen[i], extent), 0) for i in range(len(unseen))]
-        aside = 1 - validator.accepts(Suite(torch.stack([crop(images[i], box) for i, box in boxes]))).float().mean()
+        changed = change(unseen, extent).batch(torch.arange(len(unseen)))
+        aside = 1 - check.accepts_parts(changed, boxes).float().mean()
         record(
             f"of {len(boxes)} objects under {change.name} {extent}, those set aside", "", 100 * float(aside), unit="%"
         )

@@ -31,9 +31,8 @@ def trained(suite: Suite, seed: int) -> Subject:
 
 
 def found(subject: Subject, suite: Suite, kind: str | None = None, tests: int = 3) -> list[Finding]:
-    boxed = Subject(lambda x: subject(x), classes=subject.classes, output="logits")  # which skips the attacks
     changes = {Blur(): (0, 0.03), Noise(): (0, 0.1), Rotation(): (-15, 15)}
-    report = audit(boxed, suite, tests=tests, transformations=changes, reference=suite[:1])
+    report = audit(subject, suite, tests=tests, transformations=changes, reference=suite[:1])
     return [finding for finding in report.findings if kind in (None, finding.kind)]
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from .pair import Pair
-from .searching import Disagreement
 
 from .._runtime.items import Batched
+from .pair import Pair
+from .searching import Disagreement
 from ..core.oracle import expected_after
 from ..core.suite import Suite
 from ..transforms import Rounding
