@@ -7,7 +7,8 @@ from typing import Any
 
 PACKAGES = (
     "dnntest core.errors data models tasks modalities transforms perception testing metamorphic coverage generators "
-    "validity metrics mutation fuzzing repair diagnosis audit bench stats studies annotation plots teaching teaching.project"
+    "validity metrics mutation fuzzing repair diagnosis audit bench stats studies annotation plots teaching "
+    "teaching.project"
 )
 VALUES = {  # which have no docstring
     "FROM_PROFILE": "The default of a paper's parameter whose value comes from its profile.",
