@@ -51,6 +51,7 @@ EXTRAS = {  # each with the words for what a technique then needs
     "sizes": "images",
     "steps": "inputs that can be read step by step",
     "texts": "texts",
+    "for_tokeniser": "texts",
 }
 
 
@@ -76,6 +77,7 @@ class Modality:
     sizes: Callable[[Batched], list[tuple[int, int]]]  # the height and width of each input of a batch
     steps: Callable[[Sequence[int], Mapping[str, Tensor]], int]  # how many one input has, given its shape and extras
     texts: Callable[[Batched], list[str]]  # the strings of a batch
+    for_tokeniser: Callable[[Batched], list[Any]]  # what a subject's tokeniser is given, such as pairs of strings
 
     def __init_subclass__(cls) -> None:
         MODALITIES.add(cls)

@@ -32,7 +32,7 @@ from .outputs import RawOutput, noting_last_layer
 from .preprocessing import Preprocessing
 from .suite import Batch, Suite, check_suite
 from .task import Task, task_for
-from .tokenising import Tokeniser, like_lengths, noticed
+from .tokenising import Tokeniser, like_lengths, noticed, tokenise
 
 
 # %% ../../nbs/core/subject.ipynb #83cea76b
@@ -211,17 +211,17 @@ class Subject:
 
     def prepared(self, batch: Batch) -> Batch:
         "The batch as the model reads it: if there is a tokeniser, texts become tokens."
-        if self.tokeniser is None or not batch.modality.offers("texts"):
+        if self.tokeniser is None or not batch.modality.offers("for_tokeniser"):
             return batch
-        tokens, lengths = self.tokeniser(batch.texts)
-        return Batch(tokens, batch.y, batch.ids, {**batch.extras, "lengths": lengths}, modality_named("tokens"))
+        tokens, extras = tokenise(self.tokeniser, batch.modality.for_tokeniser(batch.x))
+        return Batch(tokens, batch.y, batch.ids, {**batch.extras, **extras}, modality_named("tokens"))
 
     def tokenised(self, suite: Suite) -> Suite:
         "The suite as the model reads it: if there is a tokeniser, texts become tokens."
-        if self.tokeniser is None or not suite.modality.offers("texts"):
+        if self.tokeniser is None or not suite.modality.offers("for_tokeniser"):
             return suite
-        tokens, lengths = self.tokeniser(suite.texts)
-        return suite.replace(x=tokens, kind="tokens", extras={**suite.extras, "lengths": lengths})
+        tokens, extras = tokenise(self.tokeniser, suite.modality.for_tokeniser(suite.x))
+        return suite.replace(x=tokens, kind="tokens", extras={**suite.extras, **extras})
 
     def notices(self, before: Batch, after: Batch) -> Tensor:
         "Which changes are tests. One that does nothing to a text is not, nor is one in a part that is cut off."

@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "Reader",
     "Vocabulary",
     "annotated",
     "fetch",
@@ -19,12 +20,14 @@ __all__ = [
 # %% ../../nbs/data/index.ipynb #fb95ed12
 from .catalogue import fetch, list_data
 from .loading import load_suite, load_texts, sample_photos
+from .readers import Reader
 from .reviews import sample_reviews
 from .scenes import annotated, read_boxes
 from .shapes import sample_shapes
 from .text import Vocabulary
 
 _all_ = [
+    Reader,
     Vocabulary,
     annotated,
     fetch,

@@ -164,9 +164,8 @@ class Columns:
     split: str | None = None
 
     @staticmethod
-    def named(text: str | Sequence[str] | None, label: str | None) -> "Columns":
-        "From the arguments of `load_suite`."
-        texts = [text] if isinstance(text, str) else list(text or ())
+    def named(texts: Sequence[str], label: str | None) -> "Columns":
+        "From the columns that the user named."
         if len(texts) > 1:
             raise InputError(f"{len(texts)} columns of text are named. {_NO_PAIRS} Name one.")
         return Columns(texts[0] if texts else None, label)

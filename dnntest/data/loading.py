@@ -8,19 +8,19 @@ __all__ = [
     "vocabulary_of",
     "is_table",
     "check_source",
-    "columns_of",
     "read_unmatched",
+    "columns_of",
     "load_suite",
     "sample_photos",
 ]
 
 # %% ../../nbs/data/loading.ipynb #bdfa64e7
+import inspect
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ from ._texts import ending_of, holds_texts, text_suite, text_table
 from .catalogue import Copy, catalogue, fetch
 from .folders import image_columns, image_suite, list_folder, list_manifest, list_pictures
 from .images import read_image
+from .readers import READERS, Reader, Source
 from .scenes import scene_suite
 from .text import Vocabulary
 
@@ -92,6 +93,7 @@ def _tokens(vocabulary: Vocabulary, texts: list[str]) -> dict[str, torch.Tensor]
 
 
 def _tokenised(tokeniser: Any, texts: list[str]) -> Any:
+    "The tokens and lengths of the texts. Those from one of our own vocabularies are stored."
     if type(tokeniser) is not Vocabulary:
         return tokeniser(texts)
     found = _tokens(tokeniser, texts)
@@ -108,36 +110,44 @@ def _arrays(copy: Copy) -> tuple[Any, Any]:
         return _ARRAY_READERS[copy.reader](copy.paths)
 
 
-def _catalogued(
-    name: str, split: str, subject: Subject | None, kind: str | None, preprocessing: Preprocessing
-) -> Suite:
-    copy = fetch(name, split=split)
+def _catalogued_images(copy: Copy, framing: Preprocessing) -> Suite:
+    if copy.reader == "people":  # one folder a person, and each split has its own people
+        files = {f"{path.name}/{file}": path.name for path in copy.paths for file in list_folder(path)}
+        return image_suite(copy.paths[0].parent, framing, files=files)
+    if copy.reader == "competition":
+        with _reading(copy):
+            files = _formats.list_competition_photos(*copy.paths)
+        return image_suite(copy.paths[1], framing, files=files)
+    if copy.reader == "pictures":
+        return image_suite(copy.paths[0], framing, files=list_pictures(copy.paths[0]))
+    return image_suite(copy.paths[0], framing)
+
+
+def _catalogued_texts(copy: Copy, source: Source) -> Suite:
+    "Strings, if those are asked for or there are no training texts to learn words from; and otherwise tokens."
+    entry = catalogue()[copy.name]
+    table = load_texts(copy.name, split=copy.split)
+    texts = table["text"].tolist()
+    if source.kind == "text" or "train" not in entry["items"]:
+        return Suite(texts, table["label"], ids=table.index, classes=entry["classes"])
+    tokeniser = source.subject.tokeniser if source.subject else None
+    tokens, lengths = _tokenised(tokeniser or vocabulary_of(copy.name), texts)
+    return Suite(tokens, table["label"], ids=table.index, classes=entry["classes"], extras={"lengths": lengths})
+
+
+def _catalogued(name: str, source: Source) -> Suite:
+    "A split of the data set with this name, by default its test split."
+    copy = fetch(name, split=source.split or "test")
     entry = catalogue()[name]
     if copy.reader == "sheets":
         raise InputError(f"{name} holds people's answers, not inputs. Read them with import_validity_sheet.")
     if copy.reader == "weights":
         raise InputError(f"{name} holds a model, not inputs. Load it with load_subject('published:{name}').")
     if copy.reader in ("folders", "people", "pictures", "competition"):
-        framing = replace(preprocessing, size=preprocessing.size or entry["size"])
-        if copy.reader == "people":  # one folder a person, and each split has its own people
-            files = {f"{path.name}/{file}": path.name for path in copy.paths for file in list_folder(path)}
-            suite = image_suite(copy.paths[0].parent, framing, files=files)
-        elif copy.reader == "competition":
-            with _reading(copy):
-                files = _formats.list_competition_photos(*copy.paths)
-            suite = image_suite(copy.paths[1], framing, files=files)
-        elif copy.reader == "pictures":
-            suite = image_suite(copy.paths[0], framing, files=list_pictures(copy.paths[0]))
-        else:
-            suite = image_suite(copy.paths[0], framing)
-    elif copy.reader in _TEXT_READERS and (kind == "text" or "train" not in entry["items"]):  # no words to learn from
-        texts = load_texts(name, split=split)
-        suite = Suite(texts["text"], texts["label"], ids=texts.index, classes=entry["classes"])
+        framing = replace(source.preprocessing, size=source.preprocessing.size or entry["size"])
+        suite = _catalogued_images(copy, framing)
     elif copy.reader in _TEXT_READERS:
-        texts = load_texts(name, split=split)
-        own = None if subject is None else subject.tokeniser
-        tokens, lengths = _tokenised(own or vocabulary_of(name), texts["text"].tolist())
-        suite = Suite(tokens, texts["label"], ids=texts.index, classes=entry["classes"], extras={"lengths": lengths})
+        suite = _catalogued_texts(copy, source)
     else:
         x, y = _arrays(copy)
         suite = Suite(x, y, ids=[f"{copy.split}/{i}" for i in range(len(x))], classes=entry["classes"])
@@ -146,24 +156,144 @@ def _catalogued(
     return suite.replace(origin=origin)
 
 
+# %% ../../nbs/data/loading.ipynb #4c6cdb92
+def _is_saved_suite(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
+        return "suite.json" in archive.namelist()
+    return False
+
+
+class _SavedSuite(Reader):
+    endings = (".suite",)
+
+    def claims(self, source: Source) -> bool:
+        return source.path.is_file() and (source.path.suffix.lower() == ".suite" or _is_saved_suite(source.path))
+
+    def read(self, source: Source) -> Suite:
+        if source.split:
+            raise InputError(f"{source.path} has no splits. Leave split out.")
+        return Suite.load(source.path)
+
+
+class _Arrays(Reader):
+    endings = (".npz",)
+
+    def claims(self, source: Source) -> bool:
+        return source.path.is_file() and source.path.suffix.lower() == ".npz"
+
+    def read(self, source: Source) -> Suite:
+        path = source.path
+        x, y = _formats.read_npz(path, source.split, images=source.kind in (None, "images"))
+        classes = None
+        if y is not None and y.dtype.kind in "US":  # the labels are names
+            classes, y = np.unique(y.astype(str), return_inverse=True)
+        elif y is not None:
+            classes = _formats.npz_classes(path)
+        return Suite(x, y, kind=source.kind, classes=classes, origin=Origin(path.name, path.name, len(x), source.split))
+
+
+# %% ../../nbs/data/loading.ipynb #799fb854
+class _Annotations(Reader):
+    endings = (".json", ".yaml", ".yml")
+
+    def claims(self, source: Source) -> bool:
+        path = source.path
+        if path.is_file() and ending_of(path) in (".yaml", ".yml"):
+            return True
+        if source.text_columns:
+            return False
+        if source.kind:
+            return source.kind == "scenes"
+        if ending_of(path) in self.endings:
+            return True
+        return path.is_dir() and (source.task_inputs == "scenes" if source.subject else holds_only_boxes(path))
+
+    def read(self, source: Source) -> Suite:
+        _check_no_table_of_boxes(source)
+        return scene_suite(source.path, source.images, source.rename, split=source.split)
+
+
+def _check_no_table_of_boxes(source: Source) -> None:
+    if source.task_inputs == "scenes" and is_table(source.path):
+        check_no_boxes(source.path)
+
+
+def _named_columns(source: Source) -> Columns:
+    return replace(Columns.named(source.text_columns, source.label_column), split=source.split)
+
+
+def _check_listing(source: Source, cure: str) -> None:
+    "Raise unless the options suit a plain folder or table. The `cure` is for a folder with a table of labels in it."
+    path = source.path
+    _check_no_table_of_boxes(source)
+    if source.split and not is_table(path):
+        lacking = f"folder {source.split!r}" if path.is_dir() else "splits"
+        raise InputError(f"{path} has no {lacking}. Leave split out.")
+    if source.images:
+        raise InputError(
+            f"{path} is not a detector's annotations, so its images' folder cannot be set. Leave that out."
+        )
+    if path.is_dir():
+        check_strays(path, source.classes, cure=f"{cure} and not the folder's")
+
+
+class _Texts(Reader):
+    endings = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson")
+    reads_tables = True
+
+    def claims(self, source: Source) -> bool:
+        if source.text_columns:
+            return True
+        if source.kind:
+            return source.kind == "text"
+        has_tokeniser = source.subject is not None and source.subject.tokeniser is not None
+        return has_tokeniser or source.task_inputs == "text" or holds_texts(source.path)
+
+    def read(self, source: Source) -> Suite:
+        _check_listing(source, "put the texts in it, under 'text', and give its path")
+        return text_suite(source.path, source.subject, source.rename, _named_columns(source))
+
+    def columns(self, source: Source) -> pd.DataFrame:
+        return text_table(source.path, _named_columns(source)).drop(columns=["text", "label"], errors="ignore")
+
+
+class _Images(Reader):
+    endings = _Texts.endings
+    reads_tables = True
+
+    def claims(self, source: Source) -> bool:
+        return True
+
+    def read(self, source: Source) -> Suite:
+        _check_listing(source, "give its path")
+        files = None
+        if not source.path.is_dir():
+            one_class = source.subject is None or not source.subject.task.offers("free_labels")
+            columns = _named_columns(source)
+            files = list_manifest(source.path, one_class=one_class, columns=columns, classes=source.classes)
+        return image_suite(source.path, source.preprocessing, files=files, rename=source.rename)
+
+    def columns(self, source: Source) -> pd.DataFrame | None:
+        return image_columns(source.path, _named_columns(source)) if source.kind == "images" else None
+
+
 # %% ../../nbs/data/loading.ipynb #d5ee2b59
-def _archive(path: Path, split: str | None, kind: str | None) -> Suite:
-    x, y = _formats.read_npz(path, split, images=kind in (None, "images"))
-    classes = None
-    if y is not None and y.dtype.kind in "US":
-        classes, y = np.unique(y.astype(str), return_inverse=True)
-    elif y is not None:
-        classes = _formats.npz_classes(path)
-    return Suite(x, y, kind=kind, classes=classes, origin=Origin(path.name, path.name, len(x), split))
+def _readers() -> list[Reader]:
+    first: list[type[Reader]] = [_SavedSuite, _Arrays]
+    last: list[type[Reader]] = [_Annotations, _Texts, _Images]
+    ours = {kind.__name__ for kind in first + last}
+    others = [kind for kind in READERS.every() if kind.__name__ not in ours and not inspect.isabstract(kind)]
+    return [kind() for kind in first + others + last]
 
 
-_TABLES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson")
-_BOXES = (".json", ".yaml", ".yml")
+def _reader_for(source: Source) -> Reader:
+    return next(reader for reader in _readers() if reader.claims(source))
 
 
 def is_table(source: str | Path) -> bool:
     "Whether a source has columns that could be named."
-    return ending_of(Path(source)) in _TABLES and not Path(source).expanduser().is_dir()
+    endings = {ending for reader in _readers() if reader.reads_tables for ending in reader.endings}
+    return ending_of(Path(source)) in endings and not Path(source).expanduser().is_dir()
 
 
 def check_source(source: str | Path) -> None:
@@ -173,8 +303,8 @@ def check_source(source: str | Path) -> None:
     if source in catalogue():
         return
     path = Path(source).expanduser()
-    known = (*_TABLES, *_BOXES, ".npz", ".suite")
-    if path.is_file() and ending_of(path) not in known and not _is_saved_suite(path):
+    endings = {ending for reader in _readers() for ending in reader.endings}
+    if path.is_file() and ending_of(path) not in endings and not _is_saved_suite(path):
         raise InputError(
             f"{path} cannot be a suite. Give a folder, a CSV, JSON Lines, COCO's JSON, an .npz or a .suite file."
         )
@@ -183,126 +313,46 @@ def check_source(source: str | Path) -> None:
         raise InputError(f"{str(source)!r} is neither a file, a folder nor a known data set. {hint}")
 
 
-def _is_saved_suite(path: Path) -> bool:
-    with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
-        return "suite.json" in archive.namelist()
-    return False
-
-
-def _kind_in(path: Path, subject: Subject | None) -> str:
-    "What a folder or a list holds."
-    if ending_of(path) in _BOXES or (subject and subject.task.inputs == "scenes" and path.is_dir()):
-        return "scenes"
-    if subject is None and path.is_dir() and holds_only_boxes(path):
-        return "scenes"
-    return "text" if (subject and subject.tokeniser) or holds_texts(path) else "images"
-
-
-# %% ../../nbs/data/loading.ipynb #b56a6681
-@dataclass(frozen=True)
-class _Options:
-    "What a user may say of their own files."
-
-    images: str | Path | None = None
-    rename: Mapping[str, str] | None = None
-    columns: Columns = field(default_factory=Columns)
-
-
-def _from_files(
-    path: Path,
-    split: str | None,
-    kind: str | None,
-    subject: Subject | None,
-    options: _Options,
-    preprocessing: Preprocessing,
-) -> Suite:
-    if path.is_file() and path.suffix.lower() == ".npz" and not _is_saved_suite(path):
-        return _archive(path, split, kind)
-    if path.is_file() and ending_of(path) in (".yaml", ".yml"):
-        return scene_suite(path, options.images, options.rename, split=split)
-    if split and (path / split).is_dir():
-        return _from_files(path / split, None, kind, subject, options, preprocessing)
-    if path.is_file() and (path.suffix.lower() == ".suite" or _is_saved_suite(path)) and not split:
-        return Suite.load(path)
-    if subject and subject.task.inputs == "scenes" and is_table(path):
-        check_no_boxes(path)
-    kind = "text" if options.columns.text else kind or _kind_in(path, subject)
-    if kind == "scenes":
-        return scene_suite(path, options.images, options.rename, split=split)
-    if split and not is_table(path):
-        raise InputError(f"{path} has no {f'folder {split!r}' if path.is_dir() else 'splits'}. Leave split out.")
-    if options.images:
-        raise InputError(
-            f"{path} is not a detector's annotations, so its images' folder cannot be set. Leave that out."
-        )
-    return _listed(path, kind, subject, replace(options.columns, split=split), options.rename, preprocessing)
-
-
-def _listed(
-    path: Path,
-    kind: str,
-    subject: Subject | None,
-    columns: Columns,
-    rename: Mapping[str, str] | None,
-    preprocessing: Preprocessing,
-) -> Suite:
-    "The texts or the images of a folder or a table."
-    classes = (subject.classes if subject else None) or ()
-    if path.is_dir():
-        cure = "put the texts in it, under 'text', and give its path" if kind == "text" else "give its path"
-        check_strays(path, classes, cure=f"{cure} and not the folder's")
-    if kind == "text":
-        return text_suite(path, subject, rename, columns)
-    one_class = subject is None or not subject.task.offers("free_labels")
-    files = None if path.is_dir() else list_manifest(path, one_class=one_class, columns=columns, classes=classes)
-    return image_suite(path, preprocessing, files=files, rename=rename)
-
-
-def columns_of(
-    source: str,
-    suite: Suite,
-    *,
-    split: str | None = None,
-    text_column: str | Sequence[str] | None = None,
-    label_column: str | None = None,
-) -> pd.DataFrame | None:
-    "What else the folder or the list that a suite was read from says of its items."
-    path = Path(source).expanduser()
-    if source in catalogue() or (path.is_file() and ending_of(path) in (".npz", ".suite")) or _is_saved_suite(path):
-        return None
-    columns = replace(Columns.named(text_column, label_column), split=split)
-    if split and path.is_dir():
-        path = path / split
-    if suite.kind == "text":
-        return text_table(path, columns).drop(columns=["text", "label"], errors="ignore")
-    return image_columns(path, columns) if suite.kind == "images" else None
-
-
 # %% ../../nbs/data/loading.ipynb #fc155b48
-def _reader(
-    source: str | Path,
-    subject: Subject | None = None,
-    split: str | None = None,
-    kind: str | None = None,
-    *,
-    images: str | Path | None = None,
-    rename: Mapping[str, str] | None = None,
-    text_column: str | Sequence[str] | None = None,
-    label_column: str | None = None,
-) -> Callable[[Preprocessing], Suite]:
-    "A function that reads `source` with some framing."
-    check_source(source)
-    options = _Options(images, rename, Columns.named(text_column, label_column))
-    if options.columns and not is_table(source):
-        raise InputError(f"{source} is not a table, so it has no column of texts or labels to name. Leave that out.")
-    if source in catalogue():
-        return partial(_catalogued, str(source), split or "test", subject, kind)
-    return partial(_from_files, Path(source).expanduser(), split, kind, subject, options)
+def _source(name: str | Path, *, text_column: str | Sequence[str] | None = None, **options: Any) -> Source:
+    "The source that the user means. If a folder has a folder for the split, that is the one."
+    text_columns = (text_column,) if isinstance(text_column, str) else tuple(text_column or ())
+    source = Source(Path(name).expanduser(), text_columns=text_columns, **options)
+    if name not in catalogue() and source.split and (source.path / source.split).is_dir():
+        return replace(source, path=source.path / source.split, split=None)
+    return source
+
+
+def _read(name: str | Path, **options: Any) -> Suite:
+    "The suite in a data set or at a path, with its labels as they are."
+    check_source(name)
+    source = _source(name, **options)
+    if (source.text_columns or source.label_column is not None) and not is_table(name):
+        raise InputError(f"{name} is not a table, so it has no column of texts or labels to name. Leave that out.")
+    return _catalogued(str(name), source) if name in catalogue() else _reader_for(source).read(source)
 
 
 def read_unmatched(source: str, preprocessing: Preprocessing, subject: Subject | None = None, **options: Any) -> Suite:
     "Images framed for a model, or texts as strings, with their labels left as they are."
-    return _reader(source, subject, kind="text" if source in catalogue() else None, **options)(preprocessing)
+    kind = "text" if source in catalogue() else None
+    return _read(source, subject=subject, preprocessing=preprocessing, kind=kind, **options)
+
+
+def columns_of(source: str, suite: Suite, **options: Any) -> pd.DataFrame | None:
+    "What else the folder or the list that a suite was read from says of its items. `options` are as it was read with."
+    if source in catalogue():
+        return None
+    described = _source(source, kind=suite.kind, **options)
+    return _reader_for(described).columns(described)
+
+
+def _matched(suite: Suite, subject: Subject) -> Suite:
+    "The suite, with its labels as the subject's own answers would be."
+    truth = subject.truth(suite)
+    if truth is None or suite.y is None:
+        return suite
+    names_still_hold = type(truth) is type(suite.y) and truth.equal(suite.y)
+    return suite.replace(y=truth, classes=subject.classes or (suite.classes if names_still_hold else None))
 
 
 def load_suite(
@@ -327,21 +377,26 @@ def load_suite(
     """
     if subject is not None and not isinstance(subject, Subject):
         raise InputError(f"The second argument is a Subject, not {subject!r:.40}. Use Subject(model), or split=.")
-    read = _reader(
-        source, subject, split, kind, images=images, rename=rename, text_column=text_column, label_column=label_column
-    )
     preprocessing = subject.preprocessing if subject else Preprocessing()
-    preprocessing = replace(preprocessing, size=size, resize=None) if size else preprocessing
-    suite = read(preprocessing)
+    if size:
+        preprocessing = replace(preprocessing, size=size, resize=None)
+    suite = _read(
+        source,
+        subject=subject,
+        preprocessing=preprocessing,
+        split=split,
+        kind=kind,
+        images=images,
+        rename=rename,
+        text_column=text_column,
+        label_column=label_column,
+    )
     if size and suite.shape[1:] != preprocessing.size:
-        raise InputError(f"size= frames image files, but {source} holds arrays of {suite.shape}. Leave it out.")
+        held = f"arrays of {suite.shape}" if suite.modality.axes else suite.modality
+        raise InputError(f"size= frames image files, but {source} holds {held}. Leave it out.")
     if kind not in (None, suite.kind):
         raise InputError(f"{source} holds {suite.kind}, not {kind}. Leave kind out.")
-    if subject is None or (labels := subject.truth(suite)) is None:
-        return suite
-    return suite.replace(
-        y=labels, classes=subject.classes or (suite.classes if suite.y is not None and labels.equal(suite.y) else None)
-    )
+    return suite if subject is None else _matched(suite, subject)
 
 
 # %% ../../nbs/data/loading.ipynb #4eca35bb

@@ -89,3 +89,6 @@ class Text(Modality):
 
     def texts(self, x: Batched) -> list[str]:
         return list(x)
+
+    def for_tokeniser(self, x: Batched) -> list[str]:
+        return list(x)

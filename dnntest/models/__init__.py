@@ -4,7 +4,9 @@
 
 # %% auto #0
 __all__ = [
+    "Head",
     "LatentModel",
+    "Loader",
     "Recipe",
     "calibrate_threshold",
     "train_embedder",
@@ -26,8 +28,9 @@ __all__ = [
 from ..core.latent import LatentModel
 from ..core.recipe import Recipe
 from .embedding import train_embedder
-from .huggingface import from_huggingface
+from .huggingface import Head, from_huggingface
 from .latent import latent_model
+from .loaders import Loader
 from .loading import load_subject
 from .pretrained import from_timm, from_torchvision
 from .pretrained_generators import from_biggan, from_stylegan
@@ -37,7 +40,9 @@ from .training import train_classifier
 from ..tasks.embedding import calibrate_threshold, triplet_loss, verification
 
 _all_ = [
+    Head,
     LatentModel,
+    Loader,
     Recipe,
     calibrate_threshold,
     train_embedder,

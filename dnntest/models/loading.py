@@ -11,7 +11,7 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -23,183 +23,93 @@ from torch import nn
 
 from .._runtime.checks import check_choice
 from .._runtime.devices import choose_device
-from .._runtime.extras import require
-from .._runtime.files import offline
 from .._runtime.hashing import digest, owner
-from .._runtime.progress import text_bars
 from .._runtime.source import module_file
 from ..core.calling import is_pipeline
-from ..core.errors import DataError, DnntestError, InputError
+from ..core.errors import DnntestError, InputError
 from ..core.estimators import is_estimator
 from ..core.modules import closed_part, unwrapped
 from ..core.subject import Subject
-from ..data.catalogue import catalogue, find_copy
-from dnntest.models._checkpoint_notes import (
-    noted_classes,
-    noted_preprocessing,
-    noted_timm_arguments,
-    noted_timm_name,
-    notes_in,
-)
+from ._checkpoint_notes import noted_classes, noted_preprocessing, notes_in
 from ._model_files import ENDINGS, model_in_file
-from ._published import PUBLISHED, published_model
-from ._stand_ins import architectures, random_model
-from ._tuned_torchvision import built_for
 from ._weights import load_weights
-from .huggingface import from_huggingface, quiet_loading, whole_model
-from .pretrained import from_timm, from_torchvision
-from .reference import _NAMES, reference_model
+from .huggingface import HuggingFace
+from .loaders import LOADERS, Loader, Published, Reference, Timm, Torchvision, Untrained
+from .pretrained import from_timm
+from .reference import _NAMES
 
 
-# %% ../../nbs/models/loading.ipynb #9159e2b6
-def _torchvision_weights(name: str) -> Any:
-    from torchvision import models
+# %% ../../nbs/models/loading.ipynb #c04453d1
+def _loaders() -> dict[str, Loader]:
+    "Every loader, by its prefix."
+    kinds = [Timm, Torchvision, HuggingFace, Reference, Published, Untrained, *LOADERS.every()]
+    return {kind.prefix: kind() for kind in kinds if hasattr(kind, "prefix")}
 
-    architecture, _, version = name.partition(".")
-    known = models.list_models(models) + models.list_models(models.detection)
-    weights = models.get_model_weights(check_choice("torchvision classifier or detector", architecture, known))
-    return weights[check_choice(f"weights of {architecture}", version or "DEFAULT", weights.__members__)]
+
+def _existing(file: str) -> Path:
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no file {file}. Check the path, which is relative to the current folder.")
+    return path
 
 
 def parse_model_name(name: str) -> tuple[str, str]:
-    "The source and the rest of a model's name. For a file, they are its path and its function."
+    "The two checked parts of a name: a prefix and the rest, a Python file and its function, or `file` and a path."
     file, _, function = name.rpartition(":")
     if file.endswith(".py"):
-        if not Path(file).expanduser().is_file():
-            raise InputError(f"There is no file {file}. Check the path, which is relative to the current folder.")
-        text = Path(file).expanduser().read_text("utf-8", "replace")
+        text = _existing(file).read_text("utf-8", "replace")
         if function not in re.findall(r"\w+", text):
             check_choice(f"function in {file}", function, re.findall(r"^(?:def|class) (\w+)", text, re.MULTILINE))
         return file, function
-    if name.lower().endswith(ENDINGS) and name.partition(":")[0] not in ("timm", "hf"):
-        if not Path(name).expanduser().is_file():
-            raise InputError(f"There is no file {name}. Check the path, which is relative to the current folder.")
+    prefix, _, rest = name.partition(":")
+    loaders = _loaders()
+    if name.lower().endswith(ENDINGS) and prefix not in loaders:
+        _existing(name)
         return "file", name
-    source, _, rest = name.partition(":")
     if not rest:
         hint = f" Did you mean 'dnntest:{name}'?" if name in _NAMES else ""
-        forms = "timm:NAME, torchvision:NAME, hf:NAME, dnntest:NAME, "
-        forms += "published:NAME, FILE.py:FUNCTION, or an .onnx, .pt2 or TorchScript file"
-        raise InputError(f"{name!r} does not name a model. Write {forms}.{hint}")
-    check_choice("source of models", source, ["timm", "torchvision", "hf", "dnntest", "published", "random"])
-    if source == "timm" and ":" not in rest:
-        import timm
-
-        check_choice("timm model", rest, timm.list_pretrained() if "." in rest else timm.list_models())
-    elif source == "torchvision":
-        _torchvision_weights(rest)
-    elif source == "published":
-        check_choice("published model", rest, PUBLISHED)
-    elif source in ("dnntest", "random"):
-        architecture, _, data = rest.partition("@")
-        check_choice("reference model", architecture, _NAMES if source == "dnntest" else architectures())
-        check_choice("data set", data or "digits", catalogue())
-    return source, rest
-
-
-# %% ../../nbs/models/loading.ipynb #2233f188
-def _placed(module: Any, device: torch.device) -> Any:
-    try:
-        return module.to(device, memory_format=torch.channels_last).eval()
-    except RuntimeError:  # a parameter with five axes has no such layout
-        return module.to(device).eval()
-
-
-def _timm(name: str, device: torch.device, checkpoint: Path | None, options: dict[str, Any]) -> Subject:
-    import timm
-
-    if checkpoint is None:
-        module = timm.create_model(name, pretrained=True)
-    else:
-        notes = notes_in(checkpoint)
-        module = timm.create_model(noted_timm_name(notes, name), pretrained=False, **noted_timm_arguments(notes))
-    return from_timm(_placed(module, device), **options)
-
-
-def _torchvision_file(weights: Any) -> Path:
-    return Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
-
-
-def _torchvision(name: str, device: torch.device, checkpoint: Path | None, options: dict[str, Any]) -> Subject:
-    from torchvision.models import get_model
-
-    weights = _torchvision_weights(name)
-    if checkpoint is not None:
-        module, count = built_for(name.partition(".")[0], weights, checkpoint)
-        if count != len(weights.meta["categories"]):
-            options = {"classes": None} | options
-        return from_torchvision(_placed(module, device), weights, **options)
-    if offline() and not _torchvision_file(weights).is_file():
-        raise OSError("DNNTEST_OFFLINE is set")
-    weights.get_state_dict(weights_only=True, check_hash=True, progress=text_bars())  # refuses all but tensors
-    return from_torchvision(_placed(get_model(name.partition(".")[0], weights=weights), device), weights, **options)
-
-
-# %% ../../nbs/models/loading.ipynb #33e0c537
-def _check_folder(folder: Path) -> None:
-    if (folder / "adapter_config.json").is_file():
+        forms = ", ".join(f"{prefix}:NAME" for prefix in loaders)
         raise InputError(
-            f"{folder} holds an adapter. Merge it into its model with peft's merge_and_unload(), and save that and its "
-            "tokenizer or processor in a new folder."
+            f"{name!r} does not name a model. "
+            f"Write {forms}, FILE.py:FUNCTION, or an .onnx, .pt2 or TorchScript file.{hint}"
         )
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{folder} has no config.json. Give the folder that save_pretrained wrote.")
-
-
-def _huggingface(name: str, device: torch.device, checkpoint: Path | None, options: dict[str, Any]) -> Subject:
-    require("hf", "A Hugging Face model", "transformers")
-    import transformers
-
-    if (folder := Path(name).expanduser()).is_dir():
-        _check_folder(folder)
-        name = str(folder)
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    kinds = " ".join(config.architectures or ())
-    loaders: tuple[Any, Any]
-    if "ForImageClassification" in kinds:
-        loaders = transformers.AutoModelForImageClassification, transformers.AutoImageProcessor
-    elif "ForObjectDetection" in kinds:
-        loaders = transformers.AutoModelForObjectDetection, transformers.AutoImageProcessor
-    elif "ForSequenceClassification" in kinds:
-        loaders = transformers.AutoModelForSequenceClassification, transformers.AutoTokenizer
-    else:
-        raise InputError(
-            f"{name} is a {kinds or 'bare model'}, with no classification head. Choose a classifier or a detector."
-        )
-    model_loader, processor_loader = loaders
-    with quiet_loading(report_missing=False):
-        processor = processor_loader.from_pretrained(name, trust_remote_code=False)
-        if checkpoint is None:
-            model = whole_model(model_loader, name)
-        else:  # which will fill every weight
-            model = model_loader.from_pretrained(name, trust_remote_code=False)
-    model = _placed(model, device) if "ForObjectDetection" in kinds else model.to(device).eval()
-    return from_huggingface(model, processor, **options)
+    loaders[check_choice("source of models", prefix, loaders)].check(rest)
+    return prefix, rest
 
 
 # %% ../../nbs/models/loading.ipynb #78cbce9e
+def _is_imported_from_elsewhere(name: str, folder: Path) -> bool:
+    "Whether a user's module of this name has been imported, and not from `folder`."
+    module = sys.modules.get(name)
+    if module is None or name == "__main__" or owner(name) != "user":
+        return False
+    place = next(iter(getattr(module, "__path__", ())), None) or getattr(module, "__file__", None)
+    return place is not None and Path(place).resolve().parent != folder
+
+
 @contextmanager
 def _beside(folder: Path) -> Iterator[None]:
     "Imports inside the block find the files in `folder`, even if another model's files had the same names."
-    taken = set()
-    for name in {path.stem for path in folder.iterdir() if path.suffix == ".py" or any(path.glob("*.py"))}:
-        loaded = sys.modules.get(name) if name != "__main__" and owner(name) == "user" else None
-        if places := [*getattr(loaded, "__path__", ()), *filter(None, [getattr(loaded, "__file__", None)])]:
-            taken |= {name} if Path(places[0]).resolve().parent != folder else set()
-    others = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in taken}
+    here = {path.stem for path in folder.iterdir() if path.suffix == ".py" or any(path.glob("*.py"))}
+    clashing = {name for name in here if _is_imported_from_elsewhere(name, folder)}
+
+    def unload_clashing() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in clashing}
+
+    set_aside = unload_clashing()
     sys.path.insert(0, str(folder))
     try:
         yield
     finally:
         sys.path.remove(str(folder))
-        for name in [name for name in sys.modules if name.partition(".")[0] in taken]:
-            del sys.modules[name]
-        sys.modules.update(others)
+        unload_clashing()
+        sys.modules.update(set_aside)
 
 
 def _importing_from(folder: Path, name: str, *rest: Any) -> Any:
     "`import` for the user's file, which may run long after the file was loaded."
-    with _beside(folder) if module_file(name.partition(".")[0], folder) or (folder / name).is_dir() else nullcontext():
+    is_beside = module_file(name.partition(".")[0], folder) or (folder / name).is_dir()
+    with _beside(folder) if is_beside else nullcontext():
         return builtins.__import__(name, *rest)
 
 
@@ -220,7 +130,8 @@ def _built(module: ModuleType, path: Path, function: str, call: bool) -> Any:
 def build_from_file(path: Path, function: str, *, call: bool = True) -> Any:
     "What a function in a user's file returns; or without `call`, whatever has that name."
     module = ModuleType(f"_dnntest_model_{digest(path.read_bytes().hex())}")
-    module.__file__, sys.modules[module.__name__] = str(path), module
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
     vars(module)["__builtins__"] = vars(builtins) | {"__import__": partial(_importing_from, path.parent)}
     try:
         with _beside(path.parent):
@@ -253,33 +164,6 @@ def _users_own(source: str, rest: str, device: Any, options: dict[str, Any]) -> 
     return subject.replace(device=device or subject.chosen_device or (choose_device() if movable else None))
 
 
-def _named(source: str, rest: str, device: torch.device, checkpoint: Path | None, options: dict[str, Any]) -> Subject:
-    architecture, _, data = rest.partition("@")
-    if source == "random":
-        named = {"name": f"{architecture} with random weights"}
-        return random_model(architecture, data or None, device).replace(**named | options)
-    options = {"name": f"{source}:{rest}", **options}
-    if source == "published":
-        return published_model(rest, device).replace(**options)
-    if source == "dnntest":
-        return reference_model(architecture, data=data or None, device=device).replace(**options)
-    loaders: dict[str, Callable[..., Subject]] = {"timm": _timm, "torchvision": _torchvision, "hf": _huggingface}
-    try:
-        return loaders[source](rest, device, checkpoint, options)
-    except DnntestError:
-        raise
-    except Exception as error:  # each library, and each format of file, has errors of its own
-        reason = str(error).strip().partition("\n")[0]
-        if source == "hf" and Path(rest).expanduser().is_dir():
-            cure = "Save the model and its tokenizer or processor there again, with save_pretrained."
-            raise InputError(f"{rest} does not hold a model that can be loaded ({reason}). {cure}") from error
-        cache = "TORCH_HOME" if source == "torchvision" else "HF_HOME"
-        raise DataError(
-            f"The weights of {source}:{rest} could not be loaded ({reason}). Check the name and the network, "
-            f"or load it once on a connected machine and copy that machine's {cache} folder here."
-        ) from error
-
-
 # %% ../../nbs/models/loading.ipynb #2164041e
 def _noted(subject: Subject, checkpoint: Path, users_own: bool) -> dict[str, Any]:
     "The options that a checkpoint states. What the user's own code says of its model comes first."
@@ -287,7 +171,9 @@ def _noted(subject: Subject, checkpoint: Path, users_own: bool) -> dict[str, Any
     module = subject.require_module("Loading weights")
     options: dict[str, Any] = {}
     if subject.task.name in ("classification", "multilabel") and not (users_own and subject.classes):
-        options |= {"classes": classes} if (classes := noted_classes(notes, module)) else {}
+        classes = noted_classes(notes, module)
+        if classes:
+            options["classes"] = classes
     if not users_own and not subject.preprocessing.assumed:
         options["preprocessing"] = noted_preprocessing(notes, module, subject.preprocessing)
     return options
@@ -304,10 +190,12 @@ def load_subject(
         raise InputError(f"load_subject takes a name, not a {type(name).__name__}. For a model, use Subject(model).")
     source, rest = parse_model_name(str(name))
     checkpoint = None if weights is None else Path(weights).expanduser()
-    if users_own := source == "file" or source.endswith(".py"):
+    users_own = source == "file" or source.endswith(".py")
+    if users_own:
         subject = _users_own(source, rest, device, options)
     else:
-        subject = _named(source, rest, choose_device(device), checkpoint, options)
+        loader = _loaders()[source]
+        subject = loader.load(rest, choose_device(device), checkpoint, **{"name": loader.title(rest)} | options)
     if checkpoint is None:
         return subject
     built_to_fit = users_own or (source == "torchvision" and subject.task.name == "detection")
@@ -317,22 +205,9 @@ def load_subject(
     return subject.replace(**{"name": title} | forgotten | _noted(subject, checkpoint, users_own) | options)
 
 
-# %% ../../nbs/models/loading.ipynb #65ee3f29
+# %% ../../nbs/models/loading.ipynb #4520db3c
 def needs_download(name: str) -> bool:
     "Whether the weights of a named model are not on this machine yet."
-    from huggingface_hub import try_to_load_from_cache
-
     source, rest = parse_model_name(name)
-    if source in ("published", "torchvision"):
-        return not (
-            find_copy(PUBLISHED[rest].entry, "test")
-            if source == "published"
-            else _torchvision_file(_torchvision_weights(rest)).is_file()
-        )
-    if source == "timm":
-        import timm
-
-        rest = getattr(timm.get_pretrained_cfg(rest), "hf_hub_id", "")
-    if source not in ("timm", "hf") or not rest or Path(rest).is_dir():
-        return False
-    return not any(isinstance(try_to_load_from_cache(rest, f), str) for f in ("model.safetensors", "pytorch_model.bin"))
+    loader = _loaders().get(source)
+    return loader is not None and loader.needs_download(rest)
