@@ -45,7 +45,7 @@ def listing() -> str:
     total = 0
     for title, kept in {"Trained models and grid cells": _results(), "Downloads": _downloads()}.items():
         parts = {name: path for name, path in kept.items() if any(_measured(path))}  # not those with only a lock
-        lines.append(f"{title}:" + " none" * (not parts))
+        lines.append(f"{title}:" if parts else f"{title}: none")
         for name, path in parts.items():
             count, size = _measured(path)
             lines.append(f"  {name:<24}{count:>7,} {'file ' if count == 1 else 'files'}{size / 1e6:>10,.1f} MB")

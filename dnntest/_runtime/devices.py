@@ -82,10 +82,11 @@ def hardware() -> dict[str, str | int | None]:
     "The processor, thread count and GPU of this machine."
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    device = choose_device()
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": model[1] if model else platform.processor(),
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
-        "gpu": torch.cuda.get_device_name(device) if (device := choose_device()).type == "cuda" else None,
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
     }

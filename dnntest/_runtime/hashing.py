@@ -62,7 +62,8 @@ _users_modules: ContextVar[set[str] | None] = ContextVar("users_modules", defaul
 @contextmanager
 def noting_users_code() -> Iterator[set[str]]:
     "Gathers the names of the user's modules whose code is hashed inside the block."
-    token = _users_modules.set(modules := set[str]())
+    modules = set[str]()
+    token = _users_modules.set(modules)
     try:
         yield modules
     finally:
@@ -70,7 +71,8 @@ def noting_users_code() -> Iterator[set[str]]:
 
 
 def _note(module: str) -> None:
-    if (modules := _users_modules.get()) is not None and owner(module) == "user":
+    modules = _users_modules.get()
+    if modules is not None and owner(module) == "user":
         modules.add(module)
 
 
@@ -106,7 +108,8 @@ def digest(*values: object) -> str:
 @cache
 def parsed_source(source: bytes) -> tuple[str, ast.Module]:
     "The hash of a module's code without its docstrings, and its tree."
-    for node in ast.walk(tree := ast.parse(source)):
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
             del node.body[0]
     return digest(ast.dump(tree)), tree
@@ -120,7 +123,9 @@ def _files(module: str, path: Path, root: Path, found: dict[str, str]) -> dict[s
             found[f"{home}:{name}"] = source_digest(home, name)
             continue
         for imported in filter(None, (home, f"{home}.{name}".strip("."))):
-            if imported not in found and (file := module_file(imported, root)):
+            if imported in found:
+                continue
+            if file := module_file(imported, root):
                 _files(imported, file, root, found)
     return found
 
@@ -198,14 +203,16 @@ def _in_memory(code: Any, seen: _Seen) -> object:
     named = {name: code.__globals__[name] for name in names if name in code.__globals__}
     if getattr(named.get("open"), "__wrapped__", None) is io.open:  # IPython puts a wrapper of it in every notebook
         del named["open"]
-    for module in [own for own in named.values() if isinstance(own, ModuleType) and owner(own.__name__) == "user"]:
-        named |= {f"{module.__name__}.{name}": vars(module)[name] for name in names if name in vars(module)}
+    for module in list(named.values()):
+        if isinstance(module, ModuleType) and owner(module.__name__) == "user":
+            named |= {f"{module.__name__}.{name}": vars(module)[name] for name in names if name in vars(module)}
     return body, state_of((named, code.__defaults__, code.__kwdefaults__), seen)
 
 
 def code_digest(code: Any, seen: _Seen | None = None) -> str:
     "A hash of what a function or a class does."
-    _fresh(code, seen := {} if seen is None else seen)
+    seen = {} if seen is None else seen
+    _fresh(code, seen)
     # A decorator copies the name and the module of what it wraps, so a function is asked where it really lives.
     function = inspect.isfunction(code)
     home = (code.__globals__.get("__name__") if function else code.__module__) or ""

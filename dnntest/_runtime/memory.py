@@ -24,7 +24,8 @@ _tried: ContextVar[list[tuple[Any, int]] | None] = ContextVar("tried", default=N
 def capped(owner: Any, size: int, items: int) -> int:
     "The batch size that `owner` can bear, for so many `items`."
     size = min(size, getattr(owner, "batch_cap", size))
-    if (tried := _tried.get()) is not None:
+    tried = _tried.get()
+    if tried is not None:
         tried[:] = [(owner, min(size, items))]
     return size
 
@@ -48,7 +49,8 @@ def within_memory(function: Callable[_P, _R]) -> Callable[_P, _R]:
         args = tuple(list(value) if isinstance(value, Iterator) else value for value in args)
         kwargs = {name: list(value) if isinstance(value, Iterator) else value for name, value in kwargs.items()}
         while True:
-            token = _tried.set(tried := list[tuple[Any, int]]())
+            tried = list[tuple[Any, int]]()
+            token = _tried.set(tried)
             try:
                 return function(*args, **kwargs)
             except (MemoryError, RuntimeError) as error:

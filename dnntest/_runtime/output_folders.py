@@ -138,7 +138,8 @@ class OutputFolder:
         earlier = set(self._unrecorded(self.path))
         if earlier & record.keys():
             return record
-        return record | {name: found for name in sorted(earlier) if (found := _hash(self.path / name))}
+        hashes = {name: _hash(self.path / name) for name in sorted(earlier)}
+        return record | {name: found for name, found in hashes.items() if found}
 
     def ours(self, names: Iterable[str]) -> list[str]:
         "Those of `names` that are here, just as we wrote them."
@@ -183,10 +184,12 @@ class OutputFolder:
                 os.fsync(file.fileno())
             new[path.relative_to(stage).as_posix()] = str(_hash(path))
         moved = {name: move[name] for name in self.ours(move)}
-        self.check(targets := [*new, *moved.values()])
+        targets = [*new, *moved.values()]
+        self.check(targets)
         _keep(self.path, sorted(record.keys() - _read(self.path / _RECORD).keys()), record)
         gone = {name: f"{_OLD}/{name}" for name in self.ours([*targets, *drop]) if name not in moved}
-        kept = {moved.get(name, name): own for name, own in record.items() if name not in gone}
+        kept = {moved.get(name, name): checksum for name, checksum in record.items() if name not in gone}
         _write(stage / _RECORD, kept | {target: record[name] for name, target in moved.items()} | new)
-        gone |= {_RECORD: f"{_OLD}/{_RECORD}"} if (self.path / _RECORD).exists() else {}
+        if (self.path / _RECORD).exists():
+            gone[_RECORD] = f"{_OLD}/{_RECORD}"
         _move(self.path, gone | moved | {f"{_NEW}/{name}": name for name in [*new, _RECORD]})

@@ -105,7 +105,8 @@ def _outside(origin: Name) -> bool:
 
 @cache
 def _table(module: str, root: Path) -> dict[str, list[_Entry]]:
-    if (file := module_file(module, root)) is None:
+    file = module_file(module, root)
+    if file is None:
         return {}
     package = module if file.stem == "__init__" else module.rpartition(".")[0]
     table: dict[str, list[_Entry]] = {}
@@ -144,7 +145,9 @@ def reached(start: Name, root: Path) -> dict[Name, list[str]]:
         if name == "*":
             waiting += [(module, each) for each in _table(module, root) if each != "__all__"]
         elif entries := _table(module, root).get(name):
-            found |= {wanted: codes} if (codes := [entry.code for entry in entries if entry.code]) else {}
+            codes = [entry.code for entry in entries if entry.code]
+            if codes:
+                found[wanted] = codes
             waiting += [need for entry in entries for need in entry.needs]
         if name.isidentifier() and root.joinpath(*module.split(".")).is_dir():  # as in `from package import module`
             waiting.append((f"{module}.{name}", "*"))

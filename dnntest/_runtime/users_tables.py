@@ -66,10 +66,12 @@ def first_line(lines: Iterable[str]) -> str:
 
 # %% ../../nbs/runtime/users_tables.ipynb #fbfb6b97
 def _starts_alike(lines: list[str], delimiter: str) -> bool:
+    "Whether the first line and a later one both start with a number, a file's name or a word, and then the delimiter."
     end = re.escape(delimiter) + r"(?!\d{3}\b\D*$)( ?)"  # but not the comma of "10,000 of them"
     for start in (r"\d+", rf'[^"{re.escape(delimiter)}]+\.[a-zA-Z]{{3,4}}', r"\w+"):
         if first := regex.match(start + re.escape(delimiter) + "( ?)", lines[0]):
-            return any((later := regex.match(start + end, line)) and later[1] == first[1] for line in lines[1:])
+            later = (regex.match(start + end, line) for line in lines[1:])
+            return any(found and found[1] == first[1] for found in later)
     return False
 
 
@@ -176,7 +178,8 @@ def read_table(
     "The `columns` that a file has. Each is given with its other names, and the first is required."
     lines = lines_of(read_text(path, limit_mb=limit_mb, newline=""))
     names = {name: [name, *others] for name, others in columns.items()}
-    if (header := find_header(lines, names)) is None:
+    header = find_header(lines, names)
+    if header is None:
         raise InputError(
             f"{path} has no column called {' or '.join(next(iter(names.values())))}. "
             f"It starts with {first_line(lines)}. Add a header row, or rename a column."

@@ -43,18 +43,19 @@ class WorkLog:
             spent.setdefault(function, []).append(seconds)
         return {
             function: {
-                "cells": len(own),
-                "computed": len(own) - own.count(None),
-                "seconds": round(sum(filter(None, own)), 1),
+                "cells": len(times),
+                "computed": len(times) - times.count(None),
+                "seconds": round(sum(filter(None, times)), 1),
             }
-            for function, own in spent.items()
+            for function, times in spent.items()
         }
 
 
 def note(stem: Path, seconds: float | None = None) -> None:
     "The entry at `stem` was used, or was computed in so many `seconds`."
     for ledger in _open:
-        if ledger.seconds.get(key := (stem.parent.name, stem.name)) is None:
+        key = (stem.parent.name, stem.name)
+        if ledger.seconds.get(key) is None:
             ledger.seconds[key] = seconds
 
 

@@ -7,6 +7,7 @@ __all__ = ["extra_parameters", "exported_shape", "fixed_batch", "call", "explain
 
 # %% ../../nbs/core/calling.ipynb #263947ed
 import inspect
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,26 +27,30 @@ from .modules import closed_part, is_quantised, unwrapped
 # %% ../../nbs/core/calling.ipynb #ccd66abe
 def extra_parameters(model: Callable[..., Any]) -> dict[str, bool]:
     "The model's parameters after its input, and whether each is required."
-    forward: Any = getattr(model := unwrapped(model), "forward", None) if isinstance(model, nn.Module) else model
+    model = unwrapped(model)
+    forward: Any = getattr(model, "forward", None) if isinstance(model, nn.Module) else model
     if schema := getattr(forward, "schema", None):  # TorchScript, whose first two are `self` and the input
-        return {own.name: not own.has_default_value() for own in schema.arguments[2:]}
+        return {argument.name: not argument.has_default_value() for argument in schema.arguments[2:]}
     try:
         parameters = list(inspect.signature(forward).parameters.values())
     except (TypeError, ValueError):  # built-in functions have no signature
         return {}
-    named = {
-        p.name: p.default is p.empty for p in parameters[1:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-    }
-    if named or not any(p.kind is p.VAR_KEYWORD for p in parameters):
-        return named
-    inner = [name for child in getattr(model, "children", list)() for name in extra_parameters(child)]
-    return dict.fromkeys(inner if isinstance(model, nn.Module) else ["lengths", "attention_mask"], False)
+    named = [p for p in parameters[1:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    if named or not takes_any_keyword:
+        return {p.name: p.default is p.empty for p in named}
+    if isinstance(model, nn.Module):  # a wrapper, which hands its keywords on
+        return {name: False for child in model.children() for name in extra_parameters(child)}
+    return {"lengths": False, "attention_mask": False}
 
 
 # %% ../../nbs/core/calling.ipynb #f87e96ba
 def _example_shape(model: object) -> Sequence[int | torch.SymInt]:
-    nodes = model.graph.nodes if isinstance(model, torch.fx.GraphModule) else ()
-    return getattr(next((node.meta.get("val") for node in nodes if node.op == "placeholder"), None), "shape", ())
+    "The shape of the first input that a program was exported with. Any other model has none."
+    if not isinstance(model, torch.fx.GraphModule):
+        return ()
+    inputs = [node.meta.get("val") for node in model.graph.nodes if node.op == "placeholder"]
+    return getattr(inputs[0], "shape", ()) if inputs else ()
 
 
 def exported_shape(model: object) -> tuple[Any, ...]:
@@ -59,7 +64,9 @@ def _exported_batch(layer: nn.Module) -> int | None:
     if not isinstance(size, torch.SymInt):
         return size
     bounds = getattr(layer, "range_constraints", {}).get(size.node.expr)
-    return int(max(bounds.lower, min(bounds.upper, 16))) if bounds and bounds.upper < 2**31 else None
+    if not bounds or bounds.upper >= 2**31:  # any size will do
+        return None
+    return int(max(bounds.lower, min(bounds.upper, 16)))
 
 
 def fixed_batch(model: object) -> int | None:
@@ -67,28 +74,38 @@ def fixed_batch(model: object) -> int | None:
     layers = list(model.modules()) if isinstance(model, nn.Module) else []
     if any(is_quantised(layer) and ".dynamic." in type(layer).__module__ for layer in layers):
         return 1
-    return getattr(model, "fixed_batch", None) or next(filter(None, map(_exported_batch, layers)), None)
+    if stated := getattr(model, "fixed_batch", None):
+        return int(stated)
+    exported_sizes = (_exported_batch(layer) for layer in layers)
+    return next((size for size in exported_sizes if size), None)
 
 
 def _as_exported(program: Any, x: Tensor, **extras: Tensor) -> Any:
-    "An exported program takes by keyword just what it was exported with by keyword."
-    given = dict(zip(inspect.signature(program.forward).parameters, [x], strict=False)) | extras
+    "Call an exported program, which takes by keyword just what it was exported with by keyword."
+    first_name = next(iter(inspect.signature(program.forward).parameters))
+    given = {first_name: x, **extras}
     keywords = program._in_spec.child(1).context
-    return program(*(given[name] for name in given if name not in keywords), **{name: given[name] for name in keywords})
+    by_position = [value for name, value in given.items() if name not in keywords]
+    return program(*by_position, **{name: given[name] for name in keywords})
 
 
 def call(model: Any, x: Any, extras: Mapping[str, Tensor], at_once: int | None) -> Any:
     "`model(x, **extras)`, so many inputs `at_once`. The last call is filled up with repeats."
-    if isinstance(program := model, torch.fx.GraphModule) and hasattr(model, "_in_spec"):
-        model = partial(_as_exported, program)
+    if isinstance(model, torch.fx.GraphModule) and hasattr(model, "_in_spec"):
+        model = partial(_as_exported, model)
     if at_once in (None, len(x)):
         return model(x, **extras)
-    parts = (torch.arange(len(x) + -len(x) % at_once) % len(x)).split(at_once)
-    inputs = ([x[i] for i in rows] if isinstance(x, list) else x[rows] for rows in parts)
-    results = [
-        model(part, **{k: own[rows] for k, own in extras.items()}) for part, rows in zip(inputs, parts, strict=True)
-    ]
-    return tree_map(lambda *own: torch.cat(own)[: len(x)] if isinstance(own[0], Tensor) else own[0], *results)
+
+    def joined(*parts: Any) -> Any:
+        return torch.cat(parts)[: len(x)] if isinstance(parts[0], Tensor) else parts[0]
+
+    filled_length = math.ceil(len(x) / at_once) * at_once
+    positions = torch.arange(filled_length) % len(x)
+    results = []
+    for rows in positions.split(at_once):
+        inputs = [x[i] for i in rows] if isinstance(x, list) else x[rows]
+        results.append(model(inputs, **{name: extra[rows] for name, extra in extras.items()}))
+    return tree_map(joined, *results)
 
 
 # %% ../../nbs/core/calling.ipynb #93e4a413
@@ -97,7 +114,7 @@ _ABOUT_SHAPE = re.compile(r"shape|size|channels|dimension|height|width|guard fai
 
 @contextmanager
 def explained(name: str, x: Tensor | list[str]) -> Iterator[None]:
-    "For a call of the model `name` on `x`."
+    "Explain an error that the model called `name` raises in the block, when it is given `x`."
     try:
         yield
     except Exception as error:
@@ -119,17 +136,23 @@ def explained(name: str, x: Tensor | list[str]) -> Iterator[None]:
 
 
 # %% ../../nbs/core/calling.ipynb #134647ea
+def _is_stuck_in_its_mode(module: nn.Module) -> bool:
+    "Whether `eval()` may fail to stop it learning, as it does for a graph and for a quantiser's observers."
+    has_observers = any("observer_enabled" in name for name in module.state_dict())
+    return has_observers or bool(closed_part(module))
+
+
 @contextmanager
 def not_learning(model: object, name: str) -> Iterator[None]:
     "Undo and refuse any change that a call in the block makes to the buffers of a graph, or of an observer."
-    closed = isinstance(model, nn.Module) and (
-        closed_part(model) or "observer_enabled" in str(list(model.state_dict()))
-    )
-    buffers = {own: own.clone() for own in model.buffers()} if closed and isinstance(model, nn.Module) else {}
+    before = {}
+    if isinstance(model, nn.Module) and _is_stuck_in_its_mode(model):
+        before = {buffer: buffer.clone() for buffer in model.buffers()}
     yield
-    if changed := [own for own, before in buffers.items() if not own.equal(before)]:
-        for own in changed:
-            own.data = buffers[own]
+    changed = [buffer for buffer, value in before.items() if not buffer.equal(value)]
+    for buffer in changed:
+        buffer.data = before[buffer]
+    if changed:
         raise InputError(
             f"{name} learns from every input. Call eval(), or turn off its observers, before you export it."
         )
@@ -138,4 +161,5 @@ def not_learning(model: object, name: str) -> Iterator[None]:
 # %% ../../nbs/core/calling.ipynb #1113dc15
 def is_pipeline(model: object) -> bool:
     "Whether this is what `transformers.pipeline` returns."
-    return isinstance(model, getattr(sys.modules.get("transformers.pipelines.base"), "Pipeline", ()))
+    pipelines = sys.modules.get("transformers.pipelines.base")
+    return isinstance(model, getattr(pipelines, "Pipeline", ()))

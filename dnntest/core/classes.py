@@ -27,8 +27,10 @@ def in_order(classes: Iterable[Any] | None) -> tuple[str, ...] | None:
     if isinstance(classes, str | set | frozenset):
         raise InputError(f"classes must be a list of names in the order of their numbers, not {classes!r:.60}.")
     if isinstance(classes, Mapping):
-        flipped = all(isinstance(value, Integral) for value in classes.values())
-        names = {str(value if flipped else key): key if flipped else value for key, value in classes.items()}
+        if all(isinstance(value, Integral) for value in classes.values()):
+            names = {str(number): name for name, number in classes.items()}
+        else:
+            names = {str(number): name for number, name in classes.items()}
         if set(names) != {str(number) for number in range(len(classes))}:
             raise InputError(f"The classes must be numbered from 0 to {len(classes) - 1}, each once.")
         classes = [names[str(number)] for number in range(len(names))]
@@ -39,12 +41,14 @@ def in_order(classes: Iterable[Any] | None) -> tuple[str, ...] | None:
 def name_key(name: str) -> str:
     "What all the spellings of one name have in common."
     folded = unicodedata.normalize("NFKC", name).casefold().replace("\u2019", "'")
-    plain = regex.sub(r"[\p{Dash_Punctuation}\u2212]", "-", " ".join(folded.replace("_", " ").split()))
+    spaced = " ".join(folded.replace("_", " ").split())
+    plain = regex.sub(r"[\p{Dash_Punctuation}\u2212]", "-", spaced)
     if plain.isdecimal():
         return str(int(plain))
     joint = "( - |'?[- ]|')"
-    plain = regex.sub(rf"(?<=\d){joint}(?=\d)", "\N{EN DASH}", plain)
-    return regex.sub(rf"(?<=[\w.]){joint}(?=\w)", "", plain).replace(" ", "") or folded.strip()
+    plain = regex.sub(rf"(?<=\d){joint}(?=\d)", "\N{EN DASH}", plain)  # numbers stay apart
+    joined = regex.sub(rf"(?<=[\w.]){joint}(?=\w)", "", plain).replace(" ", "")
+    return joined or folded.strip()
 
 
 def wordnet_id(name: str) -> str | None:
@@ -76,45 +80,64 @@ def imagenet_classes() -> tuple[str, ...]:
 
 
 # %% ../../nbs/core/classes.ipynb #d294e039
+def _imagenet_starts(synonyms: Sequence[list[str]]) -> list[int]:
+    "Where ImageNet's classes start among classes with these synonyms: at 0, at 1 after a background, or nowhere."
+    if len(synonyms) not in (1000, 1001):
+        return []
+    imagenet = [set(_names(wnid)) for wnid in _imagenet()]
+
+    def agreements(start: int) -> int:
+        return sum(not theirs.isdisjoint(ours) for ours, theirs in zip(synonyms[start:], imagenet, strict=False))
+
+    return [start for start in range(len(synonyms) - 999) if agreements(start) >= 950]
+
+
+def _positions_by_key(keys_of_classes: Sequence[list[str]]) -> dict[str, set[int]]:
+    "For each key, the positions of the classes that have it."
+    positions = defaultdict(set)
+    for position, keys in enumerate(keys_of_classes):
+        for key in keys:
+            positions[key].add(position)
+    return positions
+
+
 @cache
 def _index(classes: tuple[str, ...]) -> list[dict[str, set[int]]]:
-    "The classes that each name may mean: first by their main names, then by their synonyms."
-    main = [[name_key(name)] for name in classes]
-    other = [_names(name) for name in classes]
-    for start in range(len(classes) - 999) if len(classes) in (1000, 1001) else ():  # a background class may be first
-        imagenet = list(enumerate(map(_names, _imagenet()), start))
-        if sum(bool({*other[i]} & {*theirs}) for i, theirs in imagenet) >= 950:
-            for i, theirs in imagenet:
-                main[i] = main[i] + theirs[:2]
-                other[i] = other[i] + theirs
-    tiers: list[dict[str, set[int]]] = [defaultdict(set), defaultdict(set)]
-    for tier, keys in zip(tiers, (main, other), strict=True):
-        for position, names in enumerate(keys):
-            for key in names:
-                tier[key].add(position)
-    return tiers
+    "The classes that each name may mean, in two tiers: first by their main names, then by their synonyms."
+    main_names = [[name_key(name)] for name in classes]
+    synonyms = [_names(name) for name in classes]
+    for start in _imagenet_starts(synonyms):
+        for position, wnid in enumerate(_imagenet(), start):
+            main_names[position] += _names(wnid)[:2]  # the id, and the usual name
+            synonyms[position] += _names(wnid)
+    return [_positions_by_key(main_names), _positions_by_key(synonyms)]
 
 
-def _only(name: str, position: int, classes: Sequence[str]) -> int:
-    "`position`, unless `name` is a list of classes and not of one class's synonyms."
-    synonyms = _names(wnid) if (wnid := wordnet_id(name)) else []
-    keys = list(map(name_key, re.split(r"[,;|/+&]|\s(?=n\d{8})|(?<=n\d{8})\s", name)))
-    unknown = set()
+def _check_names_one_class(name: str, position: int, classes: Sequence[str]) -> None:
+    "Raise if `name`, a part of which matched the class at `position`, lists several classes and not synonyms of one."
+    wnid = wordnet_id(name)
+    synonyms = _names(wnid) if wnid else []
+    parts = re.split(r"[,;|/+&]|\s(?=n\d{8})|(?<=n\d{8})\s", name)
+    keys = [name_key(part) for part in parts]
+    has_unknown_part = False
     for key in keys:
-        meant = {own for tier in _index(tuple(classes)) for own in tier.get(key, ())}
+        meant = {found for tier in _index(tuple(classes)) for found in tier.get(key, ())}
         if meant and position not in meant and key not in synonyms:
             both = f"{classes[position]!r} and {classes[min(meant)]!r}"
             raise InputError(f"The label {name!r} is ambiguous: it names both {both}. Give each input one class.")
         if key and not meant:
-            unknown.add(key)
-    if unknown and not wnid and not any(set(keys) - {""} <= set(_names(own)) for own in _imagenet()):
+            has_unknown_part = True
+    if wnid or not has_unknown_part:
+        return
+    are_imagenet_synonyms = any(set(keys) - {""} <= set(_names(other)) for other in _imagenet())
+    if not are_imagenet_synonyms:
         cure = f"If it is one class, call it {classes[position]!r}."
         raise InputError(f"The label {name!r} is ambiguous: it seems to list several classes. {cure}")
-    return position
 
 
 # %% ../../nbs/core/classes.ipynb #2442be57
 def _match(name: str, classes: Sequence[str] | None) -> int:
+    "The position of the one class that `name` means."
     if classes is None:
         if name.strip().isdecimal():
             return int(name)
@@ -126,14 +149,17 @@ def _match(name: str, classes: Sequence[str] | None) -> int:
         return classes.index(name)
     for key in _names(name):
         for tier in _index(tuple(classes)):
-            if len(found := sorted(tier.get(key, ()))) == 1:
-                return _only(name, found[0], classes) if key != name_key(name) else found[0]
+            found = sorted(tier.get(key, ()))
+            if len(found) == 1:
+                if key != name_key(name):
+                    _check_names_one_class(name, found[0], classes)
+                return found[0]
             if found:
                 raise InputError(
                     f"The class {name!r} is ambiguous: it may be output {' or '.join(map(str, found))}. "
                     "Name it by its WordNet id."
                 )
-    numbered = name.isdecimal() and not all(own.isdecimal() for own in classes)
+    numbered = name.isdecimal() and not all(known.isdecimal() for known in classes)
     cure = "use the class's name, not its number" if numbered else "rename it, or leave it out"
     raise InputError(f"No class is called {name!r}: {cure}. {suggest(name, classes)}".strip())
 
@@ -152,6 +178,9 @@ def thin_classes(labels: Iterable[int], count: int, names: Sequence[str] | None)
 
 
 def too_few(thin: Sequence[str]) -> str:
-    "Such classes, in words."
-    listed = ", ".join(thin[:10]) + ", ..." * (len(thin) > 10)
-    return f"{len(thin):,} {'classes have' if thin[1:] else 'class has'} no images, or too few ({listed})"
+    "In words, that the `thin` classes have too few images."
+    listed = ", ".join(thin[:10])
+    if len(thin) > 10:
+        listed += ", ..."
+    classes_have = "classes have" if len(thin) > 1 else "class has"
+    return f"{len(thin):,} {classes_have} no images, or too few ({listed})"

@@ -21,19 +21,29 @@ if TYPE_CHECKING:
     from dnntest.core.subject import Subject
 
 
-# %% ../../nbs/core/embeddings.ipynb #92f68920
+# %% ../../nbs/core/embeddings.ipynb #dcfda430
 class UntracedError(InputError):
     "The rows that an embedding layer was given cannot be traced to inputs."
 
 
 def _arrangement(tokens: Tensor, given: Tensor) -> Callable[[Tensor], Tensor] | None:
-    "How (N, steps, ...) was made into what a layer was `given`, if just one way fits. Padding may have been cut off."
-    steps = given.numel() // len(tokens)
-    ways: list[Callable[[Tensor], Tensor]] = [lambda x: x[:, :steps], lambda x: x[:, :steps].transpose(0, 1)]
-    ways = ways if min(len(tokens), steps) > 1 else ways[:1]
-    fit = [way for way in ways if way(tokens).flatten().equal(given.flatten().long())]
-    fit = [way for way in fit if given.ndim == 1 or len(tokens) == 1 or way(tokens).shape == given.shape]
-    return fit[0] if len(fit) == 1 else None
+    "The function that makes `tokens` (N, steps) into what a layer was `given`, if just one way of doing so fits."
+    steps = given.numel() // len(tokens)  # the model may have cut off some padding
+
+    def batch_first(x: Tensor) -> Tensor:
+        return x[:, :steps]
+
+    def steps_first(x: Tensor) -> Tensor:
+        return x[:, :steps].transpose(0, 1)
+
+    def fits(way: Callable[[Tensor], Tensor]) -> bool:
+        arranged = way(tokens)
+        shape_fits = given.ndim == 1 or len(tokens) == 1 or arranged.shape == given.shape
+        return shape_fits and arranged.flatten().equal(given.flatten().long())
+
+    ways = [batch_first, steps_first] if len(tokens) > 1 and steps > 1 else [batch_first]
+    fitting = [way for way in ways if fits(way)]
+    return fitting[0] if len(fitting) == 1 else None
 
 
 # %% ../../nbs/core/embeddings.ipynb #118078cb
@@ -68,14 +78,15 @@ class Embeddings:
     def replaced(self, batch: Batch, embeddings: Tensor) -> Iterator[None]:
         "Inside the block, the layers give these `embeddings` for the batch."
 
-        def swap(part: Tensor, layer: nn.Module, args: tuple[Tensor, ...], own: Tensor) -> Tensor:
+        def swap(part: Tensor, layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
             piecemeal = layer in called and args[0].numel() < batch.x.numel()
-            if piecemeal or (arrange := _arrangement(batch.x.to(own.device), args[0])) is None:
+            arrange = _arrangement(batch.x.to(output.device), args[0])
+            if piecemeal or arrange is None:
                 raise UntracedError(
                     f"{self.subject.name} does not embed its tokens all at once, so they have no gradient."
                 )
             called.add(layer)
-            return arrange(part).reshape(own.shape).to(own, copy=True)
+            return arrange(part).reshape(output.shape).to(output, copy=True)
 
         called: set[nn.Module] = set()
         parts = embeddings.split([layer.embedding_dim for layer in self.layers], 2)

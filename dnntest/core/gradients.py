@@ -8,7 +8,7 @@ __all__ = ["differentiable", "gradient", "Continuous", "check_gradient", "loss_g
 # %% ../../nbs/core/gradients.ipynb #96ca2b56
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -36,45 +36,54 @@ class _Squashes(TorchFunctionMode):
     last: tuple[Tensor, Tensor] | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if not args or getattr(func, "__name__", "").partition(".")[0] not in ("sigmoid", "sigmoid_", "softmax"):
+        name = getattr(func, "__name__", "").partition(".")[0]
+        if not args or name not in ("sigmoid", "sigmoid_", "softmax"):
             return func(*args, **kwargs or {})
-        self.last = args[0].clone(), func(*args, **kwargs or {})
-        return self.last[1]
+        logits = args[0].clone()  # which `sigmoid_` would overwrite
+        result = func(*args, **kwargs or {})
+        self.last = (logits, result)
+        return result
 
 
 def differentiable(subject: "Subject", batch: Batch) -> Tensor:
-    "The outputs for a batch, fit to be differentiated."
+    "The outputs for a batch, fit to be differentiated. If they come from a sigmoid or softmax, they carry its input."
     module = subject.require_module("A gradient")
+    may_be_recurrent = bool(closed_part(module)) or any(isinstance(layer, nn.RNNBase) for layer in module.modules())
+    may_be_probabilities = subject.output in (None, "probability", "probabilities")
     squashes = _Squashes()
     with subject.evaluating(), ExitStack() as changes:
-        if subject.device.type == "cuda" and (
-            closed_part(module) or any(isinstance(own, nn.RNNBase) for own in module.modules())
-        ):
-            changes.enter_context(
-                set_while(torch.backends.cudnn, "enabled", False)
-            )  # which cannot differentiate an RNN here
-        if (subject.output or "probabilit").startswith("probabilit"):
+        if subject.device.type == "cuda" and may_be_recurrent:  # cuDNN differentiates those only in training mode
+            changes.enter_context(set_while(torch.backends.cudnn, "enabled", False))
+        if may_be_probabilities:
             changes.enter_context(squashes)
         outputs = subject(batch)
-    if squashes.last and squashes.last[1].flatten().float().equal(outputs.flatten()):
-        vars(outputs)["unsquashed"] = squashes.last[0].reshape(outputs.shape).float()
+    if squashes.last:
+        logits, squashed = squashes.last
+        if squashed.flatten().float().equal(outputs.flatten()):
+            vars(outputs)["unsquashed"] = logits.reshape(outputs.shape).float()
     return outputs
 
 
 # %% ../../nbs/core/gradients.ipynb #3a123f6f
 def gradient(loss: Tensor, x: Tensor, subject: "Subject", *, sloped: bool = False) -> Tensor:
-    "The gradient of `loss`, which leaves the weights' own alone. If the loss is `sloped`, few rows may be all zero."
+    """The gradient of `loss` with respect to `x`. Those of the weights are left alone.
+
+    A `sloped` loss is one that should have a gradient for nearly every input. Raises if over a tenth have none.
+    """
     with _explained_backward(subject):
         found = torch.autograd.grad(loss, x, allow_unused=True)[0] if loss.requires_grad else None
     if found is None:
         raise BlackBoxError(f"No gradient flows through {subject.name}. Remove no_grad or detach from it.")
     if found.sum().isnan():
         raise InputError(f"The gradient of {subject.name} is NaN. Look in it for a root or a logarithm of zero.")
-    if sloped and (flat := int((~found.reshape(len(found), -1).any(1)).sum())) > len(found) / 10:
-        raise BlackBoxError(
-            f"The gradient of {subject.name} vanishes for {flat} of {len(found)} inputs, which would look robust. "
-            "Have it return its logits, and take out any rounding, clipping or threshold."
-        )
+    if sloped:
+        has_slope = found.reshape(len(found), -1).any(1)
+        flat = int((~has_slope).sum())
+        if flat > len(found) / 10:
+            raise BlackBoxError(
+                f"The gradient of {subject.name} vanishes for {flat} of {len(found)} inputs, which would look robust. "
+                "Have it return its logits, and take out any rounding, clipping or threshold."
+            )
     return found.contiguous()
 
 
@@ -104,8 +113,10 @@ class Continuous:
 
     def through(self, forward: Callable[[Batch], Any], batch: Batch, x: Tensor) -> Any:
         "`forward` of the batch, with `x` in place of its floats."
-        with self._embeddings.replaced(batch, x) if self._embeddings else nullcontext():
-            return forward(batch if self._embeddings else replace(batch, x=x))
+        if self._embeddings is None:
+            return forward(replace(batch, x=x))
+        with self._embeddings.replaced(batch, x):
+            return forward(batch)
 
     def outputs(self, batch: Batch, x: Tensor) -> Tensor:
         "The outputs for `x`, fit to be differentiated."
@@ -127,28 +138,34 @@ class _Cuts(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         name = getattr(func, "__name__", "").rstrip("_")
-        steps = name in ("round", "floor", "ceil", "trunc", "sign") or (kwargs or {}).get("rounding_mode")
-        if isinstance(result, Tensor) and (steps or not result.requires_grad or not torch.is_grad_enabled()):
-            self.seen |= any(isinstance(own, Tensor) and own.grad_fn is not None for own in tree_leaves((args, kwargs)))
+        rounds = name in ("round", "floor", "ceil", "trunc", "sign") or (kwargs or {}).get("rounding_mode")
+        if isinstance(result, Tensor) and (rounds or not result.requires_grad or not torch.is_grad_enabled()):
+            inputs = [value for value in tree_leaves((args, kwargs)) if isinstance(value, Tensor)]
+            self.seen |= any(tensor.grad_fn is not None for tensor in inputs)
         return result
 
 
-def _predicts_steps(model: Continuous, one: Batch, room: int) -> bool:
+def _predicts_steps(model: Continuous, one: Batch, at_once: int) -> bool:
+    "Whether the gradient near `one` input predicts what small steps in eight random directions do to the outputs."
     draws = torch.Generator().manual_seed(0)
     x = model.inputs(one)
-    low = x.min()
     span = (x.max() - x.min()).clamp_min(0.1)
-    x = 0.9 * x + 0.1 * (low + span * (0.25 + torch.rand(x.shape, generator=draws).to(x) / 2))  # off ties and bounds
+    middling = x.min() + span * (0.25 + torch.rand(x.shape, generator=draws).to(x) / 2)
+    x = 0.9 * x + 0.1 * middling  # which moves it off ties and bounds
     directions = span * torch.randn(8, *x.shape[1:], generator=draws).sign().to(x)
 
     def value(x: Tensor) -> Tensor:
-        if len(x) > room:
-            return torch.cat([value(part) for part in x.split(room)])
-        exact = unsquashed(outputs := model.outputs(one.repeated(len(x)), x))
+        "One number for each input: a fixed, random mix of its outputs."
+        if len(x) > at_once:
+            return torch.cat([value(part) for part in x.split(at_once)])
+        outputs = model.outputs(one.repeated(len(x)), x)
+        logits = unsquashed(outputs)
         weights = torch.randn(outputs.shape[1], generator=torch.Generator().manual_seed(0))
-        return (outputs if exact is None else exact) @ weights.to(outputs)
+        return (outputs if logits is None else logits) @ weights.to(outputs)
 
-    predicted = (gradient(value(x.requires_grad_()).sum(), x, model.subject) * directions).flatten(1).sum(1)
+    x.requires_grad_()
+    slope = gradient(value(x).sum(), x, model.subject)
+    predicted = (slope * directions).flatten(1).sum(1)
     with torch.no_grad():
         for size in (1e-3, 2e-2, 1e-4):  # rounding spoils a small step, and bends a large one
             found = (value(x + size * directions) - value(x - size * directions)) / (2 * size)
@@ -188,6 +205,7 @@ def loss_gradient(subject: "Subject", batch: Batch, expected: Tensor) -> Tensor:
     "The gradient of each input's loss with respect to its floats."
     check_gradient(subject, batch, "A gradient")
     with subject.evaluating(), torch.enable_grad():
-        x = (model := Continuous(subject, batch)).inputs(batch).requires_grad_()
+        model = Continuous(subject, batch)
+        x = model.inputs(batch).requires_grad_()
         loss = subject.task.loss(model.outputs(batch, x), expected).sum()
         return gradient(loss, x, subject, sloped=True).to(batch.x.device)

@@ -24,7 +24,8 @@ def inverted(draw: Callable[[Tensor], Tensor], x: Tensor, start: Tensor, steps: 
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     with torch.enable_grad():
         for _ in range(steps):
-            if not (error := (draw(z) - x).square().sum()).requires_grad:
+            error = (draw(z) - x).square().sum()
+            if not error.requires_grad:
                 raise InputError(f"No gradient flows through {name}. Remove no_grad, or give it an encoder.")
             [z.grad] = torch.autograd.grad(error / (2 * _NOISE**2) + z.square().sum() / 2, z)
             optimiser.step()

@@ -7,8 +7,8 @@ __all__ = ["extra_moved_by", "LatentModel"]
 
 # %% ../../nbs/core/latent.ipynb #c6cdd1da
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,7 @@ from .suite import Suite, check_suite
 
 # %% ../../nbs/core/latent.ipynb #cbe85052
 def _shifted(name: str, offset: Tensor, layer: nn.Module, inputs: Any, output: Any) -> Tensor:
+    "A forward hook that adds `offset` to the output of the layer called `name`."
     if not isinstance(output, Tensor) or offset.shape not in (output.shape, output.shape[1:], (1, *output.shape[1:])):
         gives = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise InputError(f"The offset for {name!r} is {tuple(offset.shape)}, but it gives {gives}. Make them alike.")
@@ -40,55 +41,18 @@ def extra_moved_by(layer: str) -> str:
     return layer if layer == "latent" else f"offset:{layer}"
 
 
-# %% ../../nbs/core/latent.ipynb #23ddb098
-def _conditions(model: "_Networks", condition: Any, count: int) -> list[Tensor]:
-    "The arguments that follow the first in a call of the generator or the encoder."
-    if model.classes is None:
-        if condition is not None and torch.as_tensor(condition).any():
-            raise InputError(f"{model.name} has no classes. Leave the condition out.")
-        return []
-    given = torch.as_tensor(-1 if condition is None or isinstance(condition, str) else condition)
-    known = not given.is_floating_point() and bool(((given >= 0) & (given < len(model.classes))).all())
-    if not known or given.shape not in ((), (count,)):
-        last = len(model.classes) - 1
-        raise InputError(f"{model.name} needs a condition: a class from 0 to {last}, or one for each item.")
-    return [given.long().expand(count)]
+# %% ../../nbs/core/latent.ipynb #c436871f
+_STARTS = 32
 
 
-def _call(model: "_Networks", module: nn.Module, first: Tensor, condition: Any) -> Any:
-    home = device_of(module)
-    dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), first.dtype)
-    others = [other.to(home) for other in _conditions(model, condition, len(first))]
-    with borrowed(module, home):
-        return module(first.to(home, dtype, copy=True), *others)
+class LatentModel:
+    """A `generator(z)` of images from latents of `size` numbers, or with `classes` a `generator(z, class_indices)`.
 
+    `encoder` takes images in [0, 1] in the same way, and gives latents, or a tuple that starts with them. `layers`
+    names the generator's modules that may hold directions. `pixels` is the range of its output, and `truncation` the
+    standard deviation of sampled latents. It runs where its weights are.
+    """
 
-@contextmanager
-def _offset(model: "_Networks", offsets: Mapping[str, Tensor]) -> Iterator[None]:
-    with ExitStack() as hooks:
-        for name, offset in offsets.items():
-            hooks.enter_context(model.layer(name).register_forward_hook(partial(_shifted, name, offset)))
-        yield
-
-
-# %% ../../nbs/core/latent.ipynb #19b3308c
-def _activations(model: "_Networks", layer: str, z: Tensor, condition: Any) -> Tensor:
-    if layer == "latent":
-        return z
-    seen: list[Any] = []
-    hook = model.layer(layer).register_forward_hook(
-        lambda module, inputs, output: seen.append(output.clone() if isinstance(output, Tensor) else None)
-    )
-    with hook, torch.no_grad():
-        model.decode(z, condition)
-    if len(seen) != 1 or seen[0] is None or seen[0].shape[:1] != z.shape[:1]:
-        raise InputError(f"The layer {layer!r} must run once, and give a tensor with a row an item. Name another.")
-    activations: Tensor = seen[0].float().cpu()
-    return activations
-
-
-# %% ../../nbs/core/latent.ipynb #d3567307
-class _Networks:
     def __init__(
         self,
         generator: nn.Module,
@@ -108,9 +72,9 @@ class _Networks:
         self.generator = generator
         self.encoder = encoder
         self.size = check_whole("size", size)
-        self.classes = in_order(
-            map(str, range(check_whole("classes", classes))) if isinstance(classes, int) else classes
-        )
+        if isinstance(classes, int):
+            classes = map(str, range(check_whole("classes", classes)))
+        self.classes = in_order(classes)
         self.layers = (layers,) if isinstance(layers, str) else tuple(layers)
         self.pixels = (float(pixels[0]), float(pixels[1]))
         self.truncation = truncation
@@ -156,47 +120,60 @@ class _Networks:
         offsets = dict(offsets or {})
         if "latent" in offsets:
             z = _shifted("latent", offsets.pop("latent"), self.generator, (), z)
-        with _offset(self, offsets):
-            x = _call(self, self.generator, z, condition)
+        with ExitStack() as hooks:
+            for name, offset in offsets.items():
+                hooks.enter_context(self.layer(name).register_forward_hook(partial(_shifted, name, offset)))
+            x = self._call(self.generator, z, condition)
         if not isinstance(x, Tensor) or x.ndim != 4 or len(x) != len(z):
             raise InputError(f"{self.name} must return a tensor of images (N, C, H, W). Wrap it in a module that does.")
         black, white = self.pixels
-        return (x.float() if self.pixels == (0, 1) else (x.float() - black) / (white - black)).clamp(0, 1)
+        x = x.float()
+        if (black, white) != (0, 1):
+            x = (x - black) / (white - black)
+        return x.clamp(0, 1)
+
+    def _class_arguments(self, condition: Any, count: int) -> list[Tensor]:
+        "What follows a network's first argument: the class of each of `count` items, or nothing."
+        if self.classes is None:
+            if condition is not None and torch.as_tensor(condition).any():
+                raise InputError(f"{self.name} has no classes. Leave the condition out.")
+            return []
+        given = torch.as_tensor(-1 if condition is None or isinstance(condition, str) else condition)
+        last = len(self.classes) - 1
+        known = not given.is_floating_point() and bool(((given >= 0) & (given <= last)).all())
+        if not known or given.shape not in ((), (count,)):
+            raise InputError(f"{self.name} needs a condition: a class from 0 to {last}, or one for each item.")
+        return [given.long().expand(count)]
+
+    def _call(self, network: nn.Module, first: Tensor, condition: Any) -> Any:
+        "Call the generator or the encoder where its weights are, in their precision and in evaluation mode."
+        home = device_of(network)
+        dtype = next((weight.dtype for weight in network.parameters() if weight.is_floating_point()), first.dtype)
+        others = [other.to(home) for other in self._class_arguments(condition, len(first))]
+        with borrowed(network, home):
+            return network(first.to(home, dtype, copy=True), *others)
 
     def activations(self, layer: str, z: Tensor, condition: Any) -> Tensor:
         "What `layer` gives for these latents."
-        return _activations(self, layer, z, condition)
+        if layer == "latent":
+            return z
+        seen: list[Tensor | None] = []
 
+        def keep(module: nn.Module, inputs: Any, output: Any) -> None:
+            seen.append(output.clone() if isinstance(output, Tensor) else None)
 
-# %% ../../nbs/core/latent.ipynb #164afcc0
-_STARTS = 32
-
-
-def _inverted(model: "LatentModel", x: Tensor, condition: Any, steps: int, seed: int) -> Tensor:
-    [conditions] = _conditions(model, condition, len(x)) or [torch.zeros(len(x)).long()]
-    x, z = x.detach().to(model.device), torch.empty(len(x), model.size)
-    for own in (conditions := conditions.cpu()).unique().tolist():
-        starts, _ = model.latents(_STARTS, [own], seed)
-        with torch.no_grad():
-            drawn = torch.cat([model.decode(starts[rows], own) for rows in model.chunks(_STARTS)])
-        z[conditions == own] = starts[nearest(x[conditions == own], drawn)]
-    return inverted(partial(model.decode, condition=conditions), x, z.to(model.device), steps, model.name)
-
-
-# %% ../../nbs/core/latent.ipynb #c436871f
-class LatentModel(_Networks):
-    """A `generator(z)` of images from latents of `size` numbers, or with `classes` a `generator(z, class_indices)`.
-
-    `encoder` takes images in [0, 1] in the same way, and gives latents, or a tuple that starts with them. `layers`
-    names the generator's modules that may hold directions. `pixels` is the range of its output, and `truncation` the
-    standard deviation of sampled latents. It runs where its weights are.
-    """
+        with self.layer(layer).register_forward_hook(keep), torch.no_grad():
+            self.decode(z, condition)
+        if len(seen) != 1 or seen[0] is None or seen[0].shape[:1] != z.shape[:1]:
+            raise InputError(f"The layer {layer!r} must run once, and give a tensor with a row an item. Name another.")
+        return seen[0].float().cpu()
 
     def chunks(self, count: int) -> Sequence[Tensor]:
         "The positions of so many images, in batches that fit in memory."
         return list(torch.arange(count).split(max(1, 2**19 // math.prod(self.shape))))
 
     def _extras(self, z: Tensor, conditions: Tensor) -> dict[str, Tensor]:
+        "The extras of unedited items with these latents and classes."
         offsets = {extra_moved_by(layer): torch.zeros(len(z), *self.shapes[layer]) for layer in self.layers}
         owner = torch.full((len(z),), self.identify())
         return {"latent": z, "condition": conditions, **offsets, "latent_model": owner}
@@ -211,8 +188,9 @@ class LatentModel(_Networks):
         return x
 
     def redraw(self, extras: Mapping[str, Tensor], device: torch.device | str = "cpu") -> Tensor:
-        "The same on `device`, in as many batches as memory needs."
-        if len(chunks := self.chunks(len(extras["latent"]))) == 1:
+        "The images that these extras describe, on `device`, drawn in as many batches as memory needs."
+        chunks = self.chunks(len(extras["latent"]))
+        if len(chunks) == 1:
             return self._draw(extras).to(device).contiguous()
         parts = ({name: value[rows] for name, value in extras.items()} for rows in chunks)
         return torch.cat([self._draw(part).to(device) for part in parts]).contiguous()
@@ -220,13 +198,12 @@ class LatentModel(_Networks):
     def classes_named(self, condition: int | Sequence[int] | None) -> list[int]:
         "The classes that `condition` names: all of them for None."
         if condition is None:
-            return list(range(len(self.classes or "0")))
-        named = (
-            list(condition) if isinstance(condition, Iterable) and getattr(condition, "ndim", 1) != 0 else [condition]
-        )
+            return list(range(len(self.classes))) if self.classes else [0]
+        is_several = isinstance(condition, Iterable) and getattr(condition, "ndim", 1) != 0
+        named = list(condition) if is_several else [condition]  # type: ignore[arg-type]
         if not named or any(isinstance(one, str) for one in named):
             raise InputError(f"A condition is the index of a class, or a list of them, not {condition!r:.40}.")
-        _conditions(self, named, len(named))
+        self._class_arguments(named, len(named))
         return list(dict.fromkeys(torch.as_tensor(named).tolist()))
 
     def latents(self, count: int, among: Sequence[int], seed: int) -> tuple[Tensor, Tensor]:
@@ -239,11 +216,25 @@ class LatentModel(_Networks):
         "`count` new images, evenly from the classes in `condition` or from all. A larger sample extends a smaller."
         among = self.classes_named(condition)
         z, conditions = self.latents(check_whole("count", count), among, seed)
-        ids = [f"{self.name} {seed}/{own}/{i // len(among)}" for i, own in enumerate(conditions.tolist())]
+        ids = [f"{self.name} {seed}/{number}/{i // len(among)}" for i, number in enumerate(conditions.tolist())]
         extras = self._extras(z, conditions)
         y = None if self.classes is None else conditions
         provenance = pd.DataFrame({"made_by": [self.name] * count})
         return Suite(self.redraw(extras), y, ids=ids, classes=self.classes, extras=extras, provenance=provenance)
+
+    def _inverted(self, x: Tensor, condition: Any, steps: int, seed: int) -> Tensor:
+        "The latents of the images `x`, each searched for from the nearest of a few samples of its class."
+        given = self._class_arguments(condition, len(x))
+        conditions = given[0].cpu() if given else torch.zeros(len(x), dtype=torch.long)
+        x = x.detach().to(self.device)
+        z = torch.empty(len(x), self.size)
+        for number in conditions.unique().tolist():
+            starts, _ = self.latents(_STARTS, [number], seed)
+            with torch.no_grad():
+                drawn = torch.cat([self.decode(starts[rows], number) for rows in self.chunks(_STARTS)])
+            in_class = conditions == number
+            z[in_class] = starts[nearest(x[in_class], drawn)]
+        return inverted(partial(self.decode, condition=conditions), x, z.to(self.device), steps, self.name)
 
     def encode(self, x: Tensor, condition: Any = None, *, steps: int = 100, seed: int = 0) -> Tensor:
         "The latents of a batch of images: by the encoder, or else by `steps` of inversion."
@@ -251,8 +242,8 @@ class LatentModel(_Networks):
             given = tuple(x.shape[1:]) if isinstance(x, Tensor) else f"a {type(x).__name__}"
             raise InputError(f"{self.name} encodes images of shape {self.shape}, not {given}. Resize them first.")
         if self.encoder is None:
-            return _inverted(self, x, condition, check_whole("steps", steps), seed)
-        z = _call(self, self.encoder, x, condition)
+            return self._inverted(x, condition, check_whole("steps", steps), seed)
+        z = self._call(self.encoder, x, condition)
         z = z[0] if isinstance(z, tuple | list) else z
         if not isinstance(z, Tensor) or z.shape != (len(x), self.size):
             raise InputError(

@@ -58,14 +58,15 @@ def unwrapped(model: Any) -> Any:
 def set_mode(module: nn.Module, training: bool) -> None:
     "Put a module and its layers in training or evaluation mode."
     with ExitStack() as fixed:  # a program from torch.export keeps the mode that it was exported in, and would raise
-        for own in module.modules():
-            if isinstance(own, torch.fx.GraphModule) and "train" in vars(own):
-                fixed.enter_context(set_while(own, "train", lambda mode: None))
+        for layer in module.modules():
+            if isinstance(layer, torch.fx.GraphModule) and "train" in vars(layer):
+                fixed.enter_context(set_while(layer, "train", lambda mode: None))
         module.train(training)
 
 
 @contextmanager
 def _in_evaluation(layers: Sequence[nn.Module]) -> Iterator[None]:
+    "Evaluation mode for the block, and each layer's old mode after it. The first of the `layers` holds the rest."
     modes = [getattr(layer, "training", False) for layer in layers]  # frozen TorchScript has none
     custom = [layer for layer in layers if any(modes) and type(layer).train is not nn.Module.train]
     weights = {weight: weight.detach().clone() for layer in custom for weight in layer.parameters()}
@@ -87,13 +88,15 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
     "The module is on `device` and in evaluation mode inside the block."
     layers = list(module.modules())
     with ExitStack() as undo:
-        if (home := device_of(module)) != device:
+        home = device_of(module)
+        if home != device:
             undo.callback(module.to, home)
             module.to(device)
         if "torch._dynamo" in sys.modules:
             undo.enter_context(torch.compiler.set_stance("force_eager"))
-        for layer in (layer for layer in layers if isinstance(layer, nn.DataParallel)):
-            undo.enter_context(set_while(layer, "device_ids", []))
+        for layer in layers:
+            if isinstance(layer, nn.DataParallel):
+                undo.enter_context(set_while(layer, "device_ids", []))
         with full_float32(device), _in_evaluation(layers):
             yield
 
@@ -122,7 +125,7 @@ def is_quantised(layer: nn.Module) -> bool:
 def closed_part(model: nn.Module) -> str:
     "The first part that cannot be looked into, in words; or nothing."
     for name, layer in model.named_modules():
-        where = f" ({name})" * bool(name)
+        where = f" ({name})" if name else ""
         if isinstance(layer, torch.jit.ScriptModule):
             return f"TorchScript{where}"
         if is_quantised(layer):
@@ -132,9 +135,9 @@ def closed_part(model: nn.Module) -> str:
     return ""
 
 
-# %% ../../nbs/core/modules.ipynb #8ccde79f
+# %% ../../nbs/core/modules.ipynb #845c0998
 def _moved(value: Any, memo: dict[int, Any]) -> Any:
-    "The copy's counterpart of a layer, a weight or a method."
+    "The copy's counterpart of a layer, a weight or a method. `memo` is deepcopy's map from ids to copies."
     if isinstance(value, MethodType) and id(value.__self__) in memo:
         return MethodType(value.__func__, memo[id(value.__self__)])
     if isinstance(value, nn.Parameter) and memo.get(id(value)) is value:
@@ -142,41 +145,51 @@ def _moved(value: Any, memo: dict[int, Any]) -> Any:
     return memo.get(id(value), value)
 
 
-def _rebound(value: Any, memo: dict[int, Any]) -> Any:
-    "A function that refers to the copy wherever it referred to the original."
-    if compiled := getattr(value, "_torchdynamo_orig_callable", None) if isinstance(value, FunctionType) else None:
-        return _rebound(copy.deepcopy(compiled, memo), memo)
-    if not isinstance(value, FunctionType):
-        return value
-    used = {name: value.__globals__.get(name) for name in value.__code__.co_names}
-    named = {name: own for name, own in used.items() if isinstance(own, nn.Module | nn.Parameter | MethodType)}
-    cells = value.__closure__ or ()
-    defaults = value.__defaults__ or ()
-    held = (*named.values(), *defaults, *(cell.cell_contents for cell in cells))
-    if not (moved := {id(own): new for own in held if (new := _moved(own, memo)) is not own}):
-        return value
-    names = value.__globals__ | {name: _moved(own, memo) for name, own in named.items()} if named else value.__globals__
-    cells = tuple(CellType(moved[id(own.cell_contents)]) if id(own.cell_contents) in moved else own for own in cells)
-    function = FunctionType(value.__code__, names, value.__name__, tuple(_moved(own, memo) for own in defaults), cells)
-    function.__kwdefaults__ = value.__kwdefaults__
-    vars(function).update(vars(value))
-    return function
+def _rebound(function: Any, memo: dict[int, Any]) -> Any:
+    "A function that refers to the copy of a model wherever this one referred to the original. Other values pass."
+    if not isinstance(function, FunctionType):
+        return function
+    if uncompiled := getattr(function, "_torchdynamo_orig_callable", None):
+        return _rebound(copy.deepcopy(uncompiled, memo), memo)
+
+    used = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    named = {name: part for name, part in used.items() if isinstance(part, nn.Module | nn.Parameter | MethodType)}
+    cells = function.__closure__ or ()
+    defaults = function.__defaults__ or ()
+    held = [*named.values(), *defaults, *(cell.cell_contents for cell in cells)]
+    has_moved = {id(part) for part in held if _moved(part, memo) is not part}
+    if not has_moved:
+        return function
+
+    new_globals = function.__globals__
+    if named:
+        new_globals = new_globals | {name: _moved(part, memo) for name, part in named.items()}
+    new_defaults = tuple(_moved(default, memo) for default in defaults)
+    new_cells = tuple(
+        CellType(_moved(cell.cell_contents, memo)) if id(cell.cell_contents) in has_moved else cell for cell in cells
+    )
+    rebound = FunctionType(function.__code__, new_globals, function.__name__, new_defaults, new_cells)
+    rebound.__kwdefaults__ = function.__kwdefaults__
+    vars(rebound).update(vars(function))
+    return rebound
 
 
 # %% ../../nbs/core/modules.ipynb #63c28306
-def _holders(model: nn.Module) -> list[dict[Any, Any]]:
-    return [own for layer in model.modules() for own in (vars(layer), layer._forward_hooks, layer._forward_pre_hooks)]
+def _holders(model: nn.Module) -> Iterator[dict[Any, Any]]:
+    "The dicts in which a model may hold functions: each layer's attributes, and its hooks."
+    for layer in model.modules():
+        yield from (vars(layer), layer._forward_hooks, layer._forward_pre_hooks)
 
 
 def _uncopyable(model: nn.Module) -> Iterator[Any]:
     "The attributes and hooks that cannot be copied, such as a lock, or a tool that holds the last activation."
-    own_parts = {id(part): part for part in chain(model.modules(), tensors_of(model))}
+    model_parts = {id(part): part for part in chain(model.modules(), tensors_of(model))}
     for layer in model.modules():
         attributes = [value for name, value in vars(layer).items() if name not in BOOKKEEPING]
         hooks = [hook for name in BOOKKEEPING if name.endswith("_hooks") for hook in vars(layer).get(name, {}).values()]
         for value in (*attributes, *hooks):
             try:
-                copy.deepcopy(value, dict(own_parts))
+                copy.deepcopy(value, dict(model_parts))
             except (TypeError, RuntimeError, NotImplementedError):
                 yield value
 
@@ -185,16 +198,20 @@ def _uncopyable(model: nn.Module) -> Iterator[Any]:
 def copied(model: nn.Module, shared: Iterable[Tensor] = ()) -> nn.Module:
     "A module that runs apart from `model`, though it may use the same `shared` tensors."
     leaves = tree_leaves([vars(layer) for layer in model.modules()])
-    kept: list[Any] = [*shared, *(leaf for leaf in leaves if isinstance(leaf, Tensor) and not leaf.is_leaf)]
+    activations = [leaf for leaf in leaves if isinstance(leaf, Tensor) and not leaf.is_leaf]
+    kept: list[Any] = [*shared, *activations]
     try:
-        twin = copy.deepcopy(model, memo := {id(own): own for own in kept})
+        memo = {id(value): value for value in kept}  # deepcopy takes these for their own copies
+        twin = copy.deepcopy(model, memo)
     except (TypeError, RuntimeError, NotImplementedError):
-        twin = copy.deepcopy(model, memo := {id(own): own for own in [*kept, *_uncopyable(model)]})
+        memo = {id(value): value for value in [*kept, *_uncopyable(model)]}
+        twin = copy.deepcopy(model, memo)
     left = {id(value) for holder in _holders(model) for value in holder.values()}  # deepcopy left these as they were
     for holder in _holders(twin):
         holder.update({key: _rebound(value, memo) for key, value in holder.items() if id(value) in left})
-    for weight in (weight for weight in twin.parameters() if not weight.is_leaf):  # TorchScript's copies are clones
-        weight.detach_().requires_grad_()
+    for weight in twin.parameters():
+        if not weight.is_leaf:  # TorchScript's copies are clones
+            weight.detach_().requires_grad_()
     return twin
 
 
@@ -209,6 +226,6 @@ def never_running(model: nn.Module) -> Iterator[None]:
         )
 
     with ExitStack() as hooks:
-        for layer in (layer for layer in model.modules() if is_weighted(layer)):
+        for layer in filter(is_weighted, model.modules()):
             hooks.enter_context(layer.register_forward_pre_hook(refuse))
         yield

@@ -65,7 +65,8 @@ class Preprocessing:
         check_choice("way to crop", self.crop, ["round", "floor"])
         if self.size is None and isinstance(self.resize, int):
             raise InputError("Resizing the shorter side leaves images of many shapes. Give the size to crop to, too.")
-        if (size := self.resize if self.size is None else self.size) is not None:
+        size = self.resize if self.size is None else self.size
+        if size is not None:
             object.__setattr__(self, "size", tuple(np.broadcast_to(size, 2).tolist()))
         for name in ("mean", "std"):
             object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).tolist()))
@@ -75,7 +76,8 @@ class Preprocessing:
     @staticmethod
     def of(model: Any) -> "Preprocessing":
         "What a model says of itself, as timm's do. For any other, nothing is done, and that is `assumed`."
-        if "input_size" not in (config := getattr(model, "pretrained_cfg", None) or {}):
+        config = getattr(model, "pretrained_cfg", None) or {}
+        if "input_size" not in config:
             return Preprocessing(assumed=True)
         entry = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
         channels = getattr(model, "in_chans", None) or getattr(entry, "in_channels", 3)
@@ -84,7 +86,7 @@ class Preprocessing:
         mode = config.get("crop_mode", "center")
         if mode != "squash" and (mode != "center" or height != width):
             raise InputError("This model's way of cropping is not supported. Give Subject your own Preprocessing.")
-        mean, std = (own if len(own) == channels else np.mean(own) for own in (config["mean"], config["std"]))
+        mean, std = (part if len(part) == channels else np.mean(part) for part in (config["mean"], config["std"]))
         resize = math.floor(height / share), math.floor(width / share)
         framing: dict[str, Any] = {"size": (height, width), "resize": resize if mode == "squash" else resize[0]}
         return Preprocessing(**framing, interpolation=config["interpolation"], channels=channels, mean=mean, std=std)

@@ -46,7 +46,8 @@ class Recipe:
     loss: str | None = None  # in place of the task's: absolute, squared or softmax-twice
 
     def __post_init__(self) -> None:
-        check_whole("epochs", self.epochs), check_whole("batch_size", self.batch_size)
+        check_whole("epochs", self.epochs)
+        check_whole("batch_size", self.batch_size)
         check_number("learning_rate", self.learning_rate)
         check_number("weight_decay", self.weight_decay, zero=True)
         check_number("warm_up", self.warm_up, most=1)

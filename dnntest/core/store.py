@@ -40,6 +40,7 @@ from .._runtime.bundles import read_bundle, write_bundle
 from .._runtime.devices import choose_device, hardware
 from .._runtime.files import atomic, cache_dir, make_folder, write_text
 from .._runtime.hashing import code_digest, digest, noting_users_code
+from .._runtime.items import Items, Storable
 from .._runtime.memory import within_memory
 from .errors import BlackBoxError, InputError
 from .subject import Subject
@@ -48,15 +49,20 @@ from .task import TASKS
 
 
 # %% ../../nbs/core/store.ipynb #60941104
+def _is_dict_of(value: Any, kind: type) -> bool:
+    return isinstance(value, Mapping) and bool(value) and all(isinstance(item, kind) for item in value.values())
+
+
 def write_entry(stem: Path, value: Any) -> None:
+    "Write `value` to the file `stem`, with the ending that its type has."
     if isinstance(value, Suite):
         value.save(stem.with_suffix(".suite"))
     elif isinstance(value, pd.DataFrame):
         with atomic(stem.with_suffix(".parquet")) as temporary:
             temporary.write_bytes(value.to_parquet(write_page_checksum=True))
-    elif isinstance(value, Mapping) and value and all(isinstance(item, pd.DataFrame) for item in value.values()):
+    elif _is_dict_of(value, pd.DataFrame):
         write_bundle(stem.with_suffix(".tables"), {}, value)
-    elif isinstance(value, Mapping) and value and all(isinstance(item, torch.Tensor) for item in value.values()):
+    elif _is_dict_of(value, torch.Tensor):
         with atomic(stem.with_suffix(".safetensors")) as temporary:
             tensors = {name: item.detach().cpu().contiguous().clone() for name, item in value.items()}
             temporary.write_bytes(safetensors.torch.save(tensors))
@@ -79,7 +85,9 @@ _READERS: dict[str, Callable[[Path], Any]] = {
 
 
 def entry_files(stem: Path) -> list[Path]:
-    return [path for suffix in _READERS if (path := stem.with_suffix(suffix)).exists()]
+    "The file that holds the entry's value, in a list that is empty if there is none."
+    paths = [stem.with_suffix(suffix) for suffix in _READERS]
+    return [path for path in paths if path.exists()]
 
 
 def _checksum(stem: Path) -> bytes:
@@ -91,13 +99,15 @@ def _checksum(stem: Path) -> bytes:
 
 
 def seal_entry(stem: Path) -> None:
+    "Mark an entry as finished, by writing its checksum beside it."
     write_text(stem.with_suffix(".sum"), _checksum(stem).decode())
 
 
 def read_entry(stem: Path) -> list[Any]:
     "The entry's value in a list, which is empty if there is no sound entry."
     with suppress(FileNotFoundError):
-        if (sealed := stem.with_suffix(".sum")).read_bytes() == _checksum(stem):
+        sealed = stem.with_suffix(".sum")
+        if sealed.read_bytes() == _checksum(stem):
             return [_READERS[path.suffix](path) for path in entry_files(stem)]
         sealed.unlink()
         if entry_files(stem):
@@ -113,17 +123,21 @@ def parts_of(value: object) -> Iterator[object]:
         value = vars(value)
     if isinstance(value, Mapping):
         value = list(value.values())
-    for item in value if isinstance(value, list | tuple) else ():
-        yield from parts_of(item)
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from parts_of(item)
 
 
 def nouns_in_use(arguments: Mapping[str, object]) -> set[type]:
     "The classes whose code a call with these arguments runs without naming it."
     parts = list(parts_of(arguments))
     tasks = {type(part.task) for part in parts if isinstance(part, Subject)}
-    modalities = {type(part.modality) for part in parts if isinstance(part, Suite)}
+    suites = [part for part in parts if isinstance(part, Suite)]
+    modalities = {type(suite.modality) for suite in suites}
+    labels = [label for suite in suites if isinstance(suite.y, Items) for label in suite.y]
+    label_types = {type(label) for label in labels if isinstance(label, Storable)}
     classifiers = {task for task in TASKS.every() if task.__module__ == "dnntest.tasks.classification"}
-    return {Subject, Suite, *(tasks or classifiers), *modalities}
+    return {Subject, Suite, *(tasks or classifiers), *modalities, *label_types}
 
 
 # %% ../../nbs/core/store.ipynb #5b85c953
@@ -176,6 +190,7 @@ class Stored(Generic[_P, _R]):
         return Resuming.folder / name / key if Resuming.folder else None
 
     def call_at(self, stem: Path | None, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        "The result that is stored at `stem`, computed first if it is not there. With no stem, nothing is stored."
         found = read_entry(stem) if stem else []
         if not found:
             work_log.check_may_compute(self.function.__name__.strip("<>_"), stem.name if stem else None)
@@ -183,7 +198,8 @@ class Stored(Generic[_P, _R]):
             return within_memory(self.function)(*args, **kwargs)
         while not found:  # another run may finish it while this one waits, or clear the cache
             with FileLock(make_folder(stem.parent) / f"{stem.name}.lock"):
-                if not (found := read_entry(stem)):
+                found = read_entry(stem)
+                if not found:
                     started = time.monotonic()
                     write_entry(stem, within_memory(self.function)(*args, **kwargs))
                     seal_entry(stem)

@@ -27,7 +27,8 @@ _MOST_HELD_OUT = 5000
 class Validator(ABC):
     "After `fit`, inputs that score at least `threshold` are valid, and `false_alarm_rate` of clean ones are not."
 
-    threshold = false_alarm_rate = math.nan
+    threshold = math.nan
+    false_alarm_rate = math.nan
     shape: tuple[int, ...] = ()
     _held_out_share = 0.1
 
@@ -65,7 +66,8 @@ class Validator(ABC):
             aside = sources.isin(train.sample(count).provenance["source"]).to_numpy(bool)
             if aside.all():
                 raise InputError("These images all come from the same few sources. Give others as held_out=.")
-            train, held_out = train[~aside], train[aside]
+            held_out = train[aside]
+            train = train[~aside]
         self.threshold = math.nan
         self.shape = train.shape
         self.learn(train)
@@ -75,12 +77,14 @@ class Validator(ABC):
 
     def set_threshold(self, threshold: float) -> None:
         "Choose another threshold, and measure what it costs on the held-out scores."
-        self.threshold, self.false_alarm_rate = threshold, float((self.clean_scores < threshold).double().mean())
+        self.threshold = threshold
+        self.false_alarm_rate = float((self.clean_scores < threshold).double().mean())
 
     @within_memory
     def each_batch(self, suite: Suite, read: Callable[[Tensor], Tensor]) -> Tensor:
         "What `read` gives for the inputs, a batch at a time."
-        size = capped(self, max(1, min(256, 2**20 // math.prod(suite.shape))), len(suite))
+        fitting = max(1, 2**20 // math.prod(suite.shape))
+        size = capped(self, min(256, fitting), len(suite))
         batches = suite.batches(size, task="Validating")
         with torch.no_grad(), full_float32(getattr(self, "device", torch.device("cpu"))):
             return torch.cat([read(batch.x).float().cpu() for batch in batches] or [torch.empty(0)])

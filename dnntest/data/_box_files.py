@@ -71,7 +71,8 @@ def _check_upright(where: str, fields: Mapping[str, Any]) -> None:
 def _with_attributes(mark: Mark, attributes: Mapping[str, Any]) -> Mark:
     "A mark as CVAT's attributes amend it."
     mark.difficult |= _is_set(attributes.get("difficult"))
-    if (degrees := float(attributes.get("rotation") or 0)) % 360:
+    degrees = float(attributes.get("rotation") or 0)
+    if degrees % 360:
         x0, y0, x1, y1 = mark.box
         centre = np.array([x0 + x1, y0 + y1]) / 2
         cos = math.cos(math.radians(degrees))
@@ -116,7 +117,8 @@ def _corners(bbox: Any) -> tuple[float, ...]:
 def _by_id(entries: list[_Entry]) -> dict[str, _Entry]:
     found: dict[str, _Entry] = {}
     for entry in entries:
-        if found.setdefault(number := entry.read("id", _name, "a number"), entry) is not entry:
+        number = entry.read("id", _name, "a number")
+        if found.setdefault(number, entry) is not entry:
             raise InputError(f"{entry.where} has the id {number}, as an earlier one does. Give each its own.")
     return found
 
@@ -147,7 +149,8 @@ def _belies_its_box(entry: _Entry) -> bool | None:
     numbers = np.array(entry.fields["bbox"], float)
     corners = np.array(_corners(entry.fields["bbox"]))
     area = entry.fields.get("area")
-    if (outline := _points(entry.fields.get("segmentation"))) is not None:
+    outline = _points(entry.fields.get("segmentation"))
+    if outline is not None:
         bounds = np.concatenate([outline.min(0), outline.max(0)])
         slack = 2 + 0.1 * (bounds[2:] - bounds[:2]).max()
         leaves = max(*(corners - bounds)[:2], *(bounds - corners)[2:]) > slack
@@ -160,10 +163,12 @@ def _belies_its_box(entry: _Entry) -> bool | None:
 
 
 def _check_kind_of_box(entries: Sequence[_Entry]) -> None:
+    "Raise if most boxes, of those that can be checked, are not COCO's left, top, width and height."
     some = entries[:: max(1, len(entries) // 500)]
-    verdicts = {entry.where: verdict for entry in some if (verdict := _belies_its_box(entry)) is not None}
-    belied = [where for where, verdict in verdicts.items() if verdict]
-    if 2 * len(belied) > len(verdicts):
+    verdicts = {entry.where: _belies_its_box(entry) for entry in some}
+    checked = [where for where, verdict in verdicts.items() if verdict is not None]
+    belied = [where for where in checked if verdicts[where]]
+    if 2 * len(belied) > len(checked):
         raise InputError(
             f"{belied[0]}, like most, has a 'bbox' that does not fit its own 'area' or 'segmentation'. "
             "Give left, top, width and height, and not two corners or a centre."
@@ -183,7 +188,8 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
     file = _Entry(str(path), contents)
     names = {number: entry.read("name", _name, "a name") for number, entry in _by_id(file.listed("categories")).items()}
     pages = {number: _coco_page(entry) for number, entry in _by_id(file.listed("images")).items()}
-    for entry in (annotations := file.listed("annotations")):
+    annotations = file.listed("annotations")
+    for entry in annotations:
         image, category = (entry.read(key, _name, "a number") for key in ("image_id", "category_id"))
         for key, number, known in (("image_id", image, pages), ("category_id", category, names)):
             if number not in known:
@@ -216,7 +222,8 @@ def _voc_mark(where: str, element: ElementTree.Element) -> Mark:
     for key in _ANGLES:
         with if_damaged(f"{where} needs a number in <{key}>. Mend it."):
             _check_upright(where, {key: element.findtext(key) or element.findtext(f"bndbox/{key}")})
-    if not (name := element.findtext("name", "").strip()):
+    name = element.findtext("name", "").strip()
+    if not name:
         raise InputError(f"{where} has no <name>. Mend it.")
     if len(element.findall("bndbox")) > 1:
         raise InputError(f"{where} has several <bndbox>. Give each an <object> of its own.")
@@ -260,7 +267,8 @@ def _yolo_mark(where: str, line: str, names: Sequence[str] | None) -> Mark:
     if names and label >= len(names):
         raise InputError(f"{where}: there is no class {label:.0f}, since {len(names)} are named, from 0. Mend it.")
     name = names[int(label)] if names else str(int(label))
-    if (mask := _points([numbers])) is not None:
+    mask = _points([numbers])
+    if mask is not None:
         return Mark(name, (*mask.min(0), *mask.max(0)), mask=mask)
     x, y, width, height = numbers
     return Mark(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))

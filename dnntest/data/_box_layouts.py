@@ -87,8 +87,8 @@ def holds_only_boxes(folder: Path) -> bool:
     files = [path for path in islice(folder.iterdir(), 50) if _wanted(path.name) and path.stem.lower() not in _LISTS]
     if not all(path.is_file() and path.suffix.lower() in (".txt", ".xml") for path in files):
         return False
-    starts = [start for path in files if (start := _start(path).strip())]
-    return bool(starts) and all(_ROW.match(start) or _TAG.search(start) for start in starts)
+    starts = [_start(path).strip() for path in files]
+    return any(starts) and all(_ROW.match(start) or _TAG.search(start) for start in starts if start)
 
 
 # %% ../../nbs/data/box_layouts.ipynb #0079eccf
@@ -119,7 +119,8 @@ def _voc_split(place: Path, files: list[Path], split: str | None) -> list[Path]:
     "The files of a `split`. With none, they are the held-out ones, if training files lie among them."
     splits = {}
     for name in ("val", "test", "train", "trainval"):
-        if (listing := place.absolute().parent / "ImageSets" / "Main" / f"{name}.txt").is_file():
+        listing = place.absolute().parent / "ImageSets" / "Main" / f"{name}.txt"
+        if listing.is_file():
             stems = {line.strip() for line in read_text(listing, limit_mb=10).split("\n")}
             if listed := [file for file in files if file.stem in stems]:
                 splits[name] = listed
@@ -137,7 +138,8 @@ def _voc_split(place: Path, files: list[Path], split: str | None) -> list[Path]:
 
 def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | None = None) -> Found | None:
     found = _annotation_files(folder)
-    if not found and (labels := labels_for(folder.absolute())) != folder.absolute():
+    labels = labels_for(folder.absolute())
+    if not found and labels != folder.absolute():
         found = _annotation_files(labels)
     if split and [ending for _, ending in found] != [".xml"]:
         raise InputError(f"{folder} has no folder {split!r}. Leave split out.")
@@ -149,7 +151,9 @@ def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | No
     [((place, ending), files)] = found.items()
     if ending == ".txt":
         return Found(place, *read_yolo({f"{path.stem}.jpg": path for path in files}, names or names_near(place)))
-    return Found(place, *(read_coco(place) if ending == ".json" else read_voc(_voc_split(place, files, split))))
+    if ending == ".json":
+        return Found(place, *read_coco(place))
+    return Found(place, *read_voc(_voc_split(place, files, split)))
 
 
 def read_pages(source: Path, split: str | None = None) -> Found | None:
@@ -163,7 +167,9 @@ def read_pages(source: Path, split: str | None = None) -> Found | None:
     settings = read_settings(source)
     if split or settings.keys() & {"path", "train", "val", "validation", "test"}:
         return _stated_split(source, settings, split or "val")
-    if (names := names_in(source, settings)) is None or (found := _in_folder(source.parent, names)) is None:
+    names = names_in(source, settings)
+    found = None if names is None else _in_folder(source.parent, names)
+    if found is None:
         raise InputError(f"{source} has no key 'val'. Add it, with the folder of the images, as YOLO's settings do.")
     return found
 
@@ -201,9 +207,11 @@ def image_folder(place: Path, pages: Sequence[Page]) -> Path | None:
         ranked = []
         for folder in islice(_near(root, 2), 200):
             pictures = pictures_in(folder) if distinct else {}
-            if (held := sum(bool(file_for(page.image, folder, pictures)) for page in some)) >= max(1, len(some) / 2):
+            held = sum(bool(file_for(page.image, folder, pictures)) for page in some)
+            if held >= max(1, len(some) / 2):
                 ranked.append((held, folder == root, folder.name.lower() in words, folder))
-        if len(ranked := sorted(ranked, reverse=True)) > 1 and ranked[0][:3] == ranked[1][:3]:
+        ranked = sorted(ranked, reverse=True)
+        if len(ranked) > 1 and ranked[0][:3] == ranked[1][:3]:
             both = f"{ranked[1][3]} or {ranked[0][3]}"
             raise InputError(f"The images of {place} could be in {both}. Say which, with --image-folder or images=.")
         if ranked:

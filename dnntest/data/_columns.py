@@ -76,7 +76,8 @@ def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
             f"{path} holds pairs of texts, since it has {second[0]!r}. {_NO_PAIRS} "
             f"Does your model take one text? {cure}"
         )
-    if not (usual := headed(table, TEXT_NAMES)):
+    usual = headed(table, TEXT_NAMES)
+    if not usual:
         raise InputError(f"{path} has no column called text. {_listing(table)} {cure}")
     text, *rivals = usual
     if heading_key(text) == "text":  # beside that, a column called comment may well be a few notes

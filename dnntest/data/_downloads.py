@@ -60,7 +60,8 @@ def download(urls: Sequence[str], checksum: str, target: Path) -> None:
         hopeful = [url for url, (_, passing) in problems.items() if passing]
         time.sleep(pause if hopeful else 0)
         for url in hopeful:
-            if (problem := _transfer(url, checksum, target)) is None:
+            problem = _transfer(url, checksum, target)
+            if problem is None:
                 return
             problems[url] = problem
     raise DataError("; ".join(f"{url}: {reason}" for url, (reason, _) in problems.items()))

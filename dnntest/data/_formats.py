@@ -142,8 +142,10 @@ _LABELS = ["y", "labels", "label", "targets", "target", "arr_1"]
 def _check_for_labels(path: Path, archive: Any, count: int) -> None:
     "Refuse an archive that seems to hold labels under a name that is not known, since it would pass for unlabelled."
     for key in archive.files:
-        known = key.lower() in _INPUTS or key.lower().startswith(("x_", "y_"))
-        if not known and (values := archive[key]).shape == (count,) and 1 < len(np.unique(values)) < count:
+        if key.lower() in _INPUTS or key.lower().startswith(("x_", "y_")):
+            continue
+        values = archive[key]
+        if values.shape == (count,) and 1 < len(np.unique(values)) < count:
             raise InputError(f"{path} has no labels, unless they are its array {key!r}. Save it as y, or leave it out.")
 
 
@@ -206,12 +208,14 @@ def list_competition_photos(table: Path, images: Path) -> dict[str, str]:
 
 def read_review_table(paths: Sequence[Path]) -> pd.DataFrame:
     "The reviews in a table with the columns text, label and, optionally, id."
-    reviews = read_table(path := paths[0], {"text": ["review"], "label": ["class", "sentiment"], "id": []})
+    path = paths[0]
+    reviews = read_table(path, {"text": ["review"], "label": ["class", "sentiment"], "id": []})
     if "label" not in reviews:
         raise InputError(
             f"{path} has no column called label. Add one, with 0 for a negative review and 1 for a positive."
         )
-    if len(bad := reviews["label"][~reviews["label"].str.fullmatch(r"[01](?:[.,]0+)?")]):
+    bad = reviews["label"][~reviews["label"].str.fullmatch(r"[01](?:[.,]0+)?")]
+    if len(bad):
         raise InputError(f"{path}, line {bad.index[0]}: the label must be 0 or 1, not {bad.iloc[0]!r}.")
     ids = reviews["id"].tolist() if "id" in reviews else list(map(str, range(len(reviews))))
     ids = list(map(int, ids)) if all(map(str.isdecimal, ids)) else ids

@@ -93,7 +93,8 @@ def _header(path: Path, lines: list[str], columns: Columns) -> Header | None:
     labels = columns.label_names()
     is_csv = ending_of(path) == ".csv"
     top = lines if is_csv else lines[:5]
-    if (header := find_header(top, {"any": [*texts, *labels], "text": texts, "label": labels}, prose=True)) is None:
+    header = find_header(top, {"any": [*texts, *labels], "text": texts, "label": labels}, prose=True)
+    if header is None:
         return None
     headings = set(map(heading_key, header.row.cells))
     if all(headings.intersection(map(heading_key, names)) for names in (texts, labels)):
@@ -122,10 +123,12 @@ _NOT_LABELS = (
 
 
 def _carries_labels(texts: Sequence[str]) -> bool:
+    "Whether nearly every text starts or ends with one of a few words, set off as a label would be."
     ends = (text if len(text) < 200 else f"{text[:100]} {text[-100:]}" for text in texts[:1000])
     some = [re.sub(r"(?<=\d)(,(?=\d{3}\b)|:(?=\d\d\b))", "", text) for text in ends]  # 10,000 and 9:30 are one word
     for pattern, fewest in _LABELLED_LINES.items():
-        labels = [found[found.lastindex or 0] for text in some if (found := regex.search(pattern, text))]
+        hits = [regex.search(pattern, text) for text in some]
+        labels = [hit[hit.lastindex or 0] for hit in hits if hit]
         varied = len(set(labels)) > 1 or fewest == 2  # a tight mark shows even a file of one class
         if len(labels) >= max(fewest, 0.9 * len(some) - 1) and varied and len(set(labels)) <= len(labels) / 2 + 1:
             return True
@@ -170,7 +173,8 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
 
 # %% ../../nbs/data/texts.ipynb #258d99c1
 def _json_lines(path: Path, lines: Sequence[str], columns: Columns) -> pd.DataFrame:
-    if not (objects := json_objects(path, lines)):
+    objects = json_objects(path, lines)
+    if not objects:
         return pd.DataFrame()
     table = columns.of_texts(path, json_table(objects))
     for number, cell in zip(table.index, table["text"], strict=True):
@@ -203,15 +207,17 @@ def _by_content(texts: "pd.Series[str]") -> list[str]:
     seen: Counter[str] = Counter()
     ids = []
     for text in texts:
-        seen[name := sha256(text.encode(errors="replace")).hexdigest()[:8]] += 1
-        ids.append(name + f"-{seen[name]}" * (seen[name] > 1))
+        name = sha256(text.encode(errors="replace")).hexdigest()[:8]
+        seen[name] += 1
+        ids.append(name if seen[name] == 1 else f"{name}-{seen[name]}")
     return ids
 
 
 def _row_numbers(table: pd.DataFrame) -> "pd.Series[int]":
     "The row that a spreadsheet shows, for each line of a whole table. A cell of several lines is still one row."
     lines = table.index.to_series()
-    if not (skipped_lines := lines.diff().fillna(1) - 1).any():
+    skipped_lines = lines.diff().fillna(1) - 1
+    if not skipped_lines.any():
         return lines
     breaks = table.map(lambda cell: len(re.findall(r"\r\n?|\n", cell))).sum(axis=1)
     continued = breaks.shift(fill_value=0).clip(upper=skipped_lines)
@@ -258,7 +264,8 @@ _RENAME = "Write the classes' names in the file, or map each label with --rename
 
 def _check_not_in_names(path: Path, labels: set[int], classes: Sequence[str]) -> None:
     "Raise if every label is also the number in the name of a class, and not that of the output with that number."
-    numbered = {int(found[0]): name for name in classes if len(found := re.findall("[0-9]+", name)) == 1}
+    numbers_in = {name: re.findall("[0-9]+", name) for name in classes}
+    numbered = {int(numbers[0]): name for name, numbers in numbers_in.items() if len(numbers) == 1}
     if len(numbered) == len(classes) and labels <= set(numbered):
         for label in sorted(labels):
             if label < len(classes) and numbered[label] != classes[label]:

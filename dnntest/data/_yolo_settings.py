@@ -51,7 +51,8 @@ def names_in(path: Path, settings: dict[str, Any]) -> tuple[str, ...] | None:
 # %% ../../nbs/data/yolo_settings.ipynb #0a679fe5
 def numbers_in(path: Path, settings: dict[str, Any]) -> tuple[str, ...] | None:
     "The numbers of the classes, for settings that only count them."
-    if (count := settings.get("nc")) is None:
+    count = settings.get("nc")
+    if count is None:
         return None
     if not re.fullmatch("[1-9][0-9]{0,4}", str(count)):
         raise InputError(f"{path}, key 'nc': {count!r:.20} is not a number of classes. Mend it.")
@@ -74,7 +75,9 @@ def names_near(folder: Path) -> tuple[str, ...] | None:
             settings = settings or sorted(place.glob("*.y*ml"))
             found = {_listed_names(path): path for path in (*sorted(place.glob("*.names")), *place.glob("classes.txt"))}
         for path in settings:
-            if "names" in read_text(path, limit_mb=1).lower() and (names := names_in(path, read_settings(path))):
+            if "names" not in read_text(path, limit_mb=1).lower():
+                continue
+            if names := names_in(path, read_settings(path)):
                 found[names] = path
     if len(found) > 1:
         first, second, *_ = found.values()
@@ -91,7 +94,8 @@ def _place(path: Path, settings: dict[str, Any], split: str, entry: str) -> Path
     roots = [place for place in (here / root, root.absolute()) if os.path.isdir(place)] or [here]  # noqa: PTH112
     entry = entry.strip().replace("\\", "/")
     for spelling in (entry, entry.removeprefix("../")):
-        places = {place.resolve(): place for root in roots if os.path.exists(place := root / spelling)}  # noqa: PTH110
+        candidates = [root / spelling for root in roots]
+        places = {place.resolve(): place for place in candidates if os.path.exists(place)}  # noqa: PTH110
         if len(places) > 1:
             raise InputError(f"{path}, key 'path': {split} could be {' or '.join(map(str, places))}. Make it absolute.")
         if places:

@@ -58,7 +58,8 @@ def _roots() -> Iterator[tuple[str, Path]]:
 
 
 def find_copy(name: str, split: str) -> Copy | None:
-    if "layouts" not in (entry := catalogue_entry(name)):
+    entry = catalogue_entry(name)
+    if "layouts" not in entry:
         return Copy(name, split, name, "built in")
     for label, root in _roots():
         for layout in entry["layouts"]:
@@ -96,7 +97,8 @@ def fetch(name: str, *, split: str = "test") -> Copy:
     split = _split(name, split)
     if copy := find_copy(name, split):
         return copy
-    if "downloads" not in (entry := catalogue_entry(name)):
+    entry = catalogue_entry(name)
+    if "downloads" not in entry:
         where = (env_path("DNNTEST_DATA") or cache_dir() / "data") / name
         raise DataError(
             f"The {split} split of {name} is not on this machine, and dnntest does not download it. "
@@ -127,9 +129,9 @@ def fetch(name: str, *, split: str = "test") -> Copy:
 # %% ../../nbs/data/catalogue.ipynb #ab80cf2a
 def list_data() -> pd.DataFrame:
     "Every split in the catalogue, with its published size and where it was `found`, if anywhere."
-    rows = [
-        (name, split, items, entry["title"], copy.place if (copy := find_copy(name, split)) else "", entry["credit"])
-        for name, entry in catalogue().items()
-        for split, items in entry["items"].items()
-    ]
+    rows = []
+    for name, entry in catalogue().items():
+        for split, items in entry["items"].items():
+            copy = find_copy(name, split)
+            rows.append((name, split, items, entry["title"], copy.place if copy else "", entry["credit"]))
     return pd.DataFrame(rows, columns=["name", "split", "published_items", "title", "found", "credit"])

@@ -86,7 +86,8 @@ def manifest_cells(path: Path, file_names: Sequence[str], label_names: Sequence[
     "Every column of a table, which must have one of the `file_names` for a heading."
     lines = lines_of(read_text(path, limit_mb=100, newline=""))
     if path.name.lower().removesuffix(".gz").endswith(JSON_LINES):
-        if headed(table := json_table(json_objects(path, lines)), file_names):
+        table = json_table(json_objects(path, lines))
+        if headed(table, file_names):
             return table
     elif header := find_header(lines, {"file": file_names, "label": label_names}):
         return read_cells(path, lines, header)
@@ -182,7 +183,7 @@ def _check_layout(source: Path, files: Mapping[str, str | None]) -> None:
     shared = set.intersection(*inside.values()) if inside else set()
     listed = ", ".join(sorted(inside)[:5])
     cure = "Choose one of its folders, or list the files in a manifest."
-    nested = any(top.lower() in _SPLITS and "" not in own for top, own in inside.items())
+    nested = any(top.lower() in _SPLITS and "" not in below for top, below in inside.items())
     if tops and (tops <= _SPLITS or len(tops & _SPLITS) > 1 or (nested and len(shared) != 1)):
         raise InputError(f"{source} holds splits ({', '.join(sorted(tops & _SPLITS))}), not classes. {cure}")
     if len(shared) > 1 and "" not in shared:
@@ -198,7 +199,8 @@ def _check_layout(source: Path, files: Mapping[str, str | None]) -> None:
 def _check_no_masks(source: Path, files: Collection[str]) -> None:
     "Raise if many of the images have a mask beside them, as `1.png` has `1_mask.png`."
     stems = {_ENDINGS.sub("", name): name for name in files}
-    masks = [name for stem, name in stems.items() if (found := _MASK.fullmatch(stem)) and found[1] in stems]
+    like_masks = filter(None, map(_MASK.fullmatch, stems))
+    masks = [stems[found[0]] for found in like_masks if found[1] in stems]
     if 5 * len(masks) > len(files):
         cure = "Move them away, or list the inputs in a manifest."
         raise InputError(f"{source} holds {len(masks):,} masks of its other images, such as {masks[0]}. {cure}")
@@ -266,9 +268,10 @@ def image_suite(
     rename: Mapping[str, str] | None = None,
 ) -> Suite:
     "The images of a folder or a manifest, or just its `files`, framed and labelled with their own class names."
-    root, listed = (source, list_folder) if source.is_dir() else (source.parent, list_manifest)
+    root = source if source.is_dir() else source.parent
     by_layout = files is None and source.is_dir()
-    files = listed(source) if files is None else files
+    if files is None:
+        files = list_folder(source) if source.is_dir() else list_manifest(source)
     usable, skipped = _survey(root, files)
     if by_layout:
         _check_layout(source, {name: files[name] for name in usable})
@@ -291,7 +294,7 @@ def image_suite(
     channels = preprocessing.channels or (3 if any(header.mode == "RGB" for header in usable.values()) else 1)
     shape = (channels, *(preprocessing.size or sizes.pop()))
     names = list(usable)
-    labels = [label for name in names if (label := files[name]) is not None]
+    labels = [label for label in map(files.get, names) if label is not None]
     ordered = sorted(set(labels), key=lambda label: (label.zfill(20) if label.isdecimal() else label, label))
     classes = {label: number for number, label in enumerate(ordered)}
     return Suite(

@@ -181,7 +181,8 @@ def _framed(path: Path, framing: Preprocessing) -> Tensor:
         height, width, *_ = framing.placement(*upright, framing.size)
         share = 2 * max(height / upright[0], width / upright[1])
         wanted = math.ceil(share * image.width), math.ceil(share * image.height)
-        if share > 0.5 or (draft := image.draft(None, wanted)) is None:
+        draft = image.draft(None, wanted) if share <= 0.5 else None
+        if draft is None:
             return framing.frame(_decoded(path, image))
         size = (height, width) if _orientation(image) in _SIDEWAYS else (width, height)
         method = Image.Resampling[framing.interpolation.upper()]

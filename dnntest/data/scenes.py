@@ -37,9 +37,11 @@ def _upright(points: Any, orientation: int, width: float, height: float) -> Any:
     x, y = np.reshape(points, (-1, 2)).T
     if orientation > 4:
         x, y = y, x
-    return np.stack(
-        [width - x if orientation in (2, 3, 6, 7) else x, height - y if orientation in (3, 4, 7, 8) else y], 1
-    )
+    if orientation in (2, 3, 6, 7):
+        x = width - x
+    if orientation in (3, 4, 7, 8):
+        y = height - y
+    return np.stack([x, y], 1)
 
 
 class _Photo(NamedTuple):
@@ -87,13 +89,14 @@ def _in_pixels(photo: _Photo, others_on_stored: set[bool]) -> Page:
 def _cut_to_fit(page: Page) -> list[str]:
     "Cut the boxes at the edges, and say which stuck out. Raises if one has nothing left."
     notes = []
-    for own in page.marks:
-        box = np.array(own.box, float)
-        own.box = np.clip(own.box, 0, (page.size or (np.inf, np.inf)) * 2)
-        named = f"a box of {own.name} at ({', '.join(f'{side:.5g}' for side in box)})"
-        if not (own.box[2:] > own.box[:2]).all():
+    for mark in page.marks:
+        box = np.array(mark.box, float)
+        mark.box = np.clip(mark.box, 0, (page.size or (np.inf, np.inf)) * 2)
+        named = f"a box of {mark.name} at ({', '.join(f'{side:.5g}' for side in box)})"
+        if not (mark.box[2:] > mark.box[:2]).all():
             raise InputError(f"has {named} that is empty, or outside the image.")
-        notes += [f"{page.image} has {named} that is partly outside the image"] * int(abs(box - own.box).max() > 2)
+        if abs(box - mark.box).max() > 2:
+            notes.append(f"{page.image} has {named} that is partly outside the image")
     return notes
 
 
@@ -121,9 +124,11 @@ class _Annotations:
         pictures = {} if exact else pictures_in(folder, pages)
         photos: dict[str, _Photo] = {}
         for page in pages:
-            if (name := file_for(page.image, folder, pictures)) in photos:
+            name = file_for(page.image, folder, pictures)
+            if name in photos:
                 raise InputError(f"The annotations list the image {name} twice. Merge the two entries.")
-            with self._or_skip(page := replace(page, image=name or page.image)):
+            page = replace(page, image=name or page.image)
+            with self._or_skip(page):
                 if name is None:
                     raise InputError(f"is not in {folder.name}.")
                 header = _header(folder / name)
@@ -148,7 +153,7 @@ class _Annotations:
                     cut += self._keep(page)
         else:
             photos = self._photos(self.folder, pages, exact)
-            on_stored = {shown for photo in photos if (shown := photo.drawn_on_stored()) is not None}
+            on_stored = {shown for shown in map(_Photo.drawn_on_stored, photos) if shown is not None}
             for photo in photos:
                 with self._or_skip(photo.page):
                     cut += self._keep(_in_pixels(photo, on_stored))
@@ -174,7 +179,8 @@ def _annotations(
     for path in (source, Path(images or source).expanduser()):
         if not path.exists():
             raise InputError(f"There is no {path}. Check the path.")
-    if (found := read_pages(source, split)) is None:
+    found = read_pages(source, split)
+    if found is None:
         return None
     place, pages, names, stated = found
     _check_count(place, pages)
@@ -190,11 +196,11 @@ def _annotations(
         pages += [Page(name) for name in sorted(set(pictures_in(folder).values())) if Path(name).stem not in marked]
         _check_count(folder, pages)
     rename = {check_choice("annotated class", old, names): new for old, new in (rename or {}).items()}
-    for own in (own for page in pages for own in page.marks):
-        own.name = rename.get(own.name, own.name)
-    (read := _Annotations(folder, list(dict.fromkeys(rename.get(name, name) for name in names)))).add(
-        pages, exact=stated is not None and not images
-    )
+    for page in pages:
+        for mark in page.marks:
+            mark.name = rename.get(mark.name, mark.name)
+    read = _Annotations(folder, list(dict.fromkeys(rename.get(name, name) for name in names)))
+    read.add(pages, exact=stated is not None and not images)
     return read
 
 
@@ -205,22 +211,34 @@ def read_boxes(
 
     `crowd` and `difficult` say which count neither way. `images` is their folder, if it is not nearby.
     """
-    if (read := _annotations(Path(source).expanduser(), images, rename)) is None:
+    read = _annotations(Path(source).expanduser(), images, rename)
+    if read is None:
         raise InputError(f"{source} holds no annotations. Give COCO's JSON, or a folder of VOC's XML or YOLO's text.")
     rows = [
-        (_id(page.image), own.name, *own.box, own.crowd, own.difficult) for page in read.pages for own in page.marks
+        (_id(page.image), mark.name, *mark.box, mark.crowd, mark.difficult)
+        for page in read.pages
+        for mark in page.marks
     ]
     return pd.DataFrame(rows, columns=["image", "name", "x0", "y0", "x1", "y1", "crowd", "difficult"])
 
 
 # %% ../../nbs/data/scenes.ipynb #a8848d0b
+def _role(mark: Mark) -> Role:
+    if mark.crowd:
+        return Role.CROWD
+    return Role.OPTIONAL if mark.difficult else Role.EXPECTED
+
+
 def _labels(pages: Sequence[Page], names: Sequence[str]) -> Items:
+    "Each page's boxes, with classes numbered in the order of the `names`."
     number = {name: i for i, name in enumerate(names)}
     images = []
     for page in pages:
-        roles = [Role.CROWD if own.crowd else Role.OPTIONAL if own.difficult else Role.EXPECTED for own in page.marks]
-        boxes, labels, masks = ([getattr(own, part) for own in page.marks] for part in ("box", "name", "mask"))
-        images.append(objects(boxes, [number[name] for name in labels], page.size or (), masks=masks, role=roles))
+        boxes = [mark.box for mark in page.marks]
+        labels = [number[mark.name] for mark in page.marks]
+        masks = [mark.mask for mark in page.marks]
+        roles = [_role(mark) for mark in page.marks]
+        images.append(objects(boxes, labels, page.size or (), masks=masks, role=roles))
     return pack(images)
 
 
@@ -231,12 +249,15 @@ def scene_suite(
     read = _annotations(source, images, rename, split)
     labelled = read is not None
     if read is None:
-        _check_count(source, pages := [Page(name) for name in list_pictures(source)])
-        (read := _Annotations(source.absolute(), [])).add(pages, exact=True)
-    if (folder := read.folder) is None:
+        pages = [Page(name) for name in list_pictures(source)]
+        _check_count(source, pages)
+        read = _Annotations(source.absolute(), [])
+        read.add(pages, exact=True)
+    folder = read.folder
+    if folder is None:
         raise InputError(f"The images of {source} are not nearby. Give their folder, with --image-folder or images=.")
     files = [page.image for page in read.pages]
-    channels = 3 if any(own.mode == "RGB" for own in read.headers) else 1
+    channels = 3 if any(header.mode == "RGB" for header in read.headers) else 1
 
     def picture(i: int) -> Tensor:
         try:
@@ -244,7 +265,7 @@ def scene_suite(
         except InputError as error:
             raise UnreadableError(str(error), _id(files[i])) from error
 
-    rows = scene_rows([(channels, own.height, own.width) for own in read.headers], picture)
+    rows = scene_rows([(channels, header.height, header.width) for header in read.headers], picture)
     origin = Origin(source.absolute().name, source.absolute().name, len(files), skipped=read.skipped)
     y = _labels(read.pages, read.names) if labelled else None
     return Suite(rows, y, kind="scenes", ids=map(_id, files), classes=read.names or None, origin=origin)
@@ -260,7 +281,8 @@ def annotated(suite: Suite, boxes: pd.DataFrame) -> Suite:
         mark = Mark(str(row["name"]), [row[side] for side in ("x0", "y0", "x1", "y1")])
         mark.crowd, mark.difficult = (row.get(flag) in (True, 1) for flag in ("crowd", "difficult"))
         pages[check_choice("image", str(row["image"]), pages)].marks.append(mark)
-    (read := _Annotations(None, sorted(set(map(str, boxes["name"]))))).add(list(pages.values()))
+    read = _Annotations(None, sorted(set(map(str, boxes["name"]))))
+    read.add(list(pages.values()))
     kept = suite[[page.image for page in read.pages]]
     scenes = Rows(len(kept), kept.shape[:1], kept.take)
     return kept.replace(x=scenes, y=_labels(read.pages, read.names), classes=read.names, kind="scenes")

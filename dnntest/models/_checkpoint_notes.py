@@ -40,7 +40,8 @@ def notes_in(weights: Path) -> dict[str, Any]:
     "What is stated in a FILE or FILE:KEY of weights, or in the configuration that was saved with it."
     path, _ = file_and_key(weights)
     notes = {} if path.suffix.lower() == ".safetensors" else _fields(read_checkpoint(path, "meta"))
-    if path.name in ("model.safetensors", "pytorch_model.bin") and (config := path.with_name("config.json")).is_file():
+    config = path.with_name("config.json")
+    if path.name in ("model.safetensors", "pytorch_model.bin") and config.is_file():
         with if_damaged(f"{config} is not a JSON object. Mend it, or move it away."):
             notes |= json.loads(read_text(config, limit_mb=10))
         if "architecture" in notes and "pretrained_cfg" not in notes:  # timm's older form, which has one level
@@ -115,7 +116,8 @@ def _timm_settings(notes: Mapping[str, Any]) -> dict[str, Any]:
 
 def noted_preprocessing(notes: Mapping[str, Any], module: Any, usual: Preprocessing) -> Preprocessing:
     "That of a named architecture, with what its training changed."
-    if hasattr(module, "pretrained_cfg") and (settings := _timm_settings(notes)):
+    settings = _timm_settings(notes) if hasattr(module, "pretrained_cfg") else None
+    if settings:
         module.pretrained_cfg = module.pretrained_cfg | settings
         return Preprocessing.of(module)
     if usual.size and by_torchvision_training(notes):

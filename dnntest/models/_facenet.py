@@ -51,7 +51,8 @@ def _untrained(seed: int, device: str | torch.device) -> Subject:
 def _held_out(who: Tensor) -> Tensor:
     "A mask of the items that calibrate the threshold."
     people, counts = who.unique(return_counts=True)
-    if len(repeated := people[counts > 1]) >= 4:
+    repeated = people[counts > 1]
+    if len(repeated) >= 4:
         return torch.isin(who, repeated[-max(2, len(repeated) // 4) :])
     if int((counts >= 4).sum()) < 2:
         raise InputError("facenet needs two images each of four identities, or four each of two. Add some.")

@@ -49,7 +49,7 @@ class _Onnx:
         self._channels_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
         self.shape = [shape[i] for i in (0, 3, 1, 2)] if self._channels_last else shape
         self.fixed_batch = next(iter(shape), None)
-        others = [inspect.Parameter(own.name, inspect.Parameter.KEYWORD_ONLY) for own in self._inputs[1:]]
+        others = [inspect.Parameter(node.name, inspect.Parameter.KEYWORD_ONLY) for node in self._inputs[1:]]
         self.__signature__ = inspect.Signature([inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY), *others])
 
     def stated(self) -> dict[str, Any]:
@@ -67,11 +67,11 @@ class _Onnx:
                 raise InputError("This ONNX model takes bytes, and normalises them itself. Give it no mean or std.")
         given = {self._inputs[0].name: x.permute(0, 2, 3, 1) if self._channels_last else x, **extras}
         feed = {}
-        for own in self._inputs:
-            kind = own.type.removeprefix("tensor(").rstrip(")")
-            feed[own.name] = given[own.name].cpu().numpy().astype("float32" if kind == "float" else kind, order="C")
+        for node in self._inputs:
+            kind = node.type.removeprefix("tensor(").rstrip(")")
+            feed[node.name] = given[node.name].cpu().numpy().astype("float32" if kind == "float" else kind, order="C")
         results = zip(self._runtime.get_outputs(), self._runtime.run(None, feed), strict=True)
-        return {own.name: torch.from_numpy(value) for own, value in results if isinstance(value, np.ndarray)}
+        return {node.name: torch.from_numpy(value) for node, value in results if isinstance(value, np.ndarray)}
 
 
 # %% ../../nbs/models/model_files.ipynb #9c29092d
@@ -90,7 +90,8 @@ def _channels(script: Any) -> int | None:
 def _opened(path: Path) -> tuple[Any, Sequence[int | None], dict[str, Any]]:
     "The model, the shape of its input as far as that is known, and its metadata."
     if path.suffix.lower() == ".onnx":
-        return (model := _Onnx(path)), model.shape, model.stated()
+        model = _Onnx(path)
+        return model, model.shape, model.stated()
     members = {Path(name).name for name in zipfile.ZipFile(path).namelist()} if zipfile.is_zipfile(path) else set()
     if "constants.pkl" in members:
         extras = {"config.txt": b""}  # where Ultralytics keeps its metadata
@@ -101,7 +102,8 @@ def _opened(path: Path) -> tuple[Any, Sequence[int | None], dict[str, Any]]:
         return script, [None, _channels(script), None, None], stated
     if path.suffix.lower() == ".pt2" or "archive_format" in members:
         with path.open("rb") as file, set_while(logging.getLogger("torch.export"), "disabled", True):
-            return (program := torch.export.load(file).module()), exported_shape(program), {}
+            program = torch.export.load(file).module()
+            return program, exported_shape(program), {}
     raise InputError(
         f"{path} is not TorchScript, and may hold only weights. Name its architecture, such as timm:resnet18 or "
         f"FILE.py:FUNCTION, and give the file as --weights."

@@ -42,7 +42,8 @@ def load_keras(network: nn.Module, path: Path) -> None:
         channels = 1
         for name, array in zip(network.state_dict(), _keras_arrays(path), strict=True):
             if array.ndim == 4:
-                array, channels = array.permute(3, 2, 0, 1), array.shape[3]
+                channels = array.shape[3]
+                array = array.permute(3, 2, 0, 1)
             elif array.ndim == 2:
                 array = array.T.unflatten(1, (-1, channels)).transpose(1, 2).flatten(1)
                 channels = 1
@@ -64,8 +65,9 @@ def _load_resnet(network: nn.Module, path: Path) -> None:
     "Idelbayev's layers have other names than ours, but come in the same order."
     with if_damaged(f"{path} is damaged, or holds another model. Delete it and fetch it again."):
         saved = torch.load(path, "cpu", weights_only=True)["state_dict"]
-        names, values = ([name for name in own if "num_batches" not in name] for own in (network.state_dict(), saved))
-        network.load_state_dict({name: saved[own] for name, own in zip(names, values, strict=True)}, strict=False)
+        names = [name for name in network.state_dict() if "num_batches" not in name]
+        values = [value for name, value in saved.items() if "num_batches" not in name]
+        network.load_state_dict(dict(zip(names, values, strict=True)), strict=False)
 
 
 class _Published(NamedTuple):
@@ -93,8 +95,9 @@ PUBLISHED = {
 
 def published_model(name: str, device: torch.device) -> Subject:
     "A paper's own classifier."
+    published = PUBLISHED[name]
     with seeded(0):
-        network = (own := PUBLISHED[name]).build()
-    own.load(network, fetch(own.entry).paths[own.file])
+        network = published.build()
+    published.load(network, fetch(published.entry).paths[published.file])
     placed = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-    return Subject(placed, preprocessing=own.framing, classes=own.classes, output="logits")
+    return Subject(placed, preprocessing=published.framing, classes=published.classes, output="logits")

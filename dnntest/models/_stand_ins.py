@@ -59,7 +59,9 @@ def fitted_stand_in(subject: Subject, few: Suite) -> dict[str, Tensor]:
         module.eval()
         with head.register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0].cpu().double())):
             subject.outputs(few)
-    features = (features := torch.cat(seen)) - (mean := features.mean(0))
+    features = torch.cat(seen)
+    mean = features.mean(0)
+    features = features - mean
     targets = 10.0 * F.one_hot(subject.labels(few), head.out_features).double()
     gram = features @ features.T
     weight = torch.linalg.solve(gram + 0.1 * gram.diag().mean() * torch.eye(len(gram)), targets - targets.mean(0)).T

@@ -18,7 +18,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from .._runtime.checks import check_choice
+from .._runtime.checks import check_choice, first_few
 from .._runtime.files import file_and_key
 from .._runtime.formats import if_damaged
 from ..core.errors import InputError
@@ -123,7 +123,8 @@ def state_in(weights: Path, wanted: Collection[str]) -> dict[str, Tensor]:
     "The state dict in a FILE, or at FILE:KEY, that has most of the `wanted` names."
     path, key = file_and_key(weights)
     tables = dict(_tables(read_checkpoint(path)))
-    if not (readings := _readings(tables, wanted)):
+    readings = _readings(tables, wanted)
+    if not readings:
         raise InputError(f"{path} holds no tensors. Save the model's state_dict() in it.")
     fits = {place: len(table.keys() & set(wanted)) for place, table in readings.items()}
     most = max(fits.values())
@@ -136,13 +137,15 @@ def state_in(weights: Path, wanted: Collection[str]) -> dict[str, Tensor]:
     if not key and any(_differ(chosen, readings[place], wanted) for place in best[1:]):
         choices = " or ".join(f"{path}:{place}" for place in best)
         raise InputError(f"{path} holds several models that fit. Name the one that you mean, as {choices}.")
-    if not key and (passed_over := [name for number, name in averages.items() if number not in in_models]):
+    passed_over = [name for number, name in averages.items() if number not in in_models]
+    if not key and passed_over:
         raise InputError(
             f"{path} also holds averaged weights ({passed_over[0]}), which do not fill the model. To test those, copy "
             f"them into it and save its state_dict(). To test the others, give {path}:{best[0]}."
         )
     others = in_models | averages.keys()
-    if not key and (around := _left_behind(tables, chosen, others)):
+    around = None if key else _left_behind(tables, chosen, others)
+    if around:
         raise InputError(
             f"{path} holds a larger model, which also has {around[0]}. Build all of it in FILE.py:FUNCTION. "
             f"To test only the part that fits, give {path}:{best[0]}."
@@ -186,24 +189,21 @@ def load_weights(module: nn.Module, path: Path, *, resize: bool = False) -> bool
     module = module.model if isinstance(module, Wrapper) else module
     state = state_in(path, {_plain(name) for name in module.state_dict()})
     resized = resize and _resize_heads(module, state)
-    own = module.state_dict(keep_vars=True)
-    found = {name: state[_plain(name)] for name in own if _plain(name) in state}
-    filled = {id(own[name]) for name in found}
-    sizes = {name: getattr(own[name], "shape", None) for name in found}
+    slots = module.state_dict(keep_vars=True)
+    found = {name: state[_plain(name)] for name in slots if _plain(name) in state}
+    filled = {id(slots[name]) for name in found}
+    sizes = {name: getattr(slots[name], "shape", None) for name in found}
     problems = {
-        "It lacks": [name for name in own if id(own[name]) not in filled and "num_batches_tracked" not in name],
-        "It also has": sorted(name for name in state.keys() - set(map(_plain, own)) if not _FOR_TRAINING.match(name)),
+        "It lacks": [name for name in slots if id(slots[name]) not in filled and "num_batches_tracked" not in name],
+        "It also has": sorted(name for name in state.keys() - set(map(_plain, slots)) if not _FOR_TRAINING.match(name)),
         "The shape differs for": [
             f"{name} ({list(value.shape)}, not {list(sizes[name] or ())})"
             for name, value in found.items()
             if value.shape != sizes[name]
         ],
     }
-    if said := [
-        f"{what} {', '.join(names[:4])}{f' and {len(names) - 4} more' * (len(names) > 4)}."
-        for what, names in problems.items()
-        if names
-    ]:
+    said = [f"{what} {first_few(names)}." for what, names in problems.items() if names]
+    if said:
         raise InputError(f"{path} does not hold weights for this model. {' '.join(said)} Check the architecture.")
     module.load_state_dict(found, strict=False)
     return resized

@@ -40,10 +40,10 @@ def huggingface_detector(model: Any, processor: Any, **options: Any) -> Subject:
             "Call it with yours in a function, and use Subject(function, task='detection')."
         )
     names = [model.config.id2label.get(i, "N/A") for i in range(max(model.config.id2label) + 1)]
-    own: dict[str, Any] = {
+    usual: dict[str, Any] = {
         "name": type(model).__name__,
         "task": "detection",
         "preprocessing": Preprocessing(channels=3),
+        "classes": None if all(name.startswith("LABEL_") for name in names) else names,
     }
-    own["classes"] = None if all(name.startswith("LABEL_") for name in names) else names
-    return Subject(_Detector(model, processor), **own | options)
+    return Subject(_Detector(model, processor), **usual | options)

@@ -41,7 +41,8 @@ def edited_data(suite: Suite, recipe: Recipe) -> Suite:
         x[rows] = (x[rows] + x.std() * torch.randn_like(x[rows])).clamp(x.min(), x.max())
     twice = torch.zeros(0, dtype=torch.long)
     if recipe.wrong_labels or recipe.unbalanced or recipe.overlap:
-        if (y := suite.class_numbers) is None or len(y.unique()) < 2:
+        y = suite.class_numbers
+        if y is None or len(y.unique()) < 2:
             raise InputError("Wrong labels, imbalance and overlap need two classes or more. Leave them out.")
         ranked = y.bincount().argsort(descending=True, stable=True)[: len(y.unique())]
         kept[_some(torch.isin(y, ranked[-(len(ranked) // 2) :]), recipe.unbalanced)] = False
@@ -68,7 +69,8 @@ _INITIALISERS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def _layers(module: nn.Module, kinds: tuple[type, ...], what: str) -> dict[str, Any]:
     layers = module.named_modules(remove_duplicate=False)
-    if not (found := {name: layer for name, layer in layers if isinstance(layer, kinds)}):
+    found = {name: layer for name, layer in layers if isinstance(layer, kinds)}
+    if not found:
         raise InputError(f"The model has no {what} layer to edit. Give it one as a module, or leave this edit out.")
     return found
 
@@ -77,8 +79,8 @@ def edit_layers(module: nn.Module, recipe: Recipe) -> None:
     "Change the module in place, as the recipe says."
     if recipe.activation:
         for name in _layers(module, _ACTIVATIONS, "activation"):
-            parent, _, own = name.rpartition(".")
-            setattr(module.get_submodule(parent), own, _REPLACEMENTS[recipe.activation]())
+            parent, _, attribute = name.rpartition(".")
+            setattr(module.get_submodule(parent), attribute, _REPLACEMENTS[recipe.activation]())
     if recipe.dropout is not None:
         for layer in _layers(module, (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d), "dropout").values():
             layer.p = recipe.dropout

@@ -37,9 +37,12 @@ def _triplets(embeddings: Tensor, who: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 # %% ../../nbs/models/embedding.ipynb #1bc7a0a8
 def _in_handfuls(who: Tensor) -> Tensor:
+    "A random order of the photos, in which each person's come up to four at a time. `who` is each photo's person."
     order = torch.randperm(len(who))
-    people = order[who[order].argsort(stable=True)].split(who.unique(return_counts=True)[1].tolist())
-    handfuls = [handful for own in people for handful in own.tensor_split(math.ceil(len(own) / 4))]
+    by_person = order[who[order].argsort(stable=True)]
+    _, counts = who.unique(return_counts=True)
+    people = by_person.split(counts.tolist())
+    handfuls = [handful for photos in people for handful in photos.tensor_split(math.ceil(len(photos) / 4))]
     return torch.cat([handfuls[i] for i in torch.randperm(len(handfuls)).tolist()])
 
 

@@ -32,6 +32,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from .._runtime.checks import first_few
 from .._runtime.extras import require
 from .._runtime.registry import Registry
 from ..core.errors import DnntestError, InputError
@@ -169,7 +170,8 @@ def _longest(model: Any, tokenizer: Any) -> int | None:
 
 def _reads_padding(text: _TextModel, tokens: Tensor, lengths: Tensor) -> bool:
     "Whether the first of two texts, which is the shorter, gets another answer when it is padded."
-    with borrowed(text, device := device_of(text)), torch.no_grad():
+    device = device_of(text)
+    with borrowed(text, device), torch.no_grad():
         alone = text(tokens[:1, : lengths[0]].to(device), lengths[:1])[0]
         try:
             padded = text(tokens.to(device), lengths)[0][:1]
@@ -318,7 +320,8 @@ def quiet_loading(*, report_missing: bool = True) -> Iterator[None]:
         text = record.getMessage()
         return "LOAD REPORT" not in text or (report_missing and ("MISS" in text or "MISMATCH" in text))
 
-    for handler in (handlers := logging.get_logger().handlers):
+    handlers = logging.get_logger().handlers
+    for handler in handlers:
         handler.addFilter(matters)
     switch(False)
     try:
@@ -339,7 +342,7 @@ def whole_model(loader: Any, name: str, *, unused: tuple[str, ...] = (), **optio
     misshapen = [entry if isinstance(entry, str) else entry[0] for entry in report["mismatched_keys"]]
     missing = sorted(key for key in [*report["missing_keys"], *misshapen] if not key.endswith("num_batches_tracked"))
     if missing := [key for key in missing if not key.startswith(unused)]:
-        listed = ", ".join(missing[:4]) + f" and {len(missing) - 4} more" * (len(missing) > 4)
+        listed = first_few(missing)
         raise InputError(
             f"{name} has no weights that fit {listed} of a {type(model).__name__}, so they would be random. "
             "Save the whole trained model with save_pretrained, or choose another."

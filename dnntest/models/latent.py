@@ -69,7 +69,8 @@ def latent_model(
     usual = math.ceil(_STEPS[name] / math.ceil(len(suite) / BATCH))
     epochs = usual if epochs is None else check_whole("epochs", epochs)
     place = choose_device(device)
-    decoder, reader = _untrained(name, suite.shape, count := len(classes or "0"), seed)
+    count = len(classes or "0")
+    decoder, reader = _untrained(name, suite.shape, count, seed)
     weights = _latent_weights(name, suite if conditional else suite.replace(y=None), count, epochs, seed, place)
     nn.ModuleList([decoder, reader]).to(place).eval().requires_grad_(False).load_state_dict(weights)
     encoder = reader if name == "vae" else None  # a GAN's reader is its critic

@@ -127,8 +127,8 @@ def train_gan(decoder: Decoder, critic: Reader, x: Tensor, y: Tensor, epochs: in
 
     def score(images: Tensor, labels: Tensor) -> Tensor:
         shared, by_class = critic(images)
-        own = labels.clamp(min=0)[:, None] == torch.arange(by_class.shape[1], device=labels.device)
-        scores: Tensor = shared[:, 0] + (by_class * own).sum(1)
+        one_hot = labels.clamp(min=0)[:, None] == torch.arange(by_class.shape[1], device=labels.device)
+        scores: Tensor = shared[:, 0] + (by_class * one_hot).sum(1)
         return scores
 
     _start_grey(decoder, x)

@@ -37,7 +37,8 @@ def _settings(pipeline: Any) -> dict[str, Any]:
 
 def _most_tokens(tokenizer: Any, settings: dict[str, Any]) -> int | None:
     "The length to which these settings cut a text. Whether `max_length` does so depends on the others, so it is tried."
-    if not (most := settings.get("max_length")):
+    most = settings.get("max_length")
+    if not most:
         return None
     options = {name: settings[name] for name in ("truncation", "max_length", "padding") if name in settings}
     return most if len(tokenizer("a " * (most + 1), **options)["input_ids"]) == most else None

@@ -23,7 +23,8 @@ def _timm_classes(module: Any) -> Sequence[str] | None:
 
     config = module.pretrained_cfg
     count = module.num_classes
-    if len(names := config.get("label_names") or ()) == count:
+    names = config.get("label_names") or ()
+    if len(names) == count:
         return list(names) or None
     subset = infer_imagenet_subset(module) if count == config.get("num_classes") else None
     if subset == "imagenet-1k":
@@ -33,7 +34,8 @@ def _timm_classes(module: Any) -> Sequence[str] | None:
 
 def from_timm(module: nn.Module, **options: Any) -> Subject:
     "A timm model as a subject. `options` go to `Subject`. One with no head gives an embedding."
-    if not (network := unwrapped(module)).num_classes:
+    network = unwrapped(module)
+    if not network.num_classes:
         return (
             Subject(module, **options)
             if {"task", "output"} & {*options}
@@ -46,7 +48,8 @@ def from_timm(module: nn.Module, **options: Any) -> Subject:
 # %% ../../nbs/models/pretrained.ipynb #28527eed
 def from_torchvision(module: nn.Module, weights: Any, **options: Any) -> Subject:
     "A torchvision model as a subject, with the recipe and classes of `weights` (`ResNet50_Weights.DEFAULT`)."
-    if not hasattr(recipe := weights.transforms(), "crop_size"):  # a detector resizes and normalises for itself
+    recipe = weights.transforms()
+    if not hasattr(recipe, "crop_size"):  # a detector resizes and normalises for itself
         detector = Subject(module, task="detection", preprocessing=Preprocessing(channels=3))
         return detector.replace(**{"classes": weights.meta["categories"]} | options)
     preprocessing = Preprocessing(
@@ -57,5 +60,5 @@ def from_torchvision(module: nn.Module, weights: Any, **options: Any) -> Subject
         mean=recipe.mean,
         std=recipe.std,
     )
-    own = {"preprocessing": preprocessing, "classes": weights.meta["categories"], "output": "logits"}
-    return Subject(module, **own).replace(**options)
+    classifier = Subject(module, preprocessing=preprocessing, classes=weights.meta["categories"], output="logits")
+    return classifier.replace(**options)

@@ -45,7 +45,8 @@ def from_biggan(biggan: nn.Module, *, truncation: float = 0.4, classes: Iterable
 def _named(classes: Iterable[str] | None, count: int) -> list[str] | int | None:
     if classes is None:
         return count or None
-    if len(names := list(classes)) != count:
+    names = list(classes)
+    if len(names) != count:
         raise InputError(f"The generator has {count} classes, but {len(names)} are named. Name them all, or none.")
     return names
 

@@ -83,7 +83,8 @@ def reference_model(
     data = ARCHITECTURES[name][1] if data is None else data
     suite = data if isinstance(data, Suite) else load_suite(data, split="train")
     subject = _untrained(name, suite, seed, choose_device(device))
-    if (text := getattr(subject.model, "words", None) is not None) and isinstance(data, str):
+    text = getattr(subject.model, "words", None) is not None
+    if text and isinstance(data, str):
         subject.tokeniser = vocabulary_of(data)
     epochs = (2 if text else 10) if epochs is None else epochs
     weights = _trained_weights(name, suite, epochs, seed, subject.device)

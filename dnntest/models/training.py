@@ -110,6 +110,8 @@ def train_classifier(
             yield edited_loss(subject.task, subject(prepared(items.batch(rows), plan)), labels[rows], plan).mean()
 
     with subject.evaluating(), repeatable_training(seed):  # the first puts the modes and the device back afterwards
-        labels = subject.labels(items := edited_data(suite, plan))
-        edit_layers(module := subject.require_module("Training"), plan)
+        items = edited_data(suite, plan)
+        labels = subject.labels(items)
+        module = subject.require_module("Training")
+        edit_layers(module, plan)
         return fit(module, plan.unedited(), plan.steps(len(items)), epoch, f"Training {subject.name}")

@@ -21,8 +21,10 @@ def overlaps(first: Objects, second: Objects, *, of_first: bool = False) -> Obje
     a = first[:, None]
     b = second[None]
     both = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    own, other = ((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
-    return np.array(both / (own if of_first else own + other - both).clip(1e-9))
+    area_a = (a[..., 2:] - a[..., :2]).prod(-1)
+    area_b = (b[..., 2:] - b[..., :2]).prod(-1)
+    whole = area_a if of_first else area_a + area_b - both
+    return np.array(both / whole.clip(1e-9))
 
 
 def _fit(found: Objects, expected: Objects, *, of_first: bool = False) -> Objects:
@@ -31,16 +33,17 @@ def _fit(found: Objects, expected: Objects, *, of_first: bool = False) -> Object
 
 # %% ../../nbs/tasks/matching.ipynb #b598b581
 def _excused(found: Objects, expected: Objects) -> Objects:
+    "Which detections count neither way: those on an optional object, those in a crowd, and those of unjudged classes."
     role = expected["role"]
     label = expected["label"]
-    own = found["label"][:, None]
-    optional = (role == Role.OPTIONAL) & (_fit(found, expected) >= np.where(own == label, 0.3, 0.5))
+    detected = found["label"][:, None]
+    optional = (role == Role.OPTIONAL) & (_fit(found, expected) >= np.where(detected == label, 0.3, 0.5))
     crowded = (
         (role == Role.CROWD)
         & (_fit(found, expected, of_first=True) >= 0.5)
-        & ((own == label) | (expected["seen"] < 0.5))
+        & ((detected == label) | (expected["seen"] < 0.5))
     )
-    unjudged = (role == Role.UNJUDGED) & (label <= own) & (own <= expected["score"])
+    unjudged = (role == Role.UNJUDGED) & (label <= detected) & (detected <= expected["score"])
     return np.array((optional | crowded | unjudged).any(1))
 
 
@@ -54,46 +57,46 @@ class Match(NamedTuple):
 
 
 # %% ../../nbs/tasks/matching.ipynb #3241a81b
+def _kind_of_extra(same_class: float, other_class: float) -> str:
+    "What is wrong with a detection that is left over, given its best overlaps with its class and with any other."
+    if 0.1 < same_class < 0.5:
+        return "misplaced"
+    if other_class >= 0.5:
+        return "wrong class"
+    return "duplicate" if same_class >= 0.5 else "phantom"
+
+
 def matches(found: Objects, expected: Objects, threshold: float) -> list[Match]:
     "A match for each expected object, and one for each detection at the `threshold` that should not be there."
     iou = _fit(found, expected) * (expected["role"] == Role.EXPECTED)
     guessed = (expected["seen"] < 0.8) & expected["loose"].any(1) & (_fit(found, expected, of_first=True) >= 0.8)
     iou = np.where(guessed, 2 * iou, iou)
     same = iou * (found["label"][:, None] == expected["label"])
+    other = iou - same  # the overlaps with objects of other classes
     order = np.argsort(-found["score"], kind="stable")
     free = expected["role"] == Role.EXPECTED
     settled: list[Match] = []
     extra: list[int] = []
 
     def settle(kind: str, d: int, fits: Objects, least: float) -> bool:
+        "Pair the detection `d` with the free object that it `fits` best, if that is by `least`. Says whether it did."
         if (fits * free).max(initial=0) < least:
             return False
-        free[best := int((fits * free).argmax())] = False
+        best = int((fits * free).argmax())
+        free[best] = False
         settled.append(Match(kind, best, d, float(fits[best])))
         return True
 
     confident = order[found["score"][order] >= threshold].tolist()
     excused = _excused(found, expected)
     for d in [d for d in confident if not settle("found", d, same[d], 0.5)]:
-        own = same[d].max(initial=0)
-        other = (iou[d] - same[d]).max(initial=0)
-        if 0.1 < own < 0.5 and not excused[d] and settle("misplaced", d, same[d], 0.1):
+        if 0.1 < same[d].max(initial=0) < 0.5 and not excused[d] and settle("misplaced", d, same[d], 0.1):
             continue
-        if not (other >= 0.5 and settle("wrong class", d, iou[d] - same[d], 0.5)) and not excused[d]:
+        if not settle("wrong class", d, other[d], 0.5) and not excused[d]:
             extra.append(d)
     for d in order[len(confident) :].tolist():
         settle("slipped", d, same[d], 0.5)
     for d in extra:
-        own = same[d].max(initial=0)
-        other = (iou[d] - same[d]).max(initial=0)
-        kind = (
-            "misplaced"
-            if 0.1 < own < 0.5
-            else "wrong class"
-            if other >= 0.5
-            else "duplicate"
-            if own >= 0.5
-            else "phantom"
-        )
+        kind = _kind_of_extra(same[d].max(initial=0), other[d].max(initial=0))
         settled.append(Match(kind, -1, d))
     return settled + [Match("missed", int(i), -1) for i in np.flatnonzero(free)]

@@ -123,7 +123,8 @@ def _check_output(rows: Tensor, output: str, classes: Sequence[str] | None) -> N
         others = "'logits' or 'probabilities'" if width > 1 else "'logit', 'probability' or 'labels'"
         raise OutputError(f"{width} numbers an input cannot be {output!r}. Try output={others}.")
     if output.startswith("probabilit") and not _are_probabilities(rows):
-        raise OutputError(f"The outputs are not {output}. Try output='logit{'s' * (width > 1)}'.")
+        other = "logits" if width > 1 else "logit"
+        raise OutputError(f"The outputs are not {output}. Try output={other!r}.")
     if output == "labels":
         if (rows != rows.long()).any() or rows.min() < 0 or (classes and rows.max() >= len(classes)):
             raise OutputError("The model's labels are not the numbers of its classes. Mend classes= or output=.")

@@ -30,21 +30,22 @@ def mean_average_precision(images: Iterable[tuple[Objects, Objects]]) -> float:
 
     truth = []
     found = []
-    number = expected = 0
+    number = 0
+    expected = 0
     for number, (table, marked) in enumerate(images, 1):
         marked = marked[(marked["role"] != Role.UNJUDGED) & (marked["label"] >= 0)]
         for one in marked:
             entry = record(number, one["box"], one["label"]) | {"iscrowd": int(one["role"] == Role.CROWD)}
             truth.append(entry | ({"area": -1.0} if one["role"] == Role.OPTIONAL else {}))
         expected += int((marked["role"] == Role.EXPECTED).sum())
-        found += [record(number, own[:4], own[5]) | {"score": float(own[4])} for own in table]
+        found += [record(number, row[:4], row[5]) | {"score": float(row[4])} for row in table]
     if not expected or not found:
         return 0.0 if expected else math.nan
     known = COCO(
         {
             "images": [{"id": i} for i in range(1, number + 1)],
-            "categories": [{"id": label} for label in {own["category_id"] for own in truth}],
-            "annotations": [own | {"id": i} for i, own in enumerate(truth, 1)],
+            "categories": [{"id": label} for label in {entry["category_id"] for entry in truth}],
+            "annotations": [entry | {"id": i} for i, entry in enumerate(truth, 1)],
         }
     )
     scoring = COCOeval_faster(known, known.loadRes(found), "bbox")

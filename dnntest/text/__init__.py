@@ -64,4 +64,4 @@ def text_transformations(*, english: bool = True) -> list[Transformation]:
     "The thirteen changes that should keep a text's meaning, or only the nine that need no `english`."
     typing = [KeyboardSlips(), SwappedLetters(), Case(), Punctuation(), Spacing(), Accents(), LookAlikes()]
     wording = [Contractions(), Names(), Places(), Numbers(), Links(), NeutralSentence()]
-    return [own for own in (*typing, *wording) if english or not own.english]
+    return [change for change in (*typing, *wording) if english or not change.english]

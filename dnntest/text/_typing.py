@@ -25,7 +25,8 @@ class _OneLetter(TextChange):
     def _others(self, letter: str) -> str: ...
 
     def written(self, found: str, draws: random.Random) -> str:
-        if not (places := [i for i, letter in enumerate(found) if self._others(letter)]):
+        places = [i for i, letter in enumerate(found) if self._others(letter)]
+        if not places:
             return found
         i = draws.choice(places)
         return found[:i] + draws.choice(self._others(found[i])) + found[i + 1 :]

@@ -63,7 +63,7 @@ class _Listed(TextChange):
     lists: ClassVar[tuple[list[str], ...]]
 
     def written(self, found: str, draws: random.Random) -> str:
-        return draws.choice([other for own in self.lists if found in own for other in own if other != found])
+        return draws.choice([other for kind in self.lists if found in kind for other in kind if other != found])
 
 
 class Names(_Listed):
@@ -94,7 +94,8 @@ class Numbers(TextChange):
     )
 
     def written(self, found: str, draws: random.Random) -> str:
-        reach = 10 if 1500 <= (number := int(found)) <= 2100 else number // 5
+        number = int(found)
+        reach = 10 if 1500 <= number <= 2100 else number // 5
         return str(number + draws.choice([-1, 1]) * draws.randint(1, reach))
 
 
@@ -106,7 +107,7 @@ class _Addition(TextChange):
     sentences: ClassVar[str]
 
     def written(self, found: str, draws: random.Random) -> str:
-        return draws.choice([own for own in self.sentences.split("|") if own not in found])
+        return draws.choice([sentence for sentence in self.sentences.split("|") if sentence not in found])
 
     def edits(self, text: str, extent: float, draws: random.Random) -> Iterable[Edit]:
         added = ""

@@ -26,12 +26,13 @@ def _gap(first: NDArray[np.float64], second: NDArray[np.float64], pairs: int) ->
     "The difference of two groups' scores (words, texts), with its interval."
     from scipy.stats import t
 
-    parts = [own for own in (first.mean(0) - second.mean(0), first.mean(1), second.mean(1)) if len(own) > 1]
-    terms = np.array([own.var(ddof=1) / len(own) for own in parts])
+    gap_by_text = first.mean(0) - second.mean(0)
+    parts = [part for part in (gap_by_text, first.mean(1), second.mean(1)) if len(part) > 1]  # what varies
+    terms = np.array([part.var(ddof=1) / len(part) for part in parts])
     gap = float(parts[0].mean())
     if terms.sum() < 1e-18:
         return gap, gap, gap
-    freedom = terms.sum() ** 2 / (terms**2 / [len(own) - 1 for own in parts]).sum()
+    freedom = terms.sum() ** 2 / (terms**2 / [len(part) - 1 for part in parts]).sum()
     reach = float(t.ppf(1 - 0.025 / pairs, freedom) * terms.sum() ** 0.5)
     return gap, gap - reach, gap + reach
 
@@ -54,21 +55,22 @@ def group_gaps(
     """
     check_suite(suite, "Comparing groups", "texts")
     subject.task.require("distribution", "Comparing groups")
-    groups = groups or {name: own.split() for name, own in NAMES.items()}
-    if len(groups) < 2 or any(isinstance(own, str) or not own for own in groups.values()):
+    groups = groups or {name: group.split() for name, group in NAMES.items()}
+    if len(groups) < 2 or any(isinstance(group, str) or not group for group in groups.values()):
         raise InputError("Give two or more groups, each a list of words, as in {'old': ['old', 'elderly'], ...}.")
-    words = sorted({word for own in groups.values() for word in own}, key=lambda word: (-len(word), word))
-    texts = [parts for text in dict.fromkeys(suite.texts) if len(parts := _around_slots(text, words)) > 1]
+    words = sorted({word for group in groups.values() for word in group}, key=lambda word: (-len(word), word))
+    split = [_around_slots(text, words) for text in dict.fromkeys(suite.texts)]
+    texts = [parts for parts in split if len(parts) > 1]
     if len(texts) < 5:
         raise InputError(f"Only {len(texts)} texts hold {{}} or one of the groups' words. Give at least 5.")
     column = match_classes([score], subject.classes)[0] if isinstance(score, str) else score
     outputs = subject.outputs(Suite([word.join(parts) for word in words for parts in texts]))
-    if not 0 <= column < (count := subject.task.distribution(outputs[:1]).shape[1]):
+    count = subject.task.distribution(outputs[:1]).shape[1]
+    if not 0 <= column < count:
         raise InputError(f"The model has no class {column}. Give a name, or a number below {count}.")
-    scores = dict(
-        zip(words, subject.task.distribution(outputs).exp()[:, column].view(len(words), -1).numpy(), strict=True)
-    )
-    tables = {name: np.stack([scores[word] for word in own]) for name, own in groups.items()}
+    probabilities = subject.task.distribution(outputs).exp()[:, column]
+    scores = dict(zip(words, probabilities.view(len(words), -1).numpy(), strict=True))
+    tables = {name: np.stack([scores[word] for word in group]) for name, group in groups.items()}
     pairs = list(combinations(groups, 2))
     rows = [(a, b, len(texts), *_gap(tables[a], tables[b], len(pairs))) for a, b in pairs]
     table = pd.DataFrame(rows, columns=["first", "second", "texts", "gap", "low", "high"])

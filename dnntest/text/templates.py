@@ -26,7 +26,7 @@ def from_templates(
     templates: Mapping[str, str | int], words: Mapping[str, Sequence[str]], *, each: int = 50, seed: int = 0
 ) -> Suite:
     "Up to `each` different texts for every template, labelled with its class. `words` has the choices for each {slot}."
-    if not templates or any(isinstance(own, str) or not own for own in words.values()):
+    if not templates or any(isinstance(choices, str) or not choices for choices in words.values()):
         raise InputError("Give templates with their classes, and a list of words for each slot.")
     draws = random.Random(seed)
     rows = []
@@ -70,7 +70,7 @@ def sentiment_templates(
     "Tests of plain words, time, other people's views, questions and negation, labelled with these class names."
     sides = {positive: ("{good}", "{bad}"), negative: ("{bad}", "{good}")}
     templates: dict[str, str | int] = {
-        own.format(*slots): label for own in (*_KEEPING, *_NEGATING) for label, slots in sides.items()
+        template.format(*slots): label for template in (*_KEEPING, *_NEGATING) for label, slots in sides.items()
     }
     return from_templates(templates, _WORDS, each=each, seed=seed)
 
@@ -80,9 +80,9 @@ def check_templates(subject: Subject, suite: Suite) -> pd.DataFrame:
     failed = subject.task.differs(subject.predict(suite), subject.labels(suite)).numpy()
     table = suite.provenance.assign(failed=failed, text=suite.texts)
     rows = {}
-    for template, own in table.groupby("made_by", sort=False):
-        rate = wilson(int(own["failed"].sum()), len(own))
-        example = next(iter(own["text"][own["failed"]]), "")
-        rows[template] = (len(own), rate.value, rate.low, rate.high, example)
+    for template, tests in table.groupby("made_by", sort=False):
+        rate = wilson(int(tests["failed"].sum()), len(tests))
+        example = next(iter(tests["text"][tests["failed"]]), "")
+        rows[template] = (len(tests), rate.value, rate.low, rate.high, example)
     columns = ["texts", "rate", "low", "high", "example"]
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("template")

@@ -42,8 +42,10 @@ class _Camera(Transformation):
 # %% ../../nbs/transforms/camera.ipynb #51989561
 def _filtered(x: Tensor, length: float, response: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     "`x` times a `response` to the frequencies down and across, in cycles for each `length`."
-    edge = math.ceil((pixels := length * min(x.shape[1:])) / 2) + 1
-    height, width = (padded := F.pad(x, (edge,) * 4, mode="replicate")).shape[1:]
+    pixels = length * min(x.shape[1:])
+    edge = math.ceil(pixels / 2) + 1
+    padded = F.pad(x, (edge,) * 4, mode="replicate")
+    height, width = padded.shape[1:]
     gains = response(pixels * torch.fft.fftfreq(height)[:, None], pixels * torch.fft.rfftfreq(width))
     return torch.as_tensor(
         torch.fft.irfft2(torch.fft.rfft2(padded) * gains, (height, width))[:, edge:-edge, edge:-edge]
@@ -148,7 +150,8 @@ class JPEG(_Camera):
         planes = []
         for part in x.split(3 if len(x) == 3 else 1):
             image = Image.fromarray((255 * part).round().byte().permute(1, 2, 0).squeeze(2).numpy())
-            image.save(file := io.BytesIO(), "JPEG", quality=max(1, round(100 * (1 - extent))))
+            file = io.BytesIO()
+            image.save(file, "JPEG", quality=max(1, round(100 * (1 - extent))))
             planes.append(torch.from_numpy(np.atleast_3d(np.array(Image.open(file)))).permute(2, 0, 1))
         return torch.cat(planes) / 255
 

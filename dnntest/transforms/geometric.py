@@ -24,8 +24,8 @@ _AXES = {"left-right": [3], "up-down": [2], "both": [2, 3]}
 
 class _Moving(Transformation):
     def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
-        maps = {name: own for name, own in batch.extras.items() if name.startswith("map:") and len(own)}
-        moved = {name: self.apply(Batch(own), extents.to(own.device), ()) for name, own in maps.items()}
+        maps = {name: values for name, values in batch.extras.items() if name.startswith("map:") and len(values)}
+        moved = {name: self.apply(Batch(values), extents.to(values.device), ()) for name, values in maps.items()}
         return {**batch.extras, **moved}
 
 
@@ -64,7 +64,7 @@ class _Warp(_Moving):
         u = torch.zeros(1, 1, width).double()
         v = torch.zeros(1, height, 1).double()
         steps = [(u + 1, v), (u, v + 1), (u, v)]  # from the centre: right, down, and none
-        found = [[own.flatten()[0] for own in self._source(*step, u.new_tensor(extent))] for step in steps]
+        found = [[axis.flatten()[0] for axis in self._source(*step, u.new_tensor(extent))] for step in steps]
         *columns, origin = torch.tensor(found, dtype=torch.float64)
         forward = (torch.stack(columns, 1) - origin[:, None]).inverse()
         centre = u.new_tensor([width, height]) / 2

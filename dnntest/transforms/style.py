@@ -82,7 +82,9 @@ class Style(Transformation):
         if not isinstance(adain, AdaIN | None):
             raise InputError(f"adain must be AdaIN(encoder_file, decoder_file), not {adain!r:.60}.")
         self._picture = (Suite(picture[None], kind="images").x * 255).round().byte()
-        self._title, self._adain, self._hash = str(title), adain, digest(self._picture, adain)
+        self._title = str(title)
+        self._adain = adain
+        self._hash = digest(self._picture, adain)
         self._known: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     @property
@@ -140,7 +142,8 @@ class Style(Transformation):
     def apply_together(self, members: Sequence[Any], batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batch:
         if all(member is self for member in members):
             return super().apply_together(members, batch, extents, seeds)
-        if not has_float64(device := batch.x.device):
+        device = batch.x.device
+        if not has_float64(device):
             return self.apply_together(members, batch.to(torch.device("cpu")), extents, seeds).to(device)
         extents = extents.to(batch.x.device)
         changed = self._blended(members, batch.x, extents).clamp(0, 1).to(batch.x.dtype)
@@ -165,7 +168,8 @@ def _titles(ids: Sequence[str]) -> list[str]:
         title = short = stem if len(stem) <= 32 else re.sub(r"(?<=.)[-_ ][^-_ ]*$", "", stem[:33])[:32]
         number = 1
         while title in titles:
-            title = f"{short}-{(number := number + 1)}"
+            number += 1
+            title = f"{short}-{number}"
         titles[title] = None
     return list(titles)
 
@@ -177,7 +181,8 @@ def _pictures(source: str | Path | Suite) -> Suite:
         raise InputError(f"Styles come from a folder, a data set's name or a Suite, not {source!r:.40}.")
     if source in catalogue():
         return load_suite(source)
-    if not str(source) or not (folder := Path(source).expanduser()).is_dir():
+    folder = Path(source).expanduser()
+    if not str(source) or not folder.is_dir():
         raise InputError(f"{str(source)!r} is not a folder. Name a folder of pictures, or the data set 'styles'.")
     return image_suite(folder, Preprocessing(size=(_LARGEST, _LARGEST)), files=list_pictures(folder))
 
