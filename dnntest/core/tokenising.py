@@ -28,8 +28,8 @@ def is_cut(tokeniser: Tokeniser | None, texts: Sequence[str]) -> Tensor:
     "Which texts fill the model's maximum length, so that it reads no more of them."
     if tokeniser is None or not texts:
         return torch.zeros(len(texts), dtype=torch.bool)
-    lengths = tokeniser(texts)[1]
-    lengths_with_more_words = tokeniser([f"a {text} a" for text in texts])[1]
+    lengths: Tensor = tokeniser(texts)[1]
+    lengths_with_more_words: Tensor = tokeniser([f"a {text} a" for text in texts])[1]
     return lengths_with_more_words <= lengths
 
 

@@ -289,7 +289,7 @@ class _ObjectDetection(Head):
 
 def _head_of(architecture: str) -> Head | None:
     "The head that the name of a model's class shows. More may follow it, as in `ForImageClassificationWithTeacher`."
-    heads = [_ImageClassification, _ObjectDetection, _TextClassification, *HEADS.every()]
+    heads: list[type[Head]] = [_ImageClassification, _ObjectDetection, _TextClassification, *HEADS.every()]
     return next((head() for head in heads if any(ending in architecture for ending in head.endings)), None)
 
 

@@ -42,7 +42,7 @@ from .reference import _NAMES
 # %% ../../nbs/models/loading.ipynb #c04453d1
 def _loaders() -> dict[str, Loader]:
     "Every loader, by its prefix."
-    kinds = [Timm, Torchvision, HuggingFace, Reference, Published, Untrained, *LOADERS.every()]
+    kinds: list[type[Loader]] = [Timm, Torchvision, HuggingFace, Reference, Published, Untrained, *LOADERS.every()]
     return {kind.prefix: kind() for kind in kinds if hasattr(kind, "prefix")}
 
 
