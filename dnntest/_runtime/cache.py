@@ -23,6 +23,7 @@ def _results() -> dict[str, Path]:
 
 
 def _downloads() -> dict[str, Path]:
+    "The files and folders in the cache that could be downloaded again, by name."
     known: dict[str, Any] = tomllib.loads(bundled("data", "catalogue.toml").read_text("utf-8")) | {"format_version": {}}
     found = sorted((cache_dir() / "data").glob("*"))
     # A data set that is never downloaded was put there by hand, and could not be had again.

@@ -19,6 +19,7 @@ _PACKAGES = ("dnntest", "torch", "torchvision", "timm", "numpy", "pandas", "scip
 
 
 def _commit() -> str:
+    "The commit of the clone that dnntest runs from, marked if it has edits; or nothing."
     clone = package_dir().parent
     if not (clone / ".git").exists():
         return ""

@@ -72,6 +72,7 @@ _FRAGILE = re.compile(
 
 
 def _cell(value: Any, digits: int) -> str:
+    "A value as a CSV file holds it, so that it is read back the same and is never run as a formula."
     if pd.isna(value) is True:
         return ""
     if isinstance(value, int | float | np.number | np.bool_):
@@ -97,6 +98,7 @@ def unguarded(value: Any) -> Any:
 
 
 def _column(body: list[Row], place: int) -> "pd.Series[Any]":
+    "The cells at one `place` of every row: as text if any was quoted, and otherwise as pandas infers them."
     cells = [row.cells[place] for row in body]
     if not body or any(place in row.quoted and row.cells[place] for row in body):
         return pd.Series([cell or np.nan for cell in cells]).map(unguarded)

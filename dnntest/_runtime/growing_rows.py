@@ -52,6 +52,7 @@ class GrowingRows:
                 self._on_disk.append((start, length))
 
     def _row(self, position: int) -> Any:
+        "One row, from memory or from the file."
         if position < len(self._in_memory):
             return self._in_memory[position]
         start, length = self._on_disk[position - len(self._in_memory)]

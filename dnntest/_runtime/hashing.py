@@ -85,6 +85,7 @@ def tensor_bytes(tensor: Tensor) -> bytes:
 
 
 def _plain(value: object) -> object:
+    "What stands in a key for a value that JSON cannot hold."
     if isinstance(value, Tensor):
         return [str(value.dtype), list(value.shape), hashlib.sha256(tensor_bytes(value)).hexdigest()]
     if hasattr(value, "fingerprint"):
@@ -132,6 +133,7 @@ def _files(module: str, path: Path, root: Path, found: dict[str, str]) -> dict[s
 
 # %% ../../nbs/runtime/hashing.ipynb #efdb44d2
 def _bytecode(code: CodeType) -> Iterator[Any]:
+    "The instructions, names and constants of some code, and of the functions within it."
     yield [code.co_code.hex(), code.co_names]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -195,6 +197,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 
 # %% ../../nbs/runtime/hashing.ipynb #50712fac
 def _in_memory(code: Any, seen: _Seen) -> object:
+    "What identifies a class or a function that has no file: its members, or its code and the globals it names."
     if inspect.isclass(code):
         kept = {name: value for name, value in vars(code).items() if name[:2] != "__" or inspect.isroutine(value)}
         return state_of((code.__bases__, {name: value for name, value in kept.items() if name != "_abc_impl"}), seen)
@@ -238,20 +241,19 @@ BOOKKEEPING = frozenset(vars(nn.Module()))
 
 
 def _contents(module: nn.Module, seen: _Seen) -> list[object]:
+    "What decides a module's outputs: its weights, and each layer's class, attributes and hooks."
     layers = dict(module.named_modules())
     for layer in layers.values():
         _fresh(layer, seen)
     graph = str(module.inlined_graph) if isinstance(module, torch.jit.ScriptModule) else None
     parts = [graph, state_of((module.state_dict(), dict(module.named_buffers())), seen)]
     for name, layer in layers.items():
-        torchs = owner(type(layer).__module__) == "library"
-        hidden = {key for key in vars(layer) if key[0] == "_" and torchs}  # PyTorch's own caches
+        is_from_library = owner(type(layer).__module__) == "library"
+        hidden = {key for key in vars(layer) if key[0] == "_" and is_from_library}  # PyTorch's own caches
         attributes = {key: value for key, value in vars(layer).items() if key not in BOOKKEEPING | hidden}
         if isinstance(layer, torch.fx.GraphModule):  # its class is PyTorch's, but its code is generated
-            attributes["code"] = (
-                layer.code,
-                [node.target for node in layer.graph.nodes if inspect.isfunction(node.target)],
-            )
+            functions = [node.target for node in layer.graph.nodes if inspect.isfunction(node.target)]
+            attributes["code"] = (layer.code, functions)
         hooks = (*layer._forward_pre_hooks.values(), *layer._forward_hooks.values())
         parts.append([name, state_of((type(layer), attributes, hooks), seen)])
     return parts

@@ -41,6 +41,7 @@ class Items(list[Any]):
             super().__setitem__(position, item)
 
     def _positions(self, index: Any) -> list[int]:
+        "The positions that a slice, some positions or a mask chooses."
         if isinstance(index, slice):
             return list(range(len(self))[index])
         chosen = torch.as_tensor(index).cpu()

@@ -37,6 +37,7 @@ def _width(table: pd.DataFrame, column: str) -> int:
 
 
 def _blocks(table: pd.DataFrame, keys: Sequence[str]) -> list[list[str]]:
+    "The table's columns in groups that each fit across a page, and each start with the `keys`."
     blocks = [list(keys)]
     for column in (column for column in table.columns if column not in keys):
         if len(blocks[-1]) > len(keys) and sum(_width(table, name) for name in [*blocks[-1], column]) > _PAGE:

@@ -28,6 +28,7 @@ _RECORD, _MOVES, _NEW, _OLD, _KEPT = (f".dnntest/{name}" for name in ("files.jso
 
 
 def _hash(path: Path) -> str | None:
+    "The SHA-256 of an ordinary file, and nothing for a link or a folder."
     if path.is_symlink() or not path.is_file():
         return None
     with path.open("rb") as file:
@@ -39,20 +40,21 @@ def _write(path: Path, files: Mapping[str, str]) -> None:
 
 
 def _read(path: Path) -> dict[str, str]:
+    "The `files` of a record or of a list of moves; or none, if it is not there."
     if not path.exists():
         return {}
     with if_damaged(f"{path} is damaged. Delete it, or choose another folder."):
         record: dict[str, Any] = json.loads(path.read_bytes())
         check_version(path, record["format_version"], _VERSION)
-        if any(
-            name.anchor or ".." in name.parts for name in map(PurePath, [*record["files"], *record["files"].values()])
-        ):
+        names = map(PurePath, [*record["files"], *record["files"].values()])
+        if any(name.anchor or ".." in name.parts for name in names):
             raise ValueError("a name leads out of the folder")
     return dict(record["files"])
 
 
 # %% ../../nbs/runtime/output_folders.ipynb #6231fe90
 def _move(folder: Path, moves: Mapping[str, str]) -> None:
+    "Rename files, after noting the `moves`, so that a run that is cut short can be mended."
     _write(folder / _MOVES, moves)
     for source, target in moves.items():
         (folder / target).parent.mkdir(parents=True, exist_ok=True)
@@ -134,6 +136,7 @@ class OutputFolder:
         self._lock.release()
 
     def _record(self) -> dict[str, str]:
+        "The hash of each file that dnntest wrote here, with any result from before there were records."
         record = _read(self.path / _RECORD)
         earlier = set(self._unrecorded(self.path))
         if earlier & record.keys():
@@ -176,6 +179,7 @@ class OutputFolder:
             _tidy(self.path)
 
     def _publish(self, drop: list[str], move: Mapping[str, str]) -> None:
+        "Put the staged files in place and record them. Of our old files, `drop` some and `move` others."
         stage = self.path / _NEW
         record = self._record()
         new = {}

@@ -84,6 +84,7 @@ def module_file(module: str, root: Path) -> Path | None:
 
 
 def _bound(statement: ast.stmt) -> list[str]:
+    "The names that a statement defines. One that does anything else has the empty name."
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return [statement.name]
     targets = getattr(statement, "targets", [getattr(statement, "target", None)])
@@ -105,6 +106,7 @@ def _outside(origin: Name) -> bool:
 
 @cache
 def _table(module: str, root: Path) -> dict[str, list[_Entry]]:
+    "For each name in a module, the hash of each statement that defines it, and the names that it needs."
     file = module_file(module, root)
     if file is None:
         return {}

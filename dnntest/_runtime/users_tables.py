@@ -76,6 +76,7 @@ def _starts_alike(lines: list[str], delimiter: str) -> bool:
 
 
 def _swallows_rows(row: Row, header: Row, delimiter: str) -> bool:
+    "Whether a cell of several lines seems to be several rows, which a stray quote has joined."
     if not any(delimiter in cell and ("\n" in cell or "\r" in cell) for cell in row.cells):
         return False
     lines = re.split(r"[\r\n]+", row.text.strip("\r\n"))

@@ -150,6 +150,7 @@ class _TensorShard:
         self.dtype = torch.uint8
 
     def _whole(self) -> Tensor:
+        "Every row, verified by its checksum. Notes where they start, so that later reads can fetch single rows."
         x = safetensors.torch.load(self.file.member(self.name))["x"].view(self.shape)
         end = self.file.end_of(self.name)
         if end is not None and x.numel():
@@ -178,11 +179,13 @@ class _TensorShard:
 
 # %% ../../nbs/core/suite_file.ipynb #5cf55818
 def _unpadded_texts(data: bytes) -> Items:
+    "The strings in a shard of format 1, which held them as UTF-8 filled up with the byte 255."
     rows = safetensors.torch.load(data)["x"].numpy()
     return Items(row.tobytes().partition(b"\xff")[0].decode(errors="replace") for row in rows)
 
 
 def _unpadded_scenes(data: bytes) -> Items:
+    "The images in a shard of format 1, which held each at the top left of a canvas of -1."
     scenes = Items()
     for canvas in safetensors.torch.load(data)["x"]:
         height = int((canvas[0, :, 0] >= 0).sum())
@@ -206,6 +209,7 @@ _FORMAT_1 = {"text": (_unpadded_texts, 0), "scenes": (_unpadded_scenes, 1)}  # a
 
 # %% ../../nbs/core/suite_file.ipynb #fbb3e09f
 def _reading(path: Path) -> AbstractContextManager[None]:
+    "A block in which any parser's error becomes one that says the file is damaged."
     return if_damaged(f"{path} is damaged or is not a saved suite. Restore it, or save the suite again.")
 
 

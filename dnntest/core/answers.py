@@ -61,6 +61,7 @@ _NOT_LABELS = (
 
 
 def _number_labels(labels: Tensor, classes: Sequence[str] | None) -> Tensor:
+    "Labels as integers if all are whole and none is negative, and otherwise as floats. Raises if they are neither."
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     are_whole = torch.equal(labels.long().to(labels.dtype), labels) and not (labels.long() < 0).any()
@@ -73,6 +74,7 @@ def _number_labels(labels: Tensor, classes: Sequence[str] | None) -> Tensor:
 
 
 def _object_label(label: Any) -> Any:
+    "One label that is no number: as an `Answer`, if some kind of answer recognises it, and otherwise as it is."
     if isinstance(label, Storable):
         return label
     for kind in STORABLE.every():

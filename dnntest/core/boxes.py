@@ -71,6 +71,7 @@ Points = NDArray[Any]  # a row of x and y for each
 
 
 def _box_around(points: Points) -> NDArray[Any]:
+    "The least (x0, y0, x1, y1) that holds the points."
     return np.concatenate([points.min(0), points.max(0)])
 
 
@@ -181,11 +182,13 @@ class Boxes(Answer):
 
 
 def _boxes(table: Objects) -> Boxes:
+    "A table of objects as an answer, without those that have left the frame."
     present = table[table["role"] != Role.GONE]
     return Boxes(torch.from_numpy(present.view("f4").reshape(-1, FIELDS)))
 
 
 def _table(numbers: Tensor) -> Objects:
+    "Plain numbers as a table of objects, with named columns."
     return np.array(numbers.float().numpy().reshape(-1, FIELDS)).view(OBJECT)[:, 0]
 
 

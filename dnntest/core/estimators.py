@@ -28,7 +28,7 @@ def _scoring_method(model: Any) -> str | None:
     classifier = _last_step(model)
     if hasattr(classifier, "response_method"):  # its threshold was fixed or tuned
         return None
-    if hasattr(classifier, "support_vectors_"):
+    if hasattr(classifier, "support_vectors_"):  # a support vector machine, whose probabilities may contradict it
         return "decision_function" if len(model.classes_) == 2 else None
     return next((name for name in ("predict_proba", "decision_function") if hasattr(model, name)), None)
 
@@ -49,8 +49,9 @@ class _Classifier:
         if self.method is None:
             return numbers
         scores = np.asarray(getattr(self.model, self.method)(x))
-        table = scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
-        if not np.allclose(table[np.arange(len(table)), numbers], table.max(1)):
+        by_class = scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
+        score_of_predicted = by_class[np.arange(len(by_class)), numbers]
+        if not np.allclose(score_of_predicted, by_class.max(1)):
             raise OutputError(
                 f"The model's predict does not always choose the class that its {self.method} puts first. "
                 "To test what predict says, use Subject(model, output='labels')."
@@ -67,7 +68,7 @@ def is_estimator(model: object) -> bool:
 def from_estimator(
     model: Any, task: object, output: str | None, classes: Any
 ) -> tuple[Callable[..., Any], str | None, tuple[str, ...]]:
-    "The function to call, its kind of output, and its classes."
+    "For a scikit-learn classifier: the function that a subject should call, its kind of output, and its classes."
     fitted_names = tuple(f"{name:g}" if isinstance(name, float) else str(name) for name in model.classes_)
     names = in_order(classes) or fitted_names
     if names != fitted_names and set(names) == set(fitted_names):

@@ -176,6 +176,7 @@ def modality_named(name: str) -> Modality:
 
 
 def _recognising(given: Any) -> Modality | None:
+    "The first modality that recognises a user's inputs as its kind, if any does."
     modalities = (kind() for kind in MODALITIES.every())
     return next((modality for modality in modalities if modality.recognises(given)), None)
 

@@ -21,7 +21,8 @@ from .._runtime.devices import set_while
 def derive_seed(seed: int, *names: str | int) -> int:
     "A 63-bit seed that is the same on every machine for the same `seed` and `names`."
     text = "\x1f".join(map(str, (check_whole("seed", seed, least=0), *names)))
-    return int.from_bytes(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8], "big") >> 1
+    hashed = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+    return int.from_bytes(hashed[:8], "big") >> 1
 
 
 # %% ../../nbs/core/seeding.ipynb #52b017ae
@@ -47,7 +48,7 @@ def seeded(seed: int) -> Iterator[None]:
 def repeatable_training(seed: int) -> Iterator[None]:
     "Training inside the block gives the same weights for the same seed."
     cudnn = torch.backends.cudnn
-    flushing = not torch.tensor(1e-40, device="cpu") * 2
+    was_flushing = bool(torch.tensor(1e-40, device="cpu") * 2 == 0)  # PyTorch has no way to ask
     with (
         ExitStack() as after,
         seeded(seed),
@@ -55,6 +56,6 @@ def repeatable_training(seed: int) -> Iterator[None]:
         set_while(cudnn, "benchmark", False),
         torch.enable_grad(),
     ):
-        torch.set_flush_denormal(True)
-        after.callback(torch.set_flush_denormal, flushing)
+        torch.set_flush_denormal(True)  # tiny floats become 0, since a CPU is slow on them
+        after.callback(torch.set_flush_denormal, was_flushing)
         yield

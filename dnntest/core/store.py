@@ -91,6 +91,7 @@ def entry_files(stem: Path) -> list[Path]:
 
 
 def _checksum(stem: Path) -> bytes:
+    "The SHA-256 of the entry's file, as hexadecimal digits."
     sums = []
     for path in entry_files(stem):
         with path.open("rb") as file:

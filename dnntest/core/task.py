@@ -50,10 +50,12 @@ def refusal(task: "Task", extra: str, technique: str = "This") -> InputError:
 
 
 def _negative_margin(task: "Task", outputs: Batched, expected: Batched) -> Tensor:
+    "The `loss` of a task that defines only a margin."
     return -task.margin(outputs, expected)
 
 
 def _training_loss(task: "Task", outputs: Batched, expected: Batched, *, sign_only: bool) -> Tensor:
+    "The `attack_loss` of a task that does not define one."
     return task.loss(outputs, expected)
 
 

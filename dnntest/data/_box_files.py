@@ -61,6 +61,7 @@ def _is_set(flag: Any) -> bool:
 
 
 def _check_upright(where: str, fields: Mapping[str, Any]) -> None:
+    "Raise if a box's fields give it an angle."
     for key in _ANGLES:
         if _is_set(fields.get(key)):
             raise InputError(
@@ -115,6 +116,7 @@ def _corners(bbox: Any) -> tuple[float, ...]:
 
 
 def _by_id(entries: list[_Entry]) -> dict[str, _Entry]:
+    "COCO's entries by their ids. Raises if two have the same."
     found: dict[str, _Entry] = {}
     for entry in entries:
         number = entry.read("id", _name, "a number")
@@ -131,6 +133,7 @@ def _coco_page(image: _Entry) -> Page:
 
 
 def _coco_mark(entry: _Entry, name: str) -> Mark:
+    "The box in one of COCO's annotations, whose class has this `name`."
     if entry.fields.get("bbox_mode", 1) != 1:  # Detectron2's number for COCO's own kind of box
         raise InputError(f"{entry.where} has another 'bbox_mode' than COCO's. Give left, top, width and height.")
     for key in _ANGLES:
@@ -203,6 +206,7 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
 
 # %% ../../nbs/data/box_files.ipynb #80a42c1d
 def _voc_root(path: Path) -> ElementTree.Element:
+    "The <annotation> of a VOC file, read in the encoding that it states."
     with path.open("rb") as file:
         stated = re.match(rb"""\s*<\?xml[^>]*encoding=["'](?!utf-?16)([\w-]+)""", file.read(200), re.IGNORECASE)
     encoding = stated[1].decode() if stated and webencodings.lookup(stated[1].decode()) else "utf-8"
@@ -217,6 +221,7 @@ def _voc_root(path: Path) -> ElementTree.Element:
 
 
 def _voc_mark(where: str, element: ElementTree.Element) -> Mark:
+    "The box in one of VOC's <object>s. VOC counts pixels from 1."
     if element.find("robndbox") is not None:
         raise InputError(f"{where} is rotated, in a <robndbox>. Export upright boxes.")
     for key in _ANGLES:
@@ -239,6 +244,7 @@ def _voc_mark(where: str, element: ElementTree.Element) -> Mark:
 
 
 def _voc_page(path: Path) -> Page:
+    "The image and the boxes that a VOC file describes."
     root = _voc_root(path)
     with if_damaged(f"{path} needs numbers in <size><width> and <height>. Mend it."):
         width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
@@ -257,6 +263,7 @@ def read_voc(files: Iterable[Path]) -> tuple[list[Page], list[str]]:
 
 # %% ../../nbs/data/box_files.ipynb #06e1e967
 def _yolo_mark(where: str, line: str, names: Sequence[str] | None) -> Mark:
+    "The box or the polygon in one line of a YOLO file, as shares of the image."
     cure = "Write a class's number, then the centre and the size as shares of the image."
     with if_damaged(f"{where}: not a YOLO row. {cure}"):
         label, *numbers = map(float, line.split())

@@ -102,6 +102,7 @@ class Found(NamedTuple):
 
 
 def _stated_split(path: Path, settings: dict[str, Any], split: str) -> Found:
+    "The annotations of the images that YOLO's settings list under `split`."
     folder, images = split_images(path, settings, split)
     files = {image.relative_to(folder).as_posix(): labels_for(image.parent) / f"{image.stem}.txt" for image in images}
     if not any(map(Path.exists, files.values())):
@@ -137,6 +138,7 @@ def _voc_split(place: Path, files: list[Path], split: str | None) -> list[Path]:
 
 
 def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | None = None) -> Found | None:
+    "The one set of annotations in a folder, or in YOLO's folder of labels beside it."
     found = _annotation_files(folder)
     labels = labels_for(folder.absolute())
     if not found and labels != folder.absolute():
@@ -191,10 +193,14 @@ def file_for(image: str, folder: Path, pictures: dict[str, str]) -> str | None:
 
 
 def _near(root: Path, depth: int) -> Iterator[Path]:
-    if os.access(root, os.R_OK | os.X_OK):
-        yield root
-        for path in islice(root.iterdir(), 300) if depth else ():
-            yield from _near(path, depth - 1) if _wanted(path.name) and path.is_dir() else ()
+    "The folder `root` and those within it, down to this `depth`."
+    if not os.access(root, os.R_OK | os.X_OK):
+        return
+    yield root
+    if depth:
+        for path in islice(root.iterdir(), 300):
+            if _wanted(path.name) and path.is_dir():
+                yield from _near(path, depth - 1)
 
 
 def image_folder(place: Path, pages: Sequence[Page]) -> Path | None:

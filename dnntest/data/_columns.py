@@ -67,6 +67,7 @@ def _is_prose(cells: "pd.Series[str]") -> bool:
 
 
 def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
+    "The heading of the column of texts. Raises if there is none, or if another could be it."
     cure = (
         "Name the one that the model reads, with --text-column NAME or text_column=; "
         "or head it 'text', and delete any other column of texts."
@@ -108,6 +109,7 @@ def agree(first: "pd.Series[str]", second: "pd.Series[str]") -> bool:
 
 
 def _tells_rows_apart(heading: str, cells: "pd.Series[str]") -> bool:
+    "Whether a column is plainly the rows' ids."
     if not cells.is_unique:
         return False
     numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
@@ -145,6 +147,7 @@ def _label_heading(path: Path, table: pd.DataFrame) -> str | None:
 
 # %% ../../nbs/data/columns.ipynb #a4551f25
 def _check_accepted(path: Path, table: pd.DataFrame) -> None:
+    "Raise if Prodigy's column `answer` rejects some row's label."
     for heading in headed(table, ["answer"]):
         answers = table[heading]
         unaccepted = answers.isin(["reject", "ignore"])
@@ -194,6 +197,7 @@ class Columns:
         return self._renamed(path, _told_apart(table), file, "file")
 
     def _renamed(self, path: Path, table: pd.DataFrame, inputs: str, role: str) -> pd.DataFrame:
+        "The rows of one split, with the column `inputs` headed by its `role`, and the labels by `label`."
         rest = table.drop(columns=inputs)
         if self.label is None:
             label = _label_heading(path, rest)

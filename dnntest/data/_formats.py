@@ -60,6 +60,7 @@ def read_digits(split: str) -> Arrays:
 
 # %% ../../nbs/data/formats.ipynb #33166af9
 def _idx(path: Path) -> NDArray[np.uint8]:
+    "The array in an IDX file, as MNIST has them, whether or not it is compressed."
     raw = path.read_bytes()
     raw = gzip.decompress(raw) if raw[:2] == b"\x1f\x8b" else raw
     if raw[:3] != b"\0\0\x08":
@@ -74,6 +75,7 @@ def read_idx(paths: Sequence[Path]) -> Arrays:
 
 # %% ../../nbs/data/formats.ipynb #ed4d5434
 def _cifar_batch(path: Path) -> Arrays:
+    "The pixels and labels in one of CIFAR-10's files. A pickle is scanned for them, and never loaded."
     if path.suffix == ".bin":
         records = np.fromfile(path, np.uint8).reshape(-1, 3073)
         return records[:, 1:], records[:, 0]
@@ -125,13 +127,13 @@ def opened_npz(path: Path) -> Iterator[Any]:
 
 
 def _channels_first(x: NDArray[Any]) -> NDArray[Any]:
+    "Images as (N, C, H, W), if they have no axis of channels or have it last."
     if x.ndim == 3:
         return x[:, None]
-    return (
-        x.transpose(0, 3, 1, 2)
-        if x.ndim == 4 and x.shape[1] not in (1, 3) and (x.shape[3] in (1, 3) or x.shape[3] < min(x.shape[1:3]))
-        else x
-    )
+    if x.ndim != 4 or x.shape[1] in (1, 3):
+        return x
+    are_last = x.shape[3] in (1, 3) or x.shape[3] < min(x.shape[1:3])
+    return x.transpose(0, 3, 1, 2) if are_last else x
 
 
 # %% ../../nbs/data/formats.ipynb #eae60ae4

@@ -89,6 +89,7 @@ def holds_texts(path: Path) -> bool:
 
 # %% ../../nbs/data/texts.ipynb #5cd50a8f
 def _header(path: Path, lines: list[str], columns: Columns) -> Header | None:
+    "The header of a file of texts, if one of its first lines plainly is one."
     texts = [columns.text] if columns.text else [*TEXT_NAMES, *SECOND_TEXT_NAMES]
     labels = columns.label_names()
     is_csv = ending_of(path) == ".csv"
@@ -143,6 +144,7 @@ def _fasttext(texts: Mapping[int, str]) -> pd.DataFrame:
 
 
 def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
+    "The texts of a file with no header, and its labels if it plainly has some."
     cure = "Name the column of texts with --text-column NAME or text_column=, or add a header row."
     if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
         wanted = " or ".join(repr(name) for name in (columns.text, columns.label) if name) or "text or file"
@@ -155,7 +157,8 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
         if not columns.label and _carries_labels(list(texts.values())):
             raise InputError(f"{path} seems to have a label in each line, as in {first_line(lines)}. {_NOT_LABELS}")
         table = pd.DataFrame({"text": texts}, dtype=object)
-        return table[int(next(iter(texts.values()), "").casefold() in TEXT_NAMES) :]
+        starts_with_heading = next(iter(texts.values()), "").casefold() in TEXT_NAMES
+        return table[1:] if starts_with_heading else table
     rows = tabbed_rows(path, lines)
     cells = {row.line: row.cells for row in rows if any(row.cells)}
     if odd := [line for line, row in cells.items() if len(row) < 2 or any(row[2:])]:
@@ -173,6 +176,7 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
 
 # %% ../../nbs/data/texts.ipynb #258d99c1
 def _json_lines(path: Path, lines: Sequence[str], columns: Columns) -> pd.DataFrame:
+    "The table in a file of JSON objects. Raises if a text is not one string."
     objects = json_objects(path, lines)
     if not objects:
         return pd.DataFrame()
@@ -187,6 +191,7 @@ def _json_lines(path: Path, lines: Sequence[str], columns: Columns) -> pd.DataFr
 
 
 def _folder(path: Path) -> pd.DataFrame:
+    "The text and the label of each file in a folder, by its id."
     files = {name: label for name, label in list_folder(path).items() if not _why_not_text(path, name)}
     _check_layout(path, files)
     rows = {
@@ -225,11 +230,11 @@ def _row_numbers(table: pd.DataFrame) -> "pd.Series[int]":
 
 
 def _by_row(path: Path, columns: Columns) -> pd.DataFrame:
+    "The table in a file of texts of any format, by the number of each row."
     text = read_text(path, limit_mb=_LIMIT_MB, newline="")
     lines = lines_of(text)
-    if ending_of(path) in JSON_LINES or (
-        re.match(r"""\s*[\[{][\s{]*["']""", text) and text.rstrip().endswith(("}", "]"))
-    ):
+    looks_like_json = re.match(r"""\s*[\[{][\s{]*["']""", text) and text.rstrip().endswith(("}", "]"))
+    if ending_of(path) in JSON_LINES or looks_like_json:
         return _json_lines(path, lines, columns)
     if not any(map(str.strip, lines)):
         return pd.DataFrame()
@@ -243,6 +248,7 @@ def _by_row(path: Path, columns: Columns) -> pd.DataFrame:
 
 
 def _table_and_rows(path: Path, columns: Columns | None) -> tuple[pd.DataFrame, dict[str, int]]:
+    "The texts of a file or a folder, by id; and for a file, the row that each id was read from."
     table = _folder(path) if path.is_dir() else _by_row(path, Columns() if columns is None else columns)
     if not len(table) or table["text"].eq("").all():
         raise InputError(f"{path} holds no texts. Check the path.")
@@ -299,6 +305,7 @@ def _are_outputs(path: Path, labels: "pd.Series[str]", text_at: Callable[[Any], 
 
 # %% ../../nbs/data/texts.ipynb #d561a101
 def _check_no_classes_in(path: Path, texts: Sequence[str], classes: Sequence[str]) -> None:
+    "Raise if nearly every text starts, or ends, with the name of a class."
     keys = set(map(name_key, classes))
     words = [regex.findall(r"\w+", text) or [""] for text in texts[:1000]]
     for end in (0, -1):

@@ -60,6 +60,7 @@ def numbers_in(path: Path, settings: dict[str, Any]) -> tuple[str, ...] | None:
 
 
 def _listed_names(path: Path) -> tuple[str, ...]:
+    "The class names in a file that has one on each line."
     names = tuple(" ".join(name.split()) for name in read_text(path, limit_mb=1).strip().split("\n"))
     if "" in names:
         raise InputError(f"{path}, line {names.index('') + 1}: a class has no name. Delete the line, or fill it in.")

@@ -50,6 +50,7 @@ def _split(name: str, split: str) -> str:
 
 
 def _roots() -> Iterator[tuple[str, Path]]:
+    "The folders in which data sets are sought, each with the word that reports use for it."
     if folder := env_path("DNNTEST_DATA"):
         if not folder.is_dir():
             raise InputError(f"DNNTEST_DATA is {folder}, which is not a folder. Mend it or unset it.")
@@ -58,6 +59,7 @@ def _roots() -> Iterator[tuple[str, Path]]:
 
 
 def find_copy(name: str, split: str) -> Copy | None:
+    "The first copy of this split of a data set that is on this machine, if any is."
     entry = catalogue_entry(name)
     if "layouts" not in entry:
         return Copy(name, split, name, "built in")

@@ -236,6 +236,7 @@ def _id(name: str) -> str:
 
 
 def _rows(root: Path, usable: Mapping[str, _Header], framing: Preprocessing, shape: tuple[int, ...]) -> Rows:
+    "The framed images, each decoded when it is wanted. Some are kept: all if they fit, or else the slowest."
     names = list(usable)
     kept: dict[str, Tensor] = {}
     all_fit = len(names) * math.prod(shape) <= _KEPT_BYTES

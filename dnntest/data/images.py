@@ -30,6 +30,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    "An image file, opened but not decoded. Any error in the block becomes one that names the file."
     if heic := path.suffix.lower() in (".heic", ".heif"):
         with suppress(ImportError):
             import pillow_heif
@@ -60,6 +61,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 # %% ../../nbs/data/images.ipynb #ecf4026e
 def _eight_bit(path: Path, image: Any) -> Image.Image:
+    "A grey image of 16 bits or of floats, in 8 bits. Raises if its scale is not known."
     values = np.asarray(image, dtype=np.float32)
     tags = getattr(image, "tag_v2", {})
     white = 1 if image.mode == "F" else 2 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
@@ -122,6 +124,7 @@ _STRAY_MARKER = re.compile(rb"\xff[^\x00\xff\xc4\xd0-\xda\xdd]")
 
 
 def _looks_whole(image: Any, data: mmap.mmap) -> bool:
+    "Whether a file's `data` show, without decoding, that it was not cut short. If in doubt, they do not."
     if image.format in ("JPEG", "MPO"):
         start = image.fp.tell()  # where the header ends
         end = data.rfind(b"\xff\xd9", start)

@@ -57,6 +57,7 @@ _ARRAY_READERS = {"idx": _formats.read_idx, "cifar": _formats.read_cifar, "svhn"
 
 @contextmanager
 def _reading(copy: Copy) -> Iterator[None]:
+    "A block in which a parser's error becomes one that says the `copy` is damaged."
     from scipy.io.matlab import MatReadError
 
     try:
@@ -102,6 +103,7 @@ def _tokenised(tokeniser: Any, texts: list[str]) -> Any:
 
 # %% ../../nbs/data/loading.ipynb #4f23b461
 def _arrays(copy: Copy) -> tuple[Any, Any]:
+    "The inputs and labels of a copy that is stored as arrays."
     with _reading(copy):
         if copy.reader == "digits":
             return _formats.read_digits(copy.split)
@@ -111,6 +113,7 @@ def _arrays(copy: Copy) -> tuple[Any, Any]:
 
 
 def _catalogued_images(copy: Copy, framing: Preprocessing) -> Suite:
+    "The suite of a copy that is stored as image files."
     if copy.reader == "people":  # one folder a person, and each split has its own people
         files = {f"{path.name}/{file}": path.name for path in copy.paths for file in list_folder(path)}
         return image_suite(copy.paths[0].parent, framing, files=files)
@@ -279,6 +282,7 @@ class _Images(Reader):
 
 # %% ../../nbs/data/loading.ipynb #d5ee2b59
 def _readers() -> list[Reader]:
+    "Every reader, in the order in which they are asked. Those that guess come last."
     first: list[type[Reader]] = [_SavedSuite, _Arrays]
     last: list[type[Reader]] = [_Annotations, _Texts, _Images]
     ours = {kind.__name__ for kind in first + last}

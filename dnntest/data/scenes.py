@@ -115,12 +115,14 @@ class _Annotations:
 
     @contextmanager
     def _or_skip(self, page: Page) -> Iterator[None]:
+        "A block whose InputError leaves the page out, with that as the reason."
         try:
             yield
         except InputError as error:
             self.skipped[_id(page.image)] = str(error).rpartition(f"{page.image}: ")[2]
 
     def _photos(self, folder: Path, pages: Sequence[Page], exact: bool) -> list[_Photo]:
+        "The image file of each page, with its header and its EXIF turn. Pages with none are skipped."
         pictures = {} if exact else pictures_in(folder, pages)
         photos: dict[str, _Photo] = {}
         for page in pages:
@@ -138,6 +140,7 @@ class _Annotations:
         return list(photos.values())
 
     def _keep(self, page: Page) -> list[str]:
+        "Keep a page, and say which of its boxes were cut at the edge."
         if len(page.marks) > _MOST_OBJECTS or max(page.size or [0]) > MOST_SIDE:
             raise InputError(f"is over the limit of {_MOST_OBJECTS} boxes, or {MOST_SIDE:,} pixels a side.")
         cut = _cut_to_fit(page)
@@ -176,6 +179,7 @@ def _check_count(place: Path, pages: Sequence[Page]) -> None:
 def _annotations(
     source: Path, images: str | Path | None, rename: Mapping[str, str] | None, split: str | None = None
 ) -> _Annotations | None:
+    "The usable pages of a file or a folder of annotations, or `None` if a folder has none."
     for path in (source, Path(images or source).expanduser()):
         if not path.exists():
             raise InputError(f"There is no {path}. Check the path.")

@@ -65,6 +65,7 @@ def _held_out(who: Tensor) -> Tensor:
 # %% ../../nbs/models/facenet.ipynb #90b64656
 @stored
 def _trained_weights(suite: Suite, epochs: int | None, seed: int, device: torch.device) -> dict[str, Tensor]:
+    "The weights after training on most of the people, with a `threshold` that is set on the others."
     subject = _untrained(seed, device)
     held = _held_out(identities(subject.task, suite))
     taught = suite[~held]
@@ -77,6 +78,7 @@ def _trained_weights(suite: Suite, epochs: int | None, seed: int, device: torch.
 
 
 def _facenet(data: str | Suite, epochs: int | None, seed: int, device: torch.device) -> Subject:
+    "The small face model, trained on `data` or read from the cache."
     subject = _untrained(seed, device)
     suite = data if isinstance(data, Suite) else load_suite(data, subject, split="train")
     check_suite(suite, "facenet", "pixels")

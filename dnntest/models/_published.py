@@ -27,6 +27,7 @@ from ._lenet import lenet
 
 # %% ../../nbs/models/published.ipynb #fdc1607f
 def _keras_arrays(path: Path) -> list[Tensor]:
+    "The weights in a Keras 2 file, layer by layer."
     import h5py
 
     with h5py.File(path) as file:

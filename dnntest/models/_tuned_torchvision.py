@@ -34,6 +34,7 @@ def _freeze(detector: nn.Module, saved_names: Collection[str], weights: Any) -> 
 
 # %% ../../nbs/models/tuned_torchvision.ipynb #407305cf
 def _detector(architecture: str, weights: Any, checkpoint: Path) -> tuple[nn.Module, int]:
+    "A detector with as many classes as the checkpoint's biases show, and that number."
     from torchvision.models import get_model
 
     count = len(weights.meta["categories"])

@@ -68,6 +68,7 @@ _INITIALISERS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def _layers(module: nn.Module, kinds: tuple[type, ...], what: str) -> dict[str, Any]:
+    "The module's layers of these `kinds`, by name. Raises if it has none."
     layers = module.named_modules(remove_duplicate=False)
     found = {name: layer for name, layer in layers if isinstance(layer, kinds)}
     if not found:

@@ -47,6 +47,8 @@ from .loaders import Loader, fetching, first_line_of, lacks_hub_weights, placed
 
 # %% ../../nbs/models/huggingface.ipynb #9a82db5c
 def _translate(config: dict[str, Any]) -> Preprocessing:
+    "The settings of an image processor, as a Preprocessing."
+
     def sides(size: Any) -> Any:
         return size if isinstance(size, int) else size.get("shortest_edge") or (size["height"], size["width"])
 
@@ -182,6 +184,7 @@ def _reads_padding(text: _TextModel, tokens: Tensor, lengths: Tensor) -> bool:
 
 
 def _tokenise(tokenizer: Any, longest: int | None, pad: int, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+    "The ids of the texts, cut to the `longest` and filled up with `pad`, and their lengths."
     if not all(isinstance(text, str) for text in texts):
         raise InputError(
             "This tokeniser takes single texts. For pairs, call the model's own tokenizer, and give its "
@@ -304,6 +307,7 @@ def from_huggingface(model: Any, processor: Any, *, most_tokens: int | None = No
 # %% ../../nbs/models/huggingface.ipynb #7af1973b
 @contextmanager
 def quiet_loading(*, report_missing: bool = True) -> Iterator[None]:
+    "A block in which transformers shows no bars but for downloads, and reports only weights that are missing."
     logging = import_module("transformers.utils.logging")
     hub = import_module("huggingface_hub.utils")
     shown = logging.is_progress_bar_enabled()
@@ -352,6 +356,7 @@ def whole_model(loader: Any, name: str, *, unused: tuple[str, ...] = (), **optio
 
 # %% ../../nbs/models/huggingface.ipynb #4cba0951
 def _check_folder(folder: Path) -> None:
+    "Raise unless a folder holds a whole model."
     if (folder / "adapter_config.json").is_file():
         raise InputError(
             f"{folder} holds an adapter. Merge it into its model with peft's merge_and_unload(), and save that and its "

@@ -37,6 +37,7 @@ def _untrained(name: str, shape: tuple[int, ...], classes: int, seed: int) -> tu
 def _latent_weights(
     name: str, suite: Suite, classes: int, epochs: int, seed: int, device: torch.device
 ) -> dict[str, Tensor]:
+    "The weights of the decoder and of its encoder or critic, after training."
     decoder, reader = _untrained(name, suite.shape, classes, seed)
     both = nn.ModuleList([decoder, reader]).to(device)
     y = torch.full((len(suite),), -1) if suite.y is None else suite.y

@@ -28,6 +28,7 @@ _READ = 16  # channels in the reader
 
 
 def _with_class(features: Tensor, condition: Tensor | None, classes: int) -> Tensor:
+    "The features, followed by a one-hot class, or by zeros if there is no `condition`."
     if condition is None:
         return F.pad(features, (0, classes))
     one_hot = condition[:, None] == torch.arange(classes, device=features.device)
@@ -75,6 +76,7 @@ def divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
 
 
 def _batches(name: str, x: Tensor, y: Tensor, epochs: int) -> Iterator[tuple[Tensor, Tensor]]:
+    "Shuffled batches for so many epochs, with a progress bar."
     with progress(f"Training the {name}", total=epochs * math.ceil(len(x) / BATCH), unit="step") as bar:
         for _ in range(epochs):
             for rows in torch.randperm(len(x)).tensor_split(math.ceil(len(x) / BATCH)):
@@ -88,6 +90,7 @@ def _start_grey(decoder: Decoder, x: Tensor) -> None:
 
 
 def _vae_learns(decoder: Decoder, encoder: Reader, x: Tensor, y: Tensor, epochs: int, rate: float) -> bool:
+    "Train both networks in place at this `rate`, and say whether their weights stayed finite."
     _start_grey(decoder, x)
     variance = 3 * x.var(0).mean().clamp(min=1e-4)
     recipe = Recipe(epochs=epochs, batch_size=BATCH, learning_rate=rate)

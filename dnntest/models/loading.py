@@ -114,6 +114,7 @@ def _importing_from(folder: Path, name: str, *rest: Any) -> Any:
 
 
 def _built(module: ModuleType, path: Path, function: str, call: bool) -> Any:
+    "Run a user's file as `module`, and give what its `function` returns; or without `call`, that name's value."
     exec(compile(path.read_bytes(), path, "exec"), vars(module))  # importing could run stale cached bytecode
     if not call:
         return vars(module)[check_choice(f"name in {path.name}", function, vars(module))]
@@ -146,6 +147,7 @@ def build_from_file(path: Path, function: str, *, call: bool = True) -> Any:
 
 # %% ../../nbs/models/loading.ipynb #2905db98
 def _users_own(source: str, rest: str, device: Any, options: dict[str, Any]) -> Subject:
+    "The subject in a user's model file, or from a function in their Python file."
     if source == "file":
         built, framing, classes = model_in_file(Path(rest).expanduser())
         options = {"name": Path(rest).name, "preprocessing": framing, "classes": classes} | options

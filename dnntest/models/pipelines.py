@@ -46,11 +46,14 @@ def _most_tokens(tokenizer: Any, settings: dict[str, Any]) -> int | None:
 
 # %% ../../nbs/models/pipelines.ipynb #7a1f93a0
 def _check_task(config: Any, settings: dict[str, Any]) -> None:
+    "Raise if a pipeline's settings suggest another task than its model's configuration does."
     function = settings.get("function_to_apply")
     function = str(getattr(function, "value", function)).lower() if function else None
-    suggested = {("sigmoid", True): "multilabel", ("none", False): "regression"}.get(
-        (function or "", config.num_labels > 1)
-    )
+    suggested = None
+    if function == "sigmoid" and config.num_labels > 1:
+        suggested = "multilabel"
+    elif function == "none" and config.num_labels <= 1:
+        suggested = "regression"
     if suggested and config.problem_type in (None, "single_label_classification"):
         raise InputError(
             f"The pipeline's function_to_apply is {function!r}, but its model's configuration is a plain classifier's. "

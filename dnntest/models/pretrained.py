@@ -19,6 +19,7 @@ from ..core.subject import Subject
 
 # %% ../../nbs/models/pretrained.ipynb #3b1b15b5
 def _timm_classes(module: Any) -> Sequence[str] | None:
+    "The names of a timm model's classes, if its configuration shows them."
     from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
     config = module.pretrained_cfg

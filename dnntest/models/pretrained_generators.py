@@ -43,6 +43,7 @@ def from_biggan(biggan: nn.Module, *, truncation: float = 0.4, classes: Iterable
 
 
 def _named(classes: Iterable[str] | None, count: int) -> list[str] | int | None:
+    "The names of a generator's `count` classes, or only that count, or nothing if it has none."
     if classes is None:
         return count or None
     names = list(classes)

@@ -45,6 +45,7 @@ _NAMES = (*ARCHITECTURES, "facenet")  # which is no classifier, and has a recipe
 
 
 def _untrained(name: str, suite: Suite, seed: int, device: torch.device) -> Subject:
+    "The architecture with random weights, built for the suite's inputs and classes."
     build, usual_data, _ = ARCHITECTURES[name]
     tokens = usual_data == "imdb" and not suite[:1].x.is_floating_point()
     if not (tokens or suite.modality.offers("pixels")) or suite.y is None or suite.class_numbers is None:

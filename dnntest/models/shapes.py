@@ -23,6 +23,7 @@ class _ShapeFinder(nn.Module):
         self.colour.weight = nn.Parameter((torch.eye(3) - 1 / 3)[..., None, None] * bell.outer(bell))
 
     def _found(self, colour: Tensor) -> Tensor:
+        "A box around each patch of each class's colour, as rows of box, score and class."
         from scipy import ndimage
 
         colour = colour - colour.flatten(1).median(1).values[:, None, None]  # less any cast

@@ -28,6 +28,7 @@ from .edits import edit_layers, edited_data, edited_loss
 
 # %% ../../nbs/models/training.ipynb #4ae0282a
 def _augmented(x: Tensor) -> Tensor:
+    "Each image shifted at random by up to an eighth of its side, and half of them mirrored."
     height, width = x.shape[2:]
     down = height // 8
     across = width // 8

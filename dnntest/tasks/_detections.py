@@ -25,6 +25,7 @@ def _numbers(part: Any) -> Tensor:
 
 
 def _table(one: Any, classes: Sequence[str] | None) -> Tensor:
+    "One image's detections, in any form that a detector gives, as rows of box, score and class."
     if one is None or not len(one):
         return torch.empty(0, 6)
     if hasattr(one, "shape") or (isinstance(one, list) and all(np.shape(row) == (6,) for row in one)):
@@ -35,12 +36,12 @@ def _table(one: Any, classes: Sequence[str] | None) -> Tensor:
 
 
 def _by_image(result: Any, count: int) -> list[Any]:
+    "What a detector returned for `count` images, as an entry for each."
     columns = [result[name] for name in _PARTS] if isinstance(result, Mapping) else result
     if isinstance(result, Mapping) or (isinstance(result, tuple) and not isinstance(result[0], Mapping | tuple)):
-        alone = count == 1 and (
-            not len(columns[1]) or not hasattr(columns[1][0], "__len__") or getattr(columns[1], "ndim", 0) == 1
-        )
-        return [tuple(columns)] if alone else list(zip(*columns, strict=True))
+        scores = columns[1]
+        scores_are_flat = not len(scores) or not hasattr(scores[0], "__len__") or getattr(scores, "ndim", 0) == 1
+        return [tuple(columns)] if count == 1 and scores_are_flat else list(zip(*columns, strict=True))
     return list(result)
 
 

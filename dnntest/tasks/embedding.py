@@ -57,6 +57,7 @@ def _apart(outputs: Tensor, who: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _distances(subject: Subject, suite: Suite) -> tuple[Tensor, Tensor]:
+    "The distances within the pairs of one identity, and within those of two."
     who = identities(subject.task, suite)
     if len(who) > 5000:
         raise InputError(f"Every pair is compared, and {len(suite):,} inputs have too many. Use suite.sample(5000).")
@@ -69,6 +70,7 @@ def _within(distances: Tensor, limits: Tensor) -> Tensor:
 
 
 def _verified(same: Tensor, different: Tensor, threshold: float) -> Verification:
+    "How well a `threshold` tells the distances of `same` pairs from those of `different` ones."
     limit = same.new_tensor(threshold)
     accepts = float(_within(different, limit))
     rejects = 1 - float(_within(same, limit))

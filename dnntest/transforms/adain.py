@@ -43,6 +43,7 @@ def _decoder() -> nn.Sequential:
 
 # %% ../../nbs/transforms/adain.ipynb #a6feb16b
 def _loaded(network: nn.Sequential, file: str | Path, usual: str) -> nn.Sequential:
+    "The network, frozen, with the weights in a `file` whose `usual` name is given."
     path = Path(file).expanduser()
     cure = f"Give pytorch-AdaIN's {usual}, or its tensors in a .safetensors file."
     if not path.is_file():
@@ -62,6 +63,7 @@ def _loaded(network: nn.Sequential, file: str | Path, usual: str) -> nn.Sequenti
 
 
 def _moments(features: Tensor) -> tuple[Tensor, Tensor]:
+    "The mean and the deviation of each channel."
     variance, mean = torch.var_mean(features, (2, 3), keepdim=True)
     return mean, (variance + 1e-5).sqrt()
 
@@ -97,7 +99,7 @@ class AdaIN:
         made = []
         for image, style_mean, style_deviation, extent in zip(x.float(), mean, deviation, extents, strict=True):
             features = self._features(image[None])
-            own_mean, own_deviation = _moments(features)
-            target = style_deviation * (features - own_mean) / own_deviation + style_mean
+            image_mean, image_deviation = _moments(features)
+            target = style_deviation * (features - image_mean) / image_deviation + style_mean
             made.append(self._pair(x.device)[1](features + extent * (target - features)))
         return with_channels(torch.cat(made)[..., : x.shape[2], : x.shape[3]], x.shape[1])

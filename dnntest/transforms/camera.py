@@ -24,6 +24,8 @@ from ..core.transformation import Transformation
 
 # %% ../../nbs/transforms/camera.ipynb #abc792a4
 class _Camera(Transformation):
+    "A change that is made to one image at a time, on the CPU."
+
     bijective = False
 
     @abstractmethod

@@ -23,6 +23,8 @@ _AXES = {"left-right": [3], "up-down": [2], "both": [2, 3]}
 
 
 class _Moving(Transformation):
+    "A change that moves pixels, and so moves the extras that are maps of the image too."
+
     def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
         maps = {name: values for name, values in batch.extras.items() if name.startswith("map:") and len(values)}
         moved = {name: self.apply(Batch(values), extents.to(values.device), ()) for name, values in maps.items()}
@@ -54,6 +56,8 @@ class Reflection(_Moving):
 
 # %% ../../nbs/transforms/geometric.ipynb #32193a2a
 class _Warp(_Moving):
+    "A change that is defined by where each new pixel comes from."
+
     bijective = False
 
     @abstractmethod

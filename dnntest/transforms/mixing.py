@@ -124,7 +124,7 @@ def planned(
     which = [change for change, _, _ in plan]
     items = torch.tensor([item for _, item, _ in plan], dtype=torch.long)
     ids = [f"{suite.ids[item]} > {names[change]} try {number}" for change, item, number in plan]
-    seeds = [derive_seed(seed, "mutant", item) for item in ids]
+    seeds = [derive_seed(seed, "mutant", item) for item in ids]  # recorded results depend on that word
     members = [transformations[change] for change in which]
     shares = [derive_seed(item_seed, "extent") / 2**63 for item_seed in seeds]
     extents = torch.tensor(list(map(extent_at, members, shares)))

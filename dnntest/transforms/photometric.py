@@ -62,6 +62,7 @@ class Noise(Transformation):
 
 # %% ../../nbs/transforms/photometric.ipynb #d9041893
 def _gaussian(size: int, sigma: Tensor) -> Tensor:
+    "For each `sigma`, the matrix that blurs a line of `size` pixels."
     at = torch.arange(size, dtype=torch.float64, device=sigma.device)
     reach = (at[:, None] - at).abs() / sigma.clamp_min(1e-6).view(-1, 1, 1, 1)  # (N, 1, size, size)
     weights = (-(reach.clamp_max(7) ** 2) / 2).exp() * (reach < 6)

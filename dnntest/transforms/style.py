@@ -60,9 +60,9 @@ def _recoloured(x: Tensor, mean: Tensor, root: Tensor) -> Tensor:
     "Images in one style each, given the middle pixel's rows of its mean (N, C, 1) and covariance's root (N, C, D)."
     small = _resized(x.double(), min(_LARGEST, *x.shape[2:]))  # double, so that rounding cannot depend on the batch
     patches = _patches(small)
-    own_mean, whitening = _statistics(patches, -0.5)
+    image_mean, whitening = _statistics(patches, -0.5)
     mapping = root @ whitening
-    change = torch.baddbmm(mean - mapping @ own_mean, mapping, patches).view(small.shape) - small
+    change = torch.baddbmm(mean - mapping @ image_mean, mapping, patches).view(small.shape) - small
     return x + (change if small.shape == x.shape else F.interpolate(change, x.shape[2:], mode="bilinear"))
 
 
@@ -120,6 +120,7 @@ class Style(Transformation):
         return self._known[channels, side]
 
     def _blended(self, styles: Sequence["Style"], x: Tensor, extents: Tensor) -> Tensor:
+        "Each image moved by its extent towards itself in its one of the `styles`."
         channels, height, width = x.shape[1:]
         if channels not in (1, 3):
             raise InputError(f"A style needs grey or RGB images, but these have {channels} channels. Convert them.")
@@ -152,6 +153,7 @@ class Style(Transformation):
 
 # %% ../../nbs/transforms/style.ipynb #8af011ff
 def _cosines(styles: Sequence[Style]) -> Tensor:
+    "How alike each pair of styles is, from -1 to 1."
     blank = Style(torch.full((3, 1, 1), 0.5), "blank", adain=styles[0]._adain)
     vectors = torch.stack([torch.cat([part.flatten() for part in style._target(3, 128)]) for style in [*styles, blank]])
     centred = (vectors - vectors.mean(0))[:-1].double()

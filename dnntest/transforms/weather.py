@@ -60,6 +60,8 @@ def _fractal(x: Tensor, seeds: Sequence[int], roughness: float) -> Tensor:
 
 # %% ../../nbs/transforms/weather.ipynb #b66ab98b
 class _Weather(Transformation):
+    "The range and the category that all weather shares."
+
     extents = (0.1, 0.9)
     limits = (0.0, 1.0)
     category = "style"
