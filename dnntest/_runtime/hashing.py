@@ -62,7 +62,8 @@ _users_modules: ContextVar[set[str] | None] = ContextVar("users_modules", defaul
 @contextmanager
 def noting_users_code() -> Iterator[set[str]]:
     "Gathers the names of the user's modules whose code is hashed inside the block."
-    token = _users_modules.set(modules := set[str]())
+    modules = set[str]()
+    token = _users_modules.set(modules)
     try:
         yield modules
     finally:
@@ -70,7 +71,8 @@ def noting_users_code() -> Iterator[set[str]]:
 
 
 def _note(module: str) -> None:
-    if (modules := _users_modules.get()) is not None and owner(module) == "user":
+    modules = _users_modules.get()
+    if modules is not None and owner(module) == "user":
         modules.add(module)
 
 
@@ -83,6 +85,7 @@ def tensor_bytes(tensor: Tensor) -> bytes:
 
 
 def _plain(value: object) -> object:
+    "What stands in a key for a value that JSON cannot hold."
     if isinstance(value, Tensor):
         return [str(value.dtype), list(value.shape), hashlib.sha256(tensor_bytes(value)).hexdigest()]
     if hasattr(value, "fingerprint"):
@@ -106,7 +109,8 @@ def digest(*values: object) -> str:
 @cache
 def parsed_source(source: bytes) -> tuple[str, ast.Module]:
     "The hash of a module's code without its docstrings, and its tree."
-    for node in ast.walk(tree := ast.parse(source)):
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
             del node.body[0]
     return digest(ast.dump(tree)), tree
@@ -120,13 +124,16 @@ def _files(module: str, path: Path, root: Path, found: dict[str, str]) -> dict[s
             found[f"{home}:{name}"] = source_digest(home, name)
             continue
         for imported in filter(None, (home, f"{home}.{name}".strip("."))):
-            if imported not in found and (file := module_file(imported, root)):
+            if imported in found:
+                continue
+            if file := module_file(imported, root):
                 _files(imported, file, root, found)
     return found
 
 
 # %% ../../nbs/runtime/hashing.ipynb #efdb44d2
 def _bytecode(code: CodeType) -> Iterator[Any]:
+    "The instructions, names and constants of some code, and of the functions within it."
     yield [code.co_code.hex(), code.co_names]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -190,6 +197,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
 
 # %% ../../nbs/runtime/hashing.ipynb #50712fac
 def _in_memory(code: Any, seen: _Seen) -> object:
+    "What identifies a class or a function that has no file: its members, or its code and the globals it names."
     if inspect.isclass(code):
         kept = {name: value for name, value in vars(code).items() if name[:2] != "__" or inspect.isroutine(value)}
         return state_of((code.__bases__, {name: value for name, value in kept.items() if name != "_abc_impl"}), seen)
@@ -198,14 +206,16 @@ def _in_memory(code: Any, seen: _Seen) -> object:
     named = {name: code.__globals__[name] for name in names if name in code.__globals__}
     if getattr(named.get("open"), "__wrapped__", None) is io.open:  # IPython puts a wrapper of it in every notebook
         del named["open"]
-    for module in [own for own in named.values() if isinstance(own, ModuleType) and owner(own.__name__) == "user"]:
-        named |= {f"{module.__name__}.{name}": vars(module)[name] for name in names if name in vars(module)}
+    for module in list(named.values()):
+        if isinstance(module, ModuleType) and owner(module.__name__) == "user":
+            named |= {f"{module.__name__}.{name}": vars(module)[name] for name in names if name in vars(module)}
     return body, state_of((named, code.__defaults__, code.__kwdefaults__), seen)
 
 
 def code_digest(code: Any, seen: _Seen | None = None) -> str:
     "A hash of what a function or a class does."
-    _fresh(code, seen := {} if seen is None else seen)
+    seen = {} if seen is None else seen
+    _fresh(code, seen)
     # A decorator copies the name and the module of what it wraps, so a function is asked where it really lives.
     function = inspect.isfunction(code)
     home = (code.__globals__.get("__name__") if function else code.__module__) or ""
@@ -231,20 +241,19 @@ BOOKKEEPING = frozenset(vars(nn.Module()))
 
 
 def _contents(module: nn.Module, seen: _Seen) -> list[object]:
+    "What decides a module's outputs: its weights, and each layer's class, attributes and hooks."
     layers = dict(module.named_modules())
     for layer in layers.values():
         _fresh(layer, seen)
     graph = str(module.inlined_graph) if isinstance(module, torch.jit.ScriptModule) else None
     parts = [graph, state_of((module.state_dict(), dict(module.named_buffers())), seen)]
     for name, layer in layers.items():
-        torchs = owner(type(layer).__module__) == "library"
-        hidden = {key for key in vars(layer) if key[0] == "_" and torchs}  # PyTorch's own caches
+        is_from_library = owner(type(layer).__module__) == "library"
+        hidden = {key for key in vars(layer) if key[0] == "_" and is_from_library}  # PyTorch's own caches
         attributes = {key: value for key, value in vars(layer).items() if key not in BOOKKEEPING | hidden}
         if isinstance(layer, torch.fx.GraphModule):  # its class is PyTorch's, but its code is generated
-            attributes["code"] = (
-                layer.code,
-                [node.target for node in layer.graph.nodes if inspect.isfunction(node.target)],
-            )
+            functions = [node.target for node in layer.graph.nodes if inspect.isfunction(node.target)]
+            attributes["code"] = (layer.code, functions)
         hooks = (*layer._forward_pre_hooks.values(), *layer._forward_hooks.values())
         parts.append([name, state_of((type(layer), attributes, hooks), seen)])
     return parts

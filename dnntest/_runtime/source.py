@@ -84,6 +84,7 @@ def module_file(module: str, root: Path) -> Path | None:
 
 
 def _bound(statement: ast.stmt) -> list[str]:
+    "The names that a statement defines. One that does anything else has the empty name."
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return [statement.name]
     targets = getattr(statement, "targets", [getattr(statement, "target", None)])
@@ -105,7 +106,9 @@ def _outside(origin: Name) -> bool:
 
 @cache
 def _table(module: str, root: Path) -> dict[str, list[_Entry]]:
-    if (file := module_file(module, root)) is None:
+    "For each name in a module, the hash of each statement that defines it, and the names that it needs."
+    file = module_file(module, root)
+    if file is None:
         return {}
     package = module if file.stem == "__init__" else module.rpartition(".")[0]
     table: dict[str, list[_Entry]] = {}
@@ -144,7 +147,9 @@ def reached(start: Name, root: Path) -> dict[Name, list[str]]:
         if name == "*":
             waiting += [(module, each) for each in _table(module, root) if each != "__all__"]
         elif entries := _table(module, root).get(name):
-            found |= {wanted: codes} if (codes := [entry.code for entry in entries if entry.code]) else {}
+            codes = [entry.code for entry in entries if entry.code]
+            if codes:
+                found[wanted] = codes
             waiting += [need for entry in entries for need in entry.needs]
         if name.isidentifier() and root.joinpath(*module.split(".")).is_dir():  # as in `from package import module`
             waiting.append((f"{module}.{name}", "*"))

@@ -60,6 +60,7 @@ def read_digits(split: str) -> Arrays:
 
 # %% ../../nbs/data/formats.ipynb #33166af9
 def _idx(path: Path) -> NDArray[np.uint8]:
+    "The array in an IDX file, as MNIST has them, whether or not it is compressed."
     raw = path.read_bytes()
     raw = gzip.decompress(raw) if raw[:2] == b"\x1f\x8b" else raw
     if raw[:3] != b"\0\0\x08":
@@ -74,6 +75,7 @@ def read_idx(paths: Sequence[Path]) -> Arrays:
 
 # %% ../../nbs/data/formats.ipynb #ed4d5434
 def _cifar_batch(path: Path) -> Arrays:
+    "The pixels and labels in one of CIFAR-10's files. A pickle is scanned for them, and never loaded."
     if path.suffix == ".bin":
         records = np.fromfile(path, np.uint8).reshape(-1, 3073)
         return records[:, 1:], records[:, 0]
@@ -125,13 +127,13 @@ def opened_npz(path: Path) -> Iterator[Any]:
 
 
 def _channels_first(x: NDArray[Any]) -> NDArray[Any]:
+    "Images as (N, C, H, W), if they have no axis of channels or have it last."
     if x.ndim == 3:
         return x[:, None]
-    return (
-        x.transpose(0, 3, 1, 2)
-        if x.ndim == 4 and x.shape[1] not in (1, 3) and (x.shape[3] in (1, 3) or x.shape[3] < min(x.shape[1:3]))
-        else x
-    )
+    if x.ndim != 4 or x.shape[1] in (1, 3):
+        return x
+    are_last = x.shape[3] in (1, 3) or x.shape[3] < min(x.shape[1:3])
+    return x.transpose(0, 3, 1, 2) if are_last else x
 
 
 # %% ../../nbs/data/formats.ipynb #eae60ae4
@@ -142,8 +144,10 @@ _LABELS = ["y", "labels", "label", "targets", "target", "arr_1"]
 def _check_for_labels(path: Path, archive: Any, count: int) -> None:
     "Refuse an archive that seems to hold labels under a name that is not known, since it would pass for unlabelled."
     for key in archive.files:
-        known = key.lower() in _INPUTS or key.lower().startswith(("x_", "y_"))
-        if not known and (values := archive[key]).shape == (count,) and 1 < len(np.unique(values)) < count:
+        if key.lower() in _INPUTS or key.lower().startswith(("x_", "y_")):
+            continue
+        values = archive[key]
+        if values.shape == (count,) and 1 < len(np.unique(values)) < count:
             raise InputError(f"{path} has no labels, unless they are its array {key!r}. Save it as y, or leave it out.")
 
 
@@ -206,12 +210,14 @@ def list_competition_photos(table: Path, images: Path) -> dict[str, str]:
 
 def read_review_table(paths: Sequence[Path]) -> pd.DataFrame:
     "The reviews in a table with the columns text, label and, optionally, id."
-    reviews = read_table(path := paths[0], {"text": ["review"], "label": ["class", "sentiment"], "id": []})
+    path = paths[0]
+    reviews = read_table(path, {"text": ["review"], "label": ["class", "sentiment"], "id": []})
     if "label" not in reviews:
         raise InputError(
             f"{path} has no column called label. Add one, with 0 for a negative review and 1 for a positive."
         )
-    if len(bad := reviews["label"][~reviews["label"].str.fullmatch(r"[01](?:[.,]0+)?")]):
+    bad = reviews["label"][~reviews["label"].str.fullmatch(r"[01](?:[.,]0+)?")]
+    if len(bad):
         raise InputError(f"{path}, line {bad.index[0]}: the label must be 0 or 1, not {bad.iloc[0]!r}.")
     ids = reviews["id"].tolist() if "id" in reviews else list(map(str, range(len(reviews))))
     ids = list(map(int, ids)) if all(map(str.isdecimal, ids)) else ids

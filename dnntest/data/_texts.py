@@ -89,11 +89,13 @@ def holds_texts(path: Path) -> bool:
 
 # %% ../../nbs/data/texts.ipynb #5cd50a8f
 def _header(path: Path, lines: list[str], columns: Columns) -> Header | None:
+    "The header of a file of texts, if one of its first lines plainly is one."
     texts = [columns.text] if columns.text else [*TEXT_NAMES, *SECOND_TEXT_NAMES]
     labels = columns.label_names()
     is_csv = ending_of(path) == ".csv"
     top = lines if is_csv else lines[:5]
-    if (header := find_header(top, {"any": [*texts, *labels], "text": texts, "label": labels}, prose=True)) is None:
+    header = find_header(top, {"any": [*texts, *labels], "text": texts, "label": labels}, prose=True)
+    if header is None:
         return None
     headings = set(map(heading_key, header.row.cells))
     if all(headings.intersection(map(heading_key, names)) for names in (texts, labels)):
@@ -122,10 +124,12 @@ _NOT_LABELS = (
 
 
 def _carries_labels(texts: Sequence[str]) -> bool:
+    "Whether nearly every text starts or ends with one of a few words, set off as a label would be."
     ends = (text if len(text) < 200 else f"{text[:100]} {text[-100:]}" for text in texts[:1000])
     some = [re.sub(r"(?<=\d)(,(?=\d{3}\b)|:(?=\d\d\b))", "", text) for text in ends]  # 10,000 and 9:30 are one word
     for pattern, fewest in _LABELLED_LINES.items():
-        labels = [found[found.lastindex or 0] for text in some if (found := regex.search(pattern, text))]
+        hits = [regex.search(pattern, text) for text in some]
+        labels = [hit[hit.lastindex or 0] for hit in hits if hit]
         varied = len(set(labels)) > 1 or fewest == 2  # a tight mark shows even a file of one class
         if len(labels) >= max(fewest, 0.9 * len(some) - 1) and varied and len(set(labels)) <= len(labels) / 2 + 1:
             return True
@@ -140,6 +144,7 @@ def _fasttext(texts: Mapping[int, str]) -> pd.DataFrame:
 
 
 def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
+    "The texts of a file with no header, and its labels if it plainly has some."
     cure = "Name the column of texts with --text-column NAME or text_column=, or add a header row."
     if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
         wanted = " or ".join(repr(name) for name in (columns.text, columns.label) if name) or "text or file"
@@ -152,7 +157,8 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
         if not columns.label and _carries_labels(list(texts.values())):
             raise InputError(f"{path} seems to have a label in each line, as in {first_line(lines)}. {_NOT_LABELS}")
         table = pd.DataFrame({"text": texts}, dtype=object)
-        return table[int(next(iter(texts.values()), "").casefold() in TEXT_NAMES) :]
+        starts_with_heading = next(iter(texts.values()), "").casefold() in TEXT_NAMES
+        return table[1:] if starts_with_heading else table
     rows = tabbed_rows(path, lines)
     cells = {row.line: row.cells for row in rows if any(row.cells)}
     if odd := [line for line, row in cells.items() if len(row) < 2 or any(row[2:])]:
@@ -170,7 +176,9 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
 
 # %% ../../nbs/data/texts.ipynb #258d99c1
 def _json_lines(path: Path, lines: Sequence[str], columns: Columns) -> pd.DataFrame:
-    if not (objects := json_objects(path, lines)):
+    "The table in a file of JSON objects. Raises if a text is not one string."
+    objects = json_objects(path, lines)
+    if not objects:
         return pd.DataFrame()
     table = columns.of_texts(path, json_table(objects))
     for number, cell in zip(table.index, table["text"], strict=True):
@@ -183,6 +191,7 @@ def _json_lines(path: Path, lines: Sequence[str], columns: Columns) -> pd.DataFr
 
 
 def _folder(path: Path) -> pd.DataFrame:
+    "The text and the label of each file in a folder, by its id."
     files = {name: label for name, label in list_folder(path).items() if not _why_not_text(path, name)}
     _check_layout(path, files)
     rows = {
@@ -203,15 +212,17 @@ def _by_content(texts: "pd.Series[str]") -> list[str]:
     seen: Counter[str] = Counter()
     ids = []
     for text in texts:
-        seen[name := sha256(text.encode(errors="replace")).hexdigest()[:8]] += 1
-        ids.append(name + f"-{seen[name]}" * (seen[name] > 1))
+        name = sha256(text.encode(errors="replace")).hexdigest()[:8]
+        seen[name] += 1
+        ids.append(name if seen[name] == 1 else f"{name}-{seen[name]}")
     return ids
 
 
 def _row_numbers(table: pd.DataFrame) -> "pd.Series[int]":
     "The row that a spreadsheet shows, for each line of a whole table. A cell of several lines is still one row."
     lines = table.index.to_series()
-    if not (skipped_lines := lines.diff().fillna(1) - 1).any():
+    skipped_lines = lines.diff().fillna(1) - 1
+    if not skipped_lines.any():
         return lines
     breaks = table.map(lambda cell: len(re.findall(r"\r\n?|\n", cell))).sum(axis=1)
     continued = breaks.shift(fill_value=0).clip(upper=skipped_lines)
@@ -219,11 +230,11 @@ def _row_numbers(table: pd.DataFrame) -> "pd.Series[int]":
 
 
 def _by_row(path: Path, columns: Columns) -> pd.DataFrame:
+    "The table in a file of texts of any format, by the number of each row."
     text = read_text(path, limit_mb=_LIMIT_MB, newline="")
     lines = lines_of(text)
-    if ending_of(path) in JSON_LINES or (
-        re.match(r"""\s*[\[{][\s{]*["']""", text) and text.rstrip().endswith(("}", "]"))
-    ):
+    looks_like_json = re.match(r"""\s*[\[{][\s{]*["']""", text) and text.rstrip().endswith(("}", "]"))
+    if ending_of(path) in JSON_LINES or looks_like_json:
         return _json_lines(path, lines, columns)
     if not any(map(str.strip, lines)):
         return pd.DataFrame()
@@ -237,6 +248,7 @@ def _by_row(path: Path, columns: Columns) -> pd.DataFrame:
 
 
 def _table_and_rows(path: Path, columns: Columns | None) -> tuple[pd.DataFrame, dict[str, int]]:
+    "The texts of a file or a folder, by id; and for a file, the row that each id was read from."
     table = _folder(path) if path.is_dir() else _by_row(path, Columns() if columns is None else columns)
     if not len(table) or table["text"].eq("").all():
         raise InputError(f"{path} holds no texts. Check the path.")
@@ -258,7 +270,8 @@ _RENAME = "Write the classes' names in the file, or map each label with --rename
 
 def _check_not_in_names(path: Path, labels: set[int], classes: Sequence[str]) -> None:
     "Raise if every label is also the number in the name of a class, and not that of the output with that number."
-    numbered = {int(found[0]): name for name in classes if len(found := re.findall("[0-9]+", name)) == 1}
+    numbers_in = {name: re.findall("[0-9]+", name) for name in classes}
+    numbered = {int(numbers[0]): name for name, numbers in numbers_in.items() if len(numbers) == 1}
     if len(numbered) == len(classes) and labels <= set(numbered):
         for label in sorted(labels):
             if label < len(classes) and numbered[label] != classes[label]:
@@ -292,6 +305,7 @@ def _are_outputs(path: Path, labels: "pd.Series[str]", text_at: Callable[[Any], 
 
 # %% ../../nbs/data/texts.ipynb #d561a101
 def _check_no_classes_in(path: Path, texts: Sequence[str], classes: Sequence[str]) -> None:
+    "Raise if nearly every text starts, or ends, with the name of a class."
     keys = set(map(name_key, classes))
     words = [regex.findall(r"\w+", text) or [""] for text in texts[:1000]]
     for end in (0, -1):

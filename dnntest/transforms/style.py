@@ -60,9 +60,9 @@ def _recoloured(x: Tensor, mean: Tensor, root: Tensor) -> Tensor:
     "Images in one style each, given the middle pixel's rows of its mean (N, C, 1) and covariance's root (N, C, D)."
     small = _resized(x.double(), min(_LARGEST, *x.shape[2:]))  # double, so that rounding cannot depend on the batch
     patches = _patches(small)
-    own_mean, whitening = _statistics(patches, -0.5)
+    image_mean, whitening = _statistics(patches, -0.5)
     mapping = root @ whitening
-    change = torch.baddbmm(mean - mapping @ own_mean, mapping, patches).view(small.shape) - small
+    change = torch.baddbmm(mean - mapping @ image_mean, mapping, patches).view(small.shape) - small
     return x + (change if small.shape == x.shape else F.interpolate(change, x.shape[2:], mode="bilinear"))
 
 
@@ -82,7 +82,9 @@ class Style(Transformation):
         if not isinstance(adain, AdaIN | None):
             raise InputError(f"adain must be AdaIN(encoder_file, decoder_file), not {adain!r:.60}.")
         self._picture = (Suite(picture[None], kind="images").x * 255).round().byte()
-        self._title, self._adain, self._hash = str(title), adain, digest(self._picture, adain)
+        self._title = str(title)
+        self._adain = adain
+        self._hash = digest(self._picture, adain)
         self._known: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     @property
@@ -118,6 +120,7 @@ class Style(Transformation):
         return self._known[channels, side]
 
     def _blended(self, styles: Sequence["Style"], x: Tensor, extents: Tensor) -> Tensor:
+        "Each image moved by its extent towards itself in its one of the `styles`."
         channels, height, width = x.shape[1:]
         if channels not in (1, 3):
             raise InputError(f"A style needs grey or RGB images, but these have {channels} channels. Convert them.")
@@ -140,7 +143,8 @@ class Style(Transformation):
     def apply_together(self, members: Sequence[Any], batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batch:
         if all(member is self for member in members):
             return super().apply_together(members, batch, extents, seeds)
-        if not has_float64(device := batch.x.device):
+        device = batch.x.device
+        if not has_float64(device):
             return self.apply_together(members, batch.to(torch.device("cpu")), extents, seeds).to(device)
         extents = extents.to(batch.x.device)
         changed = self._blended(members, batch.x, extents).clamp(0, 1).to(batch.x.dtype)
@@ -149,6 +153,7 @@ class Style(Transformation):
 
 # %% ../../nbs/transforms/style.ipynb #8af011ff
 def _cosines(styles: Sequence[Style]) -> Tensor:
+    "How alike each pair of styles is, from -1 to 1."
     blank = Style(torch.full((3, 1, 1), 0.5), "blank", adain=styles[0]._adain)
     vectors = torch.stack([torch.cat([part.flatten() for part in style._target(3, 128)]) for style in [*styles, blank]])
     centred = (vectors - vectors.mean(0))[:-1].double()
@@ -165,7 +170,8 @@ def _titles(ids: Sequence[str]) -> list[str]:
         title = short = stem if len(stem) <= 32 else re.sub(r"(?<=.)[-_ ][^-_ ]*$", "", stem[:33])[:32]
         number = 1
         while title in titles:
-            title = f"{short}-{(number := number + 1)}"
+            number += 1
+            title = f"{short}-{number}"
         titles[title] = None
     return list(titles)
 
@@ -177,7 +183,8 @@ def _pictures(source: str | Path | Suite) -> Suite:
         raise InputError(f"Styles come from a folder, a data set's name or a Suite, not {source!r:.40}.")
     if source in catalogue():
         return load_suite(source)
-    if not str(source) or not (folder := Path(source).expanduser()).is_dir():
+    folder = Path(source).expanduser()
+    if not str(source) or not folder.is_dir():
         raise InputError(f"{str(source)!r} is not a folder. Name a folder of pictures, or the data set 'styles'.")
     return image_suite(folder, Preprocessing(size=(_LARGEST, _LARGEST)), files=list_pictures(folder))
 
