@@ -85,13 +85,14 @@ def prioritise(
     def read(batch: Batch) -> tuple[Tensor, Tensor]:
         outputs = (seen := watcher(batch)).outputs if watcher else subject(batch)
         assert outputs is not None
-        return outputs.cpu(), (seen.trace if watcher else outputs).cpu().double().log_softmax(1)
+        trace = seen.trace if watcher else torch.zeros(len(batch), 1)
+        return outputs.cpu(), trace.cpu().double().log_softmax(1)
 
     parts = []
     done = 0
     with subject.evaluating(), torch.no_grad():
         before, middles = map(torch.cat, zip(*map(read, subject.batches(sources)), strict=True))
-        expected = replay_answers(subject.task, subject.task.answers(before)[own], mutants.provenance)
+        expected = replay_answers(subject.task, subject.task.answers(before)[own], mutants.provenance, sources)
         for batch in subject.batches(mutants, task="Prioritising"):
             outputs, middle = read(batch)
             rows = torch.from_numpy(own[done : (done := done + len(batch))])
