@@ -76,7 +76,8 @@ def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
             f"{path} holds pairs of texts, since it has {second[0]!r}. {_NO_PAIRS} "
             f"Does your model take one text? {cure}"
         )
-    if not (usual := headed(table, TEXT_NAMES)):
+    usual = headed(table, TEXT_NAMES)
+    if not usual:
         raise InputError(f"{path} has no column called text. {_listing(table)} {cure}")
     text, *rivals = usual
     if heading_key(text) == "text":  # beside that, a column called comment may well be a few notes
@@ -164,9 +165,8 @@ class Columns:
     split: str | None = None
 
     @staticmethod
-    def named(text: str | Sequence[str] | None, label: str | None) -> "Columns":
-        "From the arguments of `load_suite`."
-        texts = [text] if isinstance(text, str) else list(text or ())
+    def named(texts: Sequence[str], label: str | None) -> "Columns":
+        "From the columns that the user named."
         if len(texts) > 1:
             raise InputError(f"{len(texts)} columns of text are named. {_NO_PAIRS} Name one.")
         return Columns(texts[0] if texts else None, label)
