@@ -71,7 +71,7 @@ def judge(classes=("neg", "pos")):
         ({"text": FILMS, "is_spam": LABELS}, {"label_column": "is_spam"}, "is_spam.*--label-column"),
         ({"text": FILMS, "label": [1] * 12, "trueLabel": LABELS}, {"label_column": "trueLabel"}, "disagree"),
         ({"title": FILMS, "body": FILMS[::-1], "label": LABELS}, {"text_column": ["title"]}, "both be the text"),
-        ({"premise": FILMS, "hypothesis": "yes", "label": LABELS}, {"text_column": "premise"}, "pairs of texts"),
+        ({"text": FILMS, "hypothesis": "yes", "label": LABELS}, {"text_column": "text"}, "pairs of texts"),
         ({"问题": FILMS, "类别": LABELS}, {"text_column": "问题", "label_column": "类别"}, "问题"),
     ],
 )
