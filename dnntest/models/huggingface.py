@@ -181,15 +181,18 @@ def _reads_padding(text: _TextModel, tokens: Tensor, lengths: Tensor) -> bool:
     return alone.shape == padded.shape and bool((alone - padded).abs().max() > slack)
 
 
-def _tokenise(tokenizer: Any, longest: int | None, pad: int, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
-    if not all(isinstance(text, str) for text in texts):
-        raise InputError(
-            "This tokeniser takes single texts. For pairs, call the model's own tokenizer, and give its "
-            "attention_mask and token_type_ids as the extras of a Suite of its input_ids."
-        )
-    rows = tokenizer(list(texts), truncation=longest is not None, max_length=longest)["input_ids"]
-    tokens = nn.utils.rnn.pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], True, pad)
-    return tokens, torch.tensor(list(map(len, rows)))
+def _tokenise(tokenizer: Any, longest: int | None, pad: int, texts: Sequence[Any]) -> tuple[Any, ...]:
+    "The padded ids of texts or of pairs, and their lengths. Pairs also get the types that tell their two texts apart."
+
+    def padded(rows: list[list[int]], filling: int) -> Tensor:
+        return nn.utils.rnn.pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], True, filling)
+
+    encoded = tokenizer(list(texts), truncation=longest is not None, max_length=longest)
+    tokens = padded(encoded["input_ids"], pad)
+    lengths = torch.tensor(list(map(len, encoded["input_ids"])))
+    if isinstance(texts[0], str) or "token_type_ids" not in encoded:
+        return tokens, lengths
+    return tokens, lengths, {"token_type_ids": padded(encoded["token_type_ids"], 0)}
 
 
 def _configured(model: Any) -> dict[str, Any]:
@@ -370,8 +373,8 @@ def _pretrained(name: str, device: torch.device, checkpoint: Path | None, option
     head = _head_of(architecture)
     if head is None:
         raise InputError(
-            f"{name} is a {architecture or 'bare model'}, with no classification head. "
-            "Choose a classifier or a detector."
+            f"{name} is a {architecture or 'bare model'}, which has no head that dnntest can test. "
+            "Choose a classifier, a detector, a question answerer or a language model."
         )
     model_loader = getattr(transformers, head.model_loader)
     with quiet_loading(report_missing=False):
