@@ -304,7 +304,8 @@ _Weights = Annotated[
 _Mean = Annotated[str | None, typer.Option(metavar="R,G,B", help="Taken from pixels in [0, 1], as in training.")]
 _Std = Annotated[str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")]
 _Task = Annotated[
-    str | None, typer.Option(metavar="NAME", help="classification (the default), multilabel, regression or detection.")
+    str | None,
+    typer.Option(metavar="NAME", help="classification (the default), multilabel, regression, detection or generation."),
 ]
 _Gives = Annotated[str | None, typer.Option(metavar="KIND", help="If it is unclear: logits, probabilities, logit, ...")]
 _Threshold = Annotated[
@@ -318,7 +319,9 @@ _ImageFolder = Annotated[
 _Rename = Annotated[
     str | None, typer.Option(metavar="OLD=NEW,...", help="Labels or classes that the model calls otherwise.")
 ]
-_TextColumn = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A table's column of texts.")]
+_TextColumn = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="A table's column of texts. Twice for pairs.")
+]
 _LabelColumn = Annotated[str | None, typer.Option(metavar="NAME", help="A table's column of labels, or none.")]
 _Split = Annotated[
     str | None, typer.Option(metavar="NAME", help="The part of the inputs to use, such as test, if they have splits.")

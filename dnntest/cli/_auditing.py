@@ -40,6 +40,7 @@ from ..core.errors import EvidenceError, InputError, OutputError, RunError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import check_source
+from ..models.endpoint import keeping_replies
 from ..models.loading import parse_model_name
 from ..reporting import Check
 from ..validity import load_validator
@@ -210,14 +211,14 @@ def run_audit(
         check_source(reference)
     check_source(inputs.images)
     parse_model_name(inputs.model)
-    with audit_folder(out, REPORT) as folder:
+    with keeping_replies(), audit_folder(out, REPORT) as folder:
         with _noting(say):
             subject = inputs.subject(inputs.model, weights)
             suite = inputs.suite(subject)
             wanted = chosen(named, subject, suite) if named else None
             gate.check_applies(subject, suite, wanted)
             others = validator or (inputs.suite(subject, reference) if reference else None)
-            options = Options(others, wanted, inputs.other_columns(suite), white_box, fast, inputs.seed, say)
+            options = Options(others, wanted, inputs.other_columns(suite, subject), white_box, fast, inputs.seed, say)
             report = replace(audited(subject, suite, budget, options), inputs=printable(inputs.images))
         say(f"\n{report}")
         try:
@@ -279,7 +280,7 @@ def run_compare(
     keep_freed_memory()
     named = None if changes is None else named_changes(changes)
     check_source(inputs.images)
-    with comparison_folder(out) as folder:
+    with keeping_replies(), comparison_folder(out) as folder:
         with _noting(say):
             old, new, retrained = rivals.load(inputs)
             suite = inputs.suite(old)
@@ -288,7 +289,7 @@ def run_compare(
                 chosen(named, old, suite) if named else None,
                 queries=queries,
                 retrained=retrained,
-                columns=inputs.other_columns(suite),
+                columns=inputs.other_columns(suite, old),
                 seed=inputs.seed,
                 source=inputs.images,
                 view=inputs.suite(new) if suite.kind == "images" and _frames_otherwise(old, new, inputs) else None,

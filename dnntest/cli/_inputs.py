@@ -104,6 +104,6 @@ class Inputs:
         "The columns and the split that were named, as `load_suite` takes them."
         return {"text_column": self.text_column, "label_column": self.label_column, "split": self.split}
 
-    def other_columns(self, suite: Suite) -> pd.DataFrame | None:
+    def other_columns(self, suite: Suite, subject: Subject) -> pd.DataFrame | None:
         "The rest of the table that the suite was read from, if it was, as more ways to slice it."
-        return columns_of(self.images, suite, **self.columns)
+        return columns_of(self.images, suite, subject=subject, **self.columns)

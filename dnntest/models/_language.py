@@ -51,6 +51,12 @@ def _summed(logits: Tensor, targets: Sequence[Tokens]) -> Tensor:
 
 
 # %% ../../nbs/models/language.ipynb #008d4048
+def _state_name(model: Any) -> str | None:
+    "What the model calls the state that it keeps between passes. That depends on the version of transformers."
+    taken = inspect.signature(model.forward).parameters
+    return next((name for name in ("cache", "past_key_values") if name in taken), None)
+
+
 def _run(model: Any, tokens: Tensor, mask: Tensor, **options: Any) -> Any:
     "A causal model's result for `tokens`, which are the last of those that the `mask` covers."
     positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
@@ -67,11 +73,12 @@ def _causal_likelihoods(model: Any, prompts: Sequence[Tokens], owners: Tensor, o
     first_tokens = after_prompts.logits[:, -1].float().log_softmax(-1)  # (prompts, vocabulary)
     likelihoods = first_tokens[owners, [option[0] for option in options]]
     if longer:
-        kept_state = after_prompts.past_key_values
+        state_name = str(_state_name(model))
+        kept_state = after_prompts[state_name]
         kept_state.reorder_cache(owners[longer])  # a copy for each longer option
         tokens, is_real = _padded([options[number][:-1] for number in longer], "right", owners.device)
         whole_mask = torch.cat([mask[owners[longer]], is_real], dim=1)
-        logits = _run(model, tokens, whole_mask, past_key_values=kept_state, use_cache=True).logits
+        logits = _run(model, tokens, whole_mask, use_cache=True, **{state_name: kept_state}).logits
         likelihoods[longer] += _summed(logits, [options[number][1:] for number in longer])
     return likelihoods
 
@@ -215,7 +222,7 @@ class _Causal(Head):
 
     def subject(self, model: Any, processor: Any, *, chat: bool = True, **options: Any) -> Subject:
         check_tokenizer(processor)
-        if not model.config.is_encoder_decoder and "past_key_values" not in inspect.signature(model.forward).parameters:
+        if not model.config.is_encoder_decoder and not _state_name(model):
             raise InputError(
                 f"{type(model).__name__} keeps no state that dnntest can go on from. Call it in a function from "
                 "strings to strings, and use Subject(function, task='generation')."

@@ -40,7 +40,7 @@ from dnntest.prompts.changes import (
 )
 from ..testing import Materials, ValidityCheck
 from ..text import KeyboardSlips, Spacing, SwappedLetters, text_transformations
-from ..transforms import UsualChanges
+from ..transforms.usual import UsualChanges
 
 
 # %% ../../nbs/prompts/usual.ipynb #0e8aa382
