@@ -8,13 +8,11 @@ keeps its flips. One just beyond the tolerance is that, with right answers spoil
 
 import argparse
 import logging
-import math
 import re
 import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -27,12 +25,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dnntest import Subject, Suite, load_subject, load_suite
-from dnntest.audit._deciding import drop_checks
-from dnntest.audit._groups import Groups, class_groups, slice_groups
-from dnntest.audit._pair import paired
-from dnntest.audit._searching import search, valid_disagreements
-from dnntest.audit._sweep import ladders, sweep
-from dnntest.audit.clock import Clock
+from dnntest.comparison.groups import Groups, class_groups, slice_groups
+from dnntest.comparison.pair import paired
+from dnntest.comparison.searching import search, valid_disagreements
+from dnntest.reporting.drops import drop_checks
+from dnntest.testing import Clean, Materials, Tester, ladders, sweep
+from dnntest.testing.vetting import validity_check
 
 INPUTS = 1000
 TOLERANCE = 0.02
@@ -68,7 +66,7 @@ class Pool:
         self.outputs = original.outputs(suite)
         self.answers = self.outputs.argmax(1)
         self.groups = class_groups(original.task, self.truth)
-        self.groups |= slice_groups(suite, None, Clock(math.inf), math.inf, "input")
+        self.groups |= slice_groups(original, suite)
 
     def errors(self, answers: Tensor) -> pd.DataFrame:
         return pd.DataFrame({"old": self.answers != self.truth, "new": answers != self.truth}).astype(float)
@@ -102,21 +100,19 @@ class Pool:
 
 
 def search_beside_random(name: str, old: Subject, new: Subject, suite: Suite) -> None:
-    """Both arms know the clean answers, change only inputs on which those agree, and have the same judge."""
-    pair = paired(old, new, suite[:INPUTS], math.inf, seed=0)
-    clock = Clock(1, tests=2 * QUERIES)
-    judge = pair.kind.judge(pair.inputs, pair.old_clean, None, clock, 0)
-    plan = ladders(old, suite, None)
-    assert judge.validators, judge.how
-    found = search(pair, plan, lambda: judge, QUERIES, clock, math.inf, seed=0)
+    """Both arms know the clean answers, change only inputs on which those agree, and have the same validator."""
+    pair = paired(old, new, suite[:INPUTS])
+    check = validity_check(Materials(old, pair.inputs, pair.suite, pair.old_clean.answers, tests=2 * QUERIES))
+    plan = ladders(old, suite)
+    assert check.is_assessed, check.how
+    found = search(pair, plan, lambda: check, QUERIES)
 
     rows = (pair.changed(pair.old_clean.answers, pair.new_clean.answers) == 0).nonzero()[:, 0]
-    answers = [pair.old_clean.answers[rows], pair.new_clean.answers[rows]]
+    clean = [Clean(pair.old_clean.answers[rows]), Clean(pair.new_clean.answers[rows])]
     by_chance = set()
-    trials = sweep([old, pair.new], pair.suite[rows], answers, plan, Clock(1, tests=found.queries), math.inf, 0)
-    for trial in chain.from_iterable(trials):
-        _, valid = valid_disagreements(pair, replace(trial, rows=rows[trial.rows]), lambda: judge)
-        by_chance |= set(trial.rows[valid].tolist())
+    for old_trial, new_trial in sweep(Tester([old, pair.new], pair.suite[rows]), clean, plan, most=found.queries):
+        _, valid = valid_disagreements(pair, old_trial, new_trial, lambda: check)
+        by_chance |= set(old_trial.tests.rows[valid].tolist())
     work = f"`compare`: valid disagreements with {name} from {found.queries} random changes ({len(by_chance)})"
     record(work, f"its search ({len(found.disagreements)})", len(by_chance) / max(len(found.disagreements), 1), 1 / 3)
 

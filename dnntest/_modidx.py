@@ -4902,6 +4902,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'dnntest/prompts/usual.py'),
                                        'dnntest.prompts.usual._layout_changes': ( 'prompts/usual.html#_layout_changes',
                                                                                   'dnntest/prompts/usual.py'),
+                                       'dnntest.prompts.usual._slips': ('prompts/usual.html#_slips', 'dnntest/prompts/usual.py'),
                                        'dnntest.prompts.usual._words': ('prompts/usual.html#_words', 'dnntest/prompts/usual.py'),
                                        'dnntest.prompts.usual.answer_kept': ('prompts/usual.html#answer_kept', 'dnntest/prompts/usual.py'),
                                        'dnntest.prompts.usual.every_change': ( 'prompts/usual.html#every_change',

@@ -6,8 +6,9 @@ from importlib import import_module
 from typing import Any
 
 PACKAGES = (
-    "dnntest core.errors data models tasks modalities transforms perception metamorphic coverage generators validity "
-    "metrics mutation fuzzing repair audit bench stats studies annotation plots teaching teaching.project"
+    "dnntest core.errors data models tasks modalities transforms perception testing metamorphic coverage generators "
+    "validity metrics mutation fuzzing repair diagnosis audit bench stats studies annotation plots teaching "
+    "teaching.project"
 )
 VALUES = {  # which have no docstring
     "FROM_PROFILE": "The default of a paper's parameter whose value comes from its profile.",

@@ -14,16 +14,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from ..core.finding import Finding, whole_percent
-from ..core.hooks import hook
-from .answers import PART_COLUMNS, answer_table, outputs_for, pictured
-from .result import Diagnosis
 from numpy.typing import ArrayLike, NDArray
 
 from .._runtime.items import Batched
 from ..core.errors import InputError
+from ..core.finding import Finding, whole_percent
+from ..core.hooks import hook
 from ..core.subject import Subject
 from ..core.suite import Suite
+from .answers import PART_COLUMNS, answer_table, outputs_for, pictured
+from .result import Diagnosis
 from ..stats import Estimate, clustered, wilson
 from ..tasks.regression import amount
 
@@ -275,7 +275,8 @@ def find_slices(
     labels = answers.filter(["label"]).rename(columns={"label": "class"}).reset_index(drop=True)
     if has_parts:
         of_parts = answers.drop(columns=[*PART_COLUMNS, "part", "label", "predicted", "wrong"], errors="ignore")
-        traits = labels.join(of_parts.reset_index(drop=True)).join(traits, rsuffix=" (given)")
+        given = traits.rename(columns={name: f"{name} (given)" for name in of_parts.columns})
+        traits = labels.join(of_parts.reset_index(drop=True)).join(given)
     else:
         traits = traits.join(labels)
     noun = "object" if has_parts else suite.modality.noun

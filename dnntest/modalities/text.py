@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from ..core.hooks import implemented_in
 from torch import Tensor
 
 from .._runtime.items import Batched, Items
 from .._runtime.rows import Rows
 from .._runtime.words import spaced, words
 from ..core.errors import InputError
+from ..core.hooks import implemented_in
 from ..core.modality import Modality
 from ..core.subject import Subject
 from ..core.suite import Suite

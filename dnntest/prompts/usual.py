@@ -38,6 +38,7 @@ from dnntest.prompts.changes import (
     OptionOrder,
     Separator,
 )
+from ..stats import wilson
 from ..testing import Materials, ValidityCheck
 from ..text import KeyboardSlips, Spacing, SwappedLetters, text_transformations
 from ..transforms.usual import UsualChanges
@@ -71,9 +72,12 @@ def every_change(suite: Suite) -> list[Transformation]:
     return list(_effective(suite, [*layout, *_in_each_field(suite, text_transformations())]))
 
 
+def _slips(suite: Suite) -> list[Transformation]:
+    return _in_each_field(suite, [KeyboardSlips(), SwappedLetters(), Spacing()])
+
+
 def pair_changes(subject: Subject, suite: Suite) -> UsualChanges:
-    slips = _in_each_field(suite, [KeyboardSlips(), SwappedLetters(), Spacing()])
-    return UsualChanges({"usual": _effective(suite, slips), "all": dict.fromkeys(every_change(suite))})
+    return UsualChanges({"usual": _effective(suite, _slips(suite)), "all": dict.fromkeys(every_change(suite))})
 
 
 def prompt_changes(subject: Subject, suite: Suite) -> UsualChanges:
@@ -106,7 +110,11 @@ def answer_kept(materials: Materials) -> ValidityCheck:
         tests = zip(sources.x, changed.x, sources.ids, strict=True)
         return torch.tensor([keeps_answer_words(modality, old, new, answer_of.get(item)) for old, new, item in tests])
 
-    return ValidityCheck("a failure is set aside if the change damaged a word of the answer in the text", accepts)
+    some = materials.clean.sample(100)
+    sources = next(some.batches(len(some)))
+    rejected = [~accepts(sources, slip.on_batch(sources)) for slip in _slips(some)]
+    false_alarms = wilson(sum(int(mask.sum()) for mask in rejected), len(rejected) * len(some))
+    return ValidityCheck("by whether the change damaged a word of the answer", accepts, false_alarms)
 
 
 # %% ../../nbs/prompts/usual.ipynb #b3961410

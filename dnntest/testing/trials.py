@@ -279,14 +279,15 @@ class Tester:
 
     def _reply(self, subject: Subject, tests: Tests, sources: Batch, changed: Batch, before: Clean) -> Reply:
         "The reply to the changed inputs. For one that the model would read just as its source, the outputs are reused."
+        groups = tests.names if self.survive else None
         if before.outputs is None or subject.samples or not len(tests):
-            return self.ask(subject, changed, tests.names)
+            return self.ask(subject, changed, groups)
         is_new = _reads_anew(subject, sources, changed)
         if is_new.all():
-            return self.ask(subject, changed, tests.names)
+            return self.ask(subject, changed, groups)
         reply = self.ask(subject, changed[is_new])
         if reply.errors:
-            return self.ask(subject, changed, tests.names)
+            return self.ask(subject, changed, groups)
         outputs = before.outputs.clone()
         if is_new.any():
             outputs[is_new] = reply.outputs
@@ -294,10 +295,10 @@ class Tester:
 
     def _recheck(self, subject: Subject, changed: Batch, outputs: Batched, failed: Tensor) -> None:
         "Ask about the subject's first failures again, in the batches that they came in. Raises if it is random."
+        if self.rechecks_left[subject] <= 0:
+            return
         for positions in torch.arange(len(changed)).split(self.size_for(subject)):
-            if self.rechecks_left[subject] <= 0:
-                return
-            if failed[positions].any():
+            if self.rechecks_left[subject] > 0 and failed[positions].any():
                 self.rechecks_left[subject] -= int(failed[positions].sum())
                 with surviving(self.survive):
                     confirm(subject, _part(changed, positions), outputs[positions], failed[positions])
