@@ -97,6 +97,8 @@ def _bytes_of(suite: Suite) -> Iterator[bytes]:
         longest = max(map(len, texts))
         width = 1 << (longest + longest // 2 + 512).bit_length()
         return (text.ljust(width, b"\xff") for text in texts)
+    if suite.kind == "prompts":
+        return (str(prompt).encode() for prompt in suite.x)
     return (tensor_bytes(shard) if suite.modality.axes else dumps(shard) for shard in suite.shards())
 
 

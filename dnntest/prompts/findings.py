@@ -114,6 +114,14 @@ def format_accuracies(subject: Subject, suite: Suite) -> pd.DataFrame:
 
 
 # %% ../../nbs/prompts/findings.ipynb #b5483e42
+_ENOUGH_QUESTIONS = 50
+
+
+def _title_without_flaw(sought: str, questions: int) -> str:
+    "With few questions, finding nothing shows nothing."
+    return f"No clear {sought}" if questions >= _ENOUGH_QUESTIONS else f"Too few questions to rule out a {sought}"
+
+
 def _points(share: float) -> str:
     return f"{100 * share:.1f} points"
 
@@ -155,14 +163,17 @@ def _format_finding(marks: pd.DataFrame) -> Finding:
             f"Over {tried}, accuracy runs from {marks[worst].mean():.1%} ({worst}) to {marks[best].mean():.1%} ({best}). "
             f"That is a range of {_points(gap.value)}, and luck alone would give about {_points(by_luck)}."
         )
+    title = "Accuracy depends on the prompt's format"
+    if not is_flaw:
+        title = _title_without_flaw("dependence on the format", len(marks))
     return Finding(
         "format",
         "accuracy over formats",
         statement,
         gap,
         advice="Report accuracy as a range over formats, and test in the very format that you will use.",
-        pictures={"Accuracy in each format": _listing(marks)},
-        title="Accuracy depends on the prompt's format" if is_flaw else "No format was clearly better than another",
+        pictures={"Accuracy in each format": _listing(marks)} if is_flaw else {},
+        title=title,
         is_flaw=is_flaw,
     )
 
@@ -265,8 +276,7 @@ def _preference_finding(of: str, picks: pd.DataFrame) -> Finding:
         statement,
         student((picks[favourite] - picks.mean(axis=1)) / parsed),
         advice="Ask with the options in several orders, and take the commonest answer.",
-        pictures={f"Answers by {of}": "\n".join(f"{which}: {share:.0%}" for which, share in shares.items())},
-        title=f"The model prefers {named}" if is_flaw else f"No clear preference for a {of}",
+        title=f"The model prefers {named}" if is_flaw else _title_without_flaw(f"preference for a {of}", len(picks)),
         is_flaw=bool(is_flaw),
     )
 
@@ -286,7 +296,7 @@ def audit_findings(subject: Subject, suite: Suite, outputs: Batched, stop: Any) 
     for of, picks in _all_picks(subject, suite, stop).items():
         if picks.to_numpy().any():
             findings.append(_preference_finding(of, picks))
-    return findings
+    return sorted(findings, key=lambda finding: not finding.is_flaw)
 
 
 # %% ../../nbs/prompts/findings.ipynb #7614a77c

@@ -347,4 +347,6 @@ def stand_ins(pool: Pool) -> list[str]:
         sizes = answers(pool).groupby("suite")["id"].nunique()
         found += ["other classes"] if set(sizes.index.str.lower()) != _PUBLISHED_CLASSES else []
         found += [f"{sizes.min()} photos in a suite, in place of 353 or more"] if sizes.min() < 353 else []
-    return found + ([] if design["angle"] == 5 else [f"rotation by {design['angle']:g} degrees, in place of 5"])
+    if design.get("angle", 5) != 5:  # a prompt is not rotated
+        found.append(f"rotation by {design['angle']:g} degrees, in place of 5")
+    return found

@@ -11,6 +11,9 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import pandas as pd
+
+from ..._runtime.files import bundled
 from ...core.errors import InputError
 from ...core.suite import Suite
 from .._credits import PHOTOS
@@ -18,6 +21,7 @@ from .._splits import load_split
 from .._subjects import Source, per_subject
 from .cells import class_suites, relation_outcomes, relation_timings
 from .examples import example_answers
+from .prompts import prompt_outcomes
 from ...studies.replicates import Planned
 
 # %% ../../../nbs/experiments/composite_relations/replicates.ipynb #c300044b
@@ -65,6 +69,34 @@ def _outcomes(source: Source, names: Sequence[str], p: SimpleNamespace, *, exten
     ]
 
 
+def _prompted(model: str, per_class: int, seed: int) -> list[Planned]:
+    "A language model's four quarters of a sample of SST-2, with as many sentences of each class."
+    source = Source(model, str(bundled("data", "prompts", "sst2.toml")))
+
+    def prepare(quarter: int) -> dict[str, Any]:
+        subject = source.subject()
+        prompts = load_split(source.data, subject)
+        labels = pd.Series(subject.labels(prompts))
+        samples = [prompts[labels == label].sample(per_class, seed=seed) for label in labels.unique()]
+        return {"subject": subject, "suite": Suite.concat(samples)[quarter :: len(_QUARTERS)], "seed": seed}
+
+    return [
+        Planned(
+            "outcomes",
+            source.label,
+            seed,
+            part=part,
+            design=source.design(),
+            sizes={"per_class": per_class},
+            extension=True,
+            measure=prompt_outcomes,
+            prepare=partial(prepare, quarter),
+            identify=source.identity,
+        )
+        for quarter, part in enumerate(_QUARTERS)
+    ]
+
+
 def _timings(source: Source, p: SimpleNamespace) -> Planned:
     settings = {"angle": p.angle, "shear": p.shear}
 
@@ -105,6 +137,9 @@ def plan(p: SimpleNamespace) -> list[Planned]:
     planned = [*_outcomes(first, p.suites, p, extension=False), _timings(first, p)]
     for more in per_subject({"models": p.more_models, "more_data": p.more_data}) if p.more_models else []:
         planned += _outcomes(Source(more["models"], more["more_data"]), ["all"], p, extension=True)
+    if p.language_models:
+        for each in per_subject({"models": p.language_models, "prompts_per_class": p.prompts_per_class}):
+            planned += _prompted(each["models"], each["prompts_per_class"], p.seed)
     if p.illustrated:
         planned.append(_examples(Source(p.model, PHOTOS), p))
     return planned

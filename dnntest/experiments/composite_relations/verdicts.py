@@ -205,6 +205,8 @@ WORDING = Wording(
         "mobilenetv2_100.ra_in1k on nips2017_dev": "MobileNetV2 (a small network)",
         "vit_tiny_patch16_224.augreg_in21k_ft_in1k on nips2017_dev": "a vision transformer",
         "distilbert-base-uncased-finetuned-sst-2-english on sst2": "DistilBERT (a model of text)",
+        "flan-t5-small on sst2.toml": "Flan-T5 (a small language model)",
+        "SmolLM2-135M-Instruct on sst2.toml": "SmolLM2 (a small language model)",
     },
     choices={
         "failure": ("What counts as a mistake", {"changed": "a changed answer", "mislabelled": "a wrong answer"}),
