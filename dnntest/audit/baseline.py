@@ -27,12 +27,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 import torch
-from .limits import Unseen
-from ..comparison.pair import renumbered
-from ..core.finding import Finding
-from ..reporting.checks import FEWEST
-from ..reporting.drops import agreement_check, drop_checks, lost_class_check, per_input
-from ..reporting.folders import ANSWERS
 from torch import Tensor
 
 from .._runtime.csv_files import unguarded
@@ -42,10 +36,16 @@ from .._runtime.items import Batched, dumps, loads
 from .._runtime.output_folders import published
 from .._runtime.rows import Rows
 from .._runtime.users_tables import read_table
+from .limits import Unseen
+from ..comparison.pair import renumbered
 from ..core.boxes import from_padded_rows
 from ..core.errors import InputError
+from ..core.finding import Finding
 from ..core.task import Task
 from ..reporting import Check
+from ..reporting.checks import FEWEST
+from ..reporting.drops import agreement_check, drop_checks, lost_class_check, per_input
+from ..reporting.folders import ANSWERS
 
 
 # %% ../../nbs/audit/baseline.ipynb #dabfbabd

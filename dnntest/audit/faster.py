@@ -9,15 +9,15 @@ __all__ = ["rough_copy", "Screened", "faster"]
 from contextlib import suppress
 
 import torch
-from ..preflight import Answered
-from ..testing import Budget
-from ..testing.asking import said
 from torch import nn
 
 from .._runtime.items import Batched
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch
+from ..preflight import Answered
+from ..testing import Budget
+from ..testing.asking import said
 
 
 # %% ../../nbs/audit/faster.ipynb #4349b482

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
+
+from ..core.subject import Subject
+from ..core.suite import Suite
 from ..preflight import Answered
 from ..testing import Timer, Trial
 from ..testing.failures import Failure, as_suite, failure_at
 from ..testing.shrinking import can_shrink, shrunk
 from ..testing.vetting import Vetted
-from torch import Tensor
-
-from ..core.subject import Subject
-from ..core.suite import Suite
 
 
 # %% ../../nbs/audit/keeping.ipynb #b1f67bc4

@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+
 from ..core.finding import Finding, whole_percent
 from ..reporting.examples import extent_in_words
+from ..stats import Estimate, mcnemar
 from ..testing import failure_rates
 from ..testing.rates import beyond_noise, has_noise, weights
-
-from ..stats import Estimate, mcnemar
 
 
 # %% ../../nbs/audit/properties.ipynb #85e1c916

@@ -16,7 +16,15 @@ import numpy as np
 import pandas as pd
 import safetensors.torch
 import torch
+
+from .._runtime.csv_files import write_table
+from ..comparison import Comparison
 from ..comparison.comparing import Request, compared
+from ..core.classes import thin_classes, too_few
+from ..core.errors import InputError
+from ..core.seeding import derive_seed
+from ..core.subject import Subject
+from ..core.suite import Suite
 from ..preflight.checking import with_model_labels
 from dnntest.preflight.tuned_on import (
     input_hashes,
@@ -27,18 +35,10 @@ from dnntest.preflight.tuned_on import (
     untuned,
     weights_hash,
 )
+from ..repair import fine_tune
 from ..reporting.folders import REPAIR, audit_folder
 from ..testing import Budget, ladders
 from ..testing.plans import Wanted, usual_changes
-
-from .._runtime.csv_files import write_table
-from ..comparison import Comparison
-from ..core.classes import thin_classes, too_few
-from ..core.errors import InputError
-from ..core.seeding import derive_seed
-from ..core.subject import Subject
-from ..core.suite import Suite
-from ..repair import fine_tune
 
 
 # %% ../../nbs/audit/repairing.ipynb #a43425b9

@@ -11,18 +11,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..preflight import Answered
-from ..reporting.checks import rate_as_json
-from ..testing import Budget
-from ..testing.asking import said
-
 from .._runtime.rows import UnreadableError
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..coverage import NC, TKNC, measure
 from ..generators import PGD
 from ..mutation import GF, mutate
+from ..preflight import Answered
+from ..reporting.checks import rate_as_json
 from ..stats import wilson
+from ..testing import Budget
+from ..testing.asking import said
 
 # %% ../../nbs/audit/white_box.ipynb #0c46294c
 _STEPS = 5

@@ -16,33 +16,32 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ..audit.baseline import read_baseline
-from ..audit.limits import NO_LABELS, limited
-from ..audit.page import Decision
-from ._changes import chosen, named_changes
-from ._inputs import Inputs
-from ..comparison.comparing import Request, compared
-from ..comparison.result import Tolerance
-from ..preflight.checking import with_model_labels
-from ..reporting.checks import check_share, enforce, junit
-from ..reporting.folders import COMPARISON, REPAIR, REPORT, SOMETIMES, audit_folder, comparison_folder
-from ..testing import Budget, ladders
-from ..testing.plans import Wanted
-
 from .._runtime.files import printable, write_text
 from .._runtime.formats import if_damaged
 from .._runtime.memory import keep_freed_memory
 from .._runtime.output_folders import OutputFolder, published
 from ..audit import Report
 from ..audit.auditing import Options, audited
+from ..audit.baseline import read_baseline
+from ..audit.limits import NO_LABELS, limited
+from ..audit.page import Decision
 from ..audit.repairing import check_classes, repair, split_for_repair
+from ._changes import chosen, named_changes
+from ._inputs import Inputs
+from ..comparison.comparing import Request, compared
+from ..comparison.result import Tolerance
 from ..core.errors import EvidenceError, InputError, OutputError, RunError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import check_source
 from ..models.endpoint import keeping_replies
 from ..models.loading import parse_model_name
+from ..preflight.checking import with_model_labels
 from ..reporting import Check
+from ..reporting.checks import check_share, enforce, junit
+from ..reporting.folders import COMPARISON, REPAIR, REPORT, SOMETIMES, audit_folder, comparison_folder
+from ..testing import Budget, ladders
+from ..testing.plans import Wanted
 from ..validity import load_validator
 
 # %% ../../nbs/cli/auditing.ipynb #dbb47f1a

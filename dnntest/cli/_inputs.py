@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from ..preflight.tuned_on import remember_from
 from torch import nn
 
 from .._runtime.checks import check_whole
@@ -21,6 +20,7 @@ from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import check_source, columns_of, is_table, read_unmatched
 from ..models.loading import load_subject, parse_model_name
+from ..preflight.tuned_on import remember_from
 
 
 # %% ../../nbs/cli/inputs.ipynb #4ea088bc

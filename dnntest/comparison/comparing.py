@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 import torch
+
+from .._runtime.checks import check_whole
 from .disagreements import disagreements
 from .failure_rates import paired_rates
 from .groups import class_groups, slice_groups
@@ -18,22 +20,20 @@ from .pair import Pair, changed_table, clean_table, with_another, with_itself
 from .parting import layer_gaps
 from .result import Comparison, Tolerance
 from .searching import search
+from ..core.classes import thin_classes
 from ..core.finding import Finding
 from ..core.hooks import hooks
+from ..core.subject import Subject
+from ..core.suite import Suite
 from ..diagnosis.slices import check_columns
 from ..preflight.checking import how_fed
 from ..preflight.photos import past_unreadable, readable_within
 from ..preflight.tuned_on import untuned
+from ..stats import Estimate
 from ..testing import Budget, Materials, Timer, ValidityCheck, ladders
 from ..testing.asking import UNPARSED, surviving
 from ..testing.plans import Wanted
 from ..testing.vetting import validity_check
-
-from .._runtime.checks import check_whole
-from ..core.classes import thin_classes
-from ..core.subject import Subject
-from ..core.suite import Suite
-from ..stats import Estimate
 
 
 # %% ../../nbs/comparison/comparing.ipynb #e248cffe

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..testing.rates import failure_rate
 
 from ..stats import holm, mcnemar
+from ..testing.rates import failure_rate
 
 
 # %% ../../nbs/comparison/failure_rates.ipynb #1ad6de35

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+
 from ..reporting.checks import rate_as_json
 from ..reporting.drops import drop_of, per_input
-
 from ..stats import Estimate, bounded_mean
 
 

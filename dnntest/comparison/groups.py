@@ -10,13 +10,13 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
-from ..diagnosis.slices import candidate_groups, trait_table
 from numpy.typing import NDArray
 
 from .._runtime.items import Batched
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.task import Task
+from ..diagnosis.slices import candidate_groups, trait_table
 
 # %% ../../nbs/comparison/groups.ipynb #57a08b3a
 Groups = dict[str, NDArray[np.bool_]]

@@ -15,22 +15,22 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from .flips import Flips, as_table, flips_per_input, ranked, with_errors
-from .groups import Groups
-from .parting import first_parting
-from .searching import Found
-from ..core.finding import Finding, for_a_page
-from ..reporting.checks import MOST_WORSE, check_share, enforce, finding_as_json, number_as_json, worst_outcome
-from ..reporting.drops import agreement_check, drop_checks, lost_class_check
-from ..reporting.folders import comparison_folder
 
 from .._runtime.csv_files import write_table
 from .._runtime.files import write_text
 from .._runtime.pages import render_file
+from .flips import Flips, as_table, flips_per_input, ranked, with_errors
+from .groups import Groups
+from .parting import first_parting
+from .searching import Found
 from ..core.classes import too_few
 from ..core.errors import InputError
+from ..core.finding import Finding, for_a_page
 from ..core.suite import Suite
 from ..reporting import Check
+from ..reporting.checks import MOST_WORSE, check_share, enforce, finding_as_json, number_as_json, worst_outcome
+from ..reporting.drops import agreement_check, drop_checks, lost_class_check
+from ..reporting.folders import comparison_folder
 from ..stats import Estimate, bounded_mean
 
 

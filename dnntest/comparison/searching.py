@@ -13,16 +13,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import torch
-from .pair import Pair
-from ..testing import Clean, Tester, Tests, Timer, Trial, ValidityCheck
-from ..testing.plans import Ladders
-from ..testing.vetting import vetted
 from torch import Tensor
 
 from .._runtime.items import Batched
 from .._runtime.progress import progress
+from .pair import Pair
 from ..core.seeding import derive_seed
 from ..core.transformation import Transformation
+from ..testing import Clean, Tester, Tests, Timer, Trial, ValidityCheck
+from ..testing.plans import Ladders
+from ..testing.vetting import vetted
 
 # %% ../../nbs/comparison/searching.ipynb #a61e37b9
 _MOST_STEPS = 5  # along one change

@@ -171,8 +171,8 @@ def _records(data: str, names: Sequence[str], split: str | None) -> Records:
     path = Path(data).expanduser()
     records = None if data in catalogue() or path.is_dir() else records_in(path, names)
     if records is not None:
-        kept = one_split(path, json_table(records), split) if records else []
-        return {line: records[line] for line in json_table(records).loc[kept].index}
+        table = json_table(records)
+        return {line: records[line] for line in table.loc[one_split(path, table, split)].index}
     texts = load_suite(data, kind="text", split=split)
     records = {number: {"text": text} for number, text in enumerate(texts.texts, 1)}
     for record, label in zip(records.values(), [] if texts.y is None else texts.y.tolist(), strict=False):
@@ -311,7 +311,7 @@ def _as_pairs(suite: Suite, named: Sequence[str]) -> Suite:
         raise InputError(
             "a question answerer needs a question, a context and no options. Name the two with --text-column."
         )
-    names = named or sorted(suite.x[0].fields, key=lambda name: _HEADINGS.get(heading_key(name)) != "Question")
+    names = named or sorted(suite.x.tolist()[0].fields, key=lambda name: _HEADINGS.get(heading_key(name)) != "Question")
     return suite.replace(x=[tuple(prompt.fields[name] for name in names) for prompt in suite.x], kind="pairs")
 
 

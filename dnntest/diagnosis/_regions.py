@@ -13,14 +13,14 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 import torch
-from ..core.finding import Finding, whole_percent
-from .duplicates import SIDE, thumbnails
-from .result import Diagnosis, Stop
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..core.finding import Finding, whole_percent
 from ..core.subject import Subject
 from ..core.suite import Suite
+from .duplicates import SIDE, thumbnails
+from .result import Diagnosis, Stop
 from ..stats import wilson
 
 # %% ../../nbs/diagnosis/regions.ipynb #aae915c6

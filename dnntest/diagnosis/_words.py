@@ -12,13 +12,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from ..core.finding import Finding, located, whole_percent
-from .result import Diagnosis, Stop
 from torch import Tensor
 
 from .._runtime.words import split_at, words
+from ..core.finding import Finding, located, whole_percent
 from ..core.subject import Subject
 from ..core.suite import Suite
+from .result import Diagnosis, Stop
 from ..stats import Estimate, wilson
 from ..tasks import Items
 

@@ -10,19 +10,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-from ..core.finding import located
-from ..core.hooks import is_measurement
-from ..testing.vetting import part_crop
 from PIL import Image
 from torch import Tensor
 
 from .._runtime.items import Batched
 from ..core.answers import unparsed
 from ..core.errors import InputError
+from ..core.finding import located
+from ..core.hooks import is_measurement
 from ..core.subject import Subject, check_subject
 from ..core.suite import Suite, check_suite
 from ..core.task import Task
 from ..tasks.regression import amount
+from ..testing.vetting import part_crop
 
 # %% ../../nbs/diagnosis/answers.ipynb #5e9b074e
 BOX = ["x0", "y0", "x1", "y1"]

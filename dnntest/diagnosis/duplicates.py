@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from ..core.finding import Finding, located
-from .result import Diagnosis, Stop, never
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
@@ -22,7 +20,9 @@ from torch.nn import functional as F
 from .._runtime.hashing import digest
 from .._runtime.words import words
 from ..core.errors import InputError
+from ..core.finding import Finding, located
 from ..core.suite import Suite, check_suite
+from .result import Diagnosis, Stop, never
 from ..stats import wilson
 
 # %% ../../nbs/diagnosis/duplicates.ipynb #eb87fd70

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pandas as pd
-from ..core.finding import Finding, for_a_page
 
 from .._runtime.pages import render_file
+from ..core.finding import Finding, for_a_page
 
 
 # %% ../../nbs/diagnosis/result.ipynb #43fe7abc

@@ -7,15 +7,15 @@ __all__ = ["find_shortcuts"]
 
 # %% ../../nbs/diagnosis/shortcuts.ipynb #19aff9e2
 import torch
+
+from .._runtime.items import Batched
+from ..core.subject import Subject
+from ..core.suite import Suite
 from ._regions import region_shortcuts
 from ._words import word_shortcuts
 from .answers import outputs_for
 from .result import Diagnosis, Stop, never
 from ..testing.asking import said, surviving
-
-from .._runtime.items import Batched
-from ..core.subject import Subject
-from ..core.suite import Suite
 
 
 # %% ../../nbs/diagnosis/shortcuts.ipynb #740ad56a

@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
-from ..testing import Clean, Tester, Tests, Timer, Trial
-from ..testing.trials import check_steady
 from torch import Tensor
 
 from .._runtime.checks import check_choice, check_number, check_whole
@@ -33,6 +31,8 @@ from ..coverage.criterion import Criterion
 from ._pool import GrowingBatch, InputLottery
 from .objectives import Objective, _Covering
 from .results import Campaign
+from ..testing import Clean, Tester, Tests, Timer, Trial
+from ..testing.trials import check_steady
 from ..transforms.mixing import Steps, checked, extent_at, fair
 
 

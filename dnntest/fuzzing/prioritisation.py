@@ -12,8 +12,6 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 import torch
-from ..testing import Tester
-from ..testing.trials import check_steady
 from torch import Tensor
 
 from .._runtime.checks import check_choice, check_whole
@@ -27,6 +25,8 @@ from ..core.suite import Batch, Suite
 from ..core.transformation import Transformation
 from ..coverage.activations import Watcher
 from .campaigns import _sound
+from ..testing import Tester
+from ..testing.trials import check_steady
 from ..transforms.mixing import checked, fair, planned
 from ..transforms.replaying import replay_answers
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import pandas as pd
 import torch
-from ..core.hooks import implemented_in
 from PIL import Image
 from torch import Tensor
 
 from ..core.errors import InputError
+from ..core.hooks import implemented_in
 from ..core.modality import Modality, check_numbers
 from ..core.preprocessing import Preprocessing, grey
 from ..core.subject import Subject

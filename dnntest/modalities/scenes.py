@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from ..core.hooks import implemented_in
 from PIL import Image
 from torch import Tensor
 
 from .._runtime.items import Batched, Items
 from .._runtime.rows import Rows
 from ..core.errors import InputError
+from ..core.hooks import implemented_in
 from ..core.modality import Modality, as_tensor
 from ..core.preprocessing import Preprocessing, with_channels
 from ..core.subject import Subject

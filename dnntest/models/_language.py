@@ -71,7 +71,7 @@ def _causal_likelihoods(model: Any, prompts: Sequence[Tokens], owners: Tensor, o
     longer = [number for number, option in enumerate(options) if len(option) > 1]
     after_prompts = _run(model, tokens, mask, use_cache=bool(longer), logits_to_keep=1)
     first_tokens = after_prompts.logits[:, -1].float().log_softmax(-1)  # (prompts, vocabulary)
-    likelihoods = first_tokens[owners, [option[0] for option in options]]
+    likelihoods: Tensor = first_tokens[owners, [option[0] for option in options]]
     if longer:
         state_name = str(_state_name(model))
         kept_state = after_prompts[state_name]
@@ -125,7 +125,7 @@ class _LanguageModel(Wrapper):
 
     def _in_groups(self, prompts: Sequence[Tokens], work: Callable[[list[int]], Sequence[Any]]) -> list[Any]:
         "A result for each prompt. `work` gives those of the prompts at some positions."
-        results = {}
+        results: dict[int, Any] = {}
         for group in _like_lengths(prompts, 1024 if device_of(self).type == "cpu" else 8192):
             results.update(zip(group, work(group), strict=True))
         return [results[position] for position in range(len(prompts))]
@@ -160,7 +160,7 @@ class _LanguageModel(Wrapper):
         tokens = [prompt for prompt, _ in tokenised]
         score = _seq2seq_likelihoods if self.is_seq2seq else _causal_likelihoods
 
-        def work(group: list[int]) -> Sequence[Tensor]:
+        def work(group: list[int]) -> Any:
             counts = [len(tokenised[position][1]) for position in group]
             owners = torch.arange(len(group)).repeat_interleave(torch.tensor(counts)).to(device_of(self))
             options = [option for position in group for option in tokenised[position][1]]

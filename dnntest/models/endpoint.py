@@ -108,7 +108,7 @@ class Endpoint:
         self.at_once = check_whole("at_once", at_once)
         self.requests_left = self.max_requests
         self.has_failed = False
-        defaults = {"temperature": 0, "max_tokens": 64}
+        defaults: dict[str, Any] = {"temperature": 0, "max_tokens": 64}
         self.settings = {name: value for name, value in (defaults | settings).items() if value is not None}
         self._kept = None if replies is None else _KeptReplies(Path(replies).expanduser())
         self._turns: Counter[str] = Counter()

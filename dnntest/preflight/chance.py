@@ -9,13 +9,13 @@ __all__ = ["check_above_chance"]
 from typing import cast
 
 import pandas as pd
-from .feeding import better_feed
 from torch import Tensor
 
 from .._runtime.items import Batched
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
+from .feeding import better_feed
 
 
 # %% ../../nbs/preflight/chance.ipynb #befb17f2

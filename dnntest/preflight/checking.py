@@ -14,26 +14,26 @@ from typing import Any
 
 import numpy as np
 import torch
-from ..core.hooks import is_measurement
-from .chance import check_above_chance
-from .facts import CleanError, Preflight
-from .feeding import can_check_feeding, check_feeding
-from .photos import check_size, kept_in_memory, skipping
-from ..testing import Clean, Timer
-from ..testing.asking import UNPARSED, UnparsedError, ask, joined_batches, said, surviving
-from ..testing.trials import is_costly
 from torch import Tensor
 
 from .._runtime.files import is_readme
 from .._runtime.items import Batched
 from ..core.errors import DnntestError, InputError
+from ..core.hooks import is_measurement
 from ..core.modality import Modality
 from ..core.oracle import check_repeatable
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.tokenising import is_cut
+from .chance import check_above_chance
+from .facts import CleanError, Preflight
+from .feeding import can_check_feeding, check_feeding
+from .photos import check_size, kept_in_memory, skipping
 from ..stats import Estimate, clustered, wilson
+from ..testing import Clean, Timer
+from ..testing.asking import UNPARSED, UnparsedError, ask, joined_batches, said, surviving
+from ..testing.trials import is_costly
 
 
 # %% ../../nbs/preflight/checking.ipynb #c9554592

@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import TypeVar
 
 import torch
-from ..testing import Timer
 from torch import Tensor
 
 from .._runtime.items import Batched
@@ -20,6 +19,7 @@ from .._runtime.rows import Rows, UnreadableError
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
+from ..testing import Timer
 
 
 # %% ../../nbs/preflight/photos.ipynb #a46f559a

@@ -207,7 +207,7 @@ def _turned(prompt: Prompt, *, steps: int, options_too: bool) -> Prompt:
 
 def _picks(suite: Suite, answers: pd.DataFrame, of: str) -> pd.DataFrame:
     "For each question, the share of its turns in which each `position`, or each `letter`, was picked."
-    prompts = suite[list(answers.index)].x
+    prompts = suite[list(answers.index)].x.tolist()
     count = len(prompts[0].options)
     picks = np.zeros((len(prompts), count))
     for row, prompt in enumerate(prompts):

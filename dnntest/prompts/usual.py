@@ -41,7 +41,7 @@ from dnntest.prompts.changes import (
 from ..stats import wilson
 from ..testing import Materials, ValidityCheck
 from ..text import KeyboardSlips, Spacing, SwappedLetters, text_transformations
-from ..transforms.usual import UsualChanges
+from ..transforms.usual import Ranges, UsualChanges
 
 
 # %% ../../nbs/prompts/usual.ipynb #0e8aa382
@@ -60,7 +60,7 @@ def _in_each_field(suite: Suite, changes: Iterable[Transformation]) -> list[Tran
     return [InField(change, name) for change in changes for name, count in uses.items() if count == len(suite)]
 
 
-def _effective(suite: Suite, changes: Iterable[Transformation]) -> dict[Transformation, None]:
+def _effective(suite: Suite, changes: Iterable[Transformation]) -> Ranges:
     "Those of the changes that alter any of 100 inputs."
     some = suite.sample(100)
     return dict.fromkeys(change for change in changes if suite.modality.changed(some.x, change(some).x).any())

@@ -25,9 +25,8 @@ from numbers import Real
 from typing import Any, overload
 from xml.etree import ElementTree
 
-from ..core.finding import Finding
-
 from ..core.errors import EvidenceError, InputError
+from ..core.finding import Finding
 from ..stats import Estimate
 
 # %% ../../nbs/reporting/checks.ipynb #983f9829

@@ -10,8 +10,8 @@ import math
 from collections.abc import Mapping
 
 import pandas as pd
-from .checks import FEWEST, MOST_WORSE, Check
 
+from .checks import FEWEST, MOST_WORSE, Check
 from ..stats import Estimate, bounded_mean, holm, mcnemar, wilson
 
 

@@ -10,10 +10,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..core.finding import picture_address
-from .marking import marked, named_characters
-
 from ..core.modality import Modality
 from ..core.task import Task
+from .marking import marked, named_characters
 
 
 # %% ../../nbs/reporting/examples.ipynb #07922ed1

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..core.finding import picture_address
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from ..core.finding import picture_address
 
 # %% ../../nbs/reporting/lost_objects.ipynb #e7f8ae7e
 _SIDE = 640

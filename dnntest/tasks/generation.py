@@ -9,7 +9,7 @@ __all__ = ["MOST_WORDS", "normalised", "short_answer", "chosen_option", "Reply",
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import regex
 import torch
@@ -87,9 +87,9 @@ def chosen_option(reply: str, choices: Mapping[str, str]) -> str | None:
     "The option that a reply picks, or `None`. `choices` maps each letter to its option, or each option to itself."
     statement = _statement(reply)
     letters = [letter for letter, option in choices.items() if letter != option]
-    for letter in letters:
-        if normalised(statement) == letter.casefold():
-            return choices[letter]
+    in_any_case = {letter.casefold(): choices[letter] for letter in letters}
+    if normalised(statement) in in_any_case:
+        return in_any_case[normalised(statement)]
     letter, rest = _leading_letter(statement, letters)
     option, rest = _leading_option(rest, list(choices.values()))
     if regex.match(r"[\s.):\]*]*(?:,?\s*(?:or|and)\b|/|,\s*\(?\w\b\W*$)", rest):
@@ -152,7 +152,7 @@ class Generation(Task):
     "The model replies in words, or scores the options. An answer is the option that it picks, or a short text."
 
     name = "generation"
-    outputs = ("text", "likelihoods")
+    outputs: ClassVar[tuple[str, ...]] = ("text", "likelihoods")
     inputs = "prompts"
     may_sample = True
 

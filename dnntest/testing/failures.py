@@ -12,13 +12,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 import torch
-from .asking import joined_batches
-from .trials import Trial
 
 from .._runtime.items import Batched
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.transformation import Transformation
+from .asking import joined_batches
+from .trials import Trial
 from ..text.change import Edits
 from ..transforms import Rounding
 from ..transforms.mixing import Steps

@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import pandas as pd
 import torch
-from ..core.hooks import hook
-from .rates import change_column, failure_rates, half
-from ..transforms.usual import UsualChanges
 from torch import Tensor
 
 from ..core.errors import InputError
+from ..core.hooks import hook
 from ..core.seeding import derive_seed
 from ..core.subject import Subject, check_subject
 from ..core.suite import Suite, check_suite
 from ..core.transformation import Transformation
+from .rates import change_column, failure_rates, half
 from ..transforms.mixing import checked
+from ..transforms.usual import UsualChanges
 
 
 # %% ../../nbs/testing/plans.ipynb #0de4b7aa

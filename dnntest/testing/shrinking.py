@@ -16,10 +16,6 @@ from typing import TypeVar
 
 import pandas as pd
 import torch
-from .asking import surviving
-from .failures import Failure, as_suite, failure_at
-from .sweeps import sources_at
-from .trials import Clean, Tester, Tests
 
 from .._runtime.items import Batched
 from ..core.answers import unparsed
@@ -29,6 +25,10 @@ from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.transformation import Transformation
 from ..tasks import Items
+from .asking import surviving
+from .failures import Failure, as_suite, failure_at
+from .sweeps import sources_at
+from .trials import Clean, Tester, Tests
 from ..text import TextChange
 from ..text.change import Edit, Edits, differences, edited
 from ..transforms.mixing import checked

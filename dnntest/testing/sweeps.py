@@ -10,13 +10,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
-from .budget import Timer
-from .plans import Ladders, passes
-from .trials import Clean, Tester, Tests, Trial, is_costly
 from torch import Tensor
 
 from ..core.seeding import derive_seed
 from ..core.suite import Batch, Suite
+from .budget import Timer
+from .plans import Ladders, passes
+from .trials import Clean, Tester, Tests, Trial, is_costly
 
 # %% ../../nbs/testing/sweeps.ipynb #7bf459ed
 _MOST_NUMBERS = 2**25  # in the inputs of one trial

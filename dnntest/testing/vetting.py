@@ -12,17 +12,17 @@ from dataclasses import dataclass
 
 import pandas as pd
 import torch
-from ..core.hooks import hook
-from .trials import Trial
 from torch import Tensor
 from torch.nn import functional as F
 
 from .._runtime.items import Batched
+from ..core.hooks import hook
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
 from ..core.task import Task
 from ..core.validator import Validator
 from ..stats import Estimate
+from .trials import Trial
 
 
 # %% ../../nbs/testing/vetting.ipynb #d984a429

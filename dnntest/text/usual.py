@@ -15,15 +15,15 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import torch
-from ..core.hooks import is_measurement
-from ..transforms.usual import Ranges, UsualChanges
 from torch import Tensor
 
+from ..core.hooks import is_measurement
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.transformation import Transformation
 from ._typing import Accents, Case, KeyboardSlips, LookAlikes, Punctuation, Spacing, SwappedLetters
 from ._wording import Contractions, Links, Names, NeutralSentence, Numbers, Places
+from ..transforms.usual import Ranges, UsualChanges
 
 
 # %% ../../nbs/text/usual.ipynb #138362a4

@@ -26,7 +26,7 @@ def prompt_outcomes(subject: Subject, suite: Suite, *, seed: int = 0) -> dict[st
     composites = [x @ y for x, y in combinations(components, 2)]
     results = check_relations(subject, suite, [*components, *composites], seed=seed)
 
-    options = list(suite.x[0].options)
+    options = list(suite.x.tolist()[0].options)
     labels = pd.Series([options.index(label) for label in subject.labels(suite)], index=suite.ids)
     answers = results[["relation", "id"]].astype(str).assign(label=results["id"].map(labels))
     for column in ("source", "follow_up"):
