@@ -57,7 +57,8 @@ def measure(name: str, kind: str, suite: Suite) -> None:
     right = torch.tensor([list(prompt.options).index(answer) for prompt, answer in zip(suite.x, suite.y, strict=True)])
     ours, theirs = (int((likelihoods[side].argmax(1) == right).sum()) for side in ("ours", "theirs"))
     gap = float((likelihoods["ours"] - likelihoods["theirs"]).abs().max())
-    record(f"the largest gap between those log-likelihoods (we get {ours} right)", f"it gets {theirs} right", gap, 0.001)
+    work = f"the largest gap between those log-likelihoods (we get {ours} right)"
+    record(work, f"it gets {theirs} right", gap, 0.001)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from dnntest.prompts import sample_sums, simulated_model
 
 AUDITS = 20
 QUESTIONS = 200
-TESTS = 1500
+TESTS = 600
 
 
 def audits_with(is_sought: Callable[[Finding], bool], **flaw: float) -> int:

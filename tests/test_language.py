@@ -85,7 +85,7 @@ def test_every_published_layout_gives_the_same_prompts(name, encoding):
     is_csv = name.endswith(".csv")
     text = rows.to_csv(index=False) if is_csv else rows.to_json(orient="records", lines=name.endswith(".jsonl"))
     Path(name).write_text(text, encoding, newline="\r\n")
-    suite = load_suite(name, Subject(list, task="generation"))
+    suite = load_suite(name, Subject(lambda prompts: prompts, task="generation"))
     assert suite.y == ["neon", "Suisse"]
     assert str(suite.x[1]) == "Question: Où est Zürich?\nA. Suisse\nB. Pérou\nC. Mali\nAnswer:"
 
@@ -95,7 +95,8 @@ def test_a_model_that_is_steady_but_samples_gets_a_clean_audit():
     report = audit(model, sample_sums(150), tests=1000)
     assert report.tests["failed"].mean() > 0.15  # which is all noise
     assert flaws(report) == []
-    assert report.gate(max_failure_rate=0.15) is None
+    assert report.failure_rate.low == 0
+    report.check(0.15)
 
 
 def test_a_reply_that_cannot_be_parsed_is_never_a_wrong_answer():
@@ -107,7 +108,7 @@ def test_a_reply_that_cannot_be_parsed_is_never_a_wrong_answer():
     report = audit(Subject(refuses_brackets, task="generation"), sample_sums(60), tests=500)
     assert not report.tests["failed"].any()
     assert flaws(report) == ["Some formats get replies that cannot be parsed"]
-    assert "could not be parsed" in str(report)
+    assert "count neither as right nor as wrong" in str(report)
 
 
 def test_an_audit_refuses_free_text():
@@ -122,7 +123,7 @@ def test_the_commands_lead_with_formats_and_letters():
     audited = command("audit m.py:fussy sums.jsonl --tests 400 --out audit")
     assert audited.exit_code == 0, audited.output
     page = Path("audit/report.html").read_text()
-    assert page.index("depends on the prompt") < page.index("prefers the letter A") < page.index("Fix these first")
+    assert page.index("depends on the prompt") < page.index("prefers the letter A") < page.index("What was looked for")
     failures = Suite.load("audit/failures.suite")
     assert len(failures) and all(answer in prompt.options for prompt, answer in zip(failures.x, failures.y, strict=True))
 

@@ -97,7 +97,7 @@ def prompt_survey(
     settings = {
         "kind": "validity",
         "prompt": "What is the right answer?",
-        "instructions": f"You will see one text at a time. Answer it. If no listed answer fits, choose \u201c{NONE}\u201d.",
+        "instructions": f"Answer each text that you see. If no listed answer fits, choose \u201c{NONE}\u201d.",
         "ending": "txt",
         "pass_mark": 1,
         "assessors": check_whole("assessors", assessors),

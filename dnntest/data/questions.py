@@ -167,7 +167,7 @@ def _at(place: object) -> Iterator[None]:
 
 
 def _records(data: str, names: Sequence[str], split: str | None) -> Records:
-    "The rows of a file of questions. Those of a data set, a folder or a table with no header have a `text` and a `label`."
+    "The rows of a file. Those of a data set, a folder or a table with no header have a `text` and a `label`."
     path = Path(data).expanduser()
     records = None if data in catalogue() or path.is_dir() else records_in(path, names)
     if records is not None:

@@ -63,7 +63,8 @@ class PromptChange(Transformation):
 
 # %% ../../nbs/prompts/changes.ipynb #1b9b1fa5
 _REFERS = re.compile(
-    r"(?i:\b(above|below|preceding|previous|former|latter|(first|second|third|last) (two|three|option|choice|answer))\b)"
+    r"(?i:\b(above|below|preceding|previous|former|latter)\b)"
+    r"|(?i:\b(first|second|third|last) (two|three|option|choice|answer)\b)"
     r"|\b[A-H]\)?(,| and| or| nor| &) \(?[A-H]\b"  # A and B
     r"|\b[a-h]\)?( and| or| nor| &) \(?[a-h]\b(?! \w)"  # (a) and (b)
     r"|(?i:\b(option|choice|answer|only|except)) \(?[A-H]\b|\b[A-H] only\b"

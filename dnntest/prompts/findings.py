@@ -160,7 +160,8 @@ def _format_finding(marks: pd.DataFrame) -> Finding:
         statement = f"Accuracy is {marks[best].mean():.1%} in all {tried}."
     else:
         statement = (
-            f"Over {tried}, accuracy runs from {marks[worst].mean():.1%} ({worst}) to {marks[best].mean():.1%} ({best}). "
+            f"Over {tried}, accuracy runs from {marks[worst].mean():.1%} ({worst}) "
+            f"to {marks[best].mean():.1%} ({best}). "
             f"That is a range of {_points(gap.value)}, and luck alone would give about {_points(by_luck)}."
         )
     title = "Accuracy depends on the prompt's format"
@@ -325,9 +326,9 @@ def comparison_findings(
     direction = "higher" if gain.value >= 0 else "lower"
     statement = (
         f"On {len(gains):,} questions in the format given, the new model's accuracy is {_points(abs(gain.value))} "
-        f"{direction}. Over {len(gains.columns)} formats, the old model's accuracy has a range of {_points(old_range)}, "
-        f"and the new one's of {_points(new_range)}. The new model is ahead in {(gains.mean() > 0).sum()} of those "
-        f"formats, and behind in {(gains.mean() < 0).sum()}."
+        f"{direction}. Over {len(gains.columns)} formats, the old model's accuracy has a range of "
+        f"{_points(old_range)}, and the new one's of {_points(new_range)}. The new model is ahead in "
+        f"{(gains.mean() > 0).sum()} of those formats, and behind in {(gains.mean() < 0).sum()}."
     )
     pictures: dict[str, Any] = {"The old model": _listing(old_marks), "The new model": _listing(new_marks)}
     name = "difference beside formats"

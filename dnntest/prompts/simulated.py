@@ -38,8 +38,8 @@ def simulated_model(
 ) -> Subject:
     """A function from the prompts of `sample_sums` to letters. Each option is a share of the questions.
 
-    If it `slips`, it samples: each time that it is asked, it may pick any option. It `says_a` for that share of the sums
-    that it does not know. `thrown_by_separator` is the share that it forgets unless the prompt has 'Question: '.
+    If it `slips`, it samples: each time that it is asked, it may pick any option. It `says_a` for that share of the
+    sums that it does not know. `thrown_by_separator` is the share that it forgets unless the prompt has 'Question: '.
     """
     sampling = random.Random(seed)
 
