@@ -22,11 +22,17 @@ from dnntest.core.errors import DnntestError
 from dnntest.models import from_endpoint, from_huggingface
 from dnntest.prompts import Prompt, sample_facts, sample_sums, simulated_model
 
-QUESTIONS = [("Which is a gas, in air?", ["iron", "neon", "tin"], 1), ("Où est Zürich?", ["Suisse", "Pérou", "Mali"], 0)]
+QUESTIONS = [
+    ("Which is a gas, in air?", ["iron", "neon", "tin"], 1),
+    ("Où est Zürich?", ["Suisse", "Pérou", "Mali"], 0),
+]
 LAYOUTS = {
     "hub.jsonl": lambda question, options, right: {"question": question, "choices": options, "answer": right},
     "arc.jsonl": lambda question, options, right: {
-        "question": {"stem": question, "choices": [{"text": text, "label": "ABC"[i]} for i, text in enumerate(options)]},
+        "question": {
+            "stem": question,
+            "choices": [{"text": text, "label": "ABC"[i]} for i, text in enumerate(options)],
+        },
         "answerKey": "ABC"[right],
     },
     "medqa.jsonl": lambda question, options, right: {
@@ -125,7 +131,9 @@ def test_the_commands_lead_with_formats_and_letters():
     page = Path("audit/report.html").read_text()
     assert page.index("depends on the prompt") < page.index("prefers the letter A") < page.index("What was looked for")
     failures = Suite.load("audit/failures.suite")
-    assert len(failures) and all(answer in prompt.options for prompt, answer in zip(failures.x, failures.y, strict=True))
+    assert len(failures) and all(
+        answer in prompt.options for prompt, answer in zip(failures.x, failures.y, strict=True)
+    )
 
     compared = command("compare m.py:fussy m.py:sound sums.jsonl --tests 100 --out compared")
     assert compared.exit_code in (0, 3), compared.output
@@ -191,7 +199,9 @@ def test_an_audit_of_an_endpoint_keeps_to_its_cap_and_stores_no_key(chat_server,
 @pytest.mark.full
 def test_a_real_server_says_what_the_model_says_here(tmp_path):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    suite = Suite([Prompt("What is the capital of {land}? Reply in one word.", {"land": land}) for land in ("France", "Japan")])
+    suite = Suite(
+        [Prompt("What is the capital of {land}? Reply in one word.", {"land": land}) for land in ("France", "Japan")]
+    )
     here = [reply.text for reply in load_subject(f"hf:{name}").outputs(suite)]
     assert "Paris" in here[0]
 
@@ -219,4 +229,4 @@ def test_a_question_answerer_finds_the_facts():
     model = "hf:distilbert/distilbert-base-cased-distilled-squad"
     done = command(f"audit {model} squad.jsonl --tests 12 --out audit")
     assert done.exit_code == 0, done.output
-    assert json.loads(Path("audit/report.json").read_text())["accuracy"]["value"] > 0.7
+    assert json.loads(Path("audit/report.json").read_text())["clean_accuracy"] > 0.7
