@@ -12,6 +12,7 @@ __all__ = [
     "hand_out_page",
     "import_answers",
     "merge_answers",
+    "prompt_survey",
     "import_validity_sheet",
     "Survey",
     "validity_survey",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from dnntest.annotation.equivalence import equivalence_survey
     from dnntest.annotation.exchange import merge_answers
     from dnntest.annotation.offline import hand_out_page
+    from dnntest.annotation.prompts import prompt_survey
     from dnntest.annotation.published import import_validity_sheet
     from dnntest.annotation.sheets import export_answers, import_answers
     from dnntest.annotation.survey import Survey
@@ -43,6 +45,7 @@ _all_ = [
     "hand_out_page",
     "import_answers",
     "merge_answers",
+    "prompt_survey",
     "import_validity_sheet",
     "Survey",
     "validity_survey",
@@ -55,6 +58,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "equivalence": ["equivalence_survey"],
         "exchange": ["merge_answers"],
         "offline": ["hand_out_page"],
+        "prompts": ["prompt_survey"],
         "published": ["import_validity_sheet"],
         "sheets": ["export_answers", "import_answers"],
         "survey": ["Survey"],

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from ..preflight.tuned_on import remember_from
 from torch import nn
 
 from .._runtime.checks import check_whole
@@ -21,6 +20,7 @@ from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import check_source, columns_of, is_table, read_unmatched
 from ..models.loading import load_subject, parse_model_name
+from ..preflight.tuned_on import remember_from
 
 
 # %% ../../nbs/cli/inputs.ipynb #4ea088bc
@@ -104,6 +104,6 @@ class Inputs:
         "The columns and the split that were named, as `load_suite` takes them."
         return {"text_column": self.text_column, "label_column": self.label_column, "split": self.split}
 
-    def other_columns(self, suite: Suite) -> pd.DataFrame | None:
+    def other_columns(self, suite: Suite, subject: Subject) -> pd.DataFrame | None:
         "The rest of the table that the suite was read from, if it was, as more ways to slice it."
-        return columns_of(self.images, suite, **self.columns)
+        return columns_of(self.images, suite, subject=subject, **self.columns)

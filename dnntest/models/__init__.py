@@ -13,6 +13,7 @@ __all__ = [
     "triplet_loss",
     "verification",
     "from_biggan",
+    "from_endpoint",
     "from_huggingface",
     "from_stylegan",
     "from_timm",
@@ -28,6 +29,7 @@ __all__ = [
 from ..core.latent import LatentModel
 from ..core.recipe import Recipe
 from .embedding import train_embedder
+from .endpoint import from_endpoint
 from .huggingface import Head, from_huggingface
 from .latent import latent_model
 from .loaders import Loader
@@ -49,6 +51,7 @@ _all_ = [
     triplet_loss,
     verification,
     from_biggan,
+    from_endpoint,
     from_huggingface,
     from_stylegan,
     from_timm,
