@@ -305,7 +305,7 @@ _Mean = Annotated[str | None, typer.Option(metavar="R,G,B", help="Taken from pix
 _Std = Annotated[str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")]
 _Task = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="classification (the default), multilabel, regression, detection or generation."),
+    typer.Option(metavar="NAME", help="classification (the default), regression, detection, segmentation or another."),
 ]
 _Gives = Annotated[str | None, typer.Option(metavar="KIND", help="If it is unclear: logits, probabilities, logit, ...")]
 _Threshold = Annotated[

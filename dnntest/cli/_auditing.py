@@ -42,6 +42,7 @@ from ..reporting.checks import check_share, enforce, junit
 from ..reporting.folders import COMPARISON, REPAIR, REPORT, SOMETIMES, audit_folder, comparison_folder
 from ..testing import Budget, ladders
 from ..testing.plans import Wanted
+from ..transforms import Scale
 from ..validity import load_validator
 
 # %% ../../nbs/cli/auditing.ipynb #dbb47f1a
@@ -255,6 +256,8 @@ class Rivals:
 
 def _frames_otherwise(old: Subject, new: Subject, inputs: Inputs) -> bool:
     "Whether the new model says how it resizes and crops, and that is not as the old one does."
+    if new.task.follows(Scale()):  # answers that are drawn on the image can be compared only in one frame
+        return False
     before = old.preprocessing
     now = new.preprocessing
     framing = {name: getattr(now, name) for name in ("size", "resize", "interpolation", "crop")}

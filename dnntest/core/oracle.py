@@ -110,7 +110,7 @@ class RandomModelError(InputError):
 def _same(subject: Subject, first: Batched, second: Batched) -> bool:
     "Whether two batches of outputs are within rounding of each other, and give the same answers."
     task = subject.task
-    return are_close(first, second, 0.01) and not judge(task, task.answers(first), second, []).broken.any()
+    return task.are_close(first, second, 0.01) and not judge(task, task.answers(first), second, []).broken.any()
 
 
 def _refusal(subject: Subject) -> RandomModelError:
@@ -158,7 +158,7 @@ def check_alone(subject: Subject, batch: Batch, outputs: Batched) -> None:
             alone[end : end + 1] = subject(batch.take(torch.tensor([end]))).to(alone.device)
     weights = subject.model.parameters() if isinstance(subject.model, nn.Module) else ()
     rounding = 0.1 if any(weight.element_size() < 4 for weight in weights) else 0.02
-    if not are_close(outputs, alone, rounding) or _eats_margin(subject.task, outputs, alone):
+    if not subject.task.are_close(outputs, alone, rounding) or _eats_margin(subject.task, outputs, alone):
         raise RandomModelError(
             f"What {subject.name} answers for one input depends on the other inputs of its batch. Look for a recurrent "
             "or attention layer without batch_first=True, or for statistics that are taken over the batch."

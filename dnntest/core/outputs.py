@@ -104,7 +104,7 @@ def check_one_head(result: Any) -> None:
 # %% ../../nbs/core/outputs.ipynb #6b0035d6
 _OTHER_TASKS = {  # by the number of axes in what a model gave
     3: " A detector's raw table needs a function that makes boxes of it, and task='detection'.",
-    4: " A score for each pixel is segmentation, which needs a task of its own. Give one, with task=.",
+    4: " A score for each pixel is segmentation. Give task='segmentation'.",
 }
 
 

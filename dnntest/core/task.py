@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_choice, check_number, described
-from .._runtime.items import Batched, Items
+from .._runtime.items import Batched, Items, are_close
 from .._runtime.registry import Registry
 from .answers import moved, unparsed
 from .classes import in_order
@@ -162,6 +162,10 @@ class Task(ABC):
     @abstractmethod
     def answers(self, outputs: Batched) -> Batched:
         "The answers that `outputs` amount to. One that cannot be parsed is `None`."
+
+    def are_close(self, first: Batched, second: Batched, share: float) -> bool:
+        "Whether rounding, which moves a score by this `share`, could make the one batch of outputs into the other."
+        return are_close(first, second, share)
 
     def class_numbers(self, answers: Batched) -> Tensor | None:
         "The class that each answer names, if it names one."

@@ -24,7 +24,7 @@ from .._runtime.hashing import digest, state_of
 from .._runtime.items import Batched
 from .._runtime.registry import Registry, stable_id
 from .._runtime.rows import Rows
-from .answers import moved
+from .answers import covered, moved
 from .errors import BlackBoxError, InputError
 from .modality import Modality, modality_named
 from .seeding import derive_seed
@@ -117,9 +117,13 @@ class Transformation(ABC):
         "If it covers something up, the share of each side that the cover takes."
         return 0.0
 
+    def cover(self, extent: float, seed: int, height: int, width: int) -> Tensor | None:
+        "If it covers something up, which of the pixels (H, W) it covers with this seed."
+        return None
+
     def follow(self, answers: Batched, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
         "The `answers` or labels of `sources` after the change. By default an `Answer` moves itself."
-        return moved(answers, self, extents)
+        return covered(moved(answers, self, extents), self, extents, seeds)
 
     @property
     def batch_family(self) -> Hashable:
@@ -251,7 +255,9 @@ class Transformation(ABC):
     ) -> Batched:
         "The right answers after the change, given those of the `sources` before it."
         if not self.defines_follow:
-            return task.followed(self, answers, extents) if task.follows(self) else answers
+            if not task.follows(self):
+                return answers
+            return covered(task.followed(self, answers, extents), self, extents, seeds)
         if sources is None or len(seeds) != len(answers):
             raise InputError(f"The answer follows {self.name} item by item, so give the sources and their seeds too.")
         return self.follow(answers, sources, extents, seeds)

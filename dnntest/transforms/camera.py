@@ -169,8 +169,18 @@ class Occlusion(_Camera):
     def hidden_side(self, extent: float) -> float:
         return math.sqrt(extent)
 
+    def _rectangle(self, extent: float, draws: np.random.Generator, size: Sequence[int]) -> tuple[slice, slice]:
+        "The rows and the columns that are covered, in an image of this height and width."
+        height, width = (round(side * math.sqrt(extent)) for side in size)
+        top, left = (int(draws.random() * (room + 1)) for room in (size[0] - height, size[1] - width))
+        return slice(top, top + height), slice(left, left + width)
+
+    def cover(self, extent: float, seed: int, height: int, width: int) -> Tensor:
+        pixels = torch.zeros(height, width, dtype=torch.bool)
+        pixels[self._rectangle(extent, np.random.default_rng(seed), (height, width))] = True
+        return pixels
+
     def one(self, x: Tensor, extent: float, draws: np.random.Generator) -> Tensor:
-        height, width = (round(side * math.sqrt(extent)) for side in x.shape[1:])
-        top, left = (int(draws.random() * (room + 1)) for room in (x.shape[1] - height, x.shape[2] - width))
-        x[:, top : top + height, left : left + width] = draws.random()
+        rows, columns = self._rectangle(extent, draws, x.shape[1:])
+        x[:, rows, columns] = draws.random()
         return x
