@@ -17,7 +17,7 @@ DOCS = ROOT / "docs"
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        for name in ("testing", "replacing", "comparing", "asking", "text", "detection"):
+        for name in ("testing", "replacing", "comparing", "asking", "text", "detection", "segmentation"):
             blocks = re.findall(r"^```python\n(.*?)^```", (DOCS / f"{name}.md").read_text("utf-8"), re.S | re.M)
             subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=folder, check=True)
         shutil.copy(Path(folder, "comparing.png"), DOCS)
@@ -27,7 +27,7 @@ def main() -> None:
         page.screenshot(path=DOCS / "audit.png")
         page.goto(Path(folder, "careless/report.html").as_uri())
         page.screenshot(path=DOCS / "replacing.png")
-        for name in ("text", "detection"):
+        for name in ("text", "detection", "segmentation"):
             page.goto(Path(folder, name, "report.html").as_uri())
             page.get_by_role("heading", name="The evidence").evaluate("heading => heading.scrollIntoView()")
             page.screenshot(path=DOCS / f"{name}.png")
