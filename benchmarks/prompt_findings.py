@@ -11,7 +11,8 @@ from dnntest.audit import audit
 from dnntest.core.finding import Finding
 from dnntest.prompts import sample_sums, simulated_model
 
-AUDITS = 20
+SEEDS = range(20, 40)  # the audit's levels of significance were settled on 0 to 19
+AUDITS = len(SEEDS)
 QUESTIONS = 200
 TESTS = 600
 
@@ -19,7 +20,7 @@ TESTS = 600
 def audits_with(is_sought: Callable[[Finding], bool], **flaw: float) -> int:
     """How many audits, each with questions and a model of its own, report such a flaw."""
     count = 0
-    for seed in range(AUDITS):
+    for seed in SEEDS:
         model = simulated_model(slips=0.1, seed=seed, **flaw)
         report = audit(model, sample_sums(QUESTIONS, seed=seed), tests=TESTS, seed=seed)
         count += any(finding.is_flaw and is_sought(finding) for finding in report.findings)
