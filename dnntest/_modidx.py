@@ -4713,6 +4713,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                             'dnntest/preflight/checking.py'),
                                             'dnntest.preflight.checking._how_read': ( 'preflight/checking.html#_how_read',
                                                                                       'dnntest/preflight/checking.py'),
+                                            'dnntest.preflight.checking._inputs_to_feed': ( 'preflight/checking.html#_inputs_to_feed',
+                                                                                            'dnntest/preflight/checking.py'),
                                             'dnntest.preflight.checking._no_answer': ( 'preflight/checking.html#_no_answer',
                                                                                        'dnntest/preflight/checking.py'),
                                             'dnntest.preflight.checking._output_named': ( 'preflight/checking.html#_output_named',

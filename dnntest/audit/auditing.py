@@ -66,7 +66,7 @@ def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tu
         plan = ladders(subject, set_up.inputs, wanted)
         check = _validity_check(subject, set_up, budget, options)
         diagnosis = _diagnosis(subject, set_up.clean, budget, options)
-        supplied = _supplied_findings(subject, set_up.clean, budget.timer(0.3))
+        supplied = _supplied_findings(subject, set_up.clean, budget.timer(_SUPPLIED_SHARE))
         inside = white_box(subject, set_up.sources, budget, options.seed) if options.white_box else WhiteBox()
         tested, slower = faster(subject, set_up.sources, budget) if options.fast else (subject, {})
         results = _sweep(tested, set_up, plan, check, budget, options.seed)
@@ -110,7 +110,12 @@ def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tu
 
 
 # %% ../../nbs/audit/auditing.ipynb #c1150b24
-_CLEAN_SHARE = 0.2
+_CLEAN_SHARE = 0.2  # of the time that is left when the step begins, as is each share below
+_READING_SHARE = 0.015  # for one reading of the inputs, of which the diagnosis needs several
+_DUPLICATES_SHARE = 0.1
+_SHORTCUTS_SHARE = 0.06
+_SUPPLIED_SHARE = 0.3
+_TESTS_SHARE = 0.975  # the rest is for shrinking
 
 
 def _forecast(pace: float, count: int, budget: Budget) -> str:
@@ -156,12 +161,12 @@ _NOT_LOOKED_AT = "slices and duplicates"
 
 def _diagnosis(subject: Subject, clean: Answered, budget: Budget, options: Options) -> Diagnosis:
     "The duplicates, shortcuts, slices and wrong labels among the clean inputs."
-    some = clean.take(slice(readable_within(clean.suite, budget.timer(0.015))))
+    some = clean.take(slice(readable_within(clean.suite, budget.timer(_READING_SHARE))))
     reference = options.reference if isinstance(options.reference, Suite) else None
     most_classes = budget.most(tests_each=100, least=10)
-    found = find_duplicates(some.suite, reference, stop=budget.timer(0.1))
+    found = find_duplicates(some.suite, reference, stop=budget.timer(_DUPLICATES_SHARE))
     found |= find_shortcuts(
-        subject, some.suite, outputs=some.outputs, most_classes=most_classes, stop=budget.timer(0.06)
+        subject, some.suite, outputs=some.outputs, most_classes=most_classes, stop=budget.timer(_SHORTCUTS_SHARE)
     )
     found |= find_slices(subject, some.suite, outputs=some.outputs, columns=options.columns)
     found |= find_wrong_labels(subject, clean.suite, outputs=clean.outputs, explained_by=found.findings)
@@ -187,13 +192,13 @@ def _sweep(subject: Subject, set_up: SetUp, plan: Ladders, check: ValidityCheck,
     "Test the inputs that the model handles, for nearly all the time that is left, and vet each failure."
     sources = set_up.sources
     results = Results(subject, sources, plan)
-    one_shrinking = 5.2 * sources.pace
+    one_shrinking = 5.2 * sources.pace  # seconds: a pass for each of five halvings, and a little more
     kept_back = _seconds_to_write(budget) + (one_shrinking if one_shrinking < 0.3 * budget.left else 0)
     trials = sweep(
         Tester([subject], sources.suite),
         [sources.for_tests],
         plan,
-        timer=budget.timer(0.975, less=kept_back),
+        timer=budget.timer(_TESTS_SHARE, less=kept_back),
         most=budget.tests,
         seed=seed,
         doubted=results.in_doubt,

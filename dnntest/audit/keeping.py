@@ -65,7 +65,7 @@ class _Shelf:
 # %% ../../nbs/audit/keeping.ipynb #fc9187c4
 _MOST = 2000
 _MOST_BYTES = 2**25
-_FIRM = 0.2
+_FIRM = 0.2  # a failure is firm, and no close call, if it is wrong by this share of a typical clean margin
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,8 @@ class Kept:
         queue = [failure for some in each for failure in some[:3]] + [failure for some in each for failure in some[3:]]
         if tests:
             is_text = self.sources.suite.modality.offers("texts")
-            queue = queue[: max(39, tests // 10) if is_text else max(9, tests // 50)]
+            fewest, tests_each = (39, 10) if is_text else (9, 50)  # a text is cheaper, and has 13 changes to show
+            queue = queue[: max(fewest, tests // tests_each)]
         if self.sources.pace >= 0.5 and timer.seconds < 4 * self.sources.pace:  # or else one is always shrunk
             return
         for chunk in timer.chunks(len(queue), first=1, most=subject.batch_size_for(self.sources.suite)):

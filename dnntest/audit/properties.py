@@ -78,7 +78,7 @@ def _surely_harmful(tests: pd.DataFrame) -> pd.DataFrame:
     rates = valid_rates(tests, ["property"])
     lowest = rates["low"]
     if has_noise(tests):
-        level = 1 - 0.05 / len(rates)
+        level = 1 - 0.01 / len(rates)  # luck may name one of them in one audit of a hundred
         groups = tests.groupby("property", observed=True)
         lowest = pd.Series([beyond_noise(group, "valid_failure", level=level).low for _, group in groups])
     return rates[(lowest > _LEAST_RATE) & (rates["images"] >= 3)].sort_values("rate", ascending=False, kind="stable")

@@ -79,6 +79,7 @@ def chosen(named: Named, subject: Subject, suite: Suite) -> Ranges:
     usual_ranges = {change: extents for group in groups.values() for change, extents in group.items()}
     groups.setdefault("all", usual_ranges)
     known = _plain_changes() | {_key(type(change).__name__): change for change in usual_ranges}
+    known |= {_key(change.name): change for change in usual_ranges}  # such as 'spacing in question'
     ranges: Ranges = {}
     for name, extents in named.items():
         check_choice("transformation", name, [*known, *_GROUPS, *groups])

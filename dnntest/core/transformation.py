@@ -239,6 +239,7 @@ class Transformation(ABC):
     @property
     def moves(self) -> bool:
         "Whether it moves things in a picture, or covers them up."
+        # Any extent but 0, and any size of picture, would do to find out.
         return self.placement(0.1, 8, 8) is not None or self.hidden_side(0.1) > 0
 
     @property

@@ -24,7 +24,16 @@ from .._runtime.items import Items
 from .._runtime.users_tables import heading_key
 from ..core.errors import InputError
 from ..core.suite import Origin, Suite
-from ._choices import LIST_NAMES, Options, as_text, option_columns, options_in, options_of, right_options
+from dnntest.data._choices import (
+    LIST_NAMES,
+    Options,
+    as_text,
+    option_columns,
+    options_in,
+    options_of,
+    parsed_cell,
+    right_options,
+)
 from ._columns import is_prose
 from ._json_lines import json_table
 from ._records import TABLES, Records, headings_in, records_in
@@ -117,6 +126,8 @@ def _answer_column(names: Sequence[str], named: str | None) -> str | None:
 
 def _short_answers(value: Any) -> list[str]:
     "Each answer that is right."
+    if isinstance(value, str) and value.startswith(("{'", '{"', "['", '["')):  # as a CSV file holds a list
+        value = parsed_cell(value)
     if isinstance(value, Mapping):
         return _short_answers(value.get("text", value.get("aliases")))
     if isinstance(value, list):

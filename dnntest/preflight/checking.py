@@ -127,6 +127,18 @@ def clean_pass(
 
 
 # %% ../../nbs/preflight/checking.ipynb #80227771
+def _inputs_to_feed(subject: Subject, usable: Tensor, pace: float, seconds: float) -> int:
+    """On how many of the first inputs the other ways of feeding the model are tried.
+
+    Each input that the model gets wrong costs about eight passes, of `pace` seconds. If its preprocessing was only
+    assumed, that is worth all the `seconds`, and a dozen mistakes at least. Otherwise it is worth a third of them.
+    """
+    affordable_mistakes = seconds / (8 * pace + 1e-9)
+    mistakes = max(affordable_mistakes, 12) if subject.preprocessing.assumed else affordable_mistakes / 3
+    mistakes_so_far = (~usable).cumsum(0)
+    return max(1, min(256, int((mistakes_so_far <= mistakes).sum())))
+
+
 def _check_answers(subject: Subject, clean: Answered, starts: Batched, usable: Tensor, seconds: float) -> None:
     "Raise if the clean answers show a fault in the set-up. `usable` marks the inputs whose `starts` can be tested."
     with surviving():
@@ -134,10 +146,7 @@ def _check_answers(subject: Subject, clean: Answered, starts: Batched, usable: T
     if clean.suite.y is not None and not subject.task.offers("parts"):
         check_above_chance(subject, clean.suite, clean.answers, usable)
 
-    is_assumed = subject.preprocessing.assumed
-    affordable = (seconds if is_assumed else seconds / 3) / (8 * clean.pace + 1e-9)
-    mistakes = max(affordable, 12) if is_assumed else affordable
-    count = max(1, min(256, int(((~usable).cumsum(0) <= mistakes).sum())))
+    count = _inputs_to_feed(subject, usable, clean.pace, seconds)
     check_feeding(subject, clean.suite[:count], clean.answers[:count])
 
     if subject.task.offers("parts") and not (subject.task.parts(clean.answers, starts)["object"] >= 0).any():

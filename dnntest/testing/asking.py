@@ -63,7 +63,7 @@ def tallying() -> Iterator[Counter[str]]:
 
 def _is_about_the_set_up(error: BaseException) -> bool:
     "Whether the error would come back for every input, until the user mends how the model or the files were given."
-    if isinstance(error, OutputError):
+    if isinstance(error, OutputError):  # it does if the cure that it names is one of the options of `Subject`
         return bool(re.search(r"(output|output_key|classes)=", str(error)))
     return isinstance(error, RandomModelError | UnreadableError)
 
