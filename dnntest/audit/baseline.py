@@ -228,11 +228,15 @@ def _changes(before: CleanAnswers, now: CleanAnswers, task: Task) -> pd.DataFram
 
 # %% ../../nbs/audit/baseline.ipynb #abb961d5
 def same_answers(before: CleanAnswers | None, now: CleanAnswers | None, task: Task, hidden: float = 0) -> Check:
-    "Whether the clean answers are nearly the baseline's. `hidden` is the share of inputs that was never seen."
+    """Whether the clean answers are nearly the baseline's.
+
+    `hidden` is the share of the inputs that this audit skipped or could not answer. Any of those might have changed.
+    """
     name = "baseline: clean answers"
     if before is None or now is None:
         cure = "Audit the earlier model again, or give both audits labels."
-        return Check(name, "undecided", f"The baseline holds no clean answers to compare with. {cure}")
+        lacking = "The baseline" if before is None else "This audit"
+        return Check(name, "undecided", f"{lacking} holds no clean answers to compare with. {cure}")
     try:
         table = _changes(before, now, task)
     except InputError as error:

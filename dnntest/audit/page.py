@@ -157,7 +157,7 @@ def page(
     "The page for the `contents` of report.json. `ranking` is the sentence on which change is the worst."
     graded = [row for row in contents["by_extent"] if row["extent"] is not None]
     highest = max((row["raw_rate"] for row in graded), default=0)
-    top = min(1.0, 0.1 * int(10 * highest + 1.5))  # of every curve's axis: a round tenth, with some room above
+    top = min(1.0, 0.1 * int(10 * highest + 1.5))  # every curve's axis ends at a round tenth, above them all
     ladders = {
         rate["property"]: [row for row in graded if row["property"] == rate["property"]]
         for rate in contents["properties"]

@@ -99,7 +99,11 @@ class Report:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        "What is wrong. The task's own lead; then any shortcut, which makes other figures mislead; then the surest."
+        """What is wrong with the model, with the most important first.
+
+        Flaws that its task or modality found come first. Then comes any shortcut, since that makes other figures
+        mislead. The rest are in the order of the lower ends of their intervals.
+        """
         usual = [*self.diagnosis.findings, *property_findings(self.rated, self.preflight.noun, self.planned)]
         usual.sort(key=lambda finding: (finding.kind != "shortcut", -finding.effect.low))
         return [finding for finding in self.supplied if finding.is_flaw] + usual

@@ -29,7 +29,7 @@ _MUTANTS = 10
 
 
 def _room(sources: Answered, seconds: float, passes: float, least: int, most: int) -> int:
-    "How many images fit, if each costs so many forward passes. Raises if that is under the `least`."
+    "How many images fit, if each costs so many forward passes. Raises if there is no time for the `least`."
     count = int(min(seconds / (passes * max(sources.pace, 1e-6)), most))
     if count < least:
         raise InputError("the budget was too small")
@@ -61,7 +61,7 @@ def adversarial(subject: Subject, sources: Answered, budget: Budget, seed: int) 
 
 # %% ../../nbs/audit/white_box.ipynb #0baca87a
 def coverage(subject: Subject, sources: Answered, budget: Budget, seed: int) -> dict[str, Any]:
-    "Two criteria on clean images."
+    "Neuron coverage and top-3 neuron coverage, on as many clean images as a fiftieth of the time left allows."
     most = min(1000, budget.most(tests_each=40, least=8))
     some = sources.suite[: _room(sources, 0.02 * budget.left, passes=1.5, least=8, most=most)]
     nc, tknc = measure(subject, some, [NC(0.75), TKNC(3)])

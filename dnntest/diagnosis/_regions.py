@@ -195,7 +195,10 @@ def _confirmed(region: _Region, half: _Half, searched: _Half) -> Finding | None:
 
 # %% ../../nbs/diagnosis/regions.ipynb #e6b0561f
 def _halves(subject: Subject, images: Suite, called: Tensor) -> list[tuple[_Half, _Half]]:
-    "For each of the commonest classes that has enough images: a half to search, and a half to confirm on."
+    """For each common class with enough images: a half to search for a shortcut, and a half to confirm it.
+
+    `called` has the class that the model gives each image.
+    """
     small = thumbnails(images)
     order = torch.randperm(len(called), generator=torch.Generator().manual_seed(0))
     pairs = []

@@ -159,7 +159,11 @@ def can_shrink(failure: Failure, subject: Subject) -> bool:
 
 
 def shrunk(failures: Sequence[Failure], subject: Subject, sources: Suite, right: Batched) -> list[Failure]:
-    "The failures made smaller: a text by its edits, unless they move its answer, and anything else by its extent."
+    """The failures made smaller. `right` has the right answer for each of the `sources`.
+
+    Texts lose the edits that they do not need. Other inputs get the least extent at which they still fail, and so do
+    texts if any of the changes also changes the right answer.
+    """
     moves_answers = any(failure.change.acts_on_answers(subject.task) for failure in failures)
     if not sources.modality.offers("texts") or moves_answers:
         return bisected(failures, subject, sources, right)
