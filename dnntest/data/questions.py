@@ -327,7 +327,7 @@ def _as_pairs(suite: Suite, named: Sequence[str]) -> Suite:
 
 
 class _QuestionFiles(Reader):
-    endings = (".toml", *TABLES, ".json")
+    endings = (".toml", *TABLES)
     reads_tables = True
 
     def claims(self, source: Source) -> bool:
