@@ -15,7 +15,7 @@ from dnntest import Suite, load_subject
 from dnntest.prompts import sample_facts
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"]
-COUNT = 32
+COUNT = 16
 ROUNDS = 3
 
 

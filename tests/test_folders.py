@@ -55,7 +55,9 @@ def out(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(MODEL)
     y = torch.arange(16) % 2
-    Suite((0.35 + 0.3 * y).view(16, 1, 1, 1).repeat(1, 1, 8, 8), y).save("greys.suite")
+    x = (0.35 + 0.3 * y).view(16, 1, 1, 1).repeat(1, 1, 8, 8)
+    x[:, 0, 0, 0] += torch.arange(16) / 255  # a repair is not judged on copies of what it was tuned on
+    Suite(x, y).save("greys.suite")
     return tmp_path / "out"
 
 
