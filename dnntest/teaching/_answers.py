@@ -34,11 +34,13 @@ def show_answers(subject: "Subject", rows: Mapping[str, "Suite"], *, count: int 
         for ax in axes:
             ax.set(xticks=[], yticks=[], frame_on=False)
         axes[0].set_ylabel(textwrap.fill(name, 12), rotation=0, ha="right", va="center", fontsize=9, parse_math=False)
-        if not len(suite := suite[:count]):
+        suite = suite[:count]
+        if not len(suite):
             axes[0].text(0.5, 0.5, "none", ha="center", va="center", color="0.4")
             continue
         answers = subject.predict(suite)
-        labels = answers if (truth := subject.truth(suite)) is None else truth
+        truth = subject.truth(suite)
+        labels = answers if truth is None else truth
         for ax, image, wrong, *pair in zip(
             axes, suite.x, subject.task.differs(answers, labels), answers, labels, strict=False
         ):

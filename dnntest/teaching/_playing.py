@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
 
+from .._runtime.pages import render_file
 from .._runtime.stills import show_with_still
 from ..core.errors import InputError
 
@@ -42,7 +43,7 @@ class Player(widgets.VBox):  # type: ignore[misc]
         layout = {"object_fit": "contain", "align_self": "flex-start"}
         self.picture = widgets.Image(value=self._png(), format="png", layout=layout)
         self.problem = widgets.Label()
-        hide = widgets.HTML(f"<style>.{self._still} {{ display: none !important; }}</style>")
+        hide = widgets.HTML(str(render_file("teaching/hide_still.html", marker=self._still)))
         row = widgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap"})
         super().__init__([row, self.picture, widgets.HBox([self.problem, hide])])
         for control in controls.values():
@@ -75,4 +76,5 @@ def play(draw: Callable[..., "Figure"], /, **options: Iterable[Any]) -> Player:
     parameters = inspect.signature(draw).parameters
     if unknown := [name for name in options if name not in parameters]:
         raise InputError(f"The function has no argument {unknown[0]!r}. Choose from {', '.join(parameters)}.")
-    return Player(draw, {name: _control(name, list(own), parameters[name].default) for name, own in options.items()})
+    controls = {name: _control(name, list(values), parameters[name].default) for name, values in options.items()}
+    return Player(draw, controls)
