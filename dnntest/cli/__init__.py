@@ -693,13 +693,22 @@ def _sort_segment(folder: _Folder, out: _Elsewhere = None) -> None:
 @_app.command("copy")
 def _copy(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where they go. No file is overwritten.")],
-    solutions: Annotated[bool, typer.Option("--solutions", help="Keep the exercises' solutions.")] = False,
+    solutions: Annotated[bool, typer.Option("--solutions", help="Keep the solutions, and add slides.")] = False,
+    nbgrader: Annotated[bool, typer.Option("--nbgrader", help="Write only the exercises, for nbgrader.")] = False,
+    install_from: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The wheel or git URL from which a lesson on Colab installs dnntest.")
+    ] = "",
 ) -> None:
     "Copy the lessons, the papers and their experiment code into a folder of your own."
-    from dnntest.teaching.course import copy_course
-
     with _reporting(resumes=False):
-        typer.echo(copy_course(folder, solutions=solutions))
+        from dnntest.teaching.course import copy_course, copy_for_nbgrader
+
+        if nbgrader and (solutions or install_from):
+            raise InputError("--nbgrader writes a course of its own. Give it alone, with another folder.")
+        if nbgrader:
+            typer.echo(copy_for_nbgrader(folder))
+        else:
+            typer.echo(copy_course(folder, solutions=solutions, install_from=install_from))
 
 
 @_app.command("assign")

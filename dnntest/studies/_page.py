@@ -12,28 +12,18 @@ from typing import Any
 
 import nbformat
 import vl_convert
-from latex2mathml.converter import convert
 from markupsafe import Markup
-from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from .._runtime.pages import render, render_file
+from .._runtime.prose import markdown_html
 
 
-# %% ../../nbs/studies/page.ipynb #e802dac2
-class _Renderer(IPythonRenderer):
-    def block_math(self, body: str) -> str:
-        return str(convert(body, display="block"))
-
-    def inline_math(self, body: str) -> str:
-        return str(convert(body))
-
-
+# %% ../../nbs/studies/page.ipynb #85760a75
 def _prose(source: str) -> Markup:
-    html = MarkdownWithMath(renderer=_Renderer(escape=False)).render(source)
-    return render('<div class="prose">{{ html }}</div>', html=Markup(html))
+    return render('<div class="prose">{{ html }}</div>', html=markdown_html(source))
 
 
 # %% ../../nbs/studies/page.ipynb #6ae7ad83

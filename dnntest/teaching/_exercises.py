@@ -904,7 +904,7 @@ def _negations(things: list[str], adjectives: dict[str, int]) -> list[tuple[str,
 EXERCISES["negation_tests"] = Exercise(
     solution=_negations,
     example=(["film"], {"good": 1, "dull": 0}),
-    expected=[("The film is not good.", 0), ("The film is not dull.", 1)],
+    expected=[("The film is not dull.", 1), ("The film is not good.", 0)],
     draw=_things_and_adjectives,
     view=sorted,
     mistakes={
