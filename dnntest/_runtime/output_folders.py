@@ -28,6 +28,7 @@ _RECORD, _MOVES, _NEW, _OLD, _KEPT = (f".dnntest/{name}" for name in ("files.jso
 
 
 def _hash(path: Path) -> str | None:
+    "The SHA-256 of an ordinary file, and nothing for a link or a folder."
     if path.is_symlink() or not path.is_file():
         return None
     with path.open("rb") as file:
@@ -39,20 +40,21 @@ def _write(path: Path, files: Mapping[str, str]) -> None:
 
 
 def _read(path: Path) -> dict[str, str]:
+    "The `files` of a record or of a list of moves; or none, if it is not there."
     if not path.exists():
         return {}
     with if_damaged(f"{path} is damaged. Delete it, or choose another folder."):
         record: dict[str, Any] = json.loads(path.read_bytes())
         check_version(path, record["format_version"], _VERSION)
-        if any(
-            name.anchor or ".." in name.parts for name in map(PurePath, [*record["files"], *record["files"].values()])
-        ):
+        names = map(PurePath, [*record["files"], *record["files"].values()])
+        if any(name.anchor or ".." in name.parts for name in names):
             raise ValueError("a name leads out of the folder")
     return dict(record["files"])
 
 
 # %% ../../nbs/runtime/output_folders.ipynb #6231fe90
 def _move(folder: Path, moves: Mapping[str, str]) -> None:
+    "Rename files, after noting the `moves`, so that a run that is cut short can be mended."
     _write(folder / _MOVES, moves)
     for source, target in moves.items():
         (folder / target).parent.mkdir(parents=True, exist_ok=True)
@@ -134,11 +136,13 @@ class OutputFolder:
         self._lock.release()
 
     def _record(self) -> dict[str, str]:
+        "The hash of each file that dnntest wrote here, with any result from before there were records."
         record = _read(self.path / _RECORD)
         earlier = set(self._unrecorded(self.path))
         if earlier & record.keys():
             return record
-        return record | {name: found for name in sorted(earlier) if (found := _hash(self.path / name))}
+        hashes = {name: _hash(self.path / name) for name in sorted(earlier)}
+        return record | {name: found for name, found in hashes.items() if found}
 
     def ours(self, names: Iterable[str]) -> list[str]:
         "Those of `names` that are here, just as we wrote them."
@@ -175,6 +179,7 @@ class OutputFolder:
             _tidy(self.path)
 
     def _publish(self, drop: list[str], move: Mapping[str, str]) -> None:
+        "Put the staged files in place and record them. Of our old files, `drop` some and `move` others."
         stage = self.path / _NEW
         record = self._record()
         new = {}
@@ -183,10 +188,12 @@ class OutputFolder:
                 os.fsync(file.fileno())
             new[path.relative_to(stage).as_posix()] = str(_hash(path))
         moved = {name: move[name] for name in self.ours(move)}
-        self.check(targets := [*new, *moved.values()])
+        targets = [*new, *moved.values()]
+        self.check(targets)
         _keep(self.path, sorted(record.keys() - _read(self.path / _RECORD).keys()), record)
         gone = {name: f"{_OLD}/{name}" for name in self.ours([*targets, *drop]) if name not in moved}
-        kept = {moved.get(name, name): own for name, own in record.items() if name not in gone}
+        kept = {moved.get(name, name): checksum for name, checksum in record.items() if name not in gone}
         _write(stage / _RECORD, kept | {target: record[name] for name, target in moved.items()} | new)
-        gone |= {_RECORD: f"{_OLD}/{_RECORD}"} if (self.path / _RECORD).exists() else {}
+        if (self.path / _RECORD).exists():
+            gone[_RECORD] = f"{_OLD}/{_RECORD}"
         _move(self.path, gone | moved | {f"{_NEW}/{name}": name for name in [*new, _RECORD]})

@@ -37,6 +37,7 @@ def _untrained(name: str, shape: tuple[int, ...], classes: int, seed: int) -> tu
 def _latent_weights(
     name: str, suite: Suite, classes: int, epochs: int, seed: int, device: torch.device
 ) -> dict[str, Tensor]:
+    "The weights of the decoder and of its encoder or critic, after training."
     decoder, reader = _untrained(name, suite.shape, classes, seed)
     both = nn.ModuleList([decoder, reader]).to(device)
     y = torch.full((len(suite),), -1) if suite.y is None else suite.y
@@ -69,7 +70,8 @@ def latent_model(
     usual = math.ceil(_STEPS[name] / math.ceil(len(suite) / BATCH))
     epochs = usual if epochs is None else check_whole("epochs", epochs)
     place = choose_device(device)
-    decoder, reader = _untrained(name, suite.shape, count := len(classes or "0"), seed)
+    count = len(classes or "0")
+    decoder, reader = _untrained(name, suite.shape, count, seed)
     weights = _latent_weights(name, suite if conditional else suite.replace(y=None), count, epochs, seed, place)
     nn.ModuleList([decoder, reader]).to(place).eval().requires_grad_(False).load_state_dict(weights)
     encoder = reader if name == "vae" else None  # a GAN's reader is its critic

@@ -43,9 +43,11 @@ def from_biggan(biggan: nn.Module, *, truncation: float = 0.4, classes: Iterable
 
 
 def _named(classes: Iterable[str] | None, count: int) -> list[str] | int | None:
+    "The names of a generator's `count` classes, or only that count, or nothing if it has none."
     if classes is None:
         return count or None
-    if len(names := list(classes)) != count:
+    names = list(classes)
+    if len(names) != count:
         raise InputError(f"The generator has {count} classes, but {len(names)} are named. Name them all, or none.")
     return names
 

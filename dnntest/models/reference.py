@@ -45,6 +45,7 @@ _NAMES = (*ARCHITECTURES, "facenet")  # which is no classifier, and has a recipe
 
 
 def _untrained(name: str, suite: Suite, seed: int, device: torch.device) -> Subject:
+    "The architecture with random weights, built for the suite's inputs and classes."
     build, usual_data, _ = ARCHITECTURES[name]
     tokens = usual_data == "imdb" and not suite[:1].x.is_floating_point()
     if not (tokens or suite.modality.offers("pixels")) or suite.y is None or suite.class_numbers is None:
@@ -83,7 +84,8 @@ def reference_model(
     data = ARCHITECTURES[name][1] if data is None else data
     suite = data if isinstance(data, Suite) else load_suite(data, split="train")
     subject = _untrained(name, suite, seed, choose_device(device))
-    if (text := getattr(subject.model, "words", None) is not None) and isinstance(data, str):
+    text = getattr(subject.model, "words", None) is not None
+    if text and isinstance(data, str):
         subject.tokeniser = vocabulary_of(data)
     epochs = (2 if text else 10) if epochs is None else epochs
     weights = _trained_weights(name, suite, epochs, seed, subject.device)
