@@ -21,10 +21,10 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 from dnntest import Subject, Suite, load_subject, load_suite
-from dnntest.audit._label_noise import check_labels
-from dnntest.audit._labels import doubtful_labels
 from dnntest.core.seeding import seeded
 from dnntest.data.loading import load_texts
+from dnntest.diagnosis import check_labels
+from dnntest.diagnosis.labels import doubtful_by_margin
 from dnntest.models import train_classifier
 from dnntest.models._lenet import lenet
 from dnntest.transforms import Noise, Rotation
@@ -71,7 +71,7 @@ def by_margin(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     "The simpler rule that a detector's objects get, since they have no score for every class."
     is_label = np.eye(logits.shape[1], dtype=bool)[labels]
     margins = logits[is_label] - np.where(is_label, -np.inf, logits).max(1)
-    found = doubtful_labels(pd.DataFrame({"label": labels, "predicted": logits.argmax(1), "margin": margins}))
+    found = doubtful_by_margin(pd.DataFrame({"label": labels, "predicted": logits.argmax(1), "margin": margins}))
     return np.isin(np.arange(len(labels)), [] if found is None else found.index)
 
 
