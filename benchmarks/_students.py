@@ -160,10 +160,14 @@ def guess(project: Project, retrained: Subject) -> Work:
     return Work({kind: {"present": False, **section} for kind, section in guesses.items()}, retrained)
 
 
-def paste_an_audit(project: Project, solution: Work, retrained: Subject, **options) -> Work:
-    """Whatever an audit reports, with its own number. To flatter it, each report is put in the right place."""
+def paste_an_audit(project: Project, solution: Work, retrained: Subject) -> Work:
+    """Whatever an audit reports, with its own number. To flatter it, each report is put in the right place.
+
+    It is also given the columns and the training images. The number of tests affects only the findings on changes,
+    for which the form has no place.
+    """
     table = project.test_table[COLUMNS]
-    report = audit(project.model, project.test, columns=table, reference=project.train, **options)
+    report = audit(project.model, project.test, columns=table, reference=project.train, tests=100)
     by_column = re.compile("|".join(COLUMNS))
     usable = [found for found in report.findings if found.kind != "slice" or by_column.search(found.name)]
     reported = {"leak" if found.kind == "duplicates" else found.kind: found for found in reversed(usable)}

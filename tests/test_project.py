@@ -140,7 +140,7 @@ def test_the_brief_runs_and_the_easy_ways_out_earn_nothing(course, desks, inbox,
 @pytest.mark.full
 def test_a_pasted_audit_is_far_from_full_marks(course, desks, inbox):
     desk, solution, retrained = desks["Zoë Ng"]
-    pasted = scripted["paste_an_audit"](open_project(desk), solution, retrained, tests=300)
+    pasted = scripted["paste_an_audit"](open_project(desk), solution, retrained)
     assert any(section["present"] for section in pasted.sections.values())
     shutil.copy(pasted.hand_in(desk), inbox)
     assert marks_of(course, inbox).loc["Zoë Ng", "total"] < 40

@@ -27,9 +27,16 @@ def show_answers(subject: "Subject", rows: Mapping[str, "Suite"], *, count: int 
 
     if not rows or any(getattr(suite, "kind", "") != "images" for suite in rows.values()):
         raise InputError("Give a dict from titles to suites of images, such as {'clean': suite}.")
-    size = (1 + 0.75 * check_whole("count", count), 0.92 * len(rows) + (0.35 if title else 0.05))
+    has_long_names = any(len(name) > 3 for name in subject.classes or ())  # then a caption takes two lines
+    caption_height = 0.36 if has_long_names else 0.22  # in inches, as are the next two
+    title_height = 0.35 if title else 0.05
+    size = (1 + 0.75 * check_whole("count", count), (0.7 + caption_height) * len(rows) + title_height)
     figure, grid = plt.subplots(len(rows), count, figsize=size, squeeze=False)
-    figure.subplots_adjust(1 / size[0], 0.22 / size[1], 0.995, 1 - (0.35 if title else 0.05) / size[1], 0.08, 0.36)
+    figure.subplots_adjust(
+        left=1 / size[0], right=0.995, bottom=caption_height / size[1], top=1 - title_height / size[1]
+    )
+    figure.subplots_adjust(wspace=0.08, hspace=caption_height / 0.61)
+    separator = ",\n" if has_long_names else ", "
     for axes, (name, suite) in zip(grid, rows.items(), strict=True):
         for ax in axes:
             ax.set(xticks=[], yticks=[], frame_on=False)
@@ -45,9 +52,9 @@ def show_answers(subject: "Subject", rows: Mapping[str, "Suite"], *, count: int 
             axes, suite.x, subject.task.differs(answers, labels), answers, labels, strict=False
         ):
             said, label = map(subject.task.shown, pair)
-            caption, colour = (f"{said}, not {label}", "#b2182b") if wrong else (said, "black")
+            caption, colour = (f"{said}{separator}not {label}", "#b2182b") if wrong else (said, "black")
             ax.imshow(image.permute(1, 2, 0).clamp(0, 1).numpy(), cmap="gray", vmin=0, vmax=1)
-            ax.set_xlabel(caption, color=colour, fontsize=9, labelpad=2, parse_math=False)
+            ax.set_xlabel(caption, color=colour, fontsize=7 if has_long_names else 9, labelpad=2, parse_math=False)
     figure.suptitle(title, fontsize=10, y=1 - 0.07 / size[1], parse_math=False)
     plt.close(figure)  # so that a notebook shows it once, as the cell's value
     return figure
