@@ -88,6 +88,7 @@ def sidebar(folder: Path) -> list[object]:
     """A folder's own page, and then its notebooks and subfolders in the order in which that page links to them."""
     here = ROOT / folder
     found = sorted([*here.glob("*.ipynb"), *here.glob("[a-z]*/index.ipynb")])
+    found.sort(key=lambda path: len(re.match(r"\d*", path.name)[0]))  # so that lesson 10 follows lesson 9
     indexes = [path for path in found if path.parent == here and path.stem in ("index", "package")]
     links = [here / link for path in indexes for link in re.findall(r"\]\(([\w/]+\.ipynb)\)", path.read_text("utf-8"))]
     return [
