@@ -42,7 +42,8 @@ class Subject:
     `task` is `classification`, `multilabel`, `regression`, `detection` or a `Task`. `output` says what kind of numbers
     the model gives; left out, it is read from the first batch if that leaves no doubt. `threshold` goes to the task.
     `tokeniser` maps texts to padded ids and their lengths; without one, the model is given a list of strings.
-    `samples` says that the model answers at random on purpose. Any other that does so is refused.
+    `samples` says that the model may answer at random on purpose; left out, its task says. Any other that does so is
+    refused.
     """
 
     def __init__(
@@ -56,7 +57,7 @@ class Subject:
         output_key: str | int | None = None,
         threshold: float | None = None,
         tokeniser: Tokeniser | None = None,
-        samples: bool = False,
+        samples: bool | None = None,
         device: str | torch.device | None = None,
         batch_size: int | None = None,
         name: str | None = None,
@@ -72,7 +73,7 @@ class Subject:
                 output_key=output_key,
                 threshold=threshold,
                 tokeniser=tokeniser,
-                samples=samples or None,
+                samples=samples,
                 device=device,
                 batch_size=batch_size,
                 name=name,
@@ -90,7 +91,7 @@ class Subject:
         self.task = task_for(task, output, threshold, classes)
         self.output_key = output_key
         self.tokeniser = tokeniser
-        self.samples = samples
+        self.samples = self.task.may_sample if samples is None else samples
         self.preprocessing = preprocessing or Preprocessing.of(unwrapped(self.model))
         self.batch_size = None if batch_size is None else check_whole("batch_size", batch_size)
         self.name: str = name or str(getattr(model, "__name__", type(unwrapped(model)).__name__))

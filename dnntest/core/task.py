@@ -84,6 +84,7 @@ class Task(ABC):
     name: ClassVar[str]  # what `task=` calls it
     outputs: ClassVar[tuple[str, ...]] = ()  # the kinds of output that it can read, for `output=`
     inputs: ClassVar[str | None] = None  # the modality that files are read as, if it needs a certain one
+    may_sample: ClassVar[bool] = False  # whether its models are taken to answer at random, unless the user says not
 
     # A subject has a copy of its task, which holds what is known of that model.
     output: str | None = None  # one of the `outputs`

@@ -27,7 +27,7 @@ __all__ = [
     "group_gaps",
 ]
 
-# %% ../../nbs/text/index.ipynb #02cfa247
+# %% ../../nbs/text/index.ipynb #ba57e074
 from ._typing import Accents, Case, KeyboardSlips, LookAlikes, Punctuation, Spacing, SwappedLetters
 from ._wording import Contractions, Links, Names, NeutralSentence, Numbers, Places, Praise, Scorn
 from .change import TextChange
