@@ -73,7 +73,7 @@ def _text_slides(title: str, text: str) -> list[Slide]:
 
 def _result_slides(title: str, cell: dict[str, Any]) -> list[Slide]:
     source = "".join(cell["source"])
-    forms = [output.get("data") or {"text/plain": output["text"]} for output in cell["outputs"]]
+    forms = [output.get("data", {"text/plain": output.get("text", "")}) for output in cell["outputs"]]
     outputs = [
         {kind: "".join(value) for kind, value in form.items() if kind in ("image/png", "text/html", "text/plain")}
         for form in forms
