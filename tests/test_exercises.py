@@ -78,7 +78,7 @@ WRONG = {
         "w @ x / w.abs().sum()": "cannot be negative",
     },
     "validity_rates": {
-        "n = len(labels); 1 - answers.count(None) / n, sum(a == b for a, b in zip(answers, labels)) / n": "share of the valid ones",
+        "n = len(labels); 1 - answers.count(None) / n, sum(a == b for a, b in zip(answers, labels)) / n": "valid ones",
         "k = [a == b for a, b in zip(answers, labels) if a]; len(k) / len(labels), sum(k) / len(k)": "the answer 0",
     },
     "my_kappa": {

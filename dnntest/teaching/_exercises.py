@@ -641,7 +641,9 @@ EXERCISES["gains_and_losses"] = Exercise(
         "Those are the numbers right and wrong afterwards. Compare with before.": (
             lambda labels, before, after: ((after == labels).sum(), (after != labels).sum())
         ),
-        "Give the fixed ones first.": lambda *answers: (_broken(*answers), _fixed(*answers)),
+        "Give the fixed ones first.": (
+            lambda labels, before, after: (_broken(labels, before, after), _fixed(labels, before, after))
+        ),
     },
 )
 
@@ -865,7 +867,9 @@ EXERCISES["edit_failure_rate"] = Exercise(
         "You counted texts that the edit left alone as passes. They were never tested.": (
             lambda texts, edited, before, after: np.not_equal(before, after).mean()
         ),
-        "That is the share that passed.": lambda *lists: 1 - _flips_over_edits(*lists),
+        "That is the share that passed.": (
+            lambda texts, edited, before, after: 1 - _flips_over_edits(texts, edited, before, after)
+        ),
         "That is the share of texts that were edited.": (
             lambda texts, edited, before, after: np.not_equal(texts, edited).mean()
         ),

@@ -9,6 +9,7 @@ __all__ = ["assignment_of"]
 import ast
 import json
 import re
+from itertools import pairwise
 from typing import Any
 
 from .._runtime.pages import render_file
@@ -34,7 +35,7 @@ def assignment_of(lesson: dict[str, Any], seed: int) -> str:
     sources = ["".join(cell["source"]) for cell in lesson["cells"]]
     code = [source for source, cell in zip(sources, lesson["cells"], strict=True) if cell["cell_type"] == "code"]
     cells = [_cell("markdown", "title", sources[0].partition("\n")[0]), _cell("code", "imports", _imports(code[0]))]
-    for before, source in zip(sources, sources[1:], strict=False):
+    for before, source in pairwise(sources):
         exercise = re.match(r"def (\w+)", source)
         if exercise and "BEGIN SOLUTION" in source:
             name = exercise[1]
