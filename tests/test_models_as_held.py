@@ -176,8 +176,7 @@ def test_a_pair_of_texts_brings_its_own_token_types():
     given = tokenizer(pairs, padding=True, return_tensors="pt")
     theirs = model(**given).logits.detach()
     torch.testing.assert_close(subject.outputs(Suite(given.pop("input_ids"), extras=dict(given))), theirs)
-    with pytest.raises(InputError, match="For pairs"):
-        subject.tokeniser(pairs)
+    torch.testing.assert_close(subject.outputs(Suite(pairs)), theirs)
 
 
 @pytest.mark.parametrize("kind", ["ConvNext", "MobileViT", "Bit", "DeiT", "MobileNetV2"])
