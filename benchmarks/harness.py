@@ -10,6 +10,7 @@ import torch
 from _timing import compare, record
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
+from transformers import AutoModelForSeq2SeqLM
 
 from dnntest import Suite, load_subject
 from dnntest.prompts import sample_facts
@@ -36,6 +37,9 @@ def suites() -> dict[str, Suite]:
 def measure(name: str, kind: str, suite: Suite) -> None:
     subject = load_subject(f"hf:{name}", device="cpu")
     harness = HFLM(name, device="cpu", dtype="float32", batch_size=16)
+    # The harness ties the output layer to the embeddings. Flan-T5's are not the same, so we load its weights again.
+    if harness.backend == "seq2seq":
+        harness._model = AutoModelForSeq2SeqLM.from_pretrained(name).eval()
     prompts = suite.modality.collate(suite.x, subject.preprocessing)
     requests = [
         Instance("loglikelihood", {}, (str(prompt), continuation), number)
