@@ -31,7 +31,7 @@ def _is_set_out(block: str) -> bool:
 
 
 def _points(blocks: list[str]) -> list[str]:
-    "All that is set out. Of prose: how each paragraph opens, what is marked, and what leads into the next block."
+    "All that is set out; and of a long paragraph, how it opens, what is marked, and what leads into the next block."
     points = []
     for block, following in zip_longest(blocks, blocks[1:], fillvalue=""):
         if _is_set_out(block):
@@ -39,8 +39,9 @@ def _points(blocks: list[str]) -> list[str]:
             continue
         sentences = _sentences(block)
         lead_in = sentences[-1] if _is_set_out(following) else None
-        kept = [line for line in sentences if line in (sentences[0], lead_in) or "*" in line or "$" in line]
-        points.append(" ".join(kept))
+        marked = [line for line in sentences if line in (sentences[0], lead_in) or "*" in line or "$" in line]
+        is_needed_whole = "?*" in block or len(block) < 220
+        points.append("\n\n".join(sentences if is_needed_whole else marked))
     return points
 
 
@@ -56,7 +57,7 @@ class Slide:
     outputs: list[dict[str, str]] = field(default_factory=list)
 
 
-_CHARACTERS_A_SLIDE = 520
+_CHARACTERS_A_SLIDE = 450
 
 
 def _text_slides(title: str, text: str) -> list[Slide]:
@@ -81,7 +82,7 @@ def _result_slides(title: str, cell: dict[str, Any]) -> list[Slide]:
     ]
     if not outputs or title.startswith("Exercise"):
         return []
-    is_short = source.count("\n") < 10 and not any("image/png" in output for output in outputs)
+    is_short = len(source) < 400 and not any("image/png" in output for output in outputs)
     return [Slide(title, code=source if is_short else "", outputs=outputs)]
 
 
