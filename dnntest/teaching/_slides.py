@@ -66,7 +66,7 @@ def _text_slides(title: str, text: str) -> list[Slide]:
     for point in blocks if title.startswith(("Exercise", "Play", "Read on")) else _points(blocks):
         shown = slides[-1].points
         is_full = len("".join([*shown, point])) > _CHARACTERS_A_SLIDE and len("".join(shown)) > 150
-        if point.startswith("By the end of this hour") or (is_full and not point.startswith("$$")):
+        if point.startswith("By the end of this hour") or (is_full and not point.startswith(("$$", "*"))):
             slides.append(Slide(title, notes=text))
         slides[-1].points.append(point)
     return slides
