@@ -97,8 +97,8 @@ def test_the_command_takes_columns_and_prints_to_a_narrow_console(monkeypatch):
     write("m.py", MODEL)
     table("csv", ask=FILMS, answer=["暗", "明"] * 6, shop=["north"] * 12)
     command = "audit m.py:build t.csv --tests 12 --transformations case --text-column ask --label-column answer"
-    refused = CliRunner().invoke(_app, [*command.split(), "--text-column", "shop"])
-    assert refused.exit_code == 2 and "pairs of texts" in refused.output
+    refused = CliRunner().invoke(_app, [*command.split(), "--text-column", "shop", "--text-column", "answer"])
+    assert refused.exit_code == 2 and "the two columns of each pair" in refused.output
     with Path("log").open("w", encoding="cp1252") as console, monkeypatch.context() as patched:
         patched.setattr(sys, "stdout", console)
         patched.setattr(sys, "argv", ["dnntest", *command.split()])

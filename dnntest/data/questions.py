@@ -275,6 +275,8 @@ def _gathered(name: str, prompts: Mapping[str, Prompt], answers: Mapping[str, An
             check_prompt(prompt)
         if is_labelled and place not in answers:
             skipped[place] = "has no answer, while others do."
+        elif prompt.fields and not any(prompt.fields.values()):
+            skipped[place] = "has no text."
         elif any((each.fields, each.options) == (prompt.fields, prompt.options) for each in prompt.examples):
             skipped[place] = "is also a worked example."
     if skipped:
