@@ -271,12 +271,14 @@ def _preference_finding(of: str, picks: pd.DataFrame) -> Finding:
         f"Each option of {len(picks):,} questions was shown {every_way}. The model picked {named} most, in "
         f"{shares[favourite]:.0%} of its answers. With no preference, each {of} would get about {fair:.0%}."
     )
+    by_slot = "\n".join(f"{which}: {share:.0%}" for which, share in shares.items())
     return Finding(
         "preference",
         f"preference for a {of}",
         statement,
         student((picks[favourite] - picks.mean(axis=1)) / parsed),
         advice="Ask with the options in several orders, and take the commonest answer.",
+        pictures={f"Its answers, by {of}": by_slot} if is_flaw else {},
         title=f"The model prefers {named}" if is_flaw else _title_without_flaw(f"preference for a {of}", len(picks)),
         is_flaw=bool(is_flaw),
     )
@@ -325,7 +327,7 @@ def comparison_findings(
         title = "The models may differ by more than the format alone moves them"
     direction = "higher" if gain.value >= 0 else "lower"
     statement = (
-        f"On {len(gains):,} questions in the format given, the new model's accuracy is {_points(abs(gain.value))} "
+        f"Asked {len(gains):,} of the questions again in the format given, the new model's accuracy is {_points(abs(gain.value))} "
         f"{direction}. Over {len(gains.columns)} formats, the old model's accuracy has a range of "
         f"{_points(old_range)}, and the new one's of {_points(new_range)}. The new model is ahead in "
         f"{(gains.mean() > 0).sum()} of those formats, and behind in {(gains.mean() < 0).sum()}."
