@@ -377,7 +377,7 @@ def _pretrained(name: str, device: torch.device, checkpoint: Path | None, option
     head = _head_of(architecture)
     if head is None:
         raise InputError(
-            f"{name} is a {architecture or 'bare model'}, which has no head that dnntest can test. "
+            f"{name} is a {architecture or 'bare model'}, with no classification head or other known one. "
             "Choose a classifier, a detector, a question answerer or a language model."
         )
     model_loader = getattr(transformers, head.model_loader)
