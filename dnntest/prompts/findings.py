@@ -327,9 +327,9 @@ def comparison_findings(
         title = "The models may differ by more than the format alone moves them"
     direction = "higher" if gain.value >= 0 else "lower"
     statement = (
-        f"Asked {len(gains):,} of the questions again in the format given, the new model's accuracy is {_points(abs(gain.value))} "
-        f"{direction}. Over {len(gains.columns)} formats, the old model's accuracy has a range of "
-        f"{_points(old_range)}, and the new one's of {_points(new_range)}. The new model is ahead in "
+        f"Asked {len(gains):,} of the questions again in the format given, the new model's accuracy is "
+        f"{_points(abs(gain.value))} {direction}. Over {len(gains.columns)} formats, the old model's accuracy has a "
+        f"range of {_points(old_range)}, and the new one's of {_points(new_range)}. The new model is ahead in "
         f"{(gains.mean() > 0).sum()} of those formats, and behind in {(gains.mean() < 0).sum()}."
     )
     pictures: dict[str, Any] = {"The old model": _listing(old_marks), "The new model": _listing(new_marks)}
