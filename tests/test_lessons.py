@@ -1,6 +1,8 @@
 """The course, as a lecturer and a student meet it: copied out of the repository, and run in a real kernel."""
 
+import os
 import re
+import sys
 import tomllib
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -132,7 +134,9 @@ def test_slides_fit_the_screen_need_no_network_and_hold_no_solution(page, tmp_pa
     assert page.refused == []
 
 
-def test_nbgrader_releases_the_exercises_and_grades_what_comes_back(tool, tmp_path):
+def test_nbgrader_releases_the_exercises_and_grades_what_comes_back(tool, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)  # nbgrader calls alembic by name
+
     def nbgrader(*words):
         done = tool("nbgrader", *words, cwd=tmp_path / "course")
         assert done.returncode == 0, done.stderr

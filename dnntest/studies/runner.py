@@ -42,10 +42,14 @@ from .papers import Paper, find_paper
 class _ThisPython(AsyncKernelManager):
     latest: "_ThisPython | None" = None
     papers = ""  # the notebook's folder, where a copied paper has its experiment code
+    sockets = ""  # how the paths of the kernel's sockets begin
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         _ThisPython.latest = self
+        if sys.platform != "win32" and len(os.fsencode(self.sockets)) < 100:  # the longest path of a socket
+            self.transport = "ipc"
+            self.ip = self.sockets
 
     @property
     def kernel_spec(self) -> KernelSpec:
@@ -116,9 +120,10 @@ def _source(paper: Paper, *, judging: bool) -> nbformat.NotebookNode:
 def _execute(
     paper: Paper, notebook: Path, parameters: dict[str, Any], request: Request, on_section: Callable[[str], object]
 ) -> str:
-    "Run a paper into the file `notebook`. Returns what went wrong, if anything did."
+    "Run a paper into the file `notebook`, in a private folder. Returns what went wrong, if anything did."
     started: list[Any] = []
     _ThisPython.papers = str(paper.path.parent.absolute())
+    _ThisPython.sockets = str(notebook.with_name("kernel"))
 
     def on_cell_start(cell: Any, cell_index: int) -> None:
         stop_if_asked()
