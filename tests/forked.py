@@ -1,5 +1,6 @@
 """Run things in a fork of a process that has already imported the slow libraries, but nothing of dnntest."""
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -13,6 +14,7 @@ CONTEXT.set_forkserver_preload(
     [
         *("torch", "torch._dynamo", "torchvision", "timm", "pandas", "pyarrow.parquet", "scipy.stats"),
         *("sklearn.metrics", "statsmodels.api", "matplotlib.figure", "hypothesis", "nbdev.test"),
+        *("sklearn.linear_model", "seaborn", "altair", "transformers.modeling_utils"),
     ]
 )
 
@@ -30,6 +32,7 @@ def _script(words):
 
 
 def _child(work, argument, environment, cwd, logs):
+    gc.freeze()  # or each collection would go through all those libraries' objects, and so copy their memory
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(cwd)

@@ -9,6 +9,7 @@ __all__ = [
     "InputError",
     "BlackBoxError",
     "OutputError",
+    "OutputKindError",
     "DataError",
     "RunError",
     "EvidenceError",
@@ -35,6 +36,10 @@ class BlackBoxError(InputError):
 # %% ../../nbs/core/errors.ipynb #f9420fba
 class OutputError(DnntestError):
     "The model gave something that is not an answer: a NaN, a wrong shape, an unknown type."
+
+
+class OutputKindError(OutputError):
+    "The subject must be told, or told otherwise, what kind of output its model gives. No input would escape this."
 
 
 class DataError(DnntestError):

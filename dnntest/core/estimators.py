@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .classes import in_order
-from .errors import InputError, OutputError
+from .errors import InputError, OutputKindError
 
 
 # %% ../../nbs/core/estimators.ipynb #fc7103cf
@@ -44,7 +44,9 @@ class _Classifier:
     def __call__(self, x: Any) -> Any:
         predicted = np.asarray(self.model.predict(x))
         if predicted.size != len(x):
-            raise OutputError("The model's predict gives several labels an input. Give task='multilabel' and output=.")
+            raise OutputKindError(
+                "The model's predict gives several labels an input. Give task='multilabel' and output=."
+            )
         numbers = (predicted.reshape(-1, 1) == np.asarray(self.model.classes_)).argmax(1)
         if self.method is None:
             return numbers
@@ -52,7 +54,7 @@ class _Classifier:
         by_class = scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
         score_of_predicted = by_class[np.arange(len(by_class)), numbers]
         if not np.allclose(score_of_predicted, by_class.max(1)):
-            raise OutputError(
+            raise OutputKindError(
                 f"The model's predict does not always choose the class that its {self.method} puts first. "
                 "To test what predict says, use Subject(model, output='labels')."
             )

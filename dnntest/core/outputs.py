@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from .classes import match_classes
-from .errors import OutputError
+from .errors import OutputError, OutputKindError
 from .preprocessing import Preprocessing
 from .suite import Batch
 
@@ -39,13 +39,15 @@ def _entry(result: Any, key: str | int | None) -> Any:
         try:
             result = (_by_name(result, key) if isinstance(key, str) else result)[key]
         except (KeyError, IndexError, TypeError) as error:
-            raise OutputError(f"The model's {type(result).__name__} has no entry {key!r}. Mend output_key.") from error
+            raise OutputKindError(
+                f"The model's {type(result).__name__} has no entry {key!r}. Mend output_key=."
+            ) from error
     result = _by_name(result)
     if not isinstance(result, Mapping):
         return result
     usual = [name for name in USUAL if name in result]
     if not usual and len(result) != 1:
-        raise OutputError(f"The model returned the entries {list(result)}. Choose one with output_key=.")
+        raise OutputKindError(f"The model returned the entries {list(result)}. Choose one with output_key=.")
     return result[(usual or list(result))[0]]
 
 
@@ -53,7 +55,7 @@ def extract(result: Any, key: str | int | None, classes: Sequence[str] | None) -
     "The tensor in whatever a model returned. A list of class names becomes their numbers among the `classes`."
     result = _entry(result, key)
     if isinstance(result, tuple) and hasattr(result, "indices"):
-        raise OutputError("The model returned the values and indices of max or topk. Choose one with output_key=.")
+        raise OutputKindError("The model returned the values and indices of max or topk. Choose one with output_key=.")
     if isinstance(result, tuple) and result and isinstance(result[0], Tensor | np.ndarray):
         result = result[0]
     elif isinstance(result, list) and result and isinstance(result[0], Tensor):
@@ -98,7 +100,7 @@ def check_one_head(result: Any) -> None:
     rivals = [other.float() for other in entries[1:] if other.shape == first.shape and other.is_floating_point()]
     if not all(_is_form_of(first, rival) or _is_form_of(rival, first) for rival in rivals):
         cure = "Say which, with Subject(model, output_key=...), counting from 0."
-        raise OutputError(f"The model returned several tensors that could each be its scores. {cure}")
+        raise OutputKindError(f"The model returned several tensors that could each be its scores. {cure}")
 
 
 # %% ../../nbs/core/outputs.ipynb #6b0035d6

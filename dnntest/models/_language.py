@@ -24,7 +24,7 @@ from ..tasks.generation import MOST_WORDS
 Tokens = list[int]
 
 
-def _like_lengths(rows: Sequence[Tokens], most_tokens: int) -> Iterator[list[int]]:
+def _groups_within(rows: Sequence[Tokens], most_tokens: int) -> Iterator[list[int]]:
     "The rows' positions, in groups that hold at most so many tokens when padded. A longer row is a group alone."
     group: list[int] = []
     for position in sorted(range(len(rows)), key=lambda position: len(rows[position])):
@@ -126,7 +126,7 @@ class _LanguageModel(Wrapper):
     def _in_groups(self, prompts: Sequence[Tokens], work: Callable[[list[int]], Sequence[Any]]) -> list[Any]:
         "A result for each prompt. `work` gives those of the prompts at some positions."
         results: dict[int, Any] = {}
-        for group in _like_lengths(prompts, 1024 if device_of(self).type == "cpu" else 8192):
+        for group in _groups_within(prompts, 1024 if device_of(self).type == "cpu" else 8192):
             results.update(zip(group, work(group), strict=True))
         return [results[position] for position in range(len(prompts))]
 

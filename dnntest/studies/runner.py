@@ -55,10 +55,15 @@ class _ThisPython(AsyncKernelManager):
     def kernel_spec(self) -> KernelSpec:
         launch = [sys.executable, "-Xfrozen_modules=off", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         options = ["--IPKernelApp.capture_fd_output=False", "--IPKernelApp.log_level=CRITICAL"]
+        # As the command does, spare jsonschema the seconds that it would spend on an optional parser of IRIs.
+        options += ["--IPKernelApp.exec_lines=__import__('sys').modules.setdefault('rfc3987_syntax', None)"]
         environment = {
             "DNNTEST_PROGRESS": os.environ.get("DNNTEST_PROGRESS") or "terminal",
             "PYTHONPATH": os.pathsep.join(filter(None, [self.papers, os.environ.get("PYTHONPATH")])),
             "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+            # glibc then keeps freed memory, so that a new tensor costs no page faults.
+            "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         }
         return KernelSpec(argv=launch + options, env=environment, language="python", display_name="Python")
 

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from .._runtime.devices import precise
 from ..core.classes import match_classes, wordnet_id
-from ..core.errors import InputError, OutputError
+from ..core.errors import InputError, OutputKindError
 from ..core.outputs import USUAL, LastLayer, RawOutput, check_one_head, unsquashed
 from ..core.suite import Suite
 from ..core.task import Task, refusal
@@ -61,7 +61,7 @@ def _check_entry(result: Any, rows: Tensor, last: LastLayer, classes: Sequence[s
         entries = list(result.values())
         taken = next((name for name in USUAL if name in result), names[0])
         if _FEATURES.search(str(taken)):
-            raise OutputError(
+            raise OutputKindError(
                 f"The model gives {taken!r}, which is an embedding by its name. Say so, with "
                 "Subject(model, output='embedding', threshold=...); or if it holds scores, output='logits'."
             )
@@ -72,7 +72,9 @@ def _check_entry(result: Any, rows: Tensor, last: LastLayer, classes: Sequence[s
     is_named = not {"logits", "probabilities", "probs"}.isdisjoint(names)  # "output" could be anything
     fits_the_classes = rows.shape[1] == len(classes or ())
     if len(tables) > 1 and not is_named and not fits_the_classes and last.scores(rows) is None:
-        raise OutputError(f"The model returned {len(tables)} tensors. Say which holds the scores, with output_key=.")
+        raise OutputKindError(
+            f"The model returned {len(tables)} tensors. Say which holds the scores, with output_key=."
+        )
 
 
 # %% ../../nbs/tasks/classification.ipynb #701bcee5
@@ -112,7 +114,7 @@ def _guess_output(rows: Tensor, last: LastLayer, classes: Sequence[str] | None) 
         doubt = "what could be the features of a network with no head, an 'embedding', or else 'logits'"
     else:
         return "logits"
-    raise OutputError(f"The model gives {doubt}. Say which, with Subject(model, output=...).")
+    raise OutputKindError(f"The model gives {doubt}. Say which, with Subject(model, output=...).")
 
 
 # %% ../../nbs/tasks/classification.ipynb #075db665
@@ -121,15 +123,15 @@ def _check_output(rows: Tensor, output: str, classes: Sequence[str] | None) -> N
     width = rows.shape[1]
     if (width > 1) != (output in ("logits", "probabilities")):
         others = "'logits' or 'probabilities'" if width > 1 else "'logit', 'probability' or 'labels'"
-        raise OutputError(f"{width} numbers an input cannot be {output!r}. Try output={others}.")
+        raise OutputKindError(f"{width} numbers an input cannot be {output!r}. Try output={others}.")
     if output.startswith("probabilit") and not _are_probabilities(rows):
         other = "logits" if width > 1 else "logit"
-        raise OutputError(f"The outputs are not {output}. Try output={other!r}.")
+        raise OutputKindError(f"The outputs are not {output}. Try output={other!r}.")
     if output == "labels":
         if (rows != rows.long()).any() or rows.min() < 0 or (classes and rows.max() >= len(classes)):
-            raise OutputError("The model's labels are not the numbers of its classes. Mend classes= or output=.")
+            raise OutputKindError("The model's labels are not the numbers of its classes. Mend classes= or output=.")
     elif classes and len(classes) != max(width, 2):
-        raise OutputError(f"The model scores {max(width, 2)} classes but {len(classes)} are named. Mend classes=.")
+        raise OutputKindError(f"The model scores {max(width, 2)} classes but {len(classes)} are named. Mend classes=.")
 
 
 # %% ../../nbs/tasks/classification.ipynb #876c633f

@@ -18,7 +18,7 @@ from torch import Tensor
 from .._runtime.items import Batched, Items, Storable
 from .._runtime.words import spaced
 from ..core.answers import unparsed
-from ..core.errors import InputError, OutputError
+from ..core.errors import InputError, OutputError, OutputKindError
 from ..core.outputs import RawOutput
 from ..core.suite import Suite
 from ..core.task import Task
@@ -176,7 +176,7 @@ class Generation(Task):
         essays = [reply for reply, listed in zip(replies, options, strict=True) if not listed and _is_essay(reply)]
         if len(essays) > max(3, 0.9 * len(batch)):
             cure = "Ask for a short answer, or give options, so that output='text' can be read."
-            raise OutputError(f"The model writes at length, as in {essays[0].text!r:.80}. {_NO_FREE_TEXT} {cure}")
+            raise OutputKindError(f"The model writes at length, as in {essays[0].text!r:.80}. {_NO_FREE_TEXT} {cure}")
         return replies
 
     def answers(self, outputs: Batched) -> Items:

@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 from .._runtime.devices import precise
 from ..core.classes import match_classes
-from ..core.errors import InputError, OutputError
+from ..core.errors import InputError, OutputKindError
 from ..core.outputs import LastLayer, RawOutput, check_one_head, unsquashed
 from ..core.suite import Suite
 from ..core.task import Task
@@ -63,12 +63,12 @@ def _guess_output(rows: Tensor, last: LastLayer) -> str:
         return "logits"
     cure = "Say which, with Subject(model, output=...)."
     if rows.min() < 0:
-        raise OutputError(
+        raise OutputKindError(
             f"These could be 'logits', or the logarithms of 'probabilities'. For logarithms, return their exp(). {cure}"
         )
     if last.is_squashed(rows) or not rows.is_floating_point():
         return "probabilities"
-    raise OutputError(f"These could be 'probabilities' or small 'logits'. {cure}")
+    raise OutputKindError(f"These could be 'probabilities' or small 'logits'. {cure}")
 
 
 # %% ../../nbs/tasks/multilabel.ipynb #a66e7b65
@@ -90,9 +90,9 @@ class MultiLabel(Task):
             check_one_head(raw.value)
         self.output = self.output or _guess_output(rows.detach(), raw.last_layer)
         if self.output == "probabilities" and (rows.min() < 0 or rows.max() > 1):
-            raise OutputError("The outputs are not probabilities. Try output='logits'.")
+            raise OutputKindError("The outputs are not probabilities. Try output='logits'.")
         if self.classes and len(self.classes) != rows.shape[1]:
-            raise OutputError(
+            raise OutputKindError(
                 f"The model scores {rows.shape[1]} labels but {len(self.classes)} are named. Mend classes=."
             )
         self.width = rows.shape[1]

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 
 from .._runtime.items import Batched, Items
 from ..core.classes import name_key
-from ..core.errors import InputError, OutputError
+from ..core.errors import InputError, OutputError, OutputKindError
 from ..core.finding import Finding
 from ..core.outputs import RawOutput, check_one_head, extract
 from ..core.preprocessing import Preprocessing
@@ -137,17 +137,19 @@ class Segmentation(Task):
         "Learn how many scores each pixel has, and what a lone one is. Raises if they do not fit the settings."
         channels = maps.shape[1]
         if self.count not in (0, max(channels, 2)):
-            raise OutputError(f"The model gave {channels} channels, but has {self.count} classes. Mend classes=.")
+            raise OutputKindError(f"The model gave {channels} channels, but has {self.count} classes. Mend classes=.")
         self.width = channels
         are_shares = bool(maps.min() >= 0 and maps.max() <= 1)
         if channels == 1:
             self.output = self.output or ("probabilities" if are_shares else "logits")
             if self.output == "probabilities" and not are_shares:
-                raise OutputError("The model's scores lie outside [0, 1]. If they are logits, give output='logits'.")
+                raise OutputKindError(
+                    "The model's scores lie outside [0, 1]. If they are logits, give output='logits'."
+                )
         elif self.threshold is not None:
-            raise OutputError("Of several classes= the best one wins, so there is no threshold. Leave it out.")
+            raise OutputKindError("Of several classes the best one wins, so there is no threshold. Leave it out.")
         elif self.output != "logits" and are_shares and (maps.float().sum(1) - 1).abs().max() > 0.05:
-            raise OutputError(
+            raise OutputKindError(
                 "The channels look like probabilities, but do not add up to 1. If a pixel may have several classes, "
                 "test one channel at a time. If the greatest is its class, give output='logits'."
             )
@@ -164,10 +166,12 @@ class Segmentation(Task):
     def _check_class_numbers(self, maps: Tensor) -> None:
         "Raise unless these are numbers of the model's classes. 255 is one only if it has so many."
         if maps.shape[1] > 1 or maps.double().frac().any():
-            raise OutputError("A map of classes has one whole number for each pixel. For scores, mend output=.")
+            raise OutputKindError("A map of classes has one whole number for each pixel. For scores, mend output=.")
         highest = int(maps.max())
         if highest >= (self.count or 255):
-            raise OutputError(f"The model gave a pixel the class {highest}. Number them from 0, and name all classes=.")
+            raise OutputKindError(
+                f"The model gave a pixel the class {highest}. Number them from 0, and name all classes=."
+            )
 
     def read(self, raw: RawOutput) -> Items:
         raw.batch.modality.require("sizes", "Segmentation")

@@ -17,7 +17,6 @@ __all__ = [
 ]
 
 # %% ../../nbs/testing/asking.ipynb #8eadcf34
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -32,7 +31,7 @@ from .._runtime.items import Batched
 from .._runtime.memory import is_shortage
 from .._runtime.rows import UnreadableError
 from ..core.answers import unparsed
-from ..core.errors import DnntestError, OutputError
+from ..core.errors import DnntestError, OutputKindError
 from ..core.oracle import RandomModelError
 from ..core.subject import Subject
 from ..core.suite import Batch
@@ -61,11 +60,7 @@ def tallying() -> Iterator[Counter[str]]:
         _tally.reset(token)
 
 
-def _is_about_the_set_up(error: BaseException) -> bool:
-    "Whether the error would come back for every input, until the user mends how the model or the files were given."
-    if isinstance(error, OutputError):  # it does if the cure that it names is one of the options of `Subject`
-        return bool(re.search(r"(output|output_key|classes)=", str(error)))
-    return isinstance(error, RandomModelError | UnreadableError)
+_ABOUT_THE_SET_UP = (OutputKindError, RandomModelError, UnreadableError)
 
 
 @contextmanager
@@ -75,7 +70,7 @@ def surviving(enabled: bool = True) -> Iterator[list[Exception]]:
     try:
         yield caught
     except (Exception, SystemExit) as error:
-        if not enabled or _is_about_the_set_up(error):
+        if not enabled or isinstance(error, _ABOUT_THE_SET_UP):
             raise
         caught.append(error.with_traceback(None) if isinstance(error, Exception) else RuntimeError("it called exit"))
         tally = _tally.get()
