@@ -19,7 +19,7 @@ from dnntest.transforms import Transformation, standard_transformations
 
 
 def one_at_a_time(net: torch.nn.Module, seeds: Suite, changes: list[Transformation], iterations: int) -> None:
-    """Algorithm 1 written plainly and leanly: one pass for each mutant, with the parent's answer remembered."""
+    """Algorithm 1 written plainly and leanly: one pass for each test, with the parent's answer remembered."""
     draws = random.Random(0)
     seen = []
     layers = [layer for layer in net.modules() if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear)]
@@ -42,13 +42,13 @@ def one_at_a_time(net: torch.nn.Module, seeds: Suite, changes: list[Transformati
             t = draws.choice(changes)
             priorities[i] -= 1
             extent = torch.tensor([draws.uniform(*t.extents or (0, 0))])
-            mutant = t.apply(Batch(corpus[i]), extent, [draws.getrandbits(63)]).float().clamp(0, 1)
-            [answer], hit = run(mutant)
+            changed = t.apply(Batch(corpus[i]), extent, [draws.getrandbits(63)]).float().clamp(0, 1)
+            [answer], hit = run(changed)
             if answer != answers[i]:
-                failures.append(mutant)
+                failures.append(changed)
             elif (hit & ~covered).any():
                 covered |= hit
-                corpus = [*corpus, mutant]
+                corpus = [*corpus, changed]
                 priorities = [*priorities, 10]
                 answers = [*answers, answer]
     for hook in hooks:
@@ -64,7 +64,7 @@ def main() -> None:
         "the default rounds of 64": lambda: fuzz(lenet, digits, changes, objective=NC()),
         "rounds of 500": lambda: fuzz(lenet, digits, changes, objective=NC(), round_size=500),
     }
-    compare(works, 5, "in an NC-guided campaign of 5,000 mutants on LeNet-5", 1 / 8)
+    compare(works, 5, "in an NC-guided campaign of 5,000 tests on LeNet-5", 1 / 8)
 
     torch.manual_seed(0)
     resnet: Subject = from_timm(timm.create_model("resnet18").to(memory_format=torch.channels_last).eval())
@@ -79,7 +79,7 @@ def main() -> None:
     def campaign() -> None:
         fuzz(resnet, photos, changes, objective=NC(), iterations=320, priority=20)
 
-    works = {"bare batched passes": bare, "320 mutants": campaign}
+    works = {"bare batched passes": bare, "320 tests": campaign}
     compare(works, 3, "on ResNet-18 with random weights, the set-up included", 1.5)
 
 

@@ -1,24 +1,21 @@
-"""How much of the default two minutes goes into tests of a text model, and into the passes of a detector.
+"""How much of an audit's time goes into tests of a text model, and into the passes of a detector.
 
 The targets are 0.6 tests for each bare pass that would fit the budget, and 0.8 of the time in the detector.
 Needs sst2 and coco_val_50 in DNNTEST_DATA.
 """
 
-import json
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import torch
+from _auditing import DEFAULT_BUDGET, PASSES_A_TEST, audited, budgets
 from _timing import record, seconds
 
 from dnntest import load_subject, load_suite
 
 TEXT = "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-BUDGET = 120
 TIMED = """
 import atexit, pathlib, time
 from dnntest import load_subject
@@ -32,38 +29,39 @@ def build():
 """
 
 
-def audited(folder: str, model: str, inputs: Path) -> tuple[dict, float]:
-    command = [Path(sys.executable).with_name("dnntest"), "audit", model, inputs]
-    taken = seconds(lambda: subprocess.run(command, cwd=folder, check=True))
-    return json.loads(Path(folder, "audit/report.json").read_text()), taken
+def texts_audit(table: Path) -> None:
+    subject = load_subject(TEXT)
+    texts = sorted(load_suite(table)[::4].texts, key=len)
+    batches = [subject.tokeniser(texts[i : i + 32]) for i in range(0, len(texts), 32)]
+
+    @torch.no_grad()
+    def bare() -> None:
+        for x, lengths in batches:
+            subject.model(x.to(subject.device), lengths)
+
+    timed = [seconds(bare), seconds(bare)]
+    runs = [audited(TEXT, table, budget) for budget in budgets(timed[-1] / len(texts))]
+    pace = statistics.median([*timed, seconds(bare)]) / len(texts)
+    for run in runs:
+        passes = run.budget / pace
+        work = f"one of the {run.tests:,} tests of {run.command}, with DistilBERT on SST-2, all else included"
+        peer = f"a bare pass, batched by length, of which {round(passes, -2):,.0f} would fit"
+        record(work, peer, passes / run.tests, PASSES_A_TEST)
+
+
+def detector_audit(annotations: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "timed.py").write_text(TIMED)
+        run = audited("timed.py:build", annotations, DEFAULT_BUDGET, cwd=folder)
+        in_the_model = float(Path(folder, "seconds").read_text())
+    work = f"{run.command} with DETR: {run.report['images_predicted']} clean photos and {run.tests} tests"
+    record(work, "its time in the model", run.seconds / in_the_model, 1 / 0.8)
 
 
 def main() -> None:
     data = Path(os.environ["DNNTEST_DATA"]).resolve()
-    subject = load_subject(TEXT)
-    texts = sorted(load_suite(data / "sst2/dev.tsv")[::4].texts, key=len)
-    batches = [subject.tokeniser(texts[i : i + 32]) for i in range(0, len(texts), 32)]
-
-    def pace() -> float:
-        with torch.no_grad():
-            return seconds(lambda: [subject.model(x.to(subject.device), lengths) for x, lengths in batches]) / len(
-                texts
-            )
-
-    with tempfile.TemporaryDirectory() as folder:
-        paces = [pace(), pace()]
-        report, _ = audited(folder, TEXT, data / "sst2/dev.tsv")
-        work = f"one of the {report['tests']:,} tests of `dnntest audit`, with DistilBERT on SST-2, all else included"
-        record(
-            work,
-            "a bare pass, batched by length",
-            BUDGET / statistics.median([*paces, pace()]) / report["tests"],
-            1 / 0.6,
-        )
-        Path(folder, "timed.py").write_text(TIMED)
-        report, taken = audited(folder, "timed.py:build", data / "coco_val_50/annotations/instances_val2017.json")
-        work = f"`dnntest audit` with DETR: {report['images_predicted']} clean photos and {report['tests']} tests"
-        record(work, "its time in the model", taken / float(Path(folder, "seconds").read_text()), 1 / 0.8)
+    texts_audit(data / "sst2/dev.tsv")
+    detector_audit(data / "coco_val_50/annotations/instances_val2017.json")
 
 
 if __name__ == "__main__":

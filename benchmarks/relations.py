@@ -40,7 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="timm:resnet50.a1_in1k")
     parser.add_argument("--images", type=int, default=16)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     photos = sample_photos(size=(320, 427)).x
     with tempfile.TemporaryDirectory() as folder:
