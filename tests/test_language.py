@@ -16,7 +16,7 @@ import torch
 from typer.testing import CliRunner
 
 from dnntest import Subject, Suite, load_subject, load_suite
-from dnntest.audit import audit
+from dnntest.audit import audit, compare
 from dnntest.cli import _app
 from dnntest.core.errors import DnntestError
 from dnntest.models import from_endpoint, from_huggingface
@@ -115,6 +115,17 @@ def test_a_reply_that_cannot_be_parsed_is_never_a_wrong_answer():
     assert not report.tests["failed"].any()
     assert flaws(report) == ["Some formats get replies that cannot be parsed"]
     assert "count neither as right nor as wrong" in str(report)
+    assert "In 1 more, no answer could be parsed." in str(report)
+
+
+def test_noise_alone_neither_fails_nor_passes_a_limit_on_agreement():
+    options = {"min_agreement": 0.9, "tests": 5, "transformations": [OptionOrder()]}
+    noisy = simulated_model(knows=1, slips=0.3)
+    again = compare(noisy, noisy, sample_sums(80), **options)
+    assert again.agreement.high < 0.9 and again.outcome == "undecided" and "include its noise" in again.summary
+    contrary = Subject(lambda prompts: ["A"] * len(prompts), task="generation")
+    checks = compare(noisy, contrary, sample_sums(80), **options).checks()
+    assert [check.outcome for check in checks if check.name == "clean answers"] == ["failed"]
 
 
 def test_an_audit_refuses_free_text():

@@ -111,6 +111,7 @@ def test_an_audit_shows_where_the_mask_changed(network, tmp_path):
     assert [finding.name for finding in report.findings] == ["noise"]
     page = (report.save(tmp_path) / "report.html").read_text("utf-8")
     assert 'alt="where the mask changed"' in page and f"mean IoU is {mean_iou(network, shapes):.3f}" in page
+    assert "dnntest repair" not in page
     failures = Suite.load(tmp_path / "failures.suite")
     assert network.accuracy(failures) == 0 and failures.provenance["faults"].str.contains("% wrong").all()
     assert "failed" not in {check.outcome for check in report.checks(baseline=tmp_path)}
@@ -185,6 +186,51 @@ def test_layouts_that_could_be_misread_are_refused(tmp_path):
     for folder, message in refusals.items():
         with pytest.raises(InputError, match=message):
             load_suite(tmp_path / folder, exact())
+
+
+def test_the_names_that_a_tool_wrote_beside_its_masks_are_read(tmp_path):
+    reordered = exact(lambda x: by_colour(x)[:, [0, 3, 1, 2]]).replace(classes=[CLASSES[i] for i in (0, 3, 1, 2)])
+    labelme = write_folder(tmp_path / "labelme", 3, "JPEGImages", "SegmentationClass")
+    (labelme / "class_names.txt").write_text("_background_\ndisc\nbox\ntriangle")
+    assert mean_iou(reordered, load_suite(labelme, reordered, rename={"box": "square"})) == 1
+    (labelme / "class_names.txt").write_text("disc")
+    with pytest.raises(InputError, match="Name every one, from 0"):
+        load_suite(labelme, reordered)
+
+    roboflow = write_folder(tmp_path / "roboflow", 3, ".", "masks")
+    for mask in list(roboflow.glob("masks/*")):
+        mask.rename(roboflow / f"{mask.stem}_mask.png")
+    (roboflow / "_classes.csv").write_text("Pixel Value, Class\n0, background\n1, disc\n2, square\n3, triangle\n")
+    suite = load_suite(roboflow, reordered)
+    assert suite.ids == ("0.png", "1.png", "2.png") and mean_iou(reordered, suite) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_missing_images_are_counted_and_training_images_are_not_read(tmp_path):
+    write_folder(tmp_path, 4)
+    (tmp_path / "images/3.png").unlink()
+    assert list(load_suite(tmp_path, exact()).origin.skipped) == ["the image of 3.png"]
+    (tmp_path / "ImageSets/Segmentation").mkdir(parents=True)
+    (tmp_path / "ImageSets/Segmentation/train.txt").write_text("0\n1\n")
+    (tmp_path / "ImageSets/Segmentation/test.txt").write_text("2\nlost one\n")
+    for suite in (load_suite(tmp_path, exact()), load_suite(tmp_path / "masks", exact(), images=tmp_path / "images")):
+        assert suite.ids == ("2.png",) and list(suite.origin.skipped) == ["the image of lost one"]
+
+
+@pytest.mark.parametrize("slip", ["none", "misspelt", "boxes only"])
+def test_no_gate_passes_on_a_class_that_was_never_judged(tmp_path, slip):
+    contents = write_coco(tmp_path, 16)
+    if slip == "misspelt":
+        contents["categories"][0]["name"] = "traingle"
+    for annotation in contents["annotations"]:
+        if slip == "boxes only" and annotation["category_id"] == 30:
+            annotation["bbox"] = coco_masks.toBbox(annotation.pop("segmentation")).tolist()
+    (tmp_path / "coco.json").write_text(json.dumps(contents))
+    report = audit(exact(), load_suite(tmp_path / "coco.json", exact()), tests=4, transformations=[Reflection()])
+    [check] = report.checks(min_accuracy=0.75)
+    assert check.outcome == ("passed" if slip == "none" else "undecided")
+    with_triangles = sum(3 in mask.areas for mask in sample_masks(16).y)
+    assert report.preflight.unmatched_objects == (0 if slip == "none" else with_triangles)
 
 
 def assert_as_pycocotools(path):

@@ -222,7 +222,8 @@ def _not_asked(set_up: SetUp, tuned: int) -> dict[str, str]:
         example = f"{located(name, set_up.inputs.origin)} ({why.rstrip('.')})"
         counts["skipped inputs"] = f"{len(facts.skipped):,} of {total:,}, such as {example}"
     if facts.unmatched_objects:
-        counts["objects"] = f"{facts.unmatched_objects:,} of {facts.objects:,} have a class that the model lacks"
+        share = f"{facts.unmatched_objects:,} of {facts.objects:,}"
+        counts[f"{facts.object_noun}s"] = f"{share} have a class that the model lacks"
     if tuned:
         share = f"{tuned:,} of {facts.images + tuned:,}"
         counts[f"{facts.noun}s of the repair"] = f"{share} are in the half that these weights were tuned on"

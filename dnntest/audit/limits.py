@@ -77,7 +77,7 @@ class Unseen:
         if facts.skipped_inputs:
             sentences.append(f"{facts.skipped_inputs:,} {facts.noun}(s) were skipped: mend or remove them.")
         if facts.unmatched_objects:
-            lacking = f"{facts.unmatched_objects:,} annotated object(s) have a class that the model lacks"
+            lacking = f"{facts.unmatched_objects:,} annotated {facts.object_noun}(s) have a class that the model lacks"
             sentences.append(f"{lacking}: rename the class, or remove them.")
         if unparsed:
             sentences.append(f"{unparsed:,} answer(s) could not be parsed: see what the model says instead.")

@@ -85,14 +85,14 @@ def _surely_harmful(tests: pd.DataFrame) -> pd.DataFrame:
 
 
 def property_findings(
-    tests: pd.DataFrame, noun: str = "image", units: Mapping[str, str] | None = None
+    tests: pd.DataFrame, noun: str = "image", units: Mapping[str, str] | None = None, *, can_repair: bool = False
 ) -> list[Finding]:
     "A finding for each of the three worst properties that are surely harmful. `units` says what their extents measure."
     findings = []
     unranked = leaders(tests)
     are_objects = "object" in tests
     advice = f"If your {noun}s can change in this way, train with the change"
-    advice += "." if are_objects or has_noise(tests) else ". For a PyTorch model, try dnntest repair."
+    advice += ". For a PyTorch model, try dnntest repair." if can_repair and not has_noise(tests) else "."
     for row in _surely_harmful(tests)[:3].to_dict("records"):
         name = row["property"]
         its_tests = tests[tests["property"] == name]

@@ -104,7 +104,9 @@ class Report:
         Flaws that its task or modality found come first. Then comes any shortcut, since that makes other figures
         mislead. The rest are in the order of the lower ends of their intervals.
         """
-        usual = [*self.diagnosis.findings, *property_findings(self.rated, self.preflight.noun, self.planned)]
+        can_repair = self.task.offers("truth") and self.task.offers("margin")
+        properties = property_findings(self.rated, self.preflight.noun, self.planned, can_repair=can_repair)
+        usual = [*self.diagnosis.findings, *properties]
         usual.sort(key=lambda finding: (finding.kind != "shortcut", -finding.effect.low))
         return [finding for finding in self.supplied if finding.is_flaw] + usual
 

@@ -343,6 +343,9 @@ def _audit(
     reference: Annotated[
         str | None, typer.Option(metavar="IMAGES", help="Other images to fit the validator on, or a .validator file.")
     ] = None,
+    reference_split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The split of --reference to read, such as train.")
+    ] = None,
     tests: Annotated[int | None, typer.Option(metavar="N", help="Make so many tests, however long that takes.")] = None,
     transformations: _Changes = None,
     white_box: Annotated[bool, typer.Option("--white-box", help="Add attacks, coverage and a mutation score.")] = False,

@@ -25,7 +25,7 @@ from ..audit.auditing import Options, audited
 from ..audit.baseline import read_baseline
 from ..audit.limits import NO_LABELS, limited
 from ..audit.page import Decision
-from ..audit.repairing import check_classes, repair, split_for_repair
+from ..audit.repairing import check_classes, check_repairable, repair, split_for_repair
 from ._changes import chosen, named_changes
 from ._inputs import Inputs
 from ..comparison.comparing import Request, compared
@@ -209,6 +209,8 @@ def run_audit(
     validator = load_validator(reference) if reference and reference.lower().endswith(".validator") else None
     if reference and not validator:
         check_source(reference)
+    elif inputs.reference_split:
+        raise InputError("--reference-split chooses among the inputs of --reference. Give those, or leave it out.")
     check_source(inputs.images)
     parse_model_name(inputs.model)
     with keeping_replies(), audit_folder(out, REPORT) as folder:
@@ -217,7 +219,7 @@ def run_audit(
             suite = inputs.suite(subject)
             wanted = chosen(named, subject, suite) if named else None
             gate.check_applies(subject, suite, wanted)
-            others = validator or (inputs.suite(subject, reference) if reference else None)
+            others = validator or (inputs.reference(subject, reference) if reference else None)
             options = Options(others, wanted, inputs.other_columns(suite, subject), white_box, fast, inputs.seed, say)
             report = replace(audited(subject, suite, budget, options), inputs=printable(inputs.images))
         say(f"\n{report}")
@@ -323,9 +325,10 @@ def run_repair(
         raise InputError(f"The new weights would replace {weights}. Move that file first.")
     with audit_folder(folder, REPAIR) as owned, _noting(say):
         subject = inputs.subject(inputs.model, weights)
+        check_repairable(subject)
         suite = inputs.suite(subject)
         failures = Suite.load(folder / "failures.suite")
-        if subject.task.offers("truth") and suite.y is not None and not only_these_classes:  # before training is wasted
+        if suite.y is not None and not only_these_classes:  # before training is wasted
             *_, unchecked = split_for_repair(subject, with_model_labels(subject, suite)[0])
             check_classes(unchecked)
         wanted = chosen(named_changes(changes), subject, suite) if changes else None

@@ -16,6 +16,7 @@ from torch import nn
 
 from .._runtime.checks import check_whole
 from .._runtime.formats import if_damaged
+from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import check_source, columns_of, is_table, read_unmatched
@@ -43,6 +44,7 @@ class Inputs:
     text_column: Sequence[str] | None = None
     label_column: str | None = None
     split: str | None = None
+    reference_split: str | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Inputs":
@@ -87,17 +89,24 @@ class Inputs:
             subject.preprocessing = replace(subject.preprocessing, channels=entry.in_channels)  # folders mix the two
         return subject
 
-    def suite(self, subject: Subject, source: str | None = None) -> Suite:
+    def suite(self, subject: Subject) -> Suite:
         "Images as `subject` takes them, with their own class names."
         with if_damaged("--rename takes pairs of names, as in motorbike=motorcycle,sofa=couch."):
             pairs = (pair.split("=") for pair in self.rename.split(",")) if self.rename else ()
             rename = {old.strip(): new.strip() for old, new in pairs}
-        columns = self.columns
-        if source is not None:  # a reference, whose split would be another
-            columns = columns | {"split": None} if is_table(source) else {}
         return read_unmatched(
-            source or self.images, subject.preprocessing, subject, images=self.image_folder, rename=rename, **columns
+            self.images, subject.preprocessing, subject, images=self.image_folder, rename=rename, **self.columns
         )
+
+    def reference(self, subject: Subject, source: str) -> Suite:
+        "Other inputs, which are read in the same way but have a split of their own."
+        others = replace(self, images=source, split=self.reference_split)
+        if not is_table(source):
+            others = replace(others, text_column=None, label_column=None)
+        try:
+            return others.suite(subject)
+        except InputError as error:
+            raise InputError(str(error).replace("--split", "--reference-split")) from error
 
     @property
     def columns(self) -> dict[str, Any]:

@@ -200,6 +200,7 @@ def _recipe(old: Subject, new: Subject, suite: Suite, budget: Budget, request: R
         tolerance=request.tolerance,
         retrained=retrained,
         floor_name="A second training" if request.retrained else "A second run",
+        samples=old.samples,
         distances=_distances(pair),
         findings=findings,
         scores=_headline_scores(pair),

@@ -74,10 +74,16 @@ class Tolerance:
 
 
 # %% ../../nbs/comparison/result.ipynb #d7ab37bd
+def _excess(clean: pd.DataFrame, retrained: pd.DataFrame) -> Estimate:
+    "The share of the answers that the new model changed, less the share that the yardstick did."
+    both = clean.merge(retrained, on="source", suffixes=("", " retrained"))
+    return bounded_mean(both["changed"] - both["changed retrained"], (-1, 1))
+
+
 def _beside_the_floor(clean: pd.DataFrame, retrained: pd.DataFrame, name: str = "A second training") -> str:
     "A sentence on whether the new model changed more answers than the one of this `name` did."
     both = clean.merge(retrained, on="source", suffixes=("", " retrained"))
-    excess = bounded_mean(both["changed"] - both["changed retrained"], (-1, 1))
+    excess = _excess(clean, retrained)
     verdict = "clearly more" if excess.low > 0 else "clearly fewer" if excess.high < 0 else "not clearly more or fewer"
     floor = f"{name} of the old model changed {both['changed retrained'].mean():.1%} of the answers"
     return f"{floor}, and the new model {both['changed'].mean():.1%}, which is {verdict}."
@@ -155,6 +161,7 @@ class Comparison:
     scores: Mapping[str, tuple[Estimate, Estimate]] = field(default_factory=dict)  # headline ones, old and new
     unparsed: int = 0
     floor_name: str = "A second training"
+    samples: bool = False  # whether the old model does
     has_parts: bool = False
     seconds: float = 0
     seed: int = 0
@@ -241,16 +248,29 @@ class Comparison:
         checks = drop_checks(wholes, self._parts, max_drop=tolerance.drop, hidden=self.hidden, noun=self.noun)
         return {check.name: check for check in checks}
 
+    @property
+    def _noise(self) -> float:
+        "The share of its answers that the old model changes by sampling, or 0."
+        return float(self.retrained["changed"].mean()) if self.samples and self.retrained is not None else 0
+
+    def _agreement_check(self, least: float | None) -> Check:
+        "Whether the models agree enough. The old model's own noise neither fails the new one nor excuses it."
+        check = agreement_check(self.clean["changed"], min_agreement=least, hidden=self.hidden, noun=self.noun)
+        if check.outcome != "failed" or least is None or self.retrained is None or not self._noise:
+            return check
+        if _excess(self.clean, self.retrained).low > 1 - least:
+            return check
+        cure = "Turn sampling off; or with labels, give --max-drop in place of --min-agreement."
+        why = f"But the old model samples, and changes {self._noise:.1%} of its own answers."
+        return Check(check.name, "undecided", f"{check.message} {why} {cure}")
+
     def _checks(self, tolerance: Tolerance) -> list[Check]:
         "The gate: the clean inputs as a whole, then each family of groups, and then what was never seen."
         tolerance.check_measurable(labelled=self.labelled)
         drops = self._drop_checks(tolerance)
         checks: list[Check | None] = [drops.get(f"clean {self.noun}s")]
         if tolerance.min_agreement is not None or not self.labelled:
-            least = tolerance.min_agreement
-            checks.append(
-                agreement_check(self.clean["changed"], min_agreement=least, hidden=self.hidden, noun=self.noun)
-            )
+            checks.append(self._agreement_check(tolerance.min_agreement))
         if not self.labelled:
             checks.append(lost_class_check({name: rows["changed"] for name, rows in self._families["classes"].items()}))
         for family, rates in self._rates.items():
@@ -299,6 +319,11 @@ class Comparison:
         }
         lines = [f"Left out: {count:,} inputs {why}." for why, count in left_out.items() if count]
         lines += [f"Not checked: {too_few(self.unchecked)}."] if self.unchecked else []
+        if self._noise:
+            lines.append(
+                "The old model samples, so the changed answers and the flips include its noise. In the drop, that "
+                "noise cancels out."
+            )
         if not self.is_framed_alike:
             lines.append(
                 "The models resize or crop differently. Each read the clean images in its own way. The changed ones "

@@ -85,17 +85,27 @@ def option_columns(names: Sequence[str]) -> dict[str, str]:
     return columns if len(columns) > 1 and is_a_run else {}
 
 
+def _unlettered(options: Options) -> Options:
+    "The options without their letters, if each begins with its own, as `A) Rome` and `B) Paris` do."
+    marked = zip(ascii_uppercase, options.texts, strict=False)
+    found = [re.fullmatch(rf"(?is)\(?{letter}(?:\)\s*|[.:]\s+)(\S.*)", text) for letter, text in marked]
+    texts = [match[1] for match in found if match]
+    if len(texts) < max(2, len(options.texts)):
+        return options
+    return Options(texts, labels=options.texts, columns=options.columns)
+
+
 def options_of(row: Mapping[str, Any]) -> Options:
     "The options of a row, wherever it has them."
     for name, value in row.items():
         if heading_key(name) in LIST_NAMES:
-            return options_in(value, name)
+            return _unlettered(options_in(value, name))
     columns = option_columns(list(row))
     texts = [as_text(row[name]) for name in columns.values()]
     while texts and not texts[-1]:  # a question may have fewer options than the table has columns
         texts.pop()
     letters = [mark for mark in columns if mark.isalpha()]  # numbers in headings say nothing of how answers count
-    return Options(texts, letters[: len(texts)], list(columns.values()))
+    return _unlettered(Options(texts, letters[: len(texts)], list(columns.values())))
 
 
 # %% ../../nbs/data/choices.ipynb #6b1f0b04

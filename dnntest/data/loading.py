@@ -355,6 +355,8 @@ def _matched(suite: Suite, subject: Subject) -> Suite:
     truth = subject.truth(suite)
     if truth is None or suite.y is None:
         return suite
+    if subject.task.offers("unknown_labels") and any(subject.task.unknown_labels(suite).values()):
+        return suite  # with its own classes, so that a gate can count what the model lacks
     names_still_hold = type(truth) is type(suite.y) and truth.equal(suite.y)
     return suite.replace(y=truth, classes=subject.classes or (suite.classes if names_still_hold else None))
 

@@ -34,7 +34,7 @@ from dnntest.data._choices import (
     parsed_cell,
     right_options,
 )
-from ._columns import is_prose
+from ._columns import _tells_rows_apart, is_prose
 from ._json_lines import json_table
 from ._records import TABLES, Records, headings_in, records_in
 from ._splits import one_split
@@ -73,6 +73,7 @@ def _settings(given: Mapping[str, Any]) -> _Settings:
 
 # %% ../../nbs/data/questions.ipynb #21847daa
 _HEADINGS = {  # in the order in which they are written
+    "instruction": "Instruction",
     **dict.fromkeys(["context", "ctx", "article", "paragraph"], "Context"),
     "passage": "Passage",
     "premise": "Premise",
@@ -117,11 +118,33 @@ _NO_ANSWER = ("", "-", "-1")
 _MOST_CLASSES = 20
 
 
-def _answer_column(names: Sequence[str], named: str | None) -> str | None:
+_NAME_THE_ANSWERS = "Name the column of answers, or none, with --label-column, or with answer = in a prompt file."
+
+
+def _answer_columns(names: Sequence[str], named: str | None) -> list[str]:
+    "The column that was named; or else those that are usually the answers, the likeliest first."
     if named is not None:
-        return None if named == "none" else check_choice("column of answers", named, names)
-    found = [name for key in (*_ANSWER_COLUMNS, *_CLASS_COLUMNS) for name in names if heading_key(name) == key]
-    return next(iter(found), None)
+        return [] if named == "none" else [check_choice("column of answers", named, names)]
+    return [name for key in (*_ANSWER_COLUMNS, *_CLASS_COLUMNS) for name in names if heading_key(name) == key]
+
+
+def _check_unlabelled(others: pd.DataFrame) -> None:
+    "Raise if any of the columns that the model does not read could hold the answers."
+    filled = [name for name in others.columns if others[name].ne("").any()]
+    doubtful = [name for name in filled if not _tells_rows_apart(name, others[name]) or "id" not in heading_key(name)]
+    if doubtful:
+        listed = " or ".join(map(repr, doubtful[:10]))
+        raise InputError(f"no column is called answer, but {listed} could hold the answers. {_NAME_THE_ANSWERS}")
+
+
+def _check_no_options(others: pd.DataFrame, records: Records) -> None:
+    "Raise if an unused column has a list in every row, since those could be the options."
+    for name in others.columns:
+        if all(isinstance(record.get(name), list) and len(record[name]) > 1 for record in records.values()):
+            raise InputError(
+                f"{name!r} could hold the options. If so, call it 'choices'. If not, name each column that the model "
+                "reads with --text-column, or give a template."
+            )
 
 
 def _short_answers(value: Any) -> list[str]:
@@ -165,6 +188,35 @@ def _right_answers(
     }
     written = {place: _short_answers(row.get(column)) for place, row in rows.items() if place not in stated}
     return {**right_options(chosen, answers_are), **{place: texts for place, texts in written.items() if texts}}
+
+
+def _disagreement(answers: Mapping[str, Any], others: Mapping[str, Any]) -> str | None:
+    "The first place at which two columns have no right answer in common."
+    for place, answer in answers.items():
+        other = others.get(place, answer)
+        if answer != other and (isinstance(answer, str) or set(answer).isdisjoint(other)):
+            return place
+    return None
+
+
+def _agreed_answers(
+    rows: Mapping[str, Mapping[str, Any]],
+    options: Mapping[str, Options],
+    columns: Sequence[str],
+    answers_are: str | None,
+) -> dict[str, Any]:
+    "The answers in the first of the `columns`. Raises if another of them gives other answers."
+    column, *rivals = columns
+    answers = _right_answers(rows, options, column, answers_are)
+    for rival in rivals:
+        try:
+            others = _right_answers(rows, options, rival, None)
+        except InputError:  # it names no options, so it holds something else
+            continue
+        place = _disagreement(answers, others)
+        if place and heading_key(rival) in _ANSWER_COLUMNS:
+            raise InputError(f"{place}: {column!r} and {rival!r} give different answers. {_NAME_THE_ANSWERS}")
+    return answers
 
 
 # %% ../../nbs/data/questions.ipynb #8bee4cc0
@@ -231,7 +283,8 @@ def _questions(settings: _Settings, shown_columns: Sequence[str] = ()) -> _Quest
     rows = asked | worked
 
     table = json_table(records)
-    column = _answer_column(list(table.columns), settings.answer)
+    candidates = _answer_columns(list(table.columns), settings.answer)
+    column = next(iter(candidates), None)
     listed = {}
     for place, row in rows.items():
         with _at(place):
@@ -239,7 +292,7 @@ def _questions(settings: _Settings, shown_columns: Sequence[str] = ()) -> _Quest
     has_own_options = any(options.texts for options in listed.values())
     if not has_own_options:
         listed = dict.fromkeys(rows, _shared_options(column, records))
-    answers = _right_answers(rows, listed, column, settings.answers_are) if column else {}
+    answers = _agreed_answers(rows, listed, candidates, settings.answers_are) if column else {}
 
     used = [column, *{name for options in listed.values() for name in options.columns}]
     table = table.drop(columns=used, errors="ignore")
@@ -248,6 +301,13 @@ def _questions(settings: _Settings, shown_columns: Sequence[str] = ()) -> _Quest
         has_options=any(options.texts for options in listed.values()),
         has_own_options=has_own_options,
     )
+    if column in slots_of(template):
+        raise InputError(f"its template shows the model {column!r}, which holds the answers. {_NAME_THE_ANSWERS}")
+    others = table.drop(columns=slots_of(template), errors="ignore")
+    if not (settings.template or shown_columns or any(options.texts for options in listed.values())):
+        _check_no_options(others, records)
+    if column is None and settings.answer is None:
+        _check_unlabelled(others)
     fields = {}
     for place, row in rows.items():
         with _at(place):
@@ -261,9 +321,7 @@ def _questions(settings: _Settings, shown_columns: Sequence[str] = ()) -> _Quest
     examples, shots = _worked_examples(examples, settings.shots)
     blank = Prompt(template, instruction=settings.instruction, examples=examples, shots=shots, marker=settings.marker)
     prompts = {place: replace(blank, fields=fields[place], options=listed[place].texts) for place in asked}
-    return _gathered(
-        Path(settings.data).name, prompts, answers, table.drop(columns=slots_of(template), errors="ignore")
-    )
+    return _gathered(Path(settings.data).name, prompts, answers, others)
 
 
 def _gathered(name: str, prompts: Mapping[str, Prompt], answers: Mapping[str, Any], others: pd.DataFrame) -> _Questions:
@@ -281,6 +339,8 @@ def _gathered(name: str, prompts: Mapping[str, Prompt], answers: Mapping[str, An
             skipped[place] = "is also a worked example."
     if skipped:
         example = "For example, {}: {}".format(*next(iter(skipped.items())))
+        if len(skipped) == len(prompts):
+            raise InputError(f"none of its questions can be asked. {example} Give other questions.")
         warnings.warn(f"Skipped {len(skipped)} questions; see suite.origin.skipped. {example}", stacklevel=2)
     kept = [place for place in prompts if place not in skipped]
     others = others[[place not in skipped for place in prompts]]

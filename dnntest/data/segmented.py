@@ -8,7 +8,7 @@ __all__ = ["framed_mask"]
 # %% ../../nbs/data/segmented.ipynb #e19c9e8a
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -33,7 +33,6 @@ from dnntest.data.folders import (
     _HOLDERS,
     _MASK,
     _SPLITS,
-    _check_no_masks,
     _id,
     _rows,
     _survey,
@@ -41,7 +40,7 @@ from dnntest.data.folders import (
     list_pictures,
 )
 from .images import _framed, _Header, _opened, _orientation, _turned
-from .mask_files import Outlines, Pixels, PngMasks, read_outlines
+from .mask_files import Outlines, Pixels, PngMasks, read_outlines, stated_names
 from .readers import Reader, Source
 from ..modalities.scenes import scene_rows
 from ..tasks.masks import IGNORED, Mask
@@ -94,8 +93,17 @@ def _images(folder: Path, headers: Mapping[str, _Header], preprocessing: Preproc
     return Suite(scene_rows([(channels, *size) for size in sizes], picture), kind="scenes", ids=map(_id, names))
 
 
-def _suite(source: Source, folder: Path, files: Sequence[str], masks: Mapping[str, _ReadMask] | None) -> Suite:
-    "The `files` of a folder, labelled by a function that reads each one's mask, if there are any `masks`."
+def _suite(
+    source: Source,
+    folder: Path,
+    files: Sequence[str],
+    masks: Mapping[str, _ReadMask] | None,
+    missing: Sequence[str] = (),
+) -> Suite:
+    """The `files` of a folder, labelled by a function that reads each one's mask, if there are any `masks`.
+
+    Each of the `missing` is a mask, or a name in a list, that has no image.
+    """
     if not 0 < len(files) <= _MOST_IMAGES:
         raise InputError(f"{folder} has {len(files):,} images. Give from 1 to {_MOST_IMAGES:,}.")
     headers, skipped = _survey(folder, dict.fromkeys(files))
@@ -110,13 +118,13 @@ def _suite(source: Source, folder: Path, files: Sequence[str], masks: Mapping[st
         except InputError as error:
             skipped[name] = str(error)
     usable = {name: header for name, header in headers.items() if name not in skipped}
+    skipped |= {f"the image of {name}": "is missing." for name in missing}
     example = next((f"For example, {name}: {reason}" for name, reason in skipped.items()), "")
     if not usable:
         raise InputError(f"None of the images in {folder} can be used. {example}")
     if skipped:
-        warnings.warn(
-            f"Skipped {len(skipped)} of {len(files)} files; see suite.origin.skipped. {example}", stacklevel=2
-        )
+        count = f"{len(skipped)} of {len(files) + len(missing)}"
+        warnings.warn(f"Skipped {count} files; see suite.origin.skipped. {example}", stacklevel=2)
     place = source.path.absolute().name
     origin = Origin(place, place, len(usable), source.split, skipped=skipped)
     images = _images(folder.absolute(), usable, source.preprocessing)
@@ -173,52 +181,86 @@ def _stem(name: str) -> str:
     return str(PurePosixPath(name).with_suffix(""))
 
 
-def _voc_listing(source: Source) -> set[str] | None:
-    "The stems that Pascal VOC lists for the split, by default `val`, if there is such a list."
-    listing = source.path / "ImageSets" / "Segmentation" / f"{source.split or 'val'}.txt"
-    return set(read_text(listing, limit_mb=10).split()) if listing.is_file() else None
+def _voc_listing(masks: Path, split: str | None) -> set[str] | None:
+    "The stems that Pascal VOC lists for the split, by default `val` or else `test`, if there is such a list."
+    for name in [split] if split else ["val", "test"]:
+        listing = masks.absolute().parent / "ImageSets" / "Segmentation" / f"{name}.txt"
+        if listing.is_file():
+            return {line.strip() for line in read_text(listing, limit_mb=10).split("\n")} - {""}
+    return None
 
 
-def _mask_files(folder: Path, stems: set[str]) -> dict[str, Path]:
-    "The mask in this folder for each of the images' `stems` that has one."
+def _masks_among(pictures: Collection[str]) -> set[str]:
+    "Those pictures that are named as the mask of another, as `a_mask.png` is."
+    stems = set(map(_stem, pictures))
+    endings = {name: _MASK.fullmatch(_stem(name)) for name in pictures}
+    return {name for name, found in endings.items() if found and found[1] in stems}
+
+
+def _mask_files(folder: Path, pictures: Iterable[str], stems: set[str]) -> tuple[dict[str, Path], list[str]]:
+    "Of a folder's `pictures`, the mask for each of the images' `stems` that has one; and those that are for none."
     found: dict[str, Path] = {}
-    for name in list_pictures(folder):
+    spare = []
+    for name in pictures:
         with_ending = _MASK.fullmatch(_stem(name))
         stem = with_ending[1] if with_ending and _stem(name) not in stems else _stem(name)
-        if stem in stems and found.setdefault(stem, folder / name) != folder / name:
+        if stem not in stems:
+            spare.append(name)
+        elif found.setdefault(stem, folder / name) != folder / name:
             raise InputError(f"Both {found[stem]} and {name} could be the mask of {stem}. Keep one mask an image.")
     if not found:
         raise InputError(f"No picture in {folder} is named like an image. Give PNG masks, or the path of COCO's JSON.")
-    return found
+    return found, spare
+
+
+def _png_classes(source: Source, masks: Path, reader: PngMasks) -> list[str] | None:
+    "The names of the numbers that were read, if a file states them and the model has names to match them to."
+    stated = stated_names(masks) if source.subject and source.subject.classes else None
+    if stated is None:
+        if source.rename:
+            raise InputError("PNG masks hold numbers, so they have no names to change. Leave rename out.")
+        return None
+    file, names = stated
+    highest = max(frozenset[int]().union(*reader.numbers) - {255}, default=0)
+    if highest >= len(names):
+        raise InputError(f"A mask holds {highest}, but {file} names {len(names)} classes. Name every one, from 0.")
+    rename = {check_choice("annotated class", old, names): new for old, new in (source.rename or {}).items()}
+    return [rename.get(name, name) for name in names]
 
 
 def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
-    "The images of one folder, with the masks of another."
-    listed = _voc_listing(source)
-    if source.split and listed is None:
-        images = images / source.split
-        masks = masks / source.split
-    for folder in (images, masks):
+    "The images of one folder, with the masks of another or of the same."
+    listed = _voc_listing(masks, source.split)
+    split = source.split if source.split and listed is None else ""
+    image_place = images / split
+    mask_place = masks / split
+    for folder in (image_place, mask_place):
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}. Check the path, and any split.")
-    files = [name for name in list_pictures(images) if listed is None or _stem(name) in listed]
+    files = [name for name in list_pictures(image_place) if listed is None or _stem(name) in listed]
+    pictures = list(list_pictures(mask_place))
+    if images.samefile(masks):
+        pictures = sorted(_masks_among(pictures))
+        files = sorted(set(files) - set(pictures))
     splits = sorted({name.partition("/")[0] for name in files} & _SPLITS)
     if len(splits) > 1:
-        raise InputError(f"{images} holds splits ({', '.join(splits)}). Choose one, with --split or split=.")
-    if len(set(map(_stem, files))) < len(files):
-        raise InputError(f"{images} has images whose names differ only in their endings. Rename them.")
-    mask_files = _mask_files(masks, set(map(_stem, files)))
+        raise InputError(f"{image_place} holds splits ({', '.join(splits)}). Choose one, with --split or split=.")
+    stems = set(map(_stem, files))
+    if len(stems) < len(files):
+        raise InputError(f"{image_place} has images whose names differ only in their endings. Rename them.")
+    mask_files, spare = _mask_files(mask_place, pictures, stems)
     reader = PngMasks()
 
     def read(file: Path, header: _Header) -> Pixels:
         return reader.read(file)
 
     reads = {name: partial(read, mask_files[_stem(name)]) for name in files if _stem(name) in mask_files}
-    suite = _suite(source, images, files, reads)
+    suite = _suite(source, image_place, files, reads, spare if listed is None else sorted(listed - stems))
     is_binary = reader.are_black_and_white()
+    names = _png_classes(source, masks, reader)
     meaning = torch.tensor(1 if is_binary else IGNORED).short()
     labels = Items(replace(mask, classes=mask.classes.where(mask.classes != 255, meaning)) for mask in suite.y or ())
-    return suite.replace(y=labels, classes=(BACKGROUND, FOREGROUND) if is_binary else None)
+    return suite.replace(y=labels, classes=(BACKGROUND, FOREGROUND) if is_binary else names)
 
 
 def _without_masks(source: Source) -> Suite:
@@ -226,11 +268,12 @@ def _without_masks(source: Source) -> Suite:
     folder = source.path
     if source.split:
         raise InputError(f"{folder} has no folder {source.split!r}. Leave split out.")
+    if source.rename:
+        raise InputError(f"{folder} has no masks, so it has no names to change. Leave rename out.")
     for name in list_folder(folder):
         if name.lower().endswith(".json") and _is_coco(folder / name):
             raise InputError(f"{folder} holds COCO's annotations. Give the path of {name}.")
     files = list(list_pictures(folder))
-    _check_no_masks(folder, files)
     holders = {part.lower() for name in files for part in (folder.absolute().name, *name.split("/")[:-1])}
     stems = Counter(PurePosixPath(name).stem for name in files)
     if holders & _MASK_HOLDERS or 2 * sum(count for count in stems.values() if count > 1) > len(files):
@@ -251,10 +294,13 @@ class _Segmented(Reader):
     def read(self, source: Source) -> Suite:
         if not source.path.is_dir():
             return _from_coco(source)
-        if source.rename:
-            raise InputError("PNG masks hold numbers, so they have no names to change. Leave rename out.")
         if source.images:
             return _from_png_files(source, Path(source.images).expanduser(), source.path)
         images = _child(source.path, _HOLDERS)
         masks = _child(source.path, _MASK_HOLDERS)
-        return _from_png_files(source, images, masks) if images and masks else _without_masks(source)
+        if images and masks:
+            return _from_png_files(source, images, masks)
+        pictures = list_pictures(source.path)
+        if 5 * len(_masks_among(pictures)) > len(pictures):
+            return _from_png_files(source, source.path, source.path)
+        return _without_masks(source)

@@ -17,13 +17,18 @@ _KINDS = ("TextClassificationPipeline", "ImageClassificationPipeline", "ObjectDe
 _FOLLOWED = {"truncation", "max_length", "padding", "threshold", "function_to_apply"}
 _NO_EFFECT = {"top_k", "_legacy", "return_all_scores", "timeout"}  # on which answer comes first
 _CURE = "Call it in a function that returns a class name for each input, and use Subject(function, classes=[...])."
+_OTHER_CURES = {
+    "TextGenerationPipeline": "Use from_huggingface(pipeline.model, pipeline.tokenizer).",
+    "ImageSegmentationPipeline": "Use Subject(function, task='segmentation'), with a function that returns class maps.",
+}
 
 
 def _settings(pipeline: Any) -> dict[str, Any]:
     "The options that the pipeline was made with."
     kind = type(pipeline)
     if kind.__name__ not in _KINDS or not kind.__module__.startswith("transformers."):
-        raise InputError(f"dnntest cannot follow what a {kind.__name__} does. {_CURE}")
+        cure = _OTHER_CURES.get(kind.__name__, _CURE)
+        raise InputError(f"dnntest cannot follow what a {kind.__name__} does. {cure}")
     settings = {**pipeline._preprocess_params, **pipeline._forward_params, **pipeline._postprocess_params}
     unknown = settings.keys() - _FOLLOWED - _NO_EFFECT
     if settings.get("padding") == "max_length":  # which some models read

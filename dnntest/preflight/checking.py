@@ -234,15 +234,18 @@ def _scored(subject: Subject, given: Suite, clean: Answered) -> dict[str, Any]:
         facts["scores"] = task.headline_scores(clean.outputs, truth)
     if is_measurement(task):
         facts["clean_error"] = CleanError.of(task.distance(clean.answers, truth))
+    unknown = task.unknown_labels(given) if task.offers("unknown_labels") else {}
+    facts["unmatched_objects"] = sum(unknown.values())
     if task.offers("parts"):
         parts = task.parts(clean.answers, truth)
-        unknown = task.unknown_labels(given) if task.offers("unknown_labels") else {}
         facts["accuracy"] = clustered(parts["kind"] == "found", parts["place"])
-        facts["unmatched_objects"] = sum(unknown.values())
         facts["objects"] = int((parts["object"] >= 0).sum()) + sum(unknown.values())
-        if given.classes and given.classes != task.classes:
-            lacking = f"; the model lacks {', '.join(list(unknown)[:20])}" if unknown else ""
-            facts["notes"] = {"Classes": f"{len(given.classes) - len(unknown):,} matched by name{lacking}"}
+    elif unknown:  # an answer is right or wrong as a whole, so one unknown class leaves the whole of it in doubt
+        facts["objects"] = len(truth)
+        facts["object_noun"] = given.modality.noun
+    if (unknown or task.offers("parts")) and given.classes and given.classes != task.classes:
+        lacking = f"; the model lacks {', '.join(list(unknown)[:20])}" if unknown else ""
+        facts["notes"] = {"Classes": f"{len(given.classes) - len(unknown):,} matched by name{lacking}"}
     return facts
 
 

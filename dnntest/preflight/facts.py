@@ -76,8 +76,9 @@ class Preflight:
     noun: str = "image"
     notes: Mapping[str, str] = field(default_factory=dict)
     skipped_inputs: int = 0  # those of the `skipped` files that may have been inputs
-    objects: int = 0  # that are annotated, if answers have parts
-    unmatched_objects: int = 0  # those of them whose class the model lacks
+    objects: int = 0  # that are annotated; if answers have no parts, these are whole inputs
+    unmatched_objects: int = 0  # those of them with a class that the model lacks
+    object_noun: str = "object"
     clean_error: CleanError | None = None
     tolerance: float | None = None
     scores: Mapping[str, Estimate] = field(default_factory=dict)  # the task's headline scores

@@ -155,7 +155,8 @@ def _listing(marks: pd.DataFrame) -> str:
 def _format_finding(marks: pd.DataFrame) -> Finding:
     best, worst, gap, by_luck, p_value = _gap(marks)
     is_flaw = p_value < _LEVEL and gap.value >= _SMALLEST_EFFECT
-    tried = f"{len(marks.columns)} formats of the same {len(marks):,} questions"
+    answered = int(marks.notna().any().sum())
+    tried = f"{answered} formats of the same {len(marks):,} questions"
     if gap.value == 0:
         statement = f"Accuracy is {marks[best].mean():.1%} in all {tried}."
     else:
@@ -164,6 +165,8 @@ def _format_finding(marks: pd.DataFrame) -> Finding:
             f"to {marks[best].mean():.1%} ({best}). "
             f"That is a range of {_points(gap.value)}, and luck alone would give about {_points(by_luck)}."
         )
+    if answered < len(marks.columns):
+        statement += f" In {len(marks.columns) - answered} more, no answer could be parsed."
     title = "Accuracy depends on the prompt's format"
     if not is_flaw:
         title = _title_without_flaw("dependence on the format", len(marks))
@@ -293,7 +296,7 @@ def audit_findings(subject: Subject, suite: Suite, outputs: Batched, stop: Any) 
     has_options = any(map(is_movable, suite.x))
     if len(ways) > 1:
         [answers] = _asked([subject], suite, ways, lambda: stop.used >= (0.5 if has_options else 1))
-        if suite.y is not None and answers.notna().any(axis=None):
+        if suite.y is not None and answers.notna().any().sum() > 1:
             findings.append(_format_finding(_marked(subject, suite, answers)))
         findings += _unparsed_findings(answers)
     for of, picks in _all_picks(subject, suite, stop).items():

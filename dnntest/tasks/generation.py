@@ -54,9 +54,22 @@ def _is_long(text: str) -> bool:
     return len(spaced(text).split()) > MOST_WORDS
 
 
+_NUMBER = regex.compile(r"([-\u2212]?)([1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.00?|(\.\d+))?")
+
+
+def _plain(text: str) -> str:
+    "A normalised answer. If it is a number, it loses commas between thousands, and a fraction such as .0."
+    answer = normalised(text)
+    number = _NUMBER.fullmatch(answer)
+    if number is None:
+        return answer
+    sign, whole, fraction = number.groups("")
+    return ("-" if sign else "") + whole.replace(",", "") + fraction
+
+
 def short_answer(reply: str) -> str | None:
     "The normalised answer, or `None` if there is none or it is too long."
-    answer = normalised(_statement(reply))
+    answer = _plain(_statement(reply))
     return answer if answer and not _is_long(answer) else None
 
 
@@ -124,6 +137,13 @@ def _from_likelihoods(given: Any, options: Sequence[str]) -> Reply:
     return Reply(options[int(likelihoods.argmax())], likelihoods=likelihoods)
 
 
+def _past_prompt(reply: str, prompt: str) -> str:
+    "What a reply adds, if it repeats the prompt and goes on, as transformers' `generate` and pipelines do."
+    added = reply.removeprefix(prompt)
+    ends_a_word = prompt[-1:].isalnum() and added[:1].isalnum()  # as "cats" does for the prompt "cat"
+    return added if added and not ends_a_word else reply
+
+
 def _accepted(answer: Any) -> set[str]:
     "The answers that a label accepts. Of an answer itself, that is just the one."
     return {answer} if isinstance(answer, str) else set(answer or ())
@@ -139,7 +159,7 @@ def _right_answer(label: Any, options: Sequence[str], item: str) -> str | tuple[
     if options and not all(text in options for text in texts):
         raise InputError(f"The label of {item} is {label!r:.40}. Give one of its options, or its number from 0.")
     if not options:
-        texts = [normalised(str(text)) for text in texts]
+        texts = [_plain(str(text)) for text in texts]
         texts = [text for text in texts if not _is_long(text)]
     if not texts:
         raise InputError(f"The label of {item} is too long. {_NO_FREE_TEXT} Shorten it, or leave that item out.")
@@ -165,11 +185,12 @@ class Generation(Task):
         options = batch.modality.options(batch.x) if has_options else [()] * len(batch)  # type: ignore[attr-defined]
         choices = batch.modality.replies(batch.x) if has_options else [{}] * len(batch)  # type: ignore[attr-defined]
         replies = Items()
-        for reply, its_options, its_choices in zip(given, options, choices, strict=True):
+        for item, reply, its_options, its_choices in zip(batch.x, given, options, choices, strict=True):
             if reply is None:  # as a client gives for a refusal
                 replies.append(Reply(None))
             elif isinstance(reply, str):
-                answer = chosen_option(reply, its_choices) if its_options else short_answer(reply)
+                written = _past_prompt(reply, str(item)) if has_options or isinstance(item, str) else reply
+                answer = chosen_option(written, its_choices) if its_options else short_answer(written)
                 replies.append(Reply(answer, str(reply)))
             else:
                 replies.append(_from_likelihoods(reply, its_options))

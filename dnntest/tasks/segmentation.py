@@ -8,6 +8,7 @@ __all__ = ["BACKGROUND", "FOREGROUND", "Segmentation"]
 # %% ../../nbs/tasks/segmentation.ipynb #3f6d07c7
 import math
 import statistics
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -209,6 +210,16 @@ class Segmentation(Task):
             return masks
         numbers = torch.tensor([*_matched(suite.classes, self.classes, self.count), IGNORED]).short()
         return Items(replace(mask, classes=numbers[mask.classes.long()]) for mask in masks)
+
+    def unknown_labels(self, suite: Suite) -> dict[str, int]:
+        "For each labelled class that the model lacks, how many masks hold it. One that holds several counts once."
+        if suite.y is None or suite.classes is None or suite.classes == self.classes:
+            return {}
+        numbers = _matched(suite.classes, self.classes, self.count)
+        lacking = {label for label, number in enumerate(numbers) if number < 0} - {_background_in(suite.classes)}
+        held = (lacking & mask.areas.keys() for mask in suite.y)
+        counts = Counter(min(labels) for labels in held if labels)
+        return {suite.classes[label]: counts[label] for label in sorted(lacking)}
 
     # Judging them
 
