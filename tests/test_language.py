@@ -20,7 +20,7 @@ from dnntest.audit import audit, compare
 from dnntest.cli import _app
 from dnntest.core.errors import DnntestError
 from dnntest.models import from_endpoint, from_huggingface
-from dnntest.prompts import Prompt, sample_facts, sample_sums, simulated_model
+from dnntest.prompts import OptionOrder, Prompt, sample_facts, sample_sums, simulated_model
 
 QUESTIONS = [
     ("Which is a gas, in air?", ["iron", "neon", "tin"], 1),
