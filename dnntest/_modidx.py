@@ -2169,6 +2169,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'dnntest/data/mask_files.py'),
                                          'dnntest.data.mask_files._one_channel': ( 'data/mask_files.html#_one_channel',
                                                                                    'dnntest/data/mask_files.py'),
+                                         'dnntest.data.mask_files._whole_corners': ( 'data/mask_files.html#_whole_corners',
+                                                                                     'dnntest/data/mask_files.py'),
                                          'dnntest.data.mask_files.read_outlines': ( 'data/mask_files.html#read_outlines',
                                                                                     'dnntest/data/mask_files.py'),
                                          'dnntest.data.mask_files.stated_names': ( 'data/mask_files.html#stated_names',

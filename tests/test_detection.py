@@ -118,7 +118,7 @@ def test_classes_are_matched_by_name(tmp_path):
     assert PERFECT.accuracy(suite) == 1  # nobody marked discs, and it knows no circles
     assert "the model lacks circle" in repr(audit(PERFECT, suite, tests=3).preflight)
     loaded_for_it = load_suite(tmp_path / "voc", PERFECT, rename={"disc": "circle"})
-    assert audit(PERFECT, loaded_for_it, tests=3).preflight.unmatched_objects == (boxes["label"] == "circle").sum() > 0
+    assert audit(PERFECT, loaded_for_it, tests=3).preflight.unmatched_objects == (boxes["name"] == "circle").sum() > 0
     with pytest.raises(InputError, match="None of the annotated classes"):
         PERFECT.replace(classes=list("abc")).accuracy(suite)
     with pytest.raises(InputError, match="sure of no annotated object"):

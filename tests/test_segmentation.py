@@ -281,6 +281,17 @@ def test_coco_is_drawn_as_pycocotools_draws_it(tmp_path):
             load_suite(path, exact())
 
 
+@pytest.mark.parametrize("number", [float("nan"), float("inf")])
+def test_a_size_or_a_box_that_is_not_finite_is_refused(tmp_path, number):
+    contents = write_coco(tmp_path, 1)
+    wide = {"images": [contents["images"][0] | {"width": number}]}
+    box = {"image_id": 0, "category_id": 10, "bbox": [0, 0, number, 5]}
+    for key, damage in {"width": wide, "bbox": {"annotations": [*contents["annotations"], box]}}.items():
+        (tmp_path / "coco.json").write_text(json.dumps(contents | damage))
+        with pytest.raises(InputError, match=f"under the key '{key}'"):
+            load_suite(tmp_path / "coco.json", exact())
+
+
 @pytest.mark.full
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_real_coco_is_drawn_as_pycocotools_draws_it(real_data):

@@ -134,8 +134,8 @@ def _augmented(subject: Subject, clean: Suite, count: int, wanted: Wanted, seed:
 def check_repairable(subject: Subject) -> None:
     "Raise unless this is a module, with a task that has right answers and a loss."
     subject.task.require("truth", "Repair from an audit")
-    subject.require_module("Repair")
     subject.task.require("margin", "Repair")
+    subject.require_module("Repair")
 
 
 def _check_audited(subject: Subject, images: Suite, failures: Suite) -> None:

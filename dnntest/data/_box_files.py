@@ -126,8 +126,16 @@ def _by_id(entries: list[_Entry]) -> dict[str, _Entry]:
 
 
 # %% ../../nbs/data/box_files.ipynb #0ae2cc8a
+def _side(value: Any) -> float:
+    "A width or a height, or 0 if none is stated."
+    side = float(value or 0)
+    if not math.isfinite(side):
+        raise ValueError(value)
+    return side
+
+
 def _coco_page(image: _Entry) -> Page:
-    width, height = (image.read(side, lambda value: float(value or 0), "a number") for side in ("width", "height"))
+    width, height = (image.read(side, _side, "a number") for side in ("width", "height"))
     name = image.read("file_name", _name, "a file's name").replace("\\", "/")
     return Page(name, (width, height) if width and height else None)
 

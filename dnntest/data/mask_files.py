@@ -144,6 +144,10 @@ def _decoded(outline: Any, height: int, width: int) -> NDArray[np.bool_]:
     return np.array(coco_masks.decode(coco_masks.frPyObjects(with_area, height, width)).any(2))
 
 
+def _whole_corners(bbox: Any) -> list[int]:
+    return [max(0, round(edge)) for edge in _corners(bbox)]
+
+
 def _is_in_shares(outline: Any) -> bool:
     "Whether polygons lie wholly within the first pixel, as those do whose points run from 0 to 1."
     return isinstance(outline, list) and 0 < max(np.array(polygon, float).max(initial=0) for polygon in outline) <= 1
@@ -162,8 +166,8 @@ class Outlines:
         pixels = np.zeros((height, width), np.int32)
         for name, entry in self.objects:
             if not entry.fields.get("segmentation"):
-                corners = entry.read("bbox", _corners, "an outline under 'segmentation', or four numbers")
-                left, top, right, bottom = (max(0, round(edge)) for edge in corners)
+                meaning = "an outline under 'segmentation', or four numbers"
+                left, top, right, bottom = entry.read("bbox", _whole_corners, meaning)
                 pixels[top:bottom, left:right] = numbers[name]
                 continue
             meaning = f"polygons, or runs for {height} x {width} pixels,"
