@@ -82,7 +82,7 @@ class Images(Modality):
         return x.clamp(0, 1)
 
     def quantise(self, x: Tensor) -> Tensor:
-        return (255 * x).round() / 255
+        return (255 * x).round_().div_(255)
 
     def compress(self, x: Tensor) -> Tensor:
         eight_bit = (x * 255).round().to(torch.uint8)
