@@ -20,6 +20,7 @@ from dnntest.audit import Report, audit, compare, repair
 from dnntest.audit.baseline import read_baseline
 from dnntest.cli import _app
 from dnntest.core.errors import InputError
+from dnntest.core.suite import Origin
 from dnntest.data import annotated
 from dnntest.diagnosis import weak_slices
 from dnntest.text import Case, Links, Places, Spacing
@@ -165,6 +166,35 @@ def test_a_baseline_notices_a_class_that_is_no_longer_given():
     before = audit(meter(), many, **options).save("before")
     [held] = [c for c in audit(meter(), many[::2], **options).checks(baseline=before) if c.outcome != "passed"]
     assert held.outcome == "undecided" and "none of the baseline's images of light" in held.message
+
+
+def test_a_baseline_notices_a_change_that_is_no_longer_made():
+    both = {Brightness(): (-0.1, 0.1), Contrast(): (-0.1, 0.1)}
+    before = audit(meter(), GREYS, tests=160, transformations=both).save("before")
+    [held] = [check for check in audit(meter(), GREYS, **MILD).checks(baseline=before) if check.outcome != "passed"]
+    assert held.outcome == "undecided" and "none of the baseline's tests of contrast" in held.message
+
+
+@pytest.mark.parametrize("classes", [None, ["unused", "1", "2"]])
+def test_labels_that_are_counted_from_one_are_refused(classes):
+    nameless = meter(lambda x: torch.stack([0.5 - light(x), light(x) - 0.5], 1), output="logits")
+    from_one = Suite(SHADES, LABELS + 1, classes=classes, origin=Origin("photos", "photos", 40))
+    with pytest.raises(InputError, match="run from 1 to 2"):
+        audit(nameless, from_one, **MILD)
+
+
+def test_a_class_has_no_limit_where_a_test_has_several():
+    tagger = meter(lambda x: x.flatten(1)[:, :2], task="multilabel", classes=["a", "b"], output="probabilities")
+    with pytest.raises(InputError, match="no failure rate of its own"):
+        audit(tagger, Suite(SHADES), **MILD).checks(limits={"a": 0.5})
+
+
+def test_a_report_among_the_inputs_is_not_counted_as_skipped():
+    audit(meter(), photos(), **MILD).save("photos/audit")
+    assert not load_suite("photos").origin.skipped
+    Path("photos/audit/mine.png").write_text("no image")
+    with pytest.warns(UserWarning, match="Skipped 1 of 41"):
+        load_suite("photos")
 
 
 def scores(x):

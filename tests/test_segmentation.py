@@ -13,6 +13,7 @@ from torchmetrics.classification import MulticlassJaccardIndex
 
 from dnntest import Preprocessing, Subject, Suite, load_suite
 from dnntest.audit import audit, compare
+from dnntest.cli._inputs import Inputs
 from dnntest.core.errors import InputError, OutputError
 from dnntest.core.oracle import RandomModelError, check_repeatable
 from dnntest.data.shape_masks import sample_masks
@@ -125,6 +126,8 @@ def test_a_comparison_names_the_class_that_was_lost_whatever_the_order_of_classe
     blind = exact(lambda x: by_colour(x) - torch.tensor([0, 0, 0, 9.0]).view(4, 1, 1))
     comparison = compare(exact(), blind, shapes, **options)
     assert comparison.outcome == "failed" and comparison.by_class.index[0] == "triangle"
+    [by_class] = [check.message for check in comparison.checks() if check.name == "groups by class"]
+    assert by_class.startswith("Images that hold class triangle: worse") and "Images that hold" in comparison.html()
     assert 'alt="where the mask changed"' in comparison.html()
 
 
@@ -203,6 +206,16 @@ def test_the_names_that_a_tool_wrote_beside_its_masks_are_read(tmp_path):
     (roboflow / "_classes.csv").write_text("Pixel Value, Class\n0, background\n1, disc\n2, square\n3, triangle\n")
     suite = load_suite(roboflow, reordered)
     assert suite.ids == ("0.png", "1.png", "2.png") and mean_iou(reordered, suite) == 1
+
+
+def test_a_reference_takes_the_image_folder_only_if_it_has_no_images(tmp_path):
+    write_folder(tmp_path / "test", 2)
+    write_folder(tmp_path / "train", 3)
+    inputs = Inputs("", str(tmp_path / "test/masks"), None, None, 0, image_folder=tmp_path / "test/images")
+    for reference, count in {"train": 3, "train/images": 3, "test/masks": 2}.items():
+        assert len(inputs.reference(exact(), str(tmp_path / reference))) == count
+    with pytest.raises(InputError, match="could hold images, or the masks"):
+        inputs.reference(exact(), str((tmp_path / "test/masks").rename(tmp_path / "drawn")))
 
 
 @pytest.mark.filterwarnings("ignore:Skipped")

@@ -19,6 +19,7 @@ from dnntest import Preprocessing, Subject, Suite, load_suite
 from dnntest.audit import audit
 from dnntest.audit.baseline import read_baseline
 from dnntest.cli import _app, main
+from dnntest.cli._inputs import Inputs
 from dnntest.core.errors import InputError
 from dnntest.data import read_boxes, scenes
 from dnntest.text import Case, Punctuation, group_gaps
@@ -390,7 +391,7 @@ def turned(orientations, *, on_stored):
 def test_boxes_lie_on_their_objects_under_every_orientation(on_stored):
     file, right = turned(range(1, 9), on_stored=on_stored)
     assert {row.image: (row.x0, row.y0, row.x1, row.y1) for row in read_boxes(file).itertuples()} == right
-    with pytest.warns(UserWarning, match=r"3\.png has an EXIF tag"):
+    with pytest.warns(UserWarning, match=r"3\.png: has an EXIF tag"):
         assert list(read_boxes(turned([1, 3], on_stored=on_stored)[0])["image"]) == ["1.png"]
 
 
@@ -404,6 +405,43 @@ def test_an_archives_classes_name_its_numbers():
     subject = Subject(lambda x: [0] * len(x), output="labels", classes=["cat", "dog"], preprocessing=Preprocessing())
     np.savez("pets.npz", x=np.zeros((3, 3, 8, 8), np.uint8), y=[0, 0, 1], classes=["dog", "cat"])
     assert load_suite("pets.npz", subject).y.tolist() == [1, 1, 0]
+
+
+def test_an_archives_numbers_may_be_the_names_of_classes():
+    subject = Subject(lambda x: [0] * len(x), output="labels", classes=["1", "10", "2"], preprocessing=Preprocessing())
+
+    def read(**labels):
+        np.savez("parts.npz", x=np.zeros((3, 3, 8, 8), np.uint8), **labels)
+        return load_suite("parts.npz", subject).y.tolist()
+
+    assert read(y=[1, 2, 10]) == read(y=[0, 2, 1]) == [0, 2, 1]
+    with pytest.raises(InputError, match="could mean the class '1' or output 1"):
+        read(y=[1, 2, 2])
+    assert read(y=["1", "2", "2"]) == [0, 2, 2]
+    assert read(y=[1, 2, 2], classes=subject.classes) == [1, 2, 2]
+
+
+@pytest.mark.parametrize("content", [b'{"question": "a", "answer": "b"}\n{broken\n', b"\xff\xfa", b'{"other": 1}\n'])
+def test_a_refusal_names_a_file_of_questions_once(content):
+    Path("asked.jsonl").write_bytes(content)
+    with pytest.raises(InputError) as raised:
+        load_suite("asked.jsonl", Subject(sorted, task="generation"))
+    assert str(raised.value).count("asked.jsonl") == 1
+
+
+def test_a_reference_that_fits_two_folders_of_images_is_refused():
+    for folder, shade in {"test": 0, "train": 200}.items():
+        Path(folder).mkdir()
+        Image.new("RGB", (16, 16), (shade,) * 3).save(f"{folder}/a.png")
+    box = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [2, 2, 8, 8]}
+    coco = {"images": [{"id": 1, "file_name": "a.png"}], "annotations": [box], "categories": [{"id": 1, "name": "cat"}]}
+    Path("train/boxes.json").write_text(json.dumps(coco))
+    detector = Subject(sorted, task="detection", classes=["cat"])
+    inputs = Inputs("", "test.json", None, None, 0, image_folder=Path("test"))
+    with pytest.raises(InputError, match="others of the same names"):
+        inputs.reference(detector, "train/boxes.json")
+    Path("test/a.png").rename("test/b.png")
+    assert inputs.reference(detector, "train/boxes.json").x[0].min() > 0.5
 
 
 def test_yolo_rows_need_no_zero_before_the_point():

@@ -208,6 +208,19 @@ def _absent_classes(before: pd.DataFrame, ids: Collection[str], noun: str) -> li
     return [Check("baseline: absent classes", "undecided", f"{message} Give it all the baseline's {noun}s.")]
 
 
+# %% ../../nbs/audit/baseline.ipynb #5b2697da
+def _absent_changes(before: pd.DataFrame, after: pd.DataFrame, planned: Collection[str]) -> list[Check]:
+    "Undecided if the baseline tested a property that was not `planned` now, or that now had none of its extents."
+    then, now = (_keyed(tests)[["property", "extent"]].drop_duplicates() for tests in (before, after))
+    without_tests = set(planned) - set(now["property"])  # they changed no input, or count as never seen
+    absent = sorted(set(then["property"]) - set(then.merge(now)["property"]) - without_tests - {"clean"})
+    if not absent:
+        return []
+    message = f"This audit made none of the baseline's tests of {', '.join(absent)}, so the model could be worse there."
+    cure = "Give both audits the same changes, and enough tests."
+    return [Check("baseline: absent changes", "undecided", f"{message} {cure}")]
+
+
 # %% ../../nbs/audit/baseline.ipynb #a0485c02
 def _changes(before: CleanAnswers, now: CleanAnswers, task: Task) -> pd.DataFrame:
     "For each input that both answered: how much of its answer `changed`, and the `class` that it had, if any."
@@ -266,10 +279,15 @@ def baseline_checks(
     task: Task,
     unseen: Unseen,
     ids: Collection[str],
+    planned: Collection[str],
 ) -> list[Check]:
-    "Every check of an audit's `tests` and clean `answers` against a baseline. `ids` are those of all its inputs."
+    """Every check of an audit's `tests` and clean `answers` against a baseline.
+
+    `ids` are those of all its inputs, and `planned` are the properties that it set out to test.
+    """
     noun = unseen.facts.noun
     checks = regressions(baseline, tests, noun) + _absent_classes(baseline.tests, ids, noun)
+    checks += _absent_changes(baseline.tests, tests, planned)
     hidden = 1 - unseen.share()
     if hidden > 0:
         at_worst = regressions(baseline, pd.concat([tests, _lost(baseline.tests, unseen)]), noun, hidden)

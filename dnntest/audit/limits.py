@@ -123,6 +123,11 @@ def rate_check(name: str, tests: pd.DataFrame, limit: float, unseen: Unseen, see
 
 def part_check(column: str, value: str, tests: pd.DataFrame, limit: float, unseen: Unseen) -> Check:
     "The same for one class or one property, which is the `value` in that `column`."
+    if column not in tests:
+        raise InputError(
+            f"A test of this model is not of one class, so {value} has no failure rate of its own. "
+            "Limit a kind of change, or the whole rate."
+        )
     title = f"failure rate of {'class ' * (column == 'class')}{value}"
     part = tests[tests[column] == value]
     if part.empty:

@@ -236,7 +236,9 @@ class Report:
             checks.append(part_check(column, value, rated, limit, unseen))
         if baseline is not None:
             earlier = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
-            checks += baseline_checks(earlier, self.every_test, self.answers, self.task, unseen, self.sources.ids)
+            checks += baseline_checks(
+                earlier, self.every_test, self.answers, self.task, unseen, self.sources.ids, self.planned
+            )
         if checks and self.preflight.warning:
             checks.append(Check("set-up", "undecided", self.preflight.warning))
         return checks

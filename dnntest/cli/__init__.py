@@ -314,7 +314,7 @@ _Threshold = Annotated[
 ]
 _Changes = Annotated[str | None, typer.Option(metavar="NAMES|FILE", help="Such as jpeg,rotation=-10:10, or camera.")]
 _ImageFolder = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="A detector's images, if not near its annotations.")
+    Path | None, typer.Option(metavar="DIR", help="The images, if not near their annotations or masks.")
 ]
 _Rename = Annotated[
     str | None, typer.Option(metavar="OLD=NEW,...", help="Labels or classes that the model calls otherwise.")

@@ -68,7 +68,7 @@ _FLAGS = {
 def _noting(say: _Say) -> Iterator[None]:
     "Show warnings plainly, and give cures as flags. A model's bad output is bad input, not a failed gate."
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Skipped .* files")  # the preflight lists them
+        warnings.filterwarnings("ignore", "Skipped .* of ")  # the preflight lists them
         warnings.showwarning = lambda message, *others: say(f"Note: {message}")  # type: ignore[assignment]
         try:
             yield

@@ -7,6 +7,7 @@ __all__ = ["Inputs"]
 
 # %% ../../nbs/cli/inputs.ipynb #299fbc03
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -104,9 +105,43 @@ class Inputs:
         if not is_table(source):
             others = replace(others, text_column=None, label_column=None)
         try:
-            return others.suite(subject)
+            return others._with_its_images(subject)
         except InputError as error:
+            with suppress(InputError):
+                if self.rename:  # which is no fault of a reference that has no labels
+                    plain = replace(others, rename=None)._with_its_images(subject)
+                    if plain.y is None:
+                        return plain
             raise InputError(str(error).replace("--split", "--reference-split")) from error
+
+    def _with_its_images(self, subject: Subject) -> Suite:
+        "The suite with its own images, or with those of an `image_folder` that was given for other inputs."
+        if self.image_folder is None:
+            return self.suite(subject)
+        try:
+            alone = replace(self, image_folder=None).suite(subject)
+        except InputError as by_itself:
+            try:
+                return self.suite(subject)
+            except InputError as error:
+                raise InputError(f"{by_itself} Nor can it be read with --image-folder: {error}") from error
+        try:
+            shared = self.suite(subject)
+        except InputError:
+            return alone
+        if shared.y is None:
+            return alone
+        if alone.y is None:
+            raise InputError(
+                f"{self.images} could hold images, or the masks of those in {self.image_folder}. "
+                "Give a folder with images/ and masks/ in it; or if they are masks, call their folder masks."
+            )
+        if len(alone) == len(shared) and not alone[:1].x[0].equal(shared[:1].x[0]):
+            raise InputError(
+                f"{self.images} could describe the images near it, or others of the same names in {self.image_folder}. "
+                "Put each set of annotations beside its own images, and leave --image-folder out."
+            )
+        return max(shared, alone, key=len)
 
     @property
     def columns(self) -> dict[str, Any]:

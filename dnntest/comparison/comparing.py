@@ -204,6 +204,7 @@ def _recipe(old: Subject, new: Subject, suite: Suite, budget: Budget, request: R
         distances=_distances(pair),
         findings=findings,
         scores=_headline_scores(pair),
+        mixes_classes=old.task.offers("classes_in"),
         has_parts=old.task.offers("parts"),
         unchecked=_unchecked_classes(pair),
         unanswered=len(facts.errors) + len(lost) - unparsed_tests,

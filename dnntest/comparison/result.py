@@ -162,6 +162,7 @@ class Comparison:
     unparsed: int = 0
     floor_name: str = "A second training"
     samples: bool = False  # whether the old model does
+    mixes_classes: bool = False  # whether an input may hold several, so that a class's group has others' errors too
     has_parts: bool = False
     seconds: float = 0
     seed: int = 0
@@ -204,13 +205,20 @@ class Comparison:
         "The layer at which two modules of one shape first part."
         return first_parting(self.layers)
 
+    @property
+    def _class_prefix(self) -> str:
+        "What stands before a class's name, to name its group of inputs."
+        return f"{self.noun}s that hold class " if self.mixes_classes else "class "
+
     @cached_property
     def _families(self) -> dict[str, dict[str, pd.DataFrame]]:
         "The inputs of each group."
         changes = [("all changes", self.tests), *self.tests.groupby("property")]
         return {
             "everyday changes": {str(name): flips_per_input(rows) for name, rows in changes},
-            "classes": {f"class {name}": self._inputs.take(mask.nonzero()[0]) for name, mask in self.classes.items()},
+            "classes": {
+                self._class_prefix + name: self._inputs.take(mask.nonzero()[0]) for name, mask in self.classes.items()
+            },
             "slices": {name: self._inputs.take(mask.nonzero()[0]) for name, mask in self.slices.items()},
         }
 
@@ -225,8 +233,8 @@ class Comparison:
 
     @property
     def by_class(self) -> pd.DataFrame:
-        "The rates on the clean inputs of each class."
-        return as_table(self._rates["classes"]).rename(lambda name: name.removeprefix("class "))
+        "The rates on the clean inputs of each class. They count all of an input's errors, in any class."
+        return as_table(self._rates["classes"]).rename(lambda name: name.removeprefix(self._class_prefix))
 
     @property
     def by_slice(self) -> pd.DataFrame:
@@ -272,11 +280,14 @@ class Comparison:
         if tolerance.min_agreement is not None or not self.labelled:
             checks.append(self._agreement_check(tolerance.min_agreement))
         if not self.labelled:
-            checks.append(lost_class_check({name: rows["changed"] for name, rows in self._families["classes"].items()}))
+            lead = "for " if self.mixes_classes else ""
+            changed = {lead + name: rows["changed"] for name, rows in self._families["classes"].items()}
+            checks.append(lost_class_check(changed))
         for family, rates in self._rates.items():
             members = [drops[name] for name in rates if name in drops]
             if members:
-                checks.append(_family_check(family, members, tolerance))
+                title = "groups by class" if family == "classes" and self.mixes_classes else family
+                checks.append(_family_check(title, members, tolerance))
         if self.hidden_tests > (MOST_WORSE if tolerance.drop is None else tolerance.drop):
             lost = f"A model gave no answer for {self.hidden_tests:.1%} of the changed {self.noun}s."
             checks.append(Check("unanswered tests", "undecided", f"{lost} Audit each, and mend it."))
@@ -421,7 +432,9 @@ class Comparison:
             "noise_floor": floor,
             "under_changes": rows["everyday changes"].pop("all changes"),
             "by_change": list(rows["everyday changes"].values()),
-            "by_class": [row | {"name": name.removeprefix("class ")} for name, row in rows["classes"].items()],
+            "by_class": [
+                row | {"name": name.removeprefix(self._class_prefix)} for name, row in rows["classes"].items()
+            ],
             "by_slice": list(rows["slices"].values()),
             "search": search | {"validated": search_is_judged, "statement": self._search_in_words()},
             "first_parting": self.first_parting,
@@ -445,6 +458,7 @@ class Comparison:
             clean_rates=self._flips.as_json() | {"worse": False},
             examples=self.examples,
             has_parts=self.has_parts,
+            mixes_classes=self.mixes_classes,
             pictures=[for_a_page(finding.pictures) for finding in self.findings],
             saved=len(self.disagreements),
         )

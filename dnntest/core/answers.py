@@ -82,6 +82,9 @@ def _number_labels(labels: Tensor, classes: Sequence[str] | None) -> Tensor:
         labels = labels[:, 0]
     are_whole = torch.equal(labels.long().to(labels.dtype), labels) and not (labels.long() < 0).any()
     are_measures = labels.is_floating_point() and labels.isfinite().all()
+    if labels.ndim and not (are_whole or labels.is_floating_point()):
+        cure = "Leave out any item that has no label. If the labels are measurements, give them as floats."
+        raise InputError(f"y holds {int(labels.long().min())}, but a class index is 0 or more. {cure}")
     if labels.ndim == 0 or not (are_whole or are_measures):
         raise InputError(_NOT_LABELS)
     if classes is not None and labels.ndim == 1 and are_whole and (labels.long() >= len(classes)).any():

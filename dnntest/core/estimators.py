@@ -44,9 +44,7 @@ class _Classifier:
     def __call__(self, x: Any) -> Any:
         predicted = np.asarray(self.model.predict(x))
         if predicted.size != len(x):
-            raise OutputKindError(
-                "The model's predict gives several labels an input. Give task='multilabel' and output=."
-            )
+            raise OutputKindError("The model's predict gives several labels an input. Give task='multilabel'.")
         numbers = (predicted.reshape(-1, 1) == np.asarray(self.model.classes_)).argmax(1)
         if self.method is None:
             return numbers
@@ -61,6 +59,33 @@ class _Classifier:
         return scores
 
 
+# %% ../../nbs/core/estimators.ipynb #231ba1e4
+def _has_a_table_a_label(model: Any) -> bool:
+    return np.ndim(model.classes_[0]) > 0
+
+
+class _Tagger:
+    "A function that gives each label's score by `method`."
+
+    def __init__(self, model: Any, method: str) -> None:
+        self.model = model
+        self.method = method
+
+    def __call__(self, x: Any) -> Any:
+        scores = getattr(self.model, self.method)(x)
+        if isinstance(scores, list):
+            tables = zip(scores, self.model.classes_, strict=True)
+            scores = np.column_stack([table[:, values == 1].sum(1) for table, values in tables])
+        predicted = self.model.predict(x)
+        are_on = scores > (0 if self.method == "decision_function" else 0.5)
+        if predicted.shape == scores.shape and (predicted != are_on).sum():
+            raise OutputKindError(
+                f"The model's predict does not always choose the labels that its {self.method} favours. "
+                "To test what predict says, use Subject(model.predict, task='multilabel', output='probabilities')."
+            )
+        return scores
+
+
 # %% ../../nbs/core/estimators.ipynb #2de5a474
 def is_estimator(model: object) -> bool:
     "Whether this is a fitted classifier with scikit-learn's methods."
@@ -71,15 +96,20 @@ def from_estimator(
     model: Any, task: object, output: str | None, classes: Any
 ) -> tuple[Callable[..., Any], str | None, tuple[str, ...]]:
     "For a scikit-learn classifier: the function that a subject should call, its kind of output, and its classes."
-    fitted_names = tuple(f"{name:g}" if isinstance(name, float) else str(name) for name in model.classes_)
+    fitted = range(len(model.classes_)) if _has_a_table_a_label(model) else model.classes_
+    fitted_names = tuple(f"{name:g}" if isinstance(name, float) else str(name) for name in fitted)
     names = in_order(classes) or fitted_names
     if names != fitted_names and set(names) == set(fitted_names):
         raise InputError(f"The model's classes are in the order {list(fitted_names)}. Leave classes= out.")
     method = None if output == "labels" else _scoring_method(model)
+    task_name = getattr(task, "name", task)
+    if task_name == "multilabel":
+        output = output or ("logits" if method == "decision_function" else "probabilities")
+        return _Tagger(model, method) if method else model.predict, output, names
     if method is None:
         output = output or "labels"
     elif method == "decision_function":
         output = output or ("logits" if len(names) > 2 else "logit")
-    if getattr(task, "name", task) not in (None, "classification"):  # such a task decides by its own threshold
+    if task_name not in (None, "classification"):  # such a task decides by its own threshold
         return getattr(model, method or "predict"), output, names
     return _Classifier(model, method), output, names

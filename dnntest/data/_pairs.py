@@ -64,6 +64,10 @@ def _pair_table(source: Source) -> tuple[pd.DataFrame, dict[str, int]]:
     return with_ids(table)
 
 
+def _lacks_one(pair: tuple[str, str]) -> bool:
+    return not all(text.strip() for text in pair)
+
+
 class _Pairs(Reader):
     endings = TABLES
     reads_tables = True
@@ -79,7 +83,11 @@ class _Pairs(Reader):
 
     def read(self, source: Source) -> Suite:
         table, rows = _pair_table(source)
-        return labelled_suite(source.path, table, rows, source.subject, source.rename, kind="pairs")
+        skipped = {str(item): "lacks one of its two texts." for item, pair in table["text"].items() if _lacks_one(pair)}
+        whole = table[~table.index.isin(skipped)]
+        if whole.empty:
+            raise InputError(f"{source.path} has no row with both texts. Name their columns with --text-column twice.")
+        return labelled_suite(source.path, whole, rows, source.subject, source.rename, kind="pairs", skipped=skipped)
 
     def columns(self, source: Source) -> pd.DataFrame:
         return _pair_table(source)[0].drop(columns=["text", "label"], errors="ignore")

@@ -16,7 +16,6 @@ __all__ = [
 
 # %% ../../nbs/data/texts.ipynb #00ee82f8
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
@@ -46,6 +45,7 @@ from ._columns import FILE_NAMES, SECOND_TEXT_NAMES, TEXT_NAMES, Columns, headed
 from ._json_lines import JSON_LINES, json_objects, json_table
 from ._splits import one_split
 from .folders import _ENDINGS, _check_layout, _id, list_folder, tidied, whole_number
+from .readers import warn_of_skipped
 
 # %% ../../nbs/data/texts.ipynb #520b39f0
 LIMIT_MB = 200
@@ -334,7 +334,7 @@ def text_suite(
     is_labelled = "label" in table and table["label"].ne("").any()
     if not is_labelled and not columns and path.is_file() and ending_of(path) in (".txt", ".tsv"):
         _check_no_classes_in(path, list(table["text"]), (subject.classes if subject else None) or ())
-    return labelled_suite(path, table, rows, subject, rename, kind="text")
+    return labelled_suite(path, table, rows, subject, rename, kind="text", skipped=_not_read(path, table))
 
 
 def labelled_suite(
@@ -345,20 +345,18 @@ def labelled_suite(
     rename: Mapping[str, str] | None,
     *,
     kind: str,
+    skipped: Mapping[str, str],
 ) -> Suite:
-    "The suite of a table that has its inputs under `text`, and any labels under `label`."
+    "The suite of a table that has its inputs under `text` and any labels under `label`. Others were `skipped`."
     known = (subject.classes if subject else None) or ()
     labels = pd.Series(tidied(table.get("label", [""] * len(table)), known), table.index)
     labelled = labels.ne("").any()
     one_class = not subject.task.offers("free_labels") if subject else not labels.str.contains(r"^\[|;").any()
-    skipped = _not_read(path, table)
     if labelled and one_class:
-        skipped |= dict.fromkeys(labels.index[labels == ""], "has no label, while others do.")
+        skipped = {**skipped, **dict.fromkeys(labels.index[labels == ""], "has no label, while others do.")}
         table = table[labels != ""]
         labels = labels[labels != ""].map(whole_number)
-    if skipped:
-        example = "For example, {}: {}".format(*next(iter(skipped.items())))
-        warnings.warn(f"Skipped {len(skipped)} texts; see suite.origin.skipped. {example}", stacklevel=4)
+    warn_of_skipped(skipped, len(table) + len(skipped), "text")
     labels = labels.replace({check_choice("label", old, set(labels)): new for old, new in (rename or {}).items()})
     for pair in ({"false": "0", "true": "1"}, {"-1": "0", "1": "1"}):
         if one_class and len(known) == 2 and set(labels.str.lower()) == set(pair) != set(map(str.lower, known)):

@@ -19,7 +19,6 @@ import math
 import os
 import re
 import unicodedata
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -33,6 +32,7 @@ from torch import Tensor
 from .._runtime.checks import check_choice
 from .._runtime.csv_files import lines_of
 from .._runtime.files import read_text
+from .._runtime.output_folders import recorded
 from .._runtime.progress import progress
 from .._runtime.rows import Rows, UnreadableError
 from .._runtime.users_tables import find_header, first_line, read_cells
@@ -42,6 +42,7 @@ from ..core.suite import Origin, Suite
 from ._columns import FILE_NAMES, Columns, headed
 from ._json_lines import JSON_LINES, json_objects, json_table
 from .images import _framed, _Header, _header, _holds_floats
+from .readers import warn_of_skipped
 
 # %% ../../nbs/data/folders.ipynb #e45326e9
 _MAX_FILES = 2_000_000
@@ -60,17 +61,20 @@ def _refuse_unlisted(error: OSError) -> None:
 
 
 def list_folder(root: Path) -> dict[str, str | None]:
-    "Each file under `root`, by its relative path, with its class folder if it is in one."
+    "Each file under `root` but our own reports, by its relative path, with its class folder if it is in one."
     files: dict[str, str | None] = {}
+    reports = set()
     for folder, folders, names in os.walk(root, onerror=_refuse_unlisted, followlinks=True):
         here = Path(folder)
         above = {here.resolve(), *(parent.resolve() for parent in here.parents)}
-        folders[:] = [name for name in folders if _wanted(name) and (here / name).resolve() not in above]
         parts = here.relative_to(root).parts
+        if ".dnntest" in folders:
+            reports |= {"/".join([*parts, name]) for name in recorded(here) if not _ENDINGS.search(name)}
+        folders[:] = [name for name in folders if _wanted(name) and (here / name).resolve() not in above]
         files |= {"/".join([*parts, name]): parts[0] if parts else None for name in names if _wanted(name)}
         if len(files) > _MAX_FILES:
             raise InputError(f"{root} holds over {_MAX_FILES:,} files, which is the limit. Choose a folder within it.")
-    return dict(sorted(files.items()))
+    return {name: files[name] for name in sorted(files.keys() - reports)}
 
 
 _ENDINGS = re.compile(r"\.(jpe?g|jfif|png|webp|tiff?|bmp|gif|p[pgbn]m|avif|hei[cf])$", re.IGNORECASE)
@@ -284,11 +288,10 @@ def image_suite(
     if any(files[name] is not None for name in usable):
         skipped |= {name: "has no class, while others do." for name in usable if files[name] is None}
     usable = {name: header for name, header in usable.items() if name not in skipped}
-    example = next((f" For example, {name}: {reason}" for name, reason in skipped.items()), "")
     if not usable:
+        example = next((f" For example, {name}: {reason}" for name, reason in skipped.items()), "")
         raise InputError(f"{source} has no readable images.{example or ' Check the path.'}")
-    if skipped:
-        warnings.warn(f"Skipped {len(skipped)} of {len(files)} files; see suite.origin.skipped.{example}", stacklevel=4)
+    warn_of_skipped(skipped, len(files), "file")
     sizes = {(header.height, header.width) for header in usable.values()}
     if preprocessing.size is None and len(sizes) > 1:
         raise InputError(f"The images in {source} have {len(sizes)} sizes. Pass size=(height, width) to load_suite.")

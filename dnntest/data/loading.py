@@ -27,6 +27,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
 from .._runtime.checks import suggest
 from ..core.errors import InputError
@@ -178,6 +179,26 @@ class _SavedSuite(Reader):
         return Suite.load(source.path)
 
 
+def _numbers_as_names(path: Path, y: NDArray[Any], classes: Sequence[str]) -> NDArray[Any]:
+    "The labels as names, if they can only be those of `classes` that are called by numbers. Raises if that is open."
+    if y.dtype.kind not in "iuf" or not y.size or y.shape[1:] not in ((), (1,)):
+        return y
+    numbers, places = np.unique(y.ravel(), return_inverse=True)
+    names = [str(number).removesuffix(".0") for number in numbers.tolist()]
+    if not set(names) <= set(classes):
+        return y
+    outputs = {str(number): name for number, name in enumerate(classes)}
+    if not set(names) <= set(outputs):
+        return np.array(names)[places]
+    for name in names:
+        if outputs[name] != name:
+            raise InputError(
+                f"{path}: the label {name} could mean the class {name!r} or output {name}, which is {outputs[name]!r}. "
+                "For the class, save y.astype(str). For the output, add an array `classes` with the model's names."
+            )
+    return y
+
+
 class _Arrays(Reader):
     endings = (".npz",)
 
@@ -187,11 +208,11 @@ class _Arrays(Reader):
     def read(self, source: Source) -> Suite:
         path = source.path
         x, y = _formats.read_npz(path, source.split, images=source.kind in (None, "images"))
-        classes = None
+        classes = None if y is None else _formats.npz_classes(path)
+        if y is not None and classes is None:
+            y = _numbers_as_names(path, y, source.classes)
         if y is not None and y.dtype.kind in "US":  # the labels are names
             classes, y = np.unique(y.astype(str), return_inverse=True)
-        elif y is not None:
-            classes = _formats.npz_classes(path)
         return Suite(x, y, kind=source.kind, classes=classes, origin=Origin(path.name, path.name, len(x), source.split))
 
 

@@ -41,7 +41,7 @@ from ._splits import one_split
 from ._texts import ending_of, ids_by_content
 from .catalogue import catalogue
 from .loading import load_suite
-from .readers import Reader, Source
+from .readers import Reader, Source, warn_of_skipped
 from ..modalities.prompts import Example, Prompt, check_prompt, slots_of
 
 
@@ -221,12 +221,14 @@ def _agreed_answers(
 
 # %% ../../nbs/data/questions.ipynb #8bee4cc0
 @contextmanager
-def _at(place: object) -> Iterator[None]:
-    "An error inside the block says where it arose."
+def _at(place: str | Path) -> Iterator[None]:
+    "An error inside the block says where it arose, unless it names that file already."
     try:
         yield
     except InputError as error:
-        raise (error if str(error).startswith(str(place)) else InputError(f"{place}: {error}")) from None
+        if isinstance(place, Path) and str(place) in str(error):
+            raise
+        raise InputError(f"{place}: {error}") from None
 
 
 def _records(data: str, names: Sequence[str], split: str | None) -> Records:
@@ -269,7 +271,7 @@ class _Questions:
     columns: pd.DataFrame
 
 
-def _questions(settings: _Settings, shown_columns: Sequence[str] = ()) -> _Questions:
+def _questions(settings: _Settings, shown_columns: Sequence[str] = (), *, are_pairs: bool = False) -> _Questions:
     names = slots_of(settings.template) if settings.template else shown_columns or list(_HEADINGS)
     records = _records(settings.data, names, settings.split)
     if not records:
@@ -321,10 +323,12 @@ def _questions(settings: _Settings, shown_columns: Sequence[str] = ()) -> _Quest
     examples, shots = _worked_examples(examples, settings.shots)
     blank = Prompt(template, instruction=settings.instruction, examples=examples, shots=shots, marker=settings.marker)
     prompts = {place: replace(blank, fields=fields[place], options=listed[place].texts) for place in asked}
-    return _gathered(Path(settings.data).name, prompts, answers, others)
+    return _gathered(Path(settings.data).name, prompts, answers, others, are_pairs=are_pairs)
 
 
-def _gathered(name: str, prompts: Mapping[str, Prompt], answers: Mapping[str, Any], others: pd.DataFrame) -> _Questions:
+def _gathered(
+    name: str, prompts: Mapping[str, Prompt], answers: Mapping[str, Any], others: pd.DataFrame, *, are_pairs: bool
+) -> _Questions:
     "The suite of those prompts that can be tested. `others` has a row for each prompt, by its line."
     is_labelled = any(place in answers for place in prompts)
     skipped = {}
@@ -335,13 +339,14 @@ def _gathered(name: str, prompts: Mapping[str, Prompt], answers: Mapping[str, An
             skipped[place] = "has no answer, while others do."
         elif prompt.fields and not any(prompt.fields.values()):
             skipped[place] = "has no text."
+        elif are_pairs and not all(prompt.fields.values()):
+            skipped[place] = "lacks one of its two texts."
         elif any((each.fields, each.options) == (prompt.fields, prompt.options) for each in prompt.examples):
             skipped[place] = "is also a worked example."
-    if skipped:
+    if len(skipped) == len(prompts):
         example = "For example, {}: {}".format(*next(iter(skipped.items())))
-        if len(skipped) == len(prompts):
-            raise InputError(f"none of its questions can be asked. {example} Give other questions.")
-        warnings.warn(f"Skipped {len(skipped)} questions; see suite.origin.skipped. {example}", stacklevel=2)
+        raise InputError(f"none of its questions can be asked. {example} Give other questions.")
+    warn_of_skipped(skipped, len(prompts), "question")
     kept = [place for place in prompts if place not in skipped]
     others = others[[place not in skipped for place in prompts]]
     if "id" in others and others["id"].is_unique:
@@ -362,7 +367,7 @@ def read_prompts(data: str | Path, **settings: Any) -> Suite:
     """
     if isinstance(settings.get("examples"), Path):
         settings["examples"] = str(settings["examples"])
-    with _at(data):
+    with _at(Path(data).expanduser()):
         return _questions(_settings({"data": str(data), **settings})).suite
 
 
@@ -416,7 +421,7 @@ class _QuestionFiles(Reader):
         given |= {name: value for name, value in named.items() if value}
         if given.get("template") and source.text_columns:
             raise InputError("its template names the columns already. Leave --text-column out.")
-        return _questions(_settings(given), source.text_columns)
+        return _questions(_settings(given), source.text_columns, are_pairs=source.task_inputs == "pairs")
 
     def read(self, source: Source) -> Suite:
         with _at(source.path):

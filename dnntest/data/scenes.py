@@ -28,6 +28,7 @@ from ._box_files import Mark, Page
 from ._box_layouts import file_for, image_folder, pictures_in, read_pages
 from .folders import _id, list_pictures
 from .images import _framed, _Header, _header, _opened, _orientation
+from .readers import warn_of_skipped
 from ..modalities.scenes import MOST_SIDE, scene_rows
 
 
@@ -161,11 +162,10 @@ class _Annotations:
                 with self._or_skip(photo.page):
                     cut += self._keep(_in_pixels(photo, on_stored))
                     self.headers.append(photo.header)
-        faults = [f"{name} {why}" for name, why in self.skipped.items()]
         if not self.pages:
-            raise InputError(f"None of the images can be used. {' '.join(faults[:1])} Mend the annotations.")
-        if faults:
-            warnings.warn(f"Skipped {len(faults)} of {len(pages)} files: {' '.join(faults[:10])}", stacklevel=4)
+            example = next((f"{name} {why}" for name, why in self.skipped.items()), "")
+            raise InputError(f"None of the images can be used. {example} Mend the annotations.")
+        warn_of_skipped(self.skipped, len(pages), "file")
         if cut:
             warnings.warn(f"{len(cut)} boxes were cut at the edge: {'; '.join(cut[:10])}.", stacklevel=4)
 

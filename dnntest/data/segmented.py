@@ -6,7 +6,6 @@
 __all__ = ["framed_mask"]
 
 # %% ../../nbs/data/segmented.ipynb #e19c9e8a
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -41,7 +40,7 @@ from dnntest.data.folders import (
 )
 from .images import _framed, _Header, _opened, _orientation, _turned
 from .mask_files import Outlines, Pixels, PngMasks, read_outlines, stated_names
-from .readers import Reader, Source
+from .readers import Reader, Source, warn_of_skipped
 from ..modalities.scenes import scene_rows
 from ..tasks.masks import IGNORED, Mask
 from ..tasks.segmentation import BACKGROUND, FOREGROUND, Segmentation
@@ -119,12 +118,10 @@ def _suite(
             skipped[name] = str(error)
     usable = {name: header for name, header in headers.items() if name not in skipped}
     skipped |= {f"the image of {name}": "is missing." for name in missing}
-    example = next((f"For example, {name}: {reason}" for name, reason in skipped.items()), "")
     if not usable:
+        example = next((f"For example, {name}: {reason}" for name, reason in skipped.items()), "")
         raise InputError(f"None of the images in {folder} can be used. {example}")
-    if skipped:
-        count = f"{len(skipped)} of {len(files) + len(missing)}"
-        warnings.warn(f"Skipped {count} files; see suite.origin.skipped. {example}", stacklevel=2)
+    warn_of_skipped(skipped, len(files) + len(missing), "file")
     place = source.path.absolute().name
     origin = Origin(place, place, len(usable), source.split, skipped=skipped)
     images = _images(folder.absolute(), usable, source.preprocessing)

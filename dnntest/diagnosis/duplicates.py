@@ -46,10 +46,19 @@ def _unit_vectors(images: Suite) -> Tensor:
     return F.normalize(rows - rows.mean(1, keepdim=True), eps=1e-2)  # so that a blank image is like none
 
 
+def _least_for_a_copy(correlations: Tensor) -> Tensor:
+    "For each row of an image's correlations with its fellows, the correlation that a copy of it must exceed."
+    nearest_unlike = correlations.masked_fill(correlations > _ALIKE, -1).amax(1, keepdim=True)
+    return (1 - (1 - nearest_unlike) / 4).clamp(min=_ALIKE)
+
+
 def _image_likeness(images: Suite) -> Likeness:
     "A function that says which of the `images` are near copies of which others."
     ours = _unit_vectors(images)
-    return lambda others: ours @ (ours if others is images else _unit_vectors(others)).T > _ALIKE
+    correlations = ours @ ours.T
+    least = torch.cat([_least_for_a_copy(rows) for rows in correlations.split(512)])
+    among_themselves = correlations > least
+    return lambda others: among_themselves if others is images else ours @ _unit_vectors(others).T > least
 
 
 # %% ../../nbs/diagnosis/duplicates.ipynb #8edeeca0

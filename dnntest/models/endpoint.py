@@ -139,6 +139,10 @@ class Endpoint:
         is_secret = self._key and len(self._key) >= 8  # a shorter one is a local server's placeholder
         return text.replace(str(self._key), "[key]") if is_secret else text
 
+    def _refusal(self, message: str) -> InputError:
+        said = self._without_key(message)[:300]
+        return InputError(f"The server of {self.model} said: {said}. Check the model's name and settings.")
+
     def _sent(self, prompt: str) -> str:
         "The server's reply to one prompt."
         import openai
@@ -154,9 +158,10 @@ class Endpoint:
             self._check_cap()
             raise InputError(f"The server of {self.model} cannot be reached. Check OPENAI_BASE_URL.") from None
         except openai.APIError as error:
-            said = self._without_key(error.message)[:300]
-            raise InputError(f"The server of {self.model} said: {said}. Check the model's name and settings.") from None
+            raise self._refusal(error.message) from None
         if not getattr(completion, "choices", None):
+            if getattr(completion, "error", None):  # some gateways send one with the status 200
+                raise self._refusal(str(completion.model_dump()["error"]))
             raise OutputError("The server's reply is not a chat completion. Check that OPENAI_BASE_URL ends in /v1.")
         return self._without_key(completion.choices[0].message.content or "")
 

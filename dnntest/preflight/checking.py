@@ -44,6 +44,17 @@ def _output_named(subject: Subject, one: Suite) -> str:
     return f"output {number}" if name == str(number) else f"output {number}, {name}"
 
 
+def _check_not_from_one(subject: Subject, suite: Suite, numbers: Tensor) -> None:
+    "Raise if the labels stand for outputs, and run from 1 to their count. Each would be read as the next class."
+    labels = {suite.classes[number] if suite.classes else str(number) for number in numbers.unique().tolist()}
+    count = subject.task.count
+    if labels == {str(number + 1) for number in range(count)} and None in (subject.classes, suite.classes):
+        raise InputError(
+            f"The labels run from 1 to {count}, but the model's {count} outputs are numbered from 0. "
+            "Number the labels as the model does, or give both the classes' names."
+        )
+
+
 def with_model_labels(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, str]]:
     "The inputs, labelled with the answers that the model should give; and which output each class name became."
     if suite.y is None or not subject.task.offers("truth"):
@@ -62,6 +73,8 @@ def with_model_labels(subject: Subject, suite: Suite) -> tuple[Suite, dict[str, 
             if "ambiguous" in str(error):
                 raise
             unknown |= dict.fromkeys(suite[numbers == label].ids, str(error))
+    if unknown:
+        _check_not_from_one(subject, suite, numbers)
     if not mapping:
         raise InputError(f"None of the inputs' classes is one of the model's. {next(iter(unknown.values()))}")
     kept = skipping(suite, unknown)
