@@ -42,7 +42,12 @@ class GrowingRows:
 
     def add(self, rows: Batched) -> None:
         "Put `rows` after those already here."
-        for row in rows.detach().cpu():
+        rows = rows.detach().cpu()
+        if isinstance(rows, Tensor) and rows.nbytes <= self._bytes_left:  # the fast case: one copy for them all
+            self._bytes_left -= rows.nbytes
+            self._in_memory += rows.clone().unbind()
+            return
+        for row in rows:
             self._bytes_left -= row.nbytes if isinstance(row, Tensor) else 4 * size_of(row)
             if self._bytes_left >= 0:
                 self._in_memory += Items([row]).clone()
