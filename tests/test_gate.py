@@ -19,10 +19,12 @@ from dnntest import Preprocessing, Subject, Suite, load_subject, load_suite
 from dnntest.audit import Report, audit, compare, repair
 from dnntest.audit.baseline import read_baseline
 from dnntest.cli import _app
+from dnntest.cli._auditing import Gate
 from dnntest.core.errors import InputError
 from dnntest.core.suite import Origin
 from dnntest.data import annotated
 from dnntest.diagnosis import weak_slices
+from dnntest.prompts import sample_sums, simulated_model
 from dnntest.text import Case, Links, Places, Spacing
 from dnntest.transforms import Brightness, Contrast, Fog, Noise, replay
 
@@ -88,7 +90,7 @@ def test_texts_of_a_misspelt_class_hold_the_gate():
 
 
 def scenes(*names):
-    images = Suite([torch.full((3, 40, 40), 0.5)] * 40, kind="scenes")
+    images = Suite([torch.full((3, 40, 40), 0.4 + i / 200) for i in range(40)], kind="scenes")
     rows = [(item, name, 20 * i, 0, 20 * i + 15, 15) for item in images.ids for i, name in enumerate(names)]
     return annotated(images, pd.DataFrame(rows, columns=["image", "name", "x0", "y0", "x1", "y1"]))
 
@@ -187,6 +189,41 @@ def test_a_class_has_no_limit_where_a_test_has_several():
     tagger = meter(lambda x: x.flatten(1)[:, :2], task="multilabel", classes=["a", "b"], output="probabilities")
     with pytest.raises(InputError, match="no failure rate of its own"):
         audit(tagger, Suite(SHADES), **MILD).checks(limits={"a": 0.5})
+
+
+@pytest.mark.parametrize("task", ["multilabel", "segmentation"])
+@pytest.mark.parametrize("limit", ["a=0.5", "class 1=0.5"])
+def test_such_a_limit_is_refused_before_the_model_is_asked(task, limit):
+    never_asked = meter(pytest.fail, task=task, classes=["a", "b"])
+    with pytest.raises(InputError, match="no failure rate of its own"):
+        Gate(limits=[limit]).check_applies(never_asked, Suite(SHADES), [Brightness()])
+
+
+def test_copies_of_a_few_inputs_pass_no_gate():
+    copies = Suite(SHADES[:2].repeat(20, 1, 1, 1), LABELS)
+    checks = audit(meter(), copies, **MILD).checks(min_accuracy=0.8)
+    assert checks[-1].outcome == "undecided" and "only 2 different" in checks[-1].message
+    assert compare(meter(), meter(), copies, max_drop=0.2, queries=0, **MILD).outcome == "undecided"
+
+
+def test_without_labels_no_answer_is_called_right(tmp_path):
+    audit(meter(), Suite(SHADES), **MILD).save(tmp_path)
+    swapped = meter(lambda x: (light(x) < 0.5).long())
+    said = " ".join(check.message for check in audit(swapped, Suite(SHADES), **MILD).checks(baseline=tmp_path))
+    said += str(compare(meter(), meter(lambda x: (light(x) > 0.36).long()), Suite(SHADES), queries=0, **MILD))
+    assert "Passed tests went from" in said and "Right answers" not in said
+
+
+def test_a_model_that_mostly_refuses_is_not_blamed_on_its_labels():
+    questions = sample_sums(12)
+    first = str(questions.x[0])
+    wrong = "A" if simulated_model(knows=1).model([first]) != ["A"] else "B"
+
+    def refuse(prompts):
+        return [wrong if prompt == first else "Sorry, that is beyond me." for prompt in prompts]
+
+    with pytest.raises(InputError, match="11 more answers could not be parsed"):
+        audit(Subject(refuse, task="generation", samples=False), questions, tests=10)
 
 
 def test_a_report_among_the_inputs_is_not_counted_as_skipped():

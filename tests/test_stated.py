@@ -188,11 +188,33 @@ def test_every_file_in_a_folder_of_texts_is_read_or_counted():
         (["x 1", "other"], ["x 1,000", "other"], "No class is called 'x 1'"),
         ([-1, 0, 1], ["neg", "neutral", "pos"], "'-1' for a label, but a model's outputs are numbered 0"),
         ([1, 2], ["1 star", "2 stars", "3 stars"], "could mean '1 star' or output 1"),
+        ([0, 1, 2], ["type 1", "type 2", "healthy"], "could mean 'type 1' or output 1"),
+        ([1, 2], ["world", "sports", "business"], "1 could mean 'world' if its labels count from 1"),
     ],
 )
 def test_a_label_is_not_taken_for_a_class_that_it_resembles(labels, classes, refusal):
     with pytest.raises(InputError, match=refusal):
         load_suite(table("csv", text=FILMS[: len(labels)], label=labels), judge(classes))
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        ([0, 1, 2], ["1 star", "2 stars", "3 stars"]),
+        ([0, 1, 2], ["B2B", "B2C", "other"]),
+        ([1, 2], ["LABEL_0", "LABEL_1", "LABEL_2"]),
+        ([1, 1], ["neg", "pos"]),
+    ],
+)
+def test_numbers_that_can_only_be_outputs_are_read(labels, classes):
+    assert load_suite(table("csv", text=FILMS[: len(labels)], label=labels), judge(classes)).y.tolist() == labels
+
+
+@pytest.mark.parametrize("read", [load_suite, read_boxes])
+def test_one_xml_file_is_refused_with_the_formats_to_export(read):
+    Path("annotations.xml").write_text('<annotations><image name="a.png"><box label="cat"/></image></annotations>')
+    with pytest.raises(InputError, match="export the boxes as VOC, COCO or YOLO"):
+        read("annotations.xml")
 
 
 def test_classes_that_differ_only_in_case_stay_apart():

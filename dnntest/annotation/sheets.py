@@ -78,7 +78,7 @@ def import_answers(survey: Survey | str | Path, path: str | Path, *, on_conflict
     _refuse(path, [f"It has no column called {name}." for name in ("assessor", "answer") if name not in table])
     changed = 0
     problems = []
-    earlier: dict[tuple[str, str], tuple[object, str]] = {}
+    earlier: dict[tuple[str, str], tuple[object, str, str]] = {}
     with survey._store(write=True) as store:
         current = store.current()
         known = {key: scripted for key, (_, scripted) in store.assessors().items()}
@@ -90,10 +90,13 @@ def import_answers(survey: Survey | str | Path, path: str | Path, *, on_conflict
                     raise InputError(f"Is {name} a script or a person? Put yes or no in a column called scripted.")
                 assessor = store.enrol(name, known.get(folded(name), False) if scripted is None else scripted)
                 known.setdefault(assessor, bool(scripted))
-                first_line, first = earlier.setdefault((assessor, question), (line, answer))
+                first_line, first_name, first = earlier.setdefault((assessor, question), (line, name, answer))
                 if first != answer:
+                    alike = ""
+                    if name != first_name:
+                        alike = f" {first_name} and {name} count as one name: if they are two people, rename one."
                     raise InputError(
-                        f"{name} answered {question} with {answer!r}, but with {first!r} in row {first_line}."
+                        f"{name} answered {question} with {answer!r}, but with {first!r} in row {first_line}.{alike}"
                     )
                 ours = current.get((assessor, question))
                 if ours and ours.answer != answer and on_conflict == "refuse":

@@ -187,7 +187,7 @@ def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image", hi
 
     checks = {name: _too_few(f"baseline: {name}", len(rows), noun) for name, rows in wholes.items()}
     judged = {name: rows for name, rows in wholes.items() if len(rows)}
-    for check in drop_checks(judged, parts, hidden=hidden, noun=noun):
+    for check in drop_checks(judged, parts, hidden=hidden, noun=noun, labelled=not clean.empty):
         if check.outcome == "failed" or len((wholes | parts)[check.name]) >= FEWEST:
             checks[check.name] = Check(
                 f"baseline: {check.name}", check.outcome, f"Against the baseline, {check.message}"

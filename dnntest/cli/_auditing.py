@@ -23,7 +23,7 @@ from .._runtime.output_folders import OutputFolder, published
 from ..audit import Report
 from ..audit.auditing import Options, audited
 from ..audit.baseline import read_baseline
-from ..audit.limits import NO_LABELS, limited
+from ..audit.limits import NO_LABELS, check_has_rate, limited
 from ..audit.page import Decision
 from ..audit.repairing import check_classes, check_repairable, repair, split_for_repair
 from ._changes import chosen, named_changes
@@ -144,13 +144,16 @@ class Gate:
         }
 
     def check_applies(self, subject: Subject, suite: Suite, wanted: Wanted) -> None:
-        "Raise if a limit needs labels that are not there, or names no class and no change."
+        "Raise if a limit needs labels that are not there, or names no change and no class that has a rate."
         if self.min_accuracy is not None and (suite.y is None or not subject.task.offers("truth")):
             raise InputError(f"{NO_LABELS} Or leave --min-accuracy out.")
         properties = [change.name for change in ladders(subject, suite, wanted)] if self.limits else []
         for name in (limit.rpartition("=")[0].strip() for limit in self.limits):
-            if not name.removeprefix("class ").isdecimal():  # a model's number of classes may not be known yet
-                limited(name, properties, subject.classes or suite.classes or ())
+            column, value = "class", name.removeprefix("class ")
+            if not value.isdecimal():  # a model's number of classes may not be known yet
+                column, value = limited(name, properties, subject.classes or suite.classes or ())
+            if column == "class":
+                check_has_rate(subject.task, value)
 
 
 def _announce(decision: Decision, *, has_baseline: bool, say: _Say) -> None:

@@ -7,7 +7,6 @@ __all__ = ["Inputs"]
 
 # %% ../../nbs/cli/inputs.ipynb #299fbc03
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..data.loading import check_source, columns_of, is_table, read_unmatched
+from ..data.readers import WherePresent
 from ..models.loading import load_subject, parse_model_name
 from ..preflight.tuned_on import remember_from
 
@@ -46,6 +46,7 @@ class Inputs:
     label_column: str | None = None
     split: str | None = None
     reference_split: str | None = None
+    is_reference: bool = False  # which need not have the labels that are renamed
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Inputs":
@@ -95,23 +96,20 @@ class Inputs:
         with if_damaged("--rename takes pairs of names, as in motorbike=motorcycle,sofa=couch."):
             pairs = (pair.split("=") for pair in self.rename.split(",")) if self.rename else ()
             rename = {old.strip(): new.strip() for old, new in pairs}
+        if self.is_reference:
+            rename = WherePresent(rename)
         return read_unmatched(
             self.images, subject.preprocessing, subject, images=self.image_folder, rename=rename, **self.columns
         )
 
     def reference(self, subject: Subject, source: str) -> Suite:
         "Other inputs, which are read in the same way but have a split of their own."
-        others = replace(self, images=source, split=self.reference_split)
+        others = replace(self, images=source, split=self.reference_split, is_reference=True)
         if not is_table(source):
             others = replace(others, text_column=None, label_column=None)
         try:
             return others._with_its_images(subject)
         except InputError as error:
-            with suppress(InputError):
-                if self.rename:  # which is no fault of a reference that has no labels
-                    plain = replace(others, rename=None)._with_its_images(subject)
-                    if plain.y is None:
-                        return plain
             raise InputError(str(error).replace("--split", "--reference-split")) from error
 
     def _with_its_images(self, subject: Subject) -> Suite:

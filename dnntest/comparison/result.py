@@ -253,7 +253,9 @@ class Comparison:
     def _drop_checks(self, tolerance: Tolerance) -> dict[str, Check]:
         "By name, the check of the drop on all the labelled clean inputs, and of that in each group."
         wholes = {f"clean {self.noun}s": self._inputs} if self.labelled else {}
-        checks = drop_checks(wholes, self._parts, max_drop=tolerance.drop, hidden=self.hidden, noun=self.noun)
+        checks = drop_checks(
+            wholes, self._parts, max_drop=tolerance.drop, hidden=self.hidden, noun=self.noun, labelled=self.labelled
+        )
         return {check.name: check for check in checks}
 
     @property

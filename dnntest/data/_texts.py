@@ -25,7 +25,6 @@ from typing import Any
 import pandas as pd
 import regex
 
-from .._runtime.checks import check_choice
 from .._runtime.csv_files import lines_of
 from .._runtime.files import is_readme, printable, read_text
 from dnntest._runtime.users_tables import (
@@ -45,7 +44,7 @@ from ._columns import FILE_NAMES, SECOND_TEXT_NAMES, TEXT_NAMES, Columns, headed
 from ._json_lines import JSON_LINES, json_objects, json_table
 from ._splits import one_split
 from .folders import _ENDINGS, _check_layout, _id, list_folder, tidied, whole_number
-from .readers import warn_of_skipped
+from .readers import renames, warn_of_skipped
 
 # %% ../../nbs/data/texts.ipynb #520b39f0
 LIMIT_MB = 200
@@ -282,14 +281,27 @@ _RENAME = "Write the classes' names in the file, or map each label with --rename
 
 
 def _check_not_in_names(path: Path, labels: set[int], classes: Sequence[str]) -> None:
-    "Raise if every label is also the number in the name of a class, and not that of the output with that number."
+    "Raise if the labels could be the numbers in the classes' names, and those are not the numbers of their outputs."
     numbers_in = {name: re.findall("[0-9]+", name) for name in classes}
-    numbered = {int(numbers[0]): name for name, numbers in numbers_in.items() if len(numbers) == 1}
-    if len(numbered) == len(classes) and labels <= set(numbered):
-        for label in sorted(labels):
+    number_of = {name: int(numbers[0]) for name, numbers in numbers_in.items() if len(numbers) == 1}
+    numbered = {number: name for name, number in number_of.items()}
+    unnumbered_classes = len(classes) - len(number_of)
+    if len(numbered) == len(number_of) and len(labels - set(numbered)) <= unnumbered_classes:
+        for label in sorted(labels & set(numbered)):
             if label < len(classes) and numbered[label] != classes[label]:
                 both = f"{numbered[label]!r} or output {label}, which is {classes[label]!r}"
                 raise InputError(f"{path}: the label {label} could mean {both}. {_RENAME}")
+
+
+def _check_not_from_one(path: Path, labels: set[int], classes: Sequence[str]) -> None:
+    "Raise if the labels run 1, 2 and so on, and could lack either the first of the classes or the last."
+    if 2 <= len(labels) < len(classes) and labels == set(range(1, len(labels) + 1)):
+        names_say_so = all(re.findall("[0-9]+", classes[label]) == [str(label)] for label in labels)
+        if not names_say_so:
+            raise InputError(
+                f"{path} has no label 0, so 1 could mean {classes[0]!r} if its labels count from 1, "
+                f"or {classes[1]!r} if they count from 0. {_RENAME}"
+            )
 
 
 def _are_outputs(path: Path, labels: "pd.Series[str]", text_at: Callable[[Any], str], subject: Subject | None) -> bool:
@@ -299,7 +311,9 @@ def _are_outputs(path: Path, labels: "pd.Series[str]", text_at: Callable[[Any], 
     if not whole.any() or set(labels[whole]) <= set(known) or (known and all(map(str.isdecimal, known))):
         return False
     if whole.all():
-        _check_not_in_names(path, set(labels.astype(int)), known)
+        numbers = set(labels.astype(int))
+        _check_not_in_names(path, numbers, known)
+        _check_not_from_one(path, numbers, known)
         return True
     if labels.str.fullmatch(r"[-+]?[\d.,]+").all():
         if subject is None:  # a scale, of which a model will say more
@@ -357,7 +371,7 @@ def labelled_suite(
         table = table[labels != ""]
         labels = labels[labels != ""].map(whole_number)
     warn_of_skipped(skipped, len(table) + len(skipped), "text")
-    labels = labels.replace({check_choice("label", old, set(labels)): new for old, new in (rename or {}).items()})
+    labels = labels.replace(renames("label", rename, set(labels)))
     for pair in ({"false": "0", "true": "1"}, {"-1": "0", "1": "1"}):
         if one_class and len(known) == 2 and set(labels.str.lower()) == set(pair) != set(map(str.lower, known)):
             labels = labels.str.lower().map(pair)

@@ -29,7 +29,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._runtime.checks import check_choice
 from .._runtime.csv_files import lines_of
 from .._runtime.files import read_text
 from .._runtime.output_folders import recorded
@@ -42,7 +41,7 @@ from ..core.suite import Origin, Suite
 from ._columns import FILE_NAMES, Columns, headed
 from ._json_lines import JSON_LINES, json_objects, json_table
 from .images import _framed, _Header, _header, _holds_floats
-from .readers import warn_of_skipped
+from .readers import renames, warn_of_skipped
 
 # %% ../../nbs/data/folders.ipynb #e45326e9
 _MAX_FILES = 2_000_000
@@ -283,7 +282,7 @@ def image_suite(
         _check_no_masks(source, usable)
     if rename:
         stated = {label for label in files.values() if label}
-        new_names = {check_choice("label", old, stated): new for old, new in rename.items()}
+        new_names = renames("label", rename, stated)
         files = {name: label and new_names.get(label, label) for name, label in files.items()}
     if any(files[name] is not None for name in usable):
         skipped |= {name: "has no class, while others do." for name in usable if files[name] is None}

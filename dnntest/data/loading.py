@@ -36,7 +36,7 @@ from ..core.store import stored
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
 from . import _formats
-from ._box_layouts import check_no_boxes, holds_only_boxes
+from ._box_layouts import check_no_boxes, check_not_xml, holds_only_boxes
 from ._columns import Columns
 from ._strays import check_strays
 from ._texts import ending_of, holds_texts, text_suite, text_table
@@ -330,6 +330,7 @@ def check_source(source: str | Path) -> None:
     path = Path(source).expanduser()
     endings = {ending for reader in _readers() for ending in reader.endings}
     if path.is_file() and ending_of(path) not in endings and not _is_saved_suite(path):
+        check_not_xml(path)
         raise InputError(
             f"{path} cannot be a suite. Give a folder, a CSV, JSON Lines, COCO's JSON, an .npz or a .suite file."
         )

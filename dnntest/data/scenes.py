@@ -28,7 +28,7 @@ from ._box_files import Mark, Page
 from ._box_layouts import file_for, image_folder, pictures_in, read_pages
 from .folders import _id, list_pictures
 from .images import _framed, _Header, _header, _opened, _orientation
-from .readers import warn_of_skipped
+from .readers import renames, warn_of_skipped
 from ..modalities.scenes import MOST_SIDE, scene_rows
 
 
@@ -199,7 +199,7 @@ def _annotations(
         marked = {Path(page.image).stem for page in pages}
         pages += [Page(name) for name in sorted(set(pictures_in(folder).values())) if Path(name).stem not in marked]
         _check_count(folder, pages)
-    rename = {check_choice("annotated class", old, names): new for old, new in (rename or {}).items()}
+    rename = renames("annotated class", rename, names)
     for page in pages:
         for mark in page.marks:
             mark.name = rename.get(mark.name, mark.name)

@@ -17,7 +17,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .._runtime.checks import check_choice
 from .._runtime.files import read_text
 from .._runtime.items import Items
 from .._runtime.progress import progress
@@ -40,7 +39,7 @@ from dnntest.data.folders import (
 )
 from .images import _framed, _Header, _opened, _orientation, _turned
 from .mask_files import Outlines, Pixels, PngMasks, read_outlines, stated_names
-from .readers import Reader, Source, warn_of_skipped
+from .readers import Reader, Source, check_no_renames, renames, warn_of_skipped
 from ..modalities.scenes import scene_rows
 from ..tasks.masks import IGNORED, Mask
 from ..tasks.segmentation import BACKGROUND, FOREGROUND, Segmentation
@@ -146,7 +145,7 @@ def _from_coco(source: Source) -> Suite:
     folder = Path(source.images).expanduser() if source.images else image_folder(source.path, pages)
     if folder is None or not folder.is_dir():
         raise InputError(f"The images of {source.path} were not found. Give their folder: --image-folder or images=.")
-    rename = {check_choice("annotated class", old, names): new for old, new in (source.rename or {}).items()}
+    rename = renames("annotated class", source.rename, names)
     new_names = {name: rename.get(name, name) for name in names}
     new_names = {name: BACKGROUND if name_key(new) == BACKGROUND else new for name, new in new_names.items()}
     classes = list(dict.fromkeys([BACKGROUND, *new_names.values()]))
@@ -214,14 +213,13 @@ def _png_classes(source: Source, masks: Path, reader: PngMasks) -> list[str] | N
     "The names of the numbers that were read, if a file states them and the model has names to match them to."
     stated = stated_names(masks) if source.subject and source.subject.classes else None
     if stated is None:
-        if source.rename:
-            raise InputError("PNG masks hold numbers, so they have no names to change. Leave rename out.")
+        check_no_renames(source.rename, "PNG masks hold numbers, so they have no names to change")
         return None
     file, names = stated
     highest = max(frozenset[int]().union(*reader.numbers) - {255}, default=0)
     if highest >= len(names):
         raise InputError(f"A mask holds {highest}, but {file} names {len(names)} classes. Name every one, from 0.")
-    rename = {check_choice("annotated class", old, names): new for old, new in (source.rename or {}).items()}
+    rename = renames("annotated class", source.rename, names)
     return [rename.get(name, name) for name in names]
 
 
@@ -265,8 +263,7 @@ def _without_masks(source: Source) -> Suite:
     folder = source.path
     if source.split:
         raise InputError(f"{folder} has no folder {source.split!r}. Leave split out.")
-    if source.rename:
-        raise InputError(f"{folder} has no masks, so it has no names to change. Leave rename out.")
+    check_no_renames(source.rename, f"{folder} has no masks, so it has no names to change")
     for name in list_folder(folder):
         if name.lower().endswith(".json") and _is_coco(folder / name):
             raise InputError(f"{folder} holds COCO's annotations. Give the path of {name}.")

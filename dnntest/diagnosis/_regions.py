@@ -216,7 +216,7 @@ def region_shortcuts(subject: Subject, images: Suite, called: Tensor, most_class
     "The regions that decide the commonest of the classes that the images are `called`."
     pairs = _halves(subject, images, called)
     if not pairs:
-        return Diagnosis(left_out={"shortcuts": "no class has enough images"})
+        return Diagnosis(left_out={"shortcuts": "no class has enough images, with about 40 of other classes beside it"})
     pairs.sort(key=lambda pair: -float(pair[0].oddness.max() / pair[0].oddness.median().clamp_min(1)))
     leads = []
     for searched, fresh in pairs[:most_classes]:

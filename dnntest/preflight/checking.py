@@ -30,6 +30,7 @@ from .chance import check_above_chance
 from .facts import CleanError, Preflight
 from .feeding import can_check_feeding, check_feeding
 from .photos import check_size, kept_in_memory, skipping
+from .tuned_on import input_hashes
 from ..stats import Estimate, clustered, wilson
 from ..testing import Clean, Timer
 from ..testing.asking import UNPARSED, UnparsedError, ask, joined_batches, said, surviving
@@ -184,6 +185,23 @@ _UNCHECKED = (
 )
 
 
+def _copies_warning(suite: Suite) -> str:
+    "That the inputs are enough for a gate only because they are copies of each other, or nothing."
+    fewest = 10
+    if len(suite) < fewest:
+        return ""
+    different: set[str] = set()
+    for start in range(0, len(suite), fewest):
+        different.update(input_hashes(suite[start : start + fewest]))
+        if len(different) >= fewest:
+            return ""
+    noun = suite.modality.noun
+    return (
+        f"The {len(suite):,} {noun}s are copies of only {len(different)} different ones, and a copy is no further "
+        f"evidence. No gate is passed on fewer than {fewest}: give other {noun}s."
+    )
+
+
 def _warning(subject: Subject, clean: Answered) -> str:
     "Why the answers to unlabelled inputs may not be those of a working model, or nothing."
     count = len(clean.answers)
@@ -299,7 +317,14 @@ def check_set_up(
         usable = torch.ones(len(starts), dtype=torch.bool)
         if inputs.y is not None:
             starts, usable = task.starting_points(clean.answers, subject.labels(clean.suite))
-        _check_answers(subject, clean, starts, usable, seconds=0.3 * timer.seconds)
+        try:
+            _check_answers(subject, clean, starts, usable, seconds=0.3 * timer.seconds)
+        except InputError as error:
+            unparsed = list(unanswered.values()).count(UNPARSED)
+            if unparsed <= len(clean.suite):
+                raise
+            cure = "which is most of them. First see what the model says instead."
+            raise InputError(f"{error} But {unparsed:,} more answers could not be parsed, {cure}") from error
 
     skipped = inputs.origin.skipped if inputs.origin else {}
     facts = Preflight(
@@ -313,7 +338,7 @@ def check_set_up(
         predicted=len(clean.suite),
         accuracy=Estimate(math.nan),
         wrong=clean.suite[~usable].ids,
-        warning=_warning(subject, clean) if inputs.y is None else "",
+        warning=(_warning(subject, clean) if inputs.y is None else "") or _copies_warning(clean.suite),
         errors={item: why for item, why in unanswered.items() if why != UNPARSED},
         unparsed=tuple(item for item, why in unanswered.items() if why == UNPARSED),
         noun=noun,

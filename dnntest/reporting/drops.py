@@ -67,20 +67,22 @@ def _points(share: float) -> str:
     return f"{round(100 * share, 1) + 0.0:.1f}"
 
 
-def _drop_in_words(inputs: pd.DataFrame, noun: str) -> str:
+def _drop_in_words(inputs: pd.DataFrame, noun: str, labelled: bool) -> str:
     "A sentence with both models' accuracy on these inputs, and the drop."
     drop = drop_of(inputs)
     before = 1 - inputs["old"].mean()
     now = 1 - inputs["new"].mean()
-    rates = f"Right answers went from {before:.1%} to {now:.1%} on {len(inputs):,} {noun}s"
+    counted = "Right answers" if labelled else "Passed tests"  # without labels, nothing shows what is right
+    rates = f"{counted} went from {before:.1%} to {now:.1%} on {len(inputs):,} {noun}s"
     return f"{rates}, a drop of {_points(drop.value)} points ({_points(drop.low)} to {_points(drop.high)})."
 
 
-def _whole_check(name: str, inputs: pd.DataFrame, max_drop: float | None, hidden: float, noun: str) -> Check:
-    "For a whole that is not clearly worse."
+def _whole_check(
+    name: str, inputs: pd.DataFrame, max_drop: float | None, hidden: float, noun: str, facts: str
+) -> Check:
+    "For a whole that is not clearly worse. The `facts` are its drop in words."
     drop = drop_of(inputs)
     gaps = _gaps(inputs)
-    facts = _drop_in_words(inputs, noun)
     limit = MOST_WORSE if max_drop is None else max_drop
     is_unharmed = not (gaps > 0).any() and hidden <= limit
     if max_drop is None and (drop.high + hidden <= limit or is_unharmed):
@@ -100,18 +102,20 @@ def drop_checks(
     max_drop: float | None = None,
     hidden: float = 0,
     noun: str = "image",
+    labelled: bool = True,
 ) -> list[Check]:
     "A check for each whole and each part. Each is a table of the `old` and `new` errors, with a row an input."
     worse = {*clearly_worse(wholes, max_drop or 0), *clearly_worse(parts, max_drop or 0)}
     verdict = f"worse by more than {100 * max_drop:g} points" if max_drop else "worse"
     checks = []
     for name, inputs in (*wholes.items(), *parts.items()):
+        facts = _drop_in_words(inputs, noun, labelled)
         if name in worse:
-            checks.append(Check(name, "failed", f"{name}: {verdict}. {_drop_in_words(inputs, noun)}"))
+            checks.append(Check(name, "failed", f"{name}: {verdict}. {facts}"))
         elif name in wholes:
-            checks.append(_whole_check(name, inputs, max_drop, hidden, noun))
+            checks.append(_whole_check(name, inputs, max_drop, hidden, noun, facts))
         else:
-            checks.append(Check(name, "passed", f"{name}: no clear change. {_drop_in_words(inputs, noun)}"))
+            checks.append(Check(name, "passed", f"{name}: no clear change. {facts}"))
     return checks
 
 
