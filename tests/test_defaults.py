@@ -214,7 +214,7 @@ def build():
 def test_a_model_that_stops_answering_has_a_status_of_its_own(life, status, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(DYING.replace("LIFE", f"float('{life}')"))
-    GREYS.save("greys.suite")
+    GREYS.replace(x=GREYS.x + torch.arange(24).view(-1, 1, 1, 1) / 500).save("greys.suite")
     words = ["audit", "mine.py:build", "greys.suite", "--max-failure-rate", "0.6"]
     done = CliRunner().invoke(_app, words, catch_exceptions=False)
     assert (done.exit_code, "ConnectionError: gone" in done.output) == (status, status > 0), done.output
