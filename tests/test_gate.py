@@ -91,7 +91,7 @@ def test_texts_of_a_misspelt_class_hold_the_gate():
 
 def scenes(*names):
     greys = torch.full((40, 3, 40, 40), 0.5)
-    greys[range(40), :, -1, range(40)] = 0.6  # a dot of its own, so that none is a copy
+    greys[range(40), :, -1, range(40)] = 0.4  # a dot of its own, so that none is a copy
     images = Suite(list(greys), kind="scenes")
     rows = [(item, name, 20 * i, 0, 20 * i + 15, 15) for item in images.ids for i, name in enumerate(names)]
     return annotated(images, pd.DataFrame(rows, columns=["image", "name", "x0", "y0", "x1", "y1"]))
