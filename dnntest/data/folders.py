@@ -199,12 +199,23 @@ def _check_layout(source: Path, files: Mapping[str, str | None]) -> None:
         raise InputError(f"All the images in {source} are in {listed}, which is hardly a class. Choose that folder.")
 
 
+def _masks_among(files: Collection[str]) -> list[str]:
+    "The files that are named as the mask of another, as `1_mask.png` is for `1.png`."
+    stems = {name: _ENDINGS.sub("", name) for name in files}
+    known = set(stems.values())
+    endings = {name: _MASK.fullmatch(stem) for name, stem in stems.items()}
+    return [name for name, found in endings.items() if found and found[1] in known]
+
+
+def _holds_masks(files: Collection[str]) -> bool:
+    "Whether over a fifth of the files are masks of others. Fewer may be named so by chance."
+    return 5 * len(_masks_among(files)) > len(files)
+
+
 def _check_no_masks(source: Path, files: Collection[str]) -> None:
-    "Raise if many of the images have a mask beside them, as `1.png` has `1_mask.png`."
-    stems = {_ENDINGS.sub("", name): name for name in files}
-    like_masks = filter(None, map(_MASK.fullmatch, stems))
-    masks = [stems[found[0]] for found in like_masks if found[1] in stems]
-    if 5 * len(masks) > len(files):
+    "Raise if many of the images have a mask beside them."
+    if _holds_masks(files):
+        masks = _masks_among(files)
         cure = "Move them away, or list the inputs in a manifest."
         raise InputError(f"{source} holds {len(masks):,} masks of its other images, such as {masks[0]}. {cure}")
 

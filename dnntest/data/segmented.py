@@ -7,7 +7,7 @@ __all__ = ["framed_mask"]
 
 # %% ../../nbs/data/segmented.ipynb #e19c9e8a
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -31,7 +31,9 @@ from dnntest.data.folders import (
     _HOLDERS,
     _MASK,
     _SPLITS,
+    _holds_masks,
     _id,
+    _masks_among,
     _rows,
     _survey,
     list_folder,
@@ -186,13 +188,6 @@ def _voc_listing(masks: Path, split: str | None) -> set[str] | None:
     return None
 
 
-def _masks_among(pictures: Collection[str]) -> set[str]:
-    "Those pictures that are named as the mask of another, as `a_mask.png` is."
-    stems = set(map(_stem, pictures))
-    endings = {name: _MASK.fullmatch(_stem(name)) for name in pictures}
-    return {name for name, found in endings.items() if found and found[1] in stems}
-
-
 def _mask_files(folder: Path, pictures: Iterable[str], stems: set[str]) -> tuple[dict[str, Path], list[str]]:
     "Of a folder's `pictures`, the mask for each of the images' `stems` that has one; and those that are for none."
     found: dict[str, Path] = {}
@@ -216,7 +211,8 @@ def _png_classes(source: Source, masks: Path, reader: PngMasks) -> list[str] | N
         check_no_renames(source.rename, "PNG masks hold numbers, so they have no names to change")
         return None
     file, names = stated
-    highest = max(frozenset[int]().union(*reader.numbers) - {255}, default=0)
+    in_the_masks = {number for of_one_mask in reader.numbers for number in of_one_mask}
+    highest = max(in_the_masks - {255}, default=0)  # 255 marks a pixel to be ignored
     if highest >= len(names):
         raise InputError(f"A mask holds {highest}, but {file} names {len(names)} classes. Name every one, from 0.")
     rename = renames("annotated class", source.rename, names)
@@ -294,7 +290,6 @@ class _Segmented(Reader):
         masks = _child(source.path, _MASK_HOLDERS)
         if images and masks:
             return _from_png_files(source, images, masks)
-        pictures = list_pictures(source.path)
-        if 5 * len(_masks_among(pictures)) > len(pictures):
+        if _holds_masks(list_pictures(source.path)):
             return _from_png_files(source, source.path, source.path)
         return _without_masks(source)
