@@ -201,11 +201,42 @@ def test_such_a_limit_is_refused_before_the_model_is_asked(task, limit):
         Gate(limits=[limit]).check_applies(never_asked, Suite(SHADES), [Brightness()])
 
 
-def test_copies_of_a_few_inputs_pass_no_gate():
-    copies = Suite(SHADES[:2].repeat(20, 1, 1, 1), LABELS)
-    checks = audit(meter(), copies, **MILD).checks(min_accuracy=0.8)
-    assert checks[-1].outcome == "undecided" and "only 2 different" in checks[-1].message
-    assert compare(meter(), meter(), copies, max_drop=0.2, queries=0, **MILD).outcome == "undecided"
+def repeated(count, times):
+    return Suite(SHADES[:count].repeat(times, 1, 1, 1), LABELS[:count].repeat(times), classes=GREYS.classes)
+
+
+@pytest.mark.parametrize("different", [2, 20])
+def test_copies_are_no_further_evidence(different, tmp_path):
+    "Wilson's interval starts at 0.96 for 100 of 100, and at 0.84 for 20 of 20."
+    copies = repeated(different, 100 // different)
+    report = audit(meter(), copies, **MILD | {"tests": 300})
+    assert len(report.preflight.copies) == 100 - different
+    report.save(tmp_path)
+    for limit in [{"min_accuracy": 0.9}, {"max_failure_rate": 0.08}, {"limits": {"dark": 0.15}}, {"baseline": tmp_path}]:
+        *with_copies, without = report.checks(**limit)
+        assert {check.outcome for check in with_copies} == {"passed"}
+        assert (without.name, without.outcome) == ("copies", "undecided")
+    for suite, limit in [(copies, {"max_drop": 0.08}), (Suite(copies.x), {"min_agreement": 0.92})]:
+        *with_copies, without = compare(meter(), meter(), suite, queries=0, **MILD).checks(**limit)
+        assert {check.outcome for check in with_copies} == {"passed"}
+        assert (without.name, without.outcome) == ("copies", "undecided")
+
+
+def test_copies_hold_back_no_gate_that_passes_without_them(tmp_path):
+    unlabelled = Suite(repeated(40, 2).x)
+    audit(meter(), unlabelled, **MILD | {"tests": 300}).save(tmp_path)
+    assert outcomes(audit(meter(), unlabelled, **MILD | {"tests": 300}), baseline=tmp_path) == {"passed"}
+    assert outcomes(audit(meter(), repeated(40, 2), **MILD), min_accuracy=0.9) == {"passed"}
+    assert compare(meter(), meter(), repeated(40, 2), max_drop=0.2, queries=0, **MILD).outcome == "passed"
+
+
+def test_a_mistake_counts_as_often_as_its_input_comes():
+    "One text of 41 is answered wrongly, and it is a fifth of the traffic."
+    texts = Suite([f"parcel {number}" for number in range(40)] + ["thanks"] * 10, [0, 1] * 20 + [1] * 10)
+    by_last_digit = Subject(lambda batch: [int(text[-1] in "13579") for text in batch], output="labels")
+    report = audit(by_last_digit, texts, tests=20, transformations=[Spacing()])
+    assert report.preflight.accuracy.value == pytest.approx(0.8)
+    assert outcomes(report, min_accuracy=0.85) == {"failed"}
 
 
 def test_without_labels_no_answer_is_called_right(tmp_path):

@@ -20,7 +20,7 @@ __all__ = [
 # %% ../../nbs/audit/baseline.ipynb #cc31b9a9
 import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -57,6 +57,11 @@ class CleanAnswers:
     answers: Batched
     task: str
     classes: tuple[str, ...] = ()
+
+    def without(self, ids: Collection[str]) -> "CleanAnswers":
+        "The answers to all but these inputs."
+        kept = [place for place, item in enumerate(self.ids) if item not in ids]
+        return replace(self, ids=tuple(self.ids[place] for place in kept), answers=self.answers[torch.tensor(kept)])
 
     def save(self, path: Path) -> None:
         "Write them as an .npz file. Answers that are no tensor are held as bytes, and `objects` says so."

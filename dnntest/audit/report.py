@@ -53,7 +53,7 @@ from ..diagnosis import Diagnosis
 from ..diagnosis.answers import pictured
 from ..preflight.facts import Preflight
 from ..reporting import Check
-from ..reporting.checks import enforce, finding_as_json, number_as_json, rate_as_json
+from ..reporting.checks import copies_check, enforce, finding_as_json, number_as_json, rate_as_json, worst_outcome
 from ..reporting.folders import ANSWERS, REPORT, SOMETIMES, audit_folder
 from ..stats import Estimate, bounded_mean
 from ..testing import failure_rate
@@ -210,6 +210,18 @@ class Report:
 
     # The gate
 
+    def _without_copies(self) -> "Report":
+        "What the gate reads, with each different input counted once."
+        copies = self.preflight.copies
+        return replace(
+            self,
+            preflight=self.preflight.without_copies(),
+            tests=self.tests[~self.tests["source"].isin(copies)],
+            objects=None if self.objects is None else self.objects[~self.objects["source"].isin(copies)],
+            clean=self.clean[~self.clean.index.isin(copies)],
+            answers=self.answers and self.answers.without(copies),
+        )
+
     def checks(
         self,
         max_failure_rate: float | None = None,
@@ -235,12 +247,16 @@ class Report:
             rated = self._rated_by_class if column == "class" else self.rated
             checks.append(part_check(column, value, rated, limit, unseen))
         if baseline is not None:
-            earlier = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
+            baseline = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
             checks += baseline_checks(
-                earlier, self.every_test, self.answers, self.task, unseen, self.sources.ids, self.planned
+                baseline, self.every_test, self.answers, self.task, unseen, self.sources.ids, self.planned
             )
         if checks and self.preflight.warning:
             checks.append(Check("set-up", "undecided", self.preflight.warning))
+        if self.preflight.copies and worst_outcome(checks) == "passed":
+            once = self._without_copies()
+            again = once.checks(max_failure_rate, min_accuracy=min_accuracy, limits=limits, baseline=baseline)
+            checks.append(copies_check(again, len(self.preflight.copies), self.preflight.noun))
         return checks
 
     def check(self, max_failure_rate: float | None = None, **others: Any) -> None:

@@ -210,6 +210,7 @@ def _recipe(old: Subject, new: Subject, suite: Suite, budget: Budget, request: R
         unanswered=len(facts.errors) + len(lost) - unparsed_tests,
         unparsed=len(facts.unparsed) + len(pair.unparsed) + unparsed_tests,
         skipped=facts.skipped_inputs,
+        copies=facts.copies.intersection(clean["source"]),
         unread=facts.images - (facts.asked - facts.predicted) - len(pair.unparsed) - len(clean),
         hidden=_hidden_share(pair),
         hidden_tests=len(lost) / (len(lost) + len(tests)),

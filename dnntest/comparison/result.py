@@ -28,7 +28,15 @@ from ..core.errors import InputError
 from ..core.finding import Finding, for_a_page
 from ..core.suite import Suite
 from ..reporting import Check
-from ..reporting.checks import MOST_WORSE, check_share, enforce, finding_as_json, number_as_json, worst_outcome
+from dnntest.reporting.checks import (
+    MOST_WORSE,
+    check_share,
+    copies_check,
+    enforce,
+    finding_as_json,
+    number_as_json,
+    worst_outcome,
+)
 from ..reporting.drops import agreement_check, drop_checks, lost_class_check
 from ..reporting.folders import comparison_folder
 from ..stats import Estimate, bounded_mean
@@ -149,6 +157,7 @@ class Comparison:
     skipped: int = 0
     unread: int = 0
     tuned: int = 0
+    copies: frozenset[str] = frozenset()  # the ids of the clean inputs that repeat another exactly
     hidden: float = 0  # the share of the clean inputs that was never seen
     hidden_tests: float = 0  # and of the changed ones
     is_framed_alike: bool = True  # or else the changed inputs favour the old model
@@ -274,6 +283,23 @@ class Comparison:
         why = f"But the old model samples, and changes {self._noise:.1%} of its own answers."
         return Check(check.name, "undecided", f"{check.message} {why} {cure}")
 
+    def _without_copies(self) -> "Comparison":
+        "What the gate reads, with each different input counted once."
+        is_original = ~self.clean["source"].isin(self.copies).to_numpy()
+
+        def of_originals(groups: Groups) -> Groups:
+            masks = {name: mask[is_original[: len(mask)]] for name, mask in groups.items()}
+            return {name: mask for name, mask in masks.items() if mask.any()}
+
+        return replace(
+            self,
+            clean=self.clean[is_original],
+            tests=self.tests[~self.tests["source"].isin(self.copies)],
+            classes=of_originals(self.classes),
+            slices=of_originals(self.slices),
+            copies=frozenset(),
+        )
+
     def _checks(self, tolerance: Tolerance) -> list[Check]:
         "The gate: the clean inputs as a whole, then each family of groups, and then what was never seen."
         tolerance.check_measurable(labelled=self.labelled)
@@ -295,6 +321,8 @@ class Comparison:
             checks.append(Check("unanswered tests", "undecided", f"{lost} Audit each, and mend it."))
         if self.warning and tolerance.drop is not None:
             checks.append(Check("set-up", "undecided", self.warning))
+        if self.copies and worst_outcome(filter(None, checks)) == "passed":
+            checks.append(copies_check(self._without_copies()._checks(tolerance), len(self.copies), self.noun))
         return [replace(check, message=_sentence(check.message)) for check in checks if check]
 
     @cached_property
@@ -324,7 +352,7 @@ class Comparison:
     def caveats(self) -> list[str]:
         "What the comparison could not see, in sentences."
         left_out = {
-            "for which a model raised": self.unanswered,
+            "for which a model raised or gave NaN": self.unanswered,
             "for which a model's answer could not be parsed": self.unparsed,
             "that were skipped. An audit lists them": self.skipped,
             "that did not fit the budget. A number of tests in its place reads them all": self.unread,
@@ -332,6 +360,8 @@ class Comparison:
         }
         lines = [f"Left out: {count:,} inputs {why}." for why, count in left_out.items() if count]
         lines += [f"Not checked: {too_few(self.unchecked)}."] if self.unchecked else []
+        if self.copies:
+            lines.append(f"{len(self.copies):,} {self.noun}(s) repeat another exactly. The rates count every one.")
         if self._noise:
             lines.append(
                 "The old model samples, so the changed answers and the flips include its noise. In the drop, that "

@@ -24,13 +24,13 @@ from ..core.modality import Modality
 from ..core.oracle import check_repeatable
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
-from ..core.suite import Suite
+from ..core.suite import Batch, Suite
 from ..core.tokenising import is_cut
 from .chance import check_above_chance
+from .copies import Copies
 from .facts import CleanError, Preflight
 from .feeding import can_check_feeding, check_feeding
 from .photos import check_size, kept_in_memory, skipping
-from .tuned_on import input_hashes
 from ..stats import Estimate, clustered, wilson
 from ..testing import Clean, Timer
 from ..testing.asking import UNPARSED, UnparsedError, ask, joined_batches, said, surviving
@@ -112,11 +112,17 @@ def _no_answer(subject: Subject, error: Exception) -> Exception:
 
 
 def clean_pass(
-    subject: Subject, suite: Suite, timer: Timer, on_pace: Callable[[float], object] | None = None
+    subject: Subject,
+    suite: Suite,
+    timer: Timer,
+    *,
+    on_pace: Callable[[float], object] | None = None,
+    on_batch: Callable[[Batch], object] | None = None,
 ) -> tuple[Answered, dict[str, str]]:
     """The first inputs that there is time for and that get an answer, and by id why each of the others got none.
 
-    `on_pace` is told the seconds for one input as soon as a first few have been timed.
+    `on_pace` is told the seconds for one input as soon as a first few have been timed. `on_batch` is shown each batch,
+    so that it need not read the inputs again.
     """
     replies = []
     paces = []
@@ -126,6 +132,8 @@ def clean_pass(
         started = timer.now()
         for positions in torch.tensor(rows).split(subject.batch_size_for(suite)):
             batch = suite.batch(positions)
+            if on_batch:
+                on_batch(batch)
             replies.append(ask(subject, batch))
             errors |= {batch.ids[place]: error for place, error in replies[-1].errors.items()}
         paces.append((timer.now() - started) / len(rows))
@@ -185,23 +193,6 @@ _UNCHECKED = (
 )
 
 
-def _copies_warning(suite: Suite) -> str:
-    "That the inputs are enough for a gate only because they are copies of each other, or nothing."
-    fewest = 10
-    if len(suite) < fewest:
-        return ""
-    different: set[str] = set()
-    for start in range(0, len(suite), fewest):
-        different.update(input_hashes(suite[start : start + fewest]))
-        if len(different) >= fewest:
-            return ""
-    noun = suite.modality.noun
-    return (
-        f"The {len(suite):,} {noun}s are copies of only {len(different)} different ones, and a copy is no further "
-        f"evidence. No gate is passed on fewer than {fewest}: give other {noun}s."
-    )
-
-
 def _warning(subject: Subject, clean: Answered) -> str:
     "Why the answers to unlabelled inputs may not be those of a working model, or nothing."
     count = len(clean.answers)
@@ -256,11 +247,24 @@ def _how_read(subject: Subject, noun: str) -> str:
     return subject.output or task.name
 
 
-def _scored(subject: Subject, given: Suite, clean: Answered) -> dict[str, Any]:
+def _accuracy(subject: Subject, clean: Answered) -> Estimate:
+    "The share of the answers that are right; or if answers have parts, the share of those."
+    task = subject.task
+    truth = subject.labels(clean.suite)
+    if task.offers("parts"):
+        parts = task.parts(clean.answers, truth)
+        return clustered(parts["kind"] == "found", parts["place"])
+    return wilson(int((~task.differs(clean.answers, truth)).sum()), len(truth))
+
+
+def _scored(subject: Subject, given: Suite, clean: Answered, copies: frozenset[str]) -> dict[str, Any]:
     "The facts that need labels. `given` has the same inputs with the labels as the user named them."
     task = subject.task
     truth = subject.labels(clean.suite)
-    facts: dict[str, Any] = {"accuracy": wilson(int((~task.differs(clean.answers, truth)).sum()), len(truth))}
+    facts: dict[str, Any] = {"accuracy": _accuracy(subject, clean)}
+    if copies:
+        is_original = torch.tensor([item not in copies for item in clean.suite.ids])
+        facts["accuracy_without_copies"] = _accuracy(subject, clean.take(is_original))
     if task.offers("headline_scores"):
         facts["scores"] = task.headline_scores(clean.outputs, truth)
     if is_measurement(task):
@@ -269,7 +273,6 @@ def _scored(subject: Subject, given: Suite, clean: Answered) -> dict[str, Any]:
     facts["unmatched_objects"] = sum(unknown.values())
     if task.offers("parts"):
         parts = task.parts(clean.answers, truth)
-        facts["accuracy"] = clustered(parts["kind"] == "found", parts["place"])
         facts["objects"] = int((parts["object"] >= 0).sum()) + sum(unknown.values())
     elif unknown:  # an answer is right or wrong as a whole, so one unknown class leaves the whole of it in doubt
         facts["objects"] = len(truth)
@@ -310,8 +313,9 @@ def check_set_up(
     check_size(subject, suite)
     inputs, mapping = with_model_labels(subject, suite)
     inputs = kept_in_memory(inputs[np.argsort([derive_seed(seed, "audit", item) for item in inputs.ids])])
+    copies = Copies()
     with subject.evaluating():
-        clean, unanswered = clean_pass(subject, inputs, timer, on_pace)
+        clean, unanswered = clean_pass(subject, inputs, timer, on_pace=on_pace, on_batch=copies.see)
         task.differs(clean.answers, clean.answers)  # a task that cannot judge says so now
         starts = clean.answers
         usable = torch.ones(len(starts), dtype=torch.bool)
@@ -338,7 +342,8 @@ def check_set_up(
         predicted=len(clean.suite),
         accuracy=Estimate(math.nan),
         wrong=clean.suite[~usable].ids,
-        warning=(_warning(subject, clean) if inputs.y is None else "") or _copies_warning(clean.suite),
+        warning=_warning(subject, clean) if inputs.y is None else "",
+        copies=copies.among(clean.suite.ids),
         errors={item: why for item, why in unanswered.items() if why != UNPARSED},
         unparsed=tuple(item for item, why in unanswered.items() if why == UNPARSED),
         noun=noun,
@@ -346,7 +351,7 @@ def check_set_up(
         tolerance=task.threshold if is_measurement(task) else None,
     )
     if inputs.y is not None:
-        facts = replace(facts, **_scored(subject, suite[list(clean.suite.ids)], clean))
+        facts = replace(facts, **_scored(subject, suite[list(clean.suite.ids)], clean, facts.copies))
     if subject.tokeniser and suite.modality.offers("texts"):
         facts = replace(facts, cut=int(is_cut(subject.tokeniser, clean.suite.texts).sum()))
     return SetUp(facts, inputs, clean, replace(clean, answers=starts).take(usable))

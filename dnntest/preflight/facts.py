@@ -8,7 +8,7 @@ __all__ = ["CleanError", "Preflight"]
 # %% ../../nbs/preflight/facts.ipynb #9bcb3892
 import math
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from itertools import chain
 
 import pandas as pd
@@ -83,6 +83,8 @@ class Preflight:
     tolerance: float | None = None
     scores: Mapping[str, Estimate] = field(default_factory=dict)  # the task's headline scores
     cut: int | None = None  # the texts that reach the model's maximum length
+    copies: frozenset[str] = frozenset()  # the ids of the answered inputs that repeat another exactly
+    accuracy_without_copies: Estimate | None = None  # if there are copies, and labels
 
     @property
     def asked(self) -> int:
@@ -93,6 +95,17 @@ class Preflight:
     def is_labelled(self) -> bool:
         "Whether the right answers are known."
         return not math.isnan(self.accuracy.value)
+
+    def without_copies(self) -> "Preflight":
+        "The counts and the accuracy, with each different input counted once."
+        return replace(
+            self,
+            images=self.images - len(self.copies),
+            predicted=self.predicted - len(self.copies),
+            accuracy=self.accuracy_without_copies or self.accuracy,
+            wrong=tuple(item for item in self.wrong if item not in self.copies),
+            copies=frozenset(),
+        )
 
     def _scores_in_words(self) -> dict[str, str]:
         "How well the model does on clean inputs."
@@ -120,6 +133,8 @@ class Preflight:
             **self._scores_in_words(),
             **self.notes,
         }
+        if self.copies:
+            facts["Copies"] = f"{len(self.copies):,} of {self.predicted:,} {self.noun}s repeat another exactly"
         if self.cut is not None:
             facts["Cut"] = f"{self.cut:,} of {self.predicted:,} texts reach the model's maximum length"
         if self.unparsed:

@@ -10,6 +10,7 @@ __all__ = [
     "worst_outcome",
     "check_share",
     "within",
+    "copies_check",
     "number_as_json",
     "rate_as_json",
     "finding_as_json",
@@ -91,6 +92,16 @@ def within(
     if reach <= room:
         doubt = f"{inputs:,} {noun}s are too few"
     return Check(name, "undecided", f"The {name} is {found.value:.2%}, but {doubt}. {cure}")
+
+
+# %% ../../nbs/reporting/checks.ipynb #dc7f951a
+def copies_check(without_copies: Sequence[Check], copies: int, noun: str) -> Check:
+    "Whether a gate that passed with so many `copies` among its inputs also passes its checks `without_copies`."
+    repeated = f"{copies:,} {noun}(s) repeat another exactly"
+    doubts = [check.message for check in without_copies if check.outcome != "passed"]
+    if doubts:
+        return Check("copies", "undecided", f"{repeated}, and the gate does not pass without them. {doubts[0]}")
+    return Check("copies", "passed", f"{repeated}, and the gate passes without them too.")
 
 
 # %% ../../nbs/reporting/checks.ipynb #6578dc7a
