@@ -19,7 +19,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from sklearn.ensemble import VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -110,6 +110,12 @@ def yolos():
 
 def from_folder(folder, model, processor):
     return load_subject(saved(folder, model, processor))
+
+
+def from_timms_folder(folder, model, processor):
+    model.timm_model.pretrained_cfg |= processor.data_config
+    timm.models._hub.save_for_hf(model.timm_model, folder / "model", safe_serialization=True)
+    return load_subject(f"hf:{folder / 'model'}")
 
 
 def from_pipeline(folder, model, processor):
@@ -281,6 +287,7 @@ CLASSIFIERS = {
     "logistic": (LogisticRegression(), 3),
     "ridge": (RidgeClassifier(), 2),
     "neighbours that tie": (KNeighborsClassifier(4), 3),
+    "chances that are clipped": (SGDClassifier(loss="modified_huber", random_state=0), 3),
     "a fixed threshold": (STRICT, 2),
     "a tuned threshold": (TunedThresholdClassifierCV(LogisticRegression(), scoring="recall_macro", cv=2), 2),
     "a threshold from a search": (GridSearchCV(STRICT, {"threshold": [0.8, 0.9]}, cv=2), 2),
@@ -302,6 +309,7 @@ AGREES = {
     "ViT in DataParallel": partial(images_case, vit, from_wrapped),
     "ConvNeXt in a pipeline": partial(images_case, convnext, from_pipeline),
     "timm in transformers": partial(images_case, timm_in_transformers, from_wrapped),
+    "timm's own folder": partial(images_case, timm_in_transformers, from_timms_folder),
     "DETR that pads": partial(detector_case, PADDED, from_folder),
     "DETR that rescales otherwise": partial(detector_case, partial(detr, rescale_factor=1 / 100), from_wrapped),
     "DETR from a checkpoint": partial(detector_case, detr, partial(from_checkpoint, partial(detr, 5))),

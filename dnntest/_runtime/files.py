@@ -16,6 +16,7 @@ __all__ = [
     "atomic",
     "printable",
     "write_text",
+    "move_if_free",
     "read_text",
 ]
 
@@ -121,6 +122,18 @@ def write_text(path: Path, text: str) -> None:
     "Write `text` as UTF-8, whole or not at all."
     with atomic(path) as temporary:
         temporary.write_text(printable(text), encoding="utf-8", newline="")
+
+
+# %% ../../nbs/runtime/files.ipynb #4e11b7bc
+def move_if_free(built: Path, place: Path) -> bool:
+    "Rename `built` to `place`, unless a folder that holds something is there. Returns whether it was moved."
+    try:
+        built.rename(place)
+    except OSError:
+        if place.exists():
+            return False
+        raise
+    return True
 
 
 # %% ../../nbs/runtime/files.ipynb #5c78dd68

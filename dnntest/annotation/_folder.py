@@ -28,7 +28,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._runtime.files import make_folder, read_text, write_text
+from .._runtime.files import make_folder, move_if_free, read_text, write_text
 from .._runtime.formats import check_version, if_damaged
 from ..core.errors import InputError
 
@@ -75,34 +75,42 @@ def _hash(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
+def _holds(folder: Path, survey: str) -> bool:
+    "Whether the survey with this id is in `folder` already. Raises if anything else is."
+    if (folder / "survey.json").is_file() and read_json(folder / "survey.json").get("id") == survey:
+        return True
+    if folder.exists() and (not folder.is_dir() or not all(e.name.startswith(".building") for e in folder.iterdir())):
+        raise InputError(f"{folder} already holds something else, perhaps with answers. Choose a new folder.")
+    return False
+
+
 def write_survey(folder: Path, settings: dict[str, Any], questions: Iterable[Question]) -> list[str]:
     "Write a survey with these `settings` (kind, prompt, instructions, assessors, pass_mark). Returns the question ids."
     questions = list(questions)
     contents = [[q.form, [hashlib.sha256(i).hexdigest() for i in q.images], q.options, q.key] for q in questions]
     survey = _hash(settings, contents)[:16]
     ids = [f"q{_hash(survey, _hash(content), place)[:11]}" for place, content in enumerate(contents)]
-    if (folder / "survey.json").is_file() and read_json(folder / "survey.json").get("id") == survey:
+    if _holds(folder, survey):
         return ids
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already holds something else, perhaps with answers. Choose a new folder.")
     by_id = dict(sorted(zip(ids, questions, strict=True)))
     shown = {name: {"form": q.form, "images": len(q.images), "options": q.options} for name, q in by_id.items()}
     warm_up = {name: q.key for name, q in zip(ids, questions, strict=True) if q.form is None}
     key = {name: q.key for name, q in zip(ids, questions, strict=True) if q.form is not None}
     head = {"format_version": VERSION, "id": survey}
-    with tempfile.TemporaryDirectory(dir=make_folder(folder.absolute().parent), prefix=".building") as temporary:
-        images = make_folder(Path(temporary, "survey", "images"))
+    is_new = not folder.exists()  # one that is there may be a disk of its own, or have a parent that is read-only
+    home = make_folder(folder.absolute().parent if is_new else folder)
+    with tempfile.TemporaryDirectory(dir=home, prefix=".building") as temporary:
+        built = Path(temporary, "survey")
+        images = make_folder(built / "images")
         for name, question in by_id.items():
             for number, image in enumerate(question.images):
                 (images / f"{name}-{number}.{settings.get('ending', 'png')}").write_bytes(image)
-        write_text(
-            images.parent / "survey.json", json.dumps(head | settings | {"questions": shown, "warm_up": warm_up})
-        )
-        write_text(images.parent / "key.json", json.dumps(head | {"questions": key}))
-        for entry in sorted(images.parent.iterdir()) if folder.exists() else ():  # survey.json is the last
-            entry.replace(folder / entry.name)
-        if not folder.exists():
-            images.parent.replace(folder)
+        write_text(built / "survey.json", json.dumps(head | settings | {"questions": shown, "warm_up": warm_up}))
+        write_text(built / "key.json", json.dumps(head | {"questions": key}))
+        parts = ["."] if is_new else ["images", "key.json", "survey.json"]
+        moved = all(move_if_free(built / part, folder / part) for part in parts)
+    if not moved and not _holds(folder, survey):
+        raise InputError(f"Another dnntest is writing to {folder}. Wait, or choose another folder.")
     return ids
 
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._runtime.checks import check_choice, suggest
-from .._runtime.files import make_folder
+from .._runtime.files import make_folder, move_if_free
 from .._runtime.pages import render_file
 from ._folder import fits, read_json
 from ._seating import Seating
@@ -235,14 +235,16 @@ class Survey:
     def hand_out(self, folder: str | Path, *, assessor: str, forms: int = 1, scripted: bool = False) -> "Survey":
         "A copy for one assessor, with their unfinished or next `forms`, no key, and nobody else's answers."
         folder = Path(folder).expanduser()
+        taken = InputError(f"{folder} already exists, perhaps with answers. Choose a new folder.")
         if folder.exists():
-            raise InputError(f"{folder} already exists, perhaps with answers. Choose a new folder.")
+            raise taken
         with tempfile.TemporaryDirectory(dir=make_folder(folder.absolute().parent), prefix=".building") as temporary:
             copy = Path(temporary, "copy")
             with self._store(write=True) as store:  # so a copy that cannot be written takes no seat
                 given = self._give(store, assessor, forms, scripted)
                 self._write_copy(copy, assessor, scripted, given, store.history(folded(assessor)))
-            copy.rename(folder)
+                if not move_if_free(copy, folder):
+                    raise taken
         return Survey(folder)
 
     def _write_copy(self, folder: Path, assessor: str, scripted: bool, forms: list[int], history: list[Answer]) -> None:

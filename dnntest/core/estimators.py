@@ -34,6 +34,19 @@ def _scoring_method(model: Any) -> str | None:
 
 
 # %% ../../nbs/core/estimators.ipynb #09af95b9
+_HAIR = 1e-5  # enough to survive rounding to float32
+
+
+def _break_ties(by_class: Any, numbers: Any) -> Any:
+    "The scores, with the class of each of the `numbers` just ahead of any that it ties with."
+    best = by_class.max(1)
+    first_of_best = np.isclose(by_class, best[:, None]).argmax(1)
+    rows = np.flatnonzero((first_of_best != numbers) | (by_class.argmax(1) != numbers))
+    raised = by_class.astype(float)
+    raised[rows, numbers[rows]] = best[rows] + _HAIR * np.maximum(1, np.abs(best[rows]))
+    return raised
+
+
 class _Classifier:
     "A function that gives the scores of `method`, or with no method, the number of each predicted class."
 
@@ -45,7 +58,13 @@ class _Classifier:
         predicted = np.asarray(self.model.predict(x))
         if predicted.size != len(x):
             raise OutputKindError("The model's predict gives several labels an input. Give task='multilabel'.")
-        numbers = (predicted.reshape(-1, 1) == np.asarray(self.model.classes_)).argmax(1)
+        matches = predicted.reshape(-1, 1) == np.asarray(self.model.classes_)
+        if unknown := predicted.ravel()[~matches.any(1)].tolist():
+            raise OutputKindError(
+                f"The model's predict gives {unknown[0]!r}, which is not among its classes_. Call it in a function "
+                "that returns a class name for each input, and use Subject(function, classes=[...])."
+            )
+        numbers = matches.argmax(1)
         if self.method is None:
             return numbers
         scores = np.asarray(getattr(self.model, self.method)(x))
@@ -56,7 +75,8 @@ class _Classifier:
                 f"The model's predict does not always choose the class that its {self.method} puts first. "
                 "To test what predict says, use Subject(model, output='labels')."
             )
-        return scores
+        by_class = _break_ties(by_class, numbers)
+        return by_class if scores.ndim == 2 else by_class[:, 1] - by_class[:, 0]
 
 
 # %% ../../nbs/core/estimators.ipynb #231ba1e4

@@ -368,12 +368,19 @@ def _check_folder(folder: Path) -> None:
         raise InputError(f"{folder} has no config.json. Give the folder that save_pretrained wrote.")
 
 
+def _architecture(config: Any) -> str:
+    "The name of the class that was saved. timm saves none, but says whether its model has classes."
+    if not config.architectures and config.model_type == "timm_wrapper" and config.num_labels:
+        return "TimmWrapperForImageClassification"
+    return " ".join(config.architectures or ())
+
+
 def _pretrained(name: str, device: torch.device, checkpoint: Path | None, options: dict[str, Any]) -> Subject:
     "The model in a repository or a folder."
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    architecture = " ".join(config.architectures or ())
+    architecture = _architecture(config)
     head = _head_of(architecture)
     if head is None:
         raise InputError(

@@ -17,7 +17,7 @@ import pandas as pd
 
 from .._runtime.checks import check_whole
 from .._runtime.circumstances import circumstances
-from .._runtime.files import make_folder
+from .._runtime.files import make_folder, move_if_free
 from ..annotation import Results, Survey, analyse
 from ..core.errors import InputError
 from .replicates import Replicate
@@ -54,7 +54,7 @@ def class_survey(paper: str, ask: Ask, folder: Path, *, people: int) -> Survey:
             built = Path(temporary, "survey")
             about = replace(ask(built, people), experiment="answers", part=f"class {secrets.token_hex(4)}")
             about.save(built).rename(built / _ABOUT)
-            built.rename(place)
+            move_if_free(built, place)  # if another command was quicker, its survey is the class's
     if not (place / _ABOUT).is_file() or Replicate.load(place / _ABOUT).paper != paper:
         raise InputError(f"{place} is not a survey that this command made for {paper}. Choose another --out.")
     return Survey(place)
