@@ -113,9 +113,11 @@ def from_folder(folder, model, processor):
 
 
 def from_timms_folder(folder, model, processor):
-    model.timm_model.pretrained_cfg |= processor.data_config
-    timm.models._hub.save_for_hf(model.timm_model, folder / "model", safe_serialization=True)
-    return load_subject(f"hf:{folder / 'model'}")
+    """As timm's repositories on the hub are laid out, with no word of a class of transformers."""
+    config = {"architecture": "test_resnet", "num_classes": 3, "pretrained_cfg": processor.data_config}
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file(model.timm_model.state_dict(), folder / "model.safetensors", {"format": "pt"})
+    return load_subject(f"hf:{folder}")
 
 
 def from_pipeline(folder, model, processor):
