@@ -97,6 +97,11 @@ def test_voc_gives_its_held_out_images():
         write(f"voc/ImageSets/Main/{split}.txt", f"{stem}\n")
     assert load_suite("voc/Annotations").ids == ("b.png",)
     assert load_suite("voc/Annotations", split="train").ids == ("a.png",)
+    write("voc/ImageSets/Main/val.txt", "JPEGImages/b.png\n")
+    assert load_suite("voc/Annotations").ids == ("b.png",)
+    write("voc/ImageSets/Main/val.txt", "")
+    with pytest.raises(InputError, match=r"1 of the 2 files in .* are for training"):
+        load_suite("voc/Annotations")
 
 
 @pytest.mark.parametrize(

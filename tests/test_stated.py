@@ -197,6 +197,15 @@ def test_a_label_is_not_taken_for_a_class_that_it_resembles(labels, classes, ref
         load_suite(table("csv", text=FILMS[: len(labels)], label=labels), judge(classes))
 
 
+def test_numbers_that_were_read_with_no_model_are_not_taken_for_outputs_with_other_numbers_for_names():
+    path = table("csv", text=FILMS[:4], label=[0, 1, 2, 3])
+    reordered = judge(["0", "1", "3", "2"])
+    assert load_suite(path, reordered).y.tolist() == [0, 1, 3, 2]
+    assert judge(["0", "1", "2", "3"]).labels(load_suite(path)).tolist() == [0, 1, 2, 3]
+    with pytest.raises(InputError, match="the label 3 could mean output 3, or the class '3', which is output 2"):
+        reordered.labels(load_suite(path))
+
+
 @pytest.mark.parametrize(
     ("labels", "classes"),
     [

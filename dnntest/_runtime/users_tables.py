@@ -155,6 +155,7 @@ def read_cells(
     width = len(top.cells)
     start = top.line - 1
     _, *body = tabbed_rows(path, lines, start=start) if delimiter == "\t" else rows(path, lines, delimiter, start=start)
+    body = [row for row in body if row.text.strip() != "```"]  # the end of a table that was copied from a chat
     kept: dict[int, list[str]] = {}
     for row in body:
         if any(row.cells[width:]):

@@ -22,7 +22,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from .._runtime.checks import check_choice
@@ -140,13 +140,20 @@ def _voc_split(place: Path, files: list[Path], split: str | None) -> list[Path]:
     for name in ("val", "test", "train", "trainval"):
         listing = place.absolute().parent / "ImageSets" / "Main" / f"{name}.txt"
         if listing.is_file():
-            stems = {line.strip() for line in read_text(listing, limit_mb=10).split("\n")}
+            entries = {line.strip() for line in read_text(listing, limit_mb=10).split("\n")}
+            stems = entries | {PureWindowsPath(entry).stem for entry in entries if _ENDINGS.search(entry)}
             if listed := [file for file in files if file.stem in stems]:
                 splits[name] = listed
     if split:
         return splits[check_choice(f"split of {place}", split, splits)]
     held_out = next((name for name in ("val", "test") if name in splits), None)
-    if held_out is None or len(splits[held_out]) == len(files) or not splits.keys() & {"train", "trainval"}:
+    training = {*splits.get("train", ()), *splits.get("trainval", ())}
+    if held_out is None and 0 < len(training) < len(files):
+        raise InputError(
+            f"ImageSets/Main shows that {len(training):,} of the {len(files):,} files in {place} are for training, but "
+            "its val.txt and test.txt name none. List the held-out images in val.txt, or choose a list with --split."
+        )
+    if held_out is None or len(splits[held_out]) == len(files) or not training:
         return files
     kept = splits[held_out]
     warnings.warn(

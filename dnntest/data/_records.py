@@ -7,7 +7,6 @@ __all__ = ["Records", "TABLES", "records_in", "headings_in"]
 
 # %% ../../nbs/data/records.ipynb #a8d2c88d
 import csv
-import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,7 +19,7 @@ from .._runtime.formats import if_damaged
 from .._runtime.users_tables import Header, find_header, read_cells
 from ..core.errors import InputError
 from ._columns import told_apart
-from ._json_lines import JSON_LINES, json_objects
+from ._json_lines import JSON_LINES, json_objects, parsed_json
 from ._texts import LIMIT_MB, ending_of
 
 # %% ../../nbs/data/records.ipynb #f315fc57
@@ -43,7 +42,7 @@ def _unnested(record: dict[str, Any]) -> dict[str, Any]:
 def _json_records(path: Path, text: str) -> Records:
     "The objects of a JSON list, or the questions of a file like SQuAD's, numbered from 1."
     with if_damaged(f"{path} is neither a JSON list of questions, nor laid out as SQuAD is. Save it as JSON Lines."):
-        whole = json.loads(text)
+        whole = parsed_json(text)
         if isinstance(whole, dict):
             paragraphs = [paragraph for article in whole["data"] for paragraph in article["paragraphs"]]
             whole = [
@@ -52,11 +51,14 @@ def _json_records(path: Path, text: str) -> Records:
         return {number: _unnested(dict(record.items())) for number, record in enumerate(whole, 1)}
 
 
-def _is_like_mmlu(lines: Sequence[str]) -> bool:
-    with suppress(csv.Error):
-        first = next(csv.reader(lines), [])
-        return len(first) == len(_MMLU) and first[-1].strip() in _MMLU[1:5] and first[-2].strip() != "C"
-    return False
+def _mmlu_header(path: Path, lines: Sequence[str]) -> list[str]:
+    "The line of headings that a CSV file lacks, if it is laid out as MMLU's are; or else no line."
+    for delimiter in ",;\t" if ending_of(path) == ".csv" else "":
+        with suppress(csv.Error):
+            first = next(csv.reader(lines, delimiter=delimiter), [])
+            if len(first) == len(_MMLU) and first[-1].strip() in _MMLU[1:5] and first[-2].strip() != "C":
+                return [delimiter.join(_MMLU) + "\n"]
+    return []
 
 
 def _header(lines: Sequence[str], names: Sequence[str]) -> Header | None:
@@ -72,15 +74,14 @@ def records_in(path: Path, names: Sequence[str]) -> Records | None:
         return {line: _unnested(record) for line, record in json_objects(path, lines).items()}
     if ending_of(path) == ".json":
         return _json_records(path, text)
-    added = int(ending_of(path) == ".csv" and _is_like_mmlu(lines))
-    if added:
-        lines = [",".join(_MMLU) + "\n", *lines]
+    added = _mmlu_header(path, lines)
+    lines = added + lines
     header = _header(lines, _MMLU if added else names)
     if header is None:
         return None
     table = told_apart(read_cells(path, lines, header, prose=True))
     return {
-        line - added: dict(zip(table.columns, row, strict=True))
+        line - len(added): dict(zip(table.columns, row, strict=True))
         for line, row in zip(table.index, table.to_numpy(), strict=True)
     }
 
@@ -94,7 +95,7 @@ def headings_in(path: Path, names: Sequence[str]) -> list[str]:
         if ending_of(path) in JSON_LINES:
             first = [line for line in lines if line.strip()][:1]
             return [name for record in json_objects(path, first).values() for name in _unnested(record)]
-        if ending_of(path) == ".csv" and _is_like_mmlu(lines):
+        if _mmlu_header(path, lines):
             return list(_MMLU)
         header = _header(lines, names)
         return header.row.cells if header else []

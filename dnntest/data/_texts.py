@@ -156,7 +156,7 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
     cure = "Name the column of texts with --text-column NAME or text_column=, or add a header row."
     if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
         wanted = " or ".join(repr(name) for name in (columns.text, columns.label) if name) or "text or file"
-        cure += "" if columns.text else " For images, put their paths under the heading 'file'."
+        cure += "" if columns.text else " Images' paths go under 'file', and questions under 'question'."
         raise InputError(f"{path} has no column called {wanted}. It starts with {first_line(lines)}. {cure}")
     texts = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
     if not columns.label and 2 * sum("__label__" in text for text in texts.values()) >= len(texts):

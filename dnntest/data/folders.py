@@ -41,7 +41,7 @@ from ..core.suite import Origin, Suite
 from ._columns import FILE_NAMES, Columns, headed
 from ._json_lines import JSON_LINES, json_objects, json_table
 from .images import _framed, _Header, _header, _holds_floats
-from .readers import renames, warn_of_skipped
+from .readers import for_example, renames, warn_of_skipped
 
 # %% ../../nbs/data/folders.ipynb #e45326e9
 _MAX_FILES = 2_000_000
@@ -113,6 +113,8 @@ def _existing(root: Path, name: str) -> str:
 def whole_number(label: str, point: str = ".,") -> str:
     "A label as it was typed, if a spreadsheet has written a whole number such as 3 as 3.0 or 3E+00."
     plain = unicodedata.normalize("NFKC", label).replace("\u2212", "-")
+    if re.fullmatch("-?[1-9][0-9]{0,2},000", plain):  # this may well be thousands
+        return label
     if re.fullmatch(rf"-?[0-9]+[{point}]0+|-?[0-9]([{point}][0-9]+)?[eE]\+0[0-8]", plain):
         number = Decimal(plain.replace(",", "."))
         return str(int(number)) if number == int(number) else label
@@ -299,8 +301,7 @@ def image_suite(
         skipped |= {name: "has no class, while others do." for name in usable if files[name] is None}
     usable = {name: header for name, header in usable.items() if name not in skipped}
     if not usable:
-        example = next((f" For example, {name}: {reason}" for name, reason in skipped.items()), "")
-        raise InputError(f"{source} has no readable images.{example or ' Check the path.'}")
+        raise InputError(f"{source} has no readable images. {for_example(skipped) or 'Check the path.'}")
     warn_of_skipped(skipped, len(files), "file")
     sizes = {(header.height, header.width) for header in usable.values()}
     if preprocessing.size is None and len(sizes) > 1:

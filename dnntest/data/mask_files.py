@@ -22,6 +22,7 @@ from .._runtime.users_tables import find_header, heading_key, read_cells
 from ..core.errors import InputError
 from ._box_files import _by_id, _coco_page, _corners, _Entry, _name
 from ._yolo_settings import _listed_names
+from .folders import whole_number
 from .images import _opened, _orientation
 from ..tasks.masks import IGNORED
 
@@ -103,7 +104,7 @@ def _names_in(path: Path) -> tuple[str, ...]:
     header = find_header(lines, {"number": ["pixel value"]})
     table = pd.DataFrame() if header is None else read_cells(path, lines, header).rename(columns=heading_key)
     if list(table.columns).count("class") == list(table.columns).count("pixelvalue") == 1:
-        names = dict(zip(table["pixelvalue"], table["class"], strict=True))
+        names = dict(zip(table["pixelvalue"].map(whole_number), table["class"].str.strip(), strict=True))
         ordered = tuple(names.get(str(number), "") for number in range(len(table)))
         if ordered and all(ordered):
             return ordered

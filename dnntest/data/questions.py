@@ -41,7 +41,7 @@ from ._splits import one_split
 from ._texts import ending_of, ids_by_content
 from .catalogue import catalogue
 from .loading import load_suite
-from .readers import Reader, Source, warn_of_skipped
+from .readers import Reader, Source, warn_of_skipped, for_example
 from ..modalities.prompts import Example, Prompt, check_prompt, slots_of
 
 
@@ -331,8 +331,12 @@ def _gathered(
 ) -> _Questions:
     "The suite of those prompts that can be tested. `others` has a row for each prompt, by its line."
     is_labelled = any(place in answers for place in prompts)
+    has_options = any(prompt.options for prompt in prompts.values())
     skipped = {}
     for place, prompt in prompts.items():
+        if has_options and not prompt.options and "options" in slots_of(prompt.template):
+            skipped[place] = "has no options, while others do."
+            continue
         with _at(place):
             check_prompt(prompt)
         if is_labelled and place not in answers:
@@ -344,8 +348,7 @@ def _gathered(
         elif any((each.fields, each.options) == (prompt.fields, prompt.options) for each in prompt.examples):
             skipped[place] = "is also a worked example."
     if len(skipped) == len(prompts):
-        example = "For example, {}: {}".format(*next(iter(skipped.items())))
-        raise InputError(f"none of its questions can be asked. {example} Give other questions.")
+        raise InputError(f"none of its questions can be asked. {for_example(skipped)} Give other questions.")
     warn_of_skipped(skipped, len(prompts), "question")
     kept = [place for place in prompts if place not in skipped]
     others = others[[place not in skipped for place in prompts]]

@@ -28,7 +28,7 @@ from ._box_files import Mark, Page
 from ._box_layouts import file_for, image_folder, pictures_in, read_pages
 from .folders import _id, list_pictures
 from .images import _framed, _Header, _header, _opened, _orientation
-from .readers import renames, warn_of_skipped
+from .readers import renames, warn_of_skipped, for_example
 from ..modalities.scenes import MOST_SIDE, scene_rows
 
 
@@ -163,8 +163,7 @@ class _Annotations:
                     cut += self._keep(_in_pixels(photo, on_stored))
                     self.headers.append(photo.header)
         if not self.pages:
-            example = next((f"{name} {why}" for name, why in self.skipped.items()), "")
-            raise InputError(f"None of the images can be used. {example} Mend the annotations.")
+            raise InputError(f"None of the images can be used. {for_example(self.skipped)} Mend the annotations.")
         warn_of_skipped(self.skipped, len(pages), "file")
         if cut:
             warnings.warn(f"{len(cut)} boxes were cut at the edge: {'; '.join(cut[:10])}.", stacklevel=4)

@@ -41,7 +41,7 @@ from dnntest.data.folders import (
 )
 from .images import _framed, _Header, _opened, _orientation, _turned
 from .mask_files import Outlines, Pixels, PngMasks, read_outlines, stated_names
-from .readers import Reader, Source, check_no_renames, renames, warn_of_skipped
+from .readers import Reader, Source, check_no_renames, renames, warn_of_skipped, for_example
 from ..modalities.scenes import scene_rows
 from ..tasks.masks import IGNORED, Mask
 from ..tasks.segmentation import BACKGROUND, FOREGROUND, Segmentation
@@ -120,8 +120,7 @@ def _suite(
     usable = {name: header for name, header in headers.items() if name not in skipped}
     skipped |= {f"the image of {name}": "is missing." for name in missing}
     if not usable:
-        example = next((f"For example, {name}: {reason}" for name, reason in skipped.items()), "")
-        raise InputError(f"None of the images in {folder} can be used. {example}")
+        raise InputError(f"None of the images in {folder} can be used. {for_example(skipped)}")
     warn_of_skipped(skipped, len(files) + len(missing), "file")
     place = source.path.absolute().name
     origin = Origin(place, place, len(usable), source.split, skipped=skipped)

@@ -7,6 +7,7 @@ __all__ = ["FEWEST", "Group", "candidate_groups", "weak_slices", "check_columns"
 
 # %% ../../nbs/diagnosis/slices.ipynb #3722e5f7
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
@@ -17,6 +18,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from .._runtime.items import Batched
+from .._runtime.typed_values import read_numbers, with_iso_dates
 from ..core.errors import InputError
 from ..core.finding import Finding, whole_percent
 from ..core.hooks import hook
@@ -90,6 +92,22 @@ def _is_a_scale(values: "pd.Series[Any]") -> bool:
     return values.nunique() > 10 and values.count() > 0.8 * len(values)
 
 
+def _scale_groups(column: str, values: "pd.Series[Any]") -> list[Group]:
+    "The groups at the ends of a column of dates or of numbers. Any other column has none."
+    if pd.api.types.is_numeric_dtype(values):
+        return list(_number_groups(column, values.astype(float)))
+    cells = values.astype(str).fillna("")
+    try:
+        days = pd.to_datetime(with_iso_dates(cells).str[:10], format="%Y-%m-%d", errors="coerce")
+        numbers = read_numbers(cells)
+    except InputError as error:
+        warnings.warn(f"The column {column!r} is not searched by its order. {error}", stacklevel=2)
+        return []
+    if _is_a_scale(days):
+        return list(_day_groups(column, days))
+    return list(_number_groups(column, numbers)) if _is_a_scale(numbers) and days.isna().all() else []
+
+
 def candidate_groups(traits: pd.DataFrame) -> Iterator[Group]:
     "Every group that the columns give. The column `class` is always one of categories."
     for name, values in traits.items():
@@ -97,14 +115,8 @@ def candidate_groups(traits: pd.DataFrame) -> Iterator[Group]:
         if values.dtype == bool:
             yield Group(column, column, f"with the {column}", values.to_numpy())
             continue
-        days = pd.to_datetime(values.astype(str).str[:10], format="%Y-%m-%d", errors="coerce")
-        numbers = pd.to_numeric(values.mask(values.astype(str) == ""), errors="coerce").astype(float)
-        if column != "class" and _is_a_scale(days):
-            yield from _day_groups(column, days)
-        elif column != "class" and _is_a_scale(numbers) and days.isna().all():
-            yield from _number_groups(column, numbers)
-        else:
-            yield from _category_groups(column, values)
+        on_a_scale = _scale_groups(column, values) if column != "class" and _is_a_scale(values) else []
+        yield from on_a_scale or _category_groups(column, values)
 
 
 # %% ../../nbs/diagnosis/slices.ipynb #8ca147e8

@@ -135,6 +135,17 @@ def _check_output(rows: Tensor, output: str, classes: Sequence[str] | None) -> N
 
 
 # %% ../../nbs/tasks/classification.ipynb #876c633f
+def _check_not_names(table: str, labels: Tensor, classes: Sequence[str]) -> None:
+    "Raise if a table's label is the number of one output, and the name of another."
+    numbers = set(map(str, labels.unique().tolist()))
+    for output, name in enumerate(classes):
+        if name in numbers and name != str(output):
+            raise InputError(
+                f"{table}: the label {name} could mean output {name}, or the class {name!r}, which is output {output}. "
+                "Give the model to load_suite, which then matches the labels by name."
+            )
+
+
 class Classification(Task):
     "The answer is a class number."
 
@@ -222,6 +233,8 @@ class Classification(Task):
                 "Other labels need another task, such as 'multilabel' or 'regression'."
             )
             raise InputError(f"A classifier needs one class index (0, 1, ...) an item. {cure}")
+        if suite.classes is None and suite.origin is not None and suite.origin.rows:  # a table, read with no model
+            _check_not_names(suite.origin.name, y, self.classes or ())
         if suite.classes is None or suite.classes == self.classes:
             return y
         from_folders = suite.origin is not None and suite.origin.published_items is None

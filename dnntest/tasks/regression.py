@@ -10,9 +10,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
+from .._runtime.typed_values import read_numbers
 from ..core.errors import InputError
 from ..core.suite import Suite
 from ..core.task import Task
@@ -21,15 +23,10 @@ from .values import Values
 
 
 # %% ../../nbs/tasks/regression.ipynb #362fbb46
-def _numbers(label: str) -> list[float]:
-    "The numbers in a manifest's cell, which may have a decimal comma."
-    parts = re.split(r"[;|\s]+|, ", label.strip("[]() ").replace("\u2212", "-"))
-    try:
-        return [float(part.replace(",", ".")) for part in parts]
-    except ValueError as error:
-        raise InputError(
-            f"The label {label!r} is not a number. Label each input with what the model measures."
-        ) from error
+def _parts(label: str) -> list[str]:
+    "The numbers in a manifest's cell, as written. One alone keeps its round brackets, which may mean a minus."
+    parts = re.split(r"[;| \t\r\n]+|, ", label.strip("[]() "))
+    return parts if len(parts) > 1 else [label.strip("[] ")]
 
 
 def amount(number: float) -> str:
@@ -46,6 +43,27 @@ def _first_labelled(suite: Suite, number: int) -> str:
         return ""
     rows = suite.origin.rows if suite.origin else {}
     return f"Row {rows[items[0]]}: " if items[0] in rows else f"{items[0]}: "
+
+
+def _class_values(suite: Suite) -> Tensor:
+    "The row of numbers that each of a suite's classes stands for, since a manifest's labels are read as names."
+    labels = suite.classes or ()
+    rows = [_parts(label) for label in labels]
+    numbers = torch.tensor(read_numbers(pd.Series([part for row in rows for part in row])).tolist())
+    owners = [place for place, row in enumerate(rows) for _ in row]
+    if not numbers.isfinite().all():
+        place = owners[int(numbers.isfinite().int().argmin())]
+        raise InputError(
+            f"{_first_labelled(suite, place)}The label {labels[place]!r} is not a number. "
+            "Label each input with what the model measures, and write all the numbers alike, as in -1234.5."
+        )
+    for place, row in enumerate(rows):
+        if len(row) != len(rows[0]):
+            raise InputError(
+                f"{_first_labelled(suite, place)}The label {labels[place]!r} has not as many numbers as {labels[0]!r}. "
+                "Give each input one for each of the model's outputs."
+            )
+    return numbers.view(len(rows), -1)
 
 
 class Regression(Values):
@@ -73,15 +91,7 @@ class Regression(Values):
             raise InputError("A regression's labels are numbers. Label each input with what the model measures.")
         if suite.class_numbers is None or suite.classes in (None, self.classes):
             return suite.y.float().reshape(len(suite), -1)
-        rows = []
-        for number, label in enumerate(suite.classes or ()):  # a manifest's labels are read as names
-            try:
-                rows.append(_numbers(label))
-            except InputError as error:
-                raise InputError(f"{_first_labelled(suite, number)}{error}") from error
-        if len(set(map(len, rows))) > 1 or not torch.tensor(rows).isfinite().all():
-            raise InputError("Every label must have as many numbers as the model has outputs, and all must be finite.")
-        return torch.tensor(rows)[suite.y]
+        return _class_values(suite)[suite.y]
 
     def shown(self, answer: Tensor) -> str:
         return ", ".join(map(amount, answer.flatten().tolist()))

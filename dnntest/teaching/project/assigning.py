@@ -44,6 +44,9 @@ def read_roster(path: Path) -> list[str]:
     for line, student in column.items():
         if not 0 < len(student.strip().encode()) <= 200:
             raise InputError(f"{path}, line {line}: the student is blank, or over 200 bytes long. Mend that row.")
+        if regex.fullmatch(r"\d[.,]\d+[eE]\+\d+", student):
+            cure = "Format the column as text, and fill it in again."
+            raise InputError(f"{path}, line {line}: a spreadsheet has shortened a student's id to {student}. {cure}")
         earlier = lines.setdefault(folder_name(student.strip()).casefold(), line)
         if earlier != line:
             raise InputError(f"{path}, lines {earlier} and {line} would share a folder. List each student once, by id.")

@@ -17,6 +17,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from ..._runtime.formats import if_damaged
+import pandas as pd
+from contextlib import suppress
+from ..._runtime.typed_values import with_iso_dates
 from ..._runtime.users_tables import read_table
 from ...core.errors import InputError
 from .assigning import folder_name
@@ -130,10 +133,16 @@ def collect(folder: Path, projects: dict[str, str]) -> tuple[dict[str, Submissio
 
 
 # %% ../../../nbs/teaching/project/collecting.ipynb #64a393b7
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")  # as spreadsheets write them
+
+
 def _moment(text: str, where: str) -> datetime:
     with if_damaged(f"{where}: {text[:40]!r} is not a date with a time. Write it as 2031-03-14 17:00."):
         if ":" not in text:
             raise ValueError("a date alone does not say when the day ends")
+        for clock in _CLOCKS:
+            with suppress(ValueError):
+                return datetime.strptime(text, f"%Y-%m-%d {clock}")
         return datetime.fromisoformat(text)
 
 
@@ -142,6 +151,12 @@ def hours_late(times: Path, due: str | None) -> dict[str, float]:
     table = read_table(times, {"student": [], "submitted": [], "due": []}, limit_mb=10)
     if "submitted" not in table:
         raise InputError(f"{times} has no column called submitted. Rename the one that holds the times.")
+    moments = table.drop(columns="student")
+    try:
+        cells = with_iso_dates(pd.Series(moments.to_numpy().ravel(), dtype=object))
+    except InputError as error:
+        raise InputError(f"{times}: {error}") from error
+    table[moments.columns] = cells.to_numpy().reshape(moments.shape)
     common_deadline = _moment(due, "--due") if due else None
     late: dict[str, float] = {}
     for line, row in table[table["submitted"] != ""].iterrows():
