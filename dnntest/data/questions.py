@@ -41,7 +41,7 @@ from ._splits import one_split
 from ._texts import ending_of, ids_by_content
 from .catalogue import catalogue
 from .loading import load_suite
-from .readers import Reader, Source, warn_of_skipped, for_example
+from .readers import Reader, Source, for_example, warn_of_skipped
 from ..modalities.prompts import Example, Prompt, check_prompt, slots_of
 
 

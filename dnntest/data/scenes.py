@@ -28,7 +28,7 @@ from ._box_files import Mark, Page
 from ._box_layouts import file_for, image_folder, pictures_in, read_pages
 from .folders import _id, list_pictures
 from .images import _framed, _Header, _header, _opened, _orientation
-from .readers import renames, warn_of_skipped, for_example
+from .readers import for_example, renames, warn_of_skipped
 from ..modalities.scenes import MOST_SIDE, scene_rows
 
 

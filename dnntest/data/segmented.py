@@ -41,7 +41,7 @@ from dnntest.data.folders import (
 )
 from .images import _framed, _Header, _opened, _orientation, _turned
 from .mask_files import Outlines, Pixels, PngMasks, read_outlines, stated_names
-from .readers import Reader, Source, check_no_renames, renames, warn_of_skipped, for_example
+from .readers import Reader, Source, check_no_renames, for_example, renames, warn_of_skipped
 from ..modalities.scenes import scene_rows
 from ..tasks.masks import IGNORED, Mask
 from ..tasks.segmentation import BACKGROUND, FOREGROUND, Segmentation

@@ -11,14 +11,15 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from ..._runtime.formats import if_damaged
 import pandas as pd
-from contextlib import suppress
+
+from ..._runtime.formats import if_damaged
 from ..._runtime.typed_values import with_iso_dates
 from ..._runtime.users_tables import read_table
 from ...core.errors import InputError
