@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 from torch import nn
 from typer.testing import CliRunner
@@ -24,6 +25,7 @@ from dnntest.core.errors import InputError
 from dnntest.core.suite import Origin
 from dnntest.data import annotated
 from dnntest.diagnosis import weak_slices
+from dnntest.mutation.ranking import write_ranking
 from dnntest.prompts import sample_sums, simulated_model
 from dnntest.text import Case, Links, Places, Spacing
 from dnntest.transforms import Brightness, Contrast, Fog, Noise, replay
@@ -212,7 +214,12 @@ def test_copies_are_no_further_evidence(different, tmp_path):
     report = audit(meter(), copies, **MILD | {"tests": 300})
     assert len(report.preflight.copies) == 100 - different
     report.save(tmp_path)
-    for limit in [{"min_accuracy": 0.9}, {"max_failure_rate": 0.08}, {"limits": {"dark": 0.15}}, {"baseline": tmp_path}]:
+    for limit in [
+        {"min_accuracy": 0.9},
+        {"max_failure_rate": 0.08},
+        {"limits": {"dark": 0.15}},
+        {"baseline": tmp_path},
+    ]:
         *with_copies, without = report.checks(**limit)
         assert {check.outcome for check in with_copies} == {"passed"}
         assert (without.name, without.outcome) == ("copies", "undecided")
@@ -265,6 +272,14 @@ def test_a_report_among_the_inputs_is_not_counted_as_skipped():
     Path("photos/audit/mine.png").write_text("no image")
     with pytest.warns(UserWarning, match="Skipped 1 of 41"):
         load_suite("photos")
+
+
+def test_a_plot_of_ours_among_the_inputs_is_not_an_input():
+    inputs = photos()
+    write_ranking(pd.DataFrame({"kscore1": [0.5]}), "photos/ranked", "kscore1", plot=Figure())
+    assert Path("photos/ranked/kscore1.png").exists()
+    again = load_suite("photos")
+    assert (again.ids, again.classes) == (inputs.ids, inputs.classes)
 
 
 def scores(x):

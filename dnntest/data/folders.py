@@ -60,7 +60,7 @@ def _refuse_unlisted(error: OSError) -> None:
 
 
 def list_folder(root: Path) -> dict[str, str | None]:
-    "Each file under `root` but our own reports, by its relative path, with its class folder if it is in one."
+    "Each file under `root` but our own reports and plots, by its relative path, with its class folder if it is in one."
     files: dict[str, str | None] = {}
     reports = set()
     for folder, folders, names in os.walk(root, onerror=_refuse_unlisted, followlinks=True):
@@ -68,7 +68,7 @@ def list_folder(root: Path) -> dict[str, str | None]:
         above = {here.resolve(), *(parent.resolve() for parent in here.parents)}
         parts = here.relative_to(root).parts
         if ".dnntest" in folders:
-            reports |= {"/".join([*parts, name]) for name in recorded(here) if not _ENDINGS.search(name)}
+            reports |= {"/".join([*parts, name]) for name in recorded(here)}
         folders[:] = [name for name in folders if _wanted(name) and (here / name).resolve() not in above]
         files |= {"/".join([*parts, name]): parts[0] if parts else None for name in names if _wanted(name)}
         if len(files) > _MAX_FILES:
