@@ -4847,6 +4847,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'dnntest/preflight/facts.py'),
                                          'dnntest.preflight.facts.Preflight.is_labelled': ( 'preflight/facts.html#preflight.is_labelled',
                                                                                             'dnntest/preflight/facts.py'),
+                                         'dnntest.preflight.facts.Preflight.notes': ( 'preflight/facts.html#preflight.notes',
+                                                                                      'dnntest/preflight/facts.py'),
                                          'dnntest.preflight.facts.Preflight.without_copies': ( 'preflight/facts.html#preflight.without_copies',
                                                                                                'dnntest/preflight/facts.py'),
                                          'dnntest.preflight.facts._at_most': ( 'preflight/facts.html#_at_most',

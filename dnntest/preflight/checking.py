@@ -279,7 +279,7 @@ def _scored(subject: Subject, given: Suite, clean: Answered, copies: frozenset[s
         facts["object_noun"] = given.modality.noun
     if (unknown or task.offers("parts")) and given.classes and given.classes != task.classes:
         lacking = f"; the model lacks {', '.join(list(unknown)[:20])}" if unknown else ""
-        facts["notes"] = {"Classes": f"{len(given.classes) - len(unknown):,} matched by name{lacking}"}
+        facts["matched_classes"] = f"{len(given.classes) - len(unknown):,} matched by name{lacking}"
     return facts
 
 

@@ -74,7 +74,7 @@ class Preflight:
     errors: Mapping[str, str] = field(default_factory=dict)  # what the model raised, by id
     unparsed: tuple[str, ...] = ()  # the ids of the inputs whose answers could not be parsed
     noun: str = "image"
-    notes: Mapping[str, str] = field(default_factory=dict)
+    matched_classes: str = ""  # how the classes of the annotations met the model's, if the two lists differ
     skipped_inputs: int = 0  # those of the `skipped` files that may have been inputs
     objects: int = 0  # that are annotated; if answers have no parts, these are whole inputs
     unmatched_objects: int = 0  # those of them with a class that the model lacks
@@ -108,15 +108,29 @@ class Preflight:
         )
 
     def _scores_in_words(self) -> dict[str, str]:
-        "How well the model does on clean inputs."
+        "How often the model is right on clean inputs, or how far off it is."
         share = self.accuracy
         accuracy = f"{share.value:.1%} ({share.low:.1%} to {share.high:.1%}) on {self.predicted:,} {self.noun}s"
         if self.tolerance is None:
-            scores = {"Clean accuracy": accuracy if self.is_labelled else "not measured"}
-        else:
-            tolerance = f"{self.tolerance:g}" + (f", met by {accuracy}" if self.is_labelled else "")
-            scores = {"Clean error": str(self.clean_error or "not measured"), "Tolerance": tolerance}
-        return scores | {f"Clean {name}": f"{score.value:.3f}" for name, score in self.scores.items()}
+            return {"Clean accuracy": accuracy if self.is_labelled else "not measured"}
+        tolerance = f"{self.tolerance:g}" + (f", met by {accuracy}" if self.is_labelled else "")
+        return {"Clean error": str(self.clean_error or "not measured"), "Tolerance": tolerance}
+
+    @property
+    def notes(self) -> dict[str, str]:
+        "The facts that only some tasks and some data give rise to, by their headings."
+        notes = {f"Clean {name}": f"{score.value:.3f}" for name, score in self.scores.items()}
+        if self.matched_classes:
+            notes["Classes"] = self.matched_classes
+        if self.copies:
+            notes["Copies"] = f"{len(self.copies):,} of {self.predicted:,} {self.noun}s repeat another exactly"
+        if self.cut is not None:
+            notes["Cut"] = f"{self.cut:,} of {self.predicted:,} texts reach the model's maximum length"
+        if self.unparsed:
+            notes["Unparsed"] = f"{len(self.unparsed):,} of {self.asked:,} answers, which are neither right nor wrong"
+        if self.warning:
+            notes["Warning"] = self.warning
+        return notes
 
     def in_words(self) -> dict[str, str]:
         "The facts, by their headings."
@@ -124,7 +138,7 @@ class Preflight:
         if self.mapping:
             absent = f"; {self.absent_classes:,} of the model's classes have no {self.noun}s"
             labels = f"{len(self.mapping):,} matched{absent if self.absent_classes else ''}"
-        facts = {
+        return {
             "Model": self.model,
             "Preprocessing": self.preprocessing,
             "Output": self.output,
@@ -133,13 +147,6 @@ class Preflight:
             **self._scores_in_words(),
             **self.notes,
         }
-        if self.copies:
-            facts["Copies"] = f"{len(self.copies):,} of {self.predicted:,} {self.noun}s repeat another exactly"
-        if self.cut is not None:
-            facts["Cut"] = f"{self.cut:,} of {self.predicted:,} texts reach the model's maximum length"
-        if self.unparsed:
-            facts["Unparsed"] = f"{len(self.unparsed):,} of {self.asked:,} answers, which are neither right nor wrong"
-        return facts | ({"Warning": self.warning} if self.warning else {})
 
     def __repr__(self) -> str:
         below = {
