@@ -12,7 +12,7 @@ import torch
 
 from dnntest import Subject, Suite, load_suite
 from dnntest._runtime import source as _source
-from dnntest.core.store import nouns_in_use, stored
+from dnntest.core.store import classes_in_use, stored
 from dnntest.core.transformation import Transformation
 from dnntest.experiments import composite_relations, mutation_testing
 from dnntest.models import reference
@@ -74,7 +74,7 @@ def test_everything_that_a_cell_runs_is_in_its_key_or_is_plumbing():
         ours = {function for function in ours if function[1] != "__create_fn__"}  # which dataclasses write
         methods = {function for function in ours if not f"{function[0]}.".startswith(_source._PLUMBING)}
         roots = [cell, *(type(value) for value in kwargs.values() if isinstance(value, GF))]  # arguments are in the key
-        roots += nouns_in_use(dict(enumerate(args)))  # and so are these
+        roots += classes_in_use(dict(enumerate(args)))  # and so are these
         keyed = {name for root in roots for name in _source.reached((root.__module__, root.__name__), ROOT)}
         assert len(methods) > 10 and methods <= keyed
 
@@ -128,7 +128,7 @@ def test_a_users_code_is_seen_wherever_it_is_in_a_call():
 
 
 def test_training_on_digits_depends_on_no_other_task_and_on_no_message():
-    nouns = nouns_in_use({"suite": load_suite("digits")[:2]})
+    nouns = classes_in_use({"suite": load_suite("digits")[:2]})
     reached = [
         _source.reached(start, ROOT) for start in (TRAINING, *((noun.__module__, noun.__name__) for noun in nouns))
     ]

@@ -14,7 +14,7 @@ __all__ = [
     "baseline_checks",
     "Gone",
     "newly_found",
-    "gone",
+    "gone_findings",
 ]
 
 # %% ../../nbs/audit/baseline.ipynb #cc31b9a9
@@ -36,7 +36,7 @@ from .._runtime.items import Batched, dumps, loads
 from .._runtime.output_folders import published
 from .._runtime.rows import Rows
 from .._runtime.users_tables import read_table
-from .limits import Unseen
+from .limits import EvidenceGaps
 from ..comparison.pair import renumbered
 from ..core.boxes import from_padded_rows
 from ..core.errors import InputError
@@ -51,7 +51,10 @@ from ..reporting.folders import ANSWERS
 # %% ../../nbs/audit/baseline.ipynb #dabfbabd
 @dataclass(frozen=True)
 class CleanAnswers:
-    "A model's `answers` to the inputs with these `ids`, with the name of its `task` and its `classes`, if it has any."
+    """A model's `answers` to the unchanged inputs with these `ids`, stored so that a later audit can compare.
+
+    `task` is the name of its task, and `classes` are the names of its classes, if it has any.
+    """
 
     ids: tuple[str, ...]
     answers: Batched
@@ -72,7 +75,7 @@ class CleanAnswers:
 
     @staticmethod
     def load(path: Path) -> "CleanAnswers":
-        "Read such a file."
+        "Read the file that `save` wrote, in this release or an earlier one."
         with np.load(path, allow_pickle=False) as saved:
             task = str(saved["task"])
             answers: Batched = (
@@ -90,7 +93,11 @@ COLUMNS = ["source", "class", "property", "extent", "failed", "valid_failure"]
 
 @dataclass(frozen=True)
 class Baseline:
-    "An earlier audit's `tests`, the ids of the examples of its `findings` by kind and name, and its `answers`."
+    """What is needed of an earlier audit in order to compare with it.
+
+    `tests` is its tests.csv. `findings` gives the ids of each finding's examples, by the finding's kind and name.
+    `answers` are what the earlier model said of the unchanged inputs.
+    """
 
     tests: pd.DataFrame
     findings: dict[tuple[str, str], list[str]]
@@ -99,7 +106,7 @@ class Baseline:
 
 
 def _read_tests(path: Path, cure: str) -> pd.DataFrame:
-    "The table of tests, which a spreadsheet may have saved again."
+    "Read an audit's tests.csv, which a spreadsheet may have saved again. Each error ends with the `cure`."
     table = read_table(path, dict.fromkeys(COLUMNS, ()), limit_mb=500, typed=False).map(unguarded)
     lacking = [name for name in COLUMNS if name not in table]
     if lacking:
@@ -121,7 +128,7 @@ def _read_tests(path: Path, cure: str) -> pd.DataFrame:
 
 
 def read_baseline(folder: str | Path) -> Baseline:
-    "The audit in a folder."
+    "Read the earlier audit that was saved in `folder`. Raises if it is missing, damaged or too old to pair with."
     folder = Path(folder).expanduser()
     summary, tests, answers = (published(folder, name) for name in ("report.json", "tests.csv", ANSWERS))
     if not summary.is_file():
@@ -146,12 +153,16 @@ def read_baseline(folder: str | Path) -> Baseline:
 
 # %% ../../nbs/audit/baseline.ipynb #17ee83f8
 def _keyed(tests: pd.DataFrame) -> pd.DataFrame:
-    "The tests with their sources and extents as they read after a trip through a CSV file."
+    "The tests with their sources and extents written one standard way, so that they match those read from a CSV."
     return tests.assign(source=tests["source"].str.strip(), extent=tests["extent"].map("{:.5g}".format))
 
 
 def _paired(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
-    "The tests that both audits made, with whether the `old` and the `new` model validly failed each."
+    """Join the tests that both audits made. The columns `old` and `new` say whether each model validly failed.
+
+    Where both models failed a test, today's validator decides for both. Otherwise a validator that judged differently
+    would look like a change in the model.
+    """
     both = _keyed(before).merge(_keyed(after), on=["source", "property", "extent"], suffixes=("", " now"))
     both_failed = both["failed"] & both["failed now"]
     return both.assign(
@@ -159,8 +170,8 @@ def _paired(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _too_few(name: str, count: int, noun: str) -> Check:
-    "The undecided check of a whole, when only so many inputs were tested alike."
+def _too_few_shared_inputs(name: str, count: int, noun: str) -> Check:
+    "The undecided check for when the two audits have only `count` tested inputs in common."
     if not count:
         cure = f"Give it the baseline's own {noun}s, under the same names, with its transformations and --seed."
         return Check(name, "undecided", f"No {noun} was tested alike in both audits. {cure}")
@@ -169,7 +180,7 @@ def _too_few(name: str, count: int, noun: str) -> Check:
 
 
 def _lost_classes(before: pd.DataFrame, after: pd.DataFrame) -> list[Check]:
-    "A failed check for each class of annotated object that the baseline had in these images, and this model lacks."
+    "For a detector: a failed check for each class of object that the baseline knew, and this model lacks."
     then = before[before["property"] == "clean"]
     now = after[after["property"] == "clean"]
     objects = then[then["source"].isin(now["source"]) & then["extent"].notna()]  # a clean row's extent is its part
@@ -180,20 +191,25 @@ def _lost_classes(before: pd.DataFrame, after: pd.DataFrame) -> list[Check]:
 
 
 def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image", hidden: float = 0) -> list[Check]:
-    "A check for each comparison with the baseline. A property or a class with few inputs has one only if it failed."
+    """Check that this audit's `tests` do not fail more often than the same tests did in the baseline.
+
+    There is a check for the unchanged inputs and one for all the changes together. Each property and each class is
+    checked too, but one with few inputs is reported only if it failed. `hidden` is the share of the evidence that was
+    never seen.
+    """
     both = _paired(baseline.tests, tests)
     clean = both[both["property"] == "clean"]
     changed = both[both["property"] != "clean"]
-    whole_tests = ({f"clean {noun}s": clean} if len(clean) else {}) | {"all changes": changed}
-    part_tests = {str(name): rows for name, rows in changed.groupby("property")}
-    part_tests |= {f"clean class {name!s}": rows for name, rows in clean.groupby("class now") if name}
-    wholes = {name: per_input(rows, ["old", "new"]) for name, rows in whole_tests.items()}
-    parts = {name: per_input(rows, ["old", "new"]) for name, rows in part_tests.items()}
+    overall_tests = ({f"clean {noun}s": clean} if len(clean) else {}) | {"all changes": changed}
+    group_tests = {str(name): rows for name, rows in changed.groupby("property")}
+    group_tests |= {f"clean class {name!s}": rows for name, rows in clean.groupby("class now") if name}
+    overall = {name: per_input(rows, ["old", "new"]) for name, rows in overall_tests.items()}
+    groups = {name: per_input(rows, ["old", "new"]) for name, rows in group_tests.items()}
 
-    checks = {name: _too_few(f"baseline: {name}", len(rows), noun) for name, rows in wholes.items()}
-    judged = {name: rows for name, rows in wholes.items() if len(rows)}
-    for check in drop_checks(judged, parts, hidden=hidden, noun=noun, labelled=not clean.empty):
-        if check.outcome == "failed" or len((wholes | parts)[check.name]) >= FEWEST:
+    checks = {name: _too_few_shared_inputs(f"baseline: {name}", len(rows), noun) for name, rows in overall.items()}
+    judged = {name: rows for name, rows in overall.items() if len(rows)}
+    for check in drop_checks(judged, groups, hidden=hidden, noun=noun, labelled=not clean.empty):
+        if check.outcome == "failed" or len((overall | groups)[check.name]) >= FEWEST:
             checks[check.name] = Check(
                 f"baseline: {check.name}", check.outcome, f"Against the baseline, {check.message}"
             )
@@ -202,7 +218,7 @@ def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image", hi
 
 # %% ../../nbs/audit/baseline.ipynb #5e091755
 def _absent_classes(before: pd.DataFrame, ids: Collection[str], noun: str) -> list[Check]:
-    "Undecided if the inputs with these `ids` include none of the baseline's for some class."
+    "An undecided check if the baseline has a class of which this audit, with these input `ids`, has no input."
     classed = before[before["class"] != ""]
     is_given = classed["source"].str.strip().isin([item.strip() for item in ids])
     absent = sorted(set(classed["class"]) - set(classed["class"][is_given]))
@@ -215,7 +231,10 @@ def _absent_classes(before: pd.DataFrame, ids: Collection[str], noun: str) -> li
 
 # %% ../../nbs/audit/baseline.ipynb #5b2697da
 def _absent_changes(before: pd.DataFrame, after: pd.DataFrame, planned: Collection[str]) -> list[Check]:
-    "Undecided if the baseline tested a property that was not `planned` now, or that now had none of its extents."
+    """An undecided check if the baseline tested a kind of change that this audit did not test at the same extents.
+
+    `planned` names the properties that this audit set out to test.
+    """
     then, now = (_keyed(tests)[["property", "extent"]].drop_duplicates() for tests in (before, after))
     without_tests = set(planned) - set(now["property"])  # they changed no input, or count as never seen
     absent = sorted(set(then["property"]) - set(then.merge(now)["property"]) - without_tests - {"clean"})
@@ -227,8 +246,12 @@ def _absent_changes(before: pd.DataFrame, after: pd.DataFrame, planned: Collecti
 
 
 # %% ../../nbs/audit/baseline.ipynb #a0485c02
-def _changes(before: CleanAnswers, now: CleanAnswers, task: Task) -> pd.DataFrame:
-    "For each input that both answered: how much of its answer `changed`, and the `class` that it had, if any."
+def _answer_changes(before: CleanAnswers, now: CleanAnswers, task: Task) -> pd.DataFrame:
+    """Compare two models' answers to the same unchanged inputs. Raises if they cannot be compared.
+
+    There is a row for each input that both answered: how much of the answer `changed`, and the `class` that the earlier
+    model gave, if any.
+    """
     if before.task != now.task or Rows.of(before.answers).shape != Rows.of(now.answers).shape:
         raise InputError("The baseline gave another kind of answer.")
     lacking = sorted({*before.classes} - {*now.classes})
@@ -246,9 +269,10 @@ def _changes(before: CleanAnswers, now: CleanAnswers, task: Task) -> pd.DataFram
 
 # %% ../../nbs/audit/baseline.ipynb #abb961d5
 def same_answers(before: CleanAnswers | None, now: CleanAnswers | None, task: Task, hidden: float = 0) -> Check:
-    """Whether the clean answers are nearly the baseline's.
+    """Check that this model gives the unchanged inputs nearly the answers that the baseline did.
 
-    `hidden` is the share of the inputs that this audit skipped or could not answer. Any of those might have changed.
+    This takes the place of accuracy when there are no labels. `hidden` is the share of the inputs that this audit
+    skipped or could not answer. Any of those might have changed.
     """
     name = "baseline: clean answers"
     if before is None or now is None:
@@ -256,7 +280,7 @@ def same_answers(before: CleanAnswers | None, now: CleanAnswers | None, task: Ta
         lacking = "The baseline" if before is None else "This audit"
         return Check(name, "undecided", f"{lacking} holds no clean answers to compare with. {cure}")
     try:
-        table = _changes(before, now, task)
+        table = _answer_changes(before, now, task)
     except InputError as error:
         return Check(name, "undecided", f"The clean answers cannot be compared. {error}")
     check = agreement_check(table["changed"], hidden=hidden)
@@ -266,13 +290,13 @@ def same_answers(before: CleanAnswers | None, now: CleanAnswers | None, task: Ta
 
 
 # %% ../../nbs/audit/baseline.ipynb #c11cfa1c
-def _lost(before: pd.DataFrame, unseen: Unseen) -> pd.DataFrame:
-    "The baseline's tests that this audit should have made and has no answer for, as failures."
-    lost = before["source"].isin([*unseen.facts.skipped, *unseen.facts.errors, *unseen.facts.unparsed])
-    lost |= before["property"].isin(unseen.untested)
+def _missing_tests_as_failures(before: pd.DataFrame, gaps: EvidenceGaps) -> pd.DataFrame:
+    "The baseline's tests that this audit skipped or got no answer for, all marked as failed: the worst case."
+    lost = before["source"].isin([*gaps.preflight.skipped, *gaps.preflight.errors, *gaps.preflight.unparsed])
+    lost |= before["property"].isin(gaps.untested)
     earlier, unanswered = (
         pd.MultiIndex.from_arrays([table["source"], table["property"], table["extent"].map("{:.5g}".format)])
-        for table in (before, unseen.unanswered)
+        for table in (before, gaps.unanswered)
     )
     return before[lost | earlier.isin(unanswered)].assign(failed=True, valid_failure=True, weight=1.0)
 
@@ -282,24 +306,27 @@ def baseline_checks(
     tests: pd.DataFrame,
     answers: CleanAnswers | None,
     task: Task,
-    unseen: Unseen,
+    gaps: EvidenceGaps,
     ids: Collection[str],
     planned: Collection[str],
 ) -> list[Check]:
-    """Every check of an audit's `tests` and clean `answers` against a baseline.
+    """All the checks of an audit against a baseline, from its `tests` and its `answers` to unchanged inputs.
 
-    `ids` are those of all its inputs, and `planned` are the properties that it set out to test.
+    `ids` are those of all its inputs, and `planned` are the properties that it set out to test. If the audit has `gaps`
+    in its evidence, the comparison is repeated with every missing test counted as a failure, and it must pass then too.
     """
-    noun = unseen.facts.noun
+    noun = gaps.preflight.noun
     checks = regressions(baseline, tests, noun) + _absent_classes(baseline.tests, ids, noun)
     checks += _absent_changes(baseline.tests, tests, planned)
-    hidden = 1 - unseen.share()
+    hidden = 1 - gaps.seen_share()
     if hidden > 0:
-        at_worst = regressions(baseline, pd.concat([tests, _lost(baseline.tests, unseen)]), noun, hidden)
+        at_worst = regressions(
+            baseline, pd.concat([tests, _missing_tests_as_failures(baseline.tests, gaps)]), noun, hidden
+        )
         not_passed = {check.name for check in checks if check.outcome != "passed"}
         if any(check.outcome != "passed" and check.name not in not_passed for check in at_worst):
             doubt = "With what was never seen, it could be worse than the baseline"
-            checks.append(Check("baseline: what was never seen", "undecided", f"{doubt}. {unseen.reasons()}"))
+            checks.append(Check("baseline: what was never seen", "undecided", f"{doubt}. {gaps.reasons()}"))
     if not all(table["property"].eq("clean").any() for table in (baseline.tests, tests)):  # one has no labels
         checks.append(same_answers(baseline.answers, answers, task, hidden))
     return checks
@@ -316,16 +343,20 @@ class Gone(NamedTuple):
 
 
 def newly_found(baseline: Baseline, findings: Sequence[Finding]) -> list[Finding]:
-    "The findings that the baseline lacks, but for properties, which have checks of their own."
+    "The findings that the baseline did not have. Properties are left out, since they have checks of their own."
     return [
         found for found in findings if found.kind != "property" and (found.kind, found.name) not in baseline.findings
     ]
 
 
-def gone(
+def gone_findings(
     baseline: Baseline, findings: Sequence[Finding], clean: pd.DataFrame, left_out: Mapping[str, str]
 ) -> list[Gone]:
-    "The baseline's findings that are gone. `clean` and `left_out` are this audit's."
+    """The baseline's findings that this audit looked for again, and did not find.
+
+    `clean` is this audit's table of answers, and `left_out` names the searches that it skipped. Unless it had nine
+    tenths of the baseline's inputs, nothing is called gone.
+    """
     if baseline.tests["source"].drop_duplicates().isin(clean.index).mean() < 0.9:
         return []
     still_found = {(finding.kind, finding.name) for finding in findings}

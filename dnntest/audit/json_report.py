@@ -11,7 +11,7 @@ __all__ = [
     "movements",
     "origin_in_words",
     "facts_as_json",
-    "sought",
+    "search_outcomes",
     "objects_as_json",
     "objects_in_words",
 ]
@@ -34,13 +34,13 @@ from ..reporting.checks import number_as_json
 
 # %% ../../nbs/audit/json_report.ipynb #5264a14b
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    "Rows of plain values, with `None` for NaN."
+    "A table as a list of dicts that JSON can hold, with `None` for NaN."
     rows: list[dict[str, Any]] = json.loads(table.to_json(orient="records"))
     return rows
 
 
 def failure_table(failures: Suite, task: Task) -> pd.DataFrame:
-    "The provenance, with the `expected` and `predicted` answers in words, if it has them."
+    "A row for each failure of a suite, saying what made it, with the `expected` and `predicted` answers in words."
     table = failures.provenance.rename(columns={"made_by": "property"})
     for side in table.columns.intersection(["expected", "predicted"]):
         table[side] = [task.shown(task.from_column([cell])[0]) for cell in table[side]]
@@ -48,7 +48,7 @@ def failure_table(failures: Suite, task: Task) -> pd.DataFrame:
 
 
 def failure_records(failures: Suite | None, task: Task) -> list[dict[str, Any]]:
-    "A record for each failure of a suite."
+    "What report.json says of each failure in a suite: its source, the change and the two answers."
     if failures is None:
         return []
     table = failure_table(failures, task)
@@ -58,14 +58,20 @@ def failure_records(failures: Suite | None, task: Task) -> list[dict[str, Any]]:
 
 # %% ../../nbs/audit/json_report.ipynb #634df332
 def set_aside_by_source(rated: pd.DataFrame) -> list[dict[str, Any]]:
-    "For each source with any: how many of its `failures` were `set_aside`, the most first."
+    """For each source input, how many of its failures the validator set aside, if any. The most come first.
+
+    `rated` has a row for each test, or for a detector, each object of each test.
+    """
     marked = rated.assign(set_aside=rated["failed"] & ~rated["valid_failure"]).rename(columns={"failed": "failures"})
     counts = marked.groupby("source")[["set_aside", "failures"]].sum().query("set_aside > 0")
     return records(counts.sort_values("set_aside", ascending=False, kind="stable").reset_index())
 
 
 def movements(tests: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    "For each property, the mean and the largest move of the answer, in the tests that were not set aside."
+    """For a regression: the mean and the largest distance that each property moved the answer.
+
+    Failures that the validator set aside do not count.
+    """
     if "moved" not in tests:
         return {}
     counted = tests[tests["valid_failure"] | ~tests["failed"]]
@@ -84,7 +90,7 @@ def origin_in_words(origin: Origin | None) -> str | None:
 
 
 def facts_as_json(facts: Preflight) -> dict[str, Any]:
-    "The keys that come from the preflight."
+    "The keys of report.json that describe the model, its inputs and its answers before any change."
     return {
         "preprocessing": facts.preprocessing,
         "output": facts.output,
@@ -113,10 +119,13 @@ _KINDS = {
 }
 
 
-def sought(
+def search_outcomes(
     findings: Sequence[Finding], searched: Mapping[str, str], left_out: Mapping[str, str]
 ) -> list[dict[str, str]]:
-    "For each `kind`, its `outcome`, and a `note` on where it was `searched` for or why it was not."
+    """For each kind of finding, say whether it was found, not found or not sought, with a note that explains.
+
+    `searched` says where each kind was looked for, and `left_out` says why parts of the audit were not done.
+    """
     rows = []
     for kind, (word, otherwise) in _KINDS.items():
         limits = [why for part, why in left_out.items() if word in part]
@@ -130,13 +139,13 @@ def sought(
 
 # %% ../../nbs/audit/json_report.ipynb #5e517fc4
 def _faults(objects: pd.DataFrame, task: Task) -> dict[str, int]:
-    "How many valid failures there are of each kind. The task may list its `kinds`, so that those with none show too."
+    "Count a detector's valid failures by kind. The task may list its `kinds`, so that those with none show too."
     counts = objects["kind"][objects["valid_failure"]].value_counts()
     return {kind: int(counts.get(kind, 0)) for kind in getattr(task, "kinds", counts.index)}
 
 
 def _only_false_detections(objects: pd.DataFrame) -> dict[str, int]:
-    "The false detections of each class that had no object in the tests, the most first."
+    "Count the false detections of each class that has no real object in the tests, the commonest first."
     has_object = objects["class"].isin(objects["class"][objects["object"] >= 0])
     return {str(name): int(count) for name, count in objects["class"][~has_object].value_counts().items()}
 
@@ -148,7 +157,11 @@ def objects_as_json(
     scores: Mapping[str, tuple[float, float]],
     facts: Preflight,
 ) -> dict[str, Any]:
-    "The keys for a task whose answers have parts. Its first headline score goes under `map`, whatever it is called."
+    """The keys of report.json for a task whose answers have parts, such as a detector's objects.
+
+    `scores` has the task's main score for each property, before and after the change. That is mean average precision
+    for a detector, so its key is `map` for every task.
+    """
     none_of_each = dict.fromkeys(_faults(objects, task), 0)
     rows = []
     for name in properties:
@@ -161,7 +174,7 @@ def objects_as_json(
 
 
 def objects_in_words(objects: pd.DataFrame, task: Task) -> list[str]:
-    "The totals, as a line or two."
+    "A line or two for the console on what became of a detector's objects."
     totals = ", ".join(f"{count:,} {kind}" for kind, count in _faults(objects, task).items())
     lines = [f"Of {(objects['object'] >= 0).sum():,} objects in those tests: {totals or 'none lost'}."]
     listed = ", ".join(f"{name} {count:,}" for name, count in list(_only_false_detections(objects).items())[:10])

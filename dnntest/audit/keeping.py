@@ -19,15 +19,16 @@ from ..core.suite import Suite
 from ..preflight import Answered
 from ..testing import Timer, Trial
 from ..testing.failures import Failure, as_suite, failure_at
-from ..testing.shrinking import can_shrink, shrunk
+from ..testing.shrinking import can_shrink, shrink_failures
 from ..testing.vetting import Vetted
 
 
 # %% ../../nbs/audit/keeping.ipynb #b1f67bc4
 class _Shelf:
-    """For each property, the failures of up to `room` sources. Of one source's, it keeps the highest scoring.
+    """A bounded store of failures: for each property, the best failure of up to `room` source inputs.
 
-    If it `displaces`, then when it is full a failure with a higher score takes the place of the lowest.
+    The caller gives each failure a score, and higher is better. When a shelf that `displaces` is full, a better failure
+    takes the place of the worst. Any other shelf keeps the sources that came first.
     """
 
     def __init__(self, room: int, *, displaces: bool = True) -> None:
@@ -37,7 +38,7 @@ class _Shelf:
         self._scores: dict[str, dict[int, float]] = defaultdict(dict)
 
     def add(self, trial: Trial, offered: Tensor, scores: Tensor) -> None:
-        "Consider those of a trial's tests that the mask `offered` picks."
+        "Offer the shelf those tests of a trial that the mask `offered` picks, with a score for each test."
         for place in offered.nonzero()[:, 0].tolist():
             name = trial.tests.names[place]
             row = int(trial.tests.rows[place])
@@ -70,14 +71,18 @@ _FIRM = 0.2  # a failure is firm, and no close call, if it is wrong by this shar
 
 @dataclass(frozen=True)
 class Examples:
-    "The few failures that a page may show, by shelf, with the `sources` that their rows refer to."
+    "The few failures that the page may show, by the name of their shelf. Their `row`s index the `sources`."
 
     sources: Answered
     shelves: Mapping[str, Sequence[Failure]]
 
 
-def _harm_and_doubt(trial: Trial, verdicts: Vetted) -> tuple[Tensor, Tensor]:
-    "For each test, how much was validly lost, and how much was set aside. A false detection only breaks a tie."
+def _count_failures(trial: Trial, verdicts: Vetted) -> tuple[Tensor, Tensor]:
+    """Two numbers for each test of a trial: its valid failures, and its failures that the validator set aside.
+
+    For a classifier each is 0 or 1. For a detector they count objects, and a false detection counts for a thousandth,
+    so that it only breaks ties.
+    """
     parts = verdicts.parts
     if parts is None:
         return verdicts.valid.float(), (trial.failed & ~verdicts.valid).float()
@@ -89,7 +94,12 @@ def _harm_and_doubt(trial: Trial, verdicts: Vetted) -> tuple[Tensor, Tensor]:
 
 
 class Kept:
-    "The four shelves. Each holds up to 2,000 failures or 32 MB of them, shared evenly between so many `properties`."
+    """The failures that an audit keeps, on four shelves, since there is no room for them all.
+
+    `mildest` has the smallest changes, `firm` those that are wrong by a wide margin, `worst` those that lost a detector
+    the most objects, and `set aside` some that the validator rejected. A shelf holds up to 2,000 failures or 32 MB,
+    shared evenly between the number of `properties`.
+    """
 
     def __init__(self, subject: Subject, sources: Answered, properties: int) -> None:
         self.subject = subject
@@ -107,11 +117,14 @@ class Kept:
             self.firm_depth = _FIRM * float(subject.task.margin(sources.outputs, sources.answers).median())
 
     def add(self, trial: Trial, verdicts: Vetted) -> None:
-        "Offer a trial's failures to each shelf."
+        """Offer a trial's failures to each shelf, scored by what that shelf wants.
+
+        A failure is not kept as valid if its source changes its answer with no change at all.
+        """
         is_steady = torch.ones(len(trial), dtype=torch.bool) if trial.noise is None else trial.noise == 0
         valid = verdicts.valid & is_steady
         strengths = trial.tests.extents.abs().nan_to_num()
-        harm, set_aside = _harm_and_doubt(trial, verdicts)
+        harm, set_aside = _count_failures(trial, verdicts)
         self.shelves["mildest"].add(trial, valid, -strengths)
         self.shelves["set aside"].add(trial, set_aside > 0, -strengths)
         if verdicts.parts is not None:
@@ -123,40 +136,49 @@ class Kept:
             self.shelves["firm"].add(trial, valid & (depths >= self.firm_depth), depths)
 
     def failures(self, shelf: str, ranking: Sequence[str]) -> list[Failure]:
-        "A shelf's failures, by property in the order of the `ranking`: mildest or worst first, or the firm as found."
-        held = self.shelves[shelf]
+        """A shelf's failures, with the properties in the order of `ranking`.
+
+        Within a property, the `worst` shelf gives its worst first, `firm` keeps the order found, and the others give
+        the mildest first.
+        """
+        stored = self.shelves[shelf]
         if shelf == "worst":
-            return [failure for name in ranking for failure in held.best_first(name)]
+            return [failure for name in ranking for failure in stored.best_first(name)]
         key = (lambda failure: 0) if shelf == "firm" else (lambda failure: failure.size)
-        return [failure for name in ranking for failure in sorted(held.failures[name].values(), key=key)]
+        return [failure for name in ranking for failure in sorted(stored.failures[name].values(), key=key)]
 
     def shrink(self, subject: Subject, ranking: Sequence[str], timer: Timer, tests: int | None = None) -> None:
-        """Make the mildest failures smaller while the `timer` allows: three of each property, and then the rest.
+        """Replace the mildest failures with still smaller ones, until the `timer` is up.
 
-        If the audit is a fixed number of `tests`, so many deserve a number of failures in proportion.
+        Three of each property go first, so that the page has examples of all. If the audit is a fixed number of
+        `tests`, time does not count, and that number sets how many are shrunk.
         """
-        each = [
+        by_property = [
             [failure for failure in self.failures("mildest", [name]) if can_shrink(failure, subject)]
             for name in ranking
         ]
-        queue = [failure for some in each for failure in some[:3]] + [failure for some in each for failure in some[3:]]
+        queue = [failure for group in by_property for failure in group[:3]] + [
+            failure for group in by_property for failure in group[3:]
+        ]
         if tests:
             is_text = self.sources.suite.modality.offers("texts")
             fewest, tests_each = (39, 10) if is_text else (9, 50)  # a text is cheaper, and has 13 changes to show
             queue = queue[: max(fewest, tests // tests_each)]
-        if self.sources.pace >= 0.5 and timer.seconds < 4 * self.sources.pace:  # or else one is always shrunk
+        if self.sources.pace >= 0.5 and timer.seconds < 4 * self.sources.pace:  # a slow model, and too little time
             return
         for chunk in timer.chunks(len(queue), first=1, most=subject.batch_size_for(self.sources.suite)):
-            for failure in shrunk(queue[chunk.start : chunk.stop], subject, self.sources.suite, self.sources.answers):
+            for failure in shrink_failures(
+                queue[chunk.start : chunk.stop], subject, self.sources.suite, self.sources.answers
+            ):
                 self.shelves["mildest"].failures[failure.change.name][failure.row] = failure
 
     def suite(self, shelf: str, ranking: Sequence[str], weights: str | None = None) -> Suite:
-        "A shelf as a suite. Its provenance has the hash of any `weights` that they were found in, for a repair."
+        "A shelf's failures as a suite. `weights` is the model's hash, which a repair checks before it uses them."
         suite = as_suite(self.failures(shelf, ranking), self.subject, self.sources.suite, self.sources.answers)
         return suite.replace(provenance=suite.provenance.assign(weights=weights)) if weights else suite
 
     def examples(self, ranking: Sequence[str]) -> Examples:
-        "Each property's three mildest failures and its worst, and all that were set aside."
+        "The failures for the page: each property's three mildest and its worst, and all that were set aside."
         most = {"mildest": 3, "worst": 1, "set aside": _MOST}
         shelves = {
             shelf: [failure for name in ranking for failure in self.failures(shelf, [name])[:count]]

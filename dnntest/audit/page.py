@@ -20,7 +20,7 @@ from PIL import Image
 from .._runtime.pages import render, template_text
 from .baseline import Gone
 from .keeping import Examples
-from ..core.finding import Finding, located
+from ..core.finding import Finding, input_location
 from ..core.suite import Suite
 from ..core.task import Task
 from ..preflight import Answered
@@ -37,7 +37,10 @@ _Example = dict[str, Any]
 
 
 def _in_words(failure: Failure, task: Task) -> _Example:
-    "What changed, and the answer that it `expected` and that was `predicted`. An embedding's have no words."
+    """Describe a failure for the page: the change, the `expected` answer and the `predicted` one.
+
+    An embedding has no answer that words can give, so it gets only the `distance` that it moved.
+    """
     example: _Example = {
         "property": failure.change.name,
         "extent": number_as_json(failure.extent),
@@ -52,14 +55,14 @@ def _in_words(failure: Failure, task: Task) -> _Example:
 
 
 def _objects_set_aside(objects: pd.DataFrame, source: str, failure: Failure) -> "pd.Series[int]":
-    "The objects of this failure's test that were lost, and that the validator did not count."
+    "The numbers of the objects that a detector lost in this failure, but that the validator did not count."
     rows = objects[(objects["source"] == source) & (objects["property"] == failure.change.name)]
     rows = rows[np.isclose(rows["extent"], failure.extent, equal_nan=True)]
     return rows["object"][rows["failed"] & ~rows["valid_failure"]]
 
 
 def _example(failure: Failure, sources: Answered, task: Task, objects: pd.DataFrame | None) -> _Example:
-    "What the page says and shows of one failure."
+    "All that the page needs to show one failure: its description, and its input before and after the change."
     modality = sources.suite.modality
     source = sources.suite.ids[failure.row]
     [before] = sources.suite.take(torch.tensor([failure.row]))
@@ -80,7 +83,10 @@ def _example(failure: Failure, sources: Answered, task: Task, objects: pd.DataFr
 def _some_set_aside(
     failures: Sequence[Failure], ids: Sequence[str], counted: Sequence[Mapping[str, Any]]
 ) -> list[Failure]:
-    "Three failures of the source that is `counted` first, and then one of each other."
+    """Choose which set-aside failures to show: three of the source that has the most, and one of each other.
+
+    `counted` lists the sources, with the most such failures first. `ids` gives the id of each failure's row.
+    """
     by_source = defaultdict(list)
     for failure in failures:
         by_source[ids[failure.row]].append(failure)
@@ -90,7 +96,10 @@ def _some_set_aside(
 def shown_failures(
     examples: Examples | None, task: Task, objects: pd.DataFrame | None, contents: Mapping[str, Any]
 ) -> dict[str, Any]:
-    "The `mildest` and the `worst` examples by property, and those `set_aside`. `contents` are those of report.json."
+    """Prepare the failures that the page shows: the `mildest` and `worst` by property, and some `set_aside`.
+
+    `contents` are those of report.json. Only a property that is a finding shows its worst failure.
+    """
     mildest: dict[str, list[_Example]] = defaultdict(list)
     worst: dict[str, list[_Example]] = defaultdict(list)
     if examples is None:
@@ -109,7 +118,11 @@ def shown_failures(
 
 # %% ../../nbs/audit/page.ipynb #9df529a1
 def _curve(rows: Sequence[Mapping[str, Any]], top: float) -> dict[str, Any]:
-    "The points of one property's lines, in a box of 200 by 100. No change has no failures, by definition."
+    """The SVG points of one property's plot of failure rate against extent, in a box of 200 by 100.
+
+    There is a line for valid failures, one for all, and a band for the interval. `top` is the rate at the top of the
+    box. A point is added at extent 0, where nothing fails by definition.
+    """
     no_change = dict.fromkeys(["extent", "rate", "low", "high", "raw_rate"], 0)
     rows = sorted([*rows, no_change], key=lambda row: row["extent"])
     least = rows[0]["extent"]
@@ -127,7 +140,11 @@ def _curve(rows: Sequence[Mapping[str, Any]], top: float) -> dict[str, Any]:
 # %% ../../nbs/audit/page.ipynb #c825756f
 @dataclass(frozen=True)
 class Evidence:
-    "The pictures: for each of the `findings` and `observations`, of the `worst_clean` inputs, and of `shown_failures`."
+    """All the pictures and examples on the page.
+
+    `findings` and `observations` have a list of pictures for each one. `worst_clean` shows the unchanged inputs that
+    the model did worst on. The other three are what `shown_failures` gives.
+    """
 
     findings: list[list[dict[str, Any]]]
     observations: list[list[dict[str, Any]]]
@@ -154,7 +171,7 @@ class Decision:
 def page(
     contents: Mapping[str, Any], evidence: Evidence, decision: Decision, facts: Preflight, ranking: str, sources: Suite
 ) -> str:
-    "The page for the `contents` of report.json. `ranking` is the sentence on which change is the worst."
+    "Render the HTML page from the `contents` of report.json. `ranking` is the sentence on which change is worst."
     graded = [row for row in contents["by_extent"] if row["extent"] is not None]
     highest = max((row["raw_rate"] for row in graded), default=0)
     top = min(1.0, 0.1 * int(10 * highest + 1.5))  # every curve's axis ends at a round tenth, above them all
@@ -175,6 +192,6 @@ def page(
         curves={name: _curve(rows, top) for name, rows in ladders.items() if rows},
         top=top,
         amount=amount,
-        located=partial(located, origin=sources.origin),
+        input_location=partial(input_location, origin=sources.origin),
         extent_in_words=extent_in_words,
     )

@@ -20,7 +20,11 @@ from ..testing.rates import beyond_noise, has_noise, weights
 
 # %% ../../nbs/audit/properties.ipynb #85e1c916
 def valid_rates(tests: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    "For each group: its `images` and `tests`, the `rate` of valid failures with its bounds, and the `raw_rate` of all."
+    """The failure rates of the tests, grouped `by` some columns.
+
+    A row has the group's counts of `images` and `tests`, and the `rate` of the failures that the validator accepted,
+    from `low` to `high`. The `raw_rate` also counts those that it set aside.
+    """
     tests = tests if "weight" in tests else tests.assign(weight=weights(tests))
     rates = failure_rates(tests, by, column="valid_failure").rename(columns={"inputs": "images"})
     groups = tests.groupby(by, dropna=False, observed=True)
@@ -29,7 +33,10 @@ def valid_rates(tests: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 # %% ../../nbs/audit/properties.ipynb #9e8bd32b
 def leaders(tests: pd.DataFrame) -> list[str]:
-    "The property with the most valid failures, and then those that the tests cannot rank below it."
+    """The property with the highest failure rate, followed by those that may be just as bad.
+
+    Another property is surely milder if their intervals do not overlap, or if it loses a sign test over the inputs.
+    """
     rates = valid_rates(tests, ["property"]).set_index("property").sort_values("rate", ascending=False, kind="stable")
     if not rates["rate"].iloc[0]:
         return []
@@ -40,7 +47,7 @@ def leaders(tests: pd.DataFrame) -> list[str]:
 
 
 def first_three(names: Sequence[str]) -> str:
-    "A few names, and how many more there are."
+    "The first three names in a phrase, followed by how many more there are."
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
@@ -49,7 +56,11 @@ _COMMON = 0.05
 
 
 def _onset(tests: pd.DataFrame, unit: str) -> str:
-    "The words for where one property's failures become common, on each side of no change, if anywhere."
+    """A clause that says from which extent one property's failures are common, or "" if that is not sure.
+
+    Common means over one test in twenty. An extent must pass a binomial test, corrected for the number of extents, and
+    failures must be common at every stronger one too. Negative and positive extents are judged apart.
+    """
     from scipy.stats import binom
 
     rates = valid_rates(tests, ["extent"]).dropna(subset="extent").sort_values("extent", key=abs, ascending=False)
@@ -87,7 +98,10 @@ def _surely_harmful(tests: pd.DataFrame) -> pd.DataFrame:
 def property_findings(
     tests: pd.DataFrame, noun: str = "image", units: Mapping[str, str] | None = None, *, can_repair: bool = False
 ) -> list[Finding]:
-    "A finding for each of the three worst properties that are surely harmful. `units` says what their extents measure."
+    """A finding for each of the three worst properties, among those that are surely harmful.
+
+    `units` says what each property's extent measures, such as degrees. `can_repair` adds the advice to try a repair.
+    """
     findings = []
     unranked = leaders(tests)
     are_objects = "object" in tests

@@ -20,7 +20,7 @@ import torch
 from .._runtime.csv_files import write_table
 from ..comparison import Comparison
 from ..comparison.comparing import Request, compared
-from ..core.classes import thin_classes, too_few
+from ..core.classes import thin_classes, too_few_in_words
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -43,11 +43,12 @@ from ..testing.plans import Wanted, usual_changes
 
 # %% ../../nbs/audit/repairing.ipynb #a43425b9
 def check_classes(unchecked: Sequence[str]) -> None:
-    "Raise if there are classes of which the held-out images can say nothing."
+    "Raise if any classes are `unchecked`: they had too few held-out images to show whether a repair harmed them."
     if unchecked:
         raise InputError(
-            f"Among the held-out images, {too_few(unchecked)}, so a repair could harm them unseen. Give images of "
-            "every class, and the budget to test them. If no other class matters, pass only_these_classes=True."
+            f"Among the held-out images, {too_few_in_words(unchecked)}, so a repair could harm them unseen. "
+            "Give images of every class, and the budget to test them. "
+            "If no other class matters, pass only_these_classes=True."
         )
 
 
@@ -71,7 +72,7 @@ class Repair:
         return "\n".join([f"{done} {_BESIDE}", heading, table, *self.comparison.caveats])
 
     def write(self, stage: Path) -> None:
-        "Write the two files into an empty folder. `save` does that safely."
+        "Write the weights and the table of results into an empty folder. Users call `save`, which also locks it."
         weights = self.subject.require_module("Saving").state_dict()
         copies = {name: weight.detach().cpu().contiguous().clone() for name, weight in weights.items()}
         notes = {"format_version": "2", "tuned_on": " ".join(sorted(tuned_on(self.subject)))}
@@ -89,7 +90,12 @@ class Repair:
 
 # %% ../../nbs/audit/repairing.ipynb #e1b27ff5
 def split_for_repair(subject: Subject, images: Suite) -> tuple[Suite, Suite, tuple[str, ...]]:
-    "Labelled images to train on, with the classes taking turns; the images held out; and the classes that those lack."
+    """Split the images in half within each class: one half to train on, and one to test the repair on.
+
+    Returns the training half, ordered so that the classes take turns; the held-out half; and the names of the classes
+    that have too few held-out images. Images made from one source stay together. Without labels, the model's own
+    answers are the labels.
+    """
     labels = subject.predict(images) if images.y is None else images.y
     numbers = subject.task.class_numbers(labels)
     table = pd.DataFrame(
@@ -99,9 +105,13 @@ def split_for_repair(subject: Subject, images: Suite) -> tuple[Suite, Suite, tup
     sources = table.drop_duplicates("source").sort_values("draw").set_index("source")
     turns = table["source"].map(sources.groupby("label").cumcount()).to_numpy()
     order = np.argsort(turns, kind="stable")
-    held = turns % 2 == 0
-    trained = images.replace(y=labels, classes=subject.classes)[order[~held[order]]]
-    return trained, images[held], thin_classes(table["label"][held].tolist(), subject.task.count, subject.classes)
+    is_held_out = turns % 2 == 0
+    trained = images.replace(y=labels, classes=subject.classes)[order[~is_held_out[order]]]
+    return (
+        trained,
+        images[is_held_out],
+        thin_classes(table["label"][is_held_out].tolist(), subject.task.count, subject.classes),
+    )
 
 
 # %% ../../nbs/audit/repairing.ipynb #8942a958
@@ -109,25 +119,25 @@ _FEWEST = 10
 
 
 def _augmented(subject: Subject, clean: Suite, count: int, wanted: Wanted, seed: int) -> Suite:
-    "As many images with the same changes, drawn at random whether or not they fail."
+    "The control for a repair: `count` labelled images under the same changes, drawn whether or not they fail."
     plan = ladders(subject, clean, wanted)
     draws = np.random.default_rng(seed)
     parts: list[Suite] = []
     missing = count
     while missing > 0:
         change = list(plan)[len(parts) % len(plan)]
-        some = clean.sample(min(missing, math.ceil(count / len(plan))), seed=seed + len(parts))
-        extents = torch.tensor(draws.choice(plan[change], len(some)), dtype=torch.float32)
-        made = change(some, extents if change.extents else None, seed=seed + len(parts))
+        sources = clean.sample(min(missing, math.ceil(count / len(plan))), seed=seed + len(parts))
+        extents = torch.tensor(draws.choice(plan[change], len(sources)), dtype=torch.float32)
+        changed = change(sources, extents if change.extents else None, seed=seed + len(parts))
         labels = change.answers_after(
             subject.task,
-            subject.labels(some),
+            subject.labels(sources),
             extents,
-            some.batch(torch.arange(len(some))),
-            made.provenance["seed"].tolist(),
+            sources.batch(torch.arange(len(sources))),
+            changed.provenance["seed"].tolist(),
         )
-        parts.append(made.replace(y=labels))
-        missing -= len(some)
+        parts.append(changed.replace(y=labels))
+        missing -= len(sources)
     return Suite.concat(parts)
 
 
@@ -164,7 +174,12 @@ def repair(
     transformations: Wanted = None,
     seed: int = 0,
 ) -> Repair:
-    "A fine-tuned copy of a model, from the `failures` of its audit on `suite`. `budget` is for the comparison."
+    """Fine-tune a copy of a model on the `failures` of its audit on `suite`, and compare it with the original.
+
+    Half of the images are held out for the comparison, which takes `budget` seconds. Unchanged images are replayed in
+    training, so that the model does not forget them. As a control, a second copy is tuned for as long on random
+    changes.
+    """
     if not (isinstance(subject, Subject) and isinstance(suite, Suite) and isinstance(failures, Suite)):
         raise InputError("Give a Subject, the audited Suite, and report.failures.")
     check_repairable(subject)
@@ -176,20 +191,22 @@ def repair(
     images = untuned(images, subject)
     transformations = usual_changes(subject, images).groups["usual"] if transformations is None else transformations
     clean, held_out, _ = split_for_repair(subject, images)
-    taught = failures[failures.provenance["source"].isin(clean.ids).to_numpy(bool)]
-    if len(taught) < _FEWEST or not len(held_out):
-        few = f"With half of the images held out, there are {len(taught)} failures to train on"
+    training_failures = failures[failures.provenance["source"].isin(clean.ids).to_numpy(bool)]
+    if len(training_failures) < _FEWEST or not len(held_out):
+        few = f"With half of the images held out, there are {len(training_failures)} failures to train on"
         raise InputError(f"{few}, and a repair needs {_FEWEST}. Audit more images, or for longer.")
-    plain = _augmented(subject, clean, len(taught), transformations, seed)
-    replayed = clean[: max(epochs * len(taught) if isinstance(epochs, int) else 0, subject.task.count)]
+    random_changes = _augmented(subject, clean, len(training_failures), transformations, seed)
+    replayed = clean[: max(epochs * len(training_failures) if isinstance(epochs, int) else 0, subject.task.count)]
     options: dict[str, Any] = {"replay": replayed, "epochs": epochs, "learning_rate": learning_rate, "batch_size": 16}
-    tuned, other = (fine_tune(subject, lessons, **options, seed=seed) for lessons in (taught, plain))
+    tuned, control = (
+        fine_tune(subject, training_set, **options, seed=seed) for training_set in (training_failures, random_changes)
+    )
     if weights_hash(tuned) != weights_hash(subject):
         remember(tuned, seen_before.union(input_hashes(clean)))
-        keep_probes(subject, tuned, taught, clean)
-    request = Request(transformations=transformations, queries=0, seed=seed, beside=other)
+        keep_probes(subject, tuned, training_failures, clean)
+    request = Request(transformations=transformations, queries=0, seed=seed, beside=control)
     comparison = compared(subject, tuned, held_out, Budget(budget), request)
     if comparison.unchecked:
         checked = f"on {subject.task.count - len(comparison.unchecked):,} of {subject.task.count:,} classes"
         comparison.table.loc[comparison.table["verdict"] == "better", "verdict"] = f"fewer failures {checked}"
-    return Repair(tuned, len(taught), comparison)
+    return Repair(tuned, len(training_failures), comparison)

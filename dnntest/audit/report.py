@@ -25,7 +25,7 @@ from dnntest.audit.baseline import (
     Baseline,
     CleanAnswers,
     baseline_checks,
-    gone,
+    gone_findings,
     newly_found,
     read_baseline,
 )
@@ -38,11 +38,11 @@ from dnntest.audit.json_report import (
     objects_in_words,
     origin_in_words,
     records,
+    search_outcomes,
     set_aside_by_source,
-    sought,
 )
 from .keeping import Examples
-from .limits import Unseen, accuracy_check, limited, part_check, rate_check
+from .limits import EvidenceGaps, accuracy_check, group_rate_check, rate_check, resolve_limit_name
 from .page import Decision, Evidence, page, shown_failures
 from .properties import first_three, leaders, property_findings, valid_rates
 from ..core.errors import InputError
@@ -50,7 +50,7 @@ from ..core.finding import Finding, for_a_page
 from ..core.suite import Suite
 from ..core.task import Task
 from ..diagnosis import Diagnosis
-from ..diagnosis.answers import pictured
+from ..diagnosis.answers import captioned_examples
 from ..preflight.facts import Preflight
 from ..reporting import Check
 from ..reporting.checks import copies_check, enforce, finding_as_json, number_as_json, rate_as_json, worst_outcome
@@ -112,7 +112,7 @@ class Report:
 
     @property
     def observations(self) -> list[Finding]:
-        "What the task or the modality measured for the reader's sake, and is no flaw."
+        "Measurements that the task or the modality wants a reader to see, but that are not flaws."
         return [finding for finding in self.supplied if not finding.is_flaw]
 
     @property
@@ -130,12 +130,15 @@ class Report:
 
     @property
     def rated(self) -> pd.DataFrame:
-        "What the rates are of: the tests; or for a detector, the objects in them."
+        "The table that failure rates are computed from: a row for each test, or for a detector, for each object."
         return self.tests if self.objects is None or self.objects.empty else self.objects
 
     @property
     def _rated_by_class(self) -> pd.DataFrame:
-        "What a class's rate is of. One with false detections and no object has no rate: it would always be 100%."
+        """The rows to compute each class's failure rate from.
+
+        A detector's class with false detections but no real object is left out, since its rate would always be 100%.
+        """
         rated = self.rated
         return rated[rated["class"].isin(rated["class"][rated["object"] >= 0])] if "object" in rated else rated
 
@@ -146,12 +149,15 @@ class Report:
 
     @cached_property
     def raw_failure_rate(self) -> Estimate:
-        "The same with the failures that the validator set aside."
+        "The rate of all failures, including those that the validator set aside."
         return failure_rate(self.rated, "failed")
 
     @property
     def noise_floor(self) -> Estimate | None:
-        "If the model samples, how often it changes an answer with no change to the input. The rates are beyond this."
+        """For a model that answers at random: how often it changes an answer with no change to the input.
+
+        The failure rates count only what exceeds this. For any other model it is `None`.
+        """
         return bounded_mean(self.tests.groupby("source")["noise"].first(), (0, 1)) if "noise" in self.tests else None
 
     @cached_property
@@ -168,7 +174,7 @@ class Report:
 
     @cached_property
     def by_class(self) -> pd.DataFrame:
-        "The rates of each class, first the one whose rate is surely highest."
+        "The rates of each class, in the order of the lower ends of their intervals, from the highest."
         if "class" not in self.rated:
             return pd.DataFrame()
         return valid_rates(self._rated_by_class, ["class"]).sort_values(
@@ -200,7 +206,11 @@ class Report:
 
     @cached_property
     def every_test(self) -> pd.DataFrame:
-        "The rows of tests.csv: one for each labelled clean input, or each of its objects, and then the tests."
+        """The table that is saved as tests.csv, for a later audit to compare with.
+
+        It starts with a row for each labelled unchanged input, or each of its objects, whose property is `clean`. The
+        tests of changed inputs follow.
+        """
         clean = self.clean.reindex(columns=["label", "wrong", "part"]).dropna(subset="wrong")
         clean = clean.rename(columns={"label": "class", "wrong": "failed", "part": "extent"})
         clean = clean.assign(source=clean.index, property="clean", valid_failure=clean["failed"])
@@ -211,7 +221,7 @@ class Report:
     # The gate
 
     def _without_copies(self) -> "Report":
-        "What the gate reads, with each different input counted once."
+        "This report without the inputs that repeat another exactly. Only what `checks` reads is filtered."
         copies = self.preflight.copies
         return replace(
             self,
@@ -222,6 +232,27 @@ class Report:
             answers=self.answers and self.answers.without(copies),
         )
 
+    def _evidence_gaps(self) -> EvidenceGaps:
+        "The inputs and tests that were skipped or got no answer, which every check must allow for."
+        unanswered = self.errors.reindex(columns=["source", "property", "extent", "error"])
+        unanswered_tests = unanswered[unanswered["property"] != "clean"]  # the preflight counts the unchanged inputs
+        return EvidenceGaps(self.preflight, self.tests, unanswered_tests, self.untested)
+
+    def _overall_check(self, limit: float, gaps: EvidenceGaps) -> Check:
+        "Check the failure rate over all changes. If it fails, the message also says which change is the worst."
+        check = rate_check("failure rate", self.rated, limit, gaps, gaps.seen_share())
+        if check.outcome == "failed":
+            return replace(check, message=f"{check.message} {self.ranking}")
+        return check
+
+    def _named_check(self, name: str, limit: float, gaps: EvidenceGaps) -> Check:
+        "Check the failure rate of the property or the class that the user called `name`."
+        known_properties = [*self.planned, *self.tests["property"]]
+        known_classes = [*(self.task.classes or ()), *self.rated.get("class", ())]
+        column, value = resolve_limit_name(name, known_properties, known_classes)
+        rows = self._rated_by_class if column == "class" else self.rated
+        return group_rate_check(column, value, rows, limit, gaps)
+
     def checks(
         self,
         max_failure_rate: float | None = None,
@@ -230,33 +261,34 @@ class Report:
         limits: Mapping[str, float] | None = None,
         baseline: str | Path | Baseline | None = None,
     ) -> list[Check]:
-        "The outcome of each check that `check` would make."
-        errors = self.errors.reindex(columns=["source", "property", "extent", "error"])
-        unseen = Unseen(self.preflight, self.tests, errors[errors["property"] != "clean"], self.untested)
+        """Judge the audit against each limit that is given, and return a `Check` for each: passed, failed or undecided.
+
+        `max_failure_rate` limits the rate over all changes, and `limits` that of each named property or class.
+        `min_accuracy` is for the unchanged inputs. `baseline` is an earlier audit that this one must be no worse than.
+        Unlike `check`, this raises nothing when a limit is broken.
+        """
+        gaps = self._evidence_gaps()
         checks = []
         if max_failure_rate is not None:
-            check = rate_check("failure rate", self.rated, max_failure_rate, unseen, unseen.share())
-            checks.append(
-                replace(check, message=f"{check.message} {self.ranking}") if check.outcome == "failed" else check
-            )
+            checks.append(self._overall_check(max_failure_rate, gaps))
         if min_accuracy is not None:
-            checks.append(accuracy_check(unseen, min_accuracy))
+            checks.append(accuracy_check(gaps, min_accuracy))
         for name, limit in (limits or {}).items():
-            classes = [*(self.task.classes or ()), *self.rated.get("class", ())]
-            column, value = limited(str(name), [*self.planned, *self.tests["property"]], classes)
-            rated = self._rated_by_class if column == "class" else self.rated
-            checks.append(part_check(column, value, rated, limit, unseen))
+            checks.append(self._named_check(str(name), limit, gaps))
         if baseline is not None:
             baseline = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
             checks += baseline_checks(
-                baseline, self.every_test, self.answers, self.task, unseen, self.sources.ids, self.planned
+                baseline, self.every_test, self.answers, self.task, gaps, ids=self.sources.ids, planned=self.planned
             )
-        if checks and self.preflight.warning:
+        if checks and self.preflight.warning:  # the model may be fed wrongly, so no figure can be trusted
             checks.append(Check("set-up", "undecided", self.preflight.warning))
-        if self.preflight.copies and worst_outcome(checks) == "passed":
-            once = self._without_copies()
-            again = once.checks(max_failure_rate, min_accuracy=min_accuracy, limits=limits, baseline=baseline)
-            checks.append(copies_check(again, len(self.preflight.copies), self.preflight.noun))
+        duplicate_count = len(self.preflight.copies)
+        if duplicate_count and worst_outcome(checks) == "passed":
+            # Duplicate inputs make an interval too narrow, so a pass must also hold without them.
+            deduplicated_checks = self._without_copies().checks(
+                max_failure_rate, min_accuracy=min_accuracy, limits=limits, baseline=baseline
+            )
+            checks.append(copies_check(deduplicated_checks, duplicate_count, self.preflight.noun))
         return checks
 
     def check(self, max_failure_rate: float | None = None, **others: Any) -> None:
@@ -272,11 +304,11 @@ class Report:
         enforce(checks)
 
     def decision(self, *, baseline: str | Path | Baseline | None = None, **limits: Any) -> Decision:
-        "Those checks, and the findings that are new or gone since any baseline."
+        "The outcome of `checks`, with the findings that are new or gone since the baseline, if there is one."
         if baseline is None:
             return Decision(self.checks(**limits))
         earlier = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
-        ended = gone(earlier, self.findings, self.clean, self.left_out)
+        ended = gone_findings(earlier, self.findings, self.clean, self.left_out)
         return Decision(self.checks(baseline=earlier, **limits), ended, newly_found(earlier, self.findings))
 
     # For a person, and as files
@@ -321,7 +353,7 @@ class Report:
             "modality": self.sources.kind,
             "findings": list(map(finding_as_json, self.findings)),
             "observations": list(map(finding_as_json, self.observations)),
-            "sought": sought(self.findings, searched, self.left_out),
+            "sought": search_outcomes(self.findings, searched, self.left_out),
             "confusions": records(self.confusions),
             **facts_as_json(facts),
             "movements": movements(self.tests),
@@ -361,12 +393,12 @@ class Report:
         return contents
 
     def _page(self, decision: Decision) -> str:
-        "The page, with what the gate decided."
+        "Render the HTML page, which states the gate's `decision`."
         worst_clean = self.clean.nlargest(5, "error") if "error" in self.clean else self.label_ranking
         evidence = Evidence(
             findings=[for_a_page(finding.pictures) for finding in self.findings],
             observations=[for_a_page(observation.pictures) for observation in self.observations],
-            worst_clean=for_a_page(pictured(worst_clean, self.sources)),
+            worst_clean=for_a_page(captioned_examples(worst_clean, self.sources)),
             **shown_failures(self.examples, self.task, self.objects, self.contents),
         )
         return page(self.contents, evidence, decision, self.preflight, self.ranking, self.sources)
@@ -392,12 +424,12 @@ class Report:
         return tables
 
     def _with_rows(self, table: pd.DataFrame, ids: str) -> pd.DataFrame:
-        "The table, with the `row` of the user's file for each of the `ids`, if they were read from one."
+        "Add a column with each input's `row` in the user's file, if they came from one. `ids` names the column of ids."
         rows = self.sources.origin.rows if self.sources.origin else {}
         return table.assign(row=[rows.get(item, "") for item in table[ids]]) if rows else table
 
     def write(self, stage: Path, decision: Decision) -> None:
-        "Write the files into an empty folder. `save` does that safely."
+        "Write the report's files into an empty folder. Users call `save`, which also locks it and writes all or none."
         self.failures.save(stage / "failures.suite")
         write_table(stage / "tests.csv", self._with_rows(self.every_test, "source"))
         if self.answers:

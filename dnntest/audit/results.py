@@ -28,12 +28,12 @@ from ..testing.plans import Ladders, in_doubt
 from ..testing.rates import weights
 from ..testing.shrinking import can_shrink
 from ..testing.trials import Unanswered
-from ..testing.vetting import vetted
+from ..testing.vetting import vet_failures
 
 
 # %% ../../nbs/audit/results.ipynb #55900376
 class _Scored(NamedTuple):
-    "One test, for a headline score: the `output` for the changed input and its `truth`, and its source's `row`."
+    "What one test adds to a score such as mAP: the model's `output`, the moved labels, and its source's `row`."
 
     row: int
     output: Batched
@@ -41,7 +41,10 @@ class _Scored(NamedTuple):
 
 
 class Results:
-    "What has come of testing a subject on some `sources` by a `plan`."
+    """Gathers the results of a sweep as its trials arrive, and makes the audit's tables of them.
+
+    `sources` are the unchanged inputs with the model's answers, and `plan` has the extents at which to try each change.
+    """
 
     def __init__(self, subject: Subject, sources: Answered, plan: Ladders) -> None:
         self.subject = subject
@@ -57,13 +60,13 @@ class Results:
         self._scored: dict[str, list[_Scored]] = defaultdict(list)
 
     def add(self, trial: Trial, check: ValidityCheck) -> None:
-        "Take in one trial, whose failures the `check` is to vet."
+        "Record one trial: put its failures to the validity `check`, add a row for each test, and keep some failures."
         self.unanswered += trial.unanswered
         self.idle.update(trial.idle)
         if not len(trial):
             return
         task = self.subject.task
-        verdicts = vetted(trial, task, check)
+        verdicts = vet_failures(trial, task, check)
         self.kept.add(trial, verdicts)
         tests = pd.DataFrame(trial.columns()).rename(columns={"change": "property"})
         tests.insert(4, "valid_failure", verdicts.valid.numpy())
@@ -76,7 +79,7 @@ class Results:
             self._note_for_scores(trial)
 
     def _note_for_scores(self, trial: Trial) -> None:
-        "Keep each test's output with its moved labels, if the task has headline scores to work out from them."
+        "If the task has a score over many inputs, such as mAP, keep each test's output and labels to compute it."
         if self._truth is None or not self.subject.task.offers("headline_scores"):
             return
         truth = trial.after_changes(self.subject.task, self._truth)
@@ -84,7 +87,10 @@ class Results:
             self._scored[name].append(_Scored(row, trial.outputs[place : place + 1], truth[place : place + 1]))
 
     def in_doubt(self) -> Tensor:
-        "For each half of the inputs, the properties that could still be the worst. Before any result, all could."
+        """A mask (2, properties): for each half of the inputs, the properties that could still be the worst.
+
+        The sweep tests those more often. Before there is any result, all could be.
+        """
         if not self._tests:
             return torch.ones(2, len(self.plan), dtype=torch.bool)
         return in_doubt(pd.concat(self._tests, ignore_index=True), list(self.planned), "valid_failure")
@@ -115,7 +121,7 @@ class Results:
 
     @cached_property
     def objects(self) -> pd.DataFrame | None:
-        "A row for each part of each test's answer, if answers have parts."
+        "If answers have parts, such as a detector's objects: a row for each part of each test. Otherwise `None`."
         if not self._parts:
             return None
         filled = [parts for parts in self._parts if len(parts)] or self._parts
@@ -128,7 +134,7 @@ class Results:
         return list(rates.sort_values("rate", ascending=False, kind="stable")["property"])
 
     def scores(self) -> dict[str, tuple[float, float]]:
-        "For each property, the first headline score on the sources that it was tried on, and then under the change."
+        "For each property, the task's main score (such as mAP) before and after the change, on the same inputs."
         scores = {}
         for name, tests in self._scored.items():
             rows = torch.tensor([test.row for test in tests])
@@ -146,17 +152,20 @@ class Results:
 
     @property
     def _always_idle(self) -> list[str]:
-        "The properties that were tried, and never altered anything that the model reads."
+        "The properties that never changed what the model reads, such as capitals for a model that ignores case."
         unanswered = {test.change for test in self.unanswered}
         return [name for name in self.idle if name not in self.ranking and name not in unanswered]
 
     @property
     def untested(self) -> list[str]:
-        "The planned properties that could have had a test, and got no answer to any."
+        "The planned properties with no answered test, other than those that change nothing for this model."
         return [name for name in self.planned if name not in self.ranking and name not in self._always_idle]
 
     def shortfalls(self, facts: Preflight, limit: str) -> dict[str, str]:
-        "In words, by what they are: the inputs, tests and properties that did not fit the `limit`, or got no answer."
+        """Describe the evidence that is missing, as a dict from a heading to a sentence.
+
+        Some inputs and tests did not fit the `limit`, which is a phrase such as "the budget". Others got no answer.
+        """
         possible = len(self.sources.suite) * sum(map(len, self.plan.values())) - self.idle.total()
         never_tried = set(self.untested) - {test.change for test in self.unanswered}
         lost_and_total = {
@@ -177,7 +186,11 @@ class Results:
         return words
 
     def left_out(self, limit: str) -> dict[str, str]:
-        "In words: the properties that turned out to be no test, and the failures that were not made smaller."
+        """Describe the lesser omissions, as a dict from a heading to a sentence.
+
+        They are the properties that changed nothing, and the failures that there was no time to shrink within the
+        `limit`.
+        """
         words = {}
         if self._always_idle:
             why = f"they changed nothing that the model reads, in any {self.sources.suite.modality.noun} that was tried"

@@ -21,15 +21,18 @@ from ..preflight import Answered
 from ..reporting.checks import rate_as_json
 from ..stats import wilson
 from ..testing import Budget
-from ..testing.asking import said
+from ..testing.asking import error_in_words
 
 # %% ../../nbs/audit/white_box.ipynb #0c46294c
 _STEPS = 5
 _MUTANTS = 10
 
 
-def _room(sources: Answered, seconds: float, passes: float, least: int, most: int) -> int:
-    "How many images fit, if each costs so many forward passes. Raises if there is no time for the `least`."
+def _images_that_fit(sources: Answered, seconds: float, passes: float, least: int, most: int) -> int:
+    """How many images, up to `most`, can be measured in `seconds`, if each costs so many forward `passes`.
+
+    Raises if that is fewer than `least`.
+    """
     count = int(min(seconds / (passes * max(sources.pace, 1e-6)), most))
     if count < least:
         raise InputError("the budget was too small")
@@ -38,10 +41,14 @@ def _room(sources: Answered, seconds: float, passes: float, least: int, most: in
 
 # %% ../../nbs/audit/white_box.ipynb #a56a351b
 def adversarial(subject: Subject, sources: Answered, budget: Budget, seed: int) -> list[dict[str, Any]]:
-    "The share of images that PGD breaks, at two limits on the change to a pixel."
+    """The share of images that a short PGD attack breaks, at two limits on the change to a pixel.
+
+    The limits are in grey levels of 255: 1 and 4 for photos, and 8 and 25 for grey images such as digits.
+    """
     limits = (1, 4) if sources.suite.shape[0] == 3 else (8, 25)
     timer = budget.timer(0.08)
-    _room(sources, timer.seconds, passes=len(limits) * (3 * _STEPS + 2), least=2, most=2)
+    passes = len(limits) * (3 * _STEPS + 2)  # a step goes forwards and backwards, which costs about three passes
+    _images_that_fit(sources, timer.seconds, passes=passes, least=2, most=2)  # which raises unless two images fit
     count = min(len(sources.suite), 500, budget.most(tests_each=250, least=2))
     broken: dict[int, list[bool]] = {levels: [] for levels in limits}
     for rows in timer.chunks(count, first=2, most=subject.batch_size_for(sources.suite)):
@@ -63,18 +70,21 @@ def adversarial(subject: Subject, sources: Answered, budget: Budget, seed: int) 
 def coverage(subject: Subject, sources: Answered, budget: Budget, seed: int) -> dict[str, Any]:
     "Neuron coverage and top-3 neuron coverage, on as many clean images as a fiftieth of the time left allows."
     most = min(1000, budget.most(tests_each=40, least=8))
-    some = sources.suite[: _room(sources, 0.02 * budget.left, passes=1.5, least=8, most=most)]
+    some = sources.suite[: _images_that_fit(sources, 0.02 * budget.left, passes=1.5, least=8, most=most)]
     nc, tknc = measure(subject, some, [NC(0.75), TKNC(3)])
     return {"images": len(some), "neuron_coverage": nc, "top_3_neuron_coverage": tknc}
 
 
 # %% ../../nbs/audit/white_box.ipynb #64ae7130
 def mutation(subject: Subject, sources: Answered, budget: Budget, seed: int) -> dict[str, Any]:
-    "The share of slightly damaged copies of the model that clean images tell from it."
+    """The mutation score: the share of slightly damaged copies of the model that the unchanged images expose.
+
+    Each copy, or mutant, has noise added to 1% of its weights.
+    """
     weights = sum(weight.numel() for weight in subject.require_module("Mutation").parameters())
     seconds = 0.08 * budget.left - 1e-8 * _MUTANTS * weights  # a guess at the cost of copying the weights
     most = min(500, budget.most(tests_each=120, least=4))
-    some = sources.suite[: _room(sources, seconds, passes=1.2 * (_MUTANTS + 1), least=4, most=most)]
+    some = sources.suite[: _images_that_fit(sources, seconds, passes=1.2 * (_MUTANTS + 1), least=4, most=most)]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* mutants in .* attempts")
         made = mutate(subject, some, GF(0.01), count=_MUTANTS, max_attempts=_MUTANTS, threshold=0.5, seed=seed)
@@ -93,7 +103,7 @@ class WhiteBox:
 
 
 def white_box(subject: Subject, sources: Answered, budget: Budget, seed: int) -> WhiteBox:
-    "Every measure that suits these inputs."
+    "Take every white-box measure that suits these inputs, and note why any could not be taken."
     measurers: dict[str, Callable[[Subject, Answered, Budget, int], Any]] = {"coverage": coverage}
     if sources.suite.modality.offers("pixels"):
         measurers = {"adversarial robustness": adversarial, "coverage": coverage, "mutation score": mutation}
@@ -106,5 +116,5 @@ def white_box(subject: Subject, sources: Answered, budget: Budget, seed: int) ->
         except UnreadableError:
             raise
         except Exception as error:  # such as a layer with no gradient: the rest is still of use
-            found.left_out[title] = said(error)
+            found.left_out[title] = error_in_words(error)
     return found

@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._runtime.pages import data_address, render_file
+from .._runtime.pages import data_url, render_file
 from .comparing import failures, leaders, summary
 from dnntest.bench.tables import (
     claim_in_words,
@@ -92,7 +92,7 @@ def _picture(results: pd.DataFrame, metric: str, yours: Sequence[str]) -> str:
     _panel(figure.subplots(), means, metric, order, yours)
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=140)
-    return data_address(picture.getvalue())
+    return data_url(picture.getvalue())
 
 
 # %% ../../nbs/bench/page.ipynb #455fce26

@@ -21,9 +21,9 @@ from .._runtime.formats import if_damaged
 from .._runtime.memory import keep_freed_memory
 from .._runtime.output_folders import OutputFolder, published
 from ..audit import Report
-from ..audit.auditing import Options, audited
+from ..audit.auditing import Options, audit_within
 from ..audit.baseline import read_baseline
-from ..audit.limits import NO_LABELS, check_has_rate, limited
+from ..audit.limits import NO_LABELS, check_has_rate, resolve_limit_name
 from ..audit.page import Decision
 from ..audit.repairing import check_classes, check_repairable, repair, split_for_repair
 from ._changes import chosen, named_changes
@@ -38,7 +38,7 @@ from ..models.endpoint import keeping_replies
 from ..models.loading import parse_model_name
 from ..preflight.checking import with_model_labels
 from ..reporting import Check
-from ..reporting.checks import check_share, enforce, junit
+from ..reporting.checks import enforce, junit, validate_share
 from ..reporting.folders import COMPARISON, REPAIR, REPORT, SOMETIMES, audit_folder, comparison_folder
 from ..testing import Budget, ladders
 from ..testing.plans import Wanted
@@ -134,7 +134,7 @@ class Gate:
             raise InputError(f"The new audit would replace its baseline in {out}. Choose another --out.")
         for share in (self.max_failure_rate, self.min_accuracy, *limits.values()):
             if share is not None:
-                check_share("A limit", share)
+                validate_share("A limit", share)
         baseline = self.baseline and read_baseline(self.baseline)
         return {
             "max_failure_rate": self.max_failure_rate,
@@ -151,7 +151,7 @@ class Gate:
         for name in (limit.rpartition("=")[0].strip() for limit in self.limits):
             column, value = "class", name.removeprefix("class ")
             if not value.isdecimal():  # a model's number of classes may not be known yet
-                column, value = limited(name, properties, subject.classes or suite.classes or ())
+                column, value = resolve_limit_name(name, properties, subject.classes or suite.classes or ())
             if column == "class":
                 check_has_rate(subject.task, value)
 
@@ -224,7 +224,7 @@ def run_audit(
             gate.check_applies(subject, suite, wanted)
             others = validator or (inputs.reference(subject, reference) if reference else None)
             options = Options(others, wanted, inputs.other_columns(suite, subject), white_box, fast, inputs.seed, say)
-            report = replace(audited(subject, suite, budget, options), inputs=printable(inputs.images))
+            report = replace(audit_within(subject, suite, budget, options), inputs=printable(inputs.images))
         say(f"\n{report}")
         try:
             with _noting(say):

@@ -23,18 +23,18 @@ from .flips import Flips, as_table, flips_per_input, ranked, with_errors
 from .groups import Groups
 from .parting import first_parting
 from .searching import Found
-from ..core.classes import too_few
+from ..core.classes import too_few_in_words
 from ..core.errors import InputError
 from ..core.finding import Finding, for_a_page
 from ..core.suite import Suite
 from ..reporting import Check
 from dnntest.reporting.checks import (
     MOST_WORSE,
-    check_share,
     copies_check,
     enforce,
     finding_as_json,
     number_as_json,
+    validate_share,
     worst_outcome,
 )
 from ..reporting.drops import agreement_check, drop_checks, lost_class_check
@@ -53,7 +53,7 @@ class Tolerance:
     def __post_init__(self) -> None:
         for name, share in (("The greatest drop", self.max_drop), ("The least agreement", self.min_agreement)):
             if share is not None:
-                check_share(name, share)
+                validate_share(name, share)
 
     @property
     def drop(self) -> float | None:
@@ -359,7 +359,7 @@ class Comparison:
             "that a repair was tuned on": self.tuned,
         }
         lines = [f"Left out: {count:,} inputs {why}." for why, count in left_out.items() if count]
-        lines += [f"Not checked: {too_few(self.unchecked)}."] if self.unchecked else []
+        lines += [f"Not checked: {too_few_in_words(self.unchecked)}."] if self.unchecked else []
         if self.copies:
             lines.append(f"{len(self.copies):,} {self.noun}(s) repeat another exactly. The rates count every one.")
         if self._noise:

@@ -22,7 +22,7 @@ from ..core.seeding import derive_seed
 from ..core.transformation import Transformation
 from ..testing import Clean, Tester, Tests, Timer, Trial, ValidityCheck
 from ..testing.plans import Ladders
-from ..testing.vetting import vetted
+from ..testing.vetting import vet_failures
 
 # %% ../../nbs/comparison/searching.ipynb #a61e37b9
 _MOST_STEPS = 5  # along one change
@@ -111,7 +111,7 @@ def valid_disagreements(
     if not disagree.any():
         return disagree, disagree
     as_failures = replace(new, expected=pair.as_new(old.answers), failed=disagree)
-    return disagree, vetted(as_failures, pair.new.task, check()).valid
+    return disagree, vet_failures(as_failures, pair.new.task, check()).valid
 
 
 # %% ../../nbs/comparison/searching.ipynb #69bc79e2

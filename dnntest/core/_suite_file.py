@@ -42,7 +42,7 @@ _OPEN: "weakref.WeakSet[_File]" = weakref.WeakSet()
 
 
 class _File:
-    "A zip file that several threads may read."
+    "An open zip file that several threads may read. One of up to 64 MB is read into memory at once."
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
@@ -54,12 +54,13 @@ class _File:
             _OPEN.add(self)
 
     def _read_from(self, stream: IO[bytes]) -> None:
+        "Read from this stream from now on, and close it when this object is collected."
         self.close = weakref.finalize(self, stream.close)
         self.stream = stream
         self.archive = zipfile.ZipFile(stream)
 
     def let_go(self) -> None:
-        "Close the file on disk, and read from a temporary copy of it from now on."
+        "Switch to a temporary copy of the file, so that the file itself can be overwritten while a suite uses it."
         with self.lock:
             self.stream.seek(0)
             copy = tempfile.TemporaryFile(dir=make_folder(cache_dir()))  # noqa: SIM115
@@ -69,20 +70,20 @@ class _File:
         _OPEN.discard(self)
 
     def member(self, name: str) -> bytes:
-        "A whole member, with its checksum verified."
+        "The bytes of one file in the archive, with its checksum verified."
         if self.archive.getinfo(name).file_size > _MEMBER_LIMIT:
             raise zipfile.BadZipFile(f"{name} exceeds the limit of 2 GB")
         with self.lock:
             return self.archive.read(name)
 
     def bytes_at(self, start: int, size: int) -> bytes:
-        "Part of the zip file itself."
+        "`size` raw bytes of the archive, from the offset `start`. No checksum is verified."
         with self.lock:
             self.stream.seek(start)
             return self.stream.read(size)
 
     def end_of(self, name: str) -> int | None:
-        "Where in the zip file a member ends, unless it is compressed."
+        "The offset in the archive at which a member's bytes end, or `None` if it is compressed."
         member = self.archive.getinfo(name)
         if member.compress_type != zipfile.ZIP_STORED:
             return None
@@ -106,11 +107,12 @@ class Contents:
 
 
 def _write_objects(archive: zipfile.ZipFile, name: str, objects: Batched) -> None:
+    "Add a batch that is no tensor, such as strings, to the archive under `name`."
     archive.writestr(name, dumps(objects), zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
 def write(path: Path, contents: Contents, shards: Iterable[Batched]) -> None:
-    "Write a suite, whole or not at all."
+    "Write a suite to a zip file, whole or not at all. The inputs arrive in `shards`, so they need not fit in memory."
     tensors = {f"extras/{name}": value for name, value in contents.extras.items()}
     if isinstance(contents.labels, Tensor):
         tensors["y"] = contents.labels
@@ -140,7 +142,7 @@ def write(path: Path, contents: Contents, shards: Iterable[Batched]) -> None:
 
 # %% ../../nbs/core/suite_file.ipynb #bf1920e8
 class _TensorShard:
-    "The member `name` of a file, which holds one tensor of this `shape`."
+    "One stored piece of a suite's inputs: the member `name` of a file, which holds a tensor of this `shape`."
 
     def __init__(self, file: _File, name: str, shape: tuple[int, ...]) -> None:
         self.file = file
@@ -159,14 +161,14 @@ class _TensorShard:
         return x
 
     def _run(self, first: int, count: int) -> Tensor:
-        "So many consecutive rows."
+        "Read `count` consecutive rows straight from the file, starting at the row `first`."
         assert self.start is not None
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         data = bytearray(self.file.bytes_at(self.start + first * row_bytes, count * row_bytes))
         return torch.frombuffer(data, dtype=self.dtype).view(count, *self.shape[1:])
 
     def take(self, positions: Tensor) -> Tensor:
-        "The rows at `positions`."
+        "The rows at `positions`. The first call reads and verifies the whole shard. Later ones read just those rows."
         if self.start is None:
             return self._whole()[positions]
         wanted = positions.tolist()
@@ -196,7 +198,10 @@ def _unpadded_scenes(data: bytes) -> Items:
 
 
 def _unpadded_labels(labels: Tensor | None, kind: str) -> Batched | None:
-    "Boxes, if that is what the labels were. For images of one size, those were rows with room for 300 objects."
+    """Upgrade the labels of a format 1 file: rows of padded boxes become `Boxes`, and any others are left alone.
+
+    Only their width tells them apart. For images of one size, such a row had room for 300 objects.
+    """
     if labels is None or labels.ndim != 2:
         return labels
     width = labels.shape[1]
@@ -214,7 +219,7 @@ def _reading(path: Path) -> AbstractContextManager[None]:
 
 
 def _inputs(file: _File, header: Mapping[str, Any]) -> Rows:
-    "The file's inputs, each read when it is wanted."
+    "The inputs of a suite file, as rows that are read from disk only when they are asked for."
     modality = modality_named(header["kind"])
     shape = tuple(header["shape"])
     decode: Callable[[bytes], Batched] = loads

@@ -14,7 +14,7 @@ __all__ = [
     "unpack",
     "pack",
     "from_padded_rows",
-    "drawn",
+    "draw_boxes",
 ]
 
 # %% ../../nbs/core/boxes.ipynb #a5791222
@@ -55,7 +55,7 @@ Objects = NDArray[Any]
 
 
 class Role(IntEnum):
-    "What a detector owes to an object."
+    "How an object counts when a detector is judged."
 
     GONE = 0  # it has left the frame
     EXPECTED = 1
@@ -71,24 +71,27 @@ Points = NDArray[Any]  # a row of x and y for each
 
 
 def _box_around(points: Points) -> NDArray[Any]:
-    "The least (x0, y0, x1, y1) that holds the points."
+    "The smallest box (x0, y0, x1, y1) that holds all the points."
     return np.concatenate([points.min(0), points.max(0)])
 
 
 def _outline(points: Points) -> Points:
-    "The furthest point in each direction, with the shape stretched to a square so that a thin one keeps its sides."
+    """Reduce a shape to 16 of its points: the furthest one in each of 16 directions.
+
+    The directions are taken with the shape stretched to a square, so that a thin one keeps its long sides.
+    """
     stretched = points / np.ptp(points, axis=0).clip(1e-6)
     return np.array(points[(stretched @ _CIRCLE.T).argmax(0)])
 
 
 def _area(polygon: Points) -> float:
-    "By the shoelace formula."
+    "The area of a polygon, by the shoelace formula."
     x, y = polygon.T
     return float(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1))) / 2
 
 
 def _unit_outline(mask: ArrayLike | None) -> Points | None:
-    "The outline of a mask, scaled to a box of side 1; unless the mask says no more than its box."
+    "The outline of a mask's points, scaled to fit a box of side 1. `None` if there is no mask, or it is just a box."
     if mask is None:
         return None
     points = np.reshape(mask, (-1, 2))
@@ -102,7 +105,11 @@ def _unit_outline(mask: ArrayLike | None) -> Points | None:
 def objects(
     boxes: ArrayLike, labels: ArrayLike, frame: Sequence[float], *, masks: Sequence[Any] = (), **more: Any
 ) -> Objects:
-    "Objects in a `frame` of this width and height. A mask is points on the edge. `more` is their `score` or `role`."
+    """Make the table of one image's objects, from their boxes (x0, y0, x1, y1) and class numbers.
+
+    `frame` is the image's width and height. `masks` may give points on each object's edge. Without one, its outline is
+    the ellipse inside its box. `more` may give the columns `score` and `role`.
+    """
     corners = np.reshape(boxes, (-1, 2, 2))
     table = np.zeros(len(corners), OBJECT)
     table["box"] = table["loose"] = corners.reshape(-1, 4)
@@ -120,9 +127,11 @@ def objects(
 
 
 # %% ../../nbs/core/boxes.ipynb #72228560
-def _within(polygon: Points, frame: NDArray[Any]) -> Points:
-    "The part of a polygon that lies in a frame of this width and height. It is cut at one edge after another."
-    for axis, edge, inwards in ((0, 0, 1), (1, 0, 1), (0, frame[0], -1), (1, frame[1], -1)):
+def _clip_to_image(polygon: Points, image_size: NDArray[Any]) -> Points:
+    "Clip a polygon to an image of this (width, height), one edge at a time (Sutherland and Hodgman)."
+    width, height = image_size
+    left_top_right_bottom = ((0, 0, 1), (1, 0, 1), (0, width, -1), (1, height, -1))
+    for axis, edge, inwards in left_top_right_bottom:
         depths = inwards * (polygon[:, axis] - edge)  # how far inside this edge each corner is
         sides = zip(polygon, np.roll(polygon, -1, 0), depths, np.roll(depths, -1), strict=True)
         kept = []
@@ -136,17 +145,21 @@ def _within(polygon: Points, frame: NDArray[Any]) -> Points:
 
 
 def _move(thing: Any, matrix: NDArray[Any]) -> None:
-    "Move one object, in place, by a matrix (2, 3), and cut it at its frame."
+    """Move one row of a table of objects, in place, by an affine matrix (2, 3), and clip it to the image.
+
+    Its outline is moved and boxed again. So are the corners of its `loose` box, which is a second right answer for an
+    object that may fill its box. Once over half of it has left the image, a detector need not find it.
+    """
 
     def placed(points: Points) -> Points:
         return np.array(points @ matrix[:, :2].T + matrix[:, 2])
 
     x0, y0, x1, y1 = thing["loose"]
-    corners = _within(placed(np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]])), thing["frame"])
+    corners = _clip_to_image(placed(np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]])), thing["frame"])
     thing["loose"] = _box_around(corners) if len(corners) and thing["loose"].any() else 0
 
     outline = placed(thing["outline"])
-    visible = _within(outline, thing["frame"])
+    visible = _clip_to_image(outline, thing["frame"])
     if len(visible):
         thing["seen"] *= _area(visible) / max(_area(outline), 1e-9)
         thing["box"] = _box_around(visible)
@@ -167,6 +180,7 @@ class Boxes(Answer):
     rows: Tensor
 
     def after(self, change: "Transformation", extent: float) -> "Boxes":
+        "These objects once their image has had the `change`. One that may be a quarter hidden need not be found."
         table = unpack(self)
         if not len(table) or not change.moves:
             return self
@@ -182,13 +196,13 @@ class Boxes(Answer):
 
 
 def _boxes(table: Objects) -> Boxes:
-    "A table of objects as an answer, without those that have left the frame."
+    "Pack a table of objects as `Boxes`, without those that have left the image."
     present = table[table["role"] != Role.GONE]
     return Boxes(torch.from_numpy(present.view("f4").reshape(-1, FIELDS)))
 
 
 def _table(numbers: Tensor) -> Objects:
-    "Plain numbers as a table of objects, with named columns."
+    "View a tensor of objects as a NumPy table with named columns. It is a copy."
     return np.array(numbers.float().numpy().reshape(-1, FIELDS)).view(OBJECT)[:, 0]
 
 
@@ -198,7 +212,7 @@ def unpack(boxes: Boxes) -> Objects:
 
 
 def pack(images: Iterable[Objects]) -> Items:
-    "The objects of each image as its answer."
+    "Pack each image's table of objects as `Boxes`, and return them as a batch of answers."
     return Items(map(_boxes, images))
 
 
@@ -208,8 +222,13 @@ def from_padded_rows(rows: Tensor) -> Items:
 
 
 # %% ../../nbs/core/boxes.ipynb #c8e0f95d
-def drawn(image: Image.Image, found: Objects, name: Callable[[int], str], colour: str, scale: float = 1) -> Image.Image:
-    "The `image`, which is `scale` times the size of the objects' frame, with their boxes and names drawn on it."
+def draw_boxes(
+    image: Image.Image, found: Objects, name: Callable[[int], str], colour: str, scale: float = 1
+) -> Image.Image:
+    """Draw the boxes and class names of the objects on `image`, in place, and return it.
+
+    `name` gives the name of a class number. `scale` is the image's size over that of the one in which they were found.
+    """
     pen = ImageDraw.Draw(image)
     font = ImageFont.load_default(13)
     for thing in found:

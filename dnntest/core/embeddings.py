@@ -23,11 +23,15 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/core/embeddings.ipynb #dcfda430
 class UntracedError(InputError):
-    "The rows that an embedding layer was given cannot be traced to inputs."
+    "The tokens that an embedding layer received cannot be matched to the inputs of the batch."
 
 
 def _arrangement(tokens: Tensor, given: Tensor) -> Callable[[Tensor], Tensor] | None:
-    "The function that makes `tokens` (N, steps) into what a layer was `given`, if just one way of doing so fits."
+    """Work out how a model rearranged `tokens` (N, steps) into what its embedding layer was `given`.
+
+    It may have cut off padding, or put the steps first. Returns a function that rearranges any tensor in the same way,
+    or `None` unless exactly one way fits.
+    """
     steps = given.numel() // len(tokens)  # the model may have cut off some padding
 
     def batch_first(x: Tensor) -> Tensor:
@@ -48,7 +52,11 @@ def _arrangement(tokens: Tensor, given: Tensor) -> Callable[[Tensor], Tensor] | 
 
 # %% ../../nbs/core/embeddings.ipynb #118078cb
 class Embeddings:
-    "The embedding layers of a subject that read tokens `like` these."
+    """The embedding layers that read a subject's tokens, so that gradients can be taken at their outputs.
+
+    They are found by running the model on the first input of the batch `like`, and seeing which layers receive its
+    tokens.
+    """
 
     def __init__(self, subject: "Subject", like: Batch) -> None:
         one = like[torch.arange(len(like)) == 0]
@@ -76,7 +84,7 @@ class Embeddings:
 
     @contextmanager
     def replaced(self, batch: Batch, embeddings: Tensor) -> Iterator[None]:
-        "Inside the block, the layers give these `embeddings` for the batch."
+        "Inside the block, the embedding layers return these `embeddings` for the batch in place of their own."
 
         def swap(part: Tensor, layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
             piecemeal = layer in called and args[0].numel() < batch.x.numel()

@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from .classes import in_order
+from .classes import ordered_class_names
 from .errors import InputError, OutputKindError
 
 
 # %% ../../nbs/core/estimators.ipynb #fc7103cf
 def _last_step(model: Any) -> Any:
-    "The classifier at the end of a pipeline, or the best of a search."
+    "The final classifier inside a scikit-learn pipeline or a hyperparameter search. Any other model is itself."
     if hasattr(model, "best_estimator_"):
         return _last_step(model.best_estimator_)
     return _last_step(model.steps[-1][1]) if hasattr(model, "steps") else model
 
 
 def _scoring_method(model: Any) -> str | None:
-    "The name of the method whose highest score should be what `predict` says."
+    "The name of the method that gives scores which agree with `predict`, or `None` if there is none to trust."
     classifier = _last_step(model)
     if hasattr(classifier, "response_method"):  # its threshold was fixed or tuned
         return None
@@ -38,7 +38,10 @@ _HAIR = 1e-5  # enough to survive rounding to float32
 
 
 def _break_ties(by_class: Any, numbers: Any) -> Any:
-    "The scores, with the class of each of the `numbers` just ahead of any that it ties with."
+    """Raise the predicted class's score by a hair wherever it ties, so that `argmax` agrees with `predict`.
+
+    `by_class` has the scores (N, classes), and `numbers` has the predicted classes.
+    """
     best = by_class.max(1)
     first_of_best = np.isclose(by_class, best[:, None]).argmax(1)
     rows = np.flatnonzero((first_of_best != numbers) | (by_class.argmax(1) != numbers))
@@ -48,7 +51,10 @@ def _break_ties(by_class: Any, numbers: Any) -> Any:
 
 
 class _Classifier:
-    "A function that gives the scores of `method`, or with no method, the number of each predicted class."
+    """Wraps a scikit-learn classifier as a function that returns the scores of its `method`.
+
+    It raises if they disagree with `predict`. With no method, it returns the number of each predicted class.
+    """
 
     def __init__(self, model: Any, method: str | None) -> None:
         self.model = model
@@ -80,12 +86,16 @@ class _Classifier:
 
 
 # %% ../../nbs/core/estimators.ipynb #231ba1e4
-def _has_a_table_a_label(model: Any) -> bool:
+def _is_multi_output(model: Any) -> bool:
+    "Whether this is a multi-output model, whose `classes_` holds an array of values for each label."
     return np.ndim(model.classes_[0]) > 0
 
 
 class _Tagger:
-    "A function that gives each label's score by `method`."
+    """Wraps a multilabel scikit-learn model as a function that returns each label's score, from its `method`.
+
+    It raises if they disagree with `predict`.
+    """
 
     def __init__(self, model: Any, method: str) -> None:
         self.model = model
@@ -116,9 +126,9 @@ def from_estimator(
     model: Any, task: object, output: str | None, classes: Any
 ) -> tuple[Callable[..., Any], str | None, tuple[str, ...]]:
     "For a scikit-learn classifier: the function that a subject should call, its kind of output, and its classes."
-    fitted = range(len(model.classes_)) if _has_a_table_a_label(model) else model.classes_
+    fitted = range(len(model.classes_)) if _is_multi_output(model) else model.classes_
     fitted_names = tuple(f"{name:g}" if isinstance(name, float) else str(name) for name in fitted)
-    names = in_order(classes) or fitted_names
+    names = ordered_class_names(classes) or fitted_names
     if names != fitted_names and set(names) == set(fitted_names):
         raise InputError(f"The model's classes are in the order {list(fitted_names)}. Leave classes= out.")
     method = None if output == "labels" else _scoring_method(model)

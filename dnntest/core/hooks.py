@@ -15,23 +15,26 @@ from .task import Task
 
 # %% ../../nbs/core/hooks.ipynb #c67f7e23
 def hooks(name: str, *suppliers: object) -> list[Callable[..., Any]]:
-    "The method of that name from each of the `suppliers` that has one, such as a task and a modality."
+    "The method called `name` from each of the `suppliers` that defines one. They are usually a task and a modality."
     return [getattr(supplier, name) for supplier in suppliers if hasattr(type(supplier), name)]
 
 
 def hook(name: str, *suppliers: object) -> Callable[..., Any] | None:
-    "The first of those, if there is any."
+    "The method called `name` from the first of the `suppliers` that defines one, or `None`."
     return next(iter(hooks(name, *suppliers)), None)
 
 
 def is_measurement(task: Task) -> bool:
-    "Whether an answer is off by some distance from a right one, as a regression's is."
+    "Whether the task's answers are numbers that can be near or far from a right one, as in regression."
     return task.offers("distance") and task.offers("truth")
 
 
 # %% ../../nbs/core/hooks.ipynb #6d8fe8ed
 def implemented_in(address: str) -> Any:
-    "A method that hands its arguments, without `self`, to the function at an address such as `package.module:name`."
+    """Make a method that calls the function at an `address` such as `package.module:name`, without `self`.
+
+    The module is imported only at the call. So a task or a modality can offer a hook whose code is in a higher layer.
+    """
 
     def method(self: object, *arguments: Any) -> Any:
         return resolve_name(address)(*arguments)

@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from .._runtime.checks import check_choice, check_whole
 from .._runtime.hashing import digest, module_digest
 from .._runtime.progress import progress
-from .classes import in_order, match_classes
+from .classes import match_classes, ordered_class_names
 from .errors import InputError, OutputError
-from .inversion import inverted, nearest
+from .inversion import invert, nearest
 from .modules import borrowed, device_of
 from .seeding import normal
 from .suite import Suite, check_suite
@@ -37,7 +37,7 @@ def _shifted(name: str, offset: Tensor, layer: nn.Module, inputs: Any, output: A
 
 
 def extra_moved_by(layer: str) -> str:
-    "The extra that an edit in `layer` moves."
+    "The name of the suite's extra tensor that stores edits made in this `layer` of a generator."
     return layer if layer == "latent" else f"offset:{layer}"
 
 
@@ -74,7 +74,7 @@ class LatentModel:
         self.size = check_whole("size", size)
         if isinstance(classes, int):
             classes = map(str, range(check_whole("classes", classes)))
-        self.classes = in_order(classes)
+        self.classes = ordered_class_names(classes)
         self.layers = (layers,) if isinstance(layers, str) else tuple(layers)
         self.pixels = (float(pixels[0]), float(pixels[1]))
         self.truncation = truncation
@@ -104,7 +104,10 @@ class LatentModel:
         return digest(networks, self.size, self.classes, self.layers, self.pixels, self.truncation, self.name)
 
     def identify(self) -> int:
-        "A number made of the generator's weights and not its code, so that saved latents outlive an upgrade."
+        """Recompute and return `identity`, a number that marks which generator a suite's latents belong to.
+
+        It hashes the weights and not the code, so that saved latents still match after an upgrade.
+        """
         self.identity = int(digest(self.generator.state_dict(), self.size, self.pixels, self.layers)[:15], 16)
         return self.identity
 
@@ -133,7 +136,10 @@ class LatentModel:
         return x.clamp(0, 1)
 
     def _class_arguments(self, condition: Any, count: int) -> list[Tensor]:
-        "What follows a network's first argument: the class of each of `count` items, or nothing."
+        """The extra arguments for the generator or the encoder: a list with the classes of `count` items, or empty.
+
+        It is empty if the model has no classes. Raises if `condition` is not one class, or one for each item.
+        """
         if self.classes is None:
             if condition is not None and torch.as_tensor(condition).any():
                 raise InputError(f"{self.name} has no classes. Leave the condition out.")
@@ -154,7 +160,7 @@ class LatentModel:
             return network(first.to(home, dtype, copy=True), *others)
 
     def activations(self, layer: str, z: Tensor, condition: Any) -> Tensor:
-        "What `layer` gives for these latents."
+        "The output of the generator's `layer` for these latents and classes, on the CPU."
         if layer == "latent":
             return z
         seen: list[Tensor | None] = []
@@ -169,17 +175,17 @@ class LatentModel:
         return seen[0].float().cpu()
 
     def chunks(self, count: int) -> Sequence[Tensor]:
-        "The positions of so many images, in batches that fit in memory."
+        "Split the positions from 0 to `count` into batches whose images fit in memory."
         return list(torch.arange(count).split(max(1, 2**19 // math.prod(self.shape))))
 
     def _extras(self, z: Tensor, conditions: Tensor) -> dict[str, Tensor]:
-        "The extras of unedited items with these latents and classes."
+        "The extra tensors that a suite needs to draw its items again: latents, classes, zero edits and our identity."
         offsets = {extra_moved_by(layer): torch.zeros(len(z), *self.shapes[layer]) for layer in self.layers}
         owner = torch.full((len(z),), self.identify())
         return {"latent": z, "condition": conditions, **offsets, "latent_model": owner}
 
     def _draw(self, extras: Mapping[str, Tensor]) -> Tensor:
-        "The images that these extras describe, on the model's device."
+        "Generate the images from the latents, classes and edits in a suite's `extras`, on the model's device."
         offsets = {layer: extras[extra_moved_by(layer)] for layer in self.layers}
         with torch.no_grad():
             x = self.decode(extras["latent"], extras["condition"], offsets=offsets)
@@ -188,7 +194,7 @@ class LatentModel:
         return x
 
     def redraw(self, extras: Mapping[str, Tensor], device: torch.device | str = "cpu") -> Tensor:
-        "The images that these extras describe, on `device`, drawn in as many batches as memory needs."
+        "Generate the images from the latents, classes and edits in a suite's `extras`, in batches that fit in memory."
         chunks = self.chunks(len(extras["latent"]))
         if len(chunks) == 1:
             return self._draw(extras).to(device).contiguous()
@@ -196,7 +202,7 @@ class LatentModel:
         return torch.cat([self._draw(part).to(device) for part in parts]).contiguous()
 
     def classes_named(self, condition: int | Sequence[int] | None) -> list[int]:
-        "The classes that `condition` names: all of them for None."
+        "The class numbers in `condition`, as a checked list without repeats. `None` means all of them."
         if condition is None:
             return list(range(len(self.classes))) if self.classes else [0]
         is_several = isinstance(condition, Iterable) and getattr(condition, "ndim", 1) != 0
@@ -207,7 +213,10 @@ class LatentModel:
         return list(dict.fromkeys(torch.as_tensor(named).tolist()))
 
     def latents(self, count: int, among: Sequence[int], seed: int) -> tuple[Tensor, Tensor]:
-        "Latents from the prior, and their classes, which take turns."
+        """Draw `count` latents from the prior, and return them with their classes, which cycle through `among`.
+
+        Each depends only on the seed, its class and its rank in that class, so a larger draw extends a smaller one.
+        """
         places = [(among[i % len(among)], i // len(among)) for i in range(count)]
         z = torch.stack([normal(self.size, seed, "latent", *place) for place in places])
         return self.truncation * z, torch.tensor([condition for condition, _ in places])
@@ -223,7 +232,7 @@ class LatentModel:
         return Suite(self.redraw(extras), y, ids=ids, classes=self.classes, extras=extras, provenance=provenance)
 
     def _inverted(self, x: Tensor, condition: Any, steps: int, seed: int) -> Tensor:
-        "The latents of the images `x`, each searched for from the nearest of a few samples of its class."
+        "Find latents for the images `x` by optimisation. Each starts from the most similar of 32 samples of its class."
         given = self._class_arguments(condition, len(x))
         conditions = given[0].cpu() if given else torch.zeros(len(x), dtype=torch.long)
         x = x.detach().to(self.device)
@@ -234,7 +243,7 @@ class LatentModel:
                 drawn = torch.cat([self.decode(starts[rows], number) for rows in self.chunks(_STARTS)])
             in_class = conditions == number
             z[in_class] = starts[nearest(x[in_class], drawn)]
-        return inverted(partial(self.decode, condition=conditions), x, z.to(self.device), steps, self.name)
+        return invert(partial(self.decode, condition=conditions), x, z.to(self.device), steps, self.name)
 
     def encode(self, x: Tensor, condition: Any = None, *, steps: int = 100, seed: int = 0) -> Tensor:
         "The latents of a batch of images: by the encoder, or else by `steps` of inversion."
@@ -252,7 +261,7 @@ class LatentModel:
         return z.float()
 
     def conditions_of(self, suite: Suite) -> Tensor:
-        "Each item's condition: its label, matched by name where both sides have names."
+        "The generator's class number for each item of a labelled suite, matched by name where both have names."
         if self.classes is None:
             return torch.zeros(len(suite), dtype=torch.long)
         if suite.y is None or suite.class_numbers is None:
@@ -265,7 +274,7 @@ class LatentModel:
         return torch.tensor(match_classes([suite.classes[i] for i in present.tolist()], self.classes))[positions]
 
     def embed(self, suite: Suite, *, steps: int = 100, seed: int = 0) -> Suite:
-        "The same items, pixels and labels, with the extras that let this model draw them again."
+        "The suite with a latent for each image added to its extras, so that this model can redraw and edit it."
         check_suite(suite, self.name, "pixels")
         conditions = self.conditions_of(suite)
         chunks = progress("Embedding", self.chunks(len(suite)), unit="batch")

@@ -56,6 +56,7 @@ EXTRAS = {  # each with the words for what a technique then needs
 
 
 def _refusal(modality: "Modality", extra: str, technique: str = "This") -> InputError:
+    "The error for a `technique` that needs an optional method, or `extra`, which this modality lacks."
     return InputError(f"{technique} needs {EXTRAS.get(extra, extra)}, so it does not work with {modality}.")
 
 
@@ -102,11 +103,11 @@ class Modality:
             raise _refusal(self, name) if name in EXTRAS else AttributeError(name)
 
     def recognises(self, given: Any) -> bool:
-        "Whether a user's inputs, of no stated kind, are plainly these."
+        "Whether a user's inputs are plainly of this kind, for when no `kind=` was given."
         return False
 
     def load(self, given: Any) -> Rows:
-        "A user's inputs, validated, as a suite holds them."
+        "Validate a user's inputs, and wrap them as the `Rows` from which a suite reads its batches."
         return Rows.of(self.validate(as_tensor("x", given) if self.axes else Items(given)))
 
     def validate(self, x: Batched) -> Batched:
@@ -121,27 +122,27 @@ class Modality:
         return x.clone() if isinstance(x, Tensor) else list(x.clone())
 
     def apply(self, function: Callable[[Any], Any], x: Batched) -> Batched:
-        "What a user's `function` of a batch makes of `x`."
+        "Apply a user's `function` to the batch `x`, and return its result as a batch of this modality."
         return function(x) if self.axes else Items(function(x))
 
     def clip(self, x: Batched, maker: str) -> Batched:
-        "What the transformation or generator called `maker` returned, brought within the bounds of such inputs."
+        "Bring changed inputs back within their bounds, such as pixels to [0, 1]. `maker` is named in any error."
         return x if self.axes else Items(x)
 
     def quantise(self, x: Batched) -> Batched:
-        "The batch as an ordinary file of such inputs would hold it, so that a failure still fails when it is read."
+        "Round the batch as saving it to an ordinary file would, so that a failure still fails when it is read back."
         return x
 
     def compress(self, x: Batched) -> Batched:
-        "The batch in as few bytes as lose nothing."
+        "The batch in a smaller form that loses nothing, such as 8-bit pixels. `decompress` undoes it."
         return x
 
     def decompress(self, x: Batched) -> Batched:
-        "Inputs that were loaded or compressed, as a batch has them."
+        "Turn stored or compressed inputs back into the form that a batch has, such as floats."
         return x
 
     def changed(self, before: Batched, after: Batched) -> Tensor:
-        "Which inputs were changed in a way that makes a test. A change to numbers always does."
+        "A mask of the inputs whose change counts as a test. Numbers always count, and objects only if they differ."
         if self.axes or self.wraps:
             return torch.ones(len(before), dtype=torch.bool)
         return torch.tensor([not Items([old]).equal([new]) for old, new in zip(before, after, strict=True)]).bool()
@@ -177,20 +178,24 @@ def modality_named(name: str) -> Modality:
 
 
 def _recognising(given: Any) -> Modality | None:
-    "The first modality that recognises a user's inputs as its kind, if any does."
+    "The first modality that says that a user's inputs are of its kind, or `None`."
     modalities = (kind() for kind in MODALITIES.every())
     return next((modality for modality in modalities if modality.recognises(given)), None)
 
 
 def modality_of(x: Batched) -> Modality:
-    "The modality that a batch looks like."
+    "The modality that a batch looks like. If none recognises it, it is plain vectors."
     return _recognising(x) or modality_named("vectors")
 
 
 def load_inputs(given: Any, kind: str | None) -> tuple[Modality, Rows]:
-    "The modality of a user's inputs, and the inputs as it holds them. Any that none recognises must be numbers."
+    """Choose the modality for a user's inputs, and return it with the validated inputs.
+
+    `kind` names the modality. Without it, each modality is asked whether it recognises the inputs. If none does, they
+    must be numbers: they are made into a tensor, whose shape then decides.
+    """
     modality = modality_named(kind) if kind else _recognising(given)
     if modality is None:
-        given = as_tensor("x", given)
+        given = as_tensor(name="x", value=given)
         modality = modality_of(given)
     return modality, modality.load(given)

@@ -13,8 +13,8 @@ __all__ = [
     "is_attention",
     "is_weighted",
     "is_quantised",
-    "closed_part",
-    "copied",
+    "opaque_part",
+    "copy_module",
     "never_running",
 ]
 
@@ -38,12 +38,12 @@ from .errors import InputError
 
 # %% ../../nbs/core/modules.ipynb #7db40d89
 def tensors_of(module: nn.Module) -> Iterator[Tensor]:
-    "Its parameters and buffers."
+    "A module's parameters and buffers."
     return chain(module.parameters(), module.buffers())
 
 
 def device_of(module: nn.Module) -> torch.device:
-    "Where its weights are."
+    "The device that a module's weights are on, or the CPU if it has none."
     return next((tensor.device for tensor in tensors_of(module)), torch.device("cpu"))
 
 
@@ -66,7 +66,11 @@ def set_mode(module: nn.Module, training: bool) -> None:
 
 @contextmanager
 def _in_evaluation(layers: Sequence[nn.Module]) -> Iterator[None]:
-    "Evaluation mode for the block, and each layer's old mode after it. The first of the `layers` holds the rest."
+    """Put a model in evaluation mode for the block, and give each layer its old mode back afterwards.
+
+    `layers` is `list(model.modules())`, so the model itself comes first. A layer with its own `train`, such as an
+    adapter, may fold and unfold its weights there. That leaves rounding errors, so its weights are restored too.
+    """
     modes = [getattr(layer, "training", False) for layer in layers]  # frozen TorchScript has none
     custom = [layer for layer in layers if any(modes) and type(layer).train is not nn.Module.train]
     weights = {weight: weight.detach().clone() for layer in custom for weight in layer.parameters()}
@@ -85,7 +89,10 @@ def _in_evaluation(layers: Sequence[nn.Module]) -> Iterator[None]:
 
 @contextmanager
 def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
-    "The module is on `device` and in evaluation mode inside the block."
+    """Put a user's module on `device` and in evaluation mode for the block, and restore it afterwards.
+
+    Inside the block it runs uncompiled, on one device, and in full float32.
+    """
     layers = list(module.modules())
     with ExitStack() as undo:
         home = device_of(module)
@@ -122,8 +129,8 @@ def is_quantised(layer: nn.Module) -> bool:
     return type(layer).__module__.startswith(("torch.ao.nn.quantized", "torch.ao.nn.intrinsic.quantized"))
 
 
-def closed_part(model: nn.Module) -> str:
-    "The first part that cannot be looked into, in words; or nothing."
+def opaque_part(model: nn.Module) -> str:
+    "Describe the first part of a model whose layers hooks cannot see, such as TorchScript. Empty if there is none."
     for name, layer in model.named_modules():
         where = f" ({name})" if name else ""
         if isinstance(layer, torch.jit.ScriptModule):
@@ -136,8 +143,11 @@ def closed_part(model: nn.Module) -> str:
 
 
 # %% ../../nbs/core/modules.ipynb #845c0998
-def _moved(value: Any, memo: dict[int, Any]) -> Any:
-    "The copy's counterpart of a layer, a weight or a method. `memo` is deepcopy's map from ids to copies."
+def _counterpart(value: Any, memo: dict[int, Any]) -> Any:
+    """Given a layer, weight or bound method of a model, the matching one of its copy. Other values are unchanged.
+
+    `memo` is deepcopy's map from the ids of originals to their copies.
+    """
     if isinstance(value, MethodType) and id(value.__self__) in memo:
         return MethodType(value.__func__, memo[id(value.__self__)])
     if isinstance(value, nn.Parameter) and memo.get(id(value)) is value:
@@ -146,7 +156,12 @@ def _moved(value: Any, memo: dict[int, Any]) -> Any:
 
 
 def _rebound(function: Any, memo: dict[int, Any]) -> Any:
-    "A function that refers to the copy of a model wherever this one referred to the original. Other values pass."
+    """Remake a function so that it uses the copy of a model wherever it used the original.
+
+    `deepcopy` does not copy functions, so a lambda on the copy would still run the original's layers. Its globals,
+    defaults and closure are each redirected through deepcopy's `memo`. Anything that is no function is returned as it
+    is.
+    """
     if not isinstance(function, FunctionType):
         return function
     if uncompiled := getattr(function, "_torchdynamo_orig_callable", None):
@@ -157,16 +172,17 @@ def _rebound(function: Any, memo: dict[int, Any]) -> Any:
     cells = function.__closure__ or ()
     defaults = function.__defaults__ or ()
     held = [*named.values(), *defaults, *(cell.cell_contents for cell in cells)]
-    has_moved = {id(part) for part in held if _moved(part, memo) is not part}
+    has_moved = {id(part) for part in held if _counterpart(part, memo) is not part}
     if not has_moved:
         return function
 
     new_globals = function.__globals__
     if named:
-        new_globals = new_globals | {name: _moved(part, memo) for name, part in named.items()}
-    new_defaults = tuple(_moved(default, memo) for default in defaults)
+        new_globals = new_globals | {name: _counterpart(part, memo) for name, part in named.items()}
+    new_defaults = tuple(_counterpart(default, memo) for default in defaults)
     new_cells = tuple(
-        CellType(_moved(cell.cell_contents, memo)) if id(cell.cell_contents) in has_moved else cell for cell in cells
+        CellType(_counterpart(cell.cell_contents, memo)) if id(cell.cell_contents) in has_moved else cell
+        for cell in cells
     )
     rebound = FunctionType(function.__code__, new_globals, function.__name__, new_defaults, new_cells)
     rebound.__kwdefaults__ = function.__kwdefaults__
@@ -182,7 +198,7 @@ def _holders(model: nn.Module) -> Iterator[dict[Any, Any]]:
 
 
 def _uncopyable(model: nn.Module) -> Iterator[Any]:
-    "The attributes and hooks that cannot be copied, such as a lock, or a tool that holds the last activation."
+    "The attributes and hooks of a model that `deepcopy` fails on, such as a lock or an open file."
     model_parts = {id(part): part for part in chain(model.modules(), tensors_of(model))}
     for layer in model.modules():
         attributes = [value for name, value in vars(layer).items() if name not in BOOKKEEPING]
@@ -195,8 +211,12 @@ def _uncopyable(model: nn.Module) -> Iterator[Any]:
 
 
 @torch.enable_grad()
-def copied(model: nn.Module, shared: Iterable[Tensor] = ()) -> nn.Module:
-    "A module that runs apart from `model`, though it may use the same `shared` tensors."
+def copy_module(model: nn.Module, shared: Iterable[Tensor] = ()) -> nn.Module:
+    """A deep copy of a model that runs independently of it. The tensors in `shared` are used by both, and not copied.
+
+    Also shared are activations left on the model, and whatever else `deepcopy` fails on. Functions and hooks that refer
+    to the original's layers are redirected to the copy's.
+    """
     leaves = tree_leaves([vars(layer) for layer in model.modules()])
     activations = [leaf for leaf in leaves if isinstance(leaf, Tensor) and not leaf.is_leaf]
     kept: list[Any] = [*shared, *activations]
@@ -206,9 +226,11 @@ def copied(model: nn.Module, shared: Iterable[Tensor] = ()) -> nn.Module:
     except (TypeError, RuntimeError, NotImplementedError):
         memo = {id(value): value for value in [*kept, *_uncopyable(model)]}
         twin = copy.deepcopy(model, memo)
-    left = {id(value) for holder in _holders(model) for value in holder.values()}  # deepcopy left these as they were
+    uncopied_ids = {
+        id(value) for holder in _holders(model) for value in holder.values()
+    }  # deepcopy left these as they were
     for holder in _holders(twin):
-        holder.update({key: _rebound(value, memo) for key, value in holder.items() if id(value) in left})
+        holder.update({key: _rebound(value, memo) for key, value in holder.items() if id(value) in uncopied_ids})
     for weight in twin.parameters():
         if not weight.is_leaf:  # TorchScript's copies are clones
             weight.detach_().requires_grad_()
@@ -217,7 +239,7 @@ def copied(model: nn.Module, shared: Iterable[Tensor] = ()) -> nn.Module:
 
 @contextmanager
 def never_running(model: nn.Module) -> Iterator[None]:
-    "Raise if a layer of `model` that has weights is called inside the block, where only its copy should be."
+    "Raise if any weighted layer of the original `model` is called inside the block, where only its copy should run."
 
     def refuse(layer: nn.Module, args: Any) -> None:
         raise InputError(

@@ -12,7 +12,7 @@ __all__ = [
     "RandomModelError",
     "check_repeatable",
     "check_alone",
-    "confirm",
+    "check_same_again",
     "expected_of",
 ]
 
@@ -65,7 +65,11 @@ def expected_after(
     sources: Batch | None = None,
     seeds: Sequence[int] = (),
 ) -> Batched:
-    "The right answers, if they were `before` until item `i` of the `sources` had `changes[i]` with `seeds[i]`."
+    """The answers that changed inputs should get, given the answers that their sources had `before`.
+
+    Input `i` had `changes[i]` at `extents[i]` with `seeds[i]`. Most changes leave the answer as it was, but a mirror
+    turns a steering angle round, and a rotation moves boxes.
+    """
     expected = before.clone()
     if extents is None:
         extents = torch.full((len(before),), torch.nan)
@@ -92,7 +96,10 @@ def judge(
     sources: Batch | None = None,
     seeds: Sequence[int] = (),
 ) -> Outcome:
-    "Whether the `outputs` for changed inputs give the answers that `expected_after` says they should."
+    """Judge a model's `outputs` for changed inputs against what `expected_after` makes of the answers from `before`.
+
+    An input does not fail if either of its two answers could not be parsed.
+    """
     actual = task.answers(outputs)
     expected = expected_after(task, before.to(actual.device), changes, extents, sources, seeds)
     broken = task.differs(actual, expected)
@@ -114,6 +121,7 @@ def _same(subject: Subject, first: Batched, second: Batched) -> bool:
 
 
 def _refusal(subject: Subject) -> RandomModelError:
+    "The error for a model that gave two different outputs for one input."
     return RandomModelError(
         f"{subject.name} was asked twice about the same inputs and gave different outputs, so its own noise would be "
         "counted as failures. Make it deterministic: call eval(), and turn off dropout and sampling."
@@ -121,12 +129,15 @@ def _refusal(subject: Subject) -> RandomModelError:
 
 
 def _has_scores(task: Task, outputs: Batched) -> bool:
-    "Whether the outputs say more than their bare answers do."
+    "Whether the outputs hold continuous scores, in which noise would show, and not only labels."
     return task.offers("margin") or any(part.is_floating_point() and part.frac().any() for part in tensors_in(outputs))
 
 
 def check_repeatable(subject: Subject, suite: Suite, batch_size: int | None = None) -> None:
-    "Raise unless the first few inputs get the same outputs twice, and whatever else is in their batch."
+    """Raise if the first few inputs get different outputs when asked twice, or when asked outside their batch.
+
+    A subject that is declared to answer at random is exempt.
+    """
     if subject.samples:
         return
     for count in (4, 32):
@@ -139,8 +150,12 @@ def check_repeatable(subject: Subject, suite: Suite, batch_size: int | None = No
     check_alone(subject, next(some.batches(len(some))), outputs)
 
 
-def _eats_margin(task: Task, first: Batched, second: Batched) -> bool:
-    "Whether two batches of outputs have margins that differ by over a quarter of the widest, however close they look."
+def _margins_disagree(task: Task, first: Batched, second: Batched) -> bool:
+    """Whether two sets of outputs for the same inputs differ by enough to threaten an answer.
+
+    That is so if some input's margin moves by over a quarter of the batch's widest margin. Scores with a large common
+    offset can do that, and still look close.
+    """
     if not task.offers("margin") or are_close(first, second, 1e-5):
         return False
     answers = task.answers(first)
@@ -149,7 +164,11 @@ def _eats_margin(task: Task, first: Batched, second: Batched) -> bool:
 
 
 def check_alone(subject: Subject, batch: Batch, outputs: Batched) -> None:
-    "Raise unless the first and the last input of a batch that gave `outputs` get the same when they are alone."
+    """Raise if an input's output depends on the rest of its batch.
+
+    The first and the last input of `batch` are run alone, and compared with their `outputs`. Weights in half precision
+    are allowed more rounding.
+    """
     if subject.samples or len(batch) < 2:
         return
     alone = outputs.clone()
@@ -158,7 +177,7 @@ def check_alone(subject: Subject, batch: Batch, outputs: Batched) -> None:
             alone[end : end + 1] = subject(batch.take(torch.tensor([end]))).to(alone.device)
     weights = subject.model.parameters() if isinstance(subject.model, nn.Module) else ()
     rounding = 0.1 if any(weight.element_size() < 4 for weight in weights) else 0.02
-    if not subject.task.are_close(outputs, alone, rounding) or _eats_margin(subject.task, outputs, alone):
+    if not subject.task.are_close(outputs, alone, rounding) or _margins_disagree(subject.task, outputs, alone):
         raise RandomModelError(
             f"What {subject.name} answers for one input depends on the other inputs of its batch. Look for a recurrent "
             "or attention layer without batch_first=True, or for statistics that are taken over the batch."
@@ -166,8 +185,11 @@ def check_alone(subject: Subject, batch: Batch, outputs: Batched) -> None:
 
 
 # %% ../../nbs/core/oracle.ipynb #724b1f87
-def confirm(subject: Subject, batch: Batch, outputs: Batched, suspects: Tensor) -> None:
-    "Raise if the first few `suspects` of a batch that gave `outputs` get others now."
+def check_same_again(subject: Subject, batch: Batch, outputs: Batched, suspects: Tensor) -> None:
+    """Ask again about the first few inputs in the mask `suspects`, and raise if their `outputs` are now different.
+
+    Rounding may differ in a smaller batch, so a difference is checked by running the whole batch again.
+    """
     few = (suspects & (suspects.cumsum(0) <= FEW)).cpu()
     if subject.samples or not few.any():
         return
@@ -180,7 +202,7 @@ def confirm(subject: Subject, batch: Batch, outputs: Batched, suspects: Tensor) 
 
 # %% ../../nbs/core/oracle.ipynb #e1cf1998
 def expected_of(subject: Subject, suite: Suite) -> Batched:
-    "The answers that the items of a made suite should get."
+    "The answers that a suite of generated tests should get: its labels, or else those stored in its provenance."
     if suite.y is None and "expected" in suite.provenance:
         return subject.task.from_column(suite.provenance["expected"].tolist())
     return subject.labels(suite)

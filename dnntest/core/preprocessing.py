@@ -29,7 +29,7 @@ def grey(x: Tensor) -> Tensor:
 
 
 def with_channels(x: Tensor, channels: int | None) -> Tensor:
-    "Grey images as RGB or the reverse, if that is needed."
+    "Convert a batch of images from grey to RGB or the reverse, so that it has this many `channels`."
     if channels in (None, x.shape[1]):
         return x
     if (x.shape[1], channels) == (1, 3):
@@ -75,7 +75,10 @@ class Preprocessing:
 
     @staticmethod
     def of(model: Any) -> "Preprocessing":
-        "What a model says of itself, as timm's do. For any other, nothing is done, and that is `assumed`."
+        """The preprocessing that a timm model declares in its `pretrained_cfg`.
+
+        Any other model gets one that does nothing, and is marked as `assumed`.
+        """
         config = getattr(model, "pretrained_cfg", None) or {}
         if "input_size" not in config:
             return Preprocessing(assumed=True)
@@ -92,7 +95,7 @@ class Preprocessing:
         return Preprocessing(**framing, interpolation=config["interpolation"], channels=channels, mean=mean, std=std)
 
     def placement(self, height: int, width: int, size: tuple[int, int]) -> tuple[int, int, int, int]:
-        "The height and width after resizing, and the top and left of the crop."
+        "For an image of this height and width: its height and width once resized, and the top and left of its crop."
         if isinstance(self.resize, int):
             short = min(height, width)
             height = self.resize * height // short
@@ -107,7 +110,7 @@ class Preprocessing:
         return height, width, whole((height - size[0]) / 2), whole((width - size[1]) / 2)
 
     def frame(self, image: Image.Image) -> Tensor:
-        "A grey or RGB Pillow image, framed, as uint8 (C, H, W)."
+        "Resize and crop a grey or RGB Pillow image as the model wants, and return it as uint8 (C, H, W)."
         if self.channels in (1, 3):
             image = image.convert("L" if self.channels == 1 else "RGB")
         if self.size is not None:
@@ -127,7 +130,7 @@ class Preprocessing:
         return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
 
     def __call__(self, x: Tensor) -> Tensor:
-        "Images (N, C, H, W) in [0, 1] as the network takes them: always a new tensor."
+        "Resize, crop and normalise images (N, C, H, W) in [0, 1] for the network. The result is always a new tensor."
         x = with_channels(x, self.channels or (len(self.mean) if len(self.mean) > 1 else None))
         if self.size is not None and x.shape[2:] != self.size:
             if not isinstance(self.resize, tuple | list):  # the ends of a long strip are never seen

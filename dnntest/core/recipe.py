@@ -63,10 +63,10 @@ class Recipe:
         check_choice("loss", self.loss or "squared", ["absolute", "squared", "softmax-twice"])
 
     def unedited(self) -> "Recipe":
-        "This recipe without its edits to the data, the layers and the loss."
+        "This recipe with its planted faults removed: every field after `clip` goes back to its default."
         names = [field.name for field in fields(self)]
         return Recipe(**{name: getattr(self, name) for name in names[: names.index("clip") + 1]})
 
     def steps(self, items: int) -> int:
-        "How many steps it takes on so many items."
+        "How many optimiser steps the whole training takes, on a data set of so many items."
         return self.epochs * math.ceil(items / self.batch_size)

@@ -27,7 +27,7 @@ def derive_seed(seed: int, *names: str | int) -> int:
 
 # %% ../../nbs/core/seeding.ipynb #52b017ae
 def normal(size: int, seed: int, *names: str | int) -> Tensor:
-    "So many standard normal numbers, on the CPU."
+    "`size` standard normal numbers on the CPU, which depend only on the `seed` and the `names`."
     return torch.randn(size, generator=torch.Generator().manual_seed(derive_seed(seed, *names)))
 
 

@@ -9,7 +9,7 @@ __all__ = [
     "seal_entry",
     "read_entry",
     "parts_of",
-    "nouns_in_use",
+    "classes_in_use",
     "Resuming",
     "Stored",
     "stored",
@@ -50,11 +50,12 @@ from .task import TASKS
 
 # %% ../../nbs/core/store.ipynb #60941104
 def _is_dict_of(value: Any, kind: type) -> bool:
+    "Whether `value` is a mapping that is not empty, and whose values are all of this type."
     return isinstance(value, Mapping) and bool(value) and all(isinstance(item, kind) for item in value.values())
 
 
 def write_entry(stem: Path, value: Any) -> None:
-    "Write `value` to the file `stem`, with the ending that its type has."
+    "Write a result to the path `stem`, plus a suffix that depends on its type. Nothing is pickled."
     if isinstance(value, Suite):
         value.save(stem.with_suffix(".suite"))
     elif isinstance(value, pd.DataFrame):
@@ -85,7 +86,7 @@ _READERS: dict[str, Callable[[Path], Any]] = {
 
 
 def entry_files(stem: Path) -> list[Path]:
-    "The file that holds the entry's value, in a list that is empty if there is none."
+    "The file that holds the result stored at `stem`, whatever its suffix, in a list that is empty if there is none."
     paths = [stem.with_suffix(suffix) for suffix in _READERS]
     return [path for path in paths if path.exists()]
 
@@ -105,7 +106,10 @@ def seal_entry(stem: Path) -> None:
 
 
 def read_entry(stem: Path) -> list[Any]:
-    "The entry's value in a list, which is empty if there is no sound entry."
+    """Read the result stored at `stem`. Returns `[value]`, or `[]` if it is missing, unfinished or damaged.
+
+    The list is needed because a stored value may itself be `None`.
+    """
     with suppress(FileNotFoundError):
         sealed = stem.with_suffix(".sum")
         if sealed.read_bytes() == _checksum(stem):
@@ -118,7 +122,7 @@ def read_entry(stem: Path) -> list[Any]:
 
 # %% ../../nbs/core/store.ipynb #703e952e
 def parts_of(value: object) -> Iterator[object]:
-    "`value`, and whatever is in it if it is a list, a mapping or a dataclass."
+    "Yield `value`, and then everything nested in it through lists, tuples, mappings and dataclasses."
     yield value
     if is_dataclass(value) and not isinstance(value, type):
         value = vars(value)
@@ -129,8 +133,12 @@ def parts_of(value: object) -> Iterator[object]:
             yield from parts_of(item)
 
 
-def nouns_in_use(arguments: Mapping[str, object]) -> set[type]:
-    "The classes whose code a call with these arguments runs without naming it."
+def classes_in_use(arguments: Mapping[str, object]) -> set[type]:
+    """The classes whose code belongs in the cache key of a call with these arguments.
+
+    A task, a modality or a type of label is looked up at run time, so the function's source does not name it. With no
+    subject among the arguments, the call is taken to make a classifier.
+    """
     parts = list(parts_of(arguments))
     tasks = {type(part.task) for part in parts if isinstance(part, Subject)}
     suites = [part for part in parts if isinstance(part, Suite)]
@@ -143,7 +151,7 @@ def nouns_in_use(arguments: Mapping[str, object]) -> set[type]:
 
 # %% ../../nbs/core/store.ipynb #5b85c953
 class Resuming:
-    "Where results of the user's own code are kept for now, if anywhere."
+    "Holds the current run's folder for results that depend on a user's own code, which the shared cache cannot keep."
 
     folder: Path | None = None
 
@@ -155,7 +163,7 @@ _LAYOUT = "v1"
 
 
 class Stored(Generic[_P, _R]):
-    "A function whose results are stored. Make one with `stored` or `stored_timing`."
+    "A function whose results are cached on disk. Make one with `stored` or `stored_timing`."
 
     def __init__(self, function: Callable[_P, _R], *, timed: bool = False) -> None:
         functools.update_wrapper(self, function)
@@ -163,13 +171,13 @@ class Stored(Generic[_P, _R]):
         self.timed = timed
 
     def key(self, *args: _P.args, **kwargs: _P.kwargs) -> str:
-        "The hash of all that can be seen of what this call depends on."
+        "The cache key of a call: a hash of the code, the arguments, the PyTorch version and the type of device."
         call = inspect.signature(self.function).bind(*args, **kwargs)
         call.apply_defaults()
         subjects = [value for value in call.arguments.values() if isinstance(value, Subject)]
         devices = [subject.device.type for subject in subjects] or [choose_device().type]
         machine = [hardware(), [subject.batch_size for subject in subjects]] if self.timed else None
-        code = [self.fingerprint(), sorted(map(code_digest, nouns_in_use(call.arguments)))]
+        code = [self.fingerprint(), sorted(map(code_digest, classes_in_use(call.arguments)))]
         return digest(code, call.arguments, torch.__version__, devices, machine)
 
     def fingerprint(self) -> str:
@@ -177,7 +185,11 @@ class Stored(Generic[_P, _R]):
         return code_digest(self.function, {id(self): (0, self)})
 
     def entry(self, *args: _P.args, **kwargs: _P.kwargs) -> Path | None:
-        "Where the result belongs, if it can be kept. Nothing at all shows whether a black box has changed."
+        """The path, without a suffix, at which the result of this call is stored; or `None` if it must not be stored.
+
+        Nothing shows whether a black box has changed, so its results never are. A result that depends on a user's own
+        code is stored only under the version in DNNTEST_CODE_VERSION, or in the current run's folder.
+        """
         try:
             with noting_users_code() as users_modules:
                 key = self.key(*args, **kwargs)
@@ -191,7 +203,11 @@ class Stored(Generic[_P, _R]):
         return Resuming.folder / name / key if Resuming.folder else None
 
     def call_at(self, stem: Path | None, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        "The result that is stored at `stem`, computed first if it is not there. With no stem, nothing is stored."
+        """Return the result stored at `stem`, computing and storing it first if need be. With no stem, just compute it.
+
+        A file lock keeps two processes from computing the same result. A fresh result is read back from its file, so
+        that it is exactly what later calls get.
+        """
         found = read_entry(stem) if stem else []
         if not found:
             work_log.check_may_compute(self.function.__name__.strip("<>_"), stem.name if stem else None)

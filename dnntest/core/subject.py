@@ -20,19 +20,19 @@ from .._runtime.checks import check_whole
 from .._runtime.devices import choose_device, set_while
 from .._runtime.hashing import digest, module_digest, state_of
 from .._runtime.items import Batched, Items
-from .._runtime.memory import capped, within_memory
+from .._runtime.memory import memory_capped, within_memory
 from .answers import unparsed
-from .calling import call, explained, extra_parameters, fixed_batch, is_pipeline, not_learning
+from .calling import call_model, explaining_errors, extra_parameters, fixed_batch, is_pipeline, not_learning
 from .errors import BlackBoxError, InputError
 from .estimators import from_estimator, is_estimator
 from .gradients import loss_gradient
 from .modality import modality_named
-from .modules import borrowed, closed_part, copied, device_of, never_running, tensors_of, unwrapped
+from .modules import borrowed, copy_module, device_of, never_running, opaque_part, tensors_of, unwrapped
 from .outputs import RawOutput, noting_last_layer
 from .preprocessing import Preprocessing
 from .suite import Batch, Suite, check_suite
 from .task import Task, task_for
-from .tokenising import Tokeniser, like_lengths, noticed, tokenise
+from .tokenising import Tokeniser, counts_as_changed, group_by_length, tokenise
 
 
 # %% ../../nbs/core/subject.ipynb #83cea76b
@@ -118,12 +118,12 @@ class Subject:
 
     @property
     def output(self) -> str | None:
-        "The kind of numbers that it gives, once that is known."
+        "The kind of numbers that the model returns, such as logits or probabilities, once that is known."
         return self.task.output
 
     @property
     def threshold(self) -> float | None:
-        "That of its task."
+        "The task's threshold, such as the probability above which a label is given, or a regression's tolerance."
         return self.task.threshold
 
     @threshold.setter
@@ -132,7 +132,7 @@ class Subject:
 
     @property
     def is_black_box(self) -> bool:
-        "Whether the model can only be called."
+        "Whether the model is a plain function, whose gradients and layers cannot be reached."
         return not isinstance(self.model, nn.Module)
 
     @property
@@ -143,13 +143,16 @@ class Subject:
         return device_of(self.model) if isinstance(self.model, nn.Module) else torch.device("cpu")
 
     def require_module(self, technique: str, *, layers: bool = False) -> nn.Module:
-        "The module, for a `technique` that needs its gradients or weights, and perhaps every one of its `layers`."
+        """Return the `nn.Module`, or raise an error that names the `technique` that needs it.
+
+        With `layers`, it also raises if hooks cannot see every layer, or if the model takes only one size of batch.
+        """
         if not isinstance(self.model, nn.Module):
             raise BlackBoxError(
                 f"{technique} needs the model's gradients or layers, but {self.name} is a black box. "
                 "Pass the nn.Module itself to Subject."
             )
-        closed = closed_part(self.model) if layers else ""
+        closed = opaque_part(self.model) if layers else ""
         if closed:
             raise BlackBoxError(f"{technique} cannot see into {closed} in {self.name}. Use the original module.")
         if layers and self.fixed_batch:
@@ -179,14 +182,17 @@ class Subject:
         return Subject(**arguments | changes)
 
     def twin(self, technique: str, *, sharing_weights: bool = False) -> "Subject":
-        "A subject with a copy of the module, for a `technique` to change."
+        """A subject with its own copy of the module, which a `technique` may change. That name is for error messages.
+
+        With `sharing_weights`, the layers are new but the tensors are the original's, which saves time and memory.
+        """
         model = self.require_module(technique)
         twin = copy.copy(self)
         if sharing_weights:
             uncompiled = getattr(model, "_orig_mod", model)
-            twin.model = copied(uncompiled, shared=tensors_of(model))
+            twin.model = copy_module(uncompiled, shared=tensors_of(model))
         else:
-            twin.model = copied(model)
+            twin.model = copy_module(model)
         twin._original = model if self._original is None else self._original
         twin._evaluating = self._evaluating and sharing_weights
         twin.passed = set()
@@ -195,20 +201,23 @@ class Subject:
     # Making batches
 
     def batch_size_for(self, suite: Suite) -> int:
-        "How many such inputs to give it at once. On a CPU that is about 1.25 million numbers, which is eight photos."
+        """How many of the suite's inputs to give the model at once, unless the user chose a batch size.
+
+        On a CPU a batch has about 1.25 million numbers, which is eight photos.
+        """
         modality = suite.modality
         size = self.batch_size or modality.max_batch
         if not self.batch_size and size > 1:
             numbers_each = modality.cost * max(suite.item_size, 3 * math.prod(self.preprocessing.size or ()))
             budget = 1_250_000 if self.device.type == "cpu" else 20_000_000  # a CPU is fastest within its cache
             size = min(512, max(1, budget // numbers_each))
-        return capped(self, min(size, modality.max_batch), max(len(suite), 64))
+        return memory_capped(self, min(size, modality.max_batch), max(len(suite), 64))
 
     def batches(self, suite: Suite, *, batch_size: int | None = None, task: str = "Predicting") -> Iterator[Batch]:
         "The suite in batches of a size that suits this subject, with a progress bar named `task`."
         check_suite(suite)
         size = self.batch_size_for(suite) if batch_size is None else check_whole("batch_size", batch_size)
-        return suite.batches(capped(self, min(size, suite.modality.max_batch), len(suite)), task=task)
+        return suite.batches(memory_capped(self, min(size, suite.modality.max_batch), len(suite)), task=task)
 
     def prepared(self, batch: Batch) -> Batch:
         "The batch as the model reads it: if there is a tokeniser, texts become tokens."
@@ -225,9 +234,12 @@ class Subject:
         return suite.replace(x=tokens, kind="tokens", extras={**suite.extras, **extras})
 
     def notices(self, before: Batch, after: Batch) -> Tensor:
-        "Which changes are tests. One that does nothing to a text is not, nor is one in a part that is cut off."
+        """A mask of the changed inputs that count as tests.
+
+        A text does not count if it is unchanged, or was changed only beyond the length that the model reads.
+        """
         if before.modality.offers("texts"):
-            return noticed(self.tokeniser, before.texts, after.texts)
+            return counts_as_changed(self.tokeniser, before.texts, after.texts)
         return before.modality.changed(before.x, after.x)
 
     # Running the model
@@ -255,20 +267,24 @@ class Subject:
         return x, {name: batch.extras[name].to("cpu" if name == "lengths" else device) for name in taken}
 
     def run(self, batch: Batch) -> Any:
-        "Whatever the model returns for one batch, unread. The first call is watched for faults in the set-up."
+        """Call the model on one batch, and return its result just as it came.
+
+        The first call also checks that the model is not learning from its inputs, and that a copy does not run its
+        original.
+        """
         x, extras = self._arguments(self.prepared(batch))
         with self.evaluating(), ExitStack() as checks:
             if self._original is not None:
                 checks.enter_context(never_running(self._original))
-            checks.enter_context(explained(self.name, x))
+            checks.enter_context(explaining_errors(self.name, x))
             if not self._has_answered:
                 checks.enter_context(not_learning(self.model, self.name))
-            result = call(self.model, x, extras, self.fixed_batch)
+            result = call_model(self.model, x, extras, self.fixed_batch)
         self._original = None
         return result
 
     def _in_parts(self, batch: Batch, parts: Sequence[Tensor]) -> Batched:
-        "The outputs for a batch, from one call for each part of its positions."
+        "Run a batch as several smaller ones, each given by its positions. The outputs come back in the batch's order."
         outputs = torch.cat([self(self.prepared(batch.take(part))) for part in parts])
         return outputs[torch.cat(list(parts)).argsort()]
 
@@ -282,7 +298,7 @@ class Subject:
             return self._in_parts(batch, torch.arange(len(batch)).split(max_batch))
         prepared = self.prepared(batch)
         if prepared is not batch and self.device.type == "cpu":  # where padding costs as much as tokens do
-            groups = like_lengths(prepared.extras["lengths"])
+            groups = group_by_length(prepared.extras["lengths"])
             if len(groups) > 1:
                 return self._in_parts(batch, groups)
         is_output_known = self.output or self._has_answered
@@ -295,26 +311,28 @@ class Subject:
     # Asking it about a suite
 
     @within_memory
-    def _over(self, suite: Suite | Tensor, batch_size: int | None, keep: Callable[[Batched], Batched]) -> Batched:
-        "What `keep` makes of the outputs for each batch, joined on the CPU."
+    def _map_outputs(
+        self, suite: Suite | Tensor, batch_size: int | None, keep: Callable[[Batched], Batched]
+    ) -> Batched:
+        "Run the model over a suite in batches, apply `keep` to each batch's outputs, and join the results on the CPU."
         batches = self.batches(suite if isinstance(suite, Suite) else Suite(suite), batch_size=batch_size)
         with self.evaluating(), torch.no_grad():
             return torch.cat([keep(self(batch)).to("cpu", copy=True) for batch in batches])
 
     def outputs(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> Batched:
         "The outputs for every input, on the CPU."
-        return self._over(suite, batch_size, lambda outputs: outputs)
+        return self._map_outputs(suite, batch_size, lambda outputs: outputs)
 
     def predict(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> Batched:
         "The answer for every input, such as its class number."
-        return self._over(suite, batch_size, self.task.answers)
+        return self._map_outputs(suite, batch_size, self.task.answers)
 
     def truth(self, suite: Suite) -> Batched | None:
-        "The right answers, if the suite's labels give them."
+        "The right answers from the suite's labels, or `None` if it has none or they are not answers for this task."
         return self.task.truth(suite) if suite.y is not None and self.task.offers("truth") else None
 
     def labels(self, suite: Suite) -> Batched:
-        "The right answers, for what cannot do without them."
+        "The right answers from the suite's labels. Unlike `truth`, this raises if there are none."
         self.task.require("truth", "This")
         if suite.y is None:
             raise InputError("This needs a labelled suite. Use Suite(x, y), or class folders.")

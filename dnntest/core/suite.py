@@ -30,7 +30,7 @@ from .._runtime.progress import progress
 from .._runtime.rows import Rows, end_to_end
 from . import _suite_file
 from .answers import as_labels
-from .classes import in_order
+from .classes import ordered_class_names
 from .errors import InputError
 from .modality import Modality, as_tensor, load_inputs, modality_named, modality_of
 from .seeding import derive_seed
@@ -49,7 +49,7 @@ class Batch:
 
     @property
     def modality(self) -> Modality:
-        "That of its suite, or else the one that it looks like."
+        "The modality of the suite that it came from, or else the one that its inputs look like."
         return self.known_modality or modality_of(self.x)
 
     def __len__(self) -> int:
@@ -77,16 +77,17 @@ class Batch:
         return replace(self, x=self.x.to(device))
 
     def repeated(self, count: int) -> "Batch":
-        "Its one item, `count` times over and without a label."
+        "A batch of `count` copies of this batch's first item, without labels."
         return replace(self, y=None).take(torch.zeros(count, dtype=torch.long))
 
 
 # %% ../../nbs/core/suite.ipynb #49e1a9f2
 @dataclass(frozen=True)
 class Origin:
-    """The copy that a suite was read from, how many `items` it had, and the files `skipped`, each with its reason.
+    """Where a suite was read from: the data set's `name`, which `copy` of it, and how many `items` that had.
 
-    For a file of texts, `rows` has the row that each id was read from.
+    `skipped` gives the reason for each file that could not be used. For a file of texts, `rows` has the row that each
+    id was read from.
     """
 
     name: str
@@ -99,7 +100,7 @@ class Origin:
     rows: Mapping[str, int] = field(default_factory=dict, repr=False, compare=False)
 
     def stored(self) -> dict[str, Any]:
-        "As plain values, without the rows, which hold only until the file is next edited."
+        "The fields as plain values for a suite's file, without `rows`, which an edit to the user's file outdates."
         return {name: value for name, value in asdict(replace(self, rows={})).items() if name != "rows"}
 
 
@@ -123,7 +124,11 @@ _SHARD_SIZE = 2**21  # numbers or characters, which as floats are 8 MB
 
 
 def _provenance(ids: Sequence[str], given: pd.DataFrame | None) -> pd.DataFrame:
-    "The `given` table, indexed by id, with any of the four usual columns that it lacks."
+    """Make a suite's table of history, indexed by id, from the `given` one if there is any.
+
+    The columns `source`, `made_by`, `extent` and `seed` are added where they are missing. Raises if an id is used
+    twice.
+    """
     index = pd.Index(list(ids), name="id", dtype="string")
     if not index.is_unique:
         raise InputError(f"The id {Counter(ids).most_common(1)[0][0]!r} is used twice. Give every item its own id.")
@@ -134,7 +139,7 @@ def _provenance(ids: Sequence[str], given: pd.DataFrame | None) -> pd.DataFrame:
 
 
 def _check_count(name: str, rows: Any, inputs: int) -> None:
-    "Raise unless there is one of the `rows`, if they were given, for each input."
+    "Raise unless the argument called `name`, if it was given, has one row for each of the `inputs`."
     if rows is None:
         return
     count = len(rows) if getattr(rows, "ndim", 1) else 0
@@ -164,7 +169,7 @@ class Suite:
         else:
             self.modality, self._rows = load_inputs(x, kind)
         self.kind = self.modality.name
-        self.classes = in_order(classes)
+        self.classes = ordered_class_names(classes)
         self.y: Batched | None = None if y is None else as_labels(y, self.classes)
         self.extras = {name: as_tensor(name, value) for name, value in (extras or {}).items()}
         self.ids = tuple(printable(str(item)) for item in (range(len(self)) if ids is None else ids))
@@ -194,7 +199,7 @@ class Suite:
 
     @cached_property
     def item_size(self) -> int:
-        "How many numbers or characters a typical input has. For inputs of unlike sizes it is the median of five."
+        "How many numbers or characters a typical input has. If sizes vary, it is the median of five inputs."
         if self.modality.axes or not len(self):
             return max(1, math.prod(self.shape))
         spread_out = torch.linspace(0, len(self) - 1, 5).long().unique()
@@ -224,7 +229,7 @@ class Suite:
         return self.modality.decompress(self._rows.take(positions))
 
     def without_inputs(self) -> Batch:
-        "Every item's label, id and extras, with no input read."
+        "The whole suite as a batch with empty inputs: its labels, ids and extras, at no cost in reading files."
         return Batch(torch.empty(len(self), 0), self.y, self.ids, self.extras)
 
     def batch(self, positions: Tensor) -> Batch:
@@ -270,7 +275,7 @@ class Suite:
         return Suite(**arguments | changes)
 
     def _positions(self, index: Any) -> Tensor:
-        "The positions that `index` chooses."
+        "Turn an index into positions. It may be a position, a slice, a list of positions or of ids, or a mask."
         if isinstance(index, slice):
             return torch.tensor(range(len(self))[index], dtype=torch.long)
         chosen = np.atleast_1d(index.cpu().numpy() if isinstance(index, Tensor) else np.asarray(index))
@@ -300,7 +305,7 @@ class Suite:
         return self[sorted(ranked[: check_whole("count", count, least=0)])]
 
     def _is_only_numbered(self) -> bool:
-        "Whether its items have just their positions for ids, and no history."
+        "Whether the items have only the default ids 0, 1, 2... and no history, so that joining may renumber them."
         return self.ids == tuple(map(str, range(len(self)))) and bool(self.provenance["made_by"].eq("").all())
 
     @staticmethod
@@ -370,7 +375,10 @@ class Suite:
 
 # %% ../../nbs/core/suite.ipynb #c5549623
 def check_suite(suite: Suite, technique: str = "This", needs: str = "") -> None:
-    "Raise unless this is a suite with some items, whose modality offers what the `technique` `needs`."
+    """Raise unless this is a suite with at least one item. `technique` is named in the error.
+
+    `needs` may name an optional method that its modality must have, such as `pixels`.
+    """
     if not isinstance(suite, Suite) or not len(suite):
         cure = "" if isinstance(suite, Suite) else " Make one with Suite(x, y) or load_suite."
         raise InputError(f"{technique} needs a Suite with at least one item, not {suite!r:.60}.{cure}")

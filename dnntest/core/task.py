@@ -20,8 +20,8 @@ from torch import Tensor
 from .._runtime.checks import check_choice, check_number, described
 from .._runtime.items import Batched, Items, are_close
 from .._runtime.registry import Registry
-from .answers import moved, unparsed
-from .classes import in_order
+from .answers import move_answers, unparsed
+from .classes import ordered_class_names
 from .errors import InputError
 from .outputs import RawOutput
 from .suite import Suite
@@ -64,7 +64,7 @@ def _training_loss(task: "Task", outputs: Batched, expected: Batched, *, sign_on
 
 # %% ../../nbs/core/task.ipynb #f0ab0338
 def _cells(answers: Batched) -> Any:
-    "A cell for each answer. Raises TypeError if JSON cannot hold them."
+    "Convert answers to cells of a table: a number stays one, and anything else becomes JSON, or raises TypeError."
     if isinstance(answers, Tensor):
         answers = answers.cpu()
         if answers.ndim > 1:
@@ -153,27 +153,32 @@ class Task(ABC):
             check_number("threshold", self.threshold, zero=True)
 
     def read(self, raw: RawOutput) -> Batched:
-        "What the model returned, as one checked output an input. By default that is a row of floats."
+        """Turn what the model returned into one output per input: by default a row of finite floats.
+
+        It also records two things on the task. One is the width of a row, which later batches must match. The other is
+        the kind of output, such as logits, if the user stated none. That is then the first kind that the task lists.
+        """
         rows = raw.rows(self.classes, self.width)
-        first_kind = next(iter(self.outputs), None)
-        vars(self).update(width=rows.shape[1], output=self.output or first_kind)  # a subclass may be frozen
+        default_kind = next(iter(self.outputs), None)
+        # Set through `vars`, because a user's subclass may be a frozen dataclass.
+        vars(self).update(width=rows.shape[1], output=self.output or default_kind)
         return rows.float()
 
     @abstractmethod
     def answers(self, outputs: Batched) -> Batched:
-        "The answers that `outputs` amount to. One that cannot be parsed is `None`."
+        "Turn the model's outputs into answers, such as logits into classes. One that cannot be parsed is `None`."
 
     def are_close(self, first: Batched, second: Batched, share: float) -> bool:
-        "Whether rounding, which moves a score by this `share`, could make the one batch of outputs into the other."
+        "Whether two batches of outputs differ by no more than rounding, which may move a score by this `share`."
         return are_close(first, second, share)
 
     def class_numbers(self, answers: Batched) -> Tensor | None:
-        "The class that each answer names, if it names one."
+        "The class number of each answer, or `None` for a task whose answers are not single classes."
         return None
 
     @property
     def count(self) -> int:
-        "How many such classes there are, or 0 if that is not known."
+        "The number of classes, or 0 if the task has none or their number is not yet known."
         return 0
 
     # Judging them
@@ -187,7 +192,11 @@ class Task(ABC):
         return self.differs(answers, truth) & ~unparsed(answers)
 
     def starting_points(self, answers: Batched, truth: Batched) -> tuple[Batched, Tensor]:
-        "What a change must preserve of each answer, and which inputs are answered well enough to be changed."
+        """Choose the inputs to test, given the model's `answers` to unchanged inputs and the `truth`.
+
+        Returns the answers that a change must preserve, and a mask of the inputs worth changing. By default those are
+        the ones that the model got right.
+        """
         return answers, ~self.differs(answers, truth) & ~unparsed(answers)
 
     def score(self, outputs: Batched, suite: Suite) -> Estimate:
@@ -207,8 +216,8 @@ class Task(ABC):
         return False
 
     def followed(self, change: "Transformation", answers: Batched, extents: Tensor) -> Batched:
-        "The right answers after a change that it `follows`. By default each `Answer` moves itself."
-        return moved(answers, change, extents)
+        "The right answers after a change that moves them, such as a mirror. By default each `Answer` moves itself."
+        return move_answers(answers, change, extents)
 
     # Showing them
 
@@ -230,7 +239,7 @@ class Task(ABC):
             return {"error": self.errors(actual, expected).float().cpu().numpy()}
 
     def from_column(self, cells: Iterable[Any]) -> Batched:
-        "The answers in such a column."
+        "Read a column that `columns` made back into a batch of answers."
         answers = [json.loads(cell) if isinstance(cell, str) else cell for cell in cells]
         try:
             return torch.tensor(answers)
@@ -240,7 +249,7 @@ class Task(ABC):
 
 # %% ../../nbs/core/task.ipynb #a3940dea
 def _task_named(name: str | None, output: str | None) -> Task:
-    "A new task of this `name`, or with no name, the one that the kind of `output` implies."
+    "Make the task called `name`. With no name it is classification, unless `output` is a task's name, as embedding is."
     known = {kind.name: kind for kind in TASKS.every() if "name" in vars(kind)}
     if name is not None:
         return known[check_choice("task", name, known)]()
@@ -250,11 +259,11 @@ def _task_named(name: str | None, output: str | None) -> Task:
 
 
 def task_for(task: Task | str | None, output: str | None, threshold: float | None, classes: Any) -> Task:
-    "A subject's copy of its task, with those of the settings that are not `None`."
+    "Make a subject's own copy of a task, from a name or a `Task`, and apply the settings that are not `None`."
     if not isinstance(task, Task | str | None):
         raise InputError(f"task must be a name such as 'regression', or a Task such as Regression(0.1), not {task!r}.")
     made = copy.copy(task) if isinstance(task, Task) else _task_named(task, output)
-    settings = {"output": output, "threshold": threshold, "classes": in_order(classes), "width": 0}
+    settings = {"output": output, "threshold": threshold, "classes": ordered_class_names(classes), "width": 0}
     vars(made).update({name: value for name, value in settings.items() if value is not None})
     made.check_settings()
     return made

@@ -24,7 +24,7 @@ from .._runtime.hashing import digest, state_of
 from .._runtime.items import Batched
 from .._runtime.registry import Registry, stable_id
 from .._runtime.rows import Rows
-from .answers import covered, moved
+from .answers import cover_answers, move_answers
 from .errors import BlackBoxError, InputError
 from .modality import Modality, modality_named
 from .seeding import derive_seed
@@ -37,7 +37,7 @@ TRANSFORMATIONS: Registry["Transformation"] = Registry("transformation")
 
 
 def _recorded(value: Any) -> Any:
-    "An option as provenance holds it: itself if it is plain, and otherwise its hash."
+    "Convert an option's value to what can be stored in a suite's history: plain values stay, and others are hashed."
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, str | int | float):
@@ -56,7 +56,7 @@ def _recorded(value: Any) -> Any:
 def _arguments_by_name(
     constructor: Callable[..., None], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:
-    "The value of each of a constructor's parameters after `self`, when it is called with these."
+    "Bind a call's `args` and `kwargs` to a constructor. Returns each parameter's value by name, without `self`."
     call = inspect.signature(constructor).bind_partial(None, *args, **kwargs)
     call.apply_defaults()
     arguments: dict[str, Any] = {}
@@ -67,7 +67,7 @@ def _arguments_by_name(
 
 
 def history_with(suite: Suite, steps: Sequence[dict[str, Any]]) -> pd.DataFrame:
-    "A table of each item's source and its steps so far, with its one of the `steps` added."
+    "Extend each item's history by one of the `steps`. Returns a table of its `source`, and all its `steps` as JSON."
     earlier = suite.provenance["steps"].fillna("[]") if "steps" in suite.provenance else ["[]"] * len(suite)
     chains = [json.dumps([*json.loads(before), step]) for before, step in zip(earlier, steps, strict=True)]
     return suite.provenance[["source"]].assign(steps=chains)
@@ -97,7 +97,7 @@ class Transformation(ABC):
         return torch.ones(len(batch), dtype=torch.bool)
 
     def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
-        "The items' extras after the change, with the same names and shapes."
+        "The items' extra tensors, such as latents, after the change. By default they are unchanged."
         return batch.extras
 
     def is_bijective(self, extent: float | None) -> bool | None:
@@ -114,20 +114,23 @@ class Transformation(ABC):
         return None
 
     def hidden_side(self, extent: float) -> float:
-        "If it covers something up, the share of each side that the cover takes."
+        "If it covers part of an image with a patch, the patch's side as a share of the image's. Otherwise 0."
         return 0.0
 
     def cover(self, extent: float, seed: int, height: int, width: int) -> Tensor | None:
-        "If it covers something up, which of the pixels (H, W) it covers with this seed."
+        "If it covers part of an image with a patch, a mask (H, W) of the pixels that it covers with this seed."
         return None
 
     def follow(self, answers: Batched, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
         "The `answers` or labels of `sources` after the change. By default an `Answer` moves itself."
-        return covered(moved(answers, self, extents), self, extents, seeds)
+        return cover_answers(move_answers(answers, self, extents), self, extents, seeds)
 
     @property
     def batch_family(self) -> Hashable:
-        "Transformations of one family can change the items of one batch in a single call of `apply_together`."
+        """A key that is shared by transformations which can change one batch together, in a call of `apply_together`.
+
+        By default each transformation is alone in its family.
+        """
         return id(self)
 
     def apply_together(
@@ -137,7 +140,7 @@ class Transformation(ABC):
         return replace(batch, x=self._changed(batch, extents, seeds), extras=self.carried(batch, extents))
 
     def redrawn(self, batch: Batch) -> Tensor | None:
-        "If this family draws its inputs afresh, what it draws before any change."
+        "For a change that regenerates its inputs from latents: the images with no change applied. Otherwise `None`."
         return None
 
     # What names it
@@ -172,7 +175,7 @@ class Transformation(ABC):
 
     @property
     def provenance_step(self) -> dict[str, Any]:
-        "What provenance says of it."
+        "The entry for this transformation in an item's history, from which the change can be replayed."
         return {"name": type(self).__name__, "class": stable_id(type(self)), "options": self.options}
 
     def __eq__(self, other: object) -> bool:
@@ -215,7 +218,11 @@ class Transformation(ABC):
         return [derive_seed(seed, name, item) for item in ids]
 
     def checked_extents(self, extent: Any, seeds: Sequence[int]) -> Tensor:
-        "An extent for the item with each seed: as given, or drawn uniformly from the range, or NaN if it takes none."
+        """Check the user's `extent`, and return a tensor with one extent for each item. There is a seed for each item.
+
+        `extent` may be one number, or one per item. If it is `None`, each is drawn uniformly from the usual range by
+        its seed. A transformation that takes no extent gets NaN.
+        """
         if self.extents is None:
             if extent is not None:
                 raise InputError(f"{type(self).__name__} takes no extent. Leave it out.")
@@ -244,7 +251,7 @@ class Transformation(ABC):
 
     @property
     def defines_follow(self) -> bool:
-        "Whether it says for itself what becomes of an answer, and so needs to see the items."
+        "Whether the subclass overrides `follow`, and so decides for itself what becomes of each answer."
         return type(self).follow is not Transformation.follow
 
     def acts_on_answers(self, task: Task) -> bool:
@@ -258,13 +265,16 @@ class Transformation(ABC):
         if not self.defines_follow:
             if not task.follows(self):
                 return answers
-            return covered(task.followed(self, answers, extents), self, extents, seeds)
+            return cover_answers(task.followed(self, answers, extents), self, extents, seeds)
         if sources is None or len(seeds) != len(answers):
             raise InputError(f"The answer follows {self.name} item by item, so give the sources and their seeds too.")
         return self.follow(answers, sources, extents, seeds)
 
     def labels_after(self, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched | None:
-        "The labels after the change, unless they may no longer hold: only a task knows what a mirror does to a number."
+        """The labels of the `sources` after the change, or `None` if they have none or they may no longer be right.
+
+        A mirror may change a measured label, such as a steering angle, and only a task knows how. So those are dropped.
+        """
         are_measures = isinstance(sources.y, Tensor) and sources.y.is_floating_point()
         if sources.y is None or (are_measures and self.mirrors and not self.defines_follow):
             return None
@@ -283,7 +293,7 @@ class Transformation(ABC):
     # Changing inputs
 
     def _changed(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
-        "What `apply` makes of a copy of the batch, checked and clipped."
+        "Call `apply` on a copy of the batch, and check and clip its result. An item with extent 0 stays as it was."
         x = batch.x
         if not len(x):
             return x.clone()
@@ -307,7 +317,11 @@ class Transformation(ABC):
         return made
 
     def _changed_alone(self, batch: Batch, i: int, extents: Tensor, seeds: Sequence[int]) -> Batched:
-        "Item `i` changed, as a batch of one. It is given to `apply` as the kind of input that its modality wraps."
+        """Change item `i` by itself, and return it as a batch of one.
+
+        This is for a modality that wraps another. Scenes have many sizes, so each is given to `apply` as a batch of one
+        image.
+        """
         one = batch.take(torch.tensor([i]))
 
         def change(x: Batched) -> Batched:
@@ -324,7 +338,7 @@ class Transformation(ABC):
         return [f"{item} > {name}{amount}{ending}" for item, amount in zip(ids, amounts, strict=True)]
 
     def on_batch(self, batch: Batch, extent: Any = None, *, seed: int = 0) -> Batch:
-        "The changed batch at once, with the same inputs and ids as calling on a suite gives, but no provenance."
+        "Change a batch now, where calling on a suite does so lazily. The inputs and ids are the same, with no history."
         self.check_takes(batch.modality)
         ids = batch.ids or [str(i) for i in range(len(batch))]
         seeds = self.item_seeds(ids, seed)

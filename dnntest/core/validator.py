@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.devices import full_float32
-from .._runtime.memory import capped, within_memory
+from .._runtime.memory import memory_capped, within_memory
 from .errors import InputError
 from .suite import Suite
 
@@ -25,7 +25,11 @@ _MOST_HELD_OUT = 5000
 
 
 class Validator(ABC):
-    "After `fit`, inputs that score at least `threshold` are valid, and `false_alarm_rate` of clean ones are not."
+    """Judges whether an input is realistic enough to be a fair test. A subclass defines `learn`, `scores` and `cut`.
+
+    After `fit`, an input is valid if it scores at least `threshold`. `false_alarm_rate` is the share of held-out clean
+    inputs that fall below that.
+    """
 
     threshold = math.nan
     false_alarm_rate = math.nan
@@ -48,6 +52,7 @@ class Validator(ABC):
         return f"{type(self).__name__}()"
 
     def _check_images(self, suite: Suite) -> None:
+        "Raise unless this is a suite of images of one size."
         if not isinstance(suite, Suite):
             raise InputError(f"{type(self).__name__} takes a Suite of images, not {suite!r:.60}. Use Suite(x, y).")
         suite.modality.require("pixels", type(self).__name__)
@@ -71,23 +76,23 @@ class Validator(ABC):
         self.threshold = math.nan
         self.shape = train.shape
         self.learn(train)
-        self.clean_scores = self.each_batch(held_out, self.scores)
+        self.clean_scores = self.map_batches(held_out, self.scores)
         self.set_threshold(self.cut(self.clean_scores))
         return self
 
     def set_threshold(self, threshold: float) -> None:
-        "Choose another threshold, and measure what it costs on the held-out scores."
+        "Use another threshold, and measure its false-alarm rate on the held-out clean images."
         self.threshold = threshold
         self.false_alarm_rate = float((self.clean_scores < threshold).double().mean())
 
     @within_memory
-    def each_batch(self, suite: Suite, read: Callable[[Tensor], Tensor]) -> Tensor:
-        "What `read` gives for the inputs, a batch at a time."
-        fitting = max(1, 2**20 // math.prod(suite.shape))
-        size = capped(self, min(256, fitting), len(suite))
+    def map_batches(self, suite: Suite, function: Callable[[Tensor], Tensor]) -> Tensor:
+        "Apply `function` to the suite's inputs in batches, without gradients, and join its results on the CPU."
+        images_in_a_million_numbers = max(1, 2**20 // math.prod(suite.shape))
+        size = memory_capped(self, min(256, images_in_a_million_numbers), len(suite))  # less after memory has run out
         batches = suite.batches(size, task="Validating")
         with torch.no_grad(), full_float32(getattr(self, "device", torch.device("cpu"))):
-            return torch.cat([read(batch.x).float().cpu() for batch in batches] or [torch.empty(0)])
+            return torch.cat([function(batch.x).float().cpu() for batch in batches] or [torch.empty(0)])
 
     def check_ready(self, suite: Suite | None = None) -> None:
         "Raise unless it has been fitted, on inputs like those of `suite`."
@@ -101,12 +106,12 @@ class Validator(ABC):
     def score(self, suite: Suite) -> Tensor:
         "A number for each input: the higher, the more valid."
         self.check_ready(suite)
-        return self.each_batch(suite, self.scores)
+        return self.map_batches(suite, self.scores)
 
     def accepts(self, suite: Suite) -> Tensor:
         "A mask of the valid inputs."
         return self.score(suite) >= self.threshold
 
     def endorses(self, suite: Suite) -> Tensor:
-        "A mask of the sound tests: those that are valid and, if this validator can tell, have kept their labels."
+        "A mask of the inputs that are valid and, if this validator can tell, still show what their labels say."
         return self.accepts(suite)

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 
 from .._runtime.checks import check_choice, suggest
 from ..core.errors import InputError
-from ..core.gradients import differentiable
+from ..core.gradients import differentiable_outputs
 from ..core.modules import is_weighted
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
@@ -193,7 +193,7 @@ def watch(watchers: Sequence[Watcher], inputs: Batch | Tensor, *, gradients: boo
 
     modules = {layout.owner: watchers[0]._modules[layout.owner] for layout in layouts.values()}
     with subject.evaluating(), torch.set_grad_enabled(gradients), tapped(modules, listen):
-        outputs = differentiable(subject, batch) if gradients else subject(batch)
+        outputs = differentiable_outputs(subject, batch) if gradients else subject(batch)
     if varying := unexpected + [name for w in watchers for name in w.layers if name not in found[w.neuron]]:
         raise InputError(f"The layer {varying[0]!r} runs for some batches only. Choose layers= that always run.")
     predictions = subject.task.class_numbers(subject.task.answers(outputs.detach()))

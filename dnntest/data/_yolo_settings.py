@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .._runtime.files import read_text
-from ..core.classes import in_order
+from ..core.classes import ordered_class_names
 from ..core.errors import InputError
 from .folders import _ENDINGS, list_pictures
 
@@ -40,7 +40,7 @@ def names_in(path: Path, settings: dict[str, Any]) -> tuple[str, ...] | None:
     if not all(isinstance(name, str) and name.strip() for name in listed):
         raise InputError(f"{path}, key 'names': a class has no name, or several. Give each one.")
     try:
-        names = in_order(given)
+        names = ordered_class_names(given)
     except InputError as error:
         raise InputError(f"{path}, key 'names': {error}") from error
     if names and settings.get("nc", str(len(names))) != str(len(names)):

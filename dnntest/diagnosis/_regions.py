@@ -29,7 +29,7 @@ _STRIP = SIDE // 8
 
 
 class _Region(NamedTuple):
-    "A rectangle of a thumbnail."
+    "A rectangle in the pixels of a 32 by 32 thumbnail. By default it is a square of a sixteenth of the image."
 
     top: int
     left: int
@@ -37,7 +37,7 @@ class _Region(NamedTuple):
     width: int = _SQUARE
 
     def within(self, height: int, width: int) -> tuple[slice, slice]:
-        "The rows and the columns that it covers in an image of this size."
+        "The rows and the columns that the region covers, once it is scaled to an image of this size."
         down = height / SIDE
         across = width / SIDE
         rows = slice(int(self.top * down), math.ceil((self.top + self.height) * down))
@@ -62,7 +62,10 @@ _BORDER = _CORNERS + _EDGES
 
 
 def _oddness(members: Tensor, others: Tensor) -> Tensor:
-    "For the square at each place, the mean squared t statistic between two sets of thumbnails."
+    """A map of how much two sets of thumbnails differ in the small square that starts at each pixel.
+
+    The difference is Welch's t statistic of each pixel, squared, and averaged over the square and the channels.
+    """
     variance, mean = torch.var_mean(members, 0)
     other_variance, other_mean = torch.var_mean(others, 0)
     squared_t = (mean - other_mean).square() / (variance / len(members) + other_variance / len(others) + 1e-5)
@@ -70,7 +73,7 @@ def _oddness(members: Tensor, others: Tensor) -> Tensor:
 
 
 def _oddest_squares(oddness: Tensor) -> list[_Region]:
-    "The three squares of the greatest `oddness`, none of which is mostly another."
+    "The three squares where the map of `oddness` is highest, passing over any that mostly overlaps an earlier one."
     remaining = oddness.clone()
     squares = []
     for _ in range(3):
@@ -86,7 +89,10 @@ _STAMP = 0.8
 
 @dataclass(frozen=True)
 class _Half:
-    "In half of the `images`: the rows of the `members`, which the model calls the class `number`, and the `others`."
+    """One class in one half of the `images`. A shortcut is searched for in one half, and confirmed in the other.
+
+    `members` are the rows of the images that the model calls the class `number`, and `others` are the rest of the half.
+    """
 
     subject: Subject
     images: Suite
@@ -101,7 +107,11 @@ class _Half:
         return _oddness(self.thumbnails[self.members], self.thumbnails[self.others])
 
     def pasted(self, regions: Sequence[_Region], donors: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        "The `targets`, each with the regions of one of the `donors`; and a mask of those now called the class."
+        """Paste the `regions` of donor images into target images, and ask the model about the results.
+
+        `donors` and `targets` are rows of the images, and donors are reused if there are too few. Returns the new
+        images, and a mask of those that the model now gives this class.
+        """
         made = []
         called = []
         for places in torch.arange(len(targets)).split(self.subject.batch_size_for(self.images)):
@@ -117,11 +127,15 @@ class _Half:
         return torch.cat(made), torch.cat(called)
 
     def turned(self, regions: Sequence[_Region], donors: Tensor, targets: Tensor) -> float:
-        "The share of the `targets` that are called the class, once the regions of the `donors` are pasted in."
+        "The share of the `targets` that the model gives this class, once the donors' regions are pasted into them."
         return float(self.pasted(regions, donors, targets)[1].double().mean())
 
     def is_stamp(self, region: _Region, teacher: "_Half") -> bool:
-        "Whether a linear rule on the region's pixels, learnt on the `teacher`, tells most members from the others."
+        """Whether the region's pixels alone, with no model, pick out the class, as a watermark would.
+
+        A linear rule is fitted on the `teacher` half. In this half, four fifths of the members must then score above
+        nearly all the others.
+        """
         rows, columns = region.within(SIDE, SIDE)
         pixels = self.thumbnails[..., rows, columns].flatten(1)
         variance, mean = torch.var_mean(pixels[teacher.members], 0)
@@ -132,7 +146,11 @@ class _Half:
 
 # %% ../../nbs/diagnosis/regions.ipynb #e8d08270
 def _likeliest(half: _Half) -> tuple[float, _Region]:
-    "The best score in this half, and the region that has it. A score is the share turned, and 1 more for a stamp."
+    """Search one half for the region that is most likely a shortcut for its class. Returns its score and the region.
+
+    A region scores the share of other images that it turns into the class, plus 1 if it is a stamp. To save passes,
+    each is first tried on four images, and only the best two on sixteen.
+    """
     squares = _oddest_squares(half.oddness)
     regions = list(dict.fromkeys([*squares, *_BORDER]))
     stamps = {region: half.is_stamp(region, half) for region in regions}
@@ -146,13 +164,18 @@ def _likeliest(half: _Half) -> tuple[float, _Region]:
     scores = {region: half.turned([region], half.members.flip(0), more) + stamps[region] for region in leads}
     if not scores:
         return 0, regions[0]
-    best = max(scores, key=lambda region: scores[region] - 0.2 * region.is_strip)  # which is twice a square's size
+    best = max(scores, key=lambda region: scores[region] - 0.2 * region.is_strip)  # a strip is larger, so must do more
     return scores[best], best
 
 
 # %% ../../nbs/diagnosis/regions.ipynb #60e1fb72
 def _confirmed(region: _Region, half: _Half, searched: _Half) -> Finding | None:
-    "The finding, if a region that stood out in the `searched` half of the images is a shortcut in this other half."
+    """Test a suspect region on the `half` of the images that was not `searched`. Returns a finding if it holds.
+
+    Pasted from the class into other images, it must turn more of them into the class than the same region from other
+    classes does, which is the control. It needs 40 points more, or 10 if it is a stamp, or 5 if covering that stamp
+    also loses most of the class.
+    """
     with_region, turned = half.pasted([region], half.members, half.others[:128])
     effect = wilson(int(turned.sum()), len(turned))
     control = half.turned([region], half.others.flip(0), half.others[:32])
@@ -195,9 +218,10 @@ def _confirmed(region: _Region, half: _Half, searched: _Half) -> Finding | None:
 
 # %% ../../nbs/diagnosis/regions.ipynb #e6b0561f
 def _halves(subject: Subject, images: Suite, called: Tensor) -> list[tuple[_Half, _Half]]:
-    """For each common class with enough images: a half to search for a shortcut, and a half to confirm it.
+    """Split the images in two, and return a pair of halves for each common class that has enough images in both.
 
-    `called` has the class that the model gives each image.
+    The first half is to search for a shortcut, and the second to confirm it. `called` has the class that the model
+    gives each image.
     """
     small = thumbnails(images)
     order = torch.randperm(len(called), generator=torch.Generator().manual_seed(0))
@@ -213,7 +237,11 @@ def _halves(subject: Subject, images: Suite, called: Tensor) -> list[tuple[_Half
 
 
 def region_shortcuts(subject: Subject, images: Suite, called: Tensor, most_classes: int, stop: Stop) -> Diagnosis:
-    "The regions that decide the commonest of the classes that the images are `called`."
+    """Find up to three small regions of the images that each decide a class.
+
+    `called` has the class that the model gives each image. The classes whose pixels stand out most in one place are
+    searched first, up to `most_classes` of them, until `stop()` is true.
+    """
     pairs = _halves(subject, images, called)
     if not pairs:
         return Diagnosis(left_out={"shortcuts": "no class has enough images, with about 40 of other classes beside it"})

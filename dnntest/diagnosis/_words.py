@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.words import split_at, words
-from ..core.finding import Finding, located, whole_percent
+from ..core.finding import Finding, input_location, whole_percent
 from ..core.subject import Subject
 from ..core.suite import Suite
 from .result import Diagnosis, Stop
@@ -32,7 +32,11 @@ class _Half(NamedTuple):
 
 
 def _halves(called: list[int]) -> dict[int, tuple[_Half, _Half]]:
-    "For each of the 20 commonest classes that has enough texts: a half to search, and a half to confirm on."
+    """Split the texts in two, and return a pair of halves for each of the 20 commonest classes that has enough texts.
+
+    The first half is to search for a shortcut, and the second to confirm it. `called` has the class that the model
+    gives each text.
+    """
     order = torch.randperm(len(called), generator=torch.Generator().manual_seed(0)).tolist()
     halves = {}
     for number, _ in Counter(called).most_common(20):
@@ -46,7 +50,11 @@ def _halves(called: list[int]) -> dict[int, tuple[_Half, _Half]]:
 
 
 def _stamp_and_control(half: _Half, words_of: list[list[str]]) -> tuple[str, str] | None:
-    "The commonest word that half of the members have and a tenth of the others at most; and the others' commonest."
+    """A word that marks out the class, like a signature, and an everyday word as its control; or `None`.
+
+    The first is the commonest word that is in at least half of the class's texts, and in at most a tenth of the others.
+    The control is the commonest word of the others. `words_of` has each text's distinct words.
+    """
     in_members = Counter(word for row in half.members for word in words_of[row])
     in_others = Counter(word for row in half.others for word in words_of[row])
     for word, count in in_members.most_common() if in_others else ():
@@ -56,7 +64,7 @@ def _stamp_and_control(half: _Half, words_of: list[list[str]]) -> tuple[str, str
 
 
 def _share_called(subject: Subject, texts: Suite, rows: list[int], edit: Callable[[str], str], number: int) -> Estimate:
-    "The share of the first 64 of these rows that the model calls the class `number`, once each has had the `edit`."
+    "Apply the `edit` to the texts at up to 64 of these rows. Returns the share that the model calls class `number`."
     batch = texts.batch(torch.tensor(rows[:64]))
     outputs = subject(replace(batch, x=Items(map(edit, batch.texts))))
     called = torch.as_tensor(subject.task.class_numbers(subject.task.answers(outputs)))
@@ -64,7 +72,10 @@ def _share_called(subject: Subject, texts: Suite, rows: list[int], edit: Callabl
 
 
 def _confirmed(subject: Subject, texts: Suite, half: _Half, number: int, word: str, everyday: str) -> Finding | None:
-    "The finding, if adding the `word` surely turns a tenth more of the others into the class than an `everyday` one."
+    """Test a suspect `word` on texts that the search did not see. Returns a finding if it decides class `number`.
+
+    Added to texts of other classes, it must turn at least 10 points more of them than the `everyday` word does.
+    """
     effect = _share_called(subject, texts, half.others, lambda text: f"{word} {text} {word}", number)
     control = _share_called(subject, texts, half.others, lambda text: f"{everyday} {text} {everyday}", number)
     if effect.low < control.value + 0.1:
@@ -88,14 +99,18 @@ def _confirmed(subject: Subject, texts: Suite, half: _Half, number: int, word: s
         examples=examples.ids,
         advice="Unless the word is the thing itself, take it out in training, or give it to every class.",
         pictures={
-            located(item, texts.origin): text for item, text in zip(examples.ids[:3], examples.texts, strict=False)
+            input_location(item, texts.origin): text
+            for item, text in zip(examples.ids[:3], examples.texts, strict=False)
         },
         title=title,
     )
 
 
 def word_shortcuts(subject: Subject, texts: Suite, called: Tensor, most_classes: int, stop: Stop) -> Diagnosis:
-    "The words that stamp and decide the commonest of the classes that the texts are `called`."
+    """Find the words that mark out a class, like a signature, and that by themselves make the model choose it.
+
+    `called` has the class that the model gives each text. Up to `most_classes` words are tried, until `stop()` is true.
+    """
     halves = _halves(called.tolist())
     if not halves:
         return Diagnosis()

@@ -20,7 +20,7 @@ from torch.nn import functional as F
 from .._runtime.hashing import digest
 from .._runtime.words import words
 from ..core.errors import InputError
-from ..core.finding import Finding, located
+from ..core.finding import Finding, input_location
 from ..core.suite import Suite, check_suite
 from .result import Diagnosis, Stop, never
 from ..stats import wilson
@@ -41,19 +41,23 @@ def thumbnails(images: Suite) -> Tensor:
 
 
 def _unit_vectors(images: Suite) -> Tensor:
-    "A row for each image, such that the product of two rows is the correlation of their thumbnails."
+    "Each image's thumbnail as a centred row of length 1, so that a dot product of two is their correlation."
     rows = thumbnails(images).flatten(1)
     return F.normalize(rows - rows.mean(1, keepdim=True), eps=1e-2)  # so that a blank image is like none
 
 
 def _least_for_a_copy(correlations: Tensor) -> Tensor:
-    "For each row of an image's correlations with its fellows, the correlation that a copy of it must exceed."
+    """For each image, the correlation that another must exceed to be its copy. A row has its correlations with all.
+
+    That is 0.995, or more where the images are all much alike: a copy must be four times nearer than the nearest image
+    that falls short of 0.995. Nearness is 1 minus the correlation.
+    """
     nearest_unlike = correlations.masked_fill(correlations > _ALIKE, -1).amax(1, keepdim=True)
     return (1 - (1 - nearest_unlike) / 4).clamp(min=_ALIKE)
 
 
 def _image_likeness(images: Suite) -> Likeness:
-    "A function that says which of the `images` are near copies of which others."
+    "A function that takes other images, and gives a mask (images, others) of the pairs that are near copies."
     ours = _unit_vectors(images)
     correlations = ours @ ours.T
     least = torch.cat([_least_for_a_copy(rows) for rows in correlations.split(512)])
@@ -63,13 +67,16 @@ def _image_likeness(images: Suite) -> Likeness:
 
 # %% ../../nbs/diagnosis/duplicates.ipynb #8edeeca0
 def _runs_of_words(text: str) -> list[str]:
-    "Each three words in a row; or of a shorter text, all its words."
+    "The word trigrams of a text, in lower case. A text of under three words gives one run of all of them."
     found = words(text.casefold()) or text.split()
     return [" ".join(found[start : start + 3]) for start in range(max(1, len(found) - 2))] if found else []
 
 
 def _text_likeness(texts: Suite) -> Likeness:
-    "A function that says which of the `texts` are near copies of which others."
+    """A function that takes other texts, and gives a mask (texts, others) of the pairs that are near copies.
+
+    Two are near copies if the cosine between their sets of word trigrams is over 0.9.
+    """
     from sklearn.feature_extraction.text import HashingVectorizer
 
     hashed = HashingVectorizer(analyzer=_runs_of_words, n_features=2**23, binary=True, dtype=np.float32).transform
@@ -84,7 +91,10 @@ def _hashes(suite: Suite) -> NDArray[Any]:
 
 
 def _likeness(suite: Suite) -> Likeness:
-    "A function that says which of the suite's inputs are near copies of which others."
+    """A function that takes another suite, and gives a mask (suite, other) of the pairs that are near copies.
+
+    Inputs that are neither images nor texts must be exactly equal.
+    """
     if suite.modality.offers("sizes"):
         return _image_likeness(suite)
     if suite.modality.offers("texts"):
@@ -98,13 +108,16 @@ _LARGEST_PIECE = 512
 
 
 def _first_twins(alike: Tensor) -> Tensor:
-    "For each row, the first column that it is `alike` to, or -1."
+    "For each row of the mask `alike`, the position of its first true column, or -1 if it has none."
     found, columns = alike.max(1)
     return columns.where(found, -1)
 
 
 def _twins_in(reference: Suite, count: int, likeness: Likeness, stop: Stop) -> tuple[Tensor, int]:
-    "For each of `count` inputs, the place of its twin in the `reference` or -1; and how many of those were searched."
+    """Search the `reference` for copies of our `count` inputs, in random order and in pieces, until `stop()`.
+
+    Returns the position of each input's copy in the reference, or -1, and how many reference items were searched.
+    """
     order = torch.randperm(len(reference), generator=torch.Generator().manual_seed(0))
     twins = torch.full([count], -1)
     searched = 0
@@ -119,15 +132,19 @@ def _twins_in(reference: Suite, count: int, likeness: Likeness, stop: Stop) -> t
 
 
 def _findings(twins: Tensor, suite: Suite, reference: Suite | None) -> list[Finding]:
-    "One finding, if any input has a twin: at that place in the `reference`, or without one in the suite itself."
+    """A list with one finding about duplicates, or an empty list if there are none.
+
+    `twins` has the position of each input's copy, or -1. The positions are in the `reference` if there is one, and
+    otherwise in the suite itself.
+    """
     others = reference or suite
     pairs = [(suite.ids[row], others.ids[twin]) for row, twin in enumerate(twins.tolist()) if twin >= 0]
     if not pairs:
         return []
     pictures = {}
     for copy, twin in pairs[:3]:
-        place = located(copy, suite.origin)
-        twin_place = located(twin, others.origin) + (" of the reference" if reference else "")
+        place = input_location(copy, suite.origin)
+        twin_place = input_location(twin, others.origin) + (" of the reference" if reference else "")
         pictures[place] = suite.modality.show(suite[copy].x[0])
         pictures[f"{twin_place}, the twin of {place}"] = others.modality.show(others[twin].x[0])
     noun = suite.modality.noun
@@ -152,7 +169,11 @@ _MOST = 20_000
 
 
 def find_duplicates(suite: Suite, reference: Suite | None = None, *, stop: Stop = never) -> Diagnosis:
-    "The inputs that copy an earlier one, and those that copy one of the `reference`, which is searched until `stop()`."
+    """Find the inputs that are near copies of an earlier one, and those that are near copies of the `reference`.
+
+    The reference is usually the training set. It is searched until `stop()` is true, and the result says if that was
+    early.
+    """
     check_suite(suite, "A search for duplicates")
     if len(suite) > _MOST:
         cure = "Give a sample, with the rest as the reference."

@@ -18,7 +18,7 @@ _RIVALS = 10
 
 
 def _candidates(logits: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
-    "For each input, the classes that it may truly have: its label, and then its rivals, the strongest first."
+    "For each input, the classes that it may truly have: its label, and then up to ten others by falling logit."
     others = logits.copy()
     others[np.arange(len(labels)), labels] = -np.inf
     rivals = np.argsort(-others, axis=1, kind="stable")[:, : min(_RIVALS, logits.shape[1] - 1)]
@@ -31,7 +31,12 @@ _PRIOR_SLIPS = 0.7
 
 
 def _habits(by_habit: NDArray[Any], candidates: NDArray[Any], class_count: int) -> NDArray[Any]:
-    "For each candidate, the share of its class that gets this input's label. `by_habit` is how far each counts."
+    """Estimate how labellers confuse classes: for each input and candidate, P(this input's label | that true class).
+
+    This is the M step for the confusion matrix. `by_habit` has the current probability that each candidate is the true
+    class and that the label came from that matrix. Each pair of classes starts with 0.7 of a slip at the average rate,
+    so that rare pairs are not overfitted.
+    """
     class_sizes = np.bincount(candidates.ravel(), by_habit.ravel(), class_count)
     slips = by_habit[:, 1:]
     average_rate = (slips.sum() + 1) / len(slips) / (class_count - 1)
@@ -48,7 +53,13 @@ def _habits(by_habit: NDArray[Any], candidates: NDArray[Any], class_count: int) 
 
 
 def _doubts(scores: NDArray[Any], candidates: NDArray[Any], class_count: int) -> NDArray[Any]:
-    "The chance that each label is wrong. `scores` are the logits of the `candidates`."
+    """The probability that each label is wrong, by expectation-maximisation.
+
+    `scores` are the logits of the `candidates`, of which the first is the label. A labeller is taken to slip either by
+    habit, confusing one class with another at a fixed rate, or by looks, choosing the class that this input most
+    resembles. Each round works out how likely each candidate is to be the true class. It then updates those rates, and
+    the model's temperature T by one step of Newton's method.
+    """
     from scipy.special import softmax
 
     # Had this rival been the true class, would the label be the class that the input most resembles?
@@ -63,18 +74,18 @@ def _doubts(scores: NDArray[Any], candidates: NDArray[Any], class_count: int) ->
     habit_rates = np.full(scores.shape, 0.02 / (class_count - 1))
     habit_rates[:, 0] = 0.98
     for _ in range(_ROUNDS):
-        believed = softmax(sharpness * scores, axis=1) + 1e-300
-        by_habit = believed * habit_rates * (1 - looks_rate)
-        by_looks = believed * resembles * looks_rate
+        model_belief = softmax(sharpness * scores, axis=1) + 1e-300
+        by_habit = model_belief * habit_rates * (1 - looks_rate)
+        by_looks = model_belief * resembles * looks_rate
         total = (by_habit + by_looks).sum(1, keepdims=True)
-        truth = (by_habit + by_looks) / total
+        posterior = (by_habit + by_looks) / total
 
         habit_rates = _habits(by_habit / total, candidates, class_count)
         looks_rate = (by_looks / total).sum() / len(scores)
-        slope = ((truth - believed) * scores).sum()
-        curvature = (believed * (scores - (believed * scores).sum(1, keepdims=True)) ** 2).sum()
+        slope = ((posterior - model_belief) * scores).sum()
+        curvature = (model_belief * (scores - (model_belief * scores).sum(1, keepdims=True)) ** 2).sum()
         sharpness = np.clip(sharpness + slope / (curvature + 1e-9), sharpness / 2, 2 * sharpness)
-    return np.asarray(1 - truth[:, 0])
+    return np.asarray(1 - posterior[:, 0])
 
 
 # %% ../../nbs/diagnosis/label_noise.ipynb #9c4a5a95
@@ -88,7 +99,12 @@ def _beyond_allowance(count: int, allowance: float) -> bool:
 def _more_than_its_own_errors(
     wrong: NDArray[Any], doubtful: NDArray[Any], easy: NDArray[Any], is_second_choice: NDArray[Any]
 ) -> bool:
-    "Whether the `doubtful` labels are clearly more than a model that is so often `wrong` would make by itself."
+    """Whether there are clearly more `doubtful` labels than the model's own confident errors would explain.
+
+    The arguments are masks over the inputs. `easy` is the half that the model is surest of, where it seldom errs but a
+    labeller slips as often as anywhere. With w errors in n inputs, a model is allowed 0.75 w²/n doubtful labels there,
+    of which 0.2 w²/n may be not even its second choice. Over all inputs it is allowed a fifth of its errors.
+    """
     scale = wrong.sum() ** 2 / len(wrong)
     on_easy_inputs = _beyond_allowance(int((doubtful & easy).sum()), 0.75 * scale)
     far_off = _beyond_allowance(int((doubtful & easy & ~is_second_choice).sum()), 0.2 * scale)
@@ -98,10 +114,11 @@ def _more_than_its_own_errors(
 
 @dataclass(frozen=True)
 class LabelCheck:
-    """`ranking` has a row for each label that the model disputes, the most doubtful first, indexed by its position.
+    """The result of `check_labels`.
 
-    Its `doubt` is the chance that the label is wrong. `some_are_wrong` says whether there are more doubtful labels
-    than the model's own errors explain. `can_judge` is false if the model errs too often, or is always equally sure.
+    `ranking` has a row for each label that the model disagrees with, the most doubtful first, indexed by its position.
+    Its `doubt` is the chance that the label is wrong. `some_are_wrong` says whether there are more doubtful labels than
+    the model's own errors explain. `can_judge` is false if the model errs too often, or is always equally sure.
     """
 
     ranking: pd.DataFrame
@@ -115,7 +132,7 @@ class LabelCheck:
 
 
 def check_labels(logits: ArrayLike, labels: ArrayLike) -> LabelCheck:
-    "Check class numbers (N,) against the logits (N, classes) of a model that was not trained on them."
+    "Estimate which `labels` (N,) are wrong, from the `logits` (N, classes) of a model not trained on them."
     logits = np.asarray(logits)
     labels = np.asarray(labels)
     # An answer that no input has as its label is no likely correction, so such classes and inputs are left out.

@@ -19,7 +19,7 @@ from .._runtime.items import Batched
 from ..core.finding import Finding
 from ..core.subject import Subject
 from ..core.suite import Suite
-from .answers import BOX, answer_table, outputs_for, pictured
+from .answers import BOX, answer_table, captioned_examples, outputs_for
 from .label_noise import check_labels
 from .result import Diagnosis
 from ..stats import wilson
@@ -27,15 +27,21 @@ from ..stats import wilson
 
 # %% ../../nbs/diagnosis/labels.ipynb #8c750b67
 def _is_explained(answers: pd.DataFrame, findings: Sequence[Finding]) -> NDArray[np.bool_]:
-    "A mask of the errors that are in a slice, other than a whole class, or that name a class that has a shortcut."
+    """A mask of the model's errors that another finding accounts for, so that their labels are not blamed.
+
+    An error is accounted for if it is in a weak slice, or if the class that the model predicted has a shortcut. A slice
+    that is just one class does not count, since that is also how a mislabelled class would look.
+    """
+    # A slice of one class is named "class cat", and a slice's examples are the ids of its errors.
     slices = [finding for finding in findings if finding.kind == "slice" and not finding.name.startswith("class ")]
+    # A shortcut is named by its class and then its cue, as in "cat, top left".
     shortcut_classes = [finding.name.rpartition(", ")[0] for finding in findings if finding.kind == "shortcut"]
     in_a_slice = answers.index.isin([item for finding in slices for item in finding.examples])
     return np.asarray(in_a_slice | (answers["wrong"] & answers["predicted"].isin(shortcut_classes)))
 
 
 def _by_logits(answers: pd.DataFrame, logits: Tensor, labels: Tensor) -> Diagnosis:
-    "The disputed and the doubtful labels of a classifier, as rows of its `answers` with a `doubt`."
+    "Look for wrong labels with a classifier's logits. The results are rows of `answers`, with a column of `doubt`."
     checked = check_labels(logits.float().numpy(), labels.numpy())
     rows = answers.iloc[checked.ranking.index]
     disputed = rows[["label", "predicted", "margin"]].assign(doubt=checked.ranking["doubt"].to_numpy())
@@ -48,21 +54,30 @@ def _by_logits(answers: pd.DataFrame, logits: Tensor, labels: Tensor) -> Diagnos
 
 # %% ../../nbs/diagnosis/labels.ipynb #78eac7be
 def doubtful_by_margin(answers: pd.DataFrame) -> pd.DataFrame | None:
-    "The rows whose `label` is probably wrong, by its `margin`; or `None` if the model is too weak to say."
+    """The rows whose `label` is probably wrong, when each answer has only one score. `None` if the model is too weak.
+
+    `margin` is how far the label leads, and is negative for an error. An error is suspect if the label loses by more
+    than right answers usually win. A model with many near misses makes wild ones too, so for it the bar is higher. A
+    tenth of the errors may be wild anyway, so nothing is returned unless there are clearly more.
+    """
     answers = answers[answers["predicted"].isin(answers["label"])]
     right = answers[answers["label"] == answers["predicted"]]
     wrong = answers[answers["label"] != answers["predicted"]]
-    near_misses = (-wrong["margin"] < right["margin"].median()).sum() / max(len(answers), 1)
-    if right.empty or near_misses > 0.2:
+    near_miss_share = (-wrong["margin"] < right["margin"].median()).sum() / max(len(answers), 1)
+    if right.empty or near_miss_share > 0.2:
         return None
-    bar = right["margin"].quantile(min(0.25 + 5 * near_misses, 0.8))
-    wild = wrong[-wrong["margin"] >= bar]
-    usual = 0.1 * len(wrong)
-    return wild.sort_values("margin", kind="stable") if len(wild) > max(3, usual + 2 * usual**0.5) else wild[:0]
+    bar = right["margin"].quantile(min(0.25 + 5 * near_miss_share, 0.8))
+    wild_misses = wrong[-wrong["margin"] >= bar]
+    expected_count = 0.1 * len(wrong)
+    return (
+        wild_misses.sort_values("margin", kind="stable")
+        if len(wild_misses) > max(3, expected_count + 2 * expected_count**0.5)
+        else wild_misses[:0]
+    )
 
 
 def _by_scores_of_parts(answers: pd.DataFrame) -> Diagnosis:
-    "The disputed and the doubtful labels among the objects that the model located, whatever it called them."
+    "Look for wrong labels among the objects that a detector found in the right place, whatever it called them."
     objects = answers[answers["kind"].isin(["found", "wrong class"])]
     objects = objects.assign(margin=objects["score"].mask(objects["wrong"], -objects["score"]))
     objects = objects.filter(["label", "predicted", "margin", *BOX, "part"])
@@ -78,9 +93,10 @@ def _by_scores_of_parts(answers: pd.DataFrame) -> Diagnosis:
 def find_wrong_labels(
     subject: Subject, suite: Suite, *, outputs: Batched | None = None, explained_by: Sequence[Finding] = ()
 ) -> Diagnosis:
-    """The labels that the model has `disputed`, and a finding if some are `doubtful`.
+    """List the labels that the model disagrees with, and report a finding if some of them are probably wrong.
 
-    Errors that are `explained_by` other findings are left out. `outputs` are the model's, if they are known.
+    Errors that the findings in `explained_by` account for are left out. `outputs` are the model's for the suite, if
+    they are already known.
     """
     suite, outputs = outputs_for(subject, suite, outputs)
     answers = answer_table(subject, suite, outputs=outputs)
@@ -107,7 +123,7 @@ def find_wrong_labels(
         wilson(len(found.doubtful), len(answers)),
         examples=tuple(found.doubtful.index.unique()),
         advice="Look at them, and correct those that are wrong. They count against its accuracy.",
-        pictures=pictured(found.doubtful, suite, most=10),
+        pictures=captioned_examples(found.doubtful, suite, most=10),
         title="Some labels are probably wrong",
     )
     return replace(found, findings=[finding])

@@ -18,10 +18,11 @@ from ..core.finding import Finding, for_a_page
 # %% ../../nbs/diagnosis/result.ipynb #43fe7abc
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
-    """The `findings`. `sought` says where each kind was looked for, and `left_out` why any part of that was not done.
+    """What a search of the unchanged inputs found, and where it looked. `first | second` joins two of them.
 
-    A search for wrong labels also gives every label that the model has `disputed`, the most doubtful first, and the
-    `doubtful` ones among them, which are probably wrong. `first | second` joins two diagnoses.
+    `sought` says where each kind of finding was looked for, and `left_out` why any part of that was not done. A search
+    for wrong labels also fills two tables. `disputed` has every label that the model disagrees with, the most doubtful
+    first, and `doubtful` has those among them that are probably wrong.
     """
 
     findings: list[Finding] = field(default_factory=list)

@@ -15,24 +15,25 @@ from ._regions import region_shortcuts
 from ._words import word_shortcuts
 from .answers import outputs_for
 from .result import Diagnosis, Stop, never
-from ..testing.asking import said, surviving
+from ..testing.asking import error_in_words, surviving
 
 
 # %% ../../nbs/diagnosis/shortcuts.ipynb #740ad56a
 def find_shortcuts(
     subject: Subject, suite: Suite, *, outputs: Batched | None = None, most_classes: int = 200, stop: Stop = never
 ) -> Diagnosis:
-    """The small regions or the words that decide a classifier's commonest classes.
+    """Search for a small region of an image, or a word, that by itself makes a classifier choose a class.
 
-    It searches so many of them at most, until `stop()`. `outputs` are the model's for the suite, if they are known.
+    At most `most_classes` of the commonest classes are searched, until `stop()` is true. `outputs` are the model's for
+    the suite, if they are already known.
     """
     suite, outputs = outputs_for(subject, suite, outputs)
-    called = subject.task.class_numbers(subject.task.answers(outputs))
-    if called is None:
+    predicted_classes = subject.task.class_numbers(subject.task.answers(outputs))
+    if predicted_classes is None:
         return Diagnosis(left_out={"shortcuts": "they are sought only in classifiers"})
     if not (suite.modality.offers("pixels") or suite.modality.offers("texts")):
         return Diagnosis(left_out={"shortcuts": "they are sought only in texts, and in images of one size"})
     search = region_shortcuts if suite.modality.offers("pixels") else word_shortcuts
     with subject.evaluating(), torch.no_grad(), surviving() as caught:
-        return search(subject, suite, called, most_classes, stop)
-    return Diagnosis(left_out={"shortcuts": f"the model raised {said(caught[0])}"})
+        return search(subject, suite, predicted_classes, most_classes, stop)
+    return Diagnosis(left_out={"shortcuts": f"the model raised {error_in_words(caught[0])}"})

@@ -24,7 +24,7 @@ from ..core.finding import Finding, whole_percent
 from ..core.hooks import hook
 from ..core.subject import Subject
 from ..core.suite import Suite
-from .answers import PART_COLUMNS, answer_table, outputs_for, pictured
+from .answers import PART_COLUMNS, answer_table, captioned_examples, outputs_for
 from .result import Diagnosis
 from ..stats import Estimate, clustered, wilson
 from ..tasks.regression import amount
@@ -35,7 +35,10 @@ _END_SHARES = (0.05, 0.1, 0.2, 0.33, 0.5)
 
 
 class Group(NamedTuple):
-    "The `members` that a `column` picks out. `words` describe them, after a noun such as 'images'."
+    """A candidate slice: the inputs that one `column` picks out, as the mask `members`.
+
+    `name` identifies it between audits. `words` describe it after a noun, as in "images whose width is 200 or less".
+    """
 
     column: str
     name: str
@@ -44,7 +47,11 @@ class Group(NamedTuple):
 
 
 def _bound(last: float, outside: float, rounding: str) -> str:
-    "A group's `last` value, rounded outwards to three digits, or to as many as keep the nearest one `outside` out."
+    """Write the edge of a group of numbers for a reader, as briefly as still selects that very group.
+
+    `last` is the group's most extreme value towards the others, and `outside` is the nearest value that is not in it.
+    `last` is rounded towards that to three digits, or to more if `outside` would then be included.
+    """
     for digits in range(3, 18):
         bound = Context(digits, rounding).create_decimal(str(last))
         takes_it_in = last < outside <= float(bound) or float(bound) <= outside < last
@@ -54,7 +61,7 @@ def _bound(last: float, outside: float, rounding: str) -> str:
 
 
 def _number_groups(column: str, numbers: "pd.Series[float]") -> Iterator[Group]:
-    "The lowest and the highest twentieth of the numbers, then tenth, and so on up to half."
+    "Candidate slices of a column of numbers: its lowest and its highest 5%, 10%, 20%, 33% and 50%."
     for share in _END_SHARES:
         low, high = numbers.quantile([share, 1 - share])
         below = (numbers <= low).to_numpy()
@@ -66,7 +73,7 @@ def _number_groups(column: str, numbers: "pd.Series[float]") -> Iterator[Group]:
 
 
 def _day_groups(column: str, days: "pd.Series[pd.Timestamp]") -> Iterator[Group]:
-    "The earliest and the latest twentieth of the days, then tenth, and so on up to half."
+    "Candidate slices of a column of dates: its earliest and its latest 5%, 10%, 20%, 33% and 50%."
     ordered = sorted(days.dropna())
     for share in _END_SHARES:
         place = int(share * (len(ordered) - 1))
@@ -79,7 +86,7 @@ def _day_groups(column: str, days: "pd.Series[pd.Timestamp]") -> Iterator[Group]
 
 
 def _category_groups(column: str, values: "pd.Series[Any]") -> Iterator[Group]:
-    "A group for each value that enough inputs have."
+    "Candidate slices of a column of categories: one for each value that enough inputs have."
     texts = values.astype(str).fillna("")
     counts = texts.value_counts()
     for value in counts.index[counts >= FEWEST]:
@@ -87,13 +94,16 @@ def _category_groups(column: str, values: "pd.Series[Any]") -> Iterator[Group]:
         yield Group(column, f"{column} {shown}", f"whose {column} is {shown}", (texts == value).to_numpy())
 
 
-def _is_a_scale(values: "pd.Series[Any]") -> bool:
-    "Whether most cells have a value, and there are too many different ones for each to be a category."
+def _has_an_order(values: "pd.Series[Any]") -> bool:
+    "Whether a column can be sliced by order: over 80% of it is filled, with more than ten different values."
     return values.nunique() > 10 and values.count() > 0.8 * len(values)
 
 
-def _scale_groups(column: str, values: "pd.Series[Any]") -> list[Group]:
-    "The groups at the ends of a column of dates or of numbers. Any other column has none."
+def _ordered_groups(column: str, values: "pd.Series[Any]") -> list[Group]:
+    """Candidate slices of the lowest and highest values, if a column holds numbers or dates. Otherwise none.
+
+    A column of text is first read as dates, and then as numbers. Cells that cannot be read become missing.
+    """
     if pd.api.types.is_numeric_dtype(values):
         return list(_number_groups(column, values.astype(float)))
     cells = values.astype(str).fillna("")
@@ -103,19 +113,21 @@ def _scale_groups(column: str, values: "pd.Series[Any]") -> list[Group]:
     except InputError as error:
         warnings.warn(f"The column {column!r} is not searched by its order. {error}", stacklevel=2)
         return []
-    if _is_a_scale(days):
+    if _has_an_order(days):
         return list(_day_groups(column, days))
-    return list(_number_groups(column, numbers)) if _is_a_scale(numbers) and days.isna().all() else []
+    if _has_an_order(numbers) and days.isna().all():  # a column that mixes dates with numbers has no one order
+        return list(_number_groups(column, numbers))
+    return []
 
 
 def candidate_groups(traits: pd.DataFrame) -> Iterator[Group]:
-    "Every group that the columns give. The column `class` is always one of categories."
+    "Every candidate slice that the columns of `traits` give. The column `class` always holds categories."
     for name, values in traits.items():
         column = str(name)
         if values.dtype == bool:
             yield Group(column, column, f"with the {column}", values.to_numpy())
             continue
-        on_a_scale = _scale_groups(column, values) if column != "class" and _is_a_scale(values) else []
+        on_a_scale = _ordered_groups(column, values) if column != "class" and _has_an_order(values) else []
         yield from on_a_scale or _category_groups(column, values)
 
 
@@ -125,7 +137,10 @@ _LEAST_GAP = 0.05
 
 
 def _log_chance(members: NDArray[np.bool_], wrong: NDArray[np.bool_]) -> float:
-    "The logarithm of the chance that a random group of this size has as many errors; or 0, if it is not worth testing."
+    """The log of Fisher's exact p: the chance that a random group of this size would have so many errors.
+
+    It is 0, which is never significant, if the group or the rest is tiny, or the group is under 5 points worse.
+    """
     from scipy.stats import hypergeom
 
     if not FEWEST <= members.sum() <= len(members) - FEWEST:
@@ -137,7 +152,10 @@ def _log_chance(members: NDArray[np.bool_], wrong: NDArray[np.bool_]) -> float:
 
 # %% ../../nbs/diagnosis/slices.ipynb #9d7a5aa3
 def _is_worse_within_classes(members: NDArray[np.bool_], wrong: NDArray[np.bool_], classes: NDArray[Any]) -> bool:
-    "Whether being in the group goes with being wrong, by two standard errors, once each class's means are taken out."
+    """Whether a group does worse than other inputs of the same classes, and does not merely hold a hard class.
+
+    This is Mantel and Haenszel's test, which must reach two standard errors.
+    """
     both = pd.DataFrame({"member": members, "wrong": wrong}).astype(float)
     class_means = both.groupby(classes).transform("mean")
     covariance = (both - class_means).prod(axis=1).sum()
@@ -146,7 +164,10 @@ def _is_worse_within_classes(members: NDArray[np.bool_], wrong: NDArray[np.bool_
 
 
 def _log_chance_over_sources(members: NDArray[np.bool_], wrong: NDArray[np.bool_], sources: NDArray[Any]) -> float:
-    "Like `_log_chance`, when the items of one source go together: a score test with one term for each source."
+    """The log of the p-value that a group does worse, when items of one source are not independent.
+
+    The objects of one photo are found or missed together, so this score test has one term for each source.
+    """
     from scipy.stats import norm
 
     terms = pd.Series((members - members.mean()) * (wrong - wrong.mean())).groupby(sources).sum()
@@ -155,30 +176,35 @@ def _log_chance_over_sources(members: NDArray[np.bool_], wrong: NDArray[np.bool_
 
 # %% ../../nbs/diagnosis/slices.ipynb #f6e58372
 def _weakest(groups: list[Group], rest: pd.DataFrame) -> Group | None:
-    "The group that most surely does worse among the `rest`: rows, by position, with `wrong`, `class` and any `source`."
+    """The group that most surely does worse than the others among the `rest`, or `None` if none surely does.
+
+    `rest` has the inputs that no earlier slice took, indexed by position, with the columns `wrong`, `class` and perhaps
+    `source`. The p-value is corrected for the number of groups. Several columns may describe one group, so the first
+    column that is nearly as significant as the best is chosen.
+    """
     wrong = rest["wrong"].to_numpy()
-    bound = math.log(_ALPHA / max(1, len(groups)))
-    passed = []
+    log_threshold = math.log(_ALPHA / max(1, len(groups)))
+    significant = []
     for group in groups:
         members = group.members[rest.index]
         log_chance = _log_chance(members, wrong)
-        if log_chance >= bound:
+        if log_chance >= log_threshold:
             continue
         if group.column != "class" and not _is_worse_within_classes(members, wrong, rest["class"].to_numpy()):
             continue
-        if "source" in rest and _log_chance_over_sources(members, wrong, rest["source"].to_numpy()) >= bound:
+        if "source" in rest and _log_chance_over_sources(members, wrong, rest["source"].to_numpy()) >= log_threshold:
             continue
-        passed.append((log_chance, group))
-    if not passed:
+        significant.append((log_chance, group))
+    if not significant:
         return None
-    best = min(log_chance for log_chance, _ in passed)
-    column = next(group.column for log_chance, group in passed if log_chance < 0.7 * best)
-    return min((pair for pair in passed if pair[1].column == column), key=lambda pair: pair[0])[1]
+    best = min(log_chance for log_chance, _ in significant)
+    column = next(group.column for log_chance, group in significant if log_chance < 0.7 * best)
+    return min((pair for pair in significant if pair[1].column == column), key=lambda pair: pair[0])[1]
 
 
 # %% ../../nbs/diagnosis/slices.ipynb #e8fea178
 def _error_rate(rows: pd.DataFrame) -> Estimate:
-    "The share of the rows that are `wrong`. Those of one `source` go together."
+    "The share of the rows that are `wrong`, with an interval. Rows of one `source` count as one cluster."
     if "source" in rows:
         return clustered(rows["wrong"], rows["source"])
     return wilson(int(rows["wrong"].sum()), len(rows))
@@ -219,9 +245,10 @@ def weak_slices(
     sources: ArrayLike | None = None,
     errors: ArrayLike | None = None,
 ) -> list[Finding]:
-    """Up to three groups, by the columns of `traits`, that are more often `wrong`. Its index names the examples.
+    """Find up to three groups of inputs, described by the columns of `traits`, that are more often `wrong`.
 
-    Items that have one of the `sources` in common go together. For a regression, `errors` says how far each is off.
+    The index of `wrong` gives the ids of each finding's examples. `sources` says which items came from one input, such
+    as the objects of a photo, and so are not independent. For a regression, `errors` says how far each answer is off.
     """
     rows = pd.DataFrame({"id": wrong.index, "wrong": wrong.to_numpy(bool)})
     rows["class"] = traits["class"].to_numpy() if "class" in traits else 0
@@ -252,7 +279,10 @@ def check_columns(columns: pd.DataFrame | None, suite: Suite) -> None:
 
 
 def trait_table(subject: Subject, suite: Suite, columns: pd.DataFrame | None = None) -> pd.DataFrame:
-    "By each input's id, the user's `columns` and then its traits. A column with a trait's name gets '(given)' added."
+    """The table to search for slices, indexed by id: the user's `columns`, and then traits such as brightness.
+
+    The task or the modality supplies the traits. A user's column that has a trait's name gets "(given)" added.
+    """
     check_columns(columns, suite)
     ids = pd.Index(suite.ids, name="id")
     supplier = hook("traits", subject.task, suite.modality)
@@ -265,7 +295,7 @@ def trait_table(subject: Subject, suite: Suite, columns: pd.DataFrame | None = N
 
 
 def _searched_by(traits: pd.DataFrame) -> str:
-    "The columns, in a few words."
+    "The names of the columns that were searched, as a short phrase for the report."
     names = list(dict.fromkeys("common words" if str(name).startswith("word “") else str(name) for name in traits))
     return ", ".join(names[:10]) + (f" and {len(names) - 10} more columns" if names[10:] else "")
 
@@ -297,7 +327,9 @@ def find_slices(
     findings = []
     for finding in weak_slices(traits, wrong, noun=noun, sources=sources, errors=answers.get("error")):
         errors = answers.iloc[list(map(int, finding.examples))]
-        findings.append(replace(finding, examples=tuple(errors.index.unique()), pictures=pictured(errors, suite)))
+        findings.append(
+            replace(finding, examples=tuple(errors.index.unique()), pictures=captioned_examples(errors, suite))
+        )
     if len(traits) < 2 * FEWEST or traits.columns.empty:
         return Diagnosis(findings)
     return Diagnosis(findings, {"slice": f"among {len(traits):,} {noun}s, by {_searched_by(traits)}"})

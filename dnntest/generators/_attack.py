@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..core.errors import InputError
-from ..core.gradients import check_gradient, differentiable
+from ..core.gradients import check_gradient, differentiable_outputs
 from ..core.subject import Subject
 from ..core.suite import Batch
 from .diversity import Diversity
@@ -49,4 +49,4 @@ class Attack(Generator):
         check_gradient(subject, like, name)
         if self.diversity and self.group:
             return self.diversity._attach(subject, like)
-        return lambda batch: (differentiable(subject, batch), 0.0)
+        return lambda batch: (differentiable_outputs(subject, batch), 0.0)

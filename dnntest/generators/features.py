@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_choice, check_number, check_whole
-from ..core.gradients import check_gradient, differentiable, gradient
+from ..core.gradients import check_gradient, differentiable_outputs, gradient
 from ..core.latent import LatentModel
 from ..core.seeding import normal
 from ..core.subject import Subject
@@ -111,7 +111,9 @@ class FeaturePerturbations(Prepared):
                 x = self._drawn(ranges, z[rows], conditions[rows], shift)
                 shown = self._shown(x.detach())
                 y = expected[rows]
-                margin = subject.task.margin(differentiable(subject, picked(batch, rows, shown + (x - x.detach()))), y)
+                margin = subject.task.margin(
+                    differentiable_outputs(subject, picked(batch, rows, shown + (x - x.detach()))), y
+                )
                 delta.grad = torch.zeros_like(delta).index_copy_(
                     0, rows, gradient(margin.sum(), shift, subject, sloped=not step)
                 )

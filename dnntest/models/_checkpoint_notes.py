@@ -24,7 +24,7 @@ from torch import nn
 
 from .._runtime.files import file_and_key, read_text
 from .._runtime.formats import if_damaged
-from ..core.classes import in_order
+from ..core.classes import ordered_class_names
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ._weights import read_checkpoint
@@ -60,7 +60,7 @@ def noted_classes(notes: Mapping[str, Any], module: nn.Module) -> tuple[str, ...
     widths = [layer.weight.shape[0] for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     for key in _CLASS_KEYS:
         with suppress(InputError):  # they are not numbered from 0
-            names = in_order(notes[key]) if isinstance(notes.get(key), list | tuple | Mapping) else None
+            names = ordered_class_names(notes[key]) if isinstance(notes.get(key), list | tuple | Mapping) else None
             if names and widths and len(names) == max(widths[-1], 2) and names[0] != "LABEL_0":
                 return names
     return None

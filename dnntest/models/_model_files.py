@@ -25,7 +25,7 @@ from .._runtime.devices import set_while
 from .._runtime.extras import require
 from .._runtime.formats import if_damaged
 from ..core.calling import exported_shape
-from ..core.classes import in_order
+from ..core.classes import ordered_class_names
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 
@@ -120,5 +120,5 @@ def model_in_file(path: Path) -> tuple[Callable[..., Any], Preprocessing, tuple[
     names = stated.get("names")
     if isinstance(names, dict) and all(str(key).isdecimal() for key in names):
         names = {key: str(name) for key, name in names.items()}  # a class may be called by a number
-    classes = in_order(names) if isinstance(names, list | tuple | dict) else None
+    classes = ordered_class_names(names) if isinstance(names, list | tuple | dict) else None
     return model, Preprocessing(size=size, channels=channels, assumed=True), classes

@@ -28,7 +28,7 @@ from .._runtime.source import module_file
 from ..core.calling import is_pipeline
 from ..core.errors import DnntestError, InputError
 from ..core.estimators import is_estimator
-from ..core.modules import closed_part, unwrapped
+from ..core.modules import opaque_part, unwrapped
 from ..core.subject import Subject
 from ._checkpoint_notes import noted_classes, noted_preprocessing, notes_in
 from ._model_files import ENDINGS, model_in_file
@@ -162,7 +162,7 @@ def _users_own(source: str, rest: str, device: Any, options: dict[str, Any]) -> 
         subject = from_timm(built, **options)
     else:
         subject = built.replace(**options) if isinstance(built, Subject) else Subject(built, **options)
-    movable = isinstance(subject.model, nn.Module) and not re.search("quantised|exported", closed_part(subject.model))
+    movable = isinstance(subject.model, nn.Module) and not re.search("quantised|exported", opaque_part(subject.model))
     return subject.replace(device=device or subject.chosen_device or (choose_device() if movable else None))
 
 

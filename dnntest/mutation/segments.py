@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_whole
-from .._runtime.memory import capped, within_memory
+from .._runtime.memory import memory_capped, within_memory
 from .._runtime.progress import progress
 from ..core.errors import InputError
 from ..core.oracle import check_repeatable
@@ -67,7 +67,7 @@ def segment_scores(
                     mutant.seed for mutant in segment_mutants(operator, item, segment, mutations=mutations, seed=seed)
                 ]
                 parts = []
-                size = capped(subject, 512, len(seeds))
+                size = memory_capped(subject, 512, len(seeds))
                 for start in range(0, len(seeds), size):
                     randoms = list(map(np.random.default_rng, seeds[start : start + size]))
                     with Patch(twin.require_module("Mutation")) as patch:

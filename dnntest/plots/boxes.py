@@ -14,7 +14,7 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
-from ..core.boxes import Role, drawn, objects, unpack
+from ..core.boxes import Role, draw_boxes, objects, unpack
 from ..core.subject import Subject
 from ..core.suite import Suite
 from .images import gallery
@@ -31,7 +31,7 @@ def with_boxes(columns: Mapping[str, Suite], *, subject: Subject | None = None, 
         found = objects([], [], (0, 0)) if rows is None else unpack(rows[0])
         names = (subject or one).classes
         small = ImageOps.contain(image.convert("RGB"), (240, 240))
-        drawn(
+        draw_boxes(
             small,
             found[found["role"] == Role.EXPECTED],
             lambda i: names[i] if names else str(i),

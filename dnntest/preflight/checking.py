@@ -33,7 +33,7 @@ from .feeding import can_check_feeding, check_feeding
 from .photos import check_size, kept_in_memory, skipping
 from ..stats import Estimate, clustered, wilson
 from ..testing import Clean, Timer
-from ..testing.asking import UNPARSED, UnparsedError, ask, joined_batches, said, surviving
+from ..testing.asking import UNPARSED, UnparsedError, ask, error_in_words, joined_batches, surviving
 from ..testing.trials import is_costly
 
 
@@ -108,7 +108,7 @@ def _no_answer(subject: Subject, error: Exception) -> Exception:
         return InputError(f"No answer of {subject.name} could be parsed. Check the prompt, and what the task expects.")
     if isinstance(error, DnntestError):
         return error
-    return InputError(f"{subject.name} answered no input. It raised {said(error)}. Mend the model.")
+    return InputError(f"{subject.name} answered no input. It raised {error_in_words(error)}. Mend the model.")
 
 
 def clean_pass(
@@ -144,7 +144,7 @@ def clean_pass(
     answered = torch.cat([reply.answered for reply in replies]).nonzero()[:, 0]
     outputs = joined_batches([reply.outputs for reply in replies])
     answers = joined_batches([reply.answers for reply in replies])
-    reasons = {item: said(error) for item, error in errors.items()}
+    reasons = {item: error_in_words(error) for item, error in errors.items()}
     return Answered(suite[answered], outputs, answers, float(np.median(paces))), reasons
 
 

@@ -18,7 +18,7 @@ from .._runtime.checks import check_whole
 from .._runtime.items import Batched
 from .._runtime.memory import within_memory
 from .._runtime.progress import progress
-from ..core.classes import thin_classes, too_few
+from ..core.classes import thin_classes, too_few_in_words
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -159,7 +159,7 @@ class RepairReport:
     def __repr__(self) -> str:
         counts = ", ".join(f"{n} {verdict}" for verdict, n in self.properties["verdict"].value_counts().items())
         accuracy = f"clean accuracy {self.accuracy_before} to {self.accuracy_after}"
-        unchecked = f"; not checked: {too_few(self.unchecked)}" if self.unchecked else ""
+        unchecked = f"; not checked: {too_few_in_words(self.unchecked)}" if self.unchecked else ""
         return f"RepairReport(properties: {counts}; {accuracy}{unchecked})"
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .._runtime.checks import check_choice
 from ..core.errors import InputError, OutputError
-from ..core.gradients import differentiable
+from ..core.gradients import differentiable_outputs
 from ..core.oracle import expected_of
 from ..core.recipe import Recipe
 from ..core.seeding import repeatable_training
@@ -42,7 +42,7 @@ _Losses = Callable[[Tensor], Tensor]
 
 def _answer_losses(subject: Subject, suite: Suite) -> _Losses:
     labels = expected_of(subject, suite)
-    return lambda rows: subject.task.loss(differentiable(subject, suite.batch(rows)), labels[rows])
+    return lambda rows: subject.task.loss(differentiable_outputs(subject, suite.batch(rows)), labels[rows])
 
 
 def _triplet_losses(subject: Subject, suite: Suite, sources: Suite | None, margin: float, replayed: bool) -> _Losses:
@@ -62,7 +62,7 @@ def _triplet_losses(subject: Subject, suite: Suite, sources: Suite | None, margi
 
     def losses(rows: Tensor) -> Tensor:
         three = suite.batch(rows), sources.batch(positives[rows]), sources.batch(negatives[rows])
-        anchors, near, far = (differentiable(subject, batch) for batch in three)
+        anchors, near, far = (differentiable_outputs(subject, batch) for batch in three)
         return subject.task.triplet_loss(anchors, near, far, margin)
 
     return losses

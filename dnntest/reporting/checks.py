@@ -8,8 +8,8 @@ __all__ = [
     "MOST_WORSE",
     "Check",
     "worst_outcome",
-    "check_share",
-    "within",
+    "validate_share",
+    "limit_check",
     "copies_check",
     "number_as_json",
     "rate_as_json",
@@ -51,7 +51,7 @@ def worst_outcome(checks: Iterable[Check]) -> str | None:
     return next((outcome for outcome in ("failed", "undecided", "passed") if outcome in outcomes), None)
 
 
-def check_share(name: str, share: float) -> None:
+def validate_share(name: str, share: float) -> None:
     "Raise unless a limit is a share. A limit of 5 is surely meant as 5%, and would pass anything."
     if isinstance(share, bool) or not (isinstance(share, Real) and 0 <= float(share) <= 1):
         raise InputError(f"{name} is a share from 0 to 1, not {share!r}. Divide a percentage by 100.")
@@ -66,30 +66,37 @@ def _growth_to_decide(rate: float, room: float, reach: float) -> float:
     )  # with no failure, the bound falls as the sample grows
 
 
-def within(
+def limit_check(
     name: str, found: Estimate, limit: float, inputs: int, tests: int, *, at_least: bool = False, noun: str = "image"
 ) -> Check:
-    "Whether a rate, measured by so many `tests` on so many `inputs`, is at most the limit, or `at_least` it."
+    """Check a measured rate against a limit. It must be at most the limit, or with `at_least`, at least the limit.
+
+    The check fails if the rate itself is on the wrong side, and passes if its whole interval is on the right side.
+    Otherwise it is undecided, and the counts of `inputs` and `tests` are used to say how many more would decide it.
+    """
     worst = found.low if at_least else found.high
     side = "below" if at_least else "above"
-    room = found.value - limit if at_least else limit - found.value
-    reach = abs(worst - found.value)
-    if room < 0:
+    distance_to_limit = found.value - limit if at_least else limit - found.value
+    interval_reach = abs(worst - found.value)
+    if distance_to_limit < 0:
         return Check(name, "failed", f"The {name} of {found.value:.2%} is {side} {limit:.2%}.")
 
     asks_perfection = limit == (1 if at_least else 0)
     fewest = FEWEST if asks_perfection else _FEWEST_TO_PASS
-    if inputs >= fewest and (asks_perfection or reach <= room):
+    if inputs >= fewest and (asks_perfection or interval_reach <= distance_to_limit):
         return Check(name, "passed", f"The {name} is {found.value:.2%} ({found.low:.2%} to {found.high:.2%}).")
 
-    growth = max(fewest / max(inputs, 1), 0 if asks_perfection else _growth_to_decide(found.value, room, reach))
+    growth = max(
+        fewest / max(inputs, 1),
+        0 if asks_perfection else _growth_to_decide(found.value, distance_to_limit, interval_reach),
+    )
     cure = "No sample would decide a rate that is at the limit."
     if math.isfinite(growth):
         more_tests = math.ceil((growth - 1) * tests)
         more_inputs = math.ceil((growth - 1) * inputs)
         cure = f"About {more_tests:,} more tests, on {more_inputs:,} more {noun}s, would decide it."
     doubt = f"on {inputs:,} {noun}s the true rate could be {worst:.2%}, which is {side} {limit:.2%}"
-    if reach <= room:
+    if interval_reach <= distance_to_limit:
         doubt = f"{inputs:,} {noun}s are too few"
     return Check(name, "undecided", f"The {name} is {found.value:.2%}, but {doubt}. {cure}")
 

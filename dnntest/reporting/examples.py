@@ -9,7 +9,7 @@ __all__ = ["shown_change", "illustrations", "extent_in_words"]
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..core.finding import picture_address
+from ..core.finding import picture_url
 from ..core.modality import Modality
 from ..core.task import Task
 from .marking import marked, named_characters
@@ -23,7 +23,7 @@ def shown_change(modality: Modality, before: Any, after: Any) -> dict[str, Any]:
     if isinstance(source, str) or isinstance(changed, str):
         texts = str(source), str(changed)
         return {"marked": marked(*texts), "characters": named_characters(*texts)}
-    addresses = {"before": picture_address(source, 512), "after": picture_address(changed, 512)}
+    addresses = {"before": picture_url(source, 512), "after": picture_url(changed, 512)}
     return addresses | {"is_small": max(changed.size) <= 64}
 
 
@@ -33,7 +33,7 @@ def illustrations(task: Task, modality: Modality, item: Any, answers: Mapping[st
     if isinstance(picture, str) or not task.offers("illustrate"):
         return {}
     drawn = task.illustrate(picture, answers)
-    return {caption: picture_address(image, 512) for caption, image in drawn.items()}
+    return {caption: picture_url(image, 512) for caption, image in drawn.items()}
 
 
 # %% ../../nbs/reporting/examples.ipynb #0d1ca4ab

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from ..core.finding import picture_address
+from ..core.finding import picture_url
 
 # %% ../../nbs/reporting/lost_objects.ipynb #e7f8ae7e
 _SIDE = 640
@@ -68,7 +68,7 @@ def _cropped(image: Image.Image, box: NDArray[Any], colour: str) -> str:
     corner = ((box[:2] + box[2:] - side) / 2).round()
     crop = image.crop((corner[0], corner[1], corner[0] + side, corner[1] + side)).resize((160, 160))
     ImageDraw.Draw(crop).rectangle(((box - np.tile(corner, 2)) * 160 / side).tolist(), outline=colour, width=2)
-    return picture_address(crop)
+    return picture_url(crop)
 
 
 def lost_objects(
@@ -100,4 +100,4 @@ def lost_objects(
         entry = fault | {"number": number, "lost": is_lost}
         key.append(entry | {side: _cropped(*crop) for side, crop in crops.items() if number <= _MOST_CROPS})
     pictures = {"before": _numbered(before, marks_before), "after": _numbered(after, marks_after)}
-    return {side: picture_address(picture) for side, picture in pictures.items()} | {"key": key}
+    return {side: picture_url(picture) for side, picture in pictures.items()} | {"key": key}

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from PIL import Image
 
-from .._runtime.pages import data_address, render_file
+from .._runtime.pages import data_url, render_file
 from .display import CAPTION
 
 if TYPE_CHECKING:
@@ -34,10 +34,10 @@ def picture_text(image: "Tensor") -> str:
     if times > 1:
         enlarged = picture.resize((times * picture.width, times * picture.height), Image.Resampling.NEAREST)
         enlarged.save(file, "png", optimize=True)
-        return data_address(file.getvalue(), "png")
+        return data_url(file.getvalue(), "png")
     picture.thumbnail((_SIDE, _SIDE))
     picture.save(file, "jpeg", quality=80)
-    return data_address(file.getvalue(), "jpeg")
+    return data_url(file.getvalue(), "jpeg")
 
 
 # %% ../../nbs/studies/pictures.ipynb #bfadc53e
@@ -58,7 +58,7 @@ def _drawn(figure: Figure) -> tuple[str, int]:
     "A figure as a picture, and its width on a page."
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=150)
-    return data_address(compact_png(file.getvalue()), "png"), round(100 * figure.get_figwidth())
+    return data_url(compact_png(file.getvalue()), "png"), round(100 * figure.get_figwidth())
 
 
 def captioned(figures: Sequence[Figure], caption: str) -> Markup:

@@ -22,7 +22,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from .._runtime.items import Batched, Items, Storable
-from ..core.boxes import FIELDS, OBJECT, Boxes, Objects, Role, drawn, objects, pack, unpack
+from ..core.boxes import FIELDS, OBJECT, Boxes, Objects, Role, draw_boxes, objects, pack, unpack
 from ..core.classes import match_classes
 from ..core.errors import InputError
 from ..core.outputs import RawOutput
@@ -328,5 +328,5 @@ class Detection(Task):
             table = unpack(answer)
             counted = table[(table["role"] != Role.UNJUDGED) & (table["score"] >= (self.threshold or 0.5))]
             canvas = ImageOps.contain(picture.convert("RGB"), (480, 480))
-            pictures[f"{name} boxes"] = drawn(canvas, counted, self.name_of, "lime", canvas.width / picture.width)
+            pictures[f"{name} boxes"] = draw_boxes(canvas, counted, self.name_of, "lime", canvas.width / picture.width)
         return pictures

@@ -22,7 +22,7 @@ from .._runtime.items import Batched, Items
 from ..core.classes import name_key
 from ..core.errors import InputError, OutputError, OutputKindError
 from ..core.finding import Finding
-from ..core.outputs import RawOutput, check_one_head, extract
+from ..core.outputs import RawOutput, check_one_head, extract_tensor
 from ..core.preprocessing import Preprocessing
 from ..core.subject import Subject
 from ..core.suite import Suite
@@ -39,7 +39,7 @@ def _maps(raw: RawOutput, seen: tuple[int, int]) -> Tensor:
     "What the model gave as (N, C, H, W). Raises unless that could be the image that it has `seen`, at some scale."
     if raw.key is None:
         check_one_head(raw.value)
-    given = extract(raw.value, raw.key, None).detach()
+    given = extract_tensor(raw.value, raw.key, None).detach()
     maps = given[:, None] if given.ndim == 3 else given
     fault = f"For {len(raw.batch)} images of {seen[0]} x {seen[1]} the model gave shape {tuple(given.shape)}."
     if maps.ndim != 4 or len(maps) != len(raw.batch) or min(maps.shape[2:]) < min(2, *seen):

@@ -6,7 +6,7 @@
 __all__ = [
     "UNPARSED",
     "Call",
-    "said",
+    "error_in_words",
     "tallying",
     "surviving",
     "UnparsedError",
@@ -40,8 +40,8 @@ from ..tasks import Items
 
 
 # %% ../../nbs/testing/asking.ipynb #88d38473
-def said(error: BaseException) -> str:
-    "An error in one short line."
+def error_in_words(error: BaseException) -> str:
+    "An error as one short line for a report. Unless it is one of ours, the line starts with its type."
     text = " ".join(str(error).split())[:300].rstrip(".")
     return text if isinstance(error, DnntestError) else f"{type(error).__name__}: {text}"
 
@@ -51,7 +51,7 @@ _tally: ContextVar[Counter[str] | None] = ContextVar("tally", default=None)
 
 @contextmanager
 def tallying() -> Iterator[Counter[str]]:
-    "Counts each error that is survived inside the block, by its message."
+    "Yields a counter of the errors that `surviving` catches inside the block, by their messages."
     tally: Counter[str] = Counter()
     token = _tally.set(tally)
     try:
@@ -65,7 +65,10 @@ _ABOUT_THE_SET_UP = (OutputKindError, RandomModelError, UnreadableError)
 
 @contextmanager
 def surviving(enabled: bool = True) -> Iterator[list[Exception]]:
-    "Catches what a model may raise for some inputs only, and puts it in the list that it yields."
+    """Catch an error that the model raises inside the block, and put it in the list that this yields.
+
+    An error that shows the whole set-up to be wrong is raised all the same. So is every error, if not `enabled`.
+    """
     caught: list[Exception] = []
     try:
         yield caught
@@ -75,7 +78,7 @@ def surviving(enabled: bool = True) -> Iterator[list[Exception]]:
         caught.append(error.with_traceback(None) if isinstance(error, Exception) else RuntimeError("it called exit"))
         tally = _tally.get()
         if tally is not None:
-            tally[said(caught[-1])] += 1
+            tally[error_in_words(caught[-1])] += 1
 
 
 # %% ../../nbs/testing/asking.ipynb #9f50dda1
@@ -88,7 +91,11 @@ UNPARSED = "its answer could not be parsed"
 
 @dataclass(frozen=True)
 class Reply:
-    "The `outputs` and `answers` for the inputs that the mask `answered` picks. `errors` has the others, by position."
+    """What a model said for a batch of inputs, some of which may have got no answer.
+
+    `answered` is a mask over the batch. `outputs` and `answers` are for the answered inputs only. `errors` gives the
+    reason for each other input, by its position.
+    """
 
     outputs: Batched
     answers: Batched
@@ -97,7 +104,10 @@ class Reply:
 
 
 def reply_from(task: Task, outputs: Sequence[Batched], errors: Mapping[int, Exception], count: int) -> Reply:
-    "The reply to `count` inputs. `outputs` has, in order and in pieces, those of every input that is not in `errors`."
+    """Build the reply to a batch of `count` inputs. An answer that cannot be parsed becomes one of the errors.
+
+    `outputs` is a list of batches. Joined, they have an output for each input whose position is not in `errors`.
+    """
     answered = torch.ones(count, dtype=torch.bool)
     answered[list(errors)] = False
     if not answered.any():
@@ -131,7 +141,12 @@ def _outputs(call: Call, batch: Batch) -> Batched:
 
 
 def _one_at_a_time(call: Call, batch: Batch, groups: Sequence[str]) -> tuple[list[Batched], dict[int, Exception]]:
-    "The outputs of each input that gets any when it is alone, and the error of each other, by its position."
+    """Ask about each input of a batch alone, after the whole batch has raised.
+
+    Returns the outputs of the inputs that got one, and the errors of the others by position. `groups` names each
+    input's group, such as its change. After eight errors in a row in one group, the rest of it is given the last error
+    without being asked.
+    """
     outputs = []
     errors = {}
     errors_in_a_row: dict[str, list[Exception]] = defaultdict(list)
@@ -158,9 +173,11 @@ def ask(
     groups: Sequence[str] | None = None,
     call: Call | None = None,
 ) -> Reply:
-    """The subject's reply to a batch, which it is given `size` inputs at a time.
+    """Put a batch to the subject, `size` inputs at a time, and return its reply.
 
-    Unless it is to `survive` them, the model's errors are raised. `call` gets the outputs in place of the subject.
+    If the model raises, those inputs are retried one by one, and any that still raise are listed in the reply. Without
+    `survive` the error is raised instead. `groups` is passed to `_one_at_a_time`. `call`, if given, is called in place
+    of the subject.
     """
     call = call or subject
     groups = groups or [""] * len(batch)
@@ -175,9 +192,9 @@ def ask(
         if caught:
             if is_shortage(caught[0]):
                 size = max(1, len(piece) // 2)
-                vars(subject)["batch_cap"] = size
-            alone, refused = _one_at_a_time(call, piece, groups[start:stop])
-            outputs += alone
-            errors |= {start + position: error for position, error in refused.items()}
+                vars(subject)["batch_cap"] = size  # so that later batches are smaller too
+            single_outputs, single_errors = _one_at_a_time(call, piece, groups[start:stop])
+            outputs += single_outputs
+            errors |= {start + position: error for position, error in single_errors.items()}
         start = stop
     return reply_from(subject.task, outputs, errors, len(batch))

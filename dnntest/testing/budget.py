@@ -50,24 +50,31 @@ class Timer:
         return self.used >= 1
 
     def room(self, done: int) -> float:
-        "How many more things would fit, if all that is gone was spent on `done` of them."
+        "How many more items would fit in the allowance, at the pace of the `done` items so far."
         used = self.used
         return round(done * max(1 / used - 1, 0), 6) if used else math.inf
 
     def chunks(self, count: int, *, first: int, most: int) -> Iterator[range]:
-        "The positions up to `count`, in runs of at most `most`, while they fit. The `first` few are always given."
+        """Split `range(count)` into chunks, and stop giving them when the allowance has no room for more.
+
+        The caller does its work between chunks, which shows the pace. The first chunk has `first` positions, and is
+        always given. No later one has more than `most`.
+        """
         done = 0
         size = first
         while size > 0 and done < count:
             chunk = range(done, min(done + size, count))
             yield chunk
             done = chunk.stop
-            size = math.floor(min(most, 4 * done, self.room(done)))  # a pace from a few is not trusted for many
+            size = math.floor(min(most, 4 * done, self.room(done)))  # a pace measured on a few items is rough
 
 
 # %% ../../nbs/testing/budget.ipynb #31f3f158
 class Budget:
-    "So many `seconds`, of which some are `spent` already; or else a number of `tests`, however long they take."
+    """What a whole job may spend: a number of `seconds`, of which some may be `spent` already.
+
+    If a number of `tests` is given, that is the limit instead, and time does not count.
+    """
 
     def __init__(
         self,
@@ -101,19 +108,22 @@ class Budget:
         return max(self.seconds - self.spent, 0)
 
     def watch(self, *subjects: Subject) -> None:
-        "Share out these subjects' requests too. A model has a cap if it has the attribute `requests_left`."
+        "Also ration the requests to these subjects' models, if they have a cap in the attribute `requests_left`."
         self._models = [subject.model for subject in subjects]
 
     def requests_left(self) -> float:
-        "The requests that the most nearly capped model may still get."
+        "The fewest requests that any watched model may still get. With no cap it is infinite."
         caps = [getattr(model, "requests_left", None) for model in self._models]
         return min((cap for cap in caps if cap is not None), default=math.inf)
 
     def timer(self, share: float, *, less: float = 0) -> Timer:
-        "A timer for that share of what is left, `less` so many seconds."
+        "A timer for one step, which may use this `share` of what is left, minus `less` seconds."
         seconds = share * self.left - less
         return Timer(seconds, share * self.requests_left(), now=self.now, requests_left=self.requests_left)
 
     def most(self, *, tests_each: float, least: int) -> int:
-        "How many things to do at most, if each is worth so many tests. Only a fixed number of tests limits that."
+        """How many items a step may handle when the budget is a number of tests: one for every `tests_each` tests.
+
+        It is never under `least`. A budget of seconds sets no such limit, since a timer stops the step.
+        """
         return max(least, int(self.tests / tests_each)) if self.tests else sys.maxsize

@@ -27,10 +27,11 @@ from ..transforms.mixing import Steps
 # %% ../../nbs/testing/failures.ipynb #03c38acf
 @dataclass(frozen=True)
 class Failure:
-    """The source at `row`, after a `change` by an `extent` with a `seed`.
+    """One failed test: the source input at `row` of its suite, after a `change` at an `extent` with a `seed`.
 
     The changed input `x`, the `expected` answer and the model's `answer` are each a batch of one. `smallest` says that
-    shrinking went as far as it can. A text that was cut down to a few `edits` is no longer made by its change.
+    shrinking went as far as it can. If a text was shrunk, its `edits` make it from the source, and the change no longer
+    does.
     """
 
     change: Transformation
@@ -51,7 +52,7 @@ class Failure:
 
 
 def failure_at(trial: Trial, position: int) -> Failure:
-    "One test of a trial, copied out of it, with its input in as few bytes as lose nothing."
+    "Copy the test at `position` out of a trial, so that the trial can be freed. Its input is compressed losslessly."
     one = slice(position, position + 1)
     return Failure(
         trial.tests.changes[position],
@@ -66,7 +67,7 @@ def failure_at(trial: Trial, position: int) -> Failure:
 
 # %% ../../nbs/testing/failures.ipynb #18f2d40d
 def _steps(failure: Failure, *, rounded: bool) -> str:
-    "The JSON list of the steps that make a failure's input."
+    "The steps that make a failure's input again from its source, as JSON. `rounded` adds rounding to 8 bits."
     if failure.edits is None:
         steps = [Steps([failure.change])(0, failure.extent, failure.seed)]
     else:
@@ -77,7 +78,11 @@ def _steps(failure: Failure, *, rounded: bool) -> str:
 
 
 def as_suite(failures: Sequence[Failure], subject: Subject, sources: Suite, right: Batched) -> Suite:
-    "The failures that were made from these `sources`, whose `right` answers show what kind of label there is."
+    """Make a suite of failures, labelled with the answers that they should get. Its provenance says how each was made.
+
+    `sources` is the suite that they were made from. `right` has its right answers, and serves only to give an empty
+    suite the right type of label.
+    """
     rows = torch.tensor([failure.row for failure in failures], dtype=torch.long)
     source_ids = [sources.ids[failure.row] for failure in failures]
     names = [failure.change.name for failure in failures]

@@ -19,19 +19,23 @@ from .._runtime.checks import check_whole
 from .._runtime.items import Batched
 from .._runtime.memory import within_memory
 from ..core.errors import InputError
-from ..core.oracle import FEW, check_alone, confirm
+from ..core.oracle import FEW, check_alone, check_same_again
 from ..core.subject import Subject, check_subject
 from ..core.suite import Batch, Suite, check_suite
 from ..core.task import Task
 from ..core.transformation import Transformation
-from .asking import UNPARSED, Reply, said, surviving
+from .asking import UNPARSED, Reply, error_in_words, surviving
 from .plans import Wanted, ladders
 from .trials import Clean, Rule, Tester, Tests, Trial, Unanswered
 
 
 # %% ../../nbs/testing/running.ipynb #a2e5649b
 def _clean_pass(tester: Tester, batch: Batch, truth: Batched | None, is_first: bool) -> tuple[Reply, Clean, Tensor]:
-    "The reply to a batch, what a change must keep of each answer, and a mask of the answers that can be tested."
+    """Ask the model about a batch of unchanged inputs.
+
+    Returns its reply; the answers that a change must keep; and a mask of the answered inputs that can be tested, which
+    with `truth` are those that it got right. On the first batch, it also checks that the model answers repeatably.
+    """
     [subject] = tester.subjects
     reply = tester.ask(subject, batch)
     usable = torch.ones(len(reply.answers), dtype=torch.bool)
@@ -39,7 +43,7 @@ def _clean_pass(tester: Tester, batch: Batch, truth: Batched | None, is_first: b
         return reply, Clean(reply.answers, reply.outputs), usable
     if is_first:
         with surviving(tester.survive):
-            confirm(subject, batch[reply.answered], reply.outputs, usable)
+            check_same_again(subject, batch[reply.answered], reply.outputs, usable)
             check_alone(subject, batch[reply.answered], reply.outputs)
     starts = reply.answers
     if truth is not None:
@@ -51,7 +55,10 @@ def _clean_pass(tester: Tester, batch: Batch, truth: Batched | None, is_first: b
 def _tests_of(
     change: Any, ladder: Sequence[float], subject: Subject, batch: Batch, clean: Clean, usable: Tensor, seed: int
 ) -> Iterator[Tests]:
-    "For each extent, the tests of one change on the `usable` inputs of a batch. Their rows are positions in it."
+    """For each extent of the `ladder`, the tests of one change on the `usable` inputs of a batch.
+
+    A test's row is its source's position in the batch.
+    """
     if isinstance(change, Transformation):
         rows = usable.nonzero()[:, 0]
         seeds = change.item_seeds([batch.ids[row] for row in rows.tolist()], seed)
@@ -63,7 +70,7 @@ def _tests_of(
 
 
 def _plan(subject: Subject, suite: Suite, changes: Any) -> list[tuple[Any, list[float]]]:
-    "Each change with its extents. A rule has none."
+    "Pair each of the user's changes with the extents to try. A rule takes no extent, and gets one NaN."
     if changes is None or isinstance(changes, Mapping):
         return list(ladders(subject, suite, changes).items())
     listed = list(changes) if isinstance(changes, Iterable) else [changes]
@@ -78,7 +85,7 @@ def _plan(subject: Subject, suite: Suite, changes: Any) -> list[tuple[Any, list[
 
 # %% ../../nbs/testing/running.ipynb #8fcddb6d
 def _rows(trial: Trial, task: Task, clean: Clean | None) -> pd.DataFrame:
-    "A row for each answered test. Given what the subject made of the `clean` inputs, the row has the answers too."
+    "A table with a row for each answered test. If the `clean` results are given, the rows have the answers too."
     columns = trial.columns()
     if clean is not None:
         before = task.answers(cast(Batched, clean.outputs)[trial.tests.rows])
@@ -87,7 +94,7 @@ def _rows(trial: Trial, task: Task, clean: Clean | None) -> pd.DataFrame:
 
 
 def _table(answered: list[pd.DataFrame], unanswered: list[Unanswered]) -> pd.DataFrame:
-    "The rows of the tests that were answered, and then of those that were not."
+    "Join the rows of the answered tests and of the unanswered ones, which say why in `unparsed` or `raised`."
     none = pd.DataFrame({"source": [], "change": [], "extent": [], "failed": []})
     lost = [pd.DataFrame(unanswered, columns=["source", "change", "extent", "why"])] if unanswered else []
     table = pd.concat([*(answered or [none]), *lost], ignore_index=True)
@@ -138,22 +145,25 @@ def run_tests(
             reply, clean, usable = _clean_pass(tester, batch, right, is_first=start == 0)
             start += len(batch)
             unanswered += [
-                Unanswered(batch.ids[i], "clean", math.nan, said(error)) for i, error in reply.errors.items()
+                Unanswered(batch.ids[i], "clean", math.nan, error_in_words(error)) for i, error in reply.errors.items()
             ]
             if not usable.any():
                 continue
             batch = batch[reply.answered].to(subject.device)
             for change, ladder in plan:
                 for tests in _tests_of(change, ladder, subject, batch, clean, usable, seed):
-                    trial = _tried(tester, tests, batch, clean)
+                    trial = _run_and_recheck(tester, tests, batch, clean)
                     unanswered += trial.unanswered
                     if len(trial):
                         tables[change.name].append(_rows(trial, subject.task, clean if answers else None))
     return _table([rows for of_change in tables.values() for rows in of_change], unanswered)
 
 
-def _tried(tester: Tester, tests: Tests, batch: Batch, clean: Clean) -> Trial:
-    "The trial of these tests. While failures are still rechecked, so are their sources, whose answer may be the fluke."
+def _run_and_recheck(tester: Tester, tests: Tests, batch: Batch, clean: Clean) -> Trial:
+    """Run these tests on a batch. While failures are still being asked about twice, so are their sources.
+
+    If a model answers at random, it may be the unchanged input's answer that was the fluke.
+    """
     [subject] = tester.subjects
     is_rechecking = tester.rechecks_left[subject] > 0
     sources = batch if len(tests) == len(batch) else batch.take(tests.rows)
@@ -161,5 +171,5 @@ def _tried(tester: Tester, tests: Tests, batch: Batch, clean: Clean) -> Trial:
     if is_rechecking and clean.outputs is not None:
         suspects = torch.isin(torch.arange(len(batch)), trial.tests.rows[trial.failed])
         with surviving(tester.survive):
-            confirm(subject, batch, clean.outputs, suspects)
+            check_same_again(subject, batch, clean.outputs, suspects)
     return trial

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..core.seeding import derive_seed
 from ..core.suite import Batch, Suite
 from .budget import Timer
-from .plans import Ladders, passes
+from .plans import Ladders, rounds
 from .trials import Clean, Tester, Tests, Trial, is_costly
 
 # %% ../../nbs/testing/sweeps.ipynb #7bf459ed
@@ -23,14 +23,14 @@ _MOST_NUMBERS = 2**25  # in the inputs of one trial
 
 
 def _largest_trial(tester: Tester, change_count: int) -> int:
-    "The most tests to make at once."
+    "The most tests to run in one trial: about a batch for each change, or fewer if memory would not hold them."
     size = min(tester.size_for(subject) for subject in tester.subjects)
     fitting_memory = _MOST_NUMBERS // max(tester.suite.item_size, 1)
     return min(max(size, 2) * change_count, max(2 * size, fitting_memory))
 
 
 def _planned(rows: Tensor, plan: Ladders, ids: Sequence[str], seed: int) -> Tests:
-    "The tests that these rows of (input, change, rung) stand for."
+    "Turn rows of (input, change, rung), each a position, into the tests that they stand for."
     changes = list(plan)
     names = [change.name for change in changes]
     extents = list(plan.values())
@@ -61,11 +61,11 @@ def sweep(
     seed: int = 0,
     doubted: Callable[[], Tensor] | None = None,
 ) -> Iterator[list[Trial]]:
-    """Trials of the `plan` on the tester's suite, one for each of its subjects at a time.
+    """Run the tests of a `plan` in an order that may stop anywhere. Yields lists with a trial for each subject.
 
-    `clean` is what each subject made of the whole suite. It stops at the `most` tests, or when the `timer` is up and
-    the `least` are made: by default two for each change, or one for every four if a pass is costly. `doubted` says
-    which changes to test more often, as for `passes`.
+    `clean` has each subject's results on the whole unchanged suite. It stops after `most` tests, or when the `timer` is
+    up, but never before `least` tests. By default that is two for each change, or for a slow model one for every four
+    changes. `doubted` says which changes to test more often, as for `rounds`.
     """
     timer = timer or Timer()
     suite = tester.suite
@@ -76,7 +76,7 @@ def sweep(
     tried = 0
     made = 0  # those that were not idle
     size = least
-    for waiting in passes(suite.ids, rungs, seed, doubted):
+    for waiting in rounds(suite.ids, rungs, seed, doubted):
         while len(waiting):
             size = min(size, largest, most - made if most else largest)
             if size < 1:
@@ -88,4 +88,6 @@ def sweep(
             tried += len(tests)
             made += len(tests) - len(trials[0].idle)
             room = timer.room(tried)
-            size = max(least - made, int(min(4 * tried, room / 2, largest)), int(room >= 1))
+            # The pace is rough, so a trial is at most four times the tests so far, and half of those that would fit.
+            affordable = int(min(4 * tried, room / 2, largest))
+            size = max(least - made, affordable, int(room >= 1))

@@ -19,19 +19,19 @@ from torch import Tensor
 from .._runtime.checks import check_whole
 from .._runtime.items import Batched
 from ..core.errors import InputError
-from ..core.oracle import FEW, Outcome, check_repeatable, confirm, expected_after
+from ..core.oracle import FEW, Outcome, check_repeatable, check_same_again, expected_after
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
 from ..core.task import Task
 from ..core.transformation import Transformation
-from .asking import Call, Reply, ask, reply_from, said, surviving
+from .asking import Call, Reply, ask, error_in_words, reply_from, surviving
 from ..transforms.mixing import apply_each
 
 
 # %% ../../nbs/testing/trials.ipynb #8c8760d4
 @runtime_checkable
 class Rule(Protocol):
-    "A change that says for itself which sources it is about, and when it is broken."
+    "A change that itself decides which inputs it applies to and what counts as a failure, as a relation does."
 
     name: str
 
@@ -42,7 +42,7 @@ class Rule(Protocol):
         "The changed inputs."
 
     def judged(self, task: Task, sources: Batch, before: Batched, after: Batched, seed: int) -> Outcome:
-        "What came of it, from the outputs `before` and `after` the change."
+        "The expected and actual answers, and which tests failed, from the outputs `before` and `after` the change."
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Tests:
         return len(self.rows)
 
     def take(self, positions: Tensor) -> "Tests":
-        "Those at these rising positions."
+        "The tests at these positions, which must be in rising order."
         if len(positions) == len(self):
             return self
         listed = positions.tolist()
@@ -84,7 +84,7 @@ class Tests:
 
 @dataclass(frozen=True)
 class Clean:
-    "What a subject made of some unchanged inputs: the `answers` that a change must keep, and its `outputs`, if known."
+    "A subject's results on unchanged inputs: the `answers` that a change must keep, and its `outputs`, if known."
 
     answers: Batched
     outputs: Batched | None = None
@@ -106,11 +106,14 @@ class Unanswered(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
-    """The `tests` that got an answer, with their `sources`, the `changed` inputs, and whether each `failed`.
+    """A batch of `tests` and their results, for the tests that got an answer.
 
-    `positions` says where they stood among the tests that were asked for. The others were `unanswered`, or were `idle`:
-    that lists the change of each test that altered nothing that the model reads. If the model samples, `noise` has for
-    each test the share of times that its source, asked again with no change, got another answer.
+    Each has its unchanged input in `sources`, its `changed` input, the `expected` answer, the model's `outputs` and
+    `answers`, and whether it `failed`. `positions` says where each stood among the tests that were asked for.
+
+    The other tests are either `unanswered`, or `idle`: their change altered nothing that the model reads, and only its
+    name is listed. If the model answers at random, `noise` has for each test how often its source got another answer
+    with no change at all.
     """
 
     tests: Tests
@@ -129,12 +132,12 @@ class Trial:
         return len(self.tests)
 
     def after_changes(self, task: Task, answers: Batched) -> Batched:
-        "What each test's change makes of its source's answer, among these `answers` for the whole suite."
+        "The right answer for each test's changed input, given the right `answers` for the whole unchanged suite."
         tests = self.tests
         return expected_after(task, answers[tests.rows], tests.changes, tests.extents, self.sources, tests.seeds)
 
     def columns(self) -> dict[str, Any]:
-        "A value for each test under `source`, `change`, `extent`, `failed` and any `noise`."
+        "The tests as columns of a table: `source`, `change`, `extent`, `failed` and any `noise`."
         columns = {
             "source": np.array(self.sources.ids, dtype=object),
             "change": np.array(self.tests.names, dtype=object),
@@ -145,16 +148,16 @@ class Trial:
 
 
 # %% ../../nbs/testing/trials.ipynb #2bf868b0
-def _reads_anew(subject: Subject, sources: Batch, changed: Batch) -> Tensor:
-    "A mask of the changed inputs that do not reach the model as the very tokens of their sources."
+def _needs_asking(subject: Subject, sources: Batch, changed: Batch) -> Tensor:
+    "A mask of the changed inputs that the model must be asked about. A text is exempt if its tokens are unchanged."
     if subject.tokeniser is None or not changed.modality.offers("texts"):
         return torch.ones(len(changed), dtype=torch.bool)
     tokens, lengths = subject.tokeniser([*sources.texts, *changed.texts])
     return torch.ne(*tokens.chunk(2)).any(1) | torch.ne(*lengths.chunk(2))
 
 
-def _part(batch: Batch, positions: Tensor) -> Batch:
-    "The items at these rising positions. If that is all of them, nothing is copied."
+def _items_at(batch: Batch, positions: Tensor) -> Batch:
+    "The items of a batch at these positions, which are in rising order. If that is all of them, nothing is copied."
     return batch if len(positions) == len(batch) else batch.take(positions)
 
 
@@ -166,7 +169,7 @@ def is_costly(suite: Suite) -> bool:
 
 @dataclass(frozen=True)
 class _AsGiven(Transformation):
-    "The change of a test whose input was made beforehand."
+    "Stands in for the change of a test whose input was changed beforehand. It does nothing."
 
     targets = "nothing"
 
@@ -178,12 +181,15 @@ _AS_GIVEN = _AsGiven()
 
 
 class Tester:
-    """Makes tests of the inputs of `suite`, for one or more `subjects`.
+    """Runs tests on inputs of `suite`: it makes the changed inputs, asks the `subjects`, and judges their answers.
 
     `eight_bit` rounds a changed image as a file would, so that a failure still fails when it is read from a PNG.
     `survive` lists the inputs that a model raises for, where otherwise the error would stop the run. `skip_idle` leaves
-    out a change that alters nothing that the model reads. So many of a subject's first failures get a `recheck`, and
-    one that samples is asked each source `repeats` more times. `call` gets the outputs in place of a lone subject.
+    out a change that alters nothing that the model reads.
+
+    The first `recheck` failures of each subject are asked about twice, to catch a model that answers at random. A
+    subject that is declared to do so is asked about each source `repeats` more times, to measure its noise. `call`, if
+    given, is called in place of the only subject.
     """
 
     def __init__(
@@ -213,10 +219,10 @@ class Tester:
         self._noise: dict[tuple[Subject, str], float] = {}
 
     def run(self, tests: Tests, sources: Batch, clean: Sequence[Clean], changed: Batch | None = None) -> list[Trial]:
-        """A trial for each subject, all of the same tests.
+        """Run the tests on every subject, and return a trial for each. A test is kept only if all of them answer it.
 
-        `sources` has the unchanged input of each test, and `clean` what each subject made of those. If the `changed`
-        inputs are given, they are not made again.
+        `sources` has the unchanged input of each test, and `clean` has each subject's results on those. If the
+        `changed` inputs are given, they are not made again.
         """
         changed = self.changed(tests, sources) if changed is None else changed
         is_test = torch.ones(len(tests), dtype=torch.bool)
@@ -226,13 +232,18 @@ class Tester:
 
         asked = is_test.nonzero()[:, 0]
         replies = [
-            self._reply(subject, tests.take(asked), _part(sources, asked), _part(changed, asked), before.take(asked))
+            self._reply(
+                subject, tests.take(asked), _items_at(sources, asked), _items_at(changed, asked), before.take(asked)
+            )
             for subject, before in zip(self.subjects, clean, strict=True)
         ]
         errors = {int(asked[place]): error for reply in replies for place, error in reply.errors.items()}
         unanswered = [
             Unanswered(
-                sources.ids[position], tests.names[position], float(f"{tests.extents[position]:.6g}"), said(error)
+                sources.ids[position],
+                tests.names[position],
+                float(f"{tests.extents[position]:.6g}"),
+                error_in_words(error),
             )
             for position, error in errors.items()
         ]
@@ -240,8 +251,8 @@ class Tester:
         answered_by_all = torch.stack([reply.answered for reply in replies]).all(0)
         kept = asked[answered_by_all]
         tests = tests.take(kept)
-        sources = _part(sources, kept)
-        changed = _part(changed, kept)
+        sources = _items_at(sources, kept)
+        changed = _items_at(changed, kept)
         trials = []
         for subject, before, reply in zip(self.subjects, clean, replies, strict=True):
             before = before.take(kept)
@@ -254,14 +265,14 @@ class Tester:
         return trials
 
     def run_made(self, changed: Batch, expected: Batched) -> Trial:
-        "A lone subject's trial of inputs that were changed before, and are known to need the `expected` answers."
+        "Test the only subject on inputs that are already `changed`, and that should get the `expected` answers."
         count = len(changed)
         tests = Tests(torch.arange(count), [_AS_GIVEN] * count, torch.full((count,), math.nan), [0] * count)
         [trial] = self.run(tests, changed, [Clean(expected)], changed)
         return trial
 
     def changed(self, tests: Tests, sources: Batch) -> Batch:
-        "The inputs that these tests put to the model."
+        "Apply each test's change to its source, and return the changed inputs."
         sources = sources.to(self.subjects[0].device)
         if isinstance(tests.changes[0], Transformation):
             changed = apply_each(tests.changes, sources, tests.extents, tests.seeds)
@@ -274,15 +285,19 @@ class Tester:
         return self.batch_size or subject.batch_size_for(self.suite)
 
     def ask(self, subject: Subject, batch: Batch, groups: Sequence[str] | None = None) -> Reply:
-        "The subject's reply, on this tester's terms."
+        "The subject's reply to a batch, with this tester's batch size and its handling of errors."
         return ask(subject, batch, size=self.size_for(subject), survive=self.survive, groups=groups, call=self.call)
 
     def _reply(self, subject: Subject, tests: Tests, sources: Batch, changed: Batch, before: Clean) -> Reply:
-        "The reply to the changed inputs. For one that the model would read just as its source, the outputs are reused."
+        """The subject's reply to the changed inputs.
+
+        A changed text may give the very tokens of its source. The outputs from `before` the change are then reused, to
+        save a pass.
+        """
         groups = tests.names if self.survive else None
         if before.outputs is None or subject.samples or not len(tests):
             return self.ask(subject, changed, groups)
-        is_new = _reads_anew(subject, sources, changed)
+        is_new = _needs_asking(subject, sources, changed)
         if is_new.all():
             return self.ask(subject, changed, groups)
         reply = self.ask(subject, changed[is_new])
@@ -294,17 +309,20 @@ class Tester:
         return reply_from(subject.task, [outputs], {}, len(tests))
 
     def _recheck(self, subject: Subject, changed: Batch, outputs: Batched, failed: Tensor) -> None:
-        "Ask about the subject's first failures again, in the batches that they came in. Raises if it is random."
+        "Ask again about the subject's first few failures, in the same batches. Raises if it now answers otherwise."
         if self.rechecks_left[subject] <= 0:
             return
         for positions in torch.arange(len(changed)).split(self.size_for(subject)):
             if self.rechecks_left[subject] > 0 and failed[positions].any():
                 self.rechecks_left[subject] -= int(failed[positions].sum())
                 with surviving(self.survive):
-                    confirm(subject, _part(changed, positions), outputs[positions], failed[positions])
+                    check_same_again(subject, _items_at(changed, positions), outputs[positions], failed[positions])
 
     def _noise_of(self, subject: Subject, sources: Batch, before: Clean) -> Tensor:
-        "For each source, the share of fresh answers to it that differ from its clean one. It is measured only once."
+        """For each source, the share of repeated questions that get another answer than its first one.
+
+        Each source is measured once, and remembered.
+        """
         unmeasured = {item: place for place, item in enumerate(sources.ids) if (subject, item) not in self._noise}
         places = torch.tensor(list(unmeasured.values()), dtype=torch.long)
         differing = torch.zeros(len(places))
@@ -320,7 +338,7 @@ class Tester:
 
 
 def _judged(task: Task, tests: Tests, sources: Batch, before: Clean, outputs: Batched, answers: Batched) -> Outcome:
-    "The answer that each test should have got, the one that it did get, and whether they differ."
+    "For each test: the answer that it should have got, the one that it did get, and whether it failed."
     if not len(tests):
         return Outcome(before.answers, before.answers, torch.zeros(0, dtype=torch.bool))
     if not isinstance(tests.changes[0], Transformation):

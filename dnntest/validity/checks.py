@@ -23,7 +23,7 @@ from ..core.suite import Batch, Suite
 from ..core.validator import LEAST_TO_FIT, Validator
 from ..stats import wilson
 from ..testing import Materials, ValidityCheck
-from ..testing.rates import half
+from ..testing.rates import half_of
 from ..testing.vetting import part_crop
 from .meaning import MeaningValidator
 from .semantic import SMALL_SIDE, SemanticValidator, fitting_pace
@@ -49,7 +49,7 @@ def _in_proportion(materials: Materials, count: int, *, tests_each: float, least
 # %% ../../nbs/validity/checks.ipynb #6b02f3e4
 def _halves_of(images: Suite) -> dict[str, int]:
     "The half, 0 or 1, of each image by its id."
-    return dict(zip(images.ids, map(half, images.provenance["source"]), strict=True))
+    return dict(zip(images.ids, map(half_of, images.provenance["source"]), strict=True))
 
 
 def _lessons(images: Suite, reference: Suite | None) -> list[Suite]:

@@ -87,7 +87,7 @@ class DAIV(_Distribution):
         assert self.anomalies is not None
         framed = Preprocessing(size=(self.shape[1], self.shape[2]), channels=self.shape[0])
         return best_f_measure(
-            clean, self.each_batch(self.anomalies.sample(len(clean)), lambda x: self.scores(framed(x)))
+            clean, self.map_batches(self.anomalies.sample(len(clean)), lambda x: self.scores(framed(x)))
         )
 
 

@@ -20,7 +20,7 @@ from .._runtime.checks import check_false_alarms
 from .._runtime.devices import choose_device
 from ..core.errors import InputError
 from ..core.suite import Suite, check_suite
-from ..core.tokenising import like_lengths
+from ..core.tokenising import group_by_length
 from ..core.transformation import Transformation
 from ..core.validator import Validator
 from ..models.backbones import backbone_tokenizer, headless_network
@@ -39,7 +39,7 @@ def sentence_encoder(name: str, device: torch.device) -> Encoder:
     @torch.no_grad()
     def encode(texts: Sequence[str]) -> Tensor:
         lengths = torch.tensor([len(text) // 4 + 1 for text in texts])
-        groups = [part for group in like_lengths(lengths) for part in group.split(64)]
+        groups = [part for group in group_by_length(lengths) for part in group.split(64)]
         means = []
         for group in groups:
             given = tokeniser(

@@ -169,7 +169,7 @@ class SemanticValidator(Saved):
             raise InputError(
                 f"{item} has no label, or one that the validator was not fitted on. Label both suites alike."
             )
-        return self._label_odds(self.each_batch(suite, self._logits), positions) if len(suite) else torch.empty(0)
+        return self._label_odds(self.map_batches(suite, self._logits), positions) if len(suite) else torch.empty(0)
 
     def _probability(self, odds: Tensor) -> Tensor:
         slope, offset = self._values["platt"]
@@ -188,7 +188,7 @@ class SemanticValidator(Saved):
         self.check_ready(suite)
         if not len(suite):
             return torch.empty(0, dtype=torch.bool)
-        logits = self.each_batch(suite, self._logits)
+        logits = self.map_batches(suite, self._logits)
         positions = self._positions(suite)
         kept = self._probability(self._label_odds(logits, positions)) >= (0.5 if at_least is None else at_least)
         if at_least is None and "ruin" in self._values and self._values["platt"] == [1, 0]:
