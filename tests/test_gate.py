@@ -174,6 +174,16 @@ def test_a_baseline_notices_a_class_that_is_no_longer_given():
     assert held.outcome == "undecided" and "none of the baseline's images of light" in held.message
 
 
+def test_a_baseline_notices_inputs_that_are_no_longer_given():
+    labels = torch.arange(120) % 2
+    greys = Suite((0.3 + 0.35 * labels + torch.arange(120) / 2000).view(-1, 1, 1, 1), labels, classes=GREYS.classes)
+    options = {"tests": 240, "transformations": {Brightness(): (-0.1, 0.1)}}
+    audit(meter(), greys, **options).save("old")
+    assert outcomes(audit(meter(), greys[1:], **options), baseline="old") == {"passed"}
+    last = audit(meter(), greys[35:], **options).checks(baseline="old")[-1]
+    assert last.outcome == "undecided" and "lacks 35 of the baseline's 120 images" in last.message
+
+
 def test_a_baseline_notices_a_change_that_is_no_longer_made():
     both = {Brightness(): (-0.1, 0.1), Contrast(): (-0.1, 0.1)}
     before = audit(meter(), GREYS, tests=160, transformations=both).save("before")

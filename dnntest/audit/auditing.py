@@ -7,7 +7,7 @@ __all__ = ["Options", "audit_within", "audit"]
 
 # %% ../../nbs/audit/auditing.ipynb #1718433b
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -58,10 +58,10 @@ class Options:
 
 
 # %% ../../nbs/audit/auditing.ipynb #26dc3095
-def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tuned_count: int) -> Report:
+def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tuned_on: Sequence[str]) -> Report:
     """Run the steps of an audit in order, and gather their results in a report.
 
-    `tuned_count` is how many inputs were left out beforehand, because a repair had trained the model on them.
+    `tuned_on` has the ids of the inputs that were left out beforehand, because a repair had trained the model on them.
     """
     has_usual_changes = options.transformations is None or hook("usual_changes", subject.task, suite.modality)
     usual = usual_changes(subject, suite) if has_usual_changes else UsualChanges({"usual": {}})
@@ -82,7 +82,7 @@ def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tu
         results = _sweep(subject_to_sweep, set_up, plan, validity, budget, options.seed)
         results.kept.shrink(subject, results.ranking, budget.timer(1, less=_seconds_to_write(budget)), budget.tests)
 
-    gaps = _not_asked(set_up, tuned_count) | results.shortfalls(set_up.facts, limit=str(budget))
+    gaps = _not_asked(set_up, len(tuned_on)) | results.shortfalls(set_up.facts, limit=str(budget))
     gaps |= {part: diagnosis.left_out[part] for part in (_NOT_LOOKED_AT, IN_REFERENCE) if part in diagnosis.left_out}
     if plan.keys() >= usual.groups["usual"].keys():
         gaps |= {name: why for name, why in usual.withheld.items() if name not in results.planned}
@@ -119,6 +119,7 @@ def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tu
         planned=results.planned,
         untested=results.untested,
         unseen=list(gaps),
+        tuned_on=tuned_on,
         weights=weights,
     )
 
@@ -279,8 +280,8 @@ def audit_within(subject: Subject, suite: Suite, budget: Budget, options: Option
     if not isinstance(options.reference, Suite | Validator | None):
         raise InputError(f"The reference must be a fitted validator, or a Suite of {suite.modality.noun}s.")
     budget.watch(subject)
-    tuned_count = len(suite) - len(untuned_inputs)
-    return past_unreadable(lambda readable: _recipe(subject, readable, budget, options, tuned_count), untuned_inputs)
+    tuned_on = sorted(set(suite.ids) - set(untuned_inputs.ids))
+    return past_unreadable(lambda readable: _recipe(subject, readable, budget, options, tuned_on), untuned_inputs)
 
 
 def audit(

@@ -43,7 +43,7 @@ from ..core.errors import InputError
 from ..core.finding import Finding
 from ..core.task import Task
 from ..reporting import Check
-from ..reporting.checks import FEWEST
+from ..reporting.checks import FEWEST, worst_outcome
 from ..reporting.drops import agreement_check, drop_checks, lost_class_check, per_input
 from ..reporting.folders import ANSWERS
 
@@ -301,6 +301,24 @@ def _missing_tests_as_failures(before: pd.DataFrame, gaps: EvidenceGaps) -> pd.D
     return before[lost | earlier.isin(unanswered)].assign(failed=True, valid_failure=True, weight=1.0)
 
 
+def _absent_inputs(baseline: Baseline, tests: pd.DataFrame, ids: Collection[str], noun: str) -> list[Check]:
+    """A check on the baseline's inputs that are not among this audit's `ids`, if there are any.
+
+    It passes only if the comparison would pass with all their tests counted as failures.
+    """
+    is_given = baseline.tests["source"].str.strip().isin([item.strip() for item in ids])
+    absent = baseline.tests[~is_given].assign(failed=True, valid_failure=True, weight=1.0)
+    if absent.empty:
+        return []
+    name = "baseline: absent inputs"
+    counts = f"{absent['source'].nunique():,} of the baseline's {baseline.tests['source'].nunique():,} {noun}s"
+    lacking = f"This audit lacks {counts}, such as {absent['source'].iloc[0]}"
+    if worst_outcome(regressions(baseline, pd.concat([tests, absent]), noun)) == "passed":
+        return [Check(name, "passed", f"{lacking}. They are too few to change the outcome.")]
+    cure = f"Give it those too, or audit the earlier model on today's {noun}s."
+    return [Check(name, "undecided", f"{lacking}, and the model could be worse on them. {cure}")]
+
+
 def baseline_checks(
     baseline: Baseline,
     tests: pd.DataFrame,
@@ -329,6 +347,8 @@ def baseline_checks(
             checks.append(Check("baseline: what was never seen", "undecided", f"{doubt}. {gaps.reasons()}"))
     if not all(table["property"].eq("clean").any() for table in (baseline.tests, tests)):  # one has no labels
         checks.append(same_answers(baseline.answers, answers, task, hidden))
+    if worst_outcome(checks) == "passed":
+        checks += _absent_inputs(baseline, tests, [*ids, *gaps.preflight.skipped], noun)
     return checks
 
 

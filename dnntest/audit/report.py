@@ -92,6 +92,7 @@ class Report:
     planned: Mapping[str, str] = field(default_factory=dict)  # the properties, tested or not, and their extents' units
     untested: Sequence[str] = ()  # those of them that could have had a test, and got no answer to any
     unseen: Sequence[str] = ()  # those parts of `left_out` that are inputs or tests, and so go on the first screen
+    tuned_on: Sequence[str] = ()  # the ids of the inputs that were left out, because a repair had trained on them
     weights: str | None = None  # a hash of the model's
     inputs: str | None = None  # the folder or the file, if that is known better than from the sources' origin
 
@@ -277,9 +278,8 @@ class Report:
             checks.append(self._named_check(str(name), limit, gaps))
         if baseline is not None:
             baseline = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
-            checks += baseline_checks(
-                baseline, self.every_test, self.answers, self.task, gaps, ids=self.sources.ids, planned=self.planned
-            )
+            given_ids = [*self.sources.ids, *self.tuned_on]
+            checks += baseline_checks(baseline, self.every_test, self.answers, self.task, gaps, given_ids, self.planned)
         if checks and self.preflight.warning:  # the model may be fed wrongly, so no figure can be trusted
             checks.append(Check("set-up", "undecided", self.preflight.warning))
         duplicate_count = len(self.preflight.copies)
@@ -331,7 +331,7 @@ class Report:
         lines += [f"{number}. {finding.statement}" for number, finding in enumerate(self.findings, 1)]
         lines += [self.ranking]
         lines += [f"Left out: {part}: {why}." for part, why in self.left_out.items() if part not in self.unseen]
-        lines += [f"The model raised {error} in {calls:,} call(s)." for error, calls in self.raised.items()][:3]
+        lines += [f"{calls:,} call(s) to the model failed. {error}." for error, calls in self.raised.items()][:3]
         return "\n".join(lines)
 
     @cached_property

@@ -178,7 +178,9 @@ class Results:
         }
         is_unparsed = self.errors(facts)["error"] == UNPARSED
         if not is_unparsed.all():
-            words[f"unanswered {facts.noun}s"] = f"the model raised or gave NaN for {(~is_unparsed).sum():,}"
+            words[f"unanswered {facts.noun}s"] = (
+                f"{(~is_unparsed).sum():,}, clean or changed, got an error for an answer"
+            )
         if is_unparsed.any():
             words["unparsed answers"] = (
                 f"{is_unparsed.sum():,} could not be read, and count neither as right nor as wrong"

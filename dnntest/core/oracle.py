@@ -24,7 +24,7 @@ import torch
 from torch import Tensor, nn
 
 from .._runtime.items import Batched, are_close, tensors_in
-from .answers import unparsed
+from .answers import Answer, unparsed
 from .errors import InputError
 from .subject import Subject
 from .suite import Batch, Suite
@@ -57,6 +57,18 @@ class Outcome(NamedTuple):
         return unparsed(self.expected) | unparsed(self.actual)
 
 
+def _check_task_follows(task: Task, answers: Batched) -> None:
+    "Raise if the answers know how to move with their input, but their task does not say under which changes."
+    if isinstance(answers, Tensor) or type(task).follows is not Task.follows:
+        return
+    for answer in answers:
+        if isinstance(answer, Answer) and type(answer).after is not Answer.after:
+            raise InputError(
+                f"A {type(answer).__name__} moves with its input, but {task} does not say under which changes. "
+                "Give it a method follows(self, change), which for most pictures can return change.moves."
+            )
+
+
 def expected_after(
     task: Task,
     before: Batched,
@@ -70,6 +82,7 @@ def expected_after(
     Input `i` had `changes[i]` at `extents[i]` with `seeds[i]`. Most changes leave the answer as it was, but a mirror
     turns a steering angle round, and a rotation moves boxes.
     """
+    _check_task_follows(task, before)
     expected = before.clone()
     if extents is None:
         extents = torch.full((len(before),), torch.nan)

@@ -182,6 +182,9 @@ def find_duplicates(suite: Suite, reference: Suite | None = None, *, stop: Stop 
         raise InputError(
             f"The reference must be a Suite of {suite.modality}, as the inputs are, not {reference!r:.60}."
         )
+    if reference is not None and suite.modality.offers("sizes") and reference.shape[:1] != suite.shape[:1]:
+        channels = f"The images have {suite.shape[0]} channel(s), and the reference's have {reference.shape[0]}"
+        raise InputError(f"{channels}. Load both for the same model.")
     noun = suite.modality.noun
     likeness = _likeness(suite)
     findings = _findings(_first_twins(likeness(suite).tril_(-1)), suite, None)

@@ -43,6 +43,8 @@ class Diagnosis:
 
     def _notes(self) -> list[str]:
         "A sentence for each search that found nothing, and for each part that was left out."
+        if not (self.findings or self.sought or self.left_out):
+            return ["Nothing was searched. There are too few inputs, or nothing to group them by."]
         found = {finding.kind for finding in self.findings}
         fruitless = [
             f"None found ({kind}). Searched {where}." for kind, where in self.sought.items() if kind not in found

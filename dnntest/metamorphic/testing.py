@@ -81,6 +81,8 @@ def _rate(failed: "pd.Series[bool]", noise: "pd.Series[float] | None" = None) ->
 
 def failure_rates(results: pd.DataFrame) -> pd.DataFrame:
     "Each relation's failure rate, with its Wilson interval."
+    if "relation" not in results:
+        raise InputError("This is no table from check_relations. For run_tests, use failure_rates in dnntest.testing.")
     groups = results.groupby("relation", observed=False)
     rows = {name: _rate(group["failed"], group.get("noise")) for name, group in groups}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("relation")

@@ -54,4 +54,6 @@ def check_above_chance(subject: Subject, suite: Suite, answers: Batched, right: 
     chance = float(label_shares @ answer_shares) if len(labels.unique()) > 1 else 0.0
     if not accuracy or (len(suite) >= 10 and accuracy - chance < 0.15 * (1 - chance)):
         verdict = f"{subject.name} gets {accuracy:.0%} of {len(suite):,} clean inputs right: near chance, or below."
+        if chance > 0.6:  # or else a high accuracy would seem to belie the verdict
+            verdict += f" One class is so common that the same answers, given at random, would get {chance:.0%}."
         raise InputError(f"{verdict} {_likely_cause(subject, suite, predicted)}")

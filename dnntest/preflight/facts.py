@@ -126,6 +126,9 @@ class Preflight:
             notes["Copies"] = f"{len(self.copies):,} of {self.predicted:,} {self.noun}s repeat another exactly"
         if self.cut is not None:
             notes["Cut"] = f"{self.cut:,} of {self.predicted:,} texts reach the model's maximum length"
+        if self.errors:
+            counted = f"{len(self.errors):,} of {self.asked:,} {self.noun}s"
+            notes["Unanswered"] = f"{counted}, which the accuracy above leaves out, and a gate counts as wrong"
         if self.unparsed:
             notes["Unparsed"] = f"{len(self.unparsed):,} of {self.asked:,} answers, which are neither right nor wrong"
         if self.warning:

@@ -31,7 +31,7 @@ from .._runtime.items import Batched
 from .._runtime.memory import is_shortage
 from .._runtime.rows import UnreadableError
 from ..core.answers import unparsed
-from ..core.errors import DnntestError, OutputKindError
+from ..core.errors import DnntestError, OutputError, OutputKindError
 from ..core.oracle import RandomModelError
 from ..core.subject import Subject
 from ..core.suite import Batch
@@ -144,15 +144,16 @@ def _one_at_a_time(call: Call, batch: Batch, groups: Sequence[str]) -> tuple[lis
     """Ask about each input of a batch alone, after the whole batch has raised.
 
     Returns the outputs of the inputs that got one, and the errors of the others by position. `groups` names each
-    input's group, such as its change. After eight errors in a row in one group, the rest of it is given the last error
-    without being asked.
+    input's group, such as its change. After eight errors in a row in one group, the rest of it is not asked, and its
+    errors say so.
     """
     outputs = []
     errors = {}
     errors_in_a_row: dict[str, list[Exception]] = defaultdict(list)
     for position, group in enumerate(groups):
         if len(errors_in_a_row[group]) >= _PATIENCE:
-            errors[position] = errors_in_a_row[group][-1]
+            last = error_in_words(errors_in_a_row[group][-1])
+            errors[position] = OutputError(f"It was not asked, after {_PATIENCE} errors in a row. The last was: {last}")
             continue
         with surviving() as caught:
             outputs.append(_outputs(call, batch.take(torch.tensor([position]))))

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..stats import Estimate, bounded_mean, clustered, wilson
 
@@ -22,6 +23,8 @@ def half_of(source: str) -> int:
 
 def change_column(tests: pd.DataFrame) -> str:
     "The column that names each test's change. An audit's tables call it `property`."
+    if "relation" in tests and "change" not in tests:
+        raise InputError("This table is from check_relations. Use failure_rates from dnntest.metamorphic for it.")
     return "change" if "change" in tests else "property"
 
 
@@ -89,10 +92,21 @@ def failure_rate(tests: pd.DataFrame, column: str = "failed") -> Estimate:
 def failure_rates(
     tests: pd.DataFrame, by: str | Sequence[str] | None = None, *, column: str = "failed"
 ) -> pd.DataFrame:
-    "A row for each change, or for each group `by` other columns: its `inputs` and `tests`, `rate`, `low` and `high`."
+    """The failure rate of each change, or of each group `by` other columns, as a table.
+
+    A row has the counts of `inputs` and `tests` that got a verdict, and their `rate` from `low` to `high`. If any test
+    got none, because the model raised or could not be parsed, a last column counts those as `unanswered`. A group with
+    no verdict at all has a rate of NaN.
+    """
     keys = [change_column(tests)] if by is None else [by] if isinstance(by, str) else list(by)
     rows = []
     for key, group in _weighted(tests, column).groupby(keys, dropna=False, observed=True):
         rate = failure_rate(group, column)
         rows.append((*key, group["source"].nunique(), len(group), rate.value, rate.low, rate.high))
-    return pd.DataFrame(rows, columns=[*keys, "inputs", "tests", "rate", "low", "high"])
+    rates = pd.DataFrame(rows, columns=[*keys, "inputs", "tests", "rate", "low", "high"])
+    if not tests[column].hasnans:
+        return rates
+    has_no_verdict = tests[keys].assign(unanswered=tests[column].isna())
+    unanswered = has_no_verdict.groupby(keys, dropna=False, observed=True, as_index=False).sum()
+    every_group = rates.astype(unanswered.dtypes[keys].to_dict()).merge(unanswered, on=keys, how="right")
+    return every_group.fillna({"inputs": 0, "tests": 0}).astype({"inputs": int, "tests": int})

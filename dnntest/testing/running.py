@@ -126,7 +126,7 @@ def run_tests(
 
     Where the model raised or its answer could not be parsed, `failed` is missing, and `raised` or `unparsed` says so.
     If that happened to the unchanged input, the row's change is `clean`. A subject that samples gets a column of
-    `noise`. The other options are a `Tester`'s.
+    `noise`. Each row also has the run's `seed`, for `shrink`. The other options are a `Tester`'s.
     """
     check_subject(subject)
     check_suite(suite)
@@ -156,7 +156,7 @@ def run_tests(
                     unanswered += trial.unanswered
                     if len(trial):
                         tables[change.name].append(_rows(trial, subject.task, clean if answers else None))
-    return _table([rows for of_change in tables.values() for rows in of_change], unanswered)
+    return _table([rows for of_change in tables.values() for rows in of_change], unanswered).assign(seed=seed)
 
 
 def _run_and_recheck(tester: Tester, tests: Tests, batch: Batch, clean: Clean) -> Trial:

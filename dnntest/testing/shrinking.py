@@ -9,7 +9,7 @@ __all__ = ["bisect_extents", "delta_debug", "drop_needless_edits", "can_shrink",
 import math
 import random
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress, groupby, pairwise
 from typing import TypeVar
@@ -27,11 +27,11 @@ from ..core.transformation import Transformation
 from ..tasks import Items
 from .asking import surviving
 from .failures import Failure, as_suite, failure_at
+from .plans import Wanted, ladders
 from .sweeps import sources_at
-from .trials import Clean, Tester, Tests
+from .trials import Clean, Tester, Tests, check_steady
 from ..text import TextChange
 from ..text.change import Edit, Edits, differences, edited
-from ..transforms.mixing import checked
 
 # %% ../../nbs/testing/shrinking.ipynb #ac120cb7
 _HALVINGS = 5
@@ -188,19 +188,19 @@ def shrink_failures(failures: Sequence[Failure], subject: Subject, sources: Suit
     return smaller
 
 
-def shrink(
-    subject: Subject, suite: Suite, changes: Iterable[Transformation], tests: pd.DataFrame, *, seed: int = 0
-) -> Suite:
+def shrink(subject: Subject, suite: Suite, changes: Wanted, tests: pd.DataFrame) -> Suite:
     """For each source and change that failed in these `tests`, the smallest failure that can be found, mildest first.
 
-    The other arguments are those that `run_tests` was given.
+    `tests` is the table from `run_tests`, and the other arguments are those that it was given. Relations have no extent
+    to shrink, and are refused. So is a model that answers at random.
     """
-    named = {change.name: change for change in checked(subject, suite, changes)}
+    named = {change.name: change for change in ladders(subject, suite, changes)}
     failed = tests[tests["failed"].fillna(False) & tests["change"].isin(list(named))]
     mildest = failed.sort_values("extent", key=abs, kind="stable").drop_duplicates(["source", "change"])
     if mildest.empty:
         raise InputError("None of these tests is a failure under one of these changes, so there is nothing to shrink.")
     sources = suite[list(mildest["source"].unique())]
+    check_steady(subject, sources, "Shrinking")
     right = subject.predict(sources)
     truth = subject.truth(sources)
     if truth is not None:
@@ -209,7 +209,7 @@ def shrink(
         torch.tensor(pd.Index(sources.ids).get_indexer(pd.Index(mildest["source"]))),
         [named[name] for name in mildest["change"]],
         torch.tensor(mildest["extent"].tolist()),
-        [derive_seed(seed, name, source) for name, source in zip(mildest["change"], mildest["source"], strict=True)],
+        [derive_seed(*test) for test in mildest[["seed", "change", "source"]].itertuples(index=False)],
     )
     tester = Tester([subject], sources)
     failures = []

@@ -64,11 +64,13 @@ def _twins_disagree(pattern: str, texts: Sequence[str], labels: Sequence[str]) -
 
 
 # %% ../../nbs/text/usual.ipynb #287cfad1
+_ENGLISH = r"(?i)\b(the|and|of|with|that|this|it|you)\b"
 _SWAPS = (Names, Places, Numbers)
 _STYLES: dict[type, Callable[[str], object]] = {
     Links: lambda text: str(bool(re.search(r"https?://|www\.|(?<!\S)@\S", text))),
     Case: lambda text: (text.isupper(), text.islower()),
     Punctuation: lambda text: ("!" in text, text.rstrip().endswith(".")),
+    NeutralSentence: lambda text: (text.isascii(), bool(re.search(_ENGLISH, text))),  # it adds English
     Accents: lambda text: str(text.isascii()),
     Contractions: lambda text: str(bool(re.search(r"(?i)n['\u2019]t\b|['\u2019](re|ll|m)\b", text))),
 }

@@ -106,9 +106,13 @@ def image_changes(subject: Subject, suite: Suite) -> UsualChanges:
     coloured = suite.shape[0] == 3
     everyday = everyday_ranges(subject.task, large=large, coloured=coloured)
     camera = camera_ranges(large=large, coloured=coloured)
+    # A mask can be mirrored, but its class may be "left lane". Only a task with its own rule vouches for a mirror.
+    states_mirror = type(subject.task).followed is not Task.followed
     fair = {}
     withheld = {}
     for change, extents in everyday.items():
+        if change.mirrors and not states_mirror:
+            continue
         made = _class_made_by(change, subject.classes or suite.classes or ())
         if made:
             withheld[change.name] = f"it makes images of the class {made}, so it is tested only if it is named"
