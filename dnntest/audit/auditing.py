@@ -63,6 +63,7 @@ def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tu
 
     `tuned_on` has the ids of the inputs that were left out beforehand, because a repair had trained the model on them.
     """
+    # The usual changes are worked out even if the user names others, for the reasons why any were withheld.
     has_usual_changes = options.transformations is None or hook("usual_changes", subject.task, suite.modality)
     usual = usual_changes(subject, suite) if has_usual_changes else UsualChanges({"usual": {}})
     wanted = usual.groups["usual"] if options.transformations is None else options.transformations
@@ -82,9 +83,10 @@ def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tu
         results = _sweep(subject_to_sweep, set_up, plan, validity, budget, options.seed)
         results.kept.shrink(subject, results.ranking, budget.timer(1, less=_seconds_to_write(budget)), budget.tests)
 
+    # The missing inputs and tests, each with a sentence for the first screen.
     gaps = _not_asked(set_up, len(tuned_on)) | results.shortfalls(set_up.facts, limit=str(budget))
     gaps |= {part: diagnosis.left_out[part] for part in (_NOT_LOOKED_AT, IN_REFERENCE) if part in diagnosis.left_out}
-    if plan.keys() >= usual.groups["usual"].keys():
+    if plan.keys() >= usual.groups["usual"].keys():  # the user wants the usual changes, so must hear of any withheld
         gaps |= {name: why for name, why in usual.withheld.items() if name not in results.planned}
     weights = weights_hash(subject)
     return Report(
@@ -140,7 +142,7 @@ def _forecast(pace: float, count: int, budget: Budget) -> str:
     """
     start = f"A pass takes {pace:.2g} s, so"
     if budget.tests:
-        seconds = (count + 1.3 * budget.tests) * pace
+        seconds = (count + 1.3 * budget.tests) * pace  # a test costs somewhat more than its pass
         return f"{start} {count:,} clean images and {budget.tests:,} tests will take about {seconds:,.0f} s."
     passes = budget.left / max(pace, 1e-4)
     clean = min(count, max(4, int(_CLEAN_SHARE * passes)))

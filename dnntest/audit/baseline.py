@@ -164,7 +164,7 @@ def _paired(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     would look like a change in the model.
     """
     both = _keyed(before).merge(_keyed(after), on=["source", "property", "extent"], suffixes=("", " now"))
-    both_failed = both["failed"] & both["failed now"]
+    both_failed = both["failed"] & both["failed now"]  # the columns that end in "now" are this audit's
     return both.assign(
         old=both["valid_failure"].mask(both_failed, both["valid_failure now"]), new=both["valid_failure now"]
     )

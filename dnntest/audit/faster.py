@@ -68,7 +68,7 @@ class Screened(Subject):
         return outputs
 
 
-def _screened(subject: Subject, sources: Answered, budget: Budget) -> Screened:
+def _behind_rough_copy(subject: Subject, sources: Answered, budget: Budget) -> Screened:
     """Make the `Screened` subject. Raises if the rough copy cannot be made, or is no faster.
 
     The safe margin is three times the copy's largest error in the margin, measured on 16 unchanged inputs.
@@ -86,11 +86,12 @@ def _screened(subject: Subject, sources: Answered, budget: Budget) -> Screened:
 
 
 def with_faster_copy(subject: Subject, sources: Answered, budget: Budget) -> tuple[Subject, dict[str, str]]:
-    """Return a faster subject for testing these `sources`, with an empty dict.
+    """Speed up the tests of these `sources` with a bfloat16 copy of the model, which settles the clear passes.
 
-    If none can be made, return the subject as it is, with a dict that gives the reason for the report.
+    Returns the faster subject, and a dict for the report's list of what was left out. If no such copy can be made, the
+    subject is returned as it is, and the dict says why. The `budget` supplies the clock that times the copy.
     """
     try:
-        return _screened(subject, sources, budget), {}
+        return _behind_rough_copy(subject, sources, budget), {}
     except Exception as error:  # such as a layer that has no bfloat16
         return subject, {"the faster copy": error_in_words(error)}

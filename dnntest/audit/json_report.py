@@ -146,7 +146,8 @@ def _faults(objects: pd.DataFrame, task: Task) -> dict[str, int]:
 
 def _only_false_detections(objects: pd.DataFrame) -> dict[str, int]:
     "Count the false detections of each class that has no real object in the tests, the commonest first."
-    has_object = objects["class"].isin(objects["class"][objects["object"] >= 0])
+    is_real = objects["object"] >= 0  # a false detection has the number -1
+    has_object = objects["class"].isin(objects["class"][is_real])
     return {str(name): int(count) for name, count in objects["class"][~has_object].value_counts().items()}
 
 

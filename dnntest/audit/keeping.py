@@ -86,9 +86,10 @@ def _count_failures(trial: Trial, verdicts: Vetted) -> tuple[Tensor, Tensor]:
     parts = verdicts.parts
     if parts is None:
         return verdicts.valid.float(), (trial.failed & ~verdicts.valid).float()
-    places = parts["place"].to_numpy(int)
+    places = parts["place"].to_numpy(int)  # the position of each object's test in the trial
     valid = parts["valid_failure"].to_numpy(bool)
-    harm = np.bincount(places, valid * np.where(parts["object"] >= 0, 1, 0.001), len(trial))
+    is_false_detection = parts["object"] < 0
+    harm = np.bincount(places, valid * np.where(is_false_detection, 0.001, 1), len(trial))
     set_aside = np.bincount(places, parts["failed"].to_numpy(bool) & ~valid, len(trial))
     return torch.from_numpy(harm), torch.from_numpy(set_aside)
 
@@ -112,7 +113,7 @@ class Kept:
             "worst": _Shelf(min(room, 2)),
             "set aside": _Shelf(min(room, 12)),
         }
-        self.firm_depth = None
+        self.firm_depth = None  # how far past the decision boundary a failure must lie, to be firm
         if subject.task.offers("margin"):
             self.firm_depth = _FIRM * float(subject.task.margin(sources.outputs, sources.answers).median())
 

@@ -160,21 +160,21 @@ def check_has_rate(task: Task, name: str) -> None:
     "Raise unless failures can be counted by class, which needs each answer or each object to have one class."
     names_one_class = type(task).class_numbers is not Task.class_numbers
     if not (names_one_class or task.offers("parts")):
-        raise _no_rate(name)
+        raise _no_class_rate_error(name)
 
 
-def _no_rate(name: str) -> InputError:
-    "The error for a limit on the class `name`, when tests have no class."
+def _no_class_rate_error(name: str) -> InputError:
+    "The error for a user who limits the failure rate of the class `name`, when the task's answers are not classes."
     return InputError(
-        f"A test of this model is not of one class, so {name} has no failure rate of its own. "
-        "Limit a kind of change, or the whole rate."
+        f"This model's answers are not single classes, so {name} has no failure rate of its own. "
+        "Limit one kind of change, as in --limit fog=0.2, or all of them with --max-failure-rate."
     )
 
 
 def group_rate_check(column: str, value: str, tests: pd.DataFrame, limit: float, gaps: EvidenceGaps) -> Check:
     "Check the failure rate of one class or one property: of the tests that have this `value` in this `column`."
     if column not in tests:
-        raise _no_rate(value)
+        raise _no_class_rate_error(value)
     title = f"failure rate of {'class ' * (column == 'class')}{value}"
     group = tests[tests[column] == value]
     if group.empty:

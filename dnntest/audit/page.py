@@ -68,11 +68,13 @@ def _example(failure: Failure, sources: Answered, task: Task, objects: pd.DataFr
     [before] = sources.suite.take(torch.tensor([failure.row]))
     [after] = modality.decompress(failure.x)
     example = _in_words(failure, task) | {"source": source}
-    if objects is not None and "x0" in objects:
-        start = sources.answers[failure.row : failure.row + 1]
+    if objects is not None and "x0" in objects:  # answers have boxes: draw the lost ones beside the original objects
+        clean_answer = sources.answers[failure.row : failure.row + 1]
         parts = task.parts(failure.answer, failure.expected)
         parts["set_aside"] = parts["object"].isin(_objects_set_aside(objects, source, failure))
-        originals = task.parts(start, start).query("object >= 0")
+        originals = task.parts(clean_answer, clean_answer).query(
+            "object >= 0"
+        )  # matched with itself, the answer lists its objects
         pictures = cast(list[Image.Image], [modality.show(before), modality.show(after)])
         return example | lost_objects(pictures[0], pictures[1], originals, parts)
     answers = {"expected": failure.expected[0], "predicted": failure.answer[0]}

@@ -42,7 +42,8 @@ def leaders(tests: pd.DataFrame) -> list[str]:
         return []
     overlapping = rates.index[rates["high"] >= rates["low"].iloc[0]]
     by_source = tests.groupby(["source", "property"])["valid_failure"].mean().unstack()
-    leads = by_source[overlapping].rsub(by_source[rates.index[0]], axis=0)  # of the first over each, on each source
+    # For each source: how much more often the leader failed than each property whose interval overlaps its own.
+    leads = by_source[overlapping].rsub(by_source[rates.index[0]], axis=0)
     return [str(name) for name, lead in leads.items() if mcnemar(lead > 0, lead < 0) >= 0.05]
 
 

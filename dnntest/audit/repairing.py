@@ -103,6 +103,7 @@ def split_for_repair(subject: Subject, images: Suite) -> tuple[Suite, Suite, tup
     )
     table["draw"] = [derive_seed(0, "fold", source) for source in table["source"]]
     sources = table.drop_duplicates("source").sort_values("draw").set_index("source")
+    # Each source's rank within its class, in a fixed random order. Even ranks are held out.
     turns = table["source"].map(sources.groupby("label").cumcount()).to_numpy()
     order = np.argsort(turns, kind="stable")
     is_held_out = turns % 2 == 0
@@ -159,7 +160,7 @@ def _check_audited(subject: Subject, images: Suite, failures: Suite) -> None:
         raise InputError("These failures do not say which weights they were found in. Audit the model again.")
     if set(failures.provenance["weights"]) != {weights_hash(subject)}:
         raise InputError(f"These failures were found in other weights than those of {subject.name}. {cure}")
-    if subject.accuracy(failures.sample(20)) > 0.25:
+    if subject.accuracy(failures.sample(20)) > 0.25:  # the same weights, but fed or read in another way
         raise InputError(f"{subject.name} does not have these failures. Give it the options that it was audited with.")
 
 
@@ -201,7 +202,7 @@ def repair(
     tuned, control = (
         fine_tune(subject, training_set, **options, seed=seed) for training_set in (training_failures, random_changes)
     )
-    if weights_hash(tuned) != weights_hash(subject):
+    if weights_hash(tuned) != weights_hash(subject):  # note what it was trained on, so that later audits leave that out
         remember(tuned, seen_before.union(input_hashes(clean)))
         keep_probes(subject, tuned, training_failures, clean)
     request = Request(transformations=transformations, queries=0, seed=seed, beside=control)

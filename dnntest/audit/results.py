@@ -60,25 +60,37 @@ class Results:
         self._scored: dict[str, list[_Scored]] = defaultdict(list)
 
     def add(self, trial: Trial, check: ValidityCheck) -> None:
-        "Record one trial: put its failures to the validity `check`, add a row for each test, and keep some failures."
-        self.unanswered += trial.unanswered
-        self.idle.update(trial.idle)
+        """Record one trial, which is a batch of tests with their results.
+
+        Each answered test gets a row, once the validity `check` has said whether its failure counts, and a few failures
+        are kept as examples. The other tests are only listed or counted.
+        """
+        self.unanswered += trial.unanswered  # the tests for which the model raised, or could not be parsed
+        self.idle.update(trial.idle)  # counts, by change, the tests that left the input as it was
         if not len(trial):
             return
         task = self.subject.task
         verdicts = vet_failures(trial, task, check)
         self.kept.add(trial, verdicts)
-        tests = pd.DataFrame(trial.columns()).rename(columns={"change": "property"})
-        tests.insert(4, "valid_failure", verdicts.valid.numpy())
-        if is_measurement(task):
+        tests = pd.DataFrame(trial.columns()).rename(columns={"change": "property"})  # the papers' word for it
+        tests.insert(list(tests).index("failed") + 1, "valid_failure", verdicts.valid.numpy())
+        if is_measurement(task):  # as in regression: note how far each answer is from the expected one
             tests["moved"] = task.distance(trial.answers, trial.expected).numpy()
         self._tests.append(tests)
         if verdicts.parts is not None:
-            of_tests = tests[["source", "property", "extent"]].iloc[verdicts.parts["place"]].reset_index(drop=True)
-            self._parts.append(of_tests.join(verdicts.parts.drop(columns=["place", "number"], errors="ignore")))
-            self._note_for_scores(trial)
+            self._add_objects(tests, verdicts.parts)
+            self._keep_for_scores(trial)
 
-    def _note_for_scores(self, trial: Trial) -> None:
+    def _add_objects(self, tests: pd.DataFrame, objects: pd.DataFrame) -> None:
+        """For a detector or a segmenter: record what became of each object in each of these tests.
+
+        An object's `place` is the position of its test, whose source, property and extent are copied to its row.
+        """
+        their_tests = tests[["source", "property", "extent"]].iloc[objects["place"]].reset_index(drop=True)
+        internal_columns = ["place", "number"]
+        self._parts.append(their_tests.join(objects.drop(columns=internal_columns, errors="ignore")))
+
+    def _keep_for_scores(self, trial: Trial) -> None:
         "If the task has a score over many inputs, such as mAP, keep each test's output and labels to compute it."
         if self._truth is None or not self.subject.task.offers("headline_scores"):
             return

@@ -167,10 +167,10 @@ def _is_stuck_in_its_mode(module: nn.Module) -> bool:
 
 @contextmanager
 def not_learning(model: object, name: str) -> Iterator[None]:
-    """Raise if the model changes its buffers inside the block, after putting them back as they were.
+    """Raise if the model's buffers change inside the block, after restoring them.
 
-    A graph that was exported in training mode would learn batch statistics from our test inputs. Only models that
-    `eval()` may not stop are watched.
+    A graph that was exported in training mode ignores `eval()`, and would learn batch statistics from our test inputs.
+    So would the observers of a model that is prepared for quantisation. Only such models are watched.
     """
     before = {}
     if isinstance(model, nn.Module) and _is_stuck_in_its_mode(model):

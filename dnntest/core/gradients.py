@@ -165,6 +165,7 @@ def _predicts_steps(model: Continuous, one: Batch, at_once: int) -> bool:
     draws = torch.Generator().manual_seed(0)
     x = model.inputs(one)
     span = (x.max() - x.min()).clamp_min(0.1)
+    # Blend the input with a little noise from the middle of its range.
     middling = x.min() + span * (0.25 + torch.rand(x.shape, generator=draws).to(x) / 2)
     x = 0.9 * x + 0.1 * middling  # which moves it off ties and bounds
     directions = span * torch.randn(8, *x.shape[1:], generator=draws).sign().to(x)

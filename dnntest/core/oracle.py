@@ -109,9 +109,11 @@ def judge(
     sources: Batch | None = None,
     seeds: Sequence[int] = (),
 ) -> Outcome:
-    """Judge a model's `outputs` for changed inputs against what `expected_after` makes of the answers from `before`.
+    """Judge a model's `outputs` for changed inputs: return the expected answers, the actual ones, and which differ.
 
-    An input does not fail if either of its two answers could not be parsed.
+    `before` has the right answer for each unchanged input in `sources`. Input `i` then had `changes[i]`, at the
+    strength `extents[i]` and with the random seed `seeds[i]`, which may have moved its right answer. An answer that
+    cannot be read, such as a language model's reply that names no option, is never a failure.
     """
     actual = task.answers(outputs)
     expected = expected_after(task, before.to(actual.device), changes, extents, sources, seeds)

@@ -34,7 +34,7 @@ from .suite import Batch
 USUAL = ("logits", "probabilities", "probs", "out", "output", "embedding")
 
 
-def _by_name(result: Any, key: str = "") -> Any:
+def _fields_as_dict(result: Any, key: str = "") -> Any:
     """Turn a named tuple or a dataclass into a dict, if it has a field called `key` or one such as `logits`.
 
     Anything else is returned as it is.
@@ -53,12 +53,12 @@ def _entry(result: Any, key: str | int | None) -> Any:
     """
     if key is not None:
         try:
-            result = (_by_name(result, key) if isinstance(key, str) else result)[key]
+            result = (_fields_as_dict(result, key) if isinstance(key, str) else result)[key]
         except (KeyError, IndexError, TypeError) as error:
             raise OutputKindError(
                 f"The model's {type(result).__name__} has no entry {key!r}. Mend output_key=."
             ) from error
-    result = _by_name(result)
+    result = _fields_as_dict(result)
     if not isinstance(result, Mapping):
         return result
     usual = [name for name in USUAL if name in result]
@@ -99,7 +99,7 @@ def extract_tensor(result: Any, key: str | int | None, classes: Sequence[str] | 
 
 
 # %% ../../nbs/core/outputs.ipynb #b0c25b9f
-def _is_form_of(first: Tensor, second: Tensor) -> bool:
+def _is_same_or_squashed(first: Tensor, second: Tensor) -> bool:
     "Whether `second` is just `first`, or its softmax, log-softmax or sigmoid."
     forms = (first, first.softmax(-1), first.log_softmax(-1), first.sigmoid())
     return any(torch.allclose(form, second, atol=1e-5, rtol=0.01) for form in forms)
@@ -108,19 +108,20 @@ def _is_form_of(first: Tensor, second: Tensor) -> bool:
 def check_one_head(result: Any) -> None:
     """Raise if a model returned several tensors that could each be its scores, as one with an auxiliary head does.
 
-    They may be of one shape if they are only the same scores in two forms, such as logits and probabilities.
+    Only a tuple or a list is checked, since a dict has names to choose by. Any float tensor with the shape of the first
+    is a rival, unless it holds the same scores in another form, such as their softmax.
     """
-    result = _by_name(result)
+    result = _fields_as_dict(result)
     if not isinstance(result, tuple | list):
         return
     entries = [torch.as_tensor(entry).detach().cpu() for entry in result if isinstance(entry, Tensor | np.ndarray)]
     if not entries or not entries[0].is_floating_point():
         return
     if isinstance(result, list) and (entries[0].ndim < 2 or not isinstance(result[0], Tensor)):
-        return  # a list of rows, one for each input
+        return  # this is one output for each input, as in scikit-learn's lists of arrays, and not several heads
     first = entries[0].float()
     rivals = [other.float() for other in entries[1:] if other.shape == first.shape and other.is_floating_point()]
-    if not all(_is_form_of(first, rival) or _is_form_of(rival, first) for rival in rivals):
+    if not all(_is_same_or_squashed(first, rival) or _is_same_or_squashed(rival, first) for rival in rivals):
         cure = "Say which, with Subject(model, output_key=...), counting from 0."
         raise OutputKindError(f"The model returned several tensors that could each be its scores. {cure}")
 

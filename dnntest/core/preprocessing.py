@@ -117,6 +117,7 @@ class Preprocessing:
             height, width, top, left = self.placement(image.height, image.width, self.size)
             box = [0.0, 0.0, image.width, image.height]
             if width > _LONG * self.size[1]:  # of a long strip, resize only what the crop keeps
+                # `box` is (left, top, right, bottom) in the original image, so this sets its left and right.
                 box[::2] = (image.width * edge / width for edge in (left, left + self.size[1]))
                 width = self.size[1]
                 left = 0
@@ -140,6 +141,7 @@ class Preprocessing:
             height, width, top, left = self.placement(x.shape[2], x.shape[3], self.size)
             mode = {"nearest": "nearest-exact", "lanczos": "bicubic"}.get(self.interpolation, self.interpolation)
             x = F.interpolate(x, (height, width), mode=mode, antialias=mode != "nearest-exact").clamp(0, 1)
+            # Negative padding crops.
             x = F.pad(x, (-left, left + self.size[1] - width, -top, top + self.size[0] - height))
         x = (x - x.new_tensor(self.mean).view(-1, 1, 1)).div_(x.new_tensor(self.std).view(-1, 1, 1))
         return x.flip(1) if self.bgr else x

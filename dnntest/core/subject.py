@@ -167,6 +167,7 @@ class Subject:
         network = module_digest(self.require_module("Storing results"))
         as_declared = vars(self.task) | {"output": self._declared_output, "width": 0}  # before the model first ran
         task = state_of((type(self.task), as_declared), {})
+        # A tokeniser is known by what it makes of a long and awkward text.
         tokens = [self.tokeniser(["Naïve, isn't it? 2 FILMS. " * 400])] if self.tokeniser else []
         return digest(network, self.preprocessing, task, self.output_key, *tokens)
 
@@ -301,6 +302,7 @@ class Subject:
             groups = group_by_length(prepared.extras["lengths"])
             if len(groups) > 1:
                 return self._in_parts(batch, groups)
+        # Until the kind of output is known, the last layer is watched, to tell logits from probabilities.
         is_output_known = self.output or self._has_answered
         with noting_last_layer(None if is_output_known else self.model) as last_layer:
             result = self.run(prepared)

@@ -249,13 +249,21 @@ class Task(ABC):
 
 # %% ../../nbs/core/task.ipynb #a3940dea
 def _task_named(name: str | None, output: str | None) -> Task:
-    "Make the task called `name`. With no name it is classification, unless `output` is a task's name, as embedding is."
-    known = {kind.name: kind for kind in TASKS.every() if "name" in vars(kind)}
+    """Make the task called `name`. With no name, choose it by `output`, the kind of numbers that the model returns.
+
+    Kinds such as "logits" mean classification, which is also the default. A task that is named after its own kind of
+    output, as "embedding" is, is chosen by that.
+    """
+    # A subclass that only inherits its name must not take the place of its parent.
+    by_name = {task_class.name: task_class for task_class in TASKS.every() if "name" in vars(task_class)}
     if name is not None:
-        return known[check_choice("task", name, known)]()
-    implied = dict.fromkeys(known["classification"].outputs, known["classification"])
-    implied |= {kind.name: kind for kind in known.values() if kind.name in kind.outputs}
-    return known["classification"]() if output is None else implied[check_choice("output", output, implied)]()
+        return by_name[check_choice("task", name, by_name)]()
+    classification = by_name["classification"]
+    if output is None:
+        return classification()
+    by_output = dict.fromkeys(classification.outputs, classification)
+    by_output |= {task_name: task_class for task_name, task_class in by_name.items() if task_name in task_class.outputs}
+    return by_output[check_choice("output", output, by_output)]()
 
 
 def task_for(task: Task | str | None, output: str | None, threshold: float | None, classes: Any) -> Task:

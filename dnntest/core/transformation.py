@@ -56,7 +56,10 @@ def _recorded(value: Any) -> Any:
 def _arguments_by_name(
     constructor: Callable[..., None], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:
-    "Bind a call's `args` and `kwargs` to a constructor. Returns each parameter's value by name, without `self`."
+    """Bind a call's `args` and `kwargs` to a constructor, so that the call can be recorded and replayed.
+
+    Returns each parameter's value by name, with defaults filled in, `**kwargs` flattened, and no `self`.
+    """
     call = inspect.signature(constructor).bind_partial(None, *args, **kwargs)
     call.apply_defaults()
     arguments: dict[str, Any] = {}

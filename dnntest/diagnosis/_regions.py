@@ -155,6 +155,7 @@ def _likeliest(half: _Half) -> tuple[float, _Region]:
     regions = list(dict.fromkeys([*squares, *_BORDER]))
     stamps = {region: half.is_stamp(region, half) for region in regions}
     few = half.others[:4]
+    # The border's regions are tried one by one only if all of them together turn some image.
     worth_pasting = regions if half.turned(_BORDER, half.members, few) else squares
     first_scores = {region: float(stamps[region]) for region in regions}
     for region in dict.fromkeys(worth_pasting):

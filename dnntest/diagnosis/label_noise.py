@@ -69,7 +69,7 @@ def _doubts(scores: NDArray[Any], candidates: NDArray[Any], class_count: int) ->
     resembles[:, 1:] = label_leads
     resembles[:, 1] = label_is_second
 
-    sharpness = 4.0  # 1 / T
+    sharpness = 4.0  # 1 / T. This and the rates below are only starting values.
     looks_rate = 0.02 if class_count > 2 else 0.0  # with two classes, the two kinds of slip are one
     habit_rates = np.full(scores.shape, 0.02 / (class_count - 1))
     habit_rates[:, 0] = 0.98
@@ -82,6 +82,7 @@ def _doubts(scores: NDArray[Any], candidates: NDArray[Any], class_count: int) ->
 
         habit_rates = _habits(by_habit / total, candidates, class_count)
         looks_rate = (by_looks / total).sum() / len(scores)
+        # The first and second derivatives of the log-likelihood with respect to the sharpness.
         slope = ((posterior - model_belief) * scores).sum()
         curvature = (model_belief * (scores - (model_belief * scores).sum(1, keepdims=True)) ** 2).sum()
         sharpness = np.clip(sharpness + slope / (curvature + 1e-9), sharpness / 2, 2 * sharpness)

@@ -216,7 +216,7 @@ def _finding(group: Group, rows: pd.DataFrame, noun: str) -> Finding:
     others = rows[~group.members]
     inside = _error_rate(members)
     outside = _error_rate(others)
-    gap = inside.value - outside.value
+    gap = inside.value - outside.value  # with Newcombe's interval for a difference of two shares
     low = gap - math.hypot(inside.value - inside.low, outside.high - outside.value)
     high = gap + math.hypot(inside.high - inside.value, outside.value - outside.low)
     statement = (
@@ -312,10 +312,10 @@ def find_slices(
     if "wrong" not in answers:
         return Diagnosis(left_out={"slices and wrong labels": "there are no labels"})
     has_parts = "part" in answers
-    answers = answers[answers["part"] >= 0] if has_parts else answers
+    answers = answers[answers["part"] >= 0] if has_parts else answers  # for a detector, a row for each real object
     traits = trait_table(subject, suite, columns).loc[answers.index].reset_index(drop=True)
     labels = answers.filter(["label"]).rename(columns={"label": "class"}).reset_index(drop=True)
-    if has_parts:
+    if has_parts:  # an object has traits of its own, such as its size, beside those of its image
         of_parts = answers.drop(columns=[*PART_COLUMNS, "part", "label", "predicted", "wrong"], errors="ignore")
         given = traits.rename(columns={name: f"{name} (given)" for name in of_parts.columns})
         traits = labels.join(of_parts.reset_index(drop=True)).join(given)

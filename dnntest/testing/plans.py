@@ -125,11 +125,13 @@ def rounds(
     change_count = len(rungs)
     lengths = torch.tensor(list(rungs.values()))
     draws = torch.tensor([derive_seed(seed, "rung", item) for item in ids])[:, None]
+    # Where each input starts on each ladder. 720 is a multiple of every length up to six, so no rung is favoured.
     first_rungs = draws // 2**32 + torch.tensor([derive_seed(0, name) % 720 for name in rungs])
     waits = (torch.arange(change_count) + draws) % change_count  # the turns until each input's next test of a change
     tests_made = torch.zeros(len(ids), change_count, dtype=torch.long)
 
     def next_round(turns: Tensor | int) -> Tensor:
+        "Let so many `turns` go by, and return the tests that fall due. Each then waits for a whole cycle of changes."
         waits.sub_(turns)
         rows, changes = ((waits < 0) & (tests_made < lengths)).nonzero().T
         rung = (first_rungs[rows, changes] + tests_made[rows, changes]) % lengths[changes]

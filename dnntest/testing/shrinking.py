@@ -157,7 +157,7 @@ def drop_needless_edits(failure: Failure, subject: Subject, sources: Suite) -> F
     single = _single_edits(failure.change, before, after, failure.extent, failure.seed)
     most_tries = min(300, 100_000 // max(1, len(before)))
     needed, is_smallest = delta_debug(single or differences(before, after), fail, most_tries)
-    if single is None:
+    if single is None:  # the edits came from comparing the texts, so one that spans words might still be divisible
         is_smallest &= all(len(side.split()) <= 1 for start, end, new in needed for side in (before[start:end], new))
     edits = _rejoined(needed)
     text = edited(before, edits)

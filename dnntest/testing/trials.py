@@ -248,6 +248,7 @@ class Tester:
             for position, error in errors.items()
         ]
 
+        # From here on, only the tests that every subject answered are kept.
         answered_by_all = torch.stack([reply.answered for reply in replies]).all(0)
         kept = asked[answered_by_all]
         tests = tests.take(kept)
@@ -256,8 +257,9 @@ class Tester:
         trials = []
         for subject, before, reply in zip(self.subjects, clean, replies, strict=True):
             before = before.take(kept)
-            outputs = reply.outputs[answered_by_all[reply.answered]]
-            answers = reply.answers[answered_by_all[reply.answered]]
+            is_kept = answered_by_all[reply.answered]  # a mask over this subject's own answers
+            outputs = reply.outputs[is_kept]
+            answers = reply.answers[is_kept]
             outcome = _judged(subject.task, tests, sources, before, outputs, answers)
             noise = self._noise_of(subject, sources, before) if subject.samples else None
             self._recheck(subject, changed, outputs, outcome.broken)
@@ -301,7 +303,7 @@ class Tester:
         if is_new.all():
             return self.ask(subject, changed, groups)
         reply = self.ask(subject, changed[is_new])
-        if reply.errors:
+        if reply.errors:  # their positions are within the new inputs alone, so it is simplest to ask about them all
             return self.ask(subject, changed, groups)
         outputs = before.outputs.clone()
         if is_new.any():
