@@ -515,3 +515,31 @@ def test_an_archive_is_not_taken_for_text_in_another_encoding():
     path = Path(shutil.make_archive("packed", "zip", write("sheets/texts.csv", "text\nfine").parent))
     with pytest.raises(InputError, match="Unpack it"):
         load_suite(path.rename("texts.csv"))
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("heading", "training", "held_out", "split"),
+    [
+        ("is_training_image", 1, 0, "test"),
+        ("is_test", "no", "yes", "test"),
+        ("is_test", "nein", "ja", "ja"),
+        ("train", True, False, "test"),
+        ("split", "训练集", "测试集", "测试集"),
+        ("Data Split", "entrenamiento", "prueba", "prueba"),
+        ("partition", 0, 2, "2"),
+        ("part", "trn", "tst", "tst"),
+    ],
+)
+def test_a_column_of_splits_is_asked_about_whatever_it_holds(ending, heading, training, held_out, split):
+    path = table(ending, text=FILMS, label=LABELS, **{heading: [training] * 8 + [held_out] * 4})
+    with pytest.raises(InputError, match=f"column '{heading}' divides them.*--split"):
+        load_suite(path)
+    assert load_suite(path, split=split).texts == FILMS[8:]
+
+
+@pytest.mark.parametrize(
+    "column", [{"split": "prueba"}, {"split": ["Test", "test"] * 6}, {"test": ["a", "b"] * 6}, {"stock_split": LABELS}]
+)
+def test_a_column_that_divides_no_splits_is_not_asked_about(column):
+    assert len(load_suite(table("csv", text=FILMS, label=LABELS, **column))) == 12

@@ -16,16 +16,39 @@ from .._runtime.users_tables import heading_key
 from ..core.errors import InputError
 
 # %% ../../nbs/data/splits.ipynb #7541b00b
-_TRAINING = re.compile(r"train(ing)?(set)?")
-_HELD_OUT = re.compile(r"(public|private)?(test(ing)?|val(id(ation)?)?|dev|eval(uation)?|holdout)(set)?")
-_FLAGS = {"isvalid": ("train", "valid"), "istest": ("train", "test"), "istrain": ("test", "train")}
+_TRAINING = re.compile(r"(train(ing)?|trn)(set)?")
+_HELD_OUT = re.compile(r"(public|private)?(test(ing)?|tst|val(id(ation)?)?|dev|eval(uation)?|holdout)(set)?")
+_SPLIT_HEADING = re.compile(
+    r"(data(set)?|eval(uation)?|official|original|cv|k|train(val(id)?)?test|trainval(id)?)?"
+    r"(splits?|partition|fold)(name|id|type)?"
+)
+_FLAG_HEADING = re.compile(
+    r"(?P<verb>is|in|(used?)?for)?(?P<split>train|test|val)(ing|id|idation)?(image|img|set|row|sample|example|data)?"
+)
+_FLAG_SPLITS = {"train": ("test", "train"), "test": ("train", "test"), "val": ("train", "valid")}  # if unset, if set
+_SET = {"1", "1.0", "true", "yes"}
+_UNSET = {"0", "0.0", "false", "no", ""}
+
+
+def _flagged_splits(heading: str, cells: "pd.Series[str]") -> "pd.Series[str] | None":
+    "Each row's split, if this column is a flag, such as fastai's `is_valid` or CUB's `is_training_image`."
+    flag = _FLAG_HEADING.fullmatch(heading_key(heading))
+    if flag is None or heading_key(heading) == "valid":  # by itself, that word may only say that a row is sound
+        return None
+    answers = cells.str.casefold()
+    if not set(answers) <= _SET | _UNSET:
+        return cells if flag["verb"] else None
+    if_unset, if_set = _FLAG_SPLITS[flag["split"]]
+    return answers.map(lambda answer: if_set if answer in _SET else if_unset)
 
 
 def _splits_in(heading: str, cells: "pd.Series[str]") -> "pd.Series[str] | None":
-    "Each row's split, if that is what this column holds. A flag, such as fastai's `is_valid`, names two."
-    if names := _FLAGS.get(heading_key(heading)):
-        unset, is_set = names
-        return cells.str.casefold().map(lambda cell: is_set if cell in ("1", "true") else unset)
+    "Each row's split, if the column's heading or its cells show that it holds splits."
+    flagged = _flagged_splits(heading, cells)
+    if flagged is not None:
+        return flagged
+    if _SPLIT_HEADING.fullmatch(heading_key(heading)):
+        return cells
     if cells.nunique() > 10:
         return None
     keys = set(map(heading_key, cells.unique()))
@@ -36,24 +59,34 @@ def _names_only_splits(cells: "pd.Series[str]") -> bool:
     return all(_TRAINING.fullmatch(key) or _HELD_OUT.fullmatch(key) for key in map(heading_key, set(cells) - {""}))
 
 
+def _check_undivided(path: Path, heading: str, splits: "pd.Series[str]") -> None:
+    "Raise if the rows belong to more than one split."
+    if splits.str.casefold().nunique() < 2:
+        return
+    names = sorted(set(splits))
+    mixes = "mixes" if any(_TRAINING.fullmatch(heading_key(name)) for name in names) else "may mix"
+    listed = ", ".join(name or "(blank)" for name in names[:10])
+    raise InputError(
+        f"{path} {mixes} training and held-out rows: its column {heading!r} divides them into {listed}. "
+        "Choose one with --split NAME or split=, or save its rows as a table of their own. "
+        "To test them all, delete that column."
+    )
+
+
 def one_split(path: Path, table: pd.DataFrame, split: str | None) -> pd.Index:
     "The rows of a `split`; or all of them, unless that mixes splits. The table is without its inputs and labels."
-    for heading in map(str, table):
-        splits = _splits_in(heading, table[heading])
-        if splits is None or splits.nunique() < 2:
-            continue
-        names = sorted(set(splits) - {""})
-        if split:
-            return table.index[splits == check_choice(f"split in {path.name}", split, names)]
-        raise InputError(
-            f"{path} mixes training and held-out rows: its column {heading!r} divides them into {', '.join(names)}. "
-            "Choose one with --split NAME or split=, or save its rows as a table of their own. "
-            "To test them all, delete that column."
-        )
+    found = {heading: _splits_in(heading, table[heading]) for heading in map(str, table)}
+    columns = {heading: splits for heading, splits in found.items() if splits is not None}
     if not split:
+        for heading, splits in columns.items():
+            _check_undivided(path, heading, splits)
         return table.index
-    for heading in map(str, table):  # such as one that holds only val and test
-        if table[heading].ne("").any() and _names_only_splits(table[heading]):
-            splits = table[heading]
-            return table.index[splits == check_choice(f"split in {path.name}", split, sorted(set(splits) - {""}))]
-    raise InputError(f"{path} has no splits. Leave split out.")
+    # Any other column that holds only names such as val and test can be chosen from too.
+    others = [table[heading] for heading in found if heading not in columns and _names_only_splits(table[heading])]
+    candidates = sorted([*columns.values(), *others], key=lambda splits: splits.nunique() < 2)
+    names = sorted({name for splits in candidates for name in splits.unique()} - {""})
+    if not names:
+        raise InputError(f"{path} has no splits. Leave split out.")
+    chosen = check_choice(f"split in {path.name}", split, names).casefold()
+    matches = (splits.str.casefold() == chosen for splits in candidates)
+    return table.index[next(rows for rows in matches if rows.any())]
