@@ -543,3 +543,21 @@ def test_a_column_of_splits_is_asked_about_whatever_it_holds(ending, heading, tr
 )
 def test_a_column_that_divides_no_splits_is_not_asked_about(column):
     assert len(load_suite(table("csv", text=FILMS, label=LABELS, **column))) == 12
+
+
+@pytest.mark.parametrize("classes", [("neg", "pos"), ("0", "1"), ("no", "yes")])
+def test_a_second_column_of_the_same_classes_is_asked_about(classes):
+    labels = [*classes] * 12
+    corrected = [classes[1], *labels[1:]]
+    path = table("csv", text=FILMS * 2, label=labels, corrected=corrected)
+    with pytest.raises(InputError, match=r"'label' and 'corrected' could both be the label.*--label-column"):
+        load_suite(path)
+    assert load_suite(path, label_column="corrected").y[0] == 1
+    assert load_suite(path, label_column="label").y[0] == 0
+    assert len(load_suite(table("csv", text=FILMS * 2, label=labels, checked=["", *labels[1:]]))) == 24
+
+
+@pytest.mark.parametrize("values", [("0", "1"), ("no", "yes")])
+def test_an_unrelated_flag_is_not_taken_for_labels(values):
+    path = table("csv", text=FILMS * 2, label=[*values] * 12, verified=sorted([*values] * 12))
+    assert len(load_suite(path)) == 24

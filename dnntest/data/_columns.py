@@ -118,6 +118,29 @@ def agree(first: "pd.Series[str]", second: "pd.Series[str]") -> bool:
     return len(pairs) == len(ours) == len(theirs) and all(a == b or a not in theirs for a, b in pairs)
 
 
+_YES_OR_NO = {"yes", "no", "y", "n", "true", "false"}
+
+
+def _follows(labels: "pd.Series[str]", cells: "pd.Series[str]") -> bool:
+    "Whether two columns are equal in far more rows than chance would explain."
+    observed = labels.eq(cells).mean()
+    by_chance = (labels.value_counts(normalize=True) * cells.value_counts(normalize=True)).sum()
+    return len(labels) >= 20 and bool(observed - by_chance >= 0.6 * (1 - by_chance))
+
+
+def _relabels(labels: "pd.Series[str]", cells: "pd.Series[str]") -> bool:
+    "Whether a column mostly holds the same classes as the `labels`, and gives some row another. Blanks say nothing."
+    classes = set(labels.str.casefold()) - {""}
+    is_filled = cells != ""
+    ours = labels[is_filled].str.casefold()
+    theirs = cells[is_filled].str.casefold()
+    shared = theirs[theirs.isin(classes)]
+    if 2 * len(shared) <= len(theirs) or ours.eq(theirs).all():
+        return False
+    are_names = any(any(map(str.isalpha, name)) for name in set(shared) - _YES_OR_NO)
+    return are_names or _follows(ours, theirs)
+
+
 def _tells_rows_apart(heading: str, cells: "pd.Series[str]") -> bool:
     "Whether a column is plainly the rows' ids."
     if not cells.is_unique:
@@ -147,9 +170,13 @@ def _label_heading(path: Path, table: pd.DataFrame) -> str | None:
     if heading_key(label) in ("label", "labels"):  # beside that, a category is something to slice by
         rivals = [heading for heading in rivals if heading_key(heading) != "category"]
     rivals += [heading for heading in filled if _words_of(heading) & _LABEL_WORDS]
-    for rival in rivals:
-        if not agree(table[label], table[rival]):
-            raise InputError(f"{path}: {label!r} and {rival!r} could both be the label, and they disagree. {cure}")
+    disagreeing = [(label, rival) for rival in rivals if not agree(table[label], table[rival])]
+    disagreeing += [
+        (heading, other) for heading in (label, *rivals) for other in filled if _relabels(table[heading], table[other])
+    ]
+    if disagreeing:
+        first, second = disagreeing[0]
+        raise InputError(f"{path}: {first!r} and {second!r} could both be the label, and they disagree. {cure}")
     # The file's numbers need not be the model's, so where it also states the names, those are read.
     in_words = [heading for heading in (label, *rivals) if table[heading].str.contains(r"[^\W\d_]").any()]
     return next(iter(in_words), label)
