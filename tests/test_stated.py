@@ -561,3 +561,13 @@ def test_a_second_column_of_the_same_classes_is_asked_about(classes):
 def test_an_unrelated_flag_is_not_taken_for_labels(values):
     path = table("csv", text=FILMS * 2, label=[*values] * 12, verified=sorted([*values] * 12))
     assert len(load_suite(path)) == 24
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("word", ["Отлично", "رائع", "ดีมาก"])
+def test_one_word_of_unmarked_utf16_is_refused(word, encoding):
+    write("p/neg/a.txt", "a stray \x08 is still text")
+    assert len(load_suite("p")) == 1
+    write("p/pos/a.txt").write_text(word, encoding)
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        load_suite("p")

@@ -137,6 +137,16 @@ def move_if_free(built: Path, place: Path) -> bool:
 
 
 # %% ../../nbs/runtime/files.ipynb #5c78dd68
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+
+
+def _holds_what_no_text_does(text: str) -> bool:
+    "Whether bytes that were decoded without error still cannot be text."
+    start = text[:1000]
+    is_full_of_controls = 4 * len(_CONTROL.findall(start)) > len(start)
+    return is_full_of_controls or bool(re.match(r'[^"\n]*\n?\0', text)) or "\N{ESCAPE}$" in text
+
+
 def read_text(path: Path, *, limit_mb: int, newline: str | None = None, encoding: str = "utf-8") -> str:
     "The text of a user's file, which may be gzipped. As for `open`, an empty `newline` leaves line endings alone."
     try:
@@ -158,6 +168,6 @@ def read_text(path: Path, *, limit_mb: int, newline: str | None = None, encoding
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not text in {error.encoding.upper()}. {cure}") from error
-    if re.match(r'[^"\n]*\n?\0', text) or "\N{ESCAPE}$" in text:
+    if _holds_what_no_text_does(text):
         raise InputError(f"{path} is not text in UTF-8. {cure}")
     return text if newline == "" else text.replace("\r\n", "\n").replace("\r", "\n")
