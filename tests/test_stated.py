@@ -571,3 +571,30 @@ def test_one_word_of_unmarked_utf16_is_refused(word, encoding):
     write("p/pos/a.txt").write_text(word, encoding)
     with pytest.raises(InputError, match="Save it as UTF-8"):
         load_suite("p")
+
+
+def move_to_icloud(name):
+    Path(name).rename(Path(name).with_name(f".{Path(name).name}.icloud"))
+
+
+@pytest.mark.parametrize("ending", ["png", "txt"])
+def test_an_input_that_is_only_in_icloud_is_skipped(ending):
+    write(f"p/neg/1.{ending}", "dull")
+    move_to_icloud(write(f"p/pos/2.{ending}"))
+    with pytest.warns(UserWarning, match="Skipped 1 of 2.*Download Now"):
+        assert list(load_suite("p").origin.skipped) == [f"pos/2.{ending}"]
+    move_to_icloud(f"p/neg/1.{ending}")
+    with pytest.raises(InputError, match="Download Now"):
+        load_suite("p")
+
+
+@pytest.mark.parametrize("source", ["data.yaml", "labels/val"])
+def test_labels_that_are_only_in_icloud_do_not_mean_an_empty_scene(source):
+    yolo("images/val/1", "images/val/2")
+    write("data.yaml", "val: images/val\nnames: [car]")
+    move_to_icloud("images/val/2.png")
+    with pytest.warns(UserWarning, match=r"2\.png: is in iCloud"):
+        assert load_suite(source).ids == ("1.png",)
+    move_to_icloud("labels/val/2.txt")
+    with pytest.raises(InputError, match=r"2\.txt: is in iCloud"):
+        load_suite(source)

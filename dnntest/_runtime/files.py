@@ -4,6 +4,7 @@
 
 # %% auto #0
 __all__ = [
+    "NOT_DOWNLOADED",
     "env_path",
     "offline",
     "cache_dir",
@@ -17,6 +18,10 @@ __all__ = [
     "printable",
     "write_text",
     "move_if_free",
+    "real_name",
+    "is_in_cloud",
+    "is_file_or_stub",
+    "check_downloaded",
     "read_text",
 ]
 
@@ -136,6 +141,32 @@ def move_if_free(built: Path, place: Path) -> bool:
     return True
 
 
+# %% ../../nbs/runtime/files.ipynb #85b62d85
+NOT_DOWNLOADED = "is in iCloud, and not on this disk. In Finder, choose Download Now for its folder."
+
+
+def real_name(name: str) -> str:
+    "The name of the file that an iCloud stub stands for. Any other name is left as it is."
+    is_stub = name.startswith(".") and name.endswith(".icloud")
+    return name[1:].removesuffix(".icloud") if is_stub else name
+
+
+def is_in_cloud(path: Path) -> bool:
+    "Whether there is only an iCloud stub in place of this file."
+    return not os.path.lexists(path) and os.path.lexists(path.parent / f".{path.name}.icloud")
+
+
+def is_file_or_stub(path: Path) -> bool:
+    "Whether a file is there, or would be once it was downloaded."
+    return path.is_file() or is_in_cloud(path)
+
+
+def check_downloaded(path: Path) -> None:
+    "Raise if there is only an iCloud stub in place of this file."
+    if is_in_cloud(path):
+        raise InputError(f"{path}: {NOT_DOWNLOADED}")
+
+
 # %% ../../nbs/runtime/files.ipynb #5c78dd68
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
@@ -149,6 +180,7 @@ def _holds_what_no_text_does(text: str) -> bool:
 
 def read_text(path: Path, *, limit_mb: int, newline: str | None = None, encoding: str = "utf-8") -> str:
     "The text of a user's file, which may be gzipped. As for `open`, an empty `newline` leaves line endings alone."
+    check_downloaded(path)
     try:
         size = path.stat().st_size
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:

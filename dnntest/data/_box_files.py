@@ -19,7 +19,7 @@ from xml.etree import ElementTree
 import numpy as np
 import webencodings
 
-from .._runtime.files import printable, read_text
+from .._runtime.files import check_downloaded, printable, read_text
 from .._runtime.formats import if_damaged
 from ..core.errors import InputError
 
@@ -215,6 +215,7 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
 # %% ../../nbs/data/box_files.ipynb #80a42c1d
 def _voc_root(path: Path) -> ElementTree.Element:
     "The <annotation> of a VOC file, read in the encoding that it states."
+    check_downloaded(path)
     with path.open("rb") as file:
         stated = re.match(rb"""\s*<\?xml[^>]*encoding=["'](?!utf-?16)([\w-]+)""", file.read(200), re.IGNORECASE)
     encoding = stated[1].decode() if stated and webencodings.lookup(stated[1].decode()) else "utf-8"
@@ -293,6 +294,7 @@ def read_yolo(files: Mapping[str, Path], names: Sequence[str] | None) -> tuple[l
     "The pages, in shares of the image, and the class names. An image whose file of rows is missing has no objects."
     pages = []
     for image, path in files.items():
+        check_downloaded(path)
         lines = enumerate(read_text(path, limit_mb=10).split("\n") if path.exists() else (), 1)
         marks = [_yolo_mark(f"{path}, line {number}", line, names) for number, line in lines if line.strip()]
         pages.append(Page(image, marks=marks, shares=True))

@@ -26,7 +26,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from .._runtime.checks import check_choice
-from .._runtime.files import read_text
+from .._runtime.files import check_downloaded, is_file_or_stub, read_text, real_name
 from ..core.errors import InputError
 from ._box_files import Page, read_coco, read_voc, read_yolo
 from ._yolo_settings import labels_for, names_in, names_near, numbers_in, read_settings, split_images
@@ -41,6 +41,7 @@ _LISTS = {"classes", "train", "val", "valid", "test", "trainval", "labels", "lab
 
 def _start(path: Path, size: int = 4000) -> bytes:
     "A file's first bytes, without the zeros that UTF-16 puts between letters."
+    check_downloaded(path)
     with path.open("rb") as file:
         return file.read(size).replace(b"\0", b"")
 
@@ -62,7 +63,7 @@ def _annotation_files(folder: Path) -> dict[tuple[Path, str], list[Path]]:
     "Each set of annotations under a folder, by its place and its ending."
     found = defaultdict(list)
     unread = []
-    for path in filter(Path.is_file, (folder / name for name in list_folder(folder))):
+    for path in filter(is_file_or_stub, (folder / name for name in list_folder(folder))):
         ending = path.suffix.lower()
         listing = path.stem.lower() in _LISTS or path.stem.lower().startswith("readme")
         if ending == ".json" and _is_coco(path):
@@ -123,7 +124,7 @@ def _stated_split(path: Path, settings: dict[str, Any], split: str) -> Found:
     "The annotations of the images that YOLO's settings list under `split`."
     folder, images = split_images(path, settings, split)
     files = {image.relative_to(folder).as_posix(): labels_for(image.parent) / f"{image.stem}.txt" for image in images}
-    if not any(map(Path.exists, files.values())):
+    if not any(map(is_file_or_stub, files.values())):
         example = next(iter(files.values()))
         raise InputError(f"{path}, key {split!r}: no image has a file of labels, such as {example}. Put them there.")
     if len(images) == len(list_pictures(folder)):  # the split is the whole folder
@@ -139,7 +140,7 @@ def _voc_split(place: Path, files: list[Path], split: str | None) -> list[Path]:
     splits = {}
     for name in ("val", "test", "train", "trainval"):
         listing = place.absolute().parent / "ImageSets" / "Main" / f"{name}.txt"
-        if listing.is_file():
+        if is_file_or_stub(listing):
             entries = {line.strip() for line in read_text(listing, limit_mb=10).split("\n")}
             stems = entries | {PureWindowsPath(entry).stem for entry in entries if _ENDINGS.search(entry)}
             if listed := [file for file in files if file.stem in stems]:
@@ -207,13 +208,14 @@ def pictures_in(folder: Path, pages: Sequence[Page] = ()) -> dict[str, str]:
     "The image files of a folder, by their names and stems; or none, if those would not tell the `pages` apart."
     if len({Path(page.image).stem for page in pages}) < len(pages):
         return {}
-    names = sorted(name for name in os.listdir(folder) if _wanted(name) and _ENDINGS.search(name))  # noqa: PTH208
+    listed = map(real_name, os.listdir(folder))  # noqa: PTH208
+    names = sorted(name for name in listed if _wanted(name) and _ENDINGS.search(name))
     return {Path(name).stem: name for name in names} | {name: name for name in names}
 
 
 def file_for(image: str, folder: Path, pictures: dict[str, str]) -> str | None:
     "The file in a `folder` that the annotations mean."
-    if ("/" in image or not pictures) and not Path(image).is_absolute() and (folder / image).is_file():
+    if ("/" in image or not pictures) and not Path(image).is_absolute() and is_file_or_stub(folder / image):
         return image
     return pictures.get(Path(image).name) or pictures.get(Path(image).stem)
 

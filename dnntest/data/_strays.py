@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
+from .._runtime.files import check_downloaded
 from ..core.classes import name_key
 from ..core.errors import InputError
 from ._columns import FILE_NAMES, LABEL_NAMES, agree, headed
@@ -74,6 +75,7 @@ def check_strays(root: Path, classes: Collection[str], *, cure: str) -> None:
     absent = known - {name_key(folder) for folder in set(files.values()) if folder}
     for name in (name for name, folder in files.items() if folder is None):
         if name.lower().endswith((".csv", ".tsv", *JSON_LINES)):
+            check_downloaded(root / name)
             stated = _labels_in(_rows_about(root / name, files), known)
             if stated and not any(_folders_agree(labels, files) for labels in stated):
                 raise InputError(

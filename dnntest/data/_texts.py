@@ -26,7 +26,7 @@ import pandas as pd
 import regex
 
 from .._runtime.csv_files import lines_of
-from .._runtime.files import is_readme, printable, read_text
+from .._runtime.files import NOT_DOWNLOADED, check_downloaded, is_in_cloud, is_readme, printable, read_text
 from dnntest._runtime.users_tables import (
     Header,
     check_no_totals,
@@ -198,9 +198,18 @@ def _json_lines(path: Path, lines: Sequence[str], columns: Columns) -> pd.DataFr
     return table
 
 
+def _why_not_read(root: Path, name: str) -> str:
+    "Why a file of a folder of texts is skipped, or nothing if it is read."
+    return NOT_DOWNLOADED if is_in_cloud(root / name) else _why_not_text(root, name)
+
+
 def _folder(path: Path) -> pd.DataFrame:
     "The text and the label of each file in a folder, by its id."
-    files = {name: label for name, label in list_folder(path).items() if not _why_not_text(path, name)}
+    listed = list_folder(path)
+    files = {name: label for name, label in listed.items() if not _why_not_read(path, name)}
+    if not files:  # if that is because of iCloud, say so
+        for name in listed:
+            check_downloaded(path / name)
     _check_layout(path, files)
     rows = {
         _id(name): (read_text(path / name, limit_mb=1).strip(), printable(label or "")) for name, label in files.items()
@@ -211,7 +220,7 @@ def _folder(path: Path) -> pd.DataFrame:
 def _not_read(path: Path, table: pd.DataFrame) -> dict[str, str]:
     "Each file of a folder that is not in its table, with the reason."
     files = list_folder(path) if path.is_dir() else {}
-    return {_id(name): _why_not_text(path, name) for name in files if _id(name) not in table.index}
+    return {_id(name): _why_not_read(path, name) for name in files if _id(name) not in table.index}
 
 
 # %% ../../nbs/data/texts.ipynb #a429aa44

@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .._runtime.files import read_text
+from .._runtime.files import check_downloaded, read_text
 from ..core.classes import ordered_class_names
 from ..core.errors import InputError
 from .folders import _ENDINGS, list_pictures
@@ -73,6 +73,8 @@ def names_near(folder: Path) -> tuple[str, ...] | None:
     for place in (folder, *folder.absolute().parents[:3]):
         settings = sorted(place.glob("data.y*ml"))
         if not found:
+            for name in ("data.yaml", "classes.txt", "obj.names"):
+                check_downloaded(place / name)
             settings = settings or sorted(place.glob("*.y*ml"))
             found = {_listed_names(path): path for path in (*sorted(place.glob("*.names")), *place.glob("classes.txt"))}
         for path in settings:

@@ -30,7 +30,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.csv_files import lines_of
-from .._runtime.files import read_text
+from .._runtime.files import check_downloaded, read_text, real_name
 from .._runtime.output_folders import recorded
 from .._runtime.progress import progress
 from .._runtime.rows import Rows, UnreadableError
@@ -70,7 +70,8 @@ def list_folder(root: Path) -> dict[str, str | None]:
         if ".dnntest" in folders:
             reports |= {"/".join([*parts, name]) for name in recorded(here)}
         folders[:] = [name for name in folders if _wanted(name) and (here / name).resolve() not in above]
-        files |= {"/".join([*parts, name]): parts[0] if parts else None for name in names if _wanted(name)}
+        wanted = filter(_wanted, map(real_name, names))
+        files |= {"/".join([*parts, name]): parts[0] if parts else None for name in wanted}
         if len(files) > _MAX_FILES:
             raise InputError(f"{root} holds over {_MAX_FILES:,} files, which is the limit. Choose a folder within it.")
     return {name: files[name] for name in sorted(files.keys() - reports)}
@@ -165,6 +166,7 @@ def list_manifest(
             raise InputError(f"{path}, line {line}: {name} already has another label. Keep one of its rows.")
     _check_one_each(path, lines if one_class else {})
     if files and not any(os.path.lexists(path.parent / name) for name in files):
+        check_downloaded(path.parent / next(iter(files)))
         raise InputError(
             f"{path} has no readable images: none of its files is there, such as {path.parent / next(iter(files))}. "
             "Give each its whole name, with its ending, and its path from the table's own folder."

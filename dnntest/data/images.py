@@ -20,6 +20,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
+from .._runtime.files import check_downloaded
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 
@@ -31,6 +32,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     "An image file, opened but not decoded. Any error in the block becomes one that names the file."
+    check_downloaded(path)
     if heic := path.suffix.lower() in (".heic", ".heif"):
         with suppress(ImportError):
             import pillow_heif
