@@ -598,3 +598,32 @@ def test_labels_that_are_only_in_icloud_do_not_mean_an_empty_scene(source):
     move_to_icloud("labels/val/2.txt")
     with pytest.raises(InputError, match=r"2\.txt: is in iCloud"):
         load_suite(source)
+
+
+@pytest.mark.parametrize("split", [None, "val"])
+@pytest.mark.parametrize("form", ["{}", "JPEGImages/{}.png", "{}.xml", "{}  1"])
+def test_a_listed_image_with_no_xml_is_skipped(form, split):
+    voc()
+    write("b.png")
+    write("ImageSets/Main/val.txt", "\n".join(form.format(stem) for stem in ("a", "b", "lost")))
+    write("ImageSets/Main/train.txt", "elsewhere")
+    with pytest.warns(UserWarning, match="Skipped 2 of 3.*has no XML file"):
+        suite = load_suite("voc", split=split)
+    assert (suite.ids, list(suite.origin.skipped)) == (("a.png",), ["b.png", "lost"])
+
+
+@pytest.mark.parametrize("source", ["data.yaml", "labels/val"])
+def test_a_file_of_labels_with_no_image_is_named_and_counted(source):
+    yolo("images/val/1", "images/val/2")
+    write("labels/val/3.txt", ROW)
+    write("data.yaml", "val: images/val\nnames: [car]")
+    with pytest.warns(UserWarning, match=r"the image that 3\.txt labels: is not in val"):
+        suite = load_suite(source)
+    blind = Subject(lambda x: [torch.zeros(0, 6)] * len(x), task="detection", classes=["car"])
+    assert audit(blind, suite, tests=2, transformations=[Brightness()]).preflight.skipped_inputs == 1
+
+
+@pytest.mark.parametrize("bbox", [[0.2, 0.2, 0.3, 0.4], [0.7, 0.7, 0.9, 0.9]])
+def test_coco_boxes_in_shares_are_refused_as_such(bbox):
+    with pytest.raises(InputError, match=r"shares of its image.*Multiply"):
+        read_boxes(coco(bbox=bbox))

@@ -38,12 +38,16 @@ class Mark:
 
 @dataclass
 class Page:
-    "An image's marks. `size` is its width and height as the annotations give them; `shares` says that they do not."
+    """An image's marks. `size` is its width and height as the annotations give them; `shares` says that they do not.
+
+    If nothing states the image's name, then `image` is made up from that of its annotations' file, `named_after`.
+    """
 
     image: str
     size: tuple[float, float] | None = None
     marks: list[Mark] = field(default_factory=list)
     shares: bool = False
+    named_after: str = ""
 
 
 def _points(polygons: Any) -> Any:
@@ -206,8 +210,14 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
             if number not in known:
                 raise InputError(f"{entry.where} has the unknown {key} {number}. Mend it.")
         pages[image].marks.append(_coco_mark(entry, names[category]))
-    if max((max(mark.box) for page in pages.values() for mark in page.marks), default=0) <= 1.5:
+    furthest = max((max(mark.box) for page in pages.values() for mark in page.marks), default=0)
+    if furthest <= 0:
         raise InputError(f"{path} has no 'bbox' in pixels. For images with no annotations, give their folder.")
+    if furthest <= 2 and all(float(number) <= 1.5 for entry in annotations for number in entry.fields["bbox"]):
+        raise InputError(
+            f"{path}: each 'bbox' is in shares of its image, from 0 to 1, but COCO's are in pixels. "
+            "Multiply left and width by the image's width, and top and height by its height."
+        )
     _check_kind_of_box(annotations)
     return list(pages.values()), list(names.values())
 
@@ -257,11 +267,12 @@ def _voc_page(path: Path) -> Page:
     root = _voc_root(path)
     with if_damaged(f"{path} needs numbers in <size><width> and <height>. Mend it."):
         width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
-    name = path.stem + (Path(root.findtext("filename") or "").suffix.strip() or ".jpg")
+    ending = Path(root.findtext("filename") or "").suffix.strip()
     objects = enumerate(root.findall("object"), 1)
     kept = [(number, one) for number, one in objects if one.findtext("deleted", "").strip() != "1"]
     marks = [_voc_mark(f"{path}: object {number}", one) for number, one in kept]
-    return Page(name, (width, height) if width and height else None, marks)
+    size = (width, height) if width and height else None
+    return Page(path.stem + (ending or ".jpg"), size, marks, named_after="" if ending else path.name)
 
 
 def read_voc(files: Iterable[Path]) -> tuple[list[Page], list[str]]:

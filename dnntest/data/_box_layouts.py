@@ -20,7 +20,7 @@ import os
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
@@ -112,12 +112,23 @@ def holds_only_boxes(folder: Path) -> bool:
 
 # %% ../../nbs/data/box_layouts.ipynb #0079eccf
 class Found(NamedTuple):
-    "Annotations, and the `place` where they are. If they state their images' `folder`, each page has its exact file."
+    """Annotations, and the `place` where they are. If they state their images' `folder`, each page has its exact file.
+
+    `unannotated` has the stem of each image that the split lists, but that has no annotations.
+    """
 
     place: Path
     pages: list[Page]
     names: list[str]
     folder: Path | None = None
+    unannotated: Sequence[str] = ()
+
+
+def _note_made_up_names(pages: Sequence[Page], label_files: Mapping[str, Path]) -> None:
+    "Record which pages are named only after their file of labels. `label_files` has those files, by that name."
+    for page in pages:
+        if page.image in label_files:
+            page.named_after = label_files[page.image].name
 
 
 def _stated_split(path: Path, settings: dict[str, Any], split: str) -> Found:
@@ -127,26 +138,48 @@ def _stated_split(path: Path, settings: dict[str, Any], split: str) -> Found:
     if not any(map(is_file_or_stub, files.values())):
         example = next(iter(files.values()))
         raise InputError(f"{path}, key {split!r}: no image has a file of labels, such as {example}. Put them there.")
+    without_image = {}
     if len(images) == len(list_pictures(folder)):  # the split is the whole folder
         labels = labels_for(folder)
         used = set(files.values())
         lone = [name for name in list_folder(labels) if name.endswith(".txt") and labels / name not in used]
-        files |= {f"{name[:-4]}.jpg": labels / name for name in lone if _has_rows(labels / name)}
-    return Found(path, *read_yolo(files, names_in(path, settings) or numbers_in(path, settings)), folder)
+        without_image = {f"{name[:-4]}.jpg": labels / name for name in lone if _has_rows(labels / name)}
+    pages, names = read_yolo(files | without_image, names_in(path, settings) or numbers_in(path, settings))
+    _note_made_up_names(pages, without_image)
+    return Found(path, pages, names, folder)
 
 
-def _voc_split(place: Path, files: list[Path], split: str | None) -> list[Path]:
-    "The files of a `split`. With none, they are the held-out ones, if training files lie among them."
-    splits = {}
+def _listed_stem(entry: str, annotated: set[str]) -> str:
+    "The stem of the image that a line of a list means. The line may be a path, or have a flag after the name."
+    path = PureWindowsPath(re.sub(r"\s+(-1|0|1)$", "", entry) if entry not in annotated else entry)
+    has_ending = _ENDINGS.search(path.name) or path.suffix.lower() == ".xml"
+    return path.stem if has_ending and path.name not in annotated else path.name
+
+
+def _voc_lists(place: Path, annotated: set[str]) -> dict[str, set[str]]:
+    "The stems of the images that `ImageSets/Main` lists for each split. Those that are `annotated` have XML files."
+    lists = {}
     for name in ("val", "test", "train", "trainval"):
         listing = place.absolute().parent / "ImageSets" / "Main" / f"{name}.txt"
         if is_file_or_stub(listing):
-            entries = {line.strip() for line in read_text(listing, limit_mb=10).split("\n")}
-            stems = entries | {PureWindowsPath(entry).stem for entry in entries if _ENDINGS.search(entry)}
-            if listed := [file for file in files if file.stem in stems]:
-                splits[name] = listed
+            entries = {line.strip() for line in read_text(listing, limit_mb=10).split("\n")} - {""}
+            lists[name] = {_listed_stem(entry, annotated) for entry in entries}
+    return lists
+
+
+def _voc_split(place: Path, files: list[Path], split: str | None) -> tuple[list[Path], list[str]]:
+    """The files of a `split`, and the stems that its list names but that have no file.
+
+    With no `split`, the files are the held-out ones, if training files lie among them.
+    """
+    annotated = {file.stem for file in files}
+    lists = _voc_lists(place, annotated)
+    splits = {
+        name: [file for file in files if file.stem in stems] for name, stems in lists.items() if stems & annotated
+    }
     if split:
-        return splits[check_choice(f"split of {place}", split, splits)]
+        chosen = check_choice(f"split of {place}", split, splits)
+        return splits[chosen], sorted(lists[chosen] - annotated)
     held_out = next((name for name in ("val", "test") if name in splits), None)
     training = {*splits.get("train", ()), *splits.get("trainval", ())}
     if held_out is None and 0 < len(training) < len(files):
@@ -154,13 +187,15 @@ def _voc_split(place: Path, files: list[Path], split: str | None) -> list[Path]:
             f"ImageSets/Main shows that {len(training):,} of the {len(files):,} files in {place} are for training, but "
             "its val.txt and test.txt name none. List the held-out images in val.txt, or choose a list with --split."
         )
+    expected = lists[held_out] if held_out else lists.get("val") or lists.get("test", set())
+    unannotated = sorted(expected - annotated)
     if held_out is None or len(splits[held_out]) == len(files) or not training:
-        return files
+        return files, unannotated
     kept = splits[held_out]
     warnings.warn(
         f"Of {len(files):,} images, the {len(kept):,} in ImageSets/Main/{held_out}.txt are read.", stacklevel=2
     )
-    return kept
+    return kept, unannotated
 
 
 def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | None = None) -> Found | None:
@@ -178,10 +213,14 @@ def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | No
         raise InputError(f"{folder} holds {len(found)} sets of annotations: {listed}. Choose one.")
     [((place, ending), files)] = found.items()
     if ending == ".txt":
-        return Found(place, *read_yolo({f"{path.stem}.jpg": path for path in files}, names or names_near(place)))
+        label_files = {f"{path.stem}.jpg": path for path in files}
+        pages, classes = read_yolo(label_files, names or names_near(place))
+        _note_made_up_names(pages, label_files)
+        return Found(place, pages, classes)
     if ending == ".json":
         return Found(place, *read_coco(place))
-    return Found(place, *read_voc(_voc_split(place, files, split)))
+    kept, unannotated = _voc_split(place, files, split)
+    return Found(place, *read_voc(kept), unannotated=unannotated)
 
 
 def read_pages(source: Path, split: str | None = None) -> Found | None:

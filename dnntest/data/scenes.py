@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,6 +130,11 @@ class _Annotations:
             name = file_for(page.image, folder, pictures)
             if name in photos:
                 raise InputError(f"The annotations list the image {name} twice. Merge the two entries.")
+            if name is None and page.named_after:
+                label_file = PurePosixPath(page.image).with_name(page.named_after)
+                reason = f"is not in {folder.name}. Put it there, or delete that file of labels."
+                self.skipped[f"the image that {_id(str(label_file))} labels"] = reason
+                continue
             page = replace(page, image=name or page.image)
             with self._or_skip(page):
                 if name is None:
@@ -150,6 +155,7 @@ class _Annotations:
 
     def add(self, pages: Sequence[Page], *, exact: bool = False) -> None:
         "Keep the pages that fit their images. Unless their names are `exact`, an image's ending need not match."
+        total = len(pages) + len(self.skipped)
         cut = []
         if self.folder is None:
             for page in pages:
@@ -164,7 +170,7 @@ class _Annotations:
                     self.headers.append(photo.header)
         if not self.pages:
             raise InputError(f"None of the images can be used. {for_example(self.skipped)} Mend the annotations.")
-        warn_of_skipped(self.skipped, len(pages), "file")
+        warn_of_skipped(self.skipped, total, "file")
         if cut:
             warnings.warn(f"{len(cut)} boxes were cut at the edge: {'; '.join(cut[:10])}.", stacklevel=4)
 
@@ -185,7 +191,7 @@ def _annotations(
     found = read_pages(source, split)
     if found is None:
         return None
-    place, pages, names, stated = found
+    place, pages, names, stated, unannotated = found
     _check_count(place, pages)
     folder = Path(images).expanduser().absolute() if images else stated or image_folder(place, pages)
     if images and not Path(images).expanduser().is_dir():
@@ -203,6 +209,10 @@ def _annotations(
         for mark in page.marks:
             mark.name = rename.get(mark.name, mark.name)
     read = _Annotations(folder, list(dict.fromkeys(rename.get(name, name) for name in names)))
+    pictures = pictures_in(folder) if folder and unannotated else {}
+    for stem in unannotated:
+        reason = "is listed in ImageSets/Main, but has no XML file. Add one, even if it has no objects."
+        read.skipped[_id(pictures.get(stem, stem))] = reason
     read.add(pages, exact=stated is not None and not images)
     return read
 
