@@ -2132,6 +2132,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'dnntest.data.folders._id': ('data/folders.html#_id', 'dnntest/data/folders.py'),
                                       'dnntest.data.folders._manifest': ('data/folders.html#_manifest', 'dnntest/data/folders.py'),
                                       'dnntest.data.folders._masks_among': ('data/folders.html#_masks_among', 'dnntest/data/folders.py'),
+                                      'dnntest.data.folders._masks_in_their_folder': ( 'data/folders.html#_masks_in_their_folder',
+                                                                                       'dnntest/data/folders.py'),
                                       'dnntest.data.folders._refuse_unlisted': ( 'data/folders.html#_refuse_unlisted',
                                                                                  'dnntest/data/folders.py'),
                                       'dnntest.data.folders._rows': ('data/folders.html#_rows', 'dnntest/data/folders.py'),

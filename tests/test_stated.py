@@ -627,3 +627,33 @@ def test_a_file_of_labels_with_no_image_is_named_and_counted(source):
 def test_coco_boxes_in_shares_are_refused_as_such(bbox):
     with pytest.raises(InputError, match=r"shares of its image.*Multiply"):
         read_boxes(coco(bbox=bbox))
+
+
+@pytest.mark.parametrize("subject", [None, judge()])
+@pytest.mark.parametrize("ending", ["png", "txt"])
+def test_an_empty_class_folder_is_refused(ending, subject):
+    write(f"p/neg/1.{ending}", "dull")
+    write("p/reports/audit/.dnntest/lock")
+    assert len(load_suite("p", subject)) == 1
+    write("p/pos/.gitkeep")
+    with pytest.raises(InputError, match="pos holds no inputs"):
+        load_suite("p", subject)
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_notes_do_not_fill_a_class_folder_and_a_spare_folder_does_no_harm():
+    write("p/neg/1.png")
+    write("p/pos/README.md")
+    with pytest.raises(InputError, match="pos holds no inputs"):
+        load_suite("p", judge())
+    write("p/pos/2.png")
+    Path("p/New folder").mkdir()
+    assert len(load_suite("p", judge())) == 2
+
+
+@pytest.mark.parametrize("mask", ["masks/1.png", "Labels/1_mask.png", "images/1_mask.png"])
+def test_masks_are_not_read_as_a_class(mask):
+    write("p/images/1.png")
+    write(f"p/{mask}")
+    with pytest.raises(InputError, match="--task segmentation"):
+        load_suite("p")

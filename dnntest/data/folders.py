@@ -178,6 +178,7 @@ def list_manifest(
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 _MASK = re.compile(r"(.+)[-_. ](mask|seg|segmentation|gt)(_\d+)?", re.IGNORECASE)
 _HOLDERS = {"images", "imgs", "img", "jpegimages", "photos", "pictures", "data"}
+_MASK_HOLDERS = {"masks", "mask", "labels", "annotations", "segmentationclass", "gt"}
 
 
 def _check_layout(source: Path, files: Mapping[str, str | None]) -> None:
@@ -216,11 +217,27 @@ def _holds_masks(files: Collection[str]) -> bool:
     return 5 * len(_masks_among(files)) > len(files)
 
 
+def _masks_in_their_folder(files: Collection[str]) -> list[str]:
+    "The files in a folder such as `masks` that are named after one in a folder such as `images`."
+    places = {name: name.partition("/")[0].lower() for name in files}
+    stems = {name: _ENDINGS.sub("", name.partition("/")[2]) for name in files}
+    images = {stems[name] for name in files if places[name] in _HOLDERS}
+
+    def names_an_image(stem: str) -> bool:
+        with_ending = _MASK.fullmatch(stem)
+        return stem in images or (with_ending is not None and with_ending[1] in images)
+
+    return [name for name in files if places[name] in _MASK_HOLDERS and names_an_image(stems[name])]
+
+
 def _check_no_masks(source: Path, files: Collection[str]) -> None:
-    "Raise if many of the images have a mask beside them."
-    if _holds_masks(files):
-        masks = _masks_among(files)
-        cure = "Move them away, or list the inputs in a manifest."
+    "Raise if the images have a folder of masks, or if many have a mask beside them."
+    masks = _masks_among(files) if _holds_masks(files) else _masks_in_their_folder(files)
+    if masks:
+        cure = (
+            "To test a segmenter, give --task segmentation, or give load_suite a Subject with task='segmentation'. "
+            "Otherwise move the masks away, or list the inputs in a manifest."
+        )
         raise InputError(f"{source} holds {len(masks):,} masks of its other images, such as {masks[0]}. {cure}")
 
 
@@ -293,8 +310,8 @@ def image_suite(
         files = list_folder(source) if source.is_dir() else list_manifest(source)
     usable, skipped = _survey(root, files)
     if by_layout:
-        _check_layout(source, {name: files[name] for name in usable})
         _check_no_masks(source, usable)
+        _check_layout(source, {name: files[name] for name in usable})
     if rename:
         stated = {label for label in files.values() if label}
         new_names = renames("label", rename, stated)

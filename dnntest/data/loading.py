@@ -38,7 +38,7 @@ from ..core.suite import Origin, Suite
 from . import _formats
 from ._box_layouts import check_no_boxes, check_not_xml, holds_only_boxes
 from ._columns import Columns
-from ._strays import check_strays
+from ._strays import check_no_empty_class, check_strays
 from ._texts import ending_of, holds_texts, text_suite, text_table
 from .catalogue import Copy, catalogue, fetch
 from .folders import image_columns, image_suite, list_folder, list_manifest, list_pictures
@@ -275,7 +275,10 @@ class _Texts(Reader):
 
     def read(self, source: Source) -> Suite:
         _check_listing(source, "put the texts in it, under 'text', and give its path")
-        return text_suite(source.path, source.subject, source.rename, _named_columns(source))
+        suite = text_suite(source.path, source.subject, source.rename, _named_columns(source))
+        if source.path.is_dir():
+            check_no_empty_class(source.path, suite, source.classes)
+        return suite
 
     def columns(self, source: Source) -> pd.DataFrame:
         return text_table(source.path, _named_columns(source)).drop(columns=["text", "label"], errors="ignore")
@@ -295,7 +298,10 @@ class _Images(Reader):
             one_class = source.subject is None or not source.subject.task.offers("free_labels")
             columns = _named_columns(source)
             files = list_manifest(source.path, one_class=one_class, columns=columns, classes=source.classes)
-        return image_suite(source.path, source.preprocessing, files=files, rename=source.rename)
+        suite = image_suite(source.path, source.preprocessing, files=files, rename=source.rename)
+        if source.path.is_dir():
+            check_no_empty_class(source.path, suite, source.classes)
+        return suite
 
     def columns(self, source: Source) -> pd.DataFrame | None:
         return image_columns(source.path, _named_columns(source)) if source.kind == "images" else None

@@ -30,6 +30,7 @@ from ._box_layouts import _is_coco, file_for, image_folder, pictures_in
 from dnntest.data.folders import (
     _HOLDERS,
     _MASK,
+    _MASK_HOLDERS,
     _SPLITS,
     _holds_masks,
     _id,
@@ -162,9 +163,6 @@ def _from_coco(source: Source) -> Suite:
 
 
 # %% ../../nbs/data/segmented.ipynb #ab9df27a
-_MASK_HOLDERS = {"masks", "mask", "labels", "annotations", "segmentationclass", "gt"}
-
-
 def _child(folder: Path, names: set[str]) -> Path | None:
     "The one folder within that has any of these names, in any case."
     found = sorted(path for path in folder.iterdir() if path.name.lower() in names and path.is_dir())
