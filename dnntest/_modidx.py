@@ -303,6 +303,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                 'dnntest/_runtime/users_tables.py'),
                                                'dnntest._runtime.users_tables._numbers': ( 'runtime/users_tables.html#_numbers',
                                                                                            'dnntest/_runtime/users_tables.py'),
+                                               'dnntest._runtime.users_tables._repeats_header': ( 'runtime/users_tables.html#_repeats_header',
+                                                                                                  'dnntest/_runtime/users_tables.py'),
                                                'dnntest._runtime.users_tables._starts_alike': ( 'runtime/users_tables.html#_starts_alike',
                                                                                                 'dnntest/_runtime/users_tables.py'),
                                                'dnntest._runtime.users_tables._swallows_rows': ( 'runtime/users_tables.html#_swallows_rows',

@@ -657,3 +657,14 @@ def test_masks_are_not_read_as_a_class(mask):
     write(f"p/{mask}")
     with pytest.raises(InputError, match="--task segmentation"):
         load_suite("p")
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv"])
+def test_a_header_in_unknown_words_is_answered_with_both_options(ending):
+    with pytest.raises(InputError, match=r"If the first line is a header.*--text-column NAME and --label-column"):
+        load_suite(table(ending, **{"评论": FILMS, "标签": LABELS}))
+
+
+def test_a_header_that_returns_in_another_order_is_refused_by_its_line():
+    with pytest.raises(InputError, match="line 3: the header is repeated"):
+        load_suite(write("t.csv", "text,label\ndull,neg\nlabel,text\npos,good"))

@@ -147,6 +147,20 @@ def check_no_totals(path: Path, table: pd.DataFrame, blank_lines: Sequence[int])
 
 
 # %% ../../nbs/runtime/users_tables.ipynb #2418a90f
+def _repeats_header(path: Path, row: Row, header: Row) -> bool:
+    "Whether a row is the header again, in any case. Raises if it has the same headings in another order."
+    if row.cells == header.cells:
+        return True
+    cells = [cell.casefold() for cell in row.cells if cell]
+    headings = [cell.casefold() for cell in header.cells if cell]
+    if len(headings) < 2 or sorted(cells) != sorted(headings):
+        return False
+    if cells != headings:
+        cure = "Put the columns below it in the same order as those above, and delete this line."
+        raise InputError(f"{path}, line {row.line}: the header is repeated, in another order. {cure}")
+    return True
+
+
 def read_cells(
     path: Path, lines: Sequence[str], header: Header, *, prose: bool = False, typed: bool = True
 ) -> pd.DataFrame:
@@ -167,7 +181,7 @@ def read_cells(
             raise InputError(f"{path}, line {row.line}: a quote runs on over lines that look like rows. {cure}")
         if width > 1 and not row.cells[1:] and not row.quoted and width - 1 in map(row.text.count, ",;\t|"):
             raise InputError(f"{path}, line {row.line}: this row is not divided by {delimiter!r}. Mend it.")
-        if any(row.cells) and row.cells != top.cells:  # sheets pasted together repeat their header
+        if any(row.cells) and not _repeats_header(path, row, top):
             kept[row.line] = [*row.cells, *[""] * width][:width]
     table = pd.DataFrame(list(kept.values()), index=list(kept), columns=top.cells, dtype=object)
     check_no_totals(path, table, [row.line for row in body if not any(row.cells)])

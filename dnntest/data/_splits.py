@@ -81,9 +81,10 @@ def one_split(path: Path, table: pd.DataFrame, split: str | None) -> pd.Index:
         for heading, splits in columns.items():
             _check_undivided(path, heading, splits)
         return table.index
-    # Any other column that holds only names such as val and test can be chosen from too.
+    # If no such column divides the rows, one that holds only names such as val and test can be chosen from.
     others = [table[heading] for heading in found if heading not in columns and _names_only_splits(table[heading])]
-    candidates = sorted([*columns.values(), *others], key=lambda splits: splits.nunique() < 2)
+    dividing = [splits for splits in columns.values() if splits.nunique() > 1]
+    candidates = dividing or sorted([*columns.values(), *others], key=lambda splits: splits.nunique() < 2)
     names = sorted({name for splits in candidates for name in splits.unique()} - {""})
     if not names:
         raise InputError(f"{path} has no splits. Leave split out.")

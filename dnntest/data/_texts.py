@@ -153,7 +153,10 @@ def _fasttext(texts: Mapping[int, str]) -> pd.DataFrame:
 
 def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
     "The texts of a file with no header, and its labels if it plainly has some."
-    cure = "Name the column of texts with --text-column NAME or text_column=, or add a header row."
+    cure = (
+        "If the first line is a header, name its columns with --text-column NAME and --label-column NAME, "
+        "or text_column= and label_column=. If it is not, add a header row."
+    )
     if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
         wanted = " or ".join(repr(name) for name in (columns.text, columns.label) if name) or "text or file"
         cure += "" if columns.text else " Images' paths go under 'file', and questions under 'question'."
@@ -178,7 +181,7 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
     if len(table) > 4 and labels.eq(labels.iloc[0]).sum() == 1 and not labels.iloc[0].isdecimal():
         raise InputError(f"{path}, line {table.index[0]}: {first_line(lines)} may be a header. {cure}")
     if labels.nunique() > max(2, len(table) / 2) or labels.str.len().max() > 50 or labels.eq("").all():
-        raise InputError(f"{path} has no header, and neither column plainly holds a few labels. {cure}")
+        raise InputError(f"{path} has no known header, and neither column plainly holds a few labels. {cure}")
     return pd.DataFrame({"text": table[1 - place]} | ({} if columns.label else {"label": labels}))
 
 
