@@ -619,8 +619,9 @@ def test_a_file_of_labels_with_no_image_is_named_and_counted(source):
     write("data.yaml", "val: images/val\nnames: [car]")
     with pytest.warns(UserWarning, match=r"the image that 3\.txt labels: is not in val"):
         suite = load_suite(source)
-    blind = Subject(lambda x: [torch.zeros(0, 6)] * len(x), task="detection", classes=["car"])
-    assert audit(blind, suite, tests=2, transformations=[Brightness()]).preflight.skipped_inputs == 1
+    box = torch.tensor([[16, 24, 48, 40, 0.9, 0]])
+    detector = Subject(lambda x: [box] * len(x), task="detection", classes=["car"])
+    assert audit(detector, suite, tests=2, transformations=[Brightness()]).preflight.skipped_inputs == 1
 
 
 @pytest.mark.parametrize("bbox", [[0.2, 0.2, 0.3, 0.4], [0.7, 0.7, 0.9, 0.9]])
@@ -668,3 +669,77 @@ def test_a_header_in_unknown_words_is_answered_with_both_options(ending):
 def test_a_header_that_returns_in_another_order_is_refused_by_its_line():
     with pytest.raises(InputError, match="line 3: the header is repeated"):
         load_suite(write("t.csv", "text,label\ndull,neg\nlabel,text\npos,good"))
+
+
+COLOURS = [(0, 0, 0), (128, 0, 0), (0, 128, 0)]
+ROADS = Subject(lambda x: x, task="segmentation", classes=["background", "road", "car"])
+LEGENDS = {
+    "labelmap.txt": "# label:color_rgb:parts:actions\nbackground:0,0,0::\ncar:128,0,0::\nroad:0,128,0::\n",
+    "label_colors.txt": "128 0 0\tCar\n0 128 0\t\tRoad\n0 0 0\tBackground\n",
+    "class_dict.csv": "name,r,g,b\nCar,128, 0, 0\nRoad,0, 128, 0\nBackground,0, 0, 0\n",
+    "id2label.json": '{"2": "road", "0": "background", "1": "car", "255": "ignore"}',
+    "codes.txt": "background\ncar\nroad\n",
+}
+
+
+def write_mask(mode, root="d", stem="1"):
+    """An image, and its mask with background in the first row, a car in the second, and road below."""
+    write(f"{root}/images/{stem}.png")
+    numbers = np.full((64, 64), 2, np.uint8)
+    numbers[:2] = [[0], [1]]
+    mask = Image.fromarray(numbers)
+    if mode != "L":
+        mask.putpalette(np.ravel(COLOURS).tolist())
+    mask.convert(mode).save(write(f"{root}/masks/{stem}.png"))
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGB"])
+@pytest.mark.parametrize("legend", LEGENDS)
+def test_a_legend_says_which_class_is_which(legend, mode):
+    write_mask(mode, "d/val")
+    write(f"d/{legend}", LEGENDS[legend])
+    refusals = {
+        ("label_colors.txt", "L"): "gives only colours",
+        ("class_dict.csv", "L"): "gives only colours",
+        ("id2label.json", "RGB"): "which colour is which class",
+        ("codes.txt", "RGB"): "which colour is which class",
+    }
+    if refusal := refusals.get((legend, mode)):
+        with pytest.raises(InputError, match=refusal):
+            load_suite("d", ROADS, split="val")
+    else:
+        assert load_suite("d", ROADS, split="val").y[0].pixels[:3, 0].tolist() == [0, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("mode", "labelmap", "refusal"),
+    [
+        ("RGB", "background:0,0,0::\ncar:128,0,0::", r"\(0, 128, 0\).*no classes"),
+        ("RGB", "background:0,0,0::\ncar:128,0,0::\nbus:128,0,0::", "to 2 classes"),
+        ("RGB", "background:0,0,0::\ncar:red::", "line 2"),
+        ("L", "car:128,0,0::\nroad:0,128,0::\nbackground:0,0,0::", "could be numbers or colours"),
+    ],
+)
+def test_what_a_legend_leaves_open_is_refused(mode, labelmap, refusal):
+    write_mask(mode)
+    write("d/images/2.png")
+    write("d/masks/2.png")  # all black
+    write("d/labelmap.txt", labelmap)
+    with pytest.raises(InputError, match=refusal):
+        load_suite("d", ROADS)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_legend_of_colours_may_have_another_order_than_one_of_numbers(mode):
+    write_mask(mode)
+    for legend in ("codes.txt", "class_dict.csv"):
+        write(f"d/{legend}", LEGENDS[legend])
+    assert load_suite("d", ROADS).y[0].pixels[:3, 0].tolist() == [0, 2, 1]
+
+
+def test_a_listed_image_with_no_mask_is_skipped():
+    write_mask("L")
+    write("d/images/2.png")
+    write("d/ImageSets/Segmentation/val.txt", "1\n2\n3\n")
+    with pytest.warns(UserWarning, match="Skipped 2 of 3"):
+        assert list(load_suite("d", ROADS).origin.skipped) == ["2.png", "the image of 3"]

@@ -41,7 +41,7 @@ from dnntest.data.folders import (
     list_pictures,
 )
 from .images import _framed, _Header, _opened, _orientation, _turned
-from .mask_files import Outlines, Pixels, PngMasks, read_outlines, stated_names
+from .mask_files import Legend, Outlines, Pixels, PngMasks, legend_in, read_outlines
 from .readers import Reader, Source, check_no_renames, for_example, renames, warn_of_skipped
 from ..modalities.scenes import scene_rows
 from ..tasks.masks import IGNORED, Mask
@@ -201,17 +201,34 @@ def _mask_files(folder: Path, pictures: Iterable[str], stems: set[str]) -> tuple
     return found, spare
 
 
-def _png_classes(source: Source, masks: Path, reader: PngMasks) -> list[str] | None:
-    "The names of the numbers that were read, if a file states them and the model has names to match them to."
-    stated = stated_names(masks) if source.subject and source.subject.classes else None
-    if stated is None:
+def _legend_near(masks: Path, split: str) -> Legend | None:
+    "The legend for a folder of `masks`, which may have a folder for the `split`."
+    masks = masks.absolute()
+    folders = [masks / split, masks, masks.parent]
+    if {masks.name.lower(), masks.parent.name.lower()} & _SPLITS:
+        folders.append(masks.parent.parent)
+    return legend_in(folders)
+
+
+def _png_classes(source: Source, reader: PngMasks) -> list[str] | None:
+    "The names of the numbers that were read, if there is a legend."
+    legend = reader.legend
+    if legend is None:
         check_no_renames(source.rename, "PNG masks hold numbers, so they have no names to change")
         return None
-    file, names = stated
+    names = legend.names
+    is_in_models_order = list(map(name_key, names)) == list(map(name_key, source.classes))
+    if reader.by_number and not (legend.is_numbered or is_in_models_order or reader.are_black_and_white()):
+        raise InputError(
+            f"{reader.by_number} holds numbers, but {legend.file} gives only colours. "
+            "In its place put a class_names.txt, with the name of each number on a line of its own, from 0."
+        )
     in_the_masks = {number for of_one_mask in reader.numbers for number in of_one_mask}
     highest = max(in_the_masks - {255}, default=0)  # 255 marks a pixel to be ignored
     if highest >= len(names):
-        raise InputError(f"A mask holds {highest}, but {file} names {len(names)} classes. Name every one, from 0.")
+        raise InputError(
+            f"A mask holds {highest}, but {legend.file} names {len(names)} classes. Name every one, from 0."
+        )
     rename = renames("annotated class", source.rename, names)
     return [rename.get(name, name) for name in names]
 
@@ -237,7 +254,7 @@ def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
     if len(stems) < len(files):
         raise InputError(f"{image_place} has images whose names differ only in their endings. Rename them.")
     mask_files, spare = _mask_files(mask_place, pictures, stems)
-    reader = PngMasks()
+    reader = PngMasks(_legend_near(masks, split) if source.classes else None)  # its names need names to match
 
     def read(file: Path, header: _Header) -> Pixels:
         return reader.read(file)
@@ -245,7 +262,7 @@ def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
     reads = {name: partial(read, mask_files[_stem(name)]) for name in files if _stem(name) in mask_files}
     suite = _suite(source, image_place, files, reads, spare if listed is None else sorted(listed - stems))
     is_binary = reader.are_black_and_white()
-    names = _png_classes(source, masks, reader)
+    names = _png_classes(source, reader)
     meaning = torch.tensor(1 if is_binary else IGNORED).short()
     labels = Items(replace(mask, classes=mask.classes.where(mask.classes != 255, meaning)) for mask in suite.y or ())
     return suite.replace(y=labels, classes=(BACKGROUND, FOREGROUND) if is_binary else names)
