@@ -19,7 +19,7 @@ from xml.etree import ElementTree
 import numpy as np
 import webencodings
 
-from .._runtime.files import printable, read_text
+from .._runtime.files import check_downloaded, printable, read_text
 from .._runtime.formats import if_damaged
 from ..core.errors import InputError
 
@@ -38,12 +38,16 @@ class Mark:
 
 @dataclass
 class Page:
-    "An image's marks. `size` is its width and height as the annotations give them; `shares` says that they do not."
+    """An image's marks. `size` is its width and height as the annotations give them; `shares` says that they do not.
+
+    If nothing states the image's name, then `image` is made up from that of its annotations' file, `named_after`.
+    """
 
     image: str
     size: tuple[float, float] | None = None
     marks: list[Mark] = field(default_factory=list)
     shares: bool = False
+    named_after: str = ""
 
 
 def _points(polygons: Any) -> Any:
@@ -206,8 +210,14 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
             if number not in known:
                 raise InputError(f"{entry.where} has the unknown {key} {number}. Mend it.")
         pages[image].marks.append(_coco_mark(entry, names[category]))
-    if max((max(mark.box) for page in pages.values() for mark in page.marks), default=0) <= 1.5:
+    furthest = max((max(mark.box) for page in pages.values() for mark in page.marks), default=0)
+    if furthest <= 0:
         raise InputError(f"{path} has no 'bbox' in pixels. For images with no annotations, give their folder.")
+    if furthest <= 2 and all(float(number) <= 1.5 for entry in annotations for number in entry.fields["bbox"]):
+        raise InputError(
+            f"{path}: each 'bbox' is in shares of its image, from 0 to 1, but COCO's are in pixels. "
+            "Multiply left and width by the image's width, and top and height by its height."
+        )
     _check_kind_of_box(annotations)
     return list(pages.values()), list(names.values())
 
@@ -215,6 +225,7 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
 # %% ../../nbs/data/box_files.ipynb #80a42c1d
 def _voc_root(path: Path) -> ElementTree.Element:
     "The <annotation> of a VOC file, read in the encoding that it states."
+    check_downloaded(path)
     with path.open("rb") as file:
         stated = re.match(rb"""\s*<\?xml[^>]*encoding=["'](?!utf-?16)([\w-]+)""", file.read(200), re.IGNORECASE)
     encoding = stated[1].decode() if stated and webencodings.lookup(stated[1].decode()) else "utf-8"
@@ -256,11 +267,12 @@ def _voc_page(path: Path) -> Page:
     root = _voc_root(path)
     with if_damaged(f"{path} needs numbers in <size><width> and <height>. Mend it."):
         width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
-    name = path.stem + (Path(root.findtext("filename") or "").suffix.strip() or ".jpg")
+    ending = Path(root.findtext("filename") or "").suffix.strip()
     objects = enumerate(root.findall("object"), 1)
     kept = [(number, one) for number, one in objects if one.findtext("deleted", "").strip() != "1"]
     marks = [_voc_mark(f"{path}: object {number}", one) for number, one in kept]
-    return Page(name, (width, height) if width and height else None, marks)
+    size = (width, height) if width and height else None
+    return Page(path.stem + (ending or ".jpg"), size, marks, named_after="" if ending else path.name)
 
 
 def read_voc(files: Iterable[Path]) -> tuple[list[Page], list[str]]:
@@ -293,6 +305,7 @@ def read_yolo(files: Mapping[str, Path], names: Sequence[str] | None) -> tuple[l
     "The pages, in shares of the image, and the class names. An image whose file of rows is missing has no objects."
     pages = []
     for image, path in files.items():
+        check_downloaded(path)
         lines = enumerate(read_text(path, limit_mb=10).split("\n") if path.exists() else (), 1)
         marks = [_yolo_mark(f"{path}, line {number}", line, names) for number, line in lines if line.strip()]
         pages.append(Page(image, marks=marks, shares=True))

@@ -26,7 +26,7 @@ import pandas as pd
 import regex
 
 from .._runtime.csv_files import lines_of
-from .._runtime.files import is_readme, printable, read_text
+from .._runtime.files import NOT_DOWNLOADED, check_downloaded, is_in_cloud, is_readme, printable, read_text
 from dnntest._runtime.users_tables import (
     Header,
     check_no_totals,
@@ -153,7 +153,10 @@ def _fasttext(texts: Mapping[int, str]) -> pd.DataFrame:
 
 def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
     "The texts of a file with no header, and its labels if it plainly has some."
-    cure = "Name the column of texts with --text-column NAME or text_column=, or add a header row."
+    cure = (
+        "If the first line is a header, name its columns with --text-column NAME and --label-column NAME, "
+        "or text_column= and label_column=. If it is not, add a header row."
+    )
     if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
         wanted = " or ".join(repr(name) for name in (columns.text, columns.label) if name) or "text or file"
         cure += "" if columns.text else " Images' paths go under 'file', and questions under 'question'."
@@ -178,7 +181,7 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
     if len(table) > 4 and labels.eq(labels.iloc[0]).sum() == 1 and not labels.iloc[0].isdecimal():
         raise InputError(f"{path}, line {table.index[0]}: {first_line(lines)} may be a header. {cure}")
     if labels.nunique() > max(2, len(table) / 2) or labels.str.len().max() > 50 or labels.eq("").all():
-        raise InputError(f"{path} has no header, and neither column plainly holds a few labels. {cure}")
+        raise InputError(f"{path} has no known header, and neither column plainly holds a few labels. {cure}")
     return pd.DataFrame({"text": table[1 - place]} | ({} if columns.label else {"label": labels}))
 
 
@@ -198,9 +201,18 @@ def _json_lines(path: Path, lines: Sequence[str], columns: Columns) -> pd.DataFr
     return table
 
 
+def _why_not_read(root: Path, name: str) -> str:
+    "Why a file of a folder of texts is skipped, or nothing if it is read."
+    return NOT_DOWNLOADED if is_in_cloud(root / name) else _why_not_text(root, name)
+
+
 def _folder(path: Path) -> pd.DataFrame:
     "The text and the label of each file in a folder, by its id."
-    files = {name: label for name, label in list_folder(path).items() if not _why_not_text(path, name)}
+    listed = list_folder(path)
+    files = {name: label for name, label in listed.items() if not _why_not_read(path, name)}
+    if not files:  # if that is because of iCloud, say so
+        for name in listed:
+            check_downloaded(path / name)
     _check_layout(path, files)
     rows = {
         _id(name): (read_text(path / name, limit_mb=1).strip(), printable(label or "")) for name, label in files.items()
@@ -211,7 +223,7 @@ def _folder(path: Path) -> pd.DataFrame:
 def _not_read(path: Path, table: pd.DataFrame) -> dict[str, str]:
     "Each file of a folder that is not in its table, with the reason."
     files = list_folder(path) if path.is_dir() else {}
-    return {_id(name): _why_not_text(path, name) for name in files if _id(name) not in table.index}
+    return {_id(name): _why_not_read(path, name) for name in files if _id(name) not in table.index}
 
 
 # %% ../../nbs/data/texts.ipynb #a429aa44
