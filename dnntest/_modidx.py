@@ -2381,6 +2381,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'dnntest/data/segmented.py'),
                                         'dnntest.data.segmented._Segmented.read': ( 'data/segmented.html#_segmented.read',
                                                                                     'dnntest/data/segmented.py'),
+                                        'dnntest.data.segmented._check_not_mixed': ( 'data/segmented.html#_check_not_mixed',
+                                                                                     'dnntest/data/segmented.py'),
                                         'dnntest.data.segmented._child': ('data/segmented.html#_child', 'dnntest/data/segmented.py'),
                                         'dnntest.data.segmented._from_coco': ( 'data/segmented.html#_from_coco',
                                                                                'dnntest/data/segmented.py'),

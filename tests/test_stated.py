@@ -737,6 +737,15 @@ def test_a_legend_of_colours_may_have_another_order_than_one_of_numbers(mode):
     assert load_suite("d", ROADS).y[0].pixels[:3, 0].tolist() == [0, 2, 1]
 
 
+def test_masks_that_are_listed_for_training_are_not_mixed_with_others():
+    for stem in "12":
+        write_mask("L", stem=stem)
+    write("d/ImageSets/Segmentation/train.txt", "1\n")
+    with pytest.raises(InputError, match="1 of the 2 images are for training"):
+        load_suite("d", ROADS)
+    assert load_suite("d", ROADS, split="train").ids == ("1.png",)
+
+
 def test_a_listed_image_with_no_mask_is_skipped():
     write_mask("L")
     write("d/images/2.png")

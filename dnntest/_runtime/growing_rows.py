@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from .files import cache_dir, make_folder
-from .items import Batched, Items, dumps, loads, size_of
+from .items import Items, PerInput, dumps, loads, size_of
 from .rows import Rows
 
 
@@ -24,8 +24,8 @@ from .rows import Rows
 class GrowingRows:
     "Rows of the same kind as those of the batch `like`. The first that fit in `limit_bytes` stay in memory."
 
-    def __init__(self, like: Batched, *, limit_bytes: int = 256 << 20) -> None:
-        self._empty: Batched = like[:0].detach().cpu().clone()
+    def __init__(self, like: PerInput, *, limit_bytes: int = 256 << 20) -> None:
+        self._empty: PerInput = like[:0].detach().cpu().clone()
         self._bytes_left = limit_bytes
         self._in_memory: list[Any] = []
         self._on_disk: list[tuple[int, int]] = []  # where each later row starts in the file, and its length
@@ -40,7 +40,7 @@ class GrowingRows:
         weakref.finalize(self, file.close)
         return file
 
-    def add(self, rows: Batched) -> None:
+    def add(self, rows: PerInput) -> None:
         "Put `rows` after those already here."
         rows = rows.detach().cpu()
         if isinstance(rows, Tensor) and rows.nbytes <= self._bytes_left:  # the fast case: one copy for them all
@@ -64,7 +64,7 @@ class GrowingRows:
         self._file.seek(start)
         return loads(self._file.read(length))[0]
 
-    def take(self, positions: Tensor) -> Batched:
+    def take(self, positions: Tensor) -> PerInput:
         "A copy of the rows at `positions`."
         rows = list(map(self._row, positions.tolist()))
         if isinstance(self._empty, Tensor):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .items import Batched
+from .items import PerInput
 from ..core.errors import InputError
 
 
@@ -23,10 +23,10 @@ class Rows:
 
     count: int
     shape: tuple[int, ...]
-    take: Callable[[Tensor], Batched]
+    take: Callable[[Tensor], PerInput]
 
     @staticmethod
-    def of(x: Batched) -> "Rows":
+    def of(x: PerInput) -> "Rows":
         "The rows of a batch in memory."
         shape = tuple(x.shape[1:]) if isinstance(x, Tensor) else ()
         return Rows(len(x), shape, x.__getitem__)
@@ -43,7 +43,7 @@ def end_to_end(parts: Sequence[Rows]) -> Rows:
     ends = counts.cumsum(0)
     starts = ends - counts
 
-    def take(positions: Tensor) -> Batched:
+    def take(positions: Tensor) -> PerInput:
         part_of = torch.bucketize(positions, ends, right=True)
         used = part_of.unique().tolist() or [0]
         by_part = torch.cat([parts[i].take(positions[part_of == i] - starts[i]) for i in used])

@@ -32,7 +32,7 @@ from torch import Tensor
 from .._runtime.csv_files import unguarded
 from .._runtime.files import read_text
 from .._runtime.formats import check_version, if_damaged
-from .._runtime.items import Batched, dumps, loads
+from .._runtime.items import PerInput, dumps, loads
 from .._runtime.output_folders import published
 from .._runtime.rows import Rows
 from .._runtime.users_tables import read_table
@@ -57,7 +57,7 @@ class CleanAnswers:
     """
 
     ids: tuple[str, ...]
-    answers: Batched
+    answers: PerInput
     task: str
     classes: tuple[str, ...] = ()
 
@@ -78,7 +78,7 @@ class CleanAnswers:
         "Read the file that `save` wrote, in this release or an earlier one."
         with np.load(path, allow_pickle=False) as saved:
             task = str(saved["task"])
-            answers: Batched = (
+            answers: PerInput = (
                 loads(saved["answers"].tobytes()) if saved.get("objects") else torch.from_numpy(saved["answers"])
             )
             if task == "detection" and isinstance(answers, Tensor):  # format 3 held boxes as padded rows

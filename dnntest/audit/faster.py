@@ -11,7 +11,7 @@ from contextlib import suppress
 import torch
 from torch import nn
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Batch
@@ -50,7 +50,7 @@ class Screened(Subject):
         self._answers = sources.answers
         self._rows = {item: row for row, item in enumerate(sources.suite.ids)}
 
-    def __call__(self, inputs: Batch | Batched) -> Batched:
+    def __call__(self, inputs: Batch | PerInput) -> PerInput:
         "The outputs for a batch: the rough copy's where it clearly keeps the clean answer, else the real model's."
         ids = inputs.ids if isinstance(inputs, Batch) else ()
         sources_are_known = bool(ids) and all(item in self._rows for item in ids)

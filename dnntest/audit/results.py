@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .keeping import Kept
 from ..core.errors import InputError
 from ..core.hooks import is_measurement
@@ -36,8 +36,8 @@ class _Scored(NamedTuple):
     "What one test adds to a score such as mAP: the model's `output`, the moved labels, and its source's `row`."
 
     row: int
-    output: Batched
-    truth: Batched
+    output: PerInput
+    truth: PerInput
 
 
 class Results:
@@ -150,7 +150,7 @@ class Results:
         scores = {}
         for name, tests in self._scored.items():
             rows = torch.tensor([test.row for test in tests])
-            clean = self.sources.outputs[rows], cast(Batched, self._truth)[rows]
+            clean = self.sources.outputs[rows], cast(PerInput, self._truth)[rows]
             changed = torch.cat([test.output for test in tests]), torch.cat([test.truth for test in tests])
             before, after = (next(iter(self.subject.task.headline_scores(*pair).values())) for pair in (clean, changed))
             scores[name] = before.value, after.value

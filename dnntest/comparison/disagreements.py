@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .pair import Pair
 from .searching import Disagreement
 from ..core.oracle import expected_after
@@ -28,11 +28,11 @@ class Disagreements:
     "The `suite`, and the two models' answers to it."
 
     suite: Suite
-    old_answers: Batched
-    new_answers: Batched
+    old_answers: PerInput
+    new_answers: PerInput
 
 
-def _described(pair: Pair, inputs: Suite, truth: Batched | None, old: Batched, new: Batched) -> Disagreements:
+def _described(pair: Pair, inputs: Suite, truth: PerInput | None, old: PerInput, new: PerInput) -> Disagreements:
     "The inputs, labelled with the `truth` or else the `old` answers, and with both answers and the flip in words."
     flips = np.full(len(inputs), "")
     if truth is not None and len(inputs):

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.task import Task
@@ -22,7 +22,7 @@ from ..diagnosis.slices import candidate_groups, trait_table
 Groups = dict[str, NDArray[np.bool_]]
 
 
-def _classes_in_each(task: Task, answers: Batched) -> list[set[int]]:
+def _classes_in_each(task: Task, answers: PerInput) -> list[set[int]]:
     "The numbers of the classes that each answer holds."
     if task.offers("classes_in"):
         return [task.classes_in(answer) for answer in answers]
@@ -30,7 +30,7 @@ def _classes_in_each(task: Task, answers: Batched) -> list[set[int]]:
     return [] if numbers is None else [{number} for number in numbers.tolist()]
 
 
-def class_groups(task: Task, answers: Batched) -> Groups:
+def class_groups(task: Task, answers: PerInput) -> Groups:
     "The inputs of each class that the answers name."
     members = defaultdict[int, NDArray[np.bool_]](lambda: np.zeros(len(answers), bool))
     for row, numbers in enumerate(_classes_in_each(task, answers)):

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.progress import progress
 from ..core.errors import InputError
 from ..core.oracle import RandomModelError, check_repeatable
@@ -33,7 +33,7 @@ from ..testing.trials import Unanswered
 
 
 # %% ../../nbs/comparison/pair.ipynb #dda8195a
-def renumbered(answers: Batched, classes: tuple[str, ...] | None, task: Task) -> Batched:
+def renumbered(answers: PerInput, classes: tuple[str, ...] | None, task: Task) -> PerInput:
     "The answers of a model with these `classes`, numbered as another model's `task` numbers them."
     if not (classes and task.classes and len(answers)) or classes == task.classes:
         return answers
@@ -64,11 +64,11 @@ class Pair:
         "The inputs that both answered, with the old model's class numbers."
         return self.old_clean.suite
 
-    def as_new(self, old_answers: Batched) -> Batched:
+    def as_new(self, old_answers: PerInput) -> PerInput:
         "Answers of the old model, numbered as the new one would give them."
         return renumbered(old_answers, self.old.classes, self.new.task)
 
-    def changed(self, old_answers: Batched, new_answers: Batched) -> Tensor:
+    def changed(self, old_answers: PerInput, new_answers: PerInput) -> Tensor:
         "How much of each answer changed."
         return self.new.task.errors(new_answers, self.as_new(old_answers)).double()
 
@@ -182,7 +182,7 @@ def clean_table(pair: Pair) -> pd.DataFrame:
 
 
 # %% ../../nbs/comparison/pair.ipynb #2d1458dd
-def _starting_points(pair: Pair) -> tuple[Batched, Batched, Tensor]:
+def _starting_points(pair: Pair) -> tuple[PerInput, PerInput, Tensor]:
     "What a change must keep of the old and of the new answers, and a mask of the inputs that both models handle."
     old_task = pair.old.task
     new_task = pair.new.task
@@ -198,7 +198,7 @@ def _starting_points(pair: Pair) -> tuple[Batched, Batched, Tensor]:
     return old_starts, new_starts, old_handles & new_handles
 
 
-def _errors(task: Task, trial: Trial, truth: Batched) -> NDArray[np.float64]:
+def _errors(task: Task, trial: Trial, truth: PerInput) -> NDArray[np.float64]:
     "How much of each of a trial's answers is wrong. `truth` has the right answers for the whole suite, unchanged."
     return task.errors(trial.answers, trial.after_changes(task, truth)).double().numpy()
 

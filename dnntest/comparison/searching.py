@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.progress import progress
 from .pair import Pair
 from ..core.seeding import derive_seed
@@ -68,7 +68,7 @@ class _Walk:
 
 
 # %% ../../nbs/comparison/searching.ipynb #2911894d
-def _margins(pair: Pair, expected: Batched, old_outputs: Batched, new_outputs: Batched) -> Tensor:
+def _margins(pair: Pair, expected: PerInput, old_outputs: PerInput, new_outputs: PerInput) -> Tensor:
     "How far each input is from where the models would part. `expected` is the answer that the old one should give."
     old = pair.old.task
     new = pair.new.task
@@ -89,8 +89,8 @@ class Disagreement:
     row: int
     change: Transformation
     extent: float
-    old_answer: Batched
-    new_answer: Batched
+    old_answer: PerInput
+    new_answer: PerInput
 
 
 @dataclass

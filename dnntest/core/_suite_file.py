@@ -29,7 +29,7 @@ from torch import Tensor
 
 from .._runtime.files import atomic, cache_dir, make_folder
 from .._runtime.formats import check_version, if_damaged
-from .._runtime.items import Batched, Items, dumps, loads
+from .._runtime.items import Items, PerInput, dumps, loads
 from .._runtime.rows import Rows, end_to_end
 from .boxes import FIELDS, from_padded_rows
 from .errors import InputError
@@ -102,16 +102,16 @@ class Contents:
 
     header: Mapping[str, Any]
     provenance: pd.DataFrame
-    labels: Batched | None
+    labels: PerInput | None
     extras: Mapping[str, Tensor]
 
 
-def _write_objects(archive: zipfile.ZipFile, name: str, objects: Batched) -> None:
+def _write_objects(archive: zipfile.ZipFile, name: str, objects: PerInput) -> None:
     "Add a batch that is no tensor, such as strings, to the archive under `name`."
     archive.writestr(name, dumps(objects), zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
-def write(path: Path, contents: Contents, shards: Iterable[Batched]) -> None:
+def write(path: Path, contents: Contents, shards: Iterable[PerInput]) -> None:
     "Write a suite to a zip file, whole or not at all. The inputs arrive in `shards`, so they need not fit in memory."
     tensors = {f"extras/{name}": value for name, value in contents.extras.items()}
     if isinstance(contents.labels, Tensor):
@@ -197,7 +197,7 @@ def _unpadded_scenes(data: bytes) -> Items:
     return scenes
 
 
-def _unpadded_labels(labels: Tensor | None, kind: str) -> Batched | None:
+def _unpadded_labels(labels: Tensor | None, kind: str) -> PerInput | None:
     """Upgrade the labels of a format 1 file: rows of padded boxes become `Boxes`, and any others are left alone.
 
     Only their width tells them apart. For images of one size, such a row had room for 300 objects.
@@ -222,16 +222,16 @@ def _inputs(file: _File, header: Mapping[str, Any]) -> Rows:
     "The inputs of a suite file, as rows that are read from disk only when they are asked for."
     modality = modality_named(header["kind"])
     shape = tuple(header["shape"])
-    decode: Callable[[bytes], Batched] = loads
+    decode: Callable[[bytes], PerInput] = loads
     if header["format_version"] == 1 and modality.name in _FORMAT_1:
         decode, shared_axes = _FORMAT_1[modality.name]
         shape = shape[:shared_axes]
 
     @lru_cache(maxsize=32)
-    def objects_in(name: str) -> Batched:
+    def objects_in(name: str) -> PerInput:
         return decode(file.member(name))
 
-    def take(shard: _TensorShard | str, positions: Tensor) -> Batched:
+    def take(shard: _TensorShard | str, positions: Tensor) -> PerInput:
         with _reading(file.path):
             if isinstance(shard, str):
                 return objects_in(shard)[positions]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor
 
-from .._runtime.items import STORABLE, Batched, Items, Storable
+from .._runtime.items import STORABLE, Items, PerInput, Storable
 from .errors import InputError
 from .modality import as_tensor
 
@@ -43,7 +43,7 @@ class Answer(Storable):
         return None
 
 
-def move_answers(answers: Batched, change: "Transformation", extents: Tensor) -> Batched:
+def move_answers(answers: PerInput, change: "Transformation", extents: Tensor) -> PerInput:
     """Move each answer as the `change` moved its input, as a box turns with its photo. Each has its own extent.
 
     Only an `Answer` can move. Class numbers, strings and other plain values are returned as they are.
@@ -57,7 +57,7 @@ def move_answers(answers: Batched, change: "Transformation", extents: Tensor) ->
 
 
 # %% ../../nbs/core/answers.ipynb #e1311bee
-def cover_answers(answers: Batched, change: "Transformation", extents: Tensor, seeds: Sequence[int]) -> Batched:
+def cover_answers(answers: PerInput, change: "Transformation", extents: Tensor, seeds: Sequence[int]) -> PerInput:
     """Remove from each answer what the `change` hid in its input, such as the part of a mask under a patch.
 
     Only an `Answer` can lose a part. Any other is returned as it is.
@@ -72,7 +72,7 @@ def cover_answers(answers: Batched, change: "Transformation", extents: Tensor, s
 
 
 # %% ../../nbs/core/answers.ipynb #e78b95df
-def unparsed(answers: Batched) -> Tensor:
+def unparsed(answers: PerInput) -> Tensor:
     "A mask of the answers that are `None`, because the model's output could not be read as an answer."
     if isinstance(answers, Tensor):
         return torch.zeros(len(answers), dtype=torch.bool, device=answers.device)
@@ -118,7 +118,7 @@ def _object_label(label: Any) -> Any:
     return label
 
 
-def as_labels(y: Any, classes: Sequence[str] | None) -> Batched:
+def as_labels(y: Any, classes: Sequence[str] | None) -> PerInput:
     "A user's labels as a suite holds them: a tensor if they are numbers or rows of numbers, and otherwise `Items`."
     if isinstance(y, Items):
         return y

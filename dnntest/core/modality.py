@@ -25,7 +25,7 @@ from PIL import Image
 from torch import Tensor
 
 from .._runtime.checks import check_choice
-from .._runtime.items import Batched, Items
+from .._runtime.items import Items, PerInput
 from .._runtime.registry import Registry
 from .._runtime.rows import Rows
 from .errors import InputError
@@ -76,10 +76,10 @@ class Modality:
 
     # The extras, which exist only where a subclass defines them.
     pixels: Callable[[Sequence[int]], tuple[int, int]]  # the height and width that all inputs of a shape have
-    sizes: Callable[[Batched], list[tuple[int, int]]]  # the height and width of each input of a batch
+    sizes: Callable[[PerInput], list[tuple[int, int]]]  # the height and width of each input of a batch
     steps: Callable[[Sequence[int], Mapping[str, Tensor]], int]  # how many one input has, given its shape and extras
-    texts: Callable[[Batched], list[str]]  # the strings of a batch
-    for_tokeniser: Callable[[Batched], list[Any]]  # what a subject's tokeniser is given, such as pairs of strings
+    texts: Callable[[PerInput], list[str]]  # the strings of a batch
+    for_tokeniser: Callable[[PerInput], list[Any]]  # what a subject's tokeniser is given, such as pairs of strings
 
     def __init_subclass__(cls) -> None:
         MODALITIES.add(cls)
@@ -110,44 +110,44 @@ class Modality:
         "Validate a user's inputs, and wrap them as the `Rows` from which a suite reads its batches."
         return Rows.of(self.validate(as_tensor("x", given) if self.axes else Items(given)))
 
-    def validate(self, x: Batched) -> Batched:
+    def validate(self, x: PerInput) -> PerInput:
         "The batch in the right type. Raises if it cannot be such inputs."
         if not self.axes:
             return x
         check_numbers(x, self)
         return x.float()
 
-    def collate(self, x: Batched, preprocessing: Preprocessing) -> Any:
+    def collate(self, x: PerInput, preprocessing: Preprocessing) -> Any:
         "What the model is given for a batch. It is a copy, since a model may write to its input."
         return x.clone() if isinstance(x, Tensor) else list(x.clone())
 
-    def apply(self, function: Callable[[Any], Any], x: Batched) -> Batched:
+    def apply(self, function: Callable[[Any], Any], x: PerInput) -> PerInput:
         "Apply a user's `function` to the batch `x`, and return its result as a batch of this modality."
         return function(x) if self.axes else Items(function(x))
 
-    def clip(self, x: Batched, maker: str) -> Batched:
+    def clip(self, x: PerInput, maker: str) -> PerInput:
         "Bring changed inputs back within their bounds, such as pixels to [0, 1]. `maker` is named in any error."
         return x if self.axes else Items(x)
 
-    def quantise(self, x: Batched) -> Batched:
+    def quantise(self, x: PerInput) -> PerInput:
         "Round the batch as saving it to an ordinary file would, so that a failure still fails when it is read back."
         return x
 
-    def compress(self, x: Batched) -> Batched:
+    def compress(self, x: PerInput) -> PerInput:
         "The batch in a smaller form that loses nothing, such as 8-bit pixels. `decompress` undoes it."
         return x
 
-    def decompress(self, x: Batched) -> Batched:
+    def decompress(self, x: PerInput) -> PerInput:
         "Turn stored or compressed inputs back into the form that a batch has, such as floats."
         return x
 
-    def changed(self, before: Batched, after: Batched) -> Tensor:
+    def changed(self, before: PerInput, after: PerInput) -> Tensor:
         "A mask of the inputs whose change counts as a test. Numbers always count, and objects only if they differ."
         if self.axes or self.wraps:
             return torch.ones(len(before), dtype=torch.bool)
         return torch.tensor([not Items([old]).equal([new]) for old, new in zip(before, after, strict=True)]).bool()
 
-    def distance(self, first: Batched, second: Batched) -> Tensor:
+    def distance(self, first: PerInput, second: PerInput) -> Tensor:
         "For each pair of inputs, the largest change to any number; or for objects, 1 if they differ."
         if not self.axes:
             return self.changed(first, second).long()
@@ -183,7 +183,7 @@ def _recognising(given: Any) -> Modality | None:
     return next((modality for modality in modalities if modality.recognises(given)), None)
 
 
-def modality_of(x: Batched) -> Modality:
+def modality_of(x: PerInput) -> Modality:
     "The modality that a batch looks like. If none recognises it, it is plain vectors."
     return _recognising(x) or modality_named("vectors")
 

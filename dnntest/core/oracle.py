@@ -23,7 +23,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from .._runtime.items import Batched, are_close, tensors_in
+from .._runtime.items import PerInput, are_close, tensors_in
 from .answers import Answer, unparsed
 from .errors import InputError
 from .subject import Subject
@@ -39,16 +39,16 @@ class Change(Protocol):
         "Whether the right answer may differ after it."
 
     def answers_after(
-        self, task: Task, answers: Batched, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
-    ) -> Batched:
+        self, task: Task, answers: PerInput, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
+    ) -> PerInput:
         "The right answers after it, given those of the `sources` before it."
 
 
 class Outcome(NamedTuple):
     "For each changed input: the `expected` answer, the `actual` one, and whether the expectation was `broken`."
 
-    expected: Batched
-    actual: Batched
+    expected: PerInput
+    actual: PerInput
     broken: Tensor
 
     @property
@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
         return unparsed(self.expected) | unparsed(self.actual)
 
 
-def _check_task_follows(task: Task, answers: Batched) -> None:
+def _check_task_follows(task: Task, answers: PerInput) -> None:
     "Raise if the answers know how to move with their input, but their task does not say under which changes."
     if isinstance(answers, Tensor) or type(task).follows is not Task.follows:
         return
@@ -71,12 +71,12 @@ def _check_task_follows(task: Task, answers: Batched) -> None:
 
 def expected_after(
     task: Task,
-    before: Batched,
+    before: PerInput,
     changes: Sequence[Change],
     extents: Tensor | None = None,
     sources: Batch | None = None,
     seeds: Sequence[int] = (),
-) -> Batched:
+) -> PerInput:
     """The answers that changed inputs should get, given the answers that their sources had `before`.
 
     Input `i` had `changes[i]` at `extents[i]` with `seeds[i]`. Most changes leave the answer as it was, but a mirror
@@ -102,8 +102,8 @@ def expected_after(
 
 def judge(
     task: Task,
-    before: Batched,
-    outputs: Batched,
+    before: PerInput,
+    outputs: PerInput,
     changes: Sequence[Change],
     extents: Tensor | None = None,
     sources: Batch | None = None,
@@ -129,7 +129,7 @@ class RandomModelError(InputError):
     "The same input got different outputs."
 
 
-def _same(subject: Subject, first: Batched, second: Batched) -> bool:
+def _same(subject: Subject, first: PerInput, second: PerInput) -> bool:
     "Whether two batches of outputs are within rounding of each other, and give the same answers."
     task = subject.task
     return task.are_close(first, second, 0.01) and not judge(task, task.answers(first), second, []).broken.any()
@@ -143,7 +143,7 @@ def _refusal(subject: Subject) -> RandomModelError:
     )
 
 
-def _has_scores(task: Task, outputs: Batched) -> bool:
+def _has_scores(task: Task, outputs: PerInput) -> bool:
     "Whether the outputs hold continuous scores, in which noise would show, and not only labels."
     return task.offers("margin") or any(part.is_floating_point() and part.frac().any() for part in tensors_in(outputs))
 
@@ -165,7 +165,7 @@ def check_repeatable(subject: Subject, suite: Suite, batch_size: int | None = No
     check_alone(subject, next(some.batches(len(some))), outputs)
 
 
-def _margins_disagree(task: Task, first: Batched, second: Batched) -> bool:
+def _margins_disagree(task: Task, first: PerInput, second: PerInput) -> bool:
     """Whether two sets of outputs for the same inputs differ by enough to threaten an answer.
 
     That is so if some input's margin moves by over a quarter of the batch's widest margin. Scores with a large common
@@ -178,7 +178,7 @@ def _margins_disagree(task: Task, first: Batched, second: Batched) -> bool:
     return bool((margins - task.margin(second, answers)).abs().max() > margins.max() / 4)
 
 
-def check_alone(subject: Subject, batch: Batch, outputs: Batched) -> None:
+def check_alone(subject: Subject, batch: Batch, outputs: PerInput) -> None:
     """Raise if an input's output depends on the rest of its batch.
 
     The first and the last input of `batch` are run alone, and compared with their `outputs`. Weights in half precision
@@ -200,7 +200,7 @@ def check_alone(subject: Subject, batch: Batch, outputs: Batched) -> None:
 
 
 # %% ../../nbs/core/oracle.ipynb #724b1f87
-def check_same_again(subject: Subject, batch: Batch, outputs: Batched, suspects: Tensor) -> None:
+def check_same_again(subject: Subject, batch: Batch, outputs: PerInput, suspects: Tensor) -> None:
     """Ask again about the first few inputs in the mask `suspects`, and raise if their `outputs` are now different.
 
     Rounding may differ in a smaller batch, so a difference is checked by running the whole batch again.
@@ -216,7 +216,7 @@ def check_same_again(subject: Subject, batch: Batch, outputs: Batched, suspects:
 
 
 # %% ../../nbs/core/oracle.ipynb #e1cf1998
-def expected_of(subject: Subject, suite: Suite) -> Batched:
+def expected_of(subject: Subject, suite: Suite) -> PerInput:
     "The answers that a suite of generated tests should get: its labels, or else those stored in its provenance."
     if suite.y is None and "expected" in suite.provenance:
         return subject.task.from_column(suite.provenance["expected"].tolist())

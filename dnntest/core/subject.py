@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from .._runtime.checks import check_whole
 from .._runtime.devices import choose_device, set_while
 from .._runtime.hashing import digest, module_digest, state_of
-from .._runtime.items import Batched, Items
+from .._runtime.items import Items, PerInput
 from .._runtime.memory import memory_capped, within_memory
 from .answers import unparsed
 from .calling import call_model, explaining_errors, extra_parameters, fixed_batch, is_pipeline, not_learning
@@ -284,12 +284,12 @@ class Subject:
         self._original = None
         return result
 
-    def _in_parts(self, batch: Batch, parts: Sequence[Tensor]) -> Batched:
+    def _in_parts(self, batch: Batch, parts: Sequence[Tensor]) -> PerInput:
         "Run a batch as several smaller ones, each given by its positions. The outputs come back in the batch's order."
         outputs = torch.cat([self(self.prepared(batch.take(part))) for part in parts])
         return outputs[torch.cat(list(parts)).argsort()]
 
-    def __call__(self, inputs: Batch | Batched) -> Batched:
+    def __call__(self, inputs: Batch | PerInput) -> PerInput:
         "The outputs for one batch. Numbers are float32 (N, width) on the subject's device, and gradients flow through."
         if not isinstance(inputs, Batch | Tensor | Items):
             raise InputError("Calling a subject takes one batch or tensor. For a suite, use predict or outputs.")
@@ -314,26 +314,26 @@ class Subject:
 
     @within_memory
     def _map_outputs(
-        self, suite: Suite | Tensor, batch_size: int | None, keep: Callable[[Batched], Batched]
-    ) -> Batched:
+        self, suite: Suite | Tensor, batch_size: int | None, keep: Callable[[PerInput], PerInput]
+    ) -> PerInput:
         "Run the model over a suite in batches, apply `keep` to each batch's outputs, and join the results on the CPU."
         batches = self.batches(suite if isinstance(suite, Suite) else Suite(suite), batch_size=batch_size)
         with self.evaluating(), torch.no_grad():
             return torch.cat([keep(self(batch)).to("cpu", copy=True) for batch in batches])
 
-    def outputs(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> Batched:
+    def outputs(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> PerInput:
         "The outputs for every input, on the CPU."
         return self._map_outputs(suite, batch_size, lambda outputs: outputs)
 
-    def predict(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> Batched:
+    def predict(self, suite: Suite | Tensor, *, batch_size: int | None = None) -> PerInput:
         "The answer for every input, such as its class number."
         return self._map_outputs(suite, batch_size, self.task.answers)
 
-    def truth(self, suite: Suite) -> Batched | None:
+    def truth(self, suite: Suite) -> PerInput | None:
         "The right answers from the suite's labels, or `None` if it has none or they are not answers for this task."
         return self.task.truth(suite) if suite.y is not None and self.task.offers("truth") else None
 
-    def labels(self, suite: Suite) -> Batched:
+    def labels(self, suite: Suite) -> PerInput:
         "The right answers from the suite's labels. Unlike `truth`, this raises if there are none."
         self.task.require("truth", "This")
         if suite.y is None:
@@ -348,7 +348,7 @@ class Subject:
         right = ~self.task.differs(answers, labels)
         return float(right[~unparsed(answers)].double().mean())
 
-    def gradient(self, batch: Batch, expected: Batched) -> Tensor:
+    def gradient(self, batch: Batch, expected: PerInput) -> Tensor:
         "The gradient of each input's loss with respect to that input, or for tokens to its embeddings."
         return loss_gradient(self, batch, expected)
 

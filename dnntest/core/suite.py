@@ -25,7 +25,7 @@ from torch import Tensor
 from .._runtime.checks import check_whole
 from .._runtime.files import printable
 from .._runtime.hashing import digest, tensor_bytes
-from .._runtime.items import Batched, Items, dumps, size_of
+from .._runtime.items import Items, PerInput, dumps, size_of
 from .._runtime.progress import progress
 from .._runtime.rows import Rows, end_to_end
 from . import _suite_file
@@ -41,8 +41,8 @@ from .seeding import derive_seed
 class Batch:
     "A few items of a suite, in memory. The inputs `x` and the labels `y` are each a tensor or `Items`."
 
-    x: Batched
-    y: Batched | None = None
+    x: PerInput
+    y: PerInput | None = None
     ids: Sequence[str] = ()
     extras: Mapping[str, Tensor] = field(default_factory=dict)
     known_modality: Modality | None = None
@@ -170,7 +170,7 @@ class Suite:
             self.modality, self._rows = load_inputs(x, kind)
         self.kind = self.modality.name
         self.classes = ordered_class_names(classes)
-        self.y: Batched | None = None if y is None else as_labels(y, self.classes)
+        self.y: PerInput | None = None if y is None else as_labels(y, self.classes)
         self.extras = {name: as_tensor(name, value) for name, value in (extras or {}).items()}
         self.ids = tuple(printable(str(item)) for item in (range(len(self)) if ids is None else ids))
         self.origin = origin
@@ -206,7 +206,7 @@ class Suite:
         return max(1, statistics.median_low(map(size_of, self.take(spread_out))))
 
     @property
-    def x(self) -> Batched:
+    def x(self) -> PerInput:
         "A copy of every input, in memory. For a large suite use `batches`."
         return self.take(torch.arange(len(self)))
 
@@ -224,7 +224,7 @@ class Suite:
 
     # Reading items
 
-    def take(self, positions: Tensor) -> Batched:
+    def take(self, positions: Tensor) -> PerInput:
         "The inputs at `positions`."
         return self.modality.decompress(self._rows.take(positions))
 
@@ -248,7 +248,7 @@ class Suite:
                 if bar is not None:
                     bar.update(len(batch))
 
-    def shards(self) -> Iterator[Batched]:
+    def shards(self) -> Iterator[PerInput]:
         "The inputs, about 8 MB at a time. An empty suite has one empty shard."
         positions = torch.arange(len(self))
         if self.modality.axes:

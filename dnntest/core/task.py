@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_choice, check_number, described
-from .._runtime.items import Batched, Items, are_close
+from .._runtime.items import Items, PerInput, are_close
 from .._runtime.registry import Registry
 from .answers import move_answers, unparsed
 from .classes import ordered_class_names
@@ -52,18 +52,18 @@ def refusal(task: "Task", extra: str, technique: str = "This") -> InputError:
     return InputError(f"{technique} needs {EXTRAS.get(extra, extra)}, so it does not work with {task}.")
 
 
-def _negative_margin(task: "Task", outputs: Batched, expected: Batched) -> Tensor:
+def _negative_margin(task: "Task", outputs: PerInput, expected: PerInput) -> Tensor:
     "The `loss` of a task that defines only a margin."
     return -task.margin(outputs, expected)
 
 
-def _training_loss(task: "Task", outputs: Batched, expected: Batched, *, sign_only: bool) -> Tensor:
+def _training_loss(task: "Task", outputs: PerInput, expected: PerInput, *, sign_only: bool) -> Tensor:
     "The `attack_loss` of a task that does not define one."
     return task.loss(outputs, expected)
 
 
 # %% ../../nbs/core/task.ipynb #f0ab0338
-def _cells(answers: Batched) -> Any:
+def _cells(answers: PerInput) -> Any:
     "Convert answers to cells of a table: a number stays one, and anything else becomes JSON, or raises TypeError."
     if isinstance(answers, Tensor):
         answers = answers.cpu()
@@ -93,23 +93,23 @@ class Task(ABC):
     width = 0  # the numbers in each output, if outputs are rows and the model has run
 
     # The extras, which exist only where a subclass defines them.
-    truth: Callable[[Suite], Batched]
-    margin: Callable[[Batched, Batched], Tensor]
-    loss: Callable[[Batched, Batched], Tensor]
+    truth: Callable[[Suite], PerInput]
+    margin: Callable[[PerInput, PerInput], Tensor]
+    loss: Callable[[PerInput, PerInput], Tensor]
     attack_loss: Callable[..., Tensor]
-    logits: Callable[[Batched], Tensor]
-    distribution: Callable[[Batched], Tensor]
-    response: Callable[[Batched], Tensor]
-    distance: Callable[[Batched, Batched], Tensor]
+    logits: Callable[[PerInput], Tensor]
+    distribution: Callable[[PerInput], Tensor]
+    response: Callable[[PerInput], Tensor]
+    distance: Callable[[PerInput, PerInput], Tensor]
     triplet_loss: Callable[[Tensor, Tensor, Tensor, float], Tensor]
     chance: ClassVar[float]
     free_labels: ClassVar[bool]
 
     # So do the hooks that an audit and a comparison ask of a task alone.
-    headline_scores: Callable[[Batched, Batched], dict[str, Estimate]]
+    headline_scores: Callable[[PerInput, PerInput], dict[str, Estimate]]
     illustrate: Callable[["Image", Mapping[str, Any]], dict[str, "Image"]]
     classes_in: Callable[[Any], set[int]]
-    parts: Callable[[Batched, Batched], "DataFrame"]
+    parts: Callable[[PerInput, PerInput], "DataFrame"]
     unknown_labels: Callable[[Suite], dict[str, int]]
 
     def __init__(self, threshold: float | None = None, *, output: str | None = None) -> None:
@@ -152,7 +152,7 @@ class Task(ABC):
         if self.threshold is not None:
             check_number("threshold", self.threshold, zero=True)
 
-    def read(self, raw: RawOutput) -> Batched:
+    def read(self, raw: RawOutput) -> PerInput:
         """Turn what the model returned into one output per input: by default a row of finite floats.
 
         It also records two things on the task. One is the width of a row, which later batches must match. The other is
@@ -165,14 +165,14 @@ class Task(ABC):
         return rows.float()
 
     @abstractmethod
-    def answers(self, outputs: Batched) -> Batched:
+    def answers(self, outputs: PerInput) -> PerInput:
         "Turn the model's outputs into answers, such as logits into classes. One that cannot be parsed is `None`."
 
-    def are_close(self, first: Batched, second: Batched, share: float) -> bool:
+    def are_close(self, first: PerInput, second: PerInput, share: float) -> bool:
         "Whether two batches of outputs differ by no more than rounding, which may move a score by this `share`."
         return are_close(first, second, share)
 
-    def class_numbers(self, answers: Batched) -> Tensor | None:
+    def class_numbers(self, answers: PerInput) -> Tensor | None:
         "The class number of each answer, or `None` for a task whose answers are not single classes."
         return None
 
@@ -184,14 +184,14 @@ class Task(ABC):
     # Judging them
 
     @abstractmethod
-    def differs(self, answers: Batched, expected: Batched) -> Tensor:
+    def differs(self, answers: PerInput, expected: PerInput) -> Tensor:
         "For each pair of answers, whether they differ."
 
-    def errors(self, answers: Batched, truth: Batched) -> Tensor:
+    def errors(self, answers: PerInput, truth: PerInput) -> Tensor:
         "How much of each answer is wrong: true or false, or a share if answers have parts."
         return self.differs(answers, truth) & ~unparsed(answers)
 
-    def starting_points(self, answers: Batched, truth: Batched) -> tuple[Batched, Tensor]:
+    def starting_points(self, answers: PerInput, truth: PerInput) -> tuple[PerInput, Tensor]:
         """Choose the inputs to test, given the model's `answers` to unchanged inputs and the `truth`.
 
         Returns the answers that a change must preserve, and a mask of the inputs worth changing. By default those are
@@ -199,7 +199,7 @@ class Task(ABC):
         """
         return answers, ~self.differs(answers, truth) & ~unparsed(answers)
 
-    def score(self, outputs: Batched, suite: Suite) -> Estimate:
+    def score(self, outputs: PerInput, suite: Suite) -> Estimate:
         "How good the outputs for a labelled suite are: by default, the share of the parsed answers that are right."
         if suite.y is None or not self.offers("truth"):
             return Estimate(math.nan, note="not measured: there are no labels")
@@ -215,7 +215,7 @@ class Task(ABC):
         "Whether the right answer moves with this change to the input."
         return False
 
-    def followed(self, change: "Transformation", answers: Batched, extents: Tensor) -> Batched:
+    def followed(self, change: "Transformation", answers: PerInput, extents: Tensor) -> PerInput:
         "The right answers after a change that moves them, such as a mirror. By default each `Answer` moves itself."
         return move_answers(answers, change, extents)
 
@@ -227,7 +227,7 @@ class Task(ABC):
             return ", ".join(f"{number:.3g}" for number in answer.flatten().tolist())
         return "unparsed" if answer is None else str(answer)
 
-    def columns(self, **answers: Batched) -> dict[str, Any]:
+    def columns(self, **answers: PerInput) -> dict[str, Any]:
         """Batches of answers as columns of a table, by name. The last two are the expected and the actual answers.
 
         Answers that do not fit in a cell, such as masks, give just the `error` between those two.
@@ -238,7 +238,7 @@ class Task(ABC):
             *_, expected, actual = answers.values()
             return {"error": self.errors(actual, expected).float().cpu().numpy()}
 
-    def from_column(self, cells: Iterable[Any]) -> Batched:
+    def from_column(self, cells: Iterable[Any]) -> PerInput:
         "Read a column that `columns` made back into a batch of answers."
         answers = [json.loads(cell) if isinstance(cell, str) else cell for cell in cells]
         try:

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from .._runtime.devices import has_float64
 from .._runtime.hashing import digest, state_of
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.registry import Registry, stable_id
 from .._runtime.rows import Rows
 from .answers import cover_answers, move_answers
@@ -92,7 +92,7 @@ class Transformation(ABC):
     # What a subclass defines
 
     @abstractmethod
-    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
+    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> PerInput:
         "The changed inputs. Item `i` may depend on nothing but its own input, extras, extent and seed."
 
     def applies(self, batch: Batch) -> Tensor:
@@ -124,7 +124,7 @@ class Transformation(ABC):
         "If it covers part of an image with a patch, a mask (H, W) of the pixels that it covers with this seed."
         return None
 
-    def follow(self, answers: Batched, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
+    def follow(self, answers: PerInput, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> PerInput:
         "The `answers` or labels of `sources` after the change. By default an `Answer` moves itself."
         return cover_answers(move_answers(answers, self, extents), self, extents, seeds)
 
@@ -262,8 +262,8 @@ class Transformation(ABC):
         return self.defines_follow or task.follows(self)
 
     def answers_after(
-        self, task: Task, answers: Batched, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
-    ) -> Batched:
+        self, task: Task, answers: PerInput, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
+    ) -> PerInput:
         "The right answers after the change, given those of the `sources` before it."
         if not self.defines_follow:
             if not task.follows(self):
@@ -273,7 +273,7 @@ class Transformation(ABC):
             raise InputError(f"The answer follows {self.name} item by item, so give the sources and their seeds too.")
         return self.follow(answers, sources, extents, seeds)
 
-    def labels_after(self, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched | None:
+    def labels_after(self, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> PerInput | None:
         """The labels of the `sources` after the change, or `None` if they have none or they may no longer be right.
 
         A mirror may change a measured label, such as a steering angle, and only a task knows how. So those are dropped.
@@ -283,7 +283,7 @@ class Transformation(ABC):
             return None
         return self.follow(sources.y, sources, extents, seeds)
 
-    def labels_in(self, suite: Suite, positions: Tensor, extents: Tensor, seeds: Sequence[int]) -> Batched | None:
+    def labels_in(self, suite: Suite, positions: Tensor, extents: Tensor, seeds: Sequence[int]) -> PerInput | None:
         "`labels_after` for the items of a suite at `positions`. Their inputs are read only if `follow` needs them."
         if suite.y is None or not self.defines_follow:
             return self.labels_after(suite.without_inputs().take(positions), extents, seeds)
@@ -295,7 +295,7 @@ class Transformation(ABC):
 
     # Changing inputs
 
-    def _changed(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
+    def _changed(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> PerInput:
         "Call `apply` on a copy of the batch, and check and clip its result. An item with extent 0 stays as it was."
         x = batch.x
         if not len(x):
@@ -319,7 +319,7 @@ class Transformation(ABC):
             made[at_zero] = x[at_zero]
         return made
 
-    def _changed_alone(self, batch: Batch, i: int, extents: Tensor, seeds: Sequence[int]) -> Batched:
+    def _changed_alone(self, batch: Batch, i: int, extents: Tensor, seeds: Sequence[int]) -> PerInput:
         """Change item `i` by itself, and return it as a batch of one.
 
         This is for a modality that wraps another. Scenes have many sizes, so each is given to `apply` as a batch of one
@@ -327,7 +327,7 @@ class Transformation(ABC):
         """
         one = batch.take(torch.tensor([i]))
 
-        def change(x: Batched) -> Batched:
+        def change(x: PerInput) -> PerInput:
             unwrapped = replace(one, x=x, known_modality=modality_named(self.kind))
             return self._changed(unwrapped, extents[i : i + 1], [seeds[i]])
 
@@ -360,7 +360,7 @@ class Transformation(ABC):
         items = suite.without_inputs()
         self.check_applies(items)
 
-        def take(positions: Tensor) -> Batched:
+        def take(positions: Tensor) -> PerInput:
             return self._changed(suite.batch(positions), extents[positions], [seeds[i] for i in positions.tolist()])
 
         step = self.provenance_step

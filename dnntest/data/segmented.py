@@ -185,6 +185,16 @@ def _voc_listing(masks: Path, split: str | None) -> set[str] | None:
     return None
 
 
+def _check_not_mixed(masks: Path, stems: set[str]) -> None:
+    "Raise if Pascal VOC's lists show that some of the images with these `stems` are for training, and some are not."
+    training = stems & (_voc_listing(masks, "trainval") or _voc_listing(masks, "train") or set())
+    if 0 < len(training) < len(stems):
+        raise InputError(
+            f"ImageSets/Segmentation shows that {len(training):,} of the {len(stems):,} images are for training, but "
+            "it has no val.txt or test.txt. List the held-out images in val.txt, or choose a list with --split."
+        )
+
+
 def _mask_files(folder: Path, pictures: Iterable[str], stems: set[str]) -> tuple[dict[str, Path], list[str]]:
     "Of a folder's `pictures`, the mask for each of the images' `stems` that has one; and those that are for none."
     found: dict[str, Path] = {}
@@ -254,6 +264,8 @@ def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
     if len(stems) < len(files):
         raise InputError(f"{image_place} has images whose names differ only in their endings. Rename them.")
     mask_files, spare = _mask_files(mask_place, pictures, stems)
+    if listed is None and not split:
+        _check_not_mixed(masks, set(mask_files))
     reader = PngMasks(_legend_near(masks, split) if source.classes else None)  # its names need names to match
 
     def read(file: Path, header: _Header) -> Pixels:

@@ -13,7 +13,7 @@ import pandas as pd
 from PIL import Image
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.answers import unparsed
 from ..core.errors import InputError
 from ..core.finding import input_location
@@ -29,7 +29,7 @@ BOX = ["x0", "y0", "x1", "y1"]
 PART_COLUMNS = ["place", "object", "kind", "class", "called", "score", "number", *BOX]
 
 
-def outputs_for(subject: Subject, suite: Suite, outputs: Batched | None) -> tuple[Suite, Batched]:
+def outputs_for(subject: Subject, suite: Suite, outputs: PerInput | None) -> tuple[Suite, PerInput]:
     """Return the suite and the model's outputs for it, without any input whose answer cannot be parsed.
 
     The model is run only if `outputs` is `None`.
@@ -45,7 +45,7 @@ def outputs_for(subject: Subject, suite: Suite, outputs: Batched | None) -> tupl
     return (suite, outputs) if parsed.all() else (suite[parsed], outputs[parsed])
 
 
-def _whole_answers(task: Task, outputs: Batched, labels: Batched) -> dict[str, Any]:
+def _whole_answers(task: Task, outputs: PerInput, labels: PerInput) -> dict[str, Any]:
     "The columns of `answer_table` for a task whose answers have no parts, such as a class or a number."
     answers = task.answers(outputs)
     columns: dict[str, Any] = {"wrong": task.differs(answers, labels).numpy()}
@@ -61,7 +61,7 @@ def _whole_answers(task: Task, outputs: Batched, labels: Batched) -> dict[str, A
     return columns
 
 
-def _part_answers(task: Task, ids: pd.Index, outputs: Batched, labels: Batched) -> pd.DataFrame:
+def _part_answers(task: Task, ids: pd.Index, outputs: PerInput, labels: PerInput) -> pd.DataFrame:
     """The `answer_table` of a task whose answers have parts, such as a detector's objects.
 
     Each labelled object has a row. Each input has one more, whose `part` is -1, and which is `wrong` if the model found
@@ -77,7 +77,7 @@ def _part_answers(task: Task, ids: pd.Index, outputs: Batched, labels: Batched) 
     return pd.concat([rows, pd.DataFrame({"part": -1, "label": "", "predicted": "", "wrong": invented}, ids)])
 
 
-def answer_table(subject: Subject, suite: Suite, *, outputs: Batched | None = None) -> pd.DataFrame:
+def answer_table(subject: Subject, suite: Suite, *, outputs: PerInput | None = None) -> pd.DataFrame:
     """By each input's id, whether the answer is `wrong`. Without labels the table has no columns.
 
     A classifier's has the `label`, what was `predicted`, and the `margin` by which the label leads. A regression's has

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.finding import Finding
 from ..core.subject import Subject
 from ..core.suite import Suite
@@ -91,7 +91,7 @@ def _by_scores_of_parts(answers: pd.DataFrame) -> Diagnosis:
 
 # %% ../../nbs/diagnosis/labels.ipynb #5f7b8c93
 def find_wrong_labels(
-    subject: Subject, suite: Suite, *, outputs: Batched | None = None, explained_by: Sequence[Finding] = ()
+    subject: Subject, suite: Suite, *, outputs: PerInput | None = None, explained_by: Sequence[Finding] = ()
 ) -> Diagnosis:
     """List the labels that the model disagrees with, and report a finding if some of them are probably wrong.
 

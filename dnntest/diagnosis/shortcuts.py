@@ -8,7 +8,7 @@ __all__ = ["find_shortcuts"]
 # %% ../../nbs/diagnosis/shortcuts.ipynb #19aff9e2
 import torch
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ._regions import region_shortcuts
@@ -20,7 +20,7 @@ from ..testing.asking import error_in_words, surviving
 
 # %% ../../nbs/diagnosis/shortcuts.ipynb #740ad56a
 def find_shortcuts(
-    subject: Subject, suite: Suite, *, outputs: Batched | None = None, most_classes: int = 200, stop: Stop = never
+    subject: Subject, suite: Suite, *, outputs: PerInput | None = None, most_classes: int = 200, stop: Stop = never
 ) -> Diagnosis:
     """Search for a small region of an image, or a word, that by itself makes a classifier choose a class.
 

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.typed_values import read_numbers, with_iso_dates
 from ..core.errors import InputError
 from ..core.finding import Finding, whole_percent
@@ -301,7 +301,7 @@ def _searched_by(traits: pd.DataFrame) -> str:
 
 
 def find_slices(
-    subject: Subject, suite: Suite, *, columns: pd.DataFrame | None = None, outputs: Batched | None = None
+    subject: Subject, suite: Suite, *, columns: pd.DataFrame | None = None, outputs: PerInput | None = None
 ) -> Diagnosis:
     """The groups of a labelled suite on which the model does worse.
 

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from .._runtime.checks import check_choice, check_number, check_whole
 from .._runtime.growing_rows import GrowingRows
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.memory import within_memory
 from .._runtime.progress import progress
 from ..core.answers import unparsed
@@ -55,7 +55,7 @@ class _Run:
         self,
         subject: Subject,
         seeds: Suite,
-        outputs: Batched,
+        outputs: PerInput,
         changes: Sequence[Transformation],
         objective: Objective | None,
         priority: int,
@@ -94,7 +94,7 @@ class _Run:
         self.found_expected = GrowingRows(answers)
         self.found_answers = GrowingRows(answers)
 
-    def _watched(self, batch: Batch) -> Batched:
+    def _watched(self, batch: Batch) -> PerInput:
         "The outputs for a batch. What the objective needs to see of the same pass is noted in `watched`."
         self.watched.append(self.watcher(batch) if self.watcher else Activations({}, outputs=self.subject(batch)))
         return self.watched[-1].outputs
@@ -198,7 +198,7 @@ def _results(run: _Run) -> tuple[Suite, pd.DataFrame]:
 
 
 # %% ../../nbs/fuzzing/campaigns.ipynb #a78e0a2f
-def _sound(subject: Subject, seeds: Suite) -> tuple[Suite, Batched, tuple[str, ...]]:
+def _sound(subject: Subject, seeds: Suite) -> tuple[Suite, PerInput, tuple[str, ...]]:
     "The seeds that the subject handles, their outputs, and the ids of the others."
     check_steady(subject, seeds, "Fuzzing")
     outputs = subject.outputs(seeds)

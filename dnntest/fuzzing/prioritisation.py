@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_choice, check_whole
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.memory import within_memory
 from .._runtime.progress import progress
 from ..core.errors import InputError
@@ -94,7 +94,7 @@ def prioritise(
     watcher = _middle_layer(subject, sources, layer) if {"KL", "JS"} & set(wanted) else None
     traces = []
 
-    def watched(batch: Batch) -> Batched:
+    def watched(batch: Batch) -> PerInput:
         "The outputs for a batch. The logarithm of the softmax of the layer's neurons is added to `traces`."
         if watcher is None:
             return subject(batch)

@@ -16,7 +16,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from .._runtime.items import Batched, Items
+from .._runtime.items import Items, PerInput
 from .._runtime.rows import Rows
 from ..core.errors import InputError
 from ..core.modality import Modality
@@ -31,7 +31,7 @@ from ..core.transformation import Transformation, history_with
 # %% ../../nbs/metamorphic/relations.ipynb #e83ba25b
 def _mapped(
     name: str, change: Callable[[Tensor], Tensor], x: Tensor, modality: Modality, seed: int, ids: Sequence[str]
-) -> tuple[Batched, bool]:
+) -> tuple[PerInput, bool]:
     "What a plain function makes of `x`, and whether it drew at random."
     state = partial(torch.cuda.get_rng_state, x.device) if x.device.type == "cuda" else torch.get_rng_state
     with seeded(derive_seed(seed, name, *ids)):
@@ -107,7 +107,7 @@ class Relation:
         "The simple relations that this is made of, the last applied first."
         return (self,)
 
-    def covers(self, subject: Subject, sources: Batch, outputs: Batched) -> Tensor:
+    def covers(self, subject: Subject, sources: Batch, outputs: PerInput) -> Tensor:
         """A mask of the sources that it says anything about, given the subject's `outputs` for them.
 
         Some changes draw their input afresh. If that alone turns the answer, the fault is the generator's.
@@ -121,7 +121,7 @@ class Relation:
                 inside &= ~task.differs(again, task.answers(outputs)).cpu()
         return inside
 
-    def judged(self, task: Task, sources: Batch, before: Batched, after: Batched, seed: int) -> Outcome:
+    def judged(self, task: Task, sources: Batch, before: PerInput, after: PerInput, seed: int) -> Outcome:
         "The outcome, from the outputs for the `sources` and for their follow-ups, which were made with this `seed`."
         expected = self._expected_of(task, task.answers(before), sources, seed)
         actual = task.answers(after)
@@ -174,7 +174,7 @@ class Relation:
 
     # The output mapping
 
-    def _takes_outputs(self, task: Task, outputs: Batched) -> Tensor:
+    def _takes_outputs(self, task: Task, outputs: PerInput) -> Tensor:
         "Which sources' outputs it says anything about."
         return self._takes_answers(task.answers(outputs))
 
@@ -186,7 +186,7 @@ class Relation:
             return torch.isin(answers, answers.new_tensor(list(self._output))).cpu()
         return torch.ones(len(answers), dtype=torch.bool)
 
-    def expected(self, answers: Batched) -> Batched:
+    def expected(self, answers: PerInput) -> PerInput:
         "The output mapping, applied to the sources' answers."
         if isinstance(self._output, Mapping):
             return answers.new_tensor([self._output[answer] for answer in answers.tolist()])
@@ -203,7 +203,7 @@ class Relation:
             isinstance(self._change, Transformation) and self._change.acts_on_answers(task)
         )
 
-    def _expected_of(self, task: Task, answers: Batched, sources: Batch, seed: int) -> Batched:
+    def _expected_of(self, task: Task, answers: PerInput, sources: Batch, seed: int) -> PerInput:
         "The answers that the follow-ups must get: by the output mapping, or without one, as the transformation says."
         change = self._change
         if self._output is not None or not isinstance(change, Transformation):
@@ -270,7 +270,7 @@ class Composite(Relation):
     def acts_on_answers(self, task: Task) -> bool:
         return self.outer.acts_on_answers(task) or self.inner.acts_on_answers(task)
 
-    def _expected_of(self, task: Task, answers: Batched, sources: Batch, seed: int) -> Batched:
+    def _expected_of(self, task: Task, answers: PerInput, sources: Batch, seed: int) -> PerInput:
         between = self.inner._expected_of(task, answers, sources, seed)
         self._require(self.outer._takes_answers(between), "expected answers")
         if any(part._output is None and part.acts_on_answers(task) for part in self.outer.components):

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._runtime.items import Batched, Items
+from .._runtime.items import Items, PerInput
 from .._runtime.rows import Rows
 from ..core.errors import InputError
 from ..core.hooks import implemented_in
@@ -52,7 +52,7 @@ class Pairs(Modality):
     def load(self, given: Any) -> Rows:
         return Rows.of(self.validate(Items(_rows_of(given))))
 
-    def validate(self, x: Batched) -> Items:
+    def validate(self, x: PerInput) -> Items:
         for place, pair in enumerate(x):
             if not isinstance(pair, list | tuple) or len(pair) != 2 or not all(isinstance(text, str) for text in pair):
                 raise InputError(f"Pair {place} is {pair!r:.60}, and not two strings. Mend it, or leave it out.")
@@ -60,7 +60,7 @@ class Pairs(Modality):
                 raise InputError(f"Pair {place} has a text of over 1 MB. Shorten it.")
         return Items(map(tuple, x))
 
-    def for_tokeniser(self, x: Batched) -> list[tuple[str, str]]:
+    def for_tokeniser(self, x: PerInput) -> list[tuple[str, str]]:
         return list(x)
 
     def show(self, item: tuple[str, str]) -> str:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_choice
-from .._runtime.items import Batched, Items, Storable
+from .._runtime.items import Items, PerInput, Storable
 from ..core.errors import InputError
 from ..core.hooks import implemented_in
 from ..core.modality import Modality
@@ -166,7 +166,7 @@ class Prompts(Modality):
     def recognises(self, given: Any) -> bool:
         return isinstance(given, list | tuple) and len(given) > 0 and isinstance(given[0], Prompt)
 
-    def validate(self, x: Batched) -> Items:
+    def validate(self, x: PerInput) -> Items:
         for place, prompt in enumerate(x):
             try:
                 check_prompt(prompt)
@@ -174,18 +174,18 @@ class Prompts(Modality):
                 raise InputError(f"Prompt {place}: {error}") from error
         return Items(x)
 
-    def collate(self, x: Batched, preprocessing: Preprocessing) -> list[PromptText]:
+    def collate(self, x: PerInput, preprocessing: Preprocessing) -> list[PromptText]:
         return [_written(prompt) for prompt in x]
 
-    def changed(self, before: Batched, after: Batched) -> Tensor:
+    def changed(self, before: PerInput, after: PerInput) -> Tensor:
         "A change is a test only if the model reads something else."
         return torch.tensor([str(old) != str(new) for old, new in zip(before, after, strict=True)], dtype=torch.bool)
 
-    def options(self, x: Batched) -> list[Sequence[str]]:
+    def options(self, x: PerInput) -> list[Sequence[str]]:
         "The options of each prompt."
         return [prompt.options for prompt in x]
 
-    def replies(self, x: Batched) -> list[dict[str, str]]:
+    def replies(self, x: PerInput) -> list[dict[str, str]]:
         "For each prompt, the option that each letter picks; or with no letters, each option for itself."
         return [prompt.replies(prompt.options) for prompt in x]
 

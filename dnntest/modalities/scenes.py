@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .._runtime.items import Batched, Items
+from .._runtime.items import Items, PerInput
 from .._runtime.rows import Rows
 from ..core.errors import InputError
 from ..core.hooks import implemented_in
@@ -66,15 +66,15 @@ class Scenes(Modality):
         images = self.validate(Items(as_tensor("x", image) for image in given))
         return scene_rows([image.shape for image in images], images.__getitem__)
 
-    def validate(self, x: Batched) -> Items:
+    def validate(self, x: PerInput) -> Items:
         return Items(_IMAGES.validate(image[None])[0] for image in x)
 
-    def collate(self, x: Batched, preprocessing: Preprocessing) -> Tensor:
+    def collate(self, x: PerInput, preprocessing: Preprocessing) -> Tensor:
         if len(set(self.sizes(x))) > 1:
             raise InputError("Scenes of unlike sizes cannot run in one pass. Give them one at a time.")
         return preprocessing(torch.stack(list(x)))
 
-    def apply(self, function: Callable[[Any], Any], x: Batched) -> Items:
+    def apply(self, function: Callable[[Any], Any], x: PerInput) -> Items:
         changed = Items()
         for image in x:
             made = function(image[None].clone())
@@ -83,19 +83,19 @@ class Scenes(Modality):
             changed.append(made[0])
         return self.clip(changed, "The change")
 
-    def clip(self, x: Batched, maker: str) -> Items:
+    def clip(self, x: PerInput, maker: str) -> Items:
         return Items(_IMAGES.clip(image, maker).float() for image in x)
 
-    def quantise(self, x: Batched) -> Items:
+    def quantise(self, x: PerInput) -> Items:
         return Items(map(_IMAGES.quantise, x))
 
-    def compress(self, x: Batched) -> Items:
+    def compress(self, x: PerInput) -> Items:
         return Items(map(_IMAGES.compress, x))
 
-    def decompress(self, x: Batched) -> Items:
+    def decompress(self, x: PerInput) -> Items:
         return Items(_IMAGES.decompress(image.clone()) for image in x)
 
-    def distance(self, first: Batched, second: Batched) -> Tensor:
+    def distance(self, first: PerInput, second: PerInput) -> Tensor:
         return torch.tensor([float((one - other).abs().max()) for one, other in zip(first, second, strict=True)])
 
     def show(self, item: Tensor) -> Image.Image:
@@ -104,5 +104,5 @@ class Scenes(Modality):
     def traits(self, subject: Subject, suite: Suite) -> pd.DataFrame:
         return pd.concat([looks(batch.x[0][None]) for batch in suite.batches(1)], ignore_index=True)
 
-    def sizes(self, x: Batched) -> list[tuple[int, int]]:
+    def sizes(self, x: PerInput) -> list[tuple[int, int]]:
         return [(image.shape[1], image.shape[2]) for image in x]

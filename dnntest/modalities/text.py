@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._runtime.items import Batched, Items
+from .._runtime.items import Items, PerInput
 from .._runtime.rows import Rows
 from .._runtime.words import spaced, words
 from ..core.errors import InputError
@@ -77,21 +77,21 @@ class Text(Modality):
             raise InputError(f"A text has {longest:,} bytes, and the limit is 1 MB. Split it.")
         return Rows.of(texts)
 
-    def validate(self, x: Batched) -> Items:
+    def validate(self, x: PerInput) -> Items:
         for place, text in enumerate(x):
             if not isinstance(text, str):
                 raise InputError(f"Text {place} is {text!r:.40}, and not a string. Mend it, or leave it out.")
         return Items(map(_writable, x))
 
-    def apply(self, function: Callable[[Any], Any], x: Batched) -> Items:
+    def apply(self, function: Callable[[Any], Any], x: PerInput) -> Items:
         return self.clip(function(list(x)), "A change to texts")
 
-    def clip(self, x: Batched, maker: str) -> Items:
+    def clip(self, x: PerInput, maker: str) -> Items:
         if not _is_list(x) or not all(isinstance(text, str) for text in x):
             raise InputError(f"{maker} is given a list of strings, and must return one.")
         return Items(map(_writable, x))
 
-    def distance(self, first: Batched, second: Batched) -> Tensor:
+    def distance(self, first: PerInput, second: PerInput) -> Tensor:
         "The number of words that differ."
         return torch.tensor([_words_apart(*pair) for pair in zip(first, second, strict=True)])
 
@@ -107,8 +107,8 @@ class Text(Modality):
             traits["maximum length"] = is_cut(subject.tokeniser, texts).numpy()
         return pd.DataFrame(traits)
 
-    def texts(self, x: Batched) -> list[str]:
+    def texts(self, x: PerInput) -> list[str]:
         return list(x)
 
-    def for_tokeniser(self, x: Batched) -> list[str]:
+    def for_tokeniser(self, x: PerInput) -> list[str]:
         return list(x)

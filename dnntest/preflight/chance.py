@@ -11,7 +11,7 @@ from typing import cast
 import pandas as pd
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
@@ -38,7 +38,7 @@ def _likely_cause(subject: Subject, suite: Suite, predicted: Tensor) -> str:
 
 
 # %% ../../nbs/preflight/chance.ipynb #ccfbfd63
-def check_above_chance(subject: Subject, suite: Suite, answers: Batched, right: Tensor) -> None:
+def check_above_chance(subject: Subject, suite: Suite, answers: PerInput, right: Tensor) -> None:
     "Raise, with the likely cause, if the `answers` for a labelled suite are near chance. `right` is a mask of them."
     predicted = subject.task.class_numbers(answers)
     labels = suite.class_numbers

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.files import is_readme
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.errors import DnntestError, InputError
 from ..core.hooks import is_measurement
 from ..core.modality import Modality
@@ -88,8 +88,8 @@ class Answered:
     "Some inputs, a subject's `outputs` and `answers` for them, and its `pace` in seconds for one input."
 
     suite: Suite
-    outputs: Batched
-    answers: Batched
+    outputs: PerInput
+    answers: PerInput
     pace: float = 0
 
     def take(self, rows: Any) -> "Answered":
@@ -161,7 +161,7 @@ def _inputs_to_feed(subject: Subject, usable: Tensor, pace: float, seconds: floa
     return max(1, min(256, int((mistakes_so_far <= mistakes).sum())))
 
 
-def _check_answers(subject: Subject, clean: Answered, starts: Batched, usable: Tensor, seconds: float) -> None:
+def _check_answers(subject: Subject, clean: Answered, starts: PerInput, usable: Tensor, seconds: float) -> None:
     "Raise if the clean answers show a fault in the set-up. `usable` marks the inputs whose `starts` can be tested."
     with surviving():
         check_repeatable(subject, clean.suite)

@@ -17,7 +17,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Suite
@@ -35,7 +35,7 @@ class Feed:
     change: Callable[[Tensor], Tensor] = torch.clone
     usual: bool = False
 
-    def outputs(self, suite: Suite) -> Batched | None:
+    def outputs(self, suite: Suite) -> PerInput | None:
         "The outputs, or `None` if the model cannot take such inputs."
         with suppress(Exception), torch.no_grad(), self.subject.evaluating():
             batches = suite.batches(self.subject.batch_size_for(suite))
@@ -141,12 +141,12 @@ def better_feed(subject: Subject, suite: Suite, wrong: Tensor) -> Feed | None:
 
 
 # %% ../../nbs/preflight/feeding.ipynb #f4e64af7
-def _objects_found(task: Task, answers: Batched, truth: Batched) -> int:
+def _objects_found(task: Task, answers: PerInput, truth: PerInput) -> int:
     "How many of the labelled parts are in the answers."
     return int((task.parts(answers, truth)["kind"] == "found").sum())
 
 
-def _errors_mended(feed: Feed, suite: Suite, answers: Batched) -> float:
+def _errors_mended(feed: Feed, suite: Suite, answers: PerInput) -> float:
     "How much less of each answer is wrong with this feed than in the subject's `answers`; or 0, unless that is clear."
     task = feed.subject.task
     truth = task.truth(suite)
@@ -168,7 +168,7 @@ def _errors_mended(feed: Feed, suite: Suite, answers: Batched) -> float:
     return float(gains.mean()) if mcnemar((gains > 0).numpy(), (gains < 0).numpy()) < 0.005 else 0
 
 
-def feed_with_fewer_errors(subject: Subject, suite: Suite, answers: Batched) -> Feed | None:
+def feed_with_fewer_errors(subject: Subject, suite: Suite, answers: PerInput) -> Feed | None:
     "The feed that most lowers the errors of these `answers` to labelled inputs, if any does so clearly."
     suite = suite[:32]
     answers = answers[:32]
@@ -227,7 +227,7 @@ def _is_sure_of_other_answers(feed: Feed, suite: Suite, answers: Tensor) -> bool
     return bool(confidences.mean() > 0.7 and (others != answers).float().mean() > 0.03)
 
 
-def _check_by_labels(subject: Subject, suite: Suite, answers: Batched) -> None:
+def _check_by_labels(subject: Subject, suite: Suite, answers: PerInput) -> None:
     "Raise if the labels show a clearly better feed."
     if isinstance(answers, Tensor):
         feed = better_feed(subject, suite, subject.task.differs(answers, subject.labels(suite)))
@@ -248,7 +248,7 @@ def can_check_feeding(subject: Subject, suite: Suite) -> bool:
     return not suite.modality.offers("pixels") or bool(_trained_norm(subject.model)) or subject.task.offers("logits")
 
 
-def check_feeding(subject: Subject, suite: Suite, answers: Batched) -> None:
+def check_feeding(subject: Subject, suite: Suite, answers: PerInput) -> None:
     "Raise if the subject, which gave these `answers` for a suite of images, is or may well be fed wrongly."
     if not suite.modality.offers("sizes"):
         return

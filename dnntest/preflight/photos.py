@@ -14,7 +14,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.rows import Rows, UnreadableError
 from ..core.errors import InputError
 from ..core.subject import Subject
@@ -42,10 +42,10 @@ def kept_in_memory(suite: Suite) -> Suite:
     modality = suite.modality
     if not modality.offers("pixels") or suite.item_size < 2**14:
         return suite
-    kept: dict[int, Batched] = {}
+    kept: dict[int, PerInput] = {}
     room = _MOST_KEPT
 
-    def photo(position: int) -> Batched:
+    def photo(position: int) -> PerInput:
         nonlocal room
         if position in kept:
             return modality.decompress(kept[position])
@@ -55,7 +55,7 @@ def kept_in_memory(suite: Suite) -> Suite:
             room -= kept[position].nbytes
         return x
 
-    def take(positions: Tensor) -> Batched:
+    def take(positions: Tensor) -> PerInput:
         return (
             torch.cat([photo(position) for position in positions.tolist()]) if len(positions) else suite.take(positions)
         )

@@ -33,7 +33,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_choice
-from .._runtime.items import Batched, Items
+from .._runtime.items import Items, PerInput
 from ..core.errors import InputError
 from ..core.modality import Modality, modality_named
 from ..core.suite import Batch
@@ -103,7 +103,7 @@ class OptionOrder(PromptChange):
     def rewritten(self, prompt: Prompt, draws: random.Random) -> Prompt:
         return replace(prompt, options=[prompt.options[place] for place in self._order(prompt, draws)])
 
-    def follow(self, answers: Batched, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
+    def follow(self, answers: PerInput, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> PerInput:
         "An answer that is an option's number moves with that option. One in words stays as it is."
         if not isinstance(answers, Tensor):
             return answers

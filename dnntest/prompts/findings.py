@@ -25,7 +25,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._runtime.items import Batched, Items
+from .._runtime.items import Items, PerInput
 from ..core.finding import Finding
 from ..core.subject import Subject
 from ..core.suite import Suite, check_suite
@@ -287,7 +287,7 @@ def _preference_finding(of: str, picks: pd.DataFrame) -> Finding:
     )
 
 
-def audit_findings(subject: Subject, suite: Suite, outputs: Batched, stop: Any) -> list[Finding]:
+def audit_findings(subject: Subject, suite: Suite, outputs: PerInput, stop: Any) -> list[Finding]:
     "What an audit of prompts leads with. `stop` is its timer, of which formats get the first half."
     if subject.task.class_numbers(subject.task.answers(outputs)) is not None:  # it answers in numbers, not in options
         return []
@@ -307,7 +307,7 @@ def audit_findings(subject: Subject, suite: Suite, outputs: Batched, stop: Any) 
 
 # %% ../../nbs/prompts/findings.ipynb #7614a77c
 def comparison_findings(
-    old: Subject, new: Subject, suite: Suite, old_outputs: Batched, new_outputs: Batched, stop: Stop
+    old: Subject, new: Subject, suite: Suite, old_outputs: PerInput, new_outputs: PerInput, stop: Stop
 ) -> list[Finding]:
     "Whether the difference between two models is larger than the range that the format alone gives either."
     ways = _format_ways(suite)

@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 
 from .._runtime.checks import check_whole
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.memory import within_memory
 from .._runtime.progress import progress
 from ..core.classes import thin_classes, too_few_in_words
@@ -49,7 +49,7 @@ def _random_changes(suite: Suite, changes: Sequence[Transformation], inputs: int
     return planned(suite, changes, plan, seed)
 
 
-def _verdicts(task: Task, trial: Trial, truth: Batched | None) -> pd.DataFrame:
+def _verdicts(task: Task, trial: Trial, truth: PerInput | None) -> pd.DataFrame:
     "By position in the trial, whether each test `failed`, and its `loss` against the `truth` or else the clean answer."
     table = pd.DataFrame({"failed": trial.failed.numpy(), "loss": math.nan}, trial.positions.numpy())
     if task.offers("margin") and len(trial):

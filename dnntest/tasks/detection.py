@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from .._runtime.items import Batched, Items, Storable
+from .._runtime.items import Items, PerInput, Storable
 from ..core.boxes import FIELDS, OBJECT, Boxes, Objects, Role, draw_boxes, objects, pack, unpack
 from ..core.classes import match_classes
 from ..core.errors import InputError
@@ -160,7 +160,7 @@ class Detection(Task):
         has_area = (boxes[:, 2:] > boxes[:, :2]).all(1)
         return np.array(objects(boxes, table[:, 5], frame, score=scores, role=roles)[has_area])
 
-    def answers(self, outputs: Batched) -> Items:
+    def answers(self, outputs: PerInput) -> Items:
         return pack(map(self._answer, outputs))
 
     # From labels to answers
@@ -169,7 +169,7 @@ class Detection(Task):
         "The model's class for each of these names, or -1."
         return [_output_for(name, self.classes) for name in names]
 
-    def truth(self, suite: Suite) -> Batched:
+    def truth(self, suite: Suite) -> PerInput:
         if not isinstance(suite.y, Items) or not all(isinstance(label, Boxes) for label in suite.y):
             raise InputError("A detector's labels are boxes. Load annotations, or use dnntest.data.annotated.")
         if suite.classes is None or suite.classes == self.classes or not len(suite):
@@ -199,14 +199,14 @@ class Detection(Task):
         "For one image, what became of each expected object, and each detection that should not be there."
         return matches(unpack(answer), unpack(expected), self.threshold or 0.5)
 
-    def errors(self, answers: Batched, truth: Batched) -> Tensor:
+    def errors(self, answers: PerInput, truth: PerInput) -> Tensor:
         shares = []
         for answer, expected in zip(answers, truth, strict=True):
             faults = [match.kind != "found" for match in self.matches(answer, expected)]
             shares.append(sum(faults) / max(len(faults), 1))
         return torch.tensor(shares)
 
-    def differs(self, answers: Batched, expected: Batched) -> Tensor:
+    def differs(self, answers: PerInput, expected: PerInput) -> Tensor:
         return self.errors(answers, expected) > 0
 
     def _starting_point(self, answer: Boxes, truth: Boxes) -> tuple[Objects, bool]:
@@ -225,14 +225,14 @@ class Detection(Task):
         others["role"] = Role.OPTIONAL
         return np.concatenate([annotated, others]), bool(firm) or not owed.any()
 
-    def starting_points(self, answers: Batched, truth: Batched) -> tuple[Items, Tensor]:
+    def starting_points(self, answers: PerInput, truth: PerInput) -> tuple[Items, Tensor]:
         points = [self._starting_point(*pair) for pair in zip(answers, truth, strict=True)]
         return pack(table for table, _ in points), torch.tensor([usable for _, usable in points], dtype=torch.bool)
 
     def follows(self, change: Transformation) -> bool:
         return change.moves
 
-    def score(self, outputs: Batched, suite: Suite) -> Estimate:
+    def score(self, outputs: PerInput, suite: Suite) -> Estimate:
         if suite.y is None:
             return Estimate(math.nan, note="not measured: there are no labels")
         pairs = zip(map(self.table, outputs), map(unpack, self.truth(suite)), strict=True)
@@ -262,7 +262,7 @@ class Detection(Task):
                 faults[f"{name}: {match.kind}"] += 1
         return "; ".join(f"{fault} ({count})" if count > 1 else fault for fault, count in faults.items())
 
-    def columns(self, **answers: Batched) -> dict[str, Any]:
+    def columns(self, **answers: PerInput) -> dict[str, Any]:
         *_, expected, actual = answers.values()
         faults = [self.faults(*pair) for pair in zip(actual, expected, strict=True)]
         return {"faults": faults} | {name: list(map(_cell, batch)) for name, batch in answers.items()}
@@ -272,7 +272,7 @@ class Detection(Task):
 
     # For an audit and a comparison
 
-    def headline_scores(self, outputs: Batched, truth: Batched) -> dict[str, Estimate]:
+    def headline_scores(self, outputs: PerInput, truth: PerInput) -> dict[str, Estimate]:
         return {"mAP": Estimate(mean_average_precision(zip(map(self.table, outputs), map(unpack, truth), strict=True)))}
 
     def classes_in(self, answer: Boxes) -> set[int]:
@@ -315,7 +315,7 @@ class Detection(Task):
                 int(thing["number"]),
             )
 
-    def parts(self, answers: Batched, expected: Batched) -> pd.DataFrame:
+    def parts(self, answers: PerInput, expected: PerInput) -> pd.DataFrame:
         "A row for each expected object, and for each detection that should not be there."
         pairs = enumerate(zip(answers, expected, strict=True))
         rows = [(place, *row) for place, pair in pairs for row in self._parts_of(*pair)]

@@ -15,7 +15,7 @@ import regex
 import torch
 from torch import Tensor
 
-from .._runtime.items import Batched, Items, Storable
+from .._runtime.items import Items, PerInput, Storable
 from .._runtime.words import spaced
 from ..core.answers import unparsed
 from ..core.errors import InputError, OutputError, OutputKindError
@@ -200,10 +200,10 @@ class Generation(Task):
             raise OutputKindError(f"The model writes at length, as in {essays[0].text!r:.80}. {_NO_FREE_TEXT} {cure}")
         return replies
 
-    def answers(self, outputs: Batched) -> Items:
+    def answers(self, outputs: PerInput) -> Items:
         return Items(reply.answer for reply in outputs)
 
-    def differs(self, answers: Batched, expected: Batched) -> Tensor:
+    def differs(self, answers: PerInput, expected: PerInput) -> Tensor:
         agree = [
             answer == right or bool(_accepted(answer) & _accepted(right))
             for answer, right in zip(answers, expected, strict=True)
@@ -219,7 +219,7 @@ class Generation(Task):
         options = suite.modality.options(suite.x) if has_options else [()] * len(suite)  # type: ignore[attr-defined]
         return Items(map(_right_answer, labels, options, suite.ids))
 
-    def starting_points(self, answers: Batched, truth: Batched) -> tuple[Batched, Tensor]:
+    def starting_points(self, answers: PerInput, truth: PerInput) -> tuple[PerInput, Tensor]:
         "A changed input may get any answer that its label accepts."
         return truth, ~self.differs(answers, truth) & ~unparsed(answers)
 

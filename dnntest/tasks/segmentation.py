@@ -18,7 +18,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from .._runtime.items import Batched, Items
+from .._runtime.items import Items, PerInput
 from ..core.classes import name_key
 from ..core.errors import InputError, OutputError, OutputKindError
 from ..core.finding import Finding
@@ -187,10 +187,10 @@ class Segmentation(Task):
             each = [self._classes_from(scores, seen) for scores in maps]
         return Items(_in_input(pixels, raw.preprocessing, *size) for pixels, size in zip(each, sizes, strict=True))
 
-    def answers(self, outputs: Batched) -> Batched:
+    def answers(self, outputs: PerInput) -> PerInput:
         return outputs
 
-    def are_close(self, first: Batched, second: Batched, share: float) -> bool:
+    def are_close(self, first: PerInput, second: PerInput, share: float) -> bool:
         return bool((self.errors(first, second) <= share).all())  # rounding turns the pixels that were nearly tied
 
     # From labels to answers
@@ -205,7 +205,7 @@ class Segmentation(Task):
                     "0, and never smooth a mask. Mark a pixel to ignore with -1 in memory, or with 255 in a file."
                 )
 
-    def truth(self, suite: Suite) -> Batched:
+    def truth(self, suite: Suite) -> PerInput:
         masks = suite.y
         if not isinstance(masks, Items) or not all(isinstance(label, Mask) for label in masks):
             raise InputError("Labels for segmentation are masks. Use Suite(x, masks), PNG files or COCO's JSON.")
@@ -227,7 +227,7 @@ class Segmentation(Task):
 
     # Judging them
 
-    def errors(self, answers: Batched, truth: Batched) -> Tensor:
+    def errors(self, answers: PerInput, truth: PerInput) -> Tensor:
         return torch.tensor([class_errors(*pair)[1] for pair in zip(answers, truth, strict=True)])
 
     def _spoilt(self, answer: Mask, expected: Mask) -> dict[int, float]:
@@ -235,11 +235,11 @@ class Segmentation(Task):
         errors, _ = class_errors(answer, expected)
         return {number: error for number, error in errors.items() if error > self.tolerance}
 
-    def differs(self, answers: Batched, expected: Batched) -> Tensor:
+    def differs(self, answers: PerInput, expected: PerInput) -> Tensor:
         pairs = zip(answers, expected, strict=True)
         return torch.tensor([bool(self._spoilt(*pair)) for pair in pairs], dtype=torch.bool)
 
-    def starting_points(self, answers: Batched, truth: Batched) -> tuple[Items, Tensor]:
+    def starting_points(self, answers: PerInput, truth: PerInput) -> tuple[Items, Tensor]:
         "A change must keep the pixels that were right. An image is tested if its mask was at least half right."
         right = Items(
             Mask.of(expected.pixels.masked_fill(answer.pixels != expected.pixels, IGNORED))
@@ -251,11 +251,11 @@ class Segmentation(Task):
     def follows(self, change: Transformation) -> bool:
         return change.moves
 
-    def headline_scores(self, outputs: Batched, truth: Batched) -> dict[str, Estimate]:
+    def headline_scores(self, outputs: PerInput, truth: PerInput) -> dict[str, Estimate]:
         ious = class_ious(outputs, truth)
         return {"mean IoU": Estimate(statistics.fmean(ious.values()) if ious else math.nan, note="mean IoU")}
 
-    def score(self, outputs: Batched, suite: Suite) -> Estimate:
+    def score(self, outputs: PerInput, suite: Suite) -> Estimate:
         if suite.y is None:
             return Estimate(math.nan, note="not measured: there are no labels")
         return self.headline_scores(outputs, self.truth(suite))["mean IoU"]
@@ -281,7 +281,7 @@ class Segmentation(Task):
         spoilt = self._spoilt(answer, expected)
         return "; ".join(f"{self.name_of(number)}: {error:.0%} wrong" for number, error in spoilt.items())
 
-    def columns(self, **answers: Batched) -> dict[str, Any]:
+    def columns(self, **answers: PerInput) -> dict[str, Any]:
         *_, expected, actual = answers.values()
         faults = [self.faults(*pair) for pair in zip(actual, expected, strict=True)]
         return {"error": self.errors(actual, expected).numpy(), "faults": faults}
@@ -295,7 +295,7 @@ class Segmentation(Task):
         changed = Mask.of(wrong_pixels(*answers.values()))
         return pictures | {"where the mask changed": drawn(picture, changed, {1: ""}, colour=(255, 0, 0))}
 
-    def findings(self, subject: Subject, suite: Suite, outputs: Batched, stop: Callable[[], bool]) -> list[Finding]:
+    def findings(self, subject: Subject, suite: Suite, outputs: PerInput, stop: Callable[[], bool]) -> list[Finding]:
         "The classes with the lowest IoU, and how many of the pixels that is measured on."
         if suite.y is None:
             return []

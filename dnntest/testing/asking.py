@@ -27,7 +27,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.memory import is_shortage
 from .._runtime.rows import UnreadableError
 from ..core.answers import unparsed
@@ -97,13 +97,13 @@ class Reply:
     reason for each other input, by its position.
     """
 
-    outputs: Batched
-    answers: Batched
+    outputs: PerInput
+    answers: PerInput
     answered: Tensor
     errors: dict[int, Exception]
 
 
-def reply_from(task: Task, outputs: Sequence[Batched], errors: Mapping[int, Exception], count: int) -> Reply:
+def reply_from(task: Task, outputs: Sequence[PerInput], errors: Mapping[int, Exception], count: int) -> Reply:
     """Build the reply to a batch of `count` inputs. An answer that cannot be parsed becomes one of the errors.
 
     `outputs` is a list of batches. Joined, they have an output for each input whose position is not in `errors`.
@@ -123,7 +123,7 @@ def reply_from(task: Task, outputs: Sequence[Batched], errors: Mapping[int, Exce
     return Reply(joined[~unreadable], answers[~unreadable], answered, {**errors, **unparsed_errors})
 
 
-def joined_batches(pieces: Sequence[Batched]) -> Batched:
+def joined_batches(pieces: Sequence[PerInput]) -> PerInput:
     "Batches of inputs, outputs or answers, end to end. Empty ones are skipped, whatever their type."
     filled = [piece for piece in pieces if len(piece)] or pieces[:1]
     return filled[0] if len(filled) == 1 else torch.cat(cast(list[Tensor], filled))
@@ -131,16 +131,16 @@ def joined_batches(pieces: Sequence[Batched]) -> Batched:
 
 # %% ../../nbs/testing/asking.ipynb #15ac5244
 _PATIENCE = 8
-Call = Callable[[Batch], Batched]
+Call = Callable[[Batch], PerInput]
 
 
-def _outputs(call: Call, batch: Batch) -> Batched:
+def _outputs(call: Call, batch: Batch) -> PerInput:
     "What the model gives, as a copy on the CPU, since a black box may use its buffer again."
     with torch.no_grad():
         return call(batch).cpu().clone()
 
 
-def _one_at_a_time(call: Call, batch: Batch, groups: Sequence[str]) -> tuple[list[Batched], dict[int, Exception]]:
+def _one_at_a_time(call: Call, batch: Batch, groups: Sequence[str]) -> tuple[list[PerInput], dict[int, Exception]]:
     """Ask about each input of a batch alone, after the whole batch has raised.
 
     Returns the outputs of the inputs that got one, and the errors of the others by position. `groups` names each
@@ -182,7 +182,7 @@ def ask(
     """
     call = call or subject
     groups = groups or [""] * len(batch)
-    outputs: list[Batched] = []
+    outputs: list[PerInput] = []
     errors: dict[int, Exception] = {}
     start = 0
     while start < len(batch):

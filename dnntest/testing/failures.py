@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import pandas as pd
 import torch
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.transformation import Transformation
@@ -38,9 +38,9 @@ class Failure:
     row: int
     extent: float
     seed: int
-    x: Batched
-    expected: Batched
-    answer: Batched
+    x: PerInput
+    expected: PerInput
+    answer: PerInput
     smallest: bool = False
     edits: Edits | None = None
     edit_count: float = math.inf
@@ -77,7 +77,7 @@ def _steps(failure: Failure, *, rounded: bool) -> str:
     return f"[{', '.join(steps)}]"
 
 
-def as_suite(failures: Sequence[Failure], subject: Subject, sources: Suite, right: Batched) -> Suite:
+def as_suite(failures: Sequence[Failure], subject: Subject, sources: Suite, right: PerInput) -> Suite:
     """Make a suite of failures, labelled with the answers that they should get. Its provenance says how each was made.
 
     `sources` is the suite that they were made from. `right` has its right answers, and serves only to give an empty

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_whole
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.memory import within_memory
 from ..core.errors import InputError
 from ..core.oracle import FEW, check_alone, check_same_again
@@ -30,7 +30,7 @@ from .trials import Clean, Rule, Tester, Tests, Trial, Unanswered
 
 
 # %% ../../nbs/testing/running.ipynb #a2e5649b
-def _clean_pass(tester: Tester, batch: Batch, truth: Batched | None, is_first: bool) -> tuple[Reply, Clean, Tensor]:
+def _clean_pass(tester: Tester, batch: Batch, truth: PerInput | None, is_first: bool) -> tuple[Reply, Clean, Tensor]:
     """Ask the model about a batch of unchanged inputs.
 
     Returns its reply; the answers that a change must keep; and a mask of the answered inputs that can be tested, which
@@ -88,7 +88,7 @@ def _rows(trial: Trial, task: Task, clean: Clean | None) -> pd.DataFrame:
     "A table with a row for each answered test. If the `clean` results are given, the rows have the answers too."
     columns = trial.columns()
     if clean is not None:
-        before = task.answers(cast(Batched, clean.outputs)[trial.tests.rows])
+        before = task.answers(cast(PerInput, clean.outputs)[trial.tests.rows])
         columns |= task.columns(clean=before, expected=trial.expected, answer=trial.answers)
     return pd.DataFrame(columns)
 

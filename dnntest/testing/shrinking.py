@@ -17,7 +17,7 @@ from typing import TypeVar
 import pandas as pd
 import torch
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.answers import unparsed
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
@@ -37,7 +37,7 @@ from ..text.change import Edit, Edits, differences, edited
 _HALVINGS = 5
 
 
-def bisect_extents(failures: Sequence[Failure], subject: Subject, sources: Suite, right: Batched) -> list[Failure]:
+def bisect_extents(failures: Sequence[Failure], subject: Subject, sources: Suite, right: PerInput) -> list[Failure]:
     """Find by bisection a smaller extent at which each failure still fails.
 
     The search is between 0, which passes, and the failure's own extent. `right` has the right answer for each of the
@@ -172,7 +172,7 @@ def can_shrink(failure: Failure, subject: Subject) -> bool:
     return not math.isnan(failure.extent) and not subject.samples
 
 
-def shrink_failures(failures: Sequence[Failure], subject: Subject, sources: Suite, right: Batched) -> list[Failure]:
+def shrink_failures(failures: Sequence[Failure], subject: Subject, sources: Suite, right: PerInput) -> list[Failure]:
     """The failures made smaller. `right` has the right answer for each of the `sources`.
 
     Texts lose the edits that they do not need. Other inputs get the least extent at which they still fail, and so do

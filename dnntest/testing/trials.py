@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_whole
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.errors import InputError
 from ..core.oracle import FEW, Outcome, check_repeatable, check_same_again, expected_after
 from ..core.subject import Subject
@@ -35,13 +35,13 @@ class Rule(Protocol):
 
     name: str
 
-    def covers(self, subject: Subject, sources: Batch, outputs: Batched) -> Tensor:
+    def covers(self, subject: Subject, sources: Batch, outputs: PerInput) -> Tensor:
         "A mask of the `sources` that it says anything about, given the subject's `outputs` for them."
 
     def follow_up(self, batch: Batch, *, seed: int = 0) -> Batch:
         "The changed inputs."
 
-    def judged(self, task: Task, sources: Batch, before: Batched, after: Batched, seed: int) -> Outcome:
+    def judged(self, task: Task, sources: Batch, before: PerInput, after: PerInput, seed: int) -> Outcome:
         "The expected and actual answers, and which tests failed, from the outputs `before` and `after` the change."
 
 
@@ -86,8 +86,8 @@ class Tests:
 class Clean:
     "A subject's results on unchanged inputs: the `answers` that a change must keep, and its `outputs`, if known."
 
-    answers: Batched
-    outputs: Batched | None = None
+    answers: PerInput
+    outputs: PerInput | None = None
 
     def take(self, positions: Tensor) -> "Clean":
         "The same for the inputs at these positions."
@@ -120,9 +120,9 @@ class Trial:
     positions: Tensor
     sources: Batch
     changed: Batch
-    outputs: Batched
-    expected: Batched
-    answers: Batched
+    outputs: PerInput
+    expected: PerInput
+    answers: PerInput
     failed: Tensor
     noise: Tensor | None = None
     unanswered: Sequence[Unanswered] = ()
@@ -131,7 +131,7 @@ class Trial:
     def __len__(self) -> int:
         return len(self.tests)
 
-    def after_changes(self, task: Task, answers: Batched) -> Batched:
+    def after_changes(self, task: Task, answers: PerInput) -> PerInput:
         "The right answer for each test's changed input, given the right `answers` for the whole unchanged suite."
         tests = self.tests
         return expected_after(task, answers[tests.rows], tests.changes, tests.extents, self.sources, tests.seeds)
@@ -173,7 +173,7 @@ class _AsGiven(Transformation):
 
     targets = "nothing"
 
-    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
+    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> PerInput:
         return batch.x
 
 
@@ -266,7 +266,7 @@ class Tester:
             trials.append(Trial(tests, kept, sources, changed, outputs, *outcome, noise, unanswered, idle))
         return trials
 
-    def run_made(self, changed: Batch, expected: Batched) -> Trial:
+    def run_made(self, changed: Batch, expected: PerInput) -> Trial:
         "Test the only subject on inputs that are already `changed`, and that should get the `expected` answers."
         count = len(changed)
         tests = Tests(torch.arange(count), [_AS_GIVEN] * count, torch.full((count,), math.nan), [0] * count)
@@ -310,7 +310,7 @@ class Tester:
             outputs[is_new] = reply.outputs
         return reply_from(subject.task, [outputs], {}, len(tests))
 
-    def _recheck(self, subject: Subject, changed: Batch, outputs: Batched, failed: Tensor) -> None:
+    def _recheck(self, subject: Subject, changed: Batch, outputs: PerInput, failed: Tensor) -> None:
         "Ask again about the subject's first few failures, in the same batches. Raises if it now answers otherwise."
         if self.rechecks_left[subject] <= 0:
             return
@@ -339,7 +339,7 @@ class Tester:
         return torch.tensor([self._noise[subject, item] for item in sources.ids])
 
 
-def _judged(task: Task, tests: Tests, sources: Batch, before: Clean, outputs: Batched, answers: Batched) -> Outcome:
+def _judged(task: Task, tests: Tests, sources: Batch, before: Clean, outputs: PerInput, answers: PerInput) -> Outcome:
     "For each test: the answer that it should have got, the one that it did get, and whether it failed."
     if not len(tests):
         return Outcome(before.answers, before.answers, torch.zeros(0, dtype=torch.bool))

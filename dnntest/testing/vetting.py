@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.hooks import hook
 from ..core.subject import Subject
 from ..core.suite import Batch, Suite
@@ -39,7 +39,7 @@ class Materials:
     subject: Subject
     inputs: Suite
     clean: Suite
-    answers: Batched
+    answers: PerInput
     reference: Suite | Validator | None = None
     seconds: float = math.inf
     tests: int | None = None

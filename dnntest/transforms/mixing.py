@@ -19,7 +19,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.rows import Rows
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
@@ -77,7 +77,7 @@ def suited(transformations: Sequence[Transformation], suite: Suite) -> NDArray[n
 
 
 def fair(
-    subject: Subject, transformations: Sequence[Transformation], suite: Suite, answers: Batched
+    subject: Subject, transformations: Sequence[Transformation], suite: Suite, answers: PerInput
 ) -> NDArray[np.bool_]:
     "Like `suited`, less the items whose reconstruction changes the subject's `answers`."
     allowed = suited(transformations, suite)
@@ -129,7 +129,7 @@ def planned(
     shares = [derive_seed(item_seed, "extent") / 2**63 for item_seed in seeds]
     extents = torch.tensor(list(map(extent_at, members, shares)))
 
-    def take(positions: Tensor) -> Batched:
+    def take(positions: Tensor) -> PerInput:
         wanted = positions.tolist()
         sources = suite.batch(items[positions])
         return apply_each([members[i] for i in wanted], sources, extents[positions], [seeds[i] for i in wanted]).x

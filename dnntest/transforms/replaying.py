@@ -21,7 +21,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.registry import stable_id
 from ..core.errors import InputError
 from ..core.oracle import expected_after
@@ -91,7 +91,7 @@ def _advance(batch: Batch, change: Transformation, steps: Mapping[int, _Step]) -
         batch.extras[name][rows] = value.to(batch.extras[name])
 
 
-def replay(provenance: pd.DataFrame, sources: Suite, *, using: Sequence[Transformation] = ()) -> Batched:
+def replay(provenance: pd.DataFrame, sources: Suite, *, using: Sequence[Transformation] = ()) -> PerInput:
     "The inputs that `provenance` describes, made again from `sources`. `using` supplies transformations with weights."
     if "steps" not in provenance:
         raise InputError("These items were not made by transformations, so there is nothing to replay.")
@@ -131,7 +131,7 @@ def _before_step(item: pd.DataFrame, earlier: Sequence[_Step], sources: Suite) -
     return replace(next(sources[item["source"].tolist()].batches()), x=x)
 
 
-def replay_answers(task: Task, answers: Batched, provenance: pd.DataFrame, sources: Suite | None = None) -> Batched:
+def replay_answers(task: Task, answers: PerInput, provenance: pd.DataFrame, sources: Suite | None = None) -> PerInput:
     """The right answers for made items, given those of their sources. A step that cannot be rebuilt leaves them alone.
 
     A change that the answer follows item by item needs the `sources` themselves.

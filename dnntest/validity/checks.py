@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.rows import UnreadableError
 from ..core.errors import DnntestError, InputError
 from ..core.suite import Batch, Suite
@@ -155,13 +155,13 @@ _CROPS = 70  # 30 to learn from, 20 for the threshold and 20 for the false alarm
 _BOX = ["x0", "y0", "x1", "y1"]
 
 
-def _whole_scenes(scenes: Batched) -> pd.DataFrame:
+def _whole_scenes(scenes: PerInput) -> pd.DataFrame:
     "A table of boxes with one for each scene, which is all of it."
     boxes = [(place, 0, 0, scene.shape[2], scene.shape[1]) for place, scene in enumerate(scenes)]
     return pd.DataFrame(boxes, columns=["place", *_BOX])
 
 
-def crops_of(scenes: Batched, boxes: pd.DataFrame) -> Suite:
+def crops_of(scenes: PerInput, boxes: pd.DataFrame) -> Suite:
     "The crop around each of the `boxes`, whose `place` says which of the scenes it is in."
     each = zip(boxes["place"], boxes[_BOX].to_numpy().tolist(), strict=True)
     return Suite(torch.stack([part_crop(scenes[place].cpu(), box) for place, box in each]))
@@ -172,7 +172,7 @@ def _clean_crops(materials: Materials) -> tuple[Suite | None, bool]:
     task = materials.subject.task
     is_labelled = materials.inputs.y is not None
     scenes = materials.inputs if is_labelled else materials.clean
-    answers = (cast(Batched, scenes.y) if is_labelled else materials.answers)[:200]
+    answers = (cast(PerInput, scenes.y) if is_labelled else materials.answers)[:200]
     parts = task.parts(answers, answers) if task.offers("parts") else pd.DataFrame()
     if "x0" not in parts:
         x = scenes[:_CROPS].x
