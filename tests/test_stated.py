@@ -515,3 +515,240 @@ def test_an_archive_is_not_taken_for_text_in_another_encoding():
     path = Path(shutil.make_archive("packed", "zip", write("sheets/texts.csv", "text\nfine").parent))
     with pytest.raises(InputError, match="Unpack it"):
         load_suite(path.rename("texts.csv"))
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("heading", "training", "held_out", "split"),
+    [
+        ("is_training_image", 1, 0, "test"),
+        ("is_test", "no", "yes", "test"),
+        ("is_test", "nein", "ja", "ja"),
+        ("train", True, False, "test"),
+        ("split", "训练集", "测试集", "测试集"),
+        ("Data Split", "entrenamiento", "prueba", "prueba"),
+        ("partition", 0, 2, "2"),
+        ("part", "trn", "tst", "tst"),
+    ],
+)
+def test_a_column_of_splits_is_asked_about_whatever_it_holds(ending, heading, training, held_out, split):
+    path = table(ending, text=FILMS, label=LABELS, **{heading: [training] * 8 + [held_out] * 4})
+    with pytest.raises(InputError, match=f"column '{heading}' divides them.*--split"):
+        load_suite(path)
+    assert load_suite(path, split=split).texts == FILMS[8:]
+
+
+@pytest.mark.parametrize(
+    "column", [{"split": "prueba"}, {"split": ["Test", "test"] * 6}, {"test": ["a", "b"] * 6}, {"stock_split": LABELS}]
+)
+def test_a_column_that_divides_no_splits_is_not_asked_about(column):
+    assert len(load_suite(table("csv", text=FILMS, label=LABELS, **column))) == 12
+
+
+@pytest.mark.parametrize("classes", [("neg", "pos"), ("0", "1"), ("no", "yes")])
+def test_a_second_column_of_the_same_classes_is_asked_about(classes):
+    labels = [*classes] * 12
+    corrected = [classes[1], *labels[1:]]
+    path = table("csv", text=FILMS * 2, label=labels, corrected=corrected)
+    with pytest.raises(InputError, match=r"'label' and 'corrected' could both be the label.*--label-column"):
+        load_suite(path)
+    assert load_suite(path, label_column="corrected").y[0] == 1
+    assert load_suite(path, label_column="label").y[0] == 0
+    assert len(load_suite(table("csv", text=FILMS * 2, label=labels, checked=["", *labels[1:]]))) == 24
+
+
+@pytest.mark.parametrize("values", [("0", "1"), ("no", "yes")])
+def test_an_unrelated_flag_is_not_taken_for_labels(values):
+    path = table("csv", text=FILMS * 2, label=[*values] * 12, verified=sorted([*values] * 12))
+    assert len(load_suite(path)) == 24
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("word", ["Отлично", "رائع", "ดีมาก"])
+def test_one_word_of_unmarked_utf16_is_refused(word, encoding):
+    write("p/neg/a.txt", "a stray \x08 is still text")
+    assert len(load_suite("p")) == 1
+    write("p/pos/a.txt").write_text(word, encoding)
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        load_suite("p")
+
+
+def move_to_icloud(name):
+    Path(name).rename(Path(name).with_name(f".{Path(name).name}.icloud"))
+
+
+@pytest.mark.parametrize("ending", ["png", "txt"])
+def test_an_input_that_is_only_in_icloud_is_skipped(ending):
+    write(f"p/neg/1.{ending}", "dull")
+    move_to_icloud(write(f"p/pos/2.{ending}"))
+    with pytest.warns(UserWarning, match="Skipped 1 of 2.*Download Now"):
+        assert list(load_suite("p").origin.skipped) == [f"pos/2.{ending}"]
+    move_to_icloud(f"p/neg/1.{ending}")
+    with pytest.raises(InputError, match="Download Now"):
+        load_suite("p")
+
+
+@pytest.mark.parametrize("source", ["data.yaml", "labels/val"])
+def test_labels_that_are_only_in_icloud_do_not_mean_an_empty_scene(source):
+    yolo("images/val/1", "images/val/2")
+    write("data.yaml", "val: images/val\nnames: [car]")
+    move_to_icloud("images/val/2.png")
+    with pytest.warns(UserWarning, match=r"2\.png: is in iCloud"):
+        assert load_suite(source).ids == ("1.png",)
+    move_to_icloud("labels/val/2.txt")
+    with pytest.raises(InputError, match=r"2\.txt: is in iCloud"):
+        load_suite(source)
+
+
+@pytest.mark.parametrize("split", [None, "val"])
+@pytest.mark.parametrize("form", ["{}", "JPEGImages/{}.png", "{}.xml", "{}  1"])
+def test_a_listed_image_with_no_xml_is_skipped(form, split):
+    voc()
+    write("b.png")
+    write("ImageSets/Main/val.txt", "\n".join(form.format(stem) for stem in ("a", "b", "lost")))
+    write("ImageSets/Main/train.txt", "elsewhere")
+    with pytest.warns(UserWarning, match="Skipped 2 of 3.*has no XML file"):
+        suite = load_suite("voc", split=split)
+    assert (suite.ids, list(suite.origin.skipped)) == (("a.png",), ["b.png", "lost"])
+
+
+@pytest.mark.parametrize("source", ["data.yaml", "labels/val"])
+def test_a_file_of_labels_with_no_image_is_named_and_counted(source):
+    yolo("images/val/1", "images/val/2")
+    write("labels/val/3.txt", ROW)
+    write("data.yaml", "val: images/val\nnames: [car]")
+    with pytest.warns(UserWarning, match=r"the image that 3\.txt labels: is not in val"):
+        suite = load_suite(source)
+    box = torch.tensor([[16, 24, 48, 40, 0.9, 0]])
+    detector = Subject(lambda x: [box] * len(x), task="detection", classes=["car"])
+    assert audit(detector, suite, tests=2, transformations=[Brightness()]).preflight.skipped_inputs == 1
+
+
+@pytest.mark.parametrize("bbox", [[0.2, 0.2, 0.3, 0.4], [0.7, 0.7, 0.9, 0.9]])
+def test_coco_boxes_in_shares_are_refused_as_such(bbox):
+    with pytest.raises(InputError, match=r"shares of its image.*Multiply"):
+        read_boxes(coco(bbox=bbox))
+
+
+@pytest.mark.parametrize("subject", [None, judge()])
+@pytest.mark.parametrize("ending", ["png", "txt"])
+def test_an_empty_class_folder_is_refused(ending, subject):
+    write(f"p/neg/1.{ending}", "dull")
+    write("p/reports/audit/.dnntest/lock")
+    assert len(load_suite("p", subject)) == 1
+    write("p/pos/.gitkeep")
+    with pytest.raises(InputError, match="pos holds no inputs"):
+        load_suite("p", subject)
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_notes_do_not_fill_a_class_folder_and_a_spare_folder_does_no_harm():
+    write("p/neg/1.png")
+    write("p/pos/README.md")
+    with pytest.raises(InputError, match="pos holds no inputs"):
+        load_suite("p", judge())
+    write("p/pos/2.png")
+    Path("p/New folder").mkdir()
+    assert len(load_suite("p", judge())) == 2
+
+
+@pytest.mark.parametrize("mask", ["masks/1.png", "Labels/1_mask.png", "images/1_mask.png"])
+def test_masks_are_not_read_as_a_class(mask):
+    write("p/images/1.png")
+    write(f"p/{mask}")
+    with pytest.raises(InputError, match="--task segmentation"):
+        load_suite("p")
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv"])
+def test_a_header_in_unknown_words_is_answered_with_both_options(ending):
+    with pytest.raises(InputError, match=r"If the first line is a header.*--text-column NAME and --label-column"):
+        load_suite(table(ending, **{"评论": FILMS, "标签": LABELS}))
+
+
+def test_a_header_that_returns_in_another_order_is_refused_by_its_line():
+    with pytest.raises(InputError, match="line 3: the header is repeated"):
+        load_suite(write("t.csv", "text,label\ndull,neg\nlabel,text\npos,good"))
+
+
+COLOURS = [(0, 0, 0), (128, 0, 0), (0, 128, 0)]
+ROADS = Subject(lambda x: x, task="segmentation", classes=["background", "road", "car"])
+LEGENDS = {
+    "labelmap.txt": "# label:color_rgb:parts:actions\nbackground:0,0,0::\ncar:128,0,0::\nroad:0,128,0::\n",
+    "label_colors.txt": "128 0 0\tCar\n0 128 0\t\tRoad\n0 0 0\tBackground\n",
+    "class_dict.csv": "name,r,g,b\nCar,128, 0, 0\nRoad,0, 128, 0\nBackground,0, 0, 0\n",
+    "id2label.json": '{"2": "road", "0": "background", "1": "car", "255": "ignore"}',
+    "codes.txt": "background\ncar\nroad\n",
+}
+
+
+def write_mask(mode, root="d", stem="1"):
+    """An image, and its mask with background in the first row, a car in the second, and road below."""
+    write(f"{root}/images/{stem}.png")
+    numbers = np.full((64, 64), 2, np.uint8)
+    numbers[:2] = [[0], [1]]
+    mask = Image.fromarray(numbers)
+    if mode != "L":
+        mask.putpalette(np.ravel(COLOURS).tolist())
+    mask.convert(mode).save(write(f"{root}/masks/{stem}.png"))
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGB"])
+@pytest.mark.parametrize("legend", LEGENDS)
+def test_a_legend_says_which_class_is_which(legend, mode):
+    write_mask(mode, "d/val")
+    write(f"d/{legend}", LEGENDS[legend])
+    refusals = {
+        ("label_colors.txt", "L"): "gives only colours",
+        ("class_dict.csv", "L"): "gives only colours",
+        ("id2label.json", "RGB"): "which colour is which class",
+        ("codes.txt", "RGB"): "which colour is which class",
+    }
+    if refusal := refusals.get((legend, mode)):
+        with pytest.raises(InputError, match=refusal):
+            load_suite("d", ROADS, split="val")
+    else:
+        assert load_suite("d", ROADS, split="val").y[0].pixels[:3, 0].tolist() == [0, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("mode", "labelmap", "refusal"),
+    [
+        ("RGB", "background:0,0,0::\ncar:128,0,0::", r"\(0, 128, 0\).*no classes"),
+        ("RGB", "background:0,0,0::\ncar:128,0,0::\nbus:128,0,0::", "to 2 classes"),
+        ("RGB", "background:0,0,0::\ncar:red::", "line 2"),
+        ("L", "car:128,0,0::\nroad:0,128,0::\nbackground:0,0,0::", "could be numbers or colours"),
+    ],
+)
+def test_what_a_legend_leaves_open_is_refused(mode, labelmap, refusal):
+    write_mask(mode)
+    write("d/images/2.png")
+    write("d/masks/2.png")  # all black
+    write("d/labelmap.txt", labelmap)
+    with pytest.raises(InputError, match=refusal):
+        load_suite("d", ROADS)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_legend_of_colours_may_have_another_order_than_one_of_numbers(mode):
+    write_mask(mode)
+    for legend in ("codes.txt", "class_dict.csv"):
+        write(f"d/{legend}", LEGENDS[legend])
+    assert load_suite("d", ROADS).y[0].pixels[:3, 0].tolist() == [0, 2, 1]
+
+
+def test_masks_that_are_listed_for_training_are_not_mixed_with_others():
+    for stem in "12":
+        write_mask("L", stem=stem)
+    write("d/ImageSets/Segmentation/train.txt", "1\n")
+    with pytest.raises(InputError, match="1 of the 2 images are for training"):
+        load_suite("d", ROADS)
+    assert load_suite("d", ROADS, split="train").ids == ("1.png",)
+
+
+def test_a_listed_image_with_no_mask_is_skipped():
+    write_mask("L")
+    write("d/images/2.png")
+    write("d/ImageSets/Segmentation/val.txt", "1\n2\n3\n")
+    with pytest.warns(UserWarning, match="Skipped 2 of 3"):
+        assert list(load_suite("d", ROADS).origin.skipped) == ["2.png", "the image of 3"]

@@ -15,14 +15,14 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.progress import progress
 from .pair import Pair
 from ..core.seeding import derive_seed
 from ..core.transformation import Transformation
 from ..testing import Clean, Tester, Tests, Timer, Trial, ValidityCheck
 from ..testing.plans import Ladders
-from ..testing.vetting import vetted
+from ..testing.vetting import vet_failures
 
 # %% ../../nbs/comparison/searching.ipynb #a61e37b9
 _MOST_STEPS = 5  # along one change
@@ -68,7 +68,7 @@ class _Walk:
 
 
 # %% ../../nbs/comparison/searching.ipynb #2911894d
-def _margins(pair: Pair, expected: Batched, old_outputs: Batched, new_outputs: Batched) -> Tensor:
+def _margins(pair: Pair, expected: PerInput, old_outputs: PerInput, new_outputs: PerInput) -> Tensor:
     "How far each input is from where the models would part. `expected` is the answer that the old one should give."
     old = pair.old.task
     new = pair.new.task
@@ -89,8 +89,8 @@ class Disagreement:
     row: int
     change: Transformation
     extent: float
-    old_answer: Batched
-    new_answer: Batched
+    old_answer: PerInput
+    new_answer: PerInput
 
 
 @dataclass
@@ -111,7 +111,7 @@ def valid_disagreements(
     if not disagree.any():
         return disagree, disagree
     as_failures = replace(new, expected=pair.as_new(old.answers), failed=disagree)
-    return disagree, vetted(as_failures, pair.new.task, check()).valid
+    return disagree, vet_failures(as_failures, pair.new.task, check()).valid
 
 
 # %% ../../nbs/comparison/searching.ipynb #69bc79e2

@@ -29,7 +29,7 @@ def grey(x: Tensor) -> Tensor:
 
 
 def with_channels(x: Tensor, channels: int | None) -> Tensor:
-    "Grey images as RGB or the reverse, if that is needed."
+    "Convert a batch of images from grey to RGB or the reverse, so that it has this many `channels`."
     if channels in (None, x.shape[1]):
         return x
     if (x.shape[1], channels) == (1, 3):
@@ -75,7 +75,10 @@ class Preprocessing:
 
     @staticmethod
     def of(model: Any) -> "Preprocessing":
-        "What a model says of itself, as timm's do. For any other, nothing is done, and that is `assumed`."
+        """The preprocessing that a timm model declares in its `pretrained_cfg`.
+
+        Any other model gets one that does nothing, and is marked as `assumed`.
+        """
         config = getattr(model, "pretrained_cfg", None) or {}
         if "input_size" not in config:
             return Preprocessing(assumed=True)
@@ -92,7 +95,7 @@ class Preprocessing:
         return Preprocessing(**framing, interpolation=config["interpolation"], channels=channels, mean=mean, std=std)
 
     def placement(self, height: int, width: int, size: tuple[int, int]) -> tuple[int, int, int, int]:
-        "The height and width after resizing, and the top and left of the crop."
+        "For an image of this height and width: its height and width once resized, and the top and left of its crop."
         if isinstance(self.resize, int):
             short = min(height, width)
             height = self.resize * height // short
@@ -107,13 +110,14 @@ class Preprocessing:
         return height, width, whole((height - size[0]) / 2), whole((width - size[1]) / 2)
 
     def frame(self, image: Image.Image) -> Tensor:
-        "A grey or RGB Pillow image, framed, as uint8 (C, H, W)."
+        "Resize and crop a grey or RGB Pillow image as the model wants, and return it as uint8 (C, H, W)."
         if self.channels in (1, 3):
             image = image.convert("L" if self.channels == 1 else "RGB")
         if self.size is not None:
             height, width, top, left = self.placement(image.height, image.width, self.size)
             box = [0.0, 0.0, image.width, image.height]
             if width > _LONG * self.size[1]:  # of a long strip, resize only what the crop keeps
+                # `box` is (left, top, right, bottom) in the original image, so this sets its left and right.
                 box[::2] = (image.width * edge / width for edge in (left, left + self.size[1]))
                 width = self.size[1]
                 left = 0
@@ -127,7 +131,7 @@ class Preprocessing:
         return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
 
     def __call__(self, x: Tensor) -> Tensor:
-        "Images (N, C, H, W) in [0, 1] as the network takes them: always a new tensor."
+        "Resize, crop and normalise images (N, C, H, W) in [0, 1] for the network. The result is always a new tensor."
         x = with_channels(x, self.channels or (len(self.mean) if len(self.mean) > 1 else None))
         if self.size is not None and x.shape[2:] != self.size:
             if not isinstance(self.resize, tuple | list):  # the ends of a long strip are never seen
@@ -137,6 +141,7 @@ class Preprocessing:
             height, width, top, left = self.placement(x.shape[2], x.shape[3], self.size)
             mode = {"nearest": "nearest-exact", "lanczos": "bicubic"}.get(self.interpolation, self.interpolation)
             x = F.interpolate(x, (height, width), mode=mode, antialias=mode != "nearest-exact").clamp(0, 1)
+            # Negative padding crops.
             x = F.pad(x, (-left, left + self.size[1] - width, -top, top + self.size[0] - height))
         x = (x - x.new_tensor(self.mean).view(-1, 1, 1)).div_(x.new_tensor(self.std).view(-1, 1, 1))
         return x.flip(1) if self.bgr else x

@@ -18,10 +18,10 @@ import torch
 from torch import Tensor
 
 from .._runtime.checks import check_choice, check_number, described
-from .._runtime.items import Batched, Items, are_close
+from .._runtime.items import Items, PerInput, are_close
 from .._runtime.registry import Registry
-from .answers import moved, unparsed
-from .classes import in_order
+from .answers import move_answers, unparsed
+from .classes import ordered_class_names
 from .errors import InputError
 from .outputs import RawOutput
 from .suite import Suite
@@ -52,19 +52,19 @@ def refusal(task: "Task", extra: str, technique: str = "This") -> InputError:
     return InputError(f"{technique} needs {EXTRAS.get(extra, extra)}, so it does not work with {task}.")
 
 
-def _negative_margin(task: "Task", outputs: Batched, expected: Batched) -> Tensor:
+def _negative_margin(task: "Task", outputs: PerInput, expected: PerInput) -> Tensor:
     "The `loss` of a task that defines only a margin."
     return -task.margin(outputs, expected)
 
 
-def _training_loss(task: "Task", outputs: Batched, expected: Batched, *, sign_only: bool) -> Tensor:
+def _training_loss(task: "Task", outputs: PerInput, expected: PerInput, *, sign_only: bool) -> Tensor:
     "The `attack_loss` of a task that does not define one."
     return task.loss(outputs, expected)
 
 
 # %% ../../nbs/core/task.ipynb #f0ab0338
-def _cells(answers: Batched) -> Any:
-    "A cell for each answer. Raises TypeError if JSON cannot hold them."
+def _cells(answers: PerInput) -> Any:
+    "Convert answers to cells of a table: a number stays one, and anything else becomes JSON, or raises TypeError."
     if isinstance(answers, Tensor):
         answers = answers.cpu()
         if answers.ndim > 1:
@@ -93,23 +93,23 @@ class Task(ABC):
     width = 0  # the numbers in each output, if outputs are rows and the model has run
 
     # The extras, which exist only where a subclass defines them.
-    truth: Callable[[Suite], Batched]
-    margin: Callable[[Batched, Batched], Tensor]
-    loss: Callable[[Batched, Batched], Tensor]
+    truth: Callable[[Suite], PerInput]
+    margin: Callable[[PerInput, PerInput], Tensor]
+    loss: Callable[[PerInput, PerInput], Tensor]
     attack_loss: Callable[..., Tensor]
-    logits: Callable[[Batched], Tensor]
-    distribution: Callable[[Batched], Tensor]
-    response: Callable[[Batched], Tensor]
-    distance: Callable[[Batched, Batched], Tensor]
+    logits: Callable[[PerInput], Tensor]
+    distribution: Callable[[PerInput], Tensor]
+    response: Callable[[PerInput], Tensor]
+    distance: Callable[[PerInput, PerInput], Tensor]
     triplet_loss: Callable[[Tensor, Tensor, Tensor, float], Tensor]
     chance: ClassVar[float]
     free_labels: ClassVar[bool]
 
     # So do the hooks that an audit and a comparison ask of a task alone.
-    headline_scores: Callable[[Batched, Batched], dict[str, Estimate]]
+    headline_scores: Callable[[PerInput, PerInput], dict[str, Estimate]]
     illustrate: Callable[["Image", Mapping[str, Any]], dict[str, "Image"]]
     classes_in: Callable[[Any], set[int]]
-    parts: Callable[[Batched, Batched], "DataFrame"]
+    parts: Callable[[PerInput, PerInput], "DataFrame"]
     unknown_labels: Callable[[Suite], dict[str, int]]
 
     def __init__(self, threshold: float | None = None, *, output: str | None = None) -> None:
@@ -152,45 +152,54 @@ class Task(ABC):
         if self.threshold is not None:
             check_number("threshold", self.threshold, zero=True)
 
-    def read(self, raw: RawOutput) -> Batched:
-        "What the model returned, as one checked output an input. By default that is a row of floats."
+    def read(self, raw: RawOutput) -> PerInput:
+        """Turn what the model returned into one output per input: by default a row of finite floats.
+
+        It also records two things on the task. One is the width of a row, which later batches must match. The other is
+        the kind of output, such as logits, if the user stated none. That is then the first kind that the task lists.
+        """
         rows = raw.rows(self.classes, self.width)
-        first_kind = next(iter(self.outputs), None)
-        vars(self).update(width=rows.shape[1], output=self.output or first_kind)  # a subclass may be frozen
+        default_kind = next(iter(self.outputs), None)
+        # Set through `vars`, because a user's subclass may be a frozen dataclass.
+        vars(self).update(width=rows.shape[1], output=self.output or default_kind)
         return rows.float()
 
     @abstractmethod
-    def answers(self, outputs: Batched) -> Batched:
-        "The answers that `outputs` amount to. One that cannot be parsed is `None`."
+    def answers(self, outputs: PerInput) -> PerInput:
+        "Turn the model's outputs into answers, such as logits into classes. One that cannot be parsed is `None`."
 
-    def are_close(self, first: Batched, second: Batched, share: float) -> bool:
-        "Whether rounding, which moves a score by this `share`, could make the one batch of outputs into the other."
+    def are_close(self, first: PerInput, second: PerInput, share: float) -> bool:
+        "Whether two batches of outputs differ by no more than rounding, which may move a score by this `share`."
         return are_close(first, second, share)
 
-    def class_numbers(self, answers: Batched) -> Tensor | None:
-        "The class that each answer names, if it names one."
+    def class_numbers(self, answers: PerInput) -> Tensor | None:
+        "The class number of each answer, or `None` for a task whose answers are not single classes."
         return None
 
     @property
     def count(self) -> int:
-        "How many such classes there are, or 0 if that is not known."
+        "The number of classes, or 0 if the task has none or their number is not yet known."
         return 0
 
     # Judging them
 
     @abstractmethod
-    def differs(self, answers: Batched, expected: Batched) -> Tensor:
+    def differs(self, answers: PerInput, expected: PerInput) -> Tensor:
         "For each pair of answers, whether they differ."
 
-    def errors(self, answers: Batched, truth: Batched) -> Tensor:
+    def errors(self, answers: PerInput, truth: PerInput) -> Tensor:
         "How much of each answer is wrong: true or false, or a share if answers have parts."
         return self.differs(answers, truth) & ~unparsed(answers)
 
-    def starting_points(self, answers: Batched, truth: Batched) -> tuple[Batched, Tensor]:
-        "What a change must preserve of each answer, and which inputs are answered well enough to be changed."
+    def starting_points(self, answers: PerInput, truth: PerInput) -> tuple[PerInput, Tensor]:
+        """Choose the inputs to test, given the model's `answers` to unchanged inputs and the `truth`.
+
+        Returns the answers that a change must preserve, and a mask of the inputs worth changing. By default those are
+        the ones that the model got right.
+        """
         return answers, ~self.differs(answers, truth) & ~unparsed(answers)
 
-    def score(self, outputs: Batched, suite: Suite) -> Estimate:
+    def score(self, outputs: PerInput, suite: Suite) -> Estimate:
         "How good the outputs for a labelled suite are: by default, the share of the parsed answers that are right."
         if suite.y is None or not self.offers("truth"):
             return Estimate(math.nan, note="not measured: there are no labels")
@@ -206,9 +215,9 @@ class Task(ABC):
         "Whether the right answer moves with this change to the input."
         return False
 
-    def followed(self, change: "Transformation", answers: Batched, extents: Tensor) -> Batched:
-        "The right answers after a change that it `follows`. By default each `Answer` moves itself."
-        return moved(answers, change, extents)
+    def followed(self, change: "Transformation", answers: PerInput, extents: Tensor) -> PerInput:
+        "The right answers after a change that moves them, such as a mirror. By default each `Answer` moves itself."
+        return move_answers(answers, change, extents)
 
     # Showing them
 
@@ -218,7 +227,7 @@ class Task(ABC):
             return ", ".join(f"{number:.3g}" for number in answer.flatten().tolist())
         return "unparsed" if answer is None else str(answer)
 
-    def columns(self, **answers: Batched) -> dict[str, Any]:
+    def columns(self, **answers: PerInput) -> dict[str, Any]:
         """Batches of answers as columns of a table, by name. The last two are the expected and the actual answers.
 
         Answers that do not fit in a cell, such as masks, give just the `error` between those two.
@@ -229,8 +238,8 @@ class Task(ABC):
             *_, expected, actual = answers.values()
             return {"error": self.errors(actual, expected).float().cpu().numpy()}
 
-    def from_column(self, cells: Iterable[Any]) -> Batched:
-        "The answers in such a column."
+    def from_column(self, cells: Iterable[Any]) -> PerInput:
+        "Read a column that `columns` made back into a batch of answers."
         answers = [json.loads(cell) if isinstance(cell, str) else cell for cell in cells]
         try:
             return torch.tensor(answers)
@@ -240,21 +249,29 @@ class Task(ABC):
 
 # %% ../../nbs/core/task.ipynb #a3940dea
 def _task_named(name: str | None, output: str | None) -> Task:
-    "A new task of this `name`, or with no name, the one that the kind of `output` implies."
-    known = {kind.name: kind for kind in TASKS.every() if "name" in vars(kind)}
+    """Make the task called `name`. With no name, choose it by `output`, the kind of numbers that the model returns.
+
+    Kinds such as "logits" mean classification, which is also the default. A task that is named after its own kind of
+    output, as "embedding" is, is chosen by that.
+    """
+    # A subclass that only inherits its name must not take the place of its parent.
+    by_name = {task_class.name: task_class for task_class in TASKS.every() if "name" in vars(task_class)}
     if name is not None:
-        return known[check_choice("task", name, known)]()
-    implied = dict.fromkeys(known["classification"].outputs, known["classification"])
-    implied |= {kind.name: kind for kind in known.values() if kind.name in kind.outputs}
-    return known["classification"]() if output is None else implied[check_choice("output", output, implied)]()
+        return by_name[check_choice("task", name, by_name)]()
+    classification = by_name["classification"]
+    if output is None:
+        return classification()
+    by_output = dict.fromkeys(classification.outputs, classification)
+    by_output |= {task_name: task_class for task_name, task_class in by_name.items() if task_name in task_class.outputs}
+    return by_output[check_choice("output", output, by_output)]()
 
 
 def task_for(task: Task | str | None, output: str | None, threshold: float | None, classes: Any) -> Task:
-    "A subject's copy of its task, with those of the settings that are not `None`."
+    "Make a subject's own copy of a task, from a name or a `Task`, and apply the settings that are not `None`."
     if not isinstance(task, Task | str | None):
         raise InputError(f"task must be a name such as 'regression', or a Task such as Regression(0.1), not {task!r}.")
     made = copy.copy(task) if isinstance(task, Task) else _task_named(task, output)
-    settings = {"output": output, "threshold": threshold, "classes": in_order(classes), "width": 0}
+    settings = {"output": output, "threshold": threshold, "classes": ordered_class_names(classes), "width": 0}
     vars(made).update({name: value for name, value in settings.items() if value is not None})
     made.check_settings()
     return made

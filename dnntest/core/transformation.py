@@ -21,10 +21,10 @@ from torch import Tensor
 
 from .._runtime.devices import has_float64
 from .._runtime.hashing import digest, state_of
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.registry import Registry, stable_id
 from .._runtime.rows import Rows
-from .answers import covered, moved
+from .answers import cover_answers, move_answers
 from .errors import BlackBoxError, InputError
 from .modality import Modality, modality_named
 from .seeding import derive_seed
@@ -37,7 +37,7 @@ TRANSFORMATIONS: Registry["Transformation"] = Registry("transformation")
 
 
 def _recorded(value: Any) -> Any:
-    "An option as provenance holds it: itself if it is plain, and otherwise its hash."
+    "Convert an option's value to what can be stored in a suite's history: plain values stay, and others are hashed."
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, str | int | float):
@@ -56,7 +56,10 @@ def _recorded(value: Any) -> Any:
 def _arguments_by_name(
     constructor: Callable[..., None], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:
-    "The value of each of a constructor's parameters after `self`, when it is called with these."
+    """Bind a call's `args` and `kwargs` to a constructor, so that the call can be recorded and replayed.
+
+    Returns each parameter's value by name, with defaults filled in, `**kwargs` flattened, and no `self`.
+    """
     call = inspect.signature(constructor).bind_partial(None, *args, **kwargs)
     call.apply_defaults()
     arguments: dict[str, Any] = {}
@@ -67,7 +70,7 @@ def _arguments_by_name(
 
 
 def history_with(suite: Suite, steps: Sequence[dict[str, Any]]) -> pd.DataFrame:
-    "A table of each item's source and its steps so far, with its one of the `steps` added."
+    "Extend each item's history by one of the `steps`. Returns a table of its `source`, and all its `steps` as JSON."
     earlier = suite.provenance["steps"].fillna("[]") if "steps" in suite.provenance else ["[]"] * len(suite)
     chains = [json.dumps([*json.loads(before), step]) for before, step in zip(earlier, steps, strict=True)]
     return suite.provenance[["source"]].assign(steps=chains)
@@ -89,7 +92,7 @@ class Transformation(ABC):
     # What a subclass defines
 
     @abstractmethod
-    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
+    def apply(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> PerInput:
         "The changed inputs. Item `i` may depend on nothing but its own input, extras, extent and seed."
 
     def applies(self, batch: Batch) -> Tensor:
@@ -97,7 +100,7 @@ class Transformation(ABC):
         return torch.ones(len(batch), dtype=torch.bool)
 
     def carried(self, batch: Batch, extents: Tensor) -> Mapping[str, Tensor]:
-        "The items' extras after the change, with the same names and shapes."
+        "The items' extra tensors, such as latents, after the change. By default they are unchanged."
         return batch.extras
 
     def is_bijective(self, extent: float | None) -> bool | None:
@@ -114,20 +117,23 @@ class Transformation(ABC):
         return None
 
     def hidden_side(self, extent: float) -> float:
-        "If it covers something up, the share of each side that the cover takes."
+        "If it covers part of an image with a patch, the patch's side as a share of the image's. Otherwise 0."
         return 0.0
 
     def cover(self, extent: float, seed: int, height: int, width: int) -> Tensor | None:
-        "If it covers something up, which of the pixels (H, W) it covers with this seed."
+        "If it covers part of an image with a patch, a mask (H, W) of the pixels that it covers with this seed."
         return None
 
-    def follow(self, answers: Batched, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
+    def follow(self, answers: PerInput, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> PerInput:
         "The `answers` or labels of `sources` after the change. By default an `Answer` moves itself."
-        return covered(moved(answers, self, extents), self, extents, seeds)
+        return cover_answers(move_answers(answers, self, extents), self, extents, seeds)
 
     @property
     def batch_family(self) -> Hashable:
-        "Transformations of one family can change the items of one batch in a single call of `apply_together`."
+        """A key that is shared by transformations which can change one batch together, in a call of `apply_together`.
+
+        By default each transformation is alone in its family.
+        """
         return id(self)
 
     def apply_together(
@@ -137,7 +143,7 @@ class Transformation(ABC):
         return replace(batch, x=self._changed(batch, extents, seeds), extras=self.carried(batch, extents))
 
     def redrawn(self, batch: Batch) -> Tensor | None:
-        "If this family draws its inputs afresh, what it draws before any change."
+        "For a change that regenerates its inputs from latents: the images with no change applied. Otherwise `None`."
         return None
 
     # What names it
@@ -172,7 +178,7 @@ class Transformation(ABC):
 
     @property
     def provenance_step(self) -> dict[str, Any]:
-        "What provenance says of it."
+        "The entry for this transformation in an item's history, from which the change can be replayed."
         return {"name": type(self).__name__, "class": stable_id(type(self)), "options": self.options}
 
     def __eq__(self, other: object) -> bool:
@@ -215,7 +221,11 @@ class Transformation(ABC):
         return [derive_seed(seed, name, item) for item in ids]
 
     def checked_extents(self, extent: Any, seeds: Sequence[int]) -> Tensor:
-        "An extent for the item with each seed: as given, or drawn uniformly from the range, or NaN if it takes none."
+        """Check the user's `extent`, and return a tensor with one extent for each item. There is a seed for each item.
+
+        `extent` may be one number, or one per item. If it is `None`, each is drawn uniformly from the usual range by
+        its seed. A transformation that takes no extent gets NaN.
+        """
         if self.extents is None:
             if extent is not None:
                 raise InputError(f"{type(self).__name__} takes no extent. Leave it out.")
@@ -244,7 +254,7 @@ class Transformation(ABC):
 
     @property
     def defines_follow(self) -> bool:
-        "Whether it says for itself what becomes of an answer, and so needs to see the items."
+        "Whether the subclass overrides `follow`, and so decides for itself what becomes of each answer."
         return type(self).follow is not Transformation.follow
 
     def acts_on_answers(self, task: Task) -> bool:
@@ -252,25 +262,28 @@ class Transformation(ABC):
         return self.defines_follow or task.follows(self)
 
     def answers_after(
-        self, task: Task, answers: Batched, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
-    ) -> Batched:
+        self, task: Task, answers: PerInput, extents: Tensor, sources: Batch | None = None, seeds: Sequence[int] = ()
+    ) -> PerInput:
         "The right answers after the change, given those of the `sources` before it."
         if not self.defines_follow:
             if not task.follows(self):
                 return answers
-            return covered(task.followed(self, answers, extents), self, extents, seeds)
+            return cover_answers(task.followed(self, answers, extents), self, extents, seeds)
         if sources is None or len(seeds) != len(answers):
             raise InputError(f"The answer follows {self.name} item by item, so give the sources and their seeds too.")
         return self.follow(answers, sources, extents, seeds)
 
-    def labels_after(self, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched | None:
-        "The labels after the change, unless they may no longer hold: only a task knows what a mirror does to a number."
+    def labels_after(self, sources: Batch, extents: Tensor, seeds: Sequence[int]) -> PerInput | None:
+        """The labels of the `sources` after the change, or `None` if they have none or they may no longer be right.
+
+        A mirror may change a measured label, such as a steering angle, and only a task knows how. So those are dropped.
+        """
         are_measures = isinstance(sources.y, Tensor) and sources.y.is_floating_point()
         if sources.y is None or (are_measures and self.mirrors and not self.defines_follow):
             return None
         return self.follow(sources.y, sources, extents, seeds)
 
-    def labels_in(self, suite: Suite, positions: Tensor, extents: Tensor, seeds: Sequence[int]) -> Batched | None:
+    def labels_in(self, suite: Suite, positions: Tensor, extents: Tensor, seeds: Sequence[int]) -> PerInput | None:
         "`labels_after` for the items of a suite at `positions`. Their inputs are read only if `follow` needs them."
         if suite.y is None or not self.defines_follow:
             return self.labels_after(suite.without_inputs().take(positions), extents, seeds)
@@ -282,8 +295,8 @@ class Transformation(ABC):
 
     # Changing inputs
 
-    def _changed(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> Batched:
-        "What `apply` makes of a copy of the batch, checked and clipped."
+    def _changed(self, batch: Batch, extents: Tensor, seeds: Sequence[int]) -> PerInput:
+        "Call `apply` on a copy of the batch, and check and clip its result. An item with extent 0 stays as it was."
         x = batch.x
         if not len(x):
             return x.clone()
@@ -306,11 +319,15 @@ class Transformation(ABC):
             made[at_zero] = x[at_zero]
         return made
 
-    def _changed_alone(self, batch: Batch, i: int, extents: Tensor, seeds: Sequence[int]) -> Batched:
-        "Item `i` changed, as a batch of one. It is given to `apply` as the kind of input that its modality wraps."
+    def _changed_alone(self, batch: Batch, i: int, extents: Tensor, seeds: Sequence[int]) -> PerInput:
+        """Change item `i` by itself, and return it as a batch of one.
+
+        This is for a modality that wraps another. Scenes have many sizes, so each is given to `apply` as a batch of one
+        image.
+        """
         one = batch.take(torch.tensor([i]))
 
-        def change(x: Batched) -> Batched:
+        def change(x: PerInput) -> PerInput:
             unwrapped = replace(one, x=x, known_modality=modality_named(self.kind))
             return self._changed(unwrapped, extents[i : i + 1], [seeds[i]])
 
@@ -324,7 +341,7 @@ class Transformation(ABC):
         return [f"{item} > {name}{amount}{ending}" for item, amount in zip(ids, amounts, strict=True)]
 
     def on_batch(self, batch: Batch, extent: Any = None, *, seed: int = 0) -> Batch:
-        "The changed batch at once, with the same inputs and ids as calling on a suite gives, but no provenance."
+        "Change a batch now, where calling on a suite does so lazily. The inputs and ids are the same, with no history."
         self.check_takes(batch.modality)
         ids = batch.ids or [str(i) for i in range(len(batch))]
         seeds = self.item_seeds(ids, seed)
@@ -343,7 +360,7 @@ class Transformation(ABC):
         items = suite.without_inputs()
         self.check_applies(items)
 
-        def take(positions: Tensor) -> Batched:
+        def take(positions: Tensor) -> PerInput:
             return self._changed(suite.batch(positions), extents[positions], [seeds[i] for i in positions.tolist()])
 
         step = self.provenance_step

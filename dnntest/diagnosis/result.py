@@ -18,10 +18,11 @@ from ..core.finding import Finding, for_a_page
 # %% ../../nbs/diagnosis/result.ipynb #43fe7abc
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
-    """The `findings`. `sought` says where each kind was looked for, and `left_out` why any part of that was not done.
+    """What a search of the unchanged inputs found, and where it looked. `first | second` joins two of them.
 
-    A search for wrong labels also gives every label that the model has `disputed`, the most doubtful first, and the
-    `doubtful` ones among them, which are probably wrong. `first | second` joins two diagnoses.
+    `sought` says where each kind of finding was looked for, and `left_out` why any part of that was not done. A search
+    for wrong labels also fills two tables. `disputed` has every label that the model disagrees with, the most doubtful
+    first, and `doubtful` has those among them that are probably wrong.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -42,6 +43,8 @@ class Diagnosis:
 
     def _notes(self) -> list[str]:
         "A sentence for each search that found nothing, and for each part that was left out."
+        if not (self.findings or self.sought or self.left_out):
+            return ["Nothing was searched. There are too few inputs, or nothing to group them by."]
         found = {finding.kind for finding in self.findings}
         fruitless = [
             f"None found ({kind}). Searched {where}." for kind, where in self.sought.items() if kind not in found

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.files import is_readme
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from ..core.errors import DnntestError, InputError
 from ..core.hooks import is_measurement
 from ..core.modality import Modality
@@ -33,7 +33,7 @@ from .feeding import can_check_feeding, check_feeding
 from .photos import check_size, kept_in_memory, skipping
 from ..stats import Estimate, clustered, wilson
 from ..testing import Clean, Timer
-from ..testing.asking import UNPARSED, UnparsedError, ask, joined_batches, said, surviving
+from ..testing.asking import UNPARSED, UnparsedError, ask, error_in_words, joined_batches, surviving
 from ..testing.trials import is_costly
 
 
@@ -88,8 +88,8 @@ class Answered:
     "Some inputs, a subject's `outputs` and `answers` for them, and its `pace` in seconds for one input."
 
     suite: Suite
-    outputs: Batched
-    answers: Batched
+    outputs: PerInput
+    answers: PerInput
     pace: float = 0
 
     def take(self, rows: Any) -> "Answered":
@@ -108,7 +108,7 @@ def _no_answer(subject: Subject, error: Exception) -> Exception:
         return InputError(f"No answer of {subject.name} could be parsed. Check the prompt, and what the task expects.")
     if isinstance(error, DnntestError):
         return error
-    return InputError(f"{subject.name} answered no input. It raised {said(error)}. Mend the model.")
+    return InputError(f"{subject.name} answered no input. It raised {error_in_words(error)}. Mend the model.")
 
 
 def clean_pass(
@@ -144,7 +144,7 @@ def clean_pass(
     answered = torch.cat([reply.answered for reply in replies]).nonzero()[:, 0]
     outputs = joined_batches([reply.outputs for reply in replies])
     answers = joined_batches([reply.answers for reply in replies])
-    reasons = {item: said(error) for item, error in errors.items()}
+    reasons = {item: error_in_words(error) for item, error in errors.items()}
     return Answered(suite[answered], outputs, answers, float(np.median(paces))), reasons
 
 
@@ -161,7 +161,7 @@ def _inputs_to_feed(subject: Subject, usable: Tensor, pace: float, seconds: floa
     return max(1, min(256, int((mistakes_so_far <= mistakes).sum())))
 
 
-def _check_answers(subject: Subject, clean: Answered, starts: Batched, usable: Tensor, seconds: float) -> None:
+def _check_answers(subject: Subject, clean: Answered, starts: PerInput, usable: Tensor, seconds: float) -> None:
     "Raise if the clean answers show a fault in the set-up. `usable` marks the inputs whose `starts` can be tested."
     with surviving():
         check_repeatable(subject, clean.suite)

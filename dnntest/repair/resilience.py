@@ -15,10 +15,10 @@ import pandas as pd
 import torch
 
 from .._runtime.checks import check_whole
-from .._runtime.items import Batched
+from .._runtime.items import PerInput
 from .._runtime.memory import within_memory
 from .._runtime.progress import progress
-from ..core.classes import thin_classes, too_few
+from ..core.classes import thin_classes, too_few_in_words
 from ..core.errors import InputError
 from ..core.seeding import derive_seed
 from ..core.subject import Subject
@@ -49,7 +49,7 @@ def _random_changes(suite: Suite, changes: Sequence[Transformation], inputs: int
     return planned(suite, changes, plan, seed)
 
 
-def _verdicts(task: Task, trial: Trial, truth: Batched | None) -> pd.DataFrame:
+def _verdicts(task: Task, trial: Trial, truth: PerInput | None) -> pd.DataFrame:
     "By position in the trial, whether each test `failed`, and its `loss` against the `truth` or else the clean answer."
     table = pd.DataFrame({"failed": trial.failed.numpy(), "loss": math.nan}, trial.positions.numpy())
     if task.offers("margin") and len(trial):
@@ -159,7 +159,7 @@ class RepairReport:
     def __repr__(self) -> str:
         counts = ", ".join(f"{n} {verdict}" for verdict, n in self.properties["verdict"].value_counts().items())
         accuracy = f"clean accuracy {self.accuracy_before} to {self.accuracy_after}"
-        unchecked = f"; not checked: {too_few(self.unchecked)}" if self.unchecked else ""
+        unchecked = f"; not checked: {too_few_in_words(self.unchecked)}" if self.unchecked else ""
         return f"RepairReport(properties: {counts}; {accuracy}{unchecked})"
 
 
