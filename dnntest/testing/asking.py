@@ -148,7 +148,7 @@ def _one_at_a_time(call: Call, batch: Batch, groups: Sequence[str]) -> tuple[lis
     errors say so.
     """
     outputs = []
-    errors = {}
+    errors: dict[int, Exception] = {}
     errors_in_a_row: dict[str, list[Exception]] = defaultdict(list)
     for position, group in enumerate(groups):
         if len(errors_in_a_row[group]) >= _PATIENCE:
