@@ -160,7 +160,10 @@ def mumbles(item):
 def test_an_answer_that_cannot_be_parsed_is_neither_wrong_nor_a_failure():
     tests = run_tests(pupil(mumbles), quiz(100))
     assert tests.groupby("change")["unparsed"].sum().to_dict() == {"clean": 10, "shout": 20, "swapoptions": 0}
-    assert tests["failed"].isna().equals(tests["unparsed"]) and failure_rates(tests)["rate"].tolist() == [0, 0]
+    assert tests["failed"].isna().equals(tests["unparsed"])
+    rates = failure_rates(tests).set_index("change")
+    assert rates["rate"].dropna().to_dict() == {"shout": 0, "swapoptions": 0}
+    assert rates["unanswered"].to_dict() == {"clean": 10, "shout": 20, "swapoptions": 0}
     assert check_relations(pupil(mumbles), quiz(100), [Relation(Shout()), Relation(SwapOptions())])["failed"].sum() == 0
     assert not len(fuzz(pupil(mumbles), quiz(20), [Shout(), SwapOptions()], iterations=50).failures)
 
@@ -261,7 +264,7 @@ def test_a_task_shows_where_its_answers_differ_and_has_a_score_of_its_own(tmp_pa
     images = Suite(x, Items(Bright(image[0] > 0.5) for image in x))
     report = audit(masker(0.5), images, tests=210, transformations={Brightness(): (0, 0.3), Reflection(): None})
     assert report.properties["rate"].round().tolist() == [1, 0] and report.findings[0].name == "brightness"
-    assert Reflection().name in audit(masker(0.5), images, tests=1).planned  # which the task follows
+    assert Reflection().name not in audit(masker(0.5), images, tests=1).planned  # which could change a class
     page = (report.save(tmp_path / "audit") / "report.html").read_text("utf-8")
     assert 'alt="where the mask changed"' in page and "Its clean pixel accuracy is 1.000" in page
     assert {check.outcome for check in report.checks(baseline=tmp_path / "audit")} == {"passed"}
