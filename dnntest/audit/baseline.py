@@ -78,9 +78,9 @@ class CleanAnswers:
         "Read the file that `save` wrote, in this release or an earlier one."
         with np.load(path, allow_pickle=False) as saved:
             task = str(saved["task"])
-            answers: PerInput = (
-                loads(saved["answers"].tobytes()) if saved.get("objects") else torch.from_numpy(saved["answers"])
-            )
+            are_objects = saved.get("objects")  # a flag for answers that are no tensor, which older files lack
+            # `loads` reads our own format of JSON and safetensors. It unpickles nothing.
+            answers: PerInput = loads(saved["answers"].tobytes()) if are_objects else torch.from_numpy(saved["answers"])
             if task == "detection" and isinstance(answers, Tensor):  # format 3 held boxes as padded rows
                 answers = from_padded_rows(answers)
             return CleanAnswers(tuple(saved["ids"].tolist()), answers, task, tuple(saved["classes"].tolist()))

@@ -58,7 +58,7 @@ class _Shelf:
                 del scores[lowest], self.failures[name][lowest]
         return len(scores) < self.room
 
-    def best_first(self, name: str) -> list[Failure]:
+    def highest_scoring_first(self, name: str) -> list[Failure]:
         "A property's failures, from the highest score down."
         return sorted(self.failures[name].values(), key=lambda failure: -self._scores[name][failure.row])
 
@@ -137,16 +137,19 @@ class Kept:
             self.shelves["firm"].add(trial, valid & (depths >= self.firm_depth), depths)
 
     def failures(self, shelf: str, ranking: Sequence[str]) -> list[Failure]:
-        """A shelf's failures, with the properties in the order of `ranking`.
+        """The failures on one of the four shelves, grouped by kind of change in the order of the names in `ranking`.
 
-        Within a property, the `worst` shelf gives its worst first, `firm` keeps the order found, and the others give
-        the mildest first.
+        Within a group, the `worst` shelf starts with the one that lost the most objects, and the `firm` shelf, of
+        failures by a wide margin, keeps the order in which they were found. `mildest` and `set aside` start with the
+        smallest change.
         """
         stored = self.shelves[shelf]
         if shelf == "worst":
-            return [failure for name in ranking for failure in stored.best_first(name)]
-        key = (lambda failure: 0) if shelf == "firm" else (lambda failure: failure.size)
-        return [failure for name in ranking for failure in sorted(stored.failures[name].values(), key=key)]
+            return [failure for name in ranking for failure in stored.highest_scoring_first(name)]
+        groups = [list(stored.failures[name].values()) for name in ranking]
+        if shelf != "firm":
+            groups = [sorted(group, key=lambda failure: failure.size) for group in groups]
+        return [failure for group in groups for failure in group]
 
     def shrink(self, subject: Subject, ranking: Sequence[str], timer: Timer, tests: int | None = None) -> None:
         """Replace the mildest failures with still smaller ones, until the `timer` is up.

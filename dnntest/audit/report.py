@@ -240,7 +240,10 @@ class Report:
         return EvidenceGaps(self.preflight, self.tests, unanswered_tests, self.untested)
 
     def _overall_check(self, limit: float, gaps: EvidenceGaps) -> Check:
-        "Check the failure rate over all changes. If it fails, the message also says which change is the worst."
+        """Check the failure rate over all kinds of change, allowing for the missing inputs and tests in `gaps`.
+
+        If the check fails, its message ends with the sentence on which change is the worst.
+        """
         check = rate_check("failure rate", self.rated, limit, gaps, gaps.seen_share())
         if check.outcome == "failed":
             return replace(check, message=f"{check.message} {self.ranking}")

@@ -63,7 +63,7 @@ def input_location(item: str, origin: Origin | None) -> str:
 def picture_url(picture: Image.Image, longest_side: int = 640) -> str:
     """A picture as a data URL for an HTML page, shrunk to at most `longest_side` pixels.
 
-    One of up to 64 pixels a side is a lossless PNG, since each pixel will show. A larger one is a JPEG.
+    A tiny picture, of 64 pixels or less, is enlarged on the page, so it is a lossless PNG. A larger one is a JPEG.
     """
     picture = picture.convert("L" if picture.mode == "L" else "RGB")
     picture.thumbnail((longest_side, longest_side))

@@ -81,13 +81,14 @@ class LatentModel:
         self.name = name or type(generator).__name__
         if "latent" in self.layers:
             raise InputError("'latent' stands for the generator's input, which can always be edited. Leave it out.")
+        # Draw two images, to learn the shape of each editable layer's output and of an image.
         z = torch.zeros(2, size)
         condition = None if self.classes is None else 0
         self.shapes = {layer: tuple(self.activations(layer, z, condition).shape[1:]) for layer in self.layers}
         self.shapes["latent"] = (size,)
         with torch.no_grad():
             self.shape = tuple(self.decode(z, condition).shape[1:])
-        self.identify()
+        self.identify()  # which sets `identity`, a hash of the weights
 
     def __repr__(self) -> str:
         classes = f", {len(self.classes):,} classes" if self.classes else ""

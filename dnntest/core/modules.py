@@ -129,15 +129,21 @@ def is_quantised(layer: nn.Module) -> bool:
     return type(layer).__module__.startswith(("torch.ao.nn.quantized", "torch.ao.nn.intrinsic.quantized"))
 
 
+def _is_exported(layer: nn.Module) -> bool:
+    "Whether this is a graph from `torch.export`, which calls ATen's operators where a traced one still calls layers."
+    nodes = layer.graph.nodes if isinstance(layer, torch.fx.GraphModule) else ()
+    return any(node.op == "call_function" and str(node.target).startswith("aten.") for node in nodes)
+
+
 def opaque_part(model: nn.Module) -> str:
-    "Describe the first part of a model whose layers hooks cannot see, such as TorchScript. Empty if there is none."
+    "Describe the first part of a model that forward hooks cannot look into, such as TorchScript. Empty if none."
     for name, layer in model.named_modules():
         where = f" ({name})" if name else ""
         if isinstance(layer, torch.jit.ScriptModule):
             return f"TorchScript{where}"
         if is_quantised(layer):
             return f"quantised layers{where}"
-        if isinstance(layer, torch.fx.GraphModule) and any("aten" in str(node.target) for node in layer.graph.nodes):
+        if _is_exported(layer):
             return f"an exported graph{where}"
     return ""
 

@@ -129,13 +129,13 @@ class RandomModelError(InputError):
     "The same input got different outputs."
 
 
-def _same(subject: Subject, first: PerInput, second: PerInput) -> bool:
+def _nearly_same(subject: Subject, first: PerInput, second: PerInput) -> bool:
     "Whether two batches of outputs are within rounding of each other, and give the same answers."
     task = subject.task
     return task.are_close(first, second, 0.01) and not judge(task, task.answers(first), second, []).broken.any()
 
 
-def _refusal(subject: Subject) -> RandomModelError:
+def _random_model_error(subject: Subject) -> RandomModelError:
     "The error for a model that gave two different outputs for one input."
     return RandomModelError(
         f"{subject.name} was asked twice about the same inputs and gave different outputs, so its own noise would be "
@@ -155,12 +155,13 @@ def check_repeatable(subject: Subject, suite: Suite, batch_size: int | None = No
     """
     if subject.samples:
         return
+    # Noise shows in any score, so four inputs are enough. It seldom changes a label, so without scores 32 are tried.
     for count in (4, 32):
         some = suite[: min(count, suite.modality.max_batch)]
         outputs = subject.outputs(some, batch_size=batch_size)
-        if not _same(subject, outputs, subject.outputs(some, batch_size=batch_size)):
-            raise _refusal(subject)
-        if _has_scores(subject.task, outputs):  # noise shows in any score, but changes few bare answers
+        if not _nearly_same(subject, outputs, subject.outputs(some, batch_size=batch_size)):
+            raise _random_model_error(subject)
+        if _has_scores(subject.task, outputs):
             break
     check_alone(subject, next(some.batches(len(some))), outputs)
 
@@ -209,10 +210,10 @@ def check_same_again(subject: Subject, batch: Batch, outputs: PerInput, suspects
     if subject.samples or not few.any():
         return
     with torch.no_grad():
-        if _same(subject, outputs[few], subject(batch[few])):
+        if _nearly_same(subject, outputs[few], subject(batch[few])):
             return
-        if few.all() or not _same(subject, outputs, subject(batch)):
-            raise _refusal(subject)
+        if few.all() or not _nearly_same(subject, outputs, subject(batch)):
+            raise _random_model_error(subject)
 
 
 # %% ../../nbs/core/oracle.ipynb #e1cf1998

@@ -62,7 +62,7 @@ class Subject:
         batch_size: int | None = None,
         name: str | None = None,
     ) -> None:
-        if is_pipeline(model):
+        if is_pipeline(model):  # from Hugging Face's transformers
             adapter = import_module("dnntest.models.pipelines")  # which builds on this class, so is imported late
             adapted = adapter.from_pipeline(
                 model,
@@ -80,7 +80,7 @@ class Subject:
             )
             vars(self).update(vars(adapted))
             return
-        if is_estimator(model):
+        if is_estimator(model):  # from scikit-learn
             name = name or type(model).__name__
             model, output, classes = from_estimator(model, task, output, classes)
         if not callable(model) or isinstance(model, type):
@@ -96,14 +96,16 @@ class Subject:
         self.batch_size = None if batch_size is None else check_whole("batch_size", batch_size)
         self.name: str = name or str(getattr(model, "__name__", type(unwrapped(model)).__name__))
         self.chosen_device = None if device is None else choose_device(device)
-        self.fixed_batch = fixed_batch(self.model)
-        self.passed: set[str] = set()  # the checks that need no repeating while the module is borrowed
-        self._extra_parameters = extra_parameters(self.model)
+        self.fixed_batch = fixed_batch(self.model)  # the only size of batch that it takes, if there is one
+        self.passed: set[str] = set()  # the checks that it has passed in the current `evaluating` block
+        self._extra_parameters = extra_parameters(self.model)  # those of its `forward` after the input
+        # The settings as they were before the first batch told the task more. `replace` starts again from these.
         self._given_task = task
         self._declared_output = self.task.output
-        self._evaluating = False
-        self._has_answered = False
-        self._original: nn.Module | None = None  # for a twin that has not run yet, the module that it copies
+        self._evaluating = False  # whether an `evaluating` block is open
+        self._has_answered = False  # the first call is checked more closely than the rest
+        # A copy made by `twin` keeps its original here until its first call, which must not run the original's layers.
+        self._original: nn.Module | None = None
 
     def __repr__(self) -> str:
         classes = f", {len(self.classes):,} classes" if self.classes else ""

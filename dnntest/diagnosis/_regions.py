@@ -36,12 +36,12 @@ class _Region(NamedTuple):
     height: int = _SQUARE
     width: int = _SQUARE
 
-    def within(self, height: int, width: int) -> tuple[slice, slice]:
+    def slices_in(self, height: int, width: int) -> tuple[slice, slice]:
         "The rows and the columns that the region covers, once it is scaled to an image of this size."
-        down = height / SIDE
-        across = width / SIDE
-        rows = slice(int(self.top * down), math.ceil((self.top + self.height) * down))
-        return rows, slice(int(self.left * across), math.ceil((self.left + self.width) * across))
+        row_scale = height / SIDE
+        column_scale = width / SIDE
+        rows = slice(int(self.top * row_scale), math.ceil((self.top + self.height) * row_scale))
+        return rows, slice(int(self.left * column_scale), math.ceil((self.left + self.width) * column_scale))
 
     @property
     def is_strip(self) -> bool:
@@ -119,7 +119,7 @@ class _Half:
             x = cast(Tensor, batch.x).clone()
             donated = cast(Tensor, self.images.take(donors[places % len(donors)]))
             for region in regions:
-                rows, columns = region.within(*x.shape[2:])
+                rows, columns = region.slices_in(*x.shape[2:])
                 x[..., rows, columns] = donated[..., rows, columns]
             answers = self.subject.task.answers(self.subject(replace(batch, x=x))).cpu()
             made.append(x)
@@ -136,7 +136,7 @@ class _Half:
         A linear rule is fitted on the `teacher` half. In this half, four fifths of the members must then score above
         nearly all the others.
         """
-        rows, columns = region.within(SIDE, SIDE)
+        rows, columns = region.slices_in(SIDE, SIDE)
         pixels = self.thumbnails[..., rows, columns].flatten(1)
         variance, mean = torch.var_mean(pixels[teacher.members], 0)
         other_variance, other_mean = torch.var_mean(pixels[teacher.others], 0)

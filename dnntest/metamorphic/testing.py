@@ -55,7 +55,7 @@ def check_relations(
     )
     tests = tests[tests["change"].isin([relation.name for relation in relations])]  # and not the unparsed sources
     tests = tests.rename(columns={"change": "relation", "source": "id", "clean": "source", "answer": "follow_up"})
-    answers = tests.columns.drop(["relation", "id", "extent", "failed", "unparsed", "raised"])
+    answers = tests.columns.drop(["relation", "id", "extent", "failed", "unparsed", "raised", "seed"])
     results = tests[["relation", "id", *answers, "failed"]].reset_index(drop=True)
     results = results.astype({"relation": pd.CategoricalDtype([relation.name for relation in relations])})
     return results if results["failed"].hasnans else results.astype({"failed": bool})
