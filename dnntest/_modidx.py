@@ -587,6 +587,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'dnntest.audit.baseline._paired': ('audit/baseline.html#_paired', 'dnntest/audit/baseline.py'),
                                         'dnntest.audit.baseline._read_tests': ( 'audit/baseline.html#_read_tests',
                                                                                 'dnntest/audit/baseline.py'),
+                                        'dnntest.audit.baseline._replaced_inputs': ( 'audit/baseline.html#_replaced_inputs',
+                                                                                     'dnntest/audit/baseline.py'),
                                         'dnntest.audit.baseline._too_few_shared_inputs': ( 'audit/baseline.html#_too_few_shared_inputs',
                                                                                            'dnntest/audit/baseline.py'),
                                         'dnntest.audit.baseline.baseline_checks': ( 'audit/baseline.html#baseline_checks',

@@ -184,6 +184,17 @@ def test_a_baseline_notices_inputs_that_are_no_longer_given():
     assert last.outcome == "undecided" and "lacks 35 of the baseline's 120 images" in last.message
 
 
+@pytest.mark.parametrize("replaced", [0, 35, 120])
+def test_a_baseline_does_not_pair_other_texts_that_have_the_same_ids(replaced):
+    reader = Subject(lambda texts: [int("good" in text) for text in texts], classes=["bad", "good"], output="labels")
+    texts = [f"a {reader.classes[i % 2]} film of {i} minutes" for i in range(120)]
+    options = {"tests": 240, "transformations": [Links()]}
+    audit(reader, Suite(texts, [0, 1] * 60), **options).save("old")
+    edited = [text.replace("film", "play") for text in texts[:replaced]] + texts[replaced:]
+    found = outcomes(audit(reader, Suite(edited, [0, 1] * 60), **options), baseline="old")
+    assert "failed" not in found and ("undecided" in found) == (replaced > 0)
+
+
 def test_a_baseline_notices_a_change_that_is_no_longer_made():
     both = {Brightness(): (-0.1, 0.1), Contrast(): (-0.1, 0.1)}
     before = audit(meter(), GREYS, tests=160, transformations=both).save("before")

@@ -115,7 +115,9 @@ def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tu
         diagnosis=diagnosis,
         supplied=own_findings,
         clean=answer_table(subject, set_up.clean.suite, outputs=set_up.clean.outputs),
-        answers=CleanAnswers(set_up.clean.suite.ids, set_up.clean.answers, subject.task.name, subject.classes or ()),
+        answers=CleanAnswers(
+            set_up.clean.suite.ids, set_up.clean.answers, subject.task.name, subject.classes or (), set_up.hashes
+        ),
         objects=results.objects,
         scores=results.scores(),
         planned=results.planned,

@@ -53,24 +53,32 @@ from ..reporting.folders import ANSWERS
 class CleanAnswers:
     """A model's `answers` to the unchanged inputs with these `ids`, stored so that a later audit can compare.
 
-    `task` is the name of its task, and `classes` are the names of its classes, if it has any.
+    `task` is the name of its task, and `classes` are the names of its classes, if it has any. `hashes` has a hash of
+    each input's contents, unless the audit is from before they were stored.
     """
 
     ids: tuple[str, ...]
     answers: PerInput
     task: str
     classes: tuple[str, ...] = ()
+    hashes: tuple[str, ...] = ()
 
     def without(self, ids: Collection[str]) -> "CleanAnswers":
         "The answers to all but these inputs."
         kept = [place for place, item in enumerate(self.ids) if item not in ids]
-        return replace(self, ids=tuple(self.ids[place] for place in kept), answers=self.answers[torch.tensor(kept)])
+        return replace(
+            self,
+            ids=tuple(self.ids[place] for place in kept),
+            answers=self.answers[torch.tensor(kept, dtype=torch.long)],
+            hashes=tuple(self.hashes[place] for place in kept) if self.hashes else (),
+        )
 
     def save(self, path: Path) -> None:
         "Write them as an .npz file. Answers that are no tensor are held as bytes, and `objects` says so."
         are_objects = not isinstance(self.answers, Tensor)
         answers = np.frombuffer(dumps(self.answers), np.uint8) if are_objects else self.answers.numpy()
         names = {"ids": np.array(self.ids, str), "task": self.task, "classes": np.array(self.classes, str)}
+        names["hashes"] = np.array(self.hashes, str)
         np.savez_compressed(path, answers=answers, objects=are_objects, **cast(dict[str, Any], names))
 
     @staticmethod
@@ -83,7 +91,8 @@ class CleanAnswers:
             answers: PerInput = loads(saved["answers"].tobytes()) if are_objects else torch.from_numpy(saved["answers"])
             if task == "detection" and isinstance(answers, Tensor):  # format 3 held boxes as padded rows
                 answers = from_padded_rows(answers)
-            return CleanAnswers(tuple(saved["ids"].tolist()), answers, task, tuple(saved["classes"].tolist()))
+            hashes = tuple(saved["hashes"].tolist()) if "hashes" in saved else ()
+            return CleanAnswers(tuple(saved["ids"].tolist()), answers, task, tuple(saved["classes"].tolist()), hashes)
 
 
 # %% ../../nbs/audit/baseline.ipynb #094a5984
@@ -301,6 +310,20 @@ def _missing_tests_as_failures(before: pd.DataFrame, gaps: EvidenceGaps) -> pd.D
     return before[lost | earlier.isin(unanswered)].assign(failed=True, valid_failure=True, weight=1.0)
 
 
+def _replaced_inputs(before: CleanAnswers | None, now: CleanAnswers | None, *, are_images: bool) -> set[str]:
+    """The ids that both audits have, but for different inputs, as when the ids are row numbers of an edited table.
+
+    An image is hashed after it is resized for the model. So if most differ, that shows only another preprocessing.
+    """
+    if before is None or now is None or not (before.hashes and now.hashes):
+        return set()
+    earlier = dict(zip(before.ids, before.hashes, strict=True))
+    later = dict(zip(now.ids, now.hashes, strict=True))
+    shared = earlier.keys() & later.keys()
+    replaced = {item for item in shared if earlier[item] != later[item]}
+    return set() if are_images and len(replaced) > len(shared) / 2 else replaced
+
+
 def _absent_inputs(baseline: Baseline, tests: pd.DataFrame, ids: Collection[str], noun: str) -> list[Check]:
     """A check on the baseline's inputs that are not among this audit's `ids`, if there are any.
 
@@ -312,7 +335,7 @@ def _absent_inputs(baseline: Baseline, tests: pd.DataFrame, ids: Collection[str]
         return []
     name = "baseline: absent inputs"
     counts = f"{absent['source'].nunique():,} of the baseline's {baseline.tests['source'].nunique():,} {noun}s"
-    lacking = f"This audit lacks {counts}, such as {absent['source'].iloc[0]}"
+    lacking = f"This audit lacks {counts}, or has others under their ids, such as {absent['source'].iloc[0]}"
     if worst_outcome(regressions(baseline, pd.concat([tests, absent]), noun)) == "passed":
         return [Check(name, "passed", f"{lacking}. They are too few to change the outcome.")]
     cure = f"Give it those too, or audit the earlier model on today's {noun}s."
@@ -334,6 +357,11 @@ def baseline_checks(
     in its evidence, the comparison is repeated with every missing test counted as a failure, and it must pass then too.
     """
     noun = gaps.preflight.noun
+    replaced = _replaced_inputs(baseline.answers, answers, are_images=noun == "image")
+    if answers and replaced:  # these cannot be paired, so they count as the baseline's inputs that this audit lacks
+        tests = tests[~tests["source"].isin(replaced)]
+        answers = answers.without(replaced)
+        ids = set(ids) - replaced
     checks = regressions(baseline, tests, noun) + _absent_classes(baseline.tests, ids, noun)
     checks += _absent_changes(baseline.tests, tests, planned)
     hidden = 1 - gaps.seen_share()

@@ -289,13 +289,14 @@ class SetUp:
     """The `facts`, and all the `inputs` in a random order, labelled as the model answers.
 
     `clean` has those that were answered. `sources` has those of them that can be tested, each with the answer that a
-    change must keep.
+    change must keep. `hashes` has a hash of the contents of each of the `clean` inputs.
     """
 
     facts: Preflight
     inputs: Suite
     clean: Answered
     sources: Answered
+    hashes: tuple[str, ...]
 
 
 def check_set_up(
@@ -354,4 +355,5 @@ def check_set_up(
         facts = replace(facts, **_scored(subject, suite[list(clean.suite.ids)], clean, facts.copies))
     if subject.tokeniser and suite.modality.offers("texts"):
         facts = replace(facts, cut=int(is_cut(subject.tokeniser, clean.suite.texts).sum()))
-    return SetUp(facts, inputs, clean, replace(clean, answers=starts).take(usable))
+    hashes = tuple(copies.hash_by_id[item][:16] for item in clean.suite.ids)
+    return SetUp(facts, inputs, clean, replace(clean, answers=starts).take(usable), hashes)

@@ -27,17 +27,17 @@ class Copies:
     "Sees inputs a batch at a time, and notes those that repeat an earlier one."
 
     def __init__(self) -> None:
-        self._hash_by_id: dict[str, str] = {}
+        self.hash_by_id: dict[str, str] = {}
 
     def see(self, batch: Batch) -> None:
         "Take in some more inputs."
-        self._hash_by_id.update(zip(batch.ids, map(_hash, batch.x), strict=True))
+        self.hash_by_id.update(zip(batch.ids, map(_hash, batch.x), strict=True))
 
     def among(self, ids: Iterable[str]) -> frozenset[str]:
         "Those of these inputs that repeat an earlier one of them."
         first_with_hash: dict[str, str] = {}
         copies = set()
         for item in ids:
-            if first_with_hash.setdefault(self._hash_by_id[item], item) != item:
+            if first_with_hash.setdefault(self.hash_by_id[item], item) != item:
                 copies.add(item)
         return frozenset(copies)
