@@ -101,6 +101,10 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
     verdicts = [claim.judge(part, measured_on="")["verdict"] for claim, part in zip(claims, parts, strict=True)]
     findings = [part.finding for part in parts]
     refuting = [finding for finding, verdict in zip(findings, verdicts, strict=True) if verdict == "contradicted"]
+    remarks = [f"Its first half is {verdicts[0]}, and its second half is {verdicts[1]}."]
+    if not refuting:  # one contradicted half decides the whole
+        halves = zip(("its first half", "its second half"), parts, rules, strict=True)
+        remarks += [outlook(half, part.estimate, part.units or 0, rule) for half, part, rule in halves]
     return Evidence(
         _joined(pd.DataFrame.min, [part.estimate for part in parts], rules),
         units=min(part.units or 0 for part in parts),
@@ -109,6 +113,6 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
         rival=_joined(pd.DataFrame.max, [part.rival for part in parts], rival_rules),
         precondition=next((part.precondition for part in parts if not part.precondition[1]), ("", True)),
         finding=" ".join(refuting or findings),
-        detail=f"Its first half is {verdicts[0]}, and its second half is {verdicts[1]}.",
+        detail=" ".join(filter(None, remarks)),
         doubt=parts[0].doubt,
     )

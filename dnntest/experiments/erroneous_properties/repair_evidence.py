@@ -112,9 +112,9 @@ def eq6_helps(rates: pd.DataFrame, arms: pd.DataFrame, choices: SimpleNamespace)
         if_true=planted(random, _EQ6_PUBLISHED),
         rival=worst["Eq. 6"] - worst[plainer],
         precondition=_took(arms, "Eq. 6") if sound[1] else sound,
-        finding=f"Retraining by kind takes the {_KIND[choices.worst]} kind from {means['original']:.0%} to "
-        f"{means['Eq. 6']:.0%}, and ordinary retraining to {means['Eq. 1']:.0%}.",
-        detail=f"Training on randomly changed images takes it to {means['augmentation']:.0%}.",
+        finding=f"The {_KIND[choices.worst]} kind causes a mistake {means['original']:.0%} of the time at first, "
+        f"{means['Eq. 6']:.0%} after retraining by kind, and {means['Eq. 1']:.0%} after ordinary retraining.",
+        detail=f"After training on randomly changed images, it is {means['augmentation']:.0%}.",
     )
 
 
