@@ -752,3 +752,22 @@ def test_a_listed_image_with_no_mask_is_skipped():
     write("d/ImageSets/Segmentation/val.txt", "1\n2\n3\n")
     with pytest.warns(UserWarning, match="Skipped 2 of 3"):
         assert list(load_suite("d", ROADS).origin.skipped) == ["2.png", "the image of 3"]
+
+
+def test_yolos_files_are_found_in_any_letter_case():
+    yolo("images/val/1")
+    write("images/val/2.png")
+    write("labels/val/2.TXT", ROW)
+    write("labels/val/Classes.TXT", "car")
+    assert list(read_boxes("labels/val")["name"]) == ["car", "car"]
+    assert list(read_boxes(write("data.yaml", "val: images/val\nnames: [car]"))["image"]) == ["1.png", "2.png"]
+
+
+@pytest.mark.parametrize("legend", ["labelmap.txt", "id2label.json", "codes.txt"])
+def test_legends_and_lists_are_found_in_any_letter_case(legend):
+    for stem in "12":
+        write_mask("P", stem=stem)
+    write(f"d/{legend.upper()}", LEGENDS[legend])
+    write("d/imagesets/segmentation/val.TXT", "2\n")
+    suite = load_suite("d", ROADS)
+    assert suite.ids == ("2.png",) and suite.y[0].pixels[:3, 0].tolist() == [0, 2, 1]

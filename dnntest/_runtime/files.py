@@ -22,6 +22,7 @@ __all__ = [
     "is_in_cloud",
     "is_file_or_stub",
     "check_downloaded",
+    "in_any_case",
     "read_text",
 ]
 
@@ -31,10 +32,11 @@ import gzip
 import importlib.resources
 import os
 import re
+import unicodedata
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -165,6 +167,43 @@ def check_downloaded(path: Path) -> None:
     "Raise if there is only an iCloud stub in place of this file."
     if is_in_cloud(path):
         raise InputError(f"{path}: {NOT_DOWNLOADED}")
+
+
+# %% ../../nbs/runtime/files.ipynb #3c55bce4
+def _caseless(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _spellings_in(folder: Path) -> dict[str, list[str]]:
+    "The names in a folder, grouped by what they are without their letter case. A missing folder has none."
+    spellings: dict[str, list[str]] = {}
+    with suppress(OSError):
+        for name in sorted({real_name(path.name) for path in folder.iterdir()}):
+            spellings.setdefault(_caseless(name), []).append(name)
+    return spellings
+
+
+def _folder_in_any_case(folder: Path) -> Path:
+    return folder if os.path.lexists(folder) or folder == folder.parent else in_any_case(folder)[0]
+
+
+def in_any_case(*paths: Path) -> list[Path]:
+    """Each path as it is spelt on disk, or unchanged if nothing is there. Each folder is listed only once.
+
+    A file that one of the paths names exactly is never given for another.
+    """
+    exact = set(paths)
+    parents = {path.parent for path in paths}
+    folders = {parent: _folder_in_any_case(parent) for parent in parents}
+    listings = {parent: _spellings_in(folder) for parent, folder in folders.items()}
+    found = []
+    for path in paths:
+        names = listings[path.parent].get(_caseless(path.name), [])
+        others = [] if path.name in names else [name for name in names if path.parent / name not in exact]
+        if len(others) > 1:
+            raise InputError(f"{folders[path.parent]} holds both {others[0]} and {others[1]}. Keep one.")
+        found.append(folders[path.parent] / (others[0] if others else path.name))
+    return found
 
 
 # %% ../../nbs/runtime/files.ipynb #5c78dd68

@@ -26,7 +26,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from .._runtime.checks import check_choice
-from .._runtime.files import check_downloaded, is_file_or_stub, read_text, real_name
+from .._runtime.files import check_downloaded, in_any_case, is_file_or_stub, read_text, real_name
 from ..core.errors import InputError
 from ._box_files import Page, read_coco, read_voc, read_yolo
 from ._yolo_settings import labels_for, names_in, names_near, numbers_in, read_settings, split_images
@@ -71,7 +71,7 @@ def _annotation_files(folder: Path) -> dict[tuple[Path, str], list[Path]]:
         elif ending in (".json", ".jsonl", ".csv", ".tsv") and _OTHER_BOXES.search(_start(path, 100_000)):
             unread.append(path)
         elif ending == ".xml" or (
-            ending == ".txt" and "ImageSets" not in path.parts and (not listing or _has_rows(path))
+            ending == ".txt" and "imagesets" not in map(str.lower, path.parts) and (not listing or _has_rows(path))
         ):
             found[path.parent, ending].append(path)
     holds_boxes: dict[str, Callable[[Path], object]] = {
@@ -134,15 +134,16 @@ def _note_made_up_names(pages: Sequence[Page], label_files: Mapping[str, Path]) 
 def _stated_split(path: Path, settings: dict[str, Any], split: str) -> Found:
     "The annotations of the images that YOLO's settings list under `split`."
     folder, images = split_images(path, settings, split)
-    files = {image.relative_to(folder).as_posix(): labels_for(image.parent) / f"{image.stem}.txt" for image in images}
+    label_files = in_any_case(*(labels_for(image.parent) / f"{image.stem}.txt" for image in images))
+    files = {image.relative_to(folder).as_posix(): file for image, file in zip(images, label_files, strict=True)}
     if not any(map(is_file_or_stub, files.values())):
         example = next(iter(files.values()))
         raise InputError(f"{path}, key {split!r}: no image has a file of labels, such as {example}. Put them there.")
     without_image = {}
     if len(images) == len(list_pictures(folder)):  # the split is the whole folder
-        labels = labels_for(folder)
+        [labels] = in_any_case(labels_for(folder))
         used = set(files.values())
-        lone = [name for name in list_folder(labels) if name.endswith(".txt") and labels / name not in used]
+        lone = [name for name in list_folder(labels) if name.lower().endswith(".txt") and labels / name not in used]
         without_image = {f"{name[:-4]}.jpg": labels / name for name in lone if _has_rows(labels / name)}
     pages, names = read_yolo(files | without_image, names_in(path, settings) or numbers_in(path, settings))
     _note_made_up_names(pages, without_image)
@@ -160,7 +161,7 @@ def _voc_lists(place: Path, annotated: set[str]) -> dict[str, set[str]]:
     "The stems of the images that `ImageSets/Main` lists for each split. Those that are `annotated` have XML files."
     lists = {}
     for name in ("val", "test", "train", "trainval"):
-        listing = place.absolute().parent / "ImageSets" / "Main" / f"{name}.txt"
+        [listing] = in_any_case(place.absolute().parent / "ImageSets" / "Main" / f"{name}.txt")
         if is_file_or_stub(listing):
             entries = {line.strip() for line in read_text(listing, limit_mb=10).split("\n")} - {""}
             lists[name] = {_listed_stem(entry, annotated) for entry in entries}
@@ -203,7 +204,7 @@ def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | No
     found = _annotation_files(folder)
     labels = labels_for(folder.absolute())
     if not found and labels != folder.absolute():
-        found = _annotation_files(labels)
+        found = _annotation_files(*in_any_case(labels))
     if split and [ending for _, ending in found] != [".xml"]:
         raise InputError(f"{folder} has no folder {split!r}. Leave split out.")
     if not found:

@@ -8,10 +8,11 @@ __all__ = ["read_settings", "names_in", "numbers_in", "names_near", "split_image
 # %% ../../nbs/data/yolo_settings.ipynb #4ca601b6
 import os
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from .._runtime.files import check_downloaded, read_text
+from .._runtime.files import check_downloaded, in_any_case, read_text
 from ..core.classes import ordered_class_names
 from ..core.errors import InputError
 from .folders import _ENDINGS, list_pictures
@@ -67,16 +68,22 @@ def _listed_names(path: Path) -> tuple[str, ...]:
     return names
 
 
+def _files_like(folder: Path, pattern: str) -> list[Path]:
+    "The files in a folder whose names fit a `pattern`, in any letter case."
+    return sorted(path for path in folder.glob("*") if fnmatchcase(path.name.lower(), pattern))
+
+
 def names_near(folder: Path) -> tuple[str, ...] | None:
     "The names of the classes of a folder of labels."
     found: dict[tuple[str, ...], Path] = {}
     for place in (folder, *folder.absolute().parents[:3]):
-        settings = sorted(place.glob("data.y*ml"))
+        settings = _files_like(place, "data.y*ml")
         if not found:
-            for name in ("data.yaml", "classes.txt", "obj.names"):
-                check_downloaded(place / name)
-            settings = settings or sorted(place.glob("*.y*ml"))
-            found = {_listed_names(path): path for path in (*sorted(place.glob("*.names")), *place.glob("classes.txt"))}
+            for path in in_any_case(place / "data.yaml", place / "classes.txt", place / "obj.names"):
+                check_downloaded(path)
+            settings = settings or _files_like(place, "*.y*ml")
+            lists = _files_like(place, "*.names") + _files_like(place, "classes.txt")
+            found = {_listed_names(path): path for path in lists}
         for path in settings:
             if "names" not in read_text(path, limit_mb=1).lower():
                 continue

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .._runtime.csv_files import lines_of
-from .._runtime.files import is_file_or_stub, read_text
+from .._runtime.files import in_any_case, is_file_or_stub, read_text
 from .._runtime.formats import if_damaged
 from .._runtime.users_tables import find_header, heading_key, read_cells
 from ..core.classes import name_key
@@ -159,7 +159,8 @@ def _merged(first: Legend, second: Legend) -> Legend:
 def legend_in(folders: Iterable[Path]) -> Legend | None:
     "The legend that the files in these folders state, if any does."
     readers = {folder / name: read for folder in folders for name, read in _LEGEND_READERS.items()}
-    legends = [read(file) for file, read in readers.items() if is_file_or_stub(file)]
+    files = in_any_case(*readers)
+    legends = [read(file) for file, read in zip(files, readers.values(), strict=True) if is_file_or_stub(file)]
     return reduce(_merged, legends) if legends else None
 
 

@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .._runtime.files import is_file_or_stub, read_text
+from .._runtime.files import in_any_case, is_file_or_stub, read_text
 from .._runtime.items import Items
 from .._runtime.progress import progress
 from .._runtime.rows import UnreadableError
@@ -179,7 +179,7 @@ def _stem(name: str) -> str:
 def _voc_listing(masks: Path, split: str | None) -> set[str] | None:
     "The stems that Pascal VOC lists for the split, by default `val` or else `test`, if there is such a list."
     for name in [split] if split else ["val", "test"]:
-        listing = masks.absolute().parent / "ImageSets" / "Segmentation" / f"{name}.txt"
+        [listing] = in_any_case(masks.absolute().parent / "ImageSets" / "Segmentation" / f"{name}.txt")
         if is_file_or_stub(listing):
             return {line.strip() for line in read_text(listing, limit_mb=10).split("\n")} - {""}
     return None
