@@ -771,3 +771,37 @@ def test_legends_and_lists_are_found_in_any_letter_case(legend):
     write("d/imagesets/segmentation/val.TXT", "2\n")
     suite = load_suite("d", ROADS)
     assert suite.ids == ("2.png",) and suite.y[0].pixels[:3, 0].tolist() == [0, 2, 1]
+
+
+LABELME = json.dumps({"shapes": [{"label": "car", "points": [[1, 1], [9, 1], [9, 9]]}]})
+
+
+@pytest.mark.parametrize("source", ["data.yaml", "labels/val"])
+@pytest.mark.parametrize(
+    ("file", "boxes", "no_boxes"),
+    [
+        ("images/val/2.XML", "<annotation><bndbox><xmin>1</xmin></bndbox></annotation>", "<annotation></annotation>"),
+        ("labels/val/2.json", LABELME, '{"shapes": []}'),
+        ("images/val/2.png.txt", ROW, "a street at night"),
+    ],
+)
+def test_an_image_with_boxes_in_another_file_is_no_background(source, file, boxes, no_boxes):
+    yolo("images/val/1")
+    write("images/val/2.png")
+    write("data.yaml", "val: images/val\nnames: [car]")
+    write(file, no_boxes)
+    assert load_suite(source, kind="scenes").ids == ("1.png", "2.png")
+    write(file, boxes)
+    with pytest.raises(InputError, match=f"no 2.txt.*{Path(file).name} holds boxes"):
+        load_suite(source, kind="scenes")
+
+
+@pytest.mark.parametrize(("file", "outlines"), [("d/1.json", LABELME), ("d/1.txt", "0 0.1 0.1 0.5 0.1 0.5 0.5")])
+def test_a_segmenters_images_are_not_unlabelled_beside_outlines(file, outlines):
+    write("d/1.png")
+    write("d/1.txt", ROW)
+    write("d/1.json", '{"camera": "front", "points": 3}')
+    assert load_suite("d", ROADS).y is None
+    write(file, outlines)
+    with pytest.raises(InputError, match="seems to hold outlines"):
+        load_suite("d", ROADS)

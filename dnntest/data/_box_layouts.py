@@ -7,6 +7,8 @@ __all__ = [
     "check_no_boxes",
     "check_not_xml",
     "holds_only_boxes",
+    "check_backgrounds",
+    "check_no_outlines",
     "Found",
     "read_pages",
     "pictures_in",
@@ -20,8 +22,8 @@ import os
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, product
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -110,6 +112,52 @@ def holds_only_boxes(folder: Path) -> bool:
     return any(starts) and all(_ROW.match(start) or _TAG.search(start) for start in starts if start)
 
 
+# %% ../../nbs/data/box_layouts.ipynb #e062ae02
+_EMPTY_FIELD = re.compile(rb'"\w+"\s*:\s*(?:\[\s*\]|\{\s*\}|null)')
+_OUTLINES = re.compile(
+    rb'"(?:shapes|regions|polygons?|polygonlabels|poly2d|points|segmentation)"\s*:\s*[\[{]'  # JSON
+    rb"|all_points_x|<(?:polygon|mask)[\s>]"  # VIA's tables, and XML
+)
+_POLYGON_ROW = re.compile(rb"(?m)^\W*\d+(?:[ \t]+[01]?\.\d+){6}")
+
+
+def _filled_start(path: Path) -> bytes:
+    "The start of a file, without any empty fields of JSON, which a tool writes for an image with no objects."
+    return _EMPTY_FIELD.sub(b"", _start(path, 100_000))
+
+
+def _has_boxes(path: Path) -> bool:
+    "Whether a file holds at least one box, in any format."
+    return is_file_or_stub(path) and (_has_rows(path) or bool(_OTHER_BOXES.search(_filled_start(path))))
+
+
+def check_backgrounds(images: Iterable[Path], labels: Path | None = None) -> None:
+    "Raise if any of these images has boxes in a file beside it, or among the `labels`, by default YOLO's for it."
+    owners = {}
+    for image in images:
+        for folder in (image.parent, labels or labels_for(image.parent)):
+            for stem, ending in product((image.stem, image.name), (".txt", ".xml", ".json", ".csv")):
+                owners[folder / f"{stem}{ending}"] = image
+    for file, image in zip(in_any_case(*owners), owners.values(), strict=True):
+        if _has_boxes(file):
+            raise InputError(
+                f"{image} has no {image.stem}.txt among the labels, so it would be taken to have no objects, but "
+                f"{file} holds boxes. Save them as YOLO's rows under that name, or export every image in one format."
+            )
+
+
+def check_no_outlines(file: Path) -> None:
+    "Raise if a file among a segmenter's unlabelled images holds outlines."
+    ending = file.suffix.lower()
+    if ending not in (".json", ".jsonl", ".xml", ".csv", ".txt") or not is_file_or_stub(file):
+        return
+    if (_POLYGON_ROW if ending == ".txt" else _OUTLINES).search(_filled_start(file)):
+        raise InputError(
+            f"{file} seems to hold outlines, in a format that cannot be read. Export them as COCO's JSON or as PNG "
+            "masks; or to audit with no masks, move such files away."
+        )
+
+
 # %% ../../nbs/data/box_layouts.ipynb #0079eccf
 class Found(NamedTuple):
     """Annotations, and the `place` where they are. If they state their images' `folder`, each page has its exact file.
@@ -139,6 +187,7 @@ def _stated_split(path: Path, settings: dict[str, Any], split: str) -> Found:
     if not any(map(is_file_or_stub, files.values())):
         example = next(iter(files.values()))
         raise InputError(f"{path}, key {split!r}: no image has a file of labels, such as {example}. Put them there.")
+    check_backgrounds(image for image, file in zip(images, label_files, strict=True) if not is_file_or_stub(file))
     without_image = {}
     if len(images) == len(list_pictures(folder)):  # the split is the whole folder
         [labels] = in_any_case(labels_for(folder))

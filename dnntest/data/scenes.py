@@ -25,7 +25,7 @@ from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.suite import Origin, Suite
 from ._box_files import Mark, Page
-from ._box_layouts import file_for, image_folder, pictures_in, read_pages
+from ._box_layouts import check_backgrounds, file_for, image_folder, pictures_in, read_pages
 from .folders import _id, list_pictures
 from .images import _framed, _Header, _header, _opened, _orientation
 from .readers import for_example, renames, warn_of_skipped
@@ -202,7 +202,9 @@ def _annotations(
                 f"The images of {place} are not nearby. Give their folder, with --image-folder or images=."
             )
         marked = {Path(page.image).stem for page in pages}
-        pages += [Page(name) for name in sorted(set(pictures_in(folder).values())) if Path(name).stem not in marked]
+        backgrounds = [name for name in sorted(set(pictures_in(folder).values())) if Path(name).stem not in marked]
+        check_backgrounds([folder / name for name in backgrounds], place)
+        pages += map(Page, backgrounds)
         _check_count(folder, pages)
     rename = renames("annotated class", rename, names)
     for page in pages:

@@ -26,7 +26,7 @@ from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.suite import Origin, Suite
 from ._box_files import Page
-from ._box_layouts import _is_coco, file_for, image_folder, pictures_in
+from ._box_layouts import _is_coco, check_no_outlines, file_for, image_folder, pictures_in
 from dnntest.data.folders import (
     _HOLDERS,
     _MASK,
@@ -286,9 +286,12 @@ def _without_masks(source: Source) -> Suite:
     if source.split:
         raise InputError(f"{folder} has no folder {source.split!r}. Leave split out.")
     check_no_renames(source.rename, f"{folder} has no masks, so it has no names to change")
-    for name in list_folder(folder):
+    names = list_folder(folder)
+    for name in names:
         if name.lower().endswith(".json") and _is_coco(folder / name):
             raise InputError(f"{folder} holds COCO's annotations. Give the path of {name}.")
+    for name in names:
+        check_no_outlines(folder / name)
     files = list(list_pictures(folder))
     holders = {part.lower() for name in files for part in (folder.absolute().name, *name.split("/")[:-1])}
     stems = Counter(PurePosixPath(name).stem for name in files)
