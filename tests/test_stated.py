@@ -805,3 +805,15 @@ def test_a_segmenters_images_are_not_unlabelled_beside_outlines(file, outlines):
     write(file, outlines)
     with pytest.raises(InputError, match="seems to hold outlines"):
         load_suite("d", ROADS)
+
+
+@pytest.mark.parametrize("train", ["images/a", "images", "./images/../images/a/", "some.txt"])
+def test_validation_images_that_were_trained_on_must_be_asked_for(train):
+    yolo("images/a/1", "images/b/1")
+    write("some.txt", "./images/a/1.png")
+    write("data.yaml", f"train: {train}\nval: images/a\nnames: [car]")
+    with pytest.raises(InputError, match=r"under 'train' too.*--split val"):
+        load_suite("data.yaml")
+    assert len(load_suite("data.yaml", split="val")) == 1
+    for elsewhere in ("images/b", "gone"):
+        assert len(load_suite(write("data.yaml", f"train: {elsewhere}\nval: images/a\nnames: [car]"))) == 1

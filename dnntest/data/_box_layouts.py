@@ -31,7 +31,15 @@ from .._runtime.checks import check_choice
 from .._runtime.files import check_downloaded, in_any_case, is_file_or_stub, read_text, real_name
 from ..core.errors import InputError
 from ._box_files import Page, read_coco, read_voc, read_yolo
-from ._yolo_settings import labels_for, names_in, names_near, numbers_in, read_settings, split_images
+from dnntest.data._yolo_settings import (
+    check_held_out,
+    labels_for,
+    names_in,
+    names_near,
+    numbers_in,
+    read_settings,
+    split_images,
+)
 from .folders import _ENDINGS, _wanted, list_folder, list_pictures
 
 # %% ../../nbs/data/box_layouts.ipynb #3b293eb4
@@ -179,9 +187,12 @@ def _note_made_up_names(pages: Sequence[Page], label_files: Mapping[str, Path]) 
             page.named_after = label_files[page.image].name
 
 
-def _stated_split(path: Path, settings: dict[str, Any], split: str) -> Found:
-    "The annotations of the images that YOLO's settings list under `split`."
+def _stated_split(path: Path, settings: dict[str, Any], chosen: str | None) -> Found:
+    "The annotations of the images that YOLO's settings list under the `chosen` split, by default `val`."
+    split = chosen or "val"
     folder, images = split_images(path, settings, split)
+    if not chosen:
+        check_held_out(path, settings, images)
     label_files = in_any_case(*(labels_for(image.parent) / f"{image.stem}.txt" for image in images))
     files = {image.relative_to(folder).as_posix(): file for image, file in zip(images, label_files, strict=True)}
     if not any(map(is_file_or_stub, files.values())):
@@ -284,7 +295,7 @@ def read_pages(source: Path, split: str | None = None) -> Found | None:
         return Found(source, *read_coco(source))
     settings = read_settings(source)
     if split or settings.keys() & {"path", "train", "val", "validation", "test"}:
-        return _stated_split(source, settings, split or "val")
+        return _stated_split(source, settings, split)
     names = names_in(source, settings)
     found = None if names is None else _in_folder(source.parent, names)
     if found is None:
