@@ -817,3 +817,20 @@ def test_validation_images_that_were_trained_on_must_be_asked_for(train):
     assert len(load_suite("data.yaml", split="val")) == 1
     for elsewhere in ("images/b", "gone"):
         assert len(load_suite(write("data.yaml", f"train: {elsewhere}\nval: images/a\nnames: [car]"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("numbers", "names", "expected"),
+    [
+        ([0, 1, 255], {0: "background", 1: "road", 255: "car"}, [0, 1, 2]),
+        ([0, 255], {0: "road", 255: "car"}, [1, 2]),
+        ([0, 255], {0: "road", 255: "Ignore_Index"}, [1, -1]),
+        ([254, 255], {number: f"thing {number}" for number in range(300)} | {254: "road", 255: "car"}, [1, 2]),
+    ],
+)
+def test_255_is_what_the_legend_calls_it(numbers, names, expected):
+    write("d/images/1.png")
+    Image.fromarray(np.resize(np.uint8(numbers), (64, 64))).save(write("d/masks/1.png"))
+    write("d/id2label.json", json.dumps(names))
+    truth = ROADS.truth(load_suite("d", ROADS))
+    assert truth[0].pixels[0, : len(numbers)].tolist() == expected

@@ -41,7 +41,7 @@ from dnntest.data.folders import (
     list_pictures,
 )
 from .images import _framed, _Header, _opened, _orientation, _turned
-from .mask_files import Legend, Outlines, Pixels, PngMasks, legend_in, read_outlines
+from .mask_files import Legend, Outlines, Pixels, PngMasks, legend_in, means_no_class, read_outlines
 from .readers import Reader, Source, check_no_renames, for_example, renames, warn_of_skipped
 from ..modalities.scenes import scene_rows
 from ..tasks.masks import IGNORED, Mask
@@ -221,7 +221,7 @@ def _legend_near(masks: Path, split: str) -> Legend | None:
 
 
 def _png_classes(source: Source, reader: PngMasks) -> list[str] | None:
-    "The names of the numbers that were read, if there is a legend."
+    "The names of the numbers that were read, if there is a legend. If 255 is a class that stands apart, it is last."
     legend = reader.legend
     if legend is None:
         check_no_renames(source.rename, "PNG masks hold numbers, so they have no names to change")
@@ -234,13 +234,29 @@ def _png_classes(source: Source, reader: PngMasks) -> list[str] | None:
             "In its place put a class_names.txt, with the name of each number on a line of its own, from 0."
         )
     in_the_masks = {number for of_one_mask in reader.numbers for number in of_one_mask}
-    highest = max(in_the_masks - {255}, default=0)  # 255 marks a pixel to be ignored
+    highest = max(in_the_masks - {255}, default=0)
     if highest >= len(names):
         raise InputError(
             f"A mask holds {highest}, but {legend.file} names {len(names)} classes. Name every one, from 0."
         )
-    rename = renames("annotated class", source.rename, names)
-    return [rename.get(name, name) for name in names]
+    apart = [legend.name_of_255] if legend.name_of_255 and len(names) <= 255 else []
+    rename = renames("annotated class", source.rename, [*names, *apart])
+    known = set(map(name_key, source.classes))
+    renamed_apart = [rename.get(name, name) for name in apart]
+    last = [name for name in renamed_apart if name_key(name) in known or not means_no_class(name)]
+    return [rename.get(name, name) for name in names] + last
+
+
+def _class_of_255(reader: PngMasks, names: Sequence[str]) -> int:
+    "The place among the classes' `names` of the pixels that hold 255, or `IGNORED`."
+    if reader.are_black_and_white():
+        return 1
+    if reader.legend is None or not reader.legend.name_of_255:
+        return IGNORED
+    count = len(reader.legend.names)
+    if count > 255:
+        return 255
+    return count if len(names) > count else IGNORED
 
 
 def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
@@ -275,7 +291,7 @@ def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
     suite = _suite(source, image_place, files, reads, spare if listed is None else sorted(listed - stems))
     is_binary = reader.are_black_and_white()
     names = _png_classes(source, reader)
-    meaning = torch.tensor(1 if is_binary else IGNORED).short()
+    meaning = torch.tensor(_class_of_255(reader, names or ())).short()
     labels = Items(replace(mask, classes=mask.classes.where(mask.classes != 255, meaning)) for mask in suite.y or ())
     return suite.replace(y=labels, classes=(BACKGROUND, FOREGROUND) if is_binary else names)
 
