@@ -834,3 +834,40 @@ def test_255_is_what_the_legend_calls_it(numbers, names, expected):
     write("d/id2label.json", json.dumps(names))
     truth = ROADS.truth(load_suite("d", ROADS))
     assert truth[0].pixels[0, : len(numbers)].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "expected"),
+    [
+        ("label2id.json", '{"background": 0, "car": 1, "road": 2}', [0, 2, 1]),
+        ("classes.csv", "id,name\n0,background\n1,car\n2,road\n", [0, 2, 1]),
+        ("masks/key.txt", "# number and name\n0 background\n2 road\n1 car\n", [0, 2, 1]),
+        ("labels.txt", "background\nroad\ncar\n", [0, 1, 2]),
+        ("config.yaml", "epochs: 10\nclasses:\n  - background\n  - road\n  - car\n", [0, 1, 2]),
+        ("colours.csv", "id,name,hex\n0,background,black\n1,road,grey\n2,car,red\n", [0, 1, 2]),
+        ("weights.json", '{"car": 2.5, "road": 1.0, "background": 0.1}', [0, 1, 2]),
+        ("seen.csv", "file,most,least\n1.png,road,car\n", [0, 1, 2]),
+        ("README.txt", "car\nroad\n", [0, 1, 2]),
+        ("labels.txt", "background\ncar\nroad\n", None),
+        ("labels.txt", "unlabelled\nbackground\nroad\ncar\n", None),
+        ("meta.json", '{"classes": [{"id": 1, "name": "car"}, {"id": 2, "name": "road"}]}', None),
+    ],
+)
+def test_a_legend_under_another_name_is_read_or_refused(file, text, expected):
+    write_mask("L")
+    write(f"d/{file}", text)
+    if expected:
+        assert load_suite("d", ROADS).y[0].pixels[:3, 0].tolist() == expected
+    else:
+        with pytest.raises(InputError, match=f"{file} names the model's classes"):
+            load_suite("d", ROADS)
+
+
+@pytest.mark.parametrize("task", ["classification", "detection", "segmentation"])
+def test_each_further_page_of_a_tiff_is_skipped(task):
+    page = Image.open(write("d/1.png"))
+    page.save("d/scans.TIF", save_all=True, append_images=[page, page.reduce(4), page])
+    page.save("d/phone.jpg", "MPO", save_all=True, append_images=[page])
+    with pytest.warns(UserWarning, match="Skipped 2 of 5"):
+        suite = load_suite("d", Subject(lambda x: x, task=task, classes=["road", "car"]))
+    assert list(suite.origin.skipped) == ["scans.TIF, page 2", "scans.TIF, page 3"]

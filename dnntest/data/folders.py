@@ -40,7 +40,7 @@ from ..core.preprocessing import Preprocessing
 from ..core.suite import Origin, Suite
 from ._columns import FILE_NAMES, Columns, headed
 from ._json_lines import JSON_LINES, json_objects, json_table
-from .images import _framed, _Header, _header, _holds_floats
+from .images import _framed, _Header, _header, _holds_floats, unread_pages
 from .readers import for_example, renames, warn_of_skipped
 
 # %% ../../nbs/data/folders.ipynb #e45326e9
@@ -321,7 +321,8 @@ def image_suite(
     usable = {name: header for name, header in usable.items() if name not in skipped}
     if not usable:
         raise InputError(f"{source} has no readable images. {for_example(skipped) or 'Check the path.'}")
-    warn_of_skipped(skipped, len(files), "file")
+    skipped |= unread_pages(root, usable)
+    warn_of_skipped(skipped, len(usable) + len(skipped), "file")
     sizes = {(header.height, header.width) for header in usable.values()}
     if preprocessing.size is None and len(sizes) > 1:
         raise InputError(f"The images in {source} have {len(sizes)} sizes. Pass size=(height, width) to load_suite.")

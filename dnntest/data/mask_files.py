@@ -8,7 +8,9 @@ __all__ = ["Colour", "Pixels", "Legend", "legend_in", "means_no_class", "PngMask
 # %% ../../nbs/data/mask_files.ipynb #80b89c8f
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
@@ -20,14 +22,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .._runtime.csv_files import lines_of
-from .._runtime.files import in_any_case, is_file_or_stub, read_text
+from .._runtime.files import in_any_case, is_file_or_stub, is_readme, read_text
 from .._runtime.formats import if_damaged
 from .._runtime.users_tables import find_header, heading_key, read_cells
 from ..core.classes import name_key
 from ..core.errors import InputError
 from ._box_files import _by_id, _coco_page, _corners, _Entry, _name
 from ._yolo_settings import _listed_names
-from .folders import whole_number
+from .folders import _ENDINGS, whole_number
 from .images import _opened, _orientation
 from ..tasks.masks import IGNORED
 
@@ -102,7 +104,12 @@ def _roboflow_table(path: Path) -> Legend:
 
 def _id2label(path: Path) -> Legend:
     with if_damaged(f"{path} is not a JSON object of numbers and names. Mend it."):
-        names = {number: _name(name) for number, name in dict.items(json.loads(read_text(path, limit_mb=1)))}
+        try:
+            stated = json.loads(read_text(path, limit_mb=1))
+        except json.JSONDecodeError as error:
+            cure = "Mend it. Names need double quotes, and no comma may follow the last."
+            raise InputError(f"{path}, line {error.lineno}: this is not JSON ({error.msg}). {cure}") from error
+        names = {number: _name(name) for number, name in dict.items(stated)}
     return _numbered(path, names, "numbers for its keys")
 
 
@@ -164,11 +171,85 @@ def _merged(first: Legend, second: Legend) -> Legend:
     return replace(first, colours=colours)
 
 
-def legend_in(folders: Iterable[Path]) -> Legend | None:
-    "The legend that the files in these folders state, if any does."
+# %% ../../nbs/data/mask_files.ipynb #36008f84
+_SMALL_TEXTS = (".txt", ".csv", ".tsv", ".json", ".yaml", ".yml", ".names", ".pbtxt")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
+
+
+def _small_texts(folder: Path) -> list[Path]:
+    "The small text files in a folder, but for those of a kind so numerous that each must be about one image."
+    files = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in _SMALL_TEXTS and path.is_file())
+    counts = Counter(path.suffix.lower() for path in files)
+    few = [path for path in files if counts[path.suffix.lower()] <= 20 and not is_readme(path.name)]
+    return [path for path in few if path.stat().st_size <= 100_000]
+
+
+def _cells_in(path: Path) -> list[str]:
+    "The names and the numbers in a text of any format, in their order. A file that is not text has none."
+    try:
+        text = "\n".join(_rows_of(path).values())
+    except InputError:
+        return []
+    if path.suffix.lower() == ".json":
+        with suppress(ValueError, RecursionError):
+            text = json.dumps(json.loads(text), ensure_ascii=False)  # without escapes
+    numbers_apart = re.sub(r"(?m)^((?:\d+[.)]? +)+)|((?: +\d+)+)$", lambda run: re.sub(r"[.)]? +", ",", run[0]), text)
+    cells = (cell.strip(" '").removeprefix("- ") for cell in re.split(r'[\n\t,;:=|"\[\]{}]', numbers_apart))
+    return [cell for cell in cells if cell]
+
+
+def _paired(cells: Sequence[str]) -> dict[str, str]:
+    "The name of each number, if the cells are nothing but pairs of those, below any two headings."
+    has_headings = not any(map(str.isdecimal, cells[:2]))
+    body = cells[2:] if has_headings else cells
+    for numbers, names in ((body[::2], body[1::2]), (body[1::2], body[::2])):
+        if len(set(numbers)) == len(numbers) == len(names) and all(map(str.isdecimal, numbers)):
+            return dict(zip(numbers, names, strict=True))
+    return {}
+
+
+def _follows_the_model(keys: Sequence[str], classes: Sequence[str]) -> bool:
+    "Whether a file's cells list the `classes` in their own order, or have each one's own number on the same side."
+    places = {number: keys.index(name) for number, name in enumerate(classes) if name in keys}
+    padded = ["", *keys, ""]
+    for side in (0, 2):
+        if all(padded[place + side] == str(number) for number, place in places.items()):
+            return True
+    start = places.get(0, 0)
+    return list(keys[start : start + len(classes)]) == list(classes)
+
+
+def _legend_by_content(path: Path, classes: Sequence[str]) -> Legend | None:
+    "The legend in a file of any name, if it is one. Raises if it may be one, but cannot be read."
+    cells = _cells_in(path)
+    keys = list(map(name_key, cells))
+    known = list(map(name_key, classes))
+    named = {key for key in keys if key in known and not key.isdecimal()}
+    if len(named) < 2 or any(map(_ENDINGS.search, cells)):  # a table of images is no legend
+        return None
+    numbers = list(filter(_NUMBER.fullmatch, cells))
+    if numbers and not any(number.isdecimal() and int(number) < 256 for number in numbers):
+        return None
+    if "0" in (names := _paired(cells)):
+        return _numbered(path, names, "a number beside each name")
+    is_bare_list = cells == list(_rows_of(path).values())
+    changes_nothing = keys[: len(known)] == known if is_bare_list else _follows_the_model(keys, known)
+    if changes_nothing:
+        return None
+    raise InputError(
+        f"{path} names the model's classes, and may say which number in the masks is which, but is not a known kind "
+        "of legend. Write the names in a class_names.txt, one on each line, from 0; if it is no legend, move it away."
+    )
+
+
+def legend_in(folders: Sequence[Path], classes: Sequence[str] = ()) -> Legend | None:
+    "The legend that the files in these folders state, if any does. The model's `classes` show one of an unusual name."
     readers = {folder / name: read for folder in folders for name, read in _LEGEND_READERS.items()}
     files = in_any_case(*readers)
     legends = [read(file) for file, read in zip(files, readers.values(), strict=True) if is_file_or_stub(file)]
+    if not legends:
+        others = (_legend_by_content(file, classes) for folder in folders for file in _small_texts(folder))
+        legends = [legend for legend in others if legend]
     return reduce(_merged, legends) if legends else None
 
 

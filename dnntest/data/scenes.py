@@ -27,7 +27,7 @@ from ..core.suite import Origin, Suite
 from ._box_files import Mark, Page
 from ._box_layouts import check_backgrounds, file_for, image_folder, pictures_in, read_pages
 from .folders import _id, list_pictures
-from .images import _framed, _Header, _header, _opened, _orientation
+from .images import _framed, _Header, _header, _opened, _orientation, unread_pages
 from .readers import for_example, renames, warn_of_skipped
 from ..modalities.scenes import MOST_SIDE, scene_rows
 
@@ -155,7 +155,6 @@ class _Annotations:
 
     def add(self, pages: Sequence[Page], *, exact: bool = False) -> None:
         "Keep the pages that fit their images. Unless their names are `exact`, an image's ending need not match."
-        total = len(pages) + len(self.skipped)
         cut = []
         if self.folder is None:
             for page in pages:
@@ -168,9 +167,11 @@ class _Annotations:
                 with self._or_skip(photo.page):
                     cut += self._keep(_in_pixels(photo, on_stored))
                     self.headers.append(photo.header)
+            unread = unread_pages(self.folder, [page.image for page in self.pages])
+            self.skipped |= {_id(name): reason for name, reason in unread.items()}
         if not self.pages:
             raise InputError(f"None of the images can be used. {for_example(self.skipped)} Mend the annotations.")
-        warn_of_skipped(self.skipped, total, "file")
+        warn_of_skipped(self.skipped, len(self.pages) + len(self.skipped), "file")
         if cut:
             warnings.warn(f"{len(cut)} boxes were cut at the edge: {'; '.join(cut[:10])}.", stacklevel=4)
 

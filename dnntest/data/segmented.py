@@ -40,7 +40,7 @@ from dnntest.data.folders import (
     list_folder,
     list_pictures,
 )
-from .images import _framed, _Header, _opened, _orientation, _turned
+from .images import _framed, _Header, _opened, _orientation, _turned, unread_pages
 from .mask_files import Legend, Outlines, Pixels, PngMasks, legend_in, means_no_class, read_outlines
 from .readers import Reader, Source, check_no_renames, for_example, renames, warn_of_skipped
 from ..modalities.scenes import scene_rows
@@ -122,7 +122,8 @@ def _suite(
     skipped |= {f"the image of {name}": "is missing." for name in missing}
     if not usable:
         raise InputError(f"None of the images in {folder} can be used. {for_example(skipped)}")
-    warn_of_skipped(skipped, len(files) + len(missing), "file")
+    skipped |= unread_pages(folder, usable)
+    warn_of_skipped(skipped, len(usable) + len(skipped), "file")
     place = source.path.absolute().name
     origin = Origin(place, place, len(usable), source.split, skipped=skipped)
     images = _images(folder.absolute(), usable, source.preprocessing)
@@ -211,13 +212,13 @@ def _mask_files(folder: Path, pictures: Iterable[str], stems: set[str]) -> tuple
     return found, spare
 
 
-def _legend_near(masks: Path, split: str) -> Legend | None:
-    "The legend for a folder of `masks`, which may have a folder for the `split`."
+def _legend_near(masks: Path, split: str, classes: Sequence[str]) -> Legend | None:
+    "The legend for a folder of `masks`, which may have a folder for the `split`. The model has these `classes`."
     masks = masks.absolute()
     folders = [masks / split, masks, masks.parent]
     if {masks.name.lower(), masks.parent.name.lower()} & _SPLITS:
         folders.append(masks.parent.parent)
-    return legend_in(folders)
+    return legend_in(list(dict.fromkeys(folders)), classes)
 
 
 def _png_classes(source: Source, reader: PngMasks) -> list[str] | None:
@@ -282,7 +283,8 @@ def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
     mask_files, spare = _mask_files(mask_place, pictures, stems)
     if listed is None and not split:
         _check_not_mixed(masks, set(mask_files))
-    reader = PngMasks(_legend_near(masks, split) if source.classes else None)  # its names need names to match
+    legend = _legend_near(masks, split, source.classes) if source.classes else None  # its names need names to match
+    reader = PngMasks(legend)
 
     def read(file: Path, header: _Header) -> Pixels:
         return reader.read(file)
