@@ -871,3 +871,44 @@ def test_each_further_page_of_a_tiff_is_skipped(task):
     with pytest.warns(UserWarning, match="Skipped 2 of 5"):
         suite = load_suite("d", Subject(lambda x: x, task=task, classes=["road", "car"]))
     assert list(suite.origin.skipped) == ["scans.TIF, page 2", "scans.TIF, page 3"]
+
+
+def coco_of(images, **more):
+    outline = {"category_id": 1, "bbox": [1, 1, 8, 8], "segmentation": [[1, 1, 9, 1, 9, 9, 1, 9]]} | more
+    listed = [{"id": i, **image} for i, image in enumerate(images)]
+    marks = [{"image_id": i, **outline} for i in range(len(images))]
+    categories = [{"id": 1, "name": "car"}]
+    return write("coco.json", json.dumps({"images": listed, "annotations": marks, "categories": categories}))
+
+
+def test_splits_are_known_in_paths_keys_and_arrays():
+    splits = ["train", "test", "train", "train"]
+    paths = [write(f"photos/{split}/{i}.png").as_posix() for i, split in enumerate(splits)]
+    images = [{"file_name": write(f"{i}.png").name, "split": split} for i, split in enumerate(splits)]
+    np.savez("a.npz", x=np.zeros((4, 8, 8)), y=[0, 1, 0, 0], subset=splits, notes=np.array([{}] * 4))
+    sources = [
+        (table("csv", file=paths, label=list("abab")), None, "the folder of each file"),
+        (table("jsonl", text=FILMS[:4], label=LABELS[:4], meta=[{"split": one} for one in splits]), None, "meta.split"),
+        (coco_of(images), None, "key 'split'"),
+        (coco_of(images), ROADS, "key 'split'"),
+        ("a.npz", None, "array 'subset'"),
+    ]
+    for source, subject, divider in sources:
+        with pytest.raises(InputError, match=f"mixes training.*{divider}"):
+            load_suite(source, subject)
+        assert len(load_suite(source, subject, split="test")) == 1
+    assert load_suite("a.npz", split="test").y.tolist() == [1]
+    assert len(load_suite(table("csv", file=paths, label=list("abab"), split="test"))) == 4
+
+
+def test_a_class_called_train_is_no_split():
+    paths = [write(f"test/{name}/1.png").as_posix() for name in ("train", "bus")]
+    assert len(load_suite(table("csv", file=paths, label=["train", "bus"]))) == 2
+
+
+@pytest.mark.parametrize("subject", [None, ROADS])
+def test_a_models_answers_in_cocos_form_are_not_the_truth(subject):
+    images = [{"file_name": write("1.png").name}]
+    assert len(load_suite(coco_of(images, score=1.0), subject)) == 1
+    with pytest.raises(InputError, match="a model's answers"):
+        load_suite(coco_of(images, score=0.83), subject)

@@ -22,6 +22,8 @@ import webencodings
 from .._runtime.files import check_downloaded, printable, read_text
 from .._runtime.formats import if_damaged
 from ..core.errors import InputError
+from ._json_lines import json_table
+from ._splits import one_split
 
 
 # %% ../../nbs/data/box_files.ipynb #cf2e188d
@@ -190,7 +192,25 @@ def _check_kind_of_box(entries: Sequence[_Entry]) -> None:
         )
 
 
-def read_coco(path: Path) -> tuple[list[Page], list[str]]:
+def _check_not_predicted(annotations: Sequence[_Entry]) -> None:
+    "Raise if most annotations have a score such as a model gives."
+    scores = {entry.where: entry.fields.get("score") for entry in annotations}
+    unsure = [where for where, score in scores.items() if isinstance(score, float) and 0 < score < 1]
+    if 2 * len(unsure) > len(annotations):
+        raise InputError(
+            f"{unsure[0]}, like most, has a 'score' below 1, so these seem to be a model's answers and not the truth. "
+            "Give the true annotations; or if people have checked these, delete that key."
+        )
+
+
+def _ids_in_split(path: Path, images: Mapping[str, _Entry], split: str | None) -> list[str]:
+    "The ids of the images of a `split`; or of all of them, unless that mixes splits."
+    ids = list(images)
+    table = json_table({place: entry.fields for place, entry in enumerate(images.values())})
+    return [ids[place] for place in one_split(path, table, split, files=table.get("file_name"), noun="key")]
+
+
+def read_coco(path: Path, split: str | None = None) -> tuple[list[Page], list[str]]:
     "The pages and the class names in a JSON file of up to 200 MB."
     try:
         contents = json.loads(read_text(path, limit_mb=200))
@@ -202,8 +222,10 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
             raise InputError(f"{path} is not COCO's JSON, since it lacks the key {key!r}. {cure}")
     file = _Entry(str(path), contents)
     names = {number: entry.read("name", _name, "a name") for number, entry in _by_id(file.listed("categories")).items()}
-    pages = {number: _coco_page(entry) for number, entry in _by_id(file.listed("images")).items()}
+    images = _by_id(file.listed("images"))
+    pages = {number: _coco_page(entry) for number, entry in images.items()}
     annotations = file.listed("annotations")
+    _check_not_predicted(annotations)
     for entry in annotations:
         image, category = (entry.read(key, _name, "a number") for key in ("image_id", "category_id"))
         for key, number, known in (("image_id", image, pages), ("category_id", category, names)):
@@ -219,7 +241,7 @@ def read_coco(path: Path) -> tuple[list[Page], list[str]]:
             "Multiply left and width by the image's width, and top and height by its height."
         )
     _check_kind_of_box(annotations)
-    return list(pages.values()), list(names.values())
+    return [pages[number] for number in _ids_in_split(path, images, split)], list(names.values())
 
 
 # %% ../../nbs/data/box_files.ipynb #80a42c1d

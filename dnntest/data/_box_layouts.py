@@ -265,7 +265,7 @@ def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | No
     labels = labels_for(folder.absolute())
     if not found and labels != folder.absolute():
         found = _annotation_files(*in_any_case(labels))
-    if split and [ending for _, ending in found] != [".xml"]:
+    if split and [ending for _, ending in found] not in ([".xml"], [".json"]):
         raise InputError(f"{folder} has no folder {split!r}. Leave split out.")
     if not found:
         return None
@@ -279,20 +279,18 @@ def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | No
         _note_made_up_names(pages, label_files)
         return Found(place, pages, classes)
     if ending == ".json":
-        return Found(place, *read_coco(place))
+        return Found(place, *read_coco(place, split))
     kept, unannotated = _voc_split(place, files, split)
     return Found(place, *read_voc(kept), unannotated=unannotated)
 
 
 def read_pages(source: Path, split: str | None = None) -> Found | None:
-    "The annotations in a file or a folder, or `None` if a folder has none. `split` is YOLO's or VOC's."
+    "The annotations in a file or a folder, or `None` if a folder has none."
     if source.is_dir():
         return _in_folder(source, split=split)
     check_not_xml(source)
     if source.suffix.lower() not in (".yaml", ".yml"):
-        if split:
-            raise InputError(f"{source} has no splits. Leave split out.")
-        return Found(source, *read_coco(source))
+        return Found(source, *read_coco(source, split))
     settings = read_settings(source)
     if split or settings.keys() & {"path", "train", "val", "validation", "test"}:
         return _stated_split(source, settings, split)

@@ -245,6 +245,7 @@ class Columns:
         others = rest.drop(columns=[label] if label else [])
         if label:
             _check_accepted(path, others)
-        table = table.loc[one_split(path, others, self.split)]
+        files = table[inputs] if role == "file" else None
+        table = table.loc[one_split(path, others, self.split, files=files)]
         names = {role: f"{role} (unused)", "label": "label (unused)", inputs: role}
         return table.rename(columns=names | ({label: "label"} if label else {}))

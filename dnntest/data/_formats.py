@@ -25,7 +25,7 @@ import importlib.resources
 import pickletools
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ from .._runtime.checks import check_choice
 from .._runtime.progress import progress
 from .._runtime.users_tables import read_table
 from ..core.errors import InputError
+from ._splits import holds_splits, one_split
 
 # %% ../../nbs/data/formats.ipynb #83926d07
 Arrays = tuple[NDArray[Any], NDArray[Any]]
@@ -141,10 +142,27 @@ _INPUTS = ["x", "images", "image", "data", "arr_0"]
 _LABELS = ["y", "labels", "label", "targets", "target", "arr_1"]
 
 
-def _check_for_labels(path: Path, archive: Any, count: int) -> None:
+def _stated_splits(archive: Any, count: int) -> pd.DataFrame:
+    "The arrays that say which split each of so many inputs belongs to, as a table of text."
+    table = pd.DataFrame(index=range(count))
+    for member in archive.zip.infolist():
+        key = member.filename.removesuffix(".npy")
+        is_small = member.file_size <= 1000 + 400 * count  # it has at most a few words for each input
+        if key.lower() in (*_INPUTS, *_LABELS) or key.lower().startswith(("x_", "y_")) or not is_small:
+            continue
+        with suppress(ValueError):  # it holds Python objects, which are never loaded
+            values = np.asarray(archive[key])
+            if values.shape in ((count,), (count, 1)):
+                cells = pd.Series(values.ravel().astype(str), dtype=object)
+                if holds_splits(key, cells):
+                    table[key] = cells
+    return table
+
+
+def _check_for_labels(path: Path, archive: Any, count: int, splits: pd.DataFrame) -> None:
     "Refuse an archive that seems to hold labels under a name that is not known, since it would pass for unlabelled."
     for key in archive.files:
-        if key.lower() in _INPUTS or key.lower().startswith(("x_", "y_")):
+        if key in splits or key.lower() in _INPUTS or key.lower().startswith(("x_", "y_")):
             continue
         values = archive[key]
         if values.shape == (count,) and 1 < len(np.unique(values)) < count:
@@ -163,14 +181,21 @@ def read_npz(path: Path, split: str | None, *, images: bool = True) -> tuple[NDA
     with opened_npz(path) as archive:
         keys = {key.lower(): key for key in archive.files}
         splits = [key[2:] for key in keys if key.startswith("x_")]
-        if splits or split:
+        if splits:
             split = check_choice(f"split of {path.name}", split or ("test" if len(splits) > 1 else splits[0]), splits)
-        wanted = [[f"x_{split}"], [f"y_{split}"]] if split else [_INPUTS, _LABELS]
+        wanted = [[f"x_{split}"], [f"y_{split}"]] if splits else [_INPUTS, _LABELS]
         x, y = (next((np.asarray(archive[keys[name]]) for name in names if name in keys), None) for names in wanted)
-        if x is not None and x.ndim and y is None:
-            _check_for_labels(path, archive, len(x))
-    if x is None or not x.ndim:
-        raise InputError(f"{path} holds {list(keys.values())}. Save the inputs as x and the labels as y.")
+        if x is None or not x.ndim:
+            raise InputError(f"{path} holds {list(keys.values())}. Save the inputs as x and the labels as y.")
+        stated = _stated_splits(archive, len(x))
+        if y is None:
+            _check_for_labels(path, archive, len(x), stated)
+    rows = stated.index if splits else one_split(path, stated, split, noun="array")
+    if len(rows) < len(x):
+        if y is not None and y.shape[:1] != x.shape[:1]:
+            raise InputError(f"{path} has {len(x):,} inputs, but labels of shape {y.shape}. Give one for each.")
+        x = x[rows]
+        y = None if y is None else y[rows]
     if not images or x.ndim < 3:
         return x, y
     if x.dtype.kind in "iu" and x.size and x.min() >= 0 and x.max() <= 255:

@@ -7,7 +7,9 @@ __all__ = ["JSON_LINES", "parsed_json", "json_objects", "json_table"]
 
 # %% ../../nbs/data/json_lines.ipynb #cf558ce2
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ import pandas as pd
 
 from .._runtime.files import printable
 from .._runtime.formats import if_damaged
+from ..core.errors import InputError
+from ._splits import holds_splits
 
 # %% ../../nbs/data/json_lines.ipynb #e1eaa02c
 JSON_LINES = (".jsonl", ".ndjson")
@@ -28,6 +32,12 @@ def parsed_json(text: str) -> Any:
 def json_objects(path: Path, lines: Sequence[str]) -> dict[int, dict[str, Any]]:
     "Each line's object, by the number of the line. A bare string is a `text`."
     objects = {}
+    start = "".join(line.strip()[:100] for line in lines[:5])
+    if re.match(r"\[\s*\{", start):
+        raise InputError(
+            f"{path} holds one JSON list, but JSON Lines has an object on each line. "
+            "Save it so, as pandas does with to_json(orient='records', lines=True)."
+        )
     for number, line in enumerate(lines, 1):
         if line.strip():
             with if_damaged(f'{path}, line {number}: not JSON like {{"text": "a fine film", "label": 1}}. Mend it.'):
@@ -42,7 +52,31 @@ def _cell(value: Any) -> str:
     return "" if value is None else printable(str(value))
 
 
+def _inner_fields(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    "Each single value in the objects within an object, with its keys joined by dots."
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            yield from _inner_fields(value, f"{prefix}{key}.")
+        elif prefix and not isinstance(value, list):
+            yield f"{prefix}{key}", value
+
+
+def _inner_splits(objects: Mapping[int, Mapping[str, Any]]) -> dict[str, "pd.Series[str]"]:
+    "A column for each inner key that states the objects' splits."
+    cells: dict[str, dict[int, str]] = defaultdict(dict)
+    for number, fields in objects.items():
+        for heading, value in _inner_fields(fields):
+            cells[printable(heading)][number] = _cell(value)
+    common = {
+        heading: pd.Series(found, dtype=object) for heading, found in cells.items() if 100 * len(found) >= len(objects)
+    }
+    return {heading: column for heading, column in common.items() if holds_splits(heading, column)}
+
+
 def json_table(objects: Mapping[int, Mapping[str, Any]]) -> pd.DataFrame:
     "The objects as cells of text, as a CSV file would give them."
     rows = [{printable(key): _cell(value) for key, value in fields.items()} for fields in objects.values()]
-    return pd.DataFrame(rows, index=list(objects), dtype=object).fillna("")
+    table = pd.DataFrame(rows, index=list(objects), dtype=object)
+    for heading, splits in _inner_splits(objects).items():
+        table[heading] = splits
+    return table.fillna("")

@@ -27,7 +27,7 @@ from .._runtime.formats import if_damaged
 from .._runtime.users_tables import find_header, heading_key, read_cells
 from ..core.classes import name_key
 from ..core.errors import InputError
-from ._box_files import _by_id, _coco_page, _corners, _Entry, _name
+from ._box_files import _by_id, _check_not_predicted, _coco_page, _corners, _Entry, _ids_in_split, _name
 from ._yolo_settings import _listed_names
 from .folders import _ENDINGS, whole_number
 from .images import _opened, _orientation
@@ -435,16 +435,18 @@ class Outlines:
         return pixels
 
 
-def read_outlines(path: Path) -> tuple[list[Outlines], list[str]]:
+def read_outlines(path: Path, split: str | None = None) -> tuple[list[Outlines], list[str]]:
     "Each image's outlines, and the class names, in a COCO file of up to 200 MB."
     try:
         file = _Entry(str(path), json.loads(read_text(path, limit_mb=200)))
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not COCO's JSON ({error}). Mend it.") from error
     names = {number: entry.read("name", _name, "a name") for number, entry in _by_id(file.listed("categories")).items()}
-    pages = {number: _coco_page(entry) for number, entry in _by_id(file.listed("images")).items()}
+    images = _by_id(file.listed("images"))
+    pages = {number: _coco_page(entry) for number, entry in images.items()}
     outlines = {number: Outlines(page.image, page.size) for number, page in pages.items()}
     annotations = file.listed("annotations")
+    _check_not_predicted(annotations)
     if not any(entry.fields.get("segmentation") for entry in annotations):
         raise InputError(f"No annotation in {path} has a 'segmentation'. Export polygons or runs, or give PNG masks.")
     for entry in annotations:
@@ -454,5 +456,6 @@ def read_outlines(path: Path) -> tuple[list[Outlines], list[str]]:
                 raise InputError(f"{entry.where} has the unknown {key} {number}. Mend it.")
         name = names[category] if entry.fields.get("segmentation") else f"{names[category]} with no outline"
         outlines[image].objects.append((name, entry))
-    used = (name for image in outlines.values() for name, _ in image.objects)
-    return list(outlines.values()), list(dict.fromkeys([*names.values(), *used]))
+    chosen = [outlines[number] for number in _ids_in_split(path, images, split)]
+    used = (name for image in chosen for name, _ in image.objects)
+    return chosen, list(dict.fromkeys([*names.values(), *used]))

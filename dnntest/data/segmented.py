@@ -141,9 +141,7 @@ def _outlined(outlines: Outlines, numbers: dict[str, int], header: _Header) -> P
 
 def _from_coco(source: Source) -> Suite:
     "The images that a COCO file lists, with the background as class 0."
-    if source.split:
-        raise InputError(f"{source.path} has no splits. Leave split out.")
-    outlines, names = read_outlines(source.path)
+    outlines, names = read_outlines(source.path, source.split)
     pages = [Page(one.image) for one in outlines]
     folder = Path(source.images).expanduser() if source.images else image_folder(source.path, pages)
     if folder is None or not folder.is_dir():
