@@ -912,3 +912,27 @@ def test_a_models_answers_in_cocos_form_are_not_the_truth(subject):
     assert len(load_suite(coco_of(images, score=1.0), subject)) == 1
     with pytest.raises(InputError, match="a model's answers"):
         load_suite(coco_of(images, score=0.83), subject)
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+def test_texts_are_read_beside_the_names_of_absent_images(ending):
+    path = table(ending, text=FILMS, label=LABELS, image=[f"post{i}.jpg" for i in range(12)])
+    assert load_suite(path, judge()).texts == FILMS
+    with pytest.raises(InputError, match=r"none of its files is there.*--text-column"):
+        load_suite(path, Subject(lambda x: x, preprocessing=Preprocessing(size=(8, 8))))
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "refusal"),
+    [
+        ("t.jsonl", '[{"text": "fine", "label": 1}]', "one JSON list"),
+        ("data.yaml", "val: images\nnames:\n\t0: car", "line 3.*in place of the tab"),
+        ("data.yaml", "val: images\nnames:\n\xa0\xa00: car", "line 3.*no-break"),
+        ("data.yaml", "val:\xa0images\nnames: [car]", "line 1.*no-break"),
+        ("t.csv", 'text,label\n"a \\"fine\\" film, really",1\n', "line 2.*backslash"),
+        ("t.csv", 'text,label\n"yes, a \\"fine\\" film",1\n', "line 2.*backslash"),
+    ],
+)
+def test_a_slip_of_syntax_is_refused_by_its_cause(file, text, refusal):
+    with pytest.raises(InputError, match=refusal):
+        load_suite(write(file, text))

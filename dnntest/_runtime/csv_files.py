@@ -54,6 +54,9 @@ def rows(path: Path, lines: Sequence[str], delimiter: str = ",", *, start: int =
             if _is_quoted(written):
                 row.quoted.append(len(row.cells))
                 row.cells.append(written[1:-1].replace('""', '"'))
+            elif written.startswith('"') and '\\"' in written:
+                cure = 'Write "" in place of \\".'
+                raise InputError(f"{path}, line {row.line}: in CSV, a backslash does not escape a quote. {cure}")
             elif written.startswith('"') and (written.count('"') < 2 or {delimiter, "\r", "\n"} & set(cell)):
                 cure = "Close it or delete it. Inside quotes, write a quote twice."
                 raise InputError(

@@ -7,6 +7,7 @@ __all__ = [
     "LIMIT_MB",
     "ending_of",
     "holds_texts",
+    "holds_texts_about_absent_images",
     "ids_by_content",
     "with_ids",
     "text_table",
@@ -15,6 +16,7 @@ __all__ = [
 ]
 
 # %% ../../nbs/data/texts.ipynb #00ee82f8
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -40,10 +42,19 @@ from ..core.classes import name_key
 from ..core.errors import InputError
 from ..core.subject import Subject
 from ..core.suite import Origin, Suite
-from ._columns import FILE_NAMES, SECOND_TEXT_NAMES, TEXT_NAMES, Columns, headed
+from ._columns import FILE_NAMES, SECOND_TEXT_NAMES, TEXT_NAMES, Columns, headed, is_prose, told_apart
 from ._json_lines import JSON_LINES, json_objects, json_table
 from ._splits import one_split
-from .folders import _ENDINGS, _check_layout, _id, list_folder, tidied, whole_number
+from dnntest.data.folders import (
+    _ENDINGS,
+    _check_layout,
+    _existing,
+    _id,
+    list_folder,
+    manifest_cells,
+    tidied,
+    whole_number,
+)
 from .readers import renames, warn_of_skipped
 
 # %% ../../nbs/data/texts.ipynb #520b39f0
@@ -96,6 +107,19 @@ def holds_texts(path: Path) -> bool:
 
 
 # %% ../../nbs/data/texts.ipynb #5e902ab9
+def holds_texts_about_absent_images(path: Path) -> bool:
+    "Whether a table has a column of prose, and one of images of which none is on disk, as a table of posts may."
+    if not path.is_file():
+        return False
+    try:
+        table = told_apart(manifest_cells(path, FILE_NAMES, TEXT_NAMES))
+    except InputError:
+        return False
+    names = {name for heading in headed(table, FILE_NAMES) for name in table[heading]} - {""}
+    has_prose = any(is_prose(table[heading]) for heading in headed(table, TEXT_NAMES))
+    return has_prose and not any(os.path.lexists(path.parent / _existing(path.parent, name)) for name in names)
+
+
 def _header(path: Path, lines: list[str], columns: Columns) -> Header | None:
     "The header of a file of texts, if one of its first lines plainly is one."
     texts = [columns.text] if columns.text else [*TEXT_NAMES, *SECOND_TEXT_NAMES]

@@ -24,11 +24,18 @@ def read_settings(path: Path) -> dict[str, Any]:
     "The keys of a YAML file that have a value."
     import yaml
 
+    text = read_text(path, limit_mb=1)
+    for number, line in enumerate(text.split("\n"), 1):
+        if re.match(r" *(?:-|\w+:)?[\xa0\u2000-\u200a\u202f\u3000]+[^\s#]", line):  # YAML takes these for letters
+            raise InputError(f"{path}, line {number}: YAML needs plain spaces, not no-break or wide ones. Retype them.")
     try:
-        settings = yaml.load(read_text(path, limit_mb=1), yaml.BaseLoader)
+        settings = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        raise InputError(f"{path}{f', line {mark.line + 1}' if mark else ''}: this is not YAML. Mend it.") from error
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        is_at_tab = mark is not None and text[mark.index : mark.index + 1] == "\t"
+        cure = "Put spaces in place of the tab." if is_at_tab else "Mend it."
+        raise InputError(f"{place}: this is not YAML. {cure}") from error
     items = settings.items() if isinstance(settings, dict) else ()
     return {key.strip().lower(): value for key, value in items if value not in ("", "null", "~")}
 

@@ -38,7 +38,7 @@ from .._runtime.users_tables import find_header, first_line, read_cells
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.suite import Origin, Suite
-from ._columns import FILE_NAMES, Columns, headed
+from ._columns import FILE_NAMES, TEXT_NAMES, Columns, headed
 from ._json_lines import JSON_LINES, json_objects, json_table
 from .images import _framed, _Header, _header, _holds_floats, unread_pages
 from .readers import for_example, renames, warn_of_skipped
@@ -167,9 +167,11 @@ def list_manifest(
     _check_one_each(path, lines if one_class else {})
     if files and not any(os.path.lexists(path.parent / name) for name in files):
         check_downloaded(path.parent / next(iter(files)))
+        texts = headed(table, TEXT_NAMES)
+        for_texts = f" If the model reads texts, give --text-column {texts[0]!r} or text_column=." if texts else ""
         raise InputError(
             f"{path} has no readable images: none of its files is there, such as {path.parent / next(iter(files))}. "
-            "Give each its whole name, with its ending, and its path from the table's own folder."
+            f"Give each its whole name, with its ending, and its path from the table's own folder.{for_texts}"
         )
     return files
 
@@ -242,6 +244,15 @@ def _check_no_masks(source: Path, files: Collection[str]) -> None:
 
 
 # %% ../../nbs/data/folders.ipynb #f55c13c8
+def _why_no_image(root: Path, name: str, error: InputError) -> str:
+    "Why a file that could not be read as an image is skipped, and what to do about it."
+    if name.lower().endswith((".csv", ".tsv", *JSON_LINES)):
+        return "is a table. If it holds the labels, give its path and not the folder's."
+    if "/" not in name and name.lower().endswith((".txt", ".names", ".json", ".yaml", ".yml")):
+        return "is not an image, and is not read. If it names the classes, name their folders so, or use --rename."
+    return str(error).removeprefix(f"{root / name}: ")
+
+
 def _survey(root: Path, files: Mapping[str, str | None]) -> tuple[dict[str, _Header], dict[str, str]]:
     "The header of each usable file, and why each of the others is not."
     usable = {}
@@ -250,11 +261,7 @@ def _survey(root: Path, files: Mapping[str, str | None]) -> tuple[dict[str, _Hea
         try:
             usable[name] = _header(root / name)
         except InputError as error:
-            table = name.lower().endswith((".csv", ".tsv", *JSON_LINES))
-            reason = str(error).removeprefix(f"{root / name}: ")
-            skipped[name] = (
-                "is a table. If it holds the labels, give its path and not the folder's." if table else reason
-            )
+            skipped[name] = _why_no_image(root, name, error)
     if odd := next((name for name in skipped if _holds_floats(root / name) and "scale" in skipped[name]), None):
         skipped |= {
             name: f"holds floats, as does {odd}, on no known scale." for name in usable if _holds_floats(root / name)

@@ -39,7 +39,7 @@ from . import _formats
 from ._box_layouts import check_no_boxes, check_not_xml, holds_only_boxes
 from ._columns import Columns
 from ._strays import check_no_empty_class, check_strays
-from ._texts import ending_of, holds_texts, text_suite, text_table
+from ._texts import ending_of, holds_texts, holds_texts_about_absent_images, text_suite, text_table
 from .catalogue import Copy, catalogue, fetch
 from .folders import image_columns, image_suite, list_folder, list_manifest, list_pictures
 from .images import read_image
@@ -271,7 +271,10 @@ class _Texts(Reader):
         if source.kind:
             return source.kind == "text"
         has_tokeniser = source.subject is not None and source.subject.tokeniser is not None
-        return has_tokeniser or source.task_inputs == "text" or holds_texts(source.path)
+        if has_tokeniser or source.task_inputs == "text" or holds_texts(source.path):
+            return True
+        may_read_texts = source.subject is not None and source.task_inputs is None and source.preprocessing.assumed
+        return may_read_texts and holds_texts_about_absent_images(source.path)
 
     def read(self, source: Source) -> Suite:
         _check_listing(source, "put the texts in it, under 'text', and give its path")

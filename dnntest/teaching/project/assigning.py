@@ -35,22 +35,41 @@ def folder_name(student: str) -> str:
     return str(regex.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1-", name))  # Windows keeps these
 
 
+_NO_STUDENT = regex.compile(
+    r"[^\p{L}\p{N}]+"  # only marks, such as a dash
+    r"|#[¡¿]?\p{Lu}[\p{Lu}/_.]*(/0)?[!?]?"  # a spreadsheet's error, in any language
+    r"|(?i:n/a|null)|nan|NaN|None|NA|<NA>"  # Nan and Na are people's names
+)
+
+
+def _as_typed(cells: "pd.Series[str]") -> "pd.Series[str]":
+    "The students, with plain spaces, and without the point that a program has given to whole numbers."
+    students = cells.map(lambda cell: regex.sub(r"\p{Zs}", " ", unicodedata.normalize("NFC", cell)).strip())
+    if students.str.fullmatch(r"\d+[.,]\d*[1-9]\d*").any():  # the point belongs to these ids, as in 1.0 and 1.1
+        return students
+    return students.str.replace(r"^(\d+)[.,]00?$", r"\1", regex=True)
+
+
 def read_roster(path: Path) -> list[str]:
     "The students in a table."
     column = read_table(path, {"student": []}, limit_mb=10)["student"]
     if not 0 < len(column) <= 2000:
         raise InputError(f"{path} lists {len(column)} students. Give from 1 to 2,000.")
+    students = _as_typed(column)
     lines: dict[str, object] = {}
-    for line, student in column.items():
-        if not 0 < len(student.strip().encode()) <= 200:
+    for line, student in students.items():
+        if not 0 < len(student.encode()) <= 200:
             raise InputError(f"{path}, line {line}: the student is blank, or over 200 bytes long. Mend that row.")
+        if _NO_STUDENT.fullmatch(student):
+            cure = "Fill in the student's id or whole name, or delete that row."
+            raise InputError(f"{path}, line {line}: {student!r} stands for a missing value, and not a student. {cure}")
         if regex.fullmatch(r"\d[.,]\d+[eE]\+\d+", student):
             cure = "Format the column as text, and fill it in again."
             raise InputError(f"{path}, line {line}: a spreadsheet has shortened a student's id to {student}. {cure}")
-        earlier = lines.setdefault(folder_name(student.strip()).casefold(), line)
+        earlier = lines.setdefault(folder_name(student).casefold(), line)
         if earlier != line:
             raise InputError(f"{path}, lines {earlier} and {line} would share a folder. List each student once, by id.")
-    return [unicodedata.normalize("NFC", student.strip()) for student in column]
+    return list(students)
 
 
 # %% ../../../nbs/teaching/project/assigning.ipynb #28d3b022
