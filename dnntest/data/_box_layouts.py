@@ -136,7 +136,9 @@ def _filled_start(path: Path) -> bytes:
 
 def _has_boxes(path: Path) -> bool:
     "Whether a file holds at least one box, in any format."
-    return is_file_or_stub(path) and (_has_rows(path) or bool(_OTHER_BOXES.search(_filled_start(path))))
+    if not is_file_or_stub(path):
+        return False
+    return _has_rows(path) if path.suffix.lower() == ".txt" else bool(_OTHER_BOXES.search(_filled_start(path)))
 
 
 def check_backgrounds(images: Iterable[Path], labels: Path | None = None) -> None:
