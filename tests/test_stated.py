@@ -752,3 +752,187 @@ def test_a_listed_image_with_no_mask_is_skipped():
     write("d/ImageSets/Segmentation/val.txt", "1\n2\n3\n")
     with pytest.warns(UserWarning, match="Skipped 2 of 3"):
         assert list(load_suite("d", ROADS).origin.skipped) == ["2.png", "the image of 3"]
+
+
+def test_yolos_files_are_found_in_any_letter_case():
+    yolo("images/val/1")
+    write("images/val/2.png")
+    write("labels/val/2.TXT", ROW)
+    write("labels/val/Classes.TXT", "car")
+    assert list(read_boxes("labels/val")["name"]) == ["car", "car"]
+    assert list(read_boxes(write("data.yaml", "val: images/val\nnames: [car]"))["image"]) == ["1.png", "2.png"]
+
+
+@pytest.mark.parametrize("legend", ["labelmap.txt", "id2label.json", "codes.txt"])
+def test_legends_and_lists_are_found_in_any_letter_case(legend):
+    for stem in "12":
+        write_mask("P", stem=stem)
+    write(f"d/{legend.upper()}", LEGENDS[legend])
+    write("d/imagesets/segmentation/val.TXT", "2\n")
+    suite = load_suite("d", ROADS)
+    assert suite.ids == ("2.png",) and suite.y[0].pixels[:3, 0].tolist() == [0, 2, 1]
+
+
+LABELME = json.dumps({"shapes": [{"label": "car", "points": [[1, 1], [9, 1], [9, 9]]}]})
+
+
+@pytest.mark.parametrize("source", ["data.yaml", "labels/val"])
+@pytest.mark.parametrize(
+    ("file", "boxes", "no_boxes"),
+    [
+        ("images/val/2.XML", "<annotation><bndbox><xmin>1</xmin></bndbox></annotation>", "<annotation></annotation>"),
+        ("labels/val/2.json", LABELME, '{"shapes": []}'),
+        ("images/val/2.png.txt", ROW, "a street at night"),
+    ],
+)
+def test_an_image_with_boxes_in_another_file_is_no_background(source, file, boxes, no_boxes):
+    yolo("images/val/1")
+    write("images/val/2.png")
+    write("data.yaml", "val: images/val\nnames: [car]")
+    write(file, no_boxes)
+    assert load_suite(source, kind="scenes").ids == ("1.png", "2.png")
+    write(file, boxes)
+    with pytest.raises(InputError, match=f"no 2.txt.*{Path(file).name} holds boxes"):
+        load_suite(source, kind="scenes")
+
+
+@pytest.mark.parametrize(("file", "outlines"), [("d/1.json", LABELME), ("d/1.txt", "0 0.1 0.1 0.5 0.1 0.5 0.5")])
+def test_a_segmenters_images_are_not_unlabelled_beside_outlines(file, outlines):
+    write("d/1.png")
+    write("d/1.txt", ROW)
+    write("d/1.json", '{"camera": "front", "points": 3}')
+    assert load_suite("d", ROADS).y is None
+    write(file, outlines)
+    with pytest.raises(InputError, match="seems to hold outlines"):
+        load_suite("d", ROADS)
+
+
+@pytest.mark.parametrize("train", ["images/a", "images", "./images/../images/a/", "some.txt"])
+def test_validation_images_that_were_trained_on_must_be_asked_for(train):
+    yolo("images/a/1", "images/b/1")
+    write("some.txt", "./images/a/1.png")
+    write("data.yaml", f"train: {train}\nval: images/a\nnames: [car]")
+    with pytest.raises(InputError, match=r"under 'train' too.*--split val"):
+        load_suite("data.yaml")
+    assert len(load_suite("data.yaml", split="val")) == 1
+    for elsewhere in ("images/b", "gone"):
+        assert len(load_suite(write("data.yaml", f"train: {elsewhere}\nval: images/a\nnames: [car]"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("numbers", "names", "expected"),
+    [
+        ([0, 1, 255], {0: "background", 1: "road", 255: "car"}, [0, 1, 2]),
+        ([0, 255], {0: "road", 255: "car"}, [1, 2]),
+        ([0, 255], {0: "road", 255: "Ignore_Index"}, [1, -1]),
+        ([254, 255], {number: f"thing {number}" for number in range(300)} | {254: "road", 255: "car"}, [1, 2]),
+    ],
+)
+def test_255_is_what_the_legend_calls_it(numbers, names, expected):
+    write("d/images/1.png")
+    Image.fromarray(np.resize(np.uint8(numbers), (64, 64))).save(write("d/masks/1.png"))
+    write("d/id2label.json", json.dumps(names))
+    truth = ROADS.truth(load_suite("d", ROADS))
+    assert truth[0].pixels[0, : len(numbers)].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "expected"),
+    [
+        ("label2id.json", '{"background": 0, "car": 1, "road": 2}', [0, 2, 1]),
+        ("classes.csv", "id,name\n0,background\n1,car\n2,road\n", [0, 2, 1]),
+        ("masks/key.txt", "# number and name\n0 background\n2 road\n1 car\n", [0, 2, 1]),
+        ("labels.txt", "background\nroad\ncar\n", [0, 1, 2]),
+        ("config.yaml", "epochs: 10\nclasses:\n  - background\n  - road\n  - car\n", [0, 1, 2]),
+        ("colours.csv", "id,name,hex\n0,background,black\n1,road,grey\n2,car,red\n", [0, 1, 2]),
+        ("weights.json", '{"car": 2.5, "road": 1.0, "background": 0.1}', [0, 1, 2]),
+        ("seen.csv", "file,most,least\n1.png,road,car\n", [0, 1, 2]),
+        ("README.txt", "car\nroad\n", [0, 1, 2]),
+        ("labels.txt", "background\ncar\nroad\n", None),
+        ("labels.txt", "unlabelled\nbackground\nroad\ncar\n", None),
+        ("meta.json", '{"classes": [{"id": 1, "name": "car"}, {"id": 2, "name": "road"}]}', None),
+    ],
+)
+def test_a_legend_under_another_name_is_read_or_refused(file, text, expected):
+    write_mask("L")
+    write(f"d/{file}", text)
+    if expected:
+        assert load_suite("d", ROADS).y[0].pixels[:3, 0].tolist() == expected
+    else:
+        with pytest.raises(InputError, match=f"{file} names the model's classes"):
+            load_suite("d", ROADS)
+
+
+@pytest.mark.parametrize("task", ["classification", "detection", "segmentation"])
+def test_each_further_page_of_a_tiff_is_skipped(task):
+    page = Image.open(write("d/1.png"))
+    page.save("d/scans.TIF", save_all=True, append_images=[page, page.reduce(4), page])
+    page.save("d/phone.jpg", "MPO", save_all=True, append_images=[page])
+    with pytest.warns(UserWarning, match="Skipped 2 of 5"):
+        suite = load_suite("d", Subject(lambda x: x, task=task, classes=["road", "car"]))
+    assert list(suite.origin.skipped) == ["scans.TIF, page 2", "scans.TIF, page 3"]
+
+
+def coco_of(images, **more):
+    outline = {"category_id": 1, "bbox": [1, 1, 8, 8], "segmentation": [[1, 1, 9, 1, 9, 9, 1, 9]]} | more
+    listed = [{"id": i, **image} for i, image in enumerate(images)]
+    marks = [{"image_id": i, **outline} for i in range(len(images))]
+    categories = [{"id": 1, "name": "car"}]
+    return write("coco.json", json.dumps({"images": listed, "annotations": marks, "categories": categories}))
+
+
+def test_splits_are_known_in_paths_keys_and_arrays():
+    splits = ["train", "test", "train", "train"]
+    paths = [write(f"photos/{split}/{i}.png").as_posix() for i, split in enumerate(splits)]
+    images = [{"file_name": write(f"{i}.png").name, "split": split} for i, split in enumerate(splits)]
+    np.savez("a.npz", x=np.zeros((4, 8, 8)), y=[0, 1, 0, 0], subset=splits, notes=np.array([{}] * 4))
+    sources = [
+        (table("csv", file=paths, label=list("abab")), None, "the folder of each file"),
+        (table("jsonl", text=FILMS[:4], label=LABELS[:4], meta=[{"split": one} for one in splits]), None, "meta.split"),
+        (coco_of(images), None, "key 'split'"),
+        (coco_of(images), ROADS, "key 'split'"),
+        ("a.npz", None, "array 'subset'"),
+    ]
+    for source, subject, divider in sources:
+        with pytest.raises(InputError, match=f"mixes training.*{divider}"):
+            load_suite(source, subject)
+        assert len(load_suite(source, subject, split="test")) == 1
+    assert load_suite("a.npz", split="test").y.tolist() == [1]
+    assert len(load_suite(table("csv", file=paths, label=list("abab"), split="test"))) == 4
+
+
+def test_a_class_called_train_is_no_split():
+    paths = [write(f"test/{name}/1.png").as_posix() for name in ("train", "bus")]
+    assert len(load_suite(table("csv", file=paths, label=["train", "bus"]))) == 2
+
+
+@pytest.mark.parametrize("subject", [None, ROADS])
+def test_a_models_answers_in_cocos_form_are_not_the_truth(subject):
+    images = [{"file_name": write("1.png").name}]
+    assert len(load_suite(coco_of(images, score=1.0), subject)) == 1
+    with pytest.raises(InputError, match="a model's answers"):
+        load_suite(coco_of(images, score=0.83), subject)
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+def test_texts_are_read_beside_the_names_of_absent_images(ending):
+    path = table(ending, text=FILMS, label=LABELS, image=[f"post{i}.jpg" for i in range(12)])
+    assert load_suite(path, judge()).texts == FILMS
+    with pytest.raises(InputError, match=r"none of its files is there.*--text-column"):
+        load_suite(path, Subject(lambda x: x, preprocessing=Preprocessing(size=(8, 8))))
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "refusal"),
+    [
+        ("t.jsonl", '[{"text": "fine", "label": 1}]', "one JSON list"),
+        ("data.yaml", "val: images\nnames:\n\t0: car", "line 3.*in place of the tab"),
+        ("data.yaml", "val: images\nnames:\n\xa0\xa00: car", "line 3.*no-break"),
+        ("data.yaml", "val:\xa0images\nnames: [car]", "line 1.*no-break"),
+        ("t.csv", 'text,label\n"a \\"fine\\" film, really",1\n', "line 2.*backslash"),
+        ("t.csv", 'text,label\n"yes, a \\"fine\\" film",1\n', "line 2.*backslash"),
+    ],
+)
+def test_a_slip_of_syntax_is_refused_by_its_cause(file, text, refusal):
+    with pytest.raises(InputError, match=refusal):
+        load_suite(write(file, text))

@@ -7,6 +7,8 @@ __all__ = [
     "check_no_boxes",
     "check_not_xml",
     "holds_only_boxes",
+    "check_backgrounds",
+    "check_no_outlines",
     "Found",
     "read_pages",
     "pictures_in",
@@ -20,16 +22,24 @@ import os
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, product
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from .._runtime.checks import check_choice
-from .._runtime.files import check_downloaded, is_file_or_stub, read_text, real_name
+from .._runtime.files import check_downloaded, in_any_case, is_file_or_stub, read_text, real_name
 from ..core.errors import InputError
 from ._box_files import Page, read_coco, read_voc, read_yolo
-from ._yolo_settings import labels_for, names_in, names_near, numbers_in, read_settings, split_images
+from dnntest.data._yolo_settings import (
+    check_held_out,
+    labels_for,
+    names_in,
+    names_near,
+    numbers_in,
+    read_settings,
+    split_images,
+)
 from .folders import _ENDINGS, _wanted, list_folder, list_pictures
 
 # %% ../../nbs/data/box_layouts.ipynb #3b293eb4
@@ -71,7 +81,7 @@ def _annotation_files(folder: Path) -> dict[tuple[Path, str], list[Path]]:
         elif ending in (".json", ".jsonl", ".csv", ".tsv") and _OTHER_BOXES.search(_start(path, 100_000)):
             unread.append(path)
         elif ending == ".xml" or (
-            ending == ".txt" and "ImageSets" not in path.parts and (not listing or _has_rows(path))
+            ending == ".txt" and "imagesets" not in map(str.lower, path.parts) and (not listing or _has_rows(path))
         ):
             found[path.parent, ending].append(path)
     holds_boxes: dict[str, Callable[[Path], object]] = {
@@ -110,6 +120,54 @@ def holds_only_boxes(folder: Path) -> bool:
     return any(starts) and all(_ROW.match(start) or _TAG.search(start) for start in starts if start)
 
 
+# %% ../../nbs/data/box_layouts.ipynb #e062ae02
+_EMPTY_FIELD = re.compile(rb'"\w+"\s*:\s*(?:\[\s*\]|\{\s*\}|null)')
+_OUTLINES = re.compile(
+    rb'"(?:shapes|regions|polygons?|polygonlabels|poly2d|points|segmentation)"\s*:\s*[\[{]'  # JSON
+    rb"|all_points_x|<(?:polygon|mask)[\s>]"  # VIA's tables, and XML
+)
+_POLYGON_ROW = re.compile(rb"(?m)^\W*\d+(?:[ \t]+[01]?\.\d+){6}")
+
+
+def _filled_start(path: Path) -> bytes:
+    "The start of a file, without any empty fields of JSON, which a tool writes for an image with no objects."
+    return _EMPTY_FIELD.sub(b"", _start(path, 100_000))
+
+
+def _has_boxes(path: Path) -> bool:
+    "Whether a file holds at least one box, in any format."
+    if not is_file_or_stub(path):
+        return False
+    return _has_rows(path) if path.suffix.lower() == ".txt" else bool(_OTHER_BOXES.search(_filled_start(path)))
+
+
+def check_backgrounds(images: Iterable[Path], labels: Path | None = None) -> None:
+    "Raise if any of these images has boxes in a file beside it, or among the `labels`, by default YOLO's for it."
+    owners = {}
+    for image in images:
+        for folder in (image.parent, labels or labels_for(image.parent)):
+            for stem, ending in product((image.stem, image.name), (".txt", ".xml", ".json", ".csv")):
+                owners[folder / f"{stem}{ending}"] = image
+    for file, image in zip(in_any_case(*owners), owners.values(), strict=True):
+        if _has_boxes(file):
+            raise InputError(
+                f"{image} has no {image.stem}.txt among the labels, so it would be taken to have no objects, but "
+                f"{file} holds boxes. Save them as YOLO's rows under that name, or export every image in one format."
+            )
+
+
+def check_no_outlines(file: Path) -> None:
+    "Raise if a file among a segmenter's unlabelled images holds outlines."
+    ending = file.suffix.lower()
+    if ending not in (".json", ".jsonl", ".xml", ".csv", ".txt") or not is_file_or_stub(file):
+        return
+    if (_POLYGON_ROW if ending == ".txt" else _OUTLINES).search(_filled_start(file)):
+        raise InputError(
+            f"{file} seems to hold outlines, in a format that cannot be read. Export them as COCO's JSON or as PNG "
+            "masks; or to audit with no masks, move such files away."
+        )
+
+
 # %% ../../nbs/data/box_layouts.ipynb #0079eccf
 class Found(NamedTuple):
     """Annotations, and the `place` where they are. If they state their images' `folder`, each page has its exact file.
@@ -131,18 +189,23 @@ def _note_made_up_names(pages: Sequence[Page], label_files: Mapping[str, Path]) 
             page.named_after = label_files[page.image].name
 
 
-def _stated_split(path: Path, settings: dict[str, Any], split: str) -> Found:
-    "The annotations of the images that YOLO's settings list under `split`."
+def _stated_split(path: Path, settings: dict[str, Any], chosen: str | None) -> Found:
+    "The annotations of the images that YOLO's settings list under the `chosen` split, by default `val`."
+    split = chosen or "val"
     folder, images = split_images(path, settings, split)
-    files = {image.relative_to(folder).as_posix(): labels_for(image.parent) / f"{image.stem}.txt" for image in images}
+    if not chosen:
+        check_held_out(path, settings, images)
+    label_files = in_any_case(*(labels_for(image.parent) / f"{image.stem}.txt" for image in images))
+    files = {image.relative_to(folder).as_posix(): file for image, file in zip(images, label_files, strict=True)}
     if not any(map(is_file_or_stub, files.values())):
         example = next(iter(files.values()))
         raise InputError(f"{path}, key {split!r}: no image has a file of labels, such as {example}. Put them there.")
+    check_backgrounds(image for image, file in zip(images, label_files, strict=True) if not is_file_or_stub(file))
     without_image = {}
     if len(images) == len(list_pictures(folder)):  # the split is the whole folder
-        labels = labels_for(folder)
+        [labels] = in_any_case(labels_for(folder))
         used = set(files.values())
-        lone = [name for name in list_folder(labels) if name.endswith(".txt") and labels / name not in used]
+        lone = [name for name in list_folder(labels) if name.lower().endswith(".txt") and labels / name not in used]
         without_image = {f"{name[:-4]}.jpg": labels / name for name in lone if _has_rows(labels / name)}
     pages, names = read_yolo(files | without_image, names_in(path, settings) or numbers_in(path, settings))
     _note_made_up_names(pages, without_image)
@@ -160,7 +223,7 @@ def _voc_lists(place: Path, annotated: set[str]) -> dict[str, set[str]]:
     "The stems of the images that `ImageSets/Main` lists for each split. Those that are `annotated` have XML files."
     lists = {}
     for name in ("val", "test", "train", "trainval"):
-        listing = place.absolute().parent / "ImageSets" / "Main" / f"{name}.txt"
+        [listing] = in_any_case(place.absolute().parent / "ImageSets" / "Main" / f"{name}.txt")
         if is_file_or_stub(listing):
             entries = {line.strip() for line in read_text(listing, limit_mb=10).split("\n")} - {""}
             lists[name] = {_listed_stem(entry, annotated) for entry in entries}
@@ -203,8 +266,8 @@ def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | No
     found = _annotation_files(folder)
     labels = labels_for(folder.absolute())
     if not found and labels != folder.absolute():
-        found = _annotation_files(labels)
-    if split and [ending for _, ending in found] != [".xml"]:
+        found = _annotation_files(*in_any_case(labels))
+    if split and [ending for _, ending in found] not in ([".xml"], [".json"]):
         raise InputError(f"{folder} has no folder {split!r}. Leave split out.")
     if not found:
         return None
@@ -218,23 +281,21 @@ def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | No
         _note_made_up_names(pages, label_files)
         return Found(place, pages, classes)
     if ending == ".json":
-        return Found(place, *read_coco(place))
+        return Found(place, *read_coco(place, split))
     kept, unannotated = _voc_split(place, files, split)
     return Found(place, *read_voc(kept), unannotated=unannotated)
 
 
 def read_pages(source: Path, split: str | None = None) -> Found | None:
-    "The annotations in a file or a folder, or `None` if a folder has none. `split` is YOLO's or VOC's."
+    "The annotations in a file or a folder, or `None` if a folder has none."
     if source.is_dir():
         return _in_folder(source, split=split)
     check_not_xml(source)
     if source.suffix.lower() not in (".yaml", ".yml"):
-        if split:
-            raise InputError(f"{source} has no splits. Leave split out.")
-        return Found(source, *read_coco(source))
+        return Found(source, *read_coco(source, split))
     settings = read_settings(source)
     if split or settings.keys() & {"path", "train", "val", "validation", "test"}:
-        return _stated_split(source, settings, split or "val")
+        return _stated_split(source, settings, split)
     names = names_in(source, settings)
     found = None if names is None else _in_folder(source.parent, names)
     if found is None:

@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .._runtime.files import is_file_or_stub, read_text
+from .._runtime.files import in_any_case, is_file_or_stub, read_text
 from .._runtime.items import Items
 from .._runtime.progress import progress
 from .._runtime.rows import UnreadableError
@@ -26,7 +26,7 @@ from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
 from ..core.suite import Origin, Suite
 from ._box_files import Page
-from ._box_layouts import _is_coco, file_for, image_folder, pictures_in
+from ._box_layouts import _is_coco, check_no_outlines, file_for, image_folder, pictures_in
 from dnntest.data.folders import (
     _HOLDERS,
     _MASK,
@@ -40,8 +40,8 @@ from dnntest.data.folders import (
     list_folder,
     list_pictures,
 )
-from .images import _framed, _Header, _opened, _orientation, _turned
-from .mask_files import Legend, Outlines, Pixels, PngMasks, legend_in, read_outlines
+from .images import _framed, _Header, _opened, _orientation, _turned, unread_pages
+from .mask_files import Legend, Outlines, Pixels, PngMasks, legend_in, means_no_class, read_outlines
 from .readers import Reader, Source, check_no_renames, for_example, renames, warn_of_skipped
 from ..modalities.scenes import scene_rows
 from ..tasks.masks import IGNORED, Mask
@@ -122,7 +122,8 @@ def _suite(
     skipped |= {f"the image of {name}": "is missing." for name in missing}
     if not usable:
         raise InputError(f"None of the images in {folder} can be used. {for_example(skipped)}")
-    warn_of_skipped(skipped, len(files) + len(missing), "file")
+    skipped |= unread_pages(folder, usable)
+    warn_of_skipped(skipped, len(usable) + len(skipped), "file")
     place = source.path.absolute().name
     origin = Origin(place, place, len(usable), source.split, skipped=skipped)
     images = _images(folder.absolute(), usable, source.preprocessing)
@@ -140,9 +141,7 @@ def _outlined(outlines: Outlines, numbers: dict[str, int], header: _Header) -> P
 
 def _from_coco(source: Source) -> Suite:
     "The images that a COCO file lists, with the background as class 0."
-    if source.split:
-        raise InputError(f"{source.path} has no splits. Leave split out.")
-    outlines, names = read_outlines(source.path)
+    outlines, names = read_outlines(source.path, source.split)
     pages = [Page(one.image) for one in outlines]
     folder = Path(source.images).expanduser() if source.images else image_folder(source.path, pages)
     if folder is None or not folder.is_dir():
@@ -179,7 +178,7 @@ def _stem(name: str) -> str:
 def _voc_listing(masks: Path, split: str | None) -> set[str] | None:
     "The stems that Pascal VOC lists for the split, by default `val` or else `test`, if there is such a list."
     for name in [split] if split else ["val", "test"]:
-        listing = masks.absolute().parent / "ImageSets" / "Segmentation" / f"{name}.txt"
+        [listing] = in_any_case(masks.absolute().parent / "ImageSets" / "Segmentation" / f"{name}.txt")
         if is_file_or_stub(listing):
             return {line.strip() for line in read_text(listing, limit_mb=10).split("\n")} - {""}
     return None
@@ -211,17 +210,17 @@ def _mask_files(folder: Path, pictures: Iterable[str], stems: set[str]) -> tuple
     return found, spare
 
 
-def _legend_near(masks: Path, split: str) -> Legend | None:
-    "The legend for a folder of `masks`, which may have a folder for the `split`."
+def _legend_near(masks: Path, split: str, classes: Sequence[str]) -> Legend | None:
+    "The legend for a folder of `masks`, which may have a folder for the `split`. The model has these `classes`."
     masks = masks.absolute()
     folders = [masks / split, masks, masks.parent]
     if {masks.name.lower(), masks.parent.name.lower()} & _SPLITS:
         folders.append(masks.parent.parent)
-    return legend_in(folders)
+    return legend_in(list(dict.fromkeys(folders)), classes)
 
 
 def _png_classes(source: Source, reader: PngMasks) -> list[str] | None:
-    "The names of the numbers that were read, if there is a legend."
+    "The names of the numbers that were read, if there is a legend. If 255 is a class that stands apart, it is last."
     legend = reader.legend
     if legend is None:
         check_no_renames(source.rename, "PNG masks hold numbers, so they have no names to change")
@@ -234,13 +233,29 @@ def _png_classes(source: Source, reader: PngMasks) -> list[str] | None:
             "In its place put a class_names.txt, with the name of each number on a line of its own, from 0."
         )
     in_the_masks = {number for of_one_mask in reader.numbers for number in of_one_mask}
-    highest = max(in_the_masks - {255}, default=0)  # 255 marks a pixel to be ignored
+    highest = max(in_the_masks - {255}, default=0)
     if highest >= len(names):
         raise InputError(
             f"A mask holds {highest}, but {legend.file} names {len(names)} classes. Name every one, from 0."
         )
-    rename = renames("annotated class", source.rename, names)
-    return [rename.get(name, name) for name in names]
+    apart = [legend.name_of_255] if legend.name_of_255 and len(names) <= 255 else []
+    rename = renames("annotated class", source.rename, [*names, *apart])
+    known = set(map(name_key, source.classes))
+    renamed_apart = [rename.get(name, name) for name in apart]
+    last = [name for name in renamed_apart if name_key(name) in known or not means_no_class(name)]
+    return [rename.get(name, name) for name in names] + last
+
+
+def _class_of_255(reader: PngMasks, names: Sequence[str]) -> int:
+    "The place among the classes' `names` of the pixels that hold 255, or `IGNORED`."
+    if reader.are_black_and_white():
+        return 1
+    if reader.legend is None or not reader.legend.name_of_255:
+        return IGNORED
+    count = len(reader.legend.names)
+    if count > 255:
+        return 255
+    return count if len(names) > count else IGNORED
 
 
 def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
@@ -266,7 +281,8 @@ def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
     mask_files, spare = _mask_files(mask_place, pictures, stems)
     if listed is None and not split:
         _check_not_mixed(masks, set(mask_files))
-    reader = PngMasks(_legend_near(masks, split) if source.classes else None)  # its names need names to match
+    legend = _legend_near(masks, split, source.classes) if source.classes else None  # its names need names to match
+    reader = PngMasks(legend)
 
     def read(file: Path, header: _Header) -> Pixels:
         return reader.read(file)
@@ -275,7 +291,7 @@ def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
     suite = _suite(source, image_place, files, reads, spare if listed is None else sorted(listed - stems))
     is_binary = reader.are_black_and_white()
     names = _png_classes(source, reader)
-    meaning = torch.tensor(1 if is_binary else IGNORED).short()
+    meaning = torch.tensor(_class_of_255(reader, names or ())).short()
     labels = Items(replace(mask, classes=mask.classes.where(mask.classes != 255, meaning)) for mask in suite.y or ())
     return suite.replace(y=labels, classes=(BACKGROUND, FOREGROUND) if is_binary else names)
 
@@ -286,9 +302,12 @@ def _without_masks(source: Source) -> Suite:
     if source.split:
         raise InputError(f"{folder} has no folder {source.split!r}. Leave split out.")
     check_no_renames(source.rename, f"{folder} has no masks, so it has no names to change")
-    for name in list_folder(folder):
+    names = list_folder(folder)
+    for name in names:
         if name.lower().endswith(".json") and _is_coco(folder / name):
             raise InputError(f"{folder} holds COCO's annotations. Give the path of {name}.")
+    for name in names:
+        check_no_outlines(folder / name)
     files = list(list_pictures(folder))
     holders = {part.lower() for name in files for part in (folder.absolute().name, *name.split("/")[:-1])}
     stems = Counter(PurePosixPath(name).stem for name in files)
