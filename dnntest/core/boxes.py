@@ -21,7 +21,7 @@ __all__ = [
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,10 +30,7 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from .._runtime.items import Items
-from .answers import Answer
-
-if TYPE_CHECKING:
-    from dnntest.core.transformation import Transformation
+from .answers import Answer, PictureChange
 
 # %% ../../nbs/core/boxes.ipynb #3663caf1
 _POINTS = 16
@@ -179,7 +176,7 @@ class Boxes(Answer):
 
     rows: Tensor
 
-    def after(self, change: "Transformation", extent: float) -> "Boxes":
+    def after(self, change: PictureChange, extent: float) -> "Boxes":
         "These objects once their image has had the `change`. One that may be a quarter hidden need not be found."
         table = unpack(self)
         if not len(table) or not change.moves:

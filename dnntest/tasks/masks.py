@@ -80,14 +80,14 @@ class Mask(Answer):
         are_whole = not pixels.is_floating_point() or bool((pixels.frac() == 0).all())
         return Mask.of(pixels) if pixels.ndim == 2 and pixels.numel() and are_whole else None
 
-    def after(self, change: Transformation, extent: float) -> "Mask":
+    def after(self, change: PictureChange, extent: float) -> "Mask":
         forward = change.placement(extent, self.height, self.width)
         if forward is None:
             return self
         square = torch.cat([forward.double(), torch.tensor([[0.0, 0, 1]]).double()])
         return Mask.of(resampled(self.pixels, square.inverse()[:2], self.height, self.width))
 
-    def covered(self, change: Transformation, extent: float, seed: int | None) -> "Mask":
+    def covered(self, change: PictureChange, extent: float, seed: int | None) -> "Mask":
         cover = None if seed is None else change.cover(extent, seed, self.height, self.width)
         if cover is not None:
             return Mask.of(self.pixels.masked_fill(cover, IGNORED))
