@@ -196,7 +196,7 @@ def _count_pages(path: Path) -> int:
         pages = [image.size]
         try:
             for frame in islice(ImageSequence.Iterator(image), 1, None):
-                is_marked = frame.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _COPY_OR_MASK
+                is_marked = frame.getexif().get(ExifTags.Base.NewSubfileType, 0) & _COPY_OR_MASK
                 if not is_marked and not _is_scaled_down(frame.size, pages[-1]):
                     pages.append(frame.size)
         except Exception:  # Pillow's parsers raise many kinds

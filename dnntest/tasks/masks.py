@@ -16,9 +16,8 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from ..core.answers import Answer
+from ..core.answers import Answer, PictureChange
 from ..core.errors import InputError
-from ..core.transformation import Transformation
 
 # %% ../../nbs/tasks/masks.ipynb #931008ce
 IGNORED = -1
