@@ -586,6 +586,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'dnntest/audit/baseline.py'),
                                         'dnntest.audit.baseline._answer_changes': ( 'audit/baseline.html#_answer_changes',
                                                                                     'dnntest/audit/baseline.py'),
+                                        'dnntest.audit.baseline._has_source_among': ( 'audit/baseline.html#_has_source_among',
+                                                                                      'dnntest/audit/baseline.py'),
                                         'dnntest.audit.baseline._keyed': ('audit/baseline.html#_keyed', 'dnntest/audit/baseline.py'),
                                         'dnntest.audit.baseline._lost_classes': ( 'audit/baseline.html#_lost_classes',
                                                                                   'dnntest/audit/baseline.py'),

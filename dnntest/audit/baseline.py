@@ -226,10 +226,15 @@ def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image", hi
 
 
 # %% ../../nbs/audit/baseline.ipynb #5e091755
+def _has_source_among(tests: pd.DataFrame, ids: Collection[str]) -> "pd.Series[bool]":
+    "A mask of the tests whose source is one of these `ids`. Spaces around an id do not survive a CSV file."
+    return tests["source"].str.strip().isin([item.strip() for item in ids])
+
+
 def _absent_classes(before: pd.DataFrame, ids: Collection[str], noun: str) -> list[Check]:
     "An undecided check if the baseline has a class of which this audit, with these input `ids`, has no input."
     classed = before[before["class"] != ""]
-    is_given = classed["source"].str.strip().isin([item.strip() for item in ids])
+    is_given = _has_source_among(classed, ids)
     absent = sorted(set(classed["class"]) - set(classed["class"][is_given]))
     if not absent:
         return []
@@ -329,7 +334,7 @@ def _absent_inputs(baseline: Baseline, tests: pd.DataFrame, ids: Collection[str]
 
     It passes only if the comparison would pass with all their tests counted as failures.
     """
-    is_given = baseline.tests["source"].str.strip().isin([item.strip() for item in ids])
+    is_given = _has_source_among(baseline.tests, ids)
     absent = baseline.tests[~is_given].assign(failed=True, valid_failure=True, weight=1.0)
     if absent.empty:
         return []
