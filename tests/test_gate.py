@@ -170,8 +170,10 @@ def test_a_baseline_notices_a_class_that_is_no_longer_given():
     many = Suite(SHADES.repeat(2, 1, 1, 1), [0, 1] * 40)
     options = MILD | {"tests": 160, "reference": GREYS[:1]}
     before = audit(meter(), many, **options).save("before")
-    [held] = [c for c in audit(meter(), many[::2], **options).checks(baseline=before) if c.outcome != "passed"]
-    assert held.outcome == "undecided" and "none of the baseline's images of light" in held.message
+    checks = audit(meter(), many[::2], **options).checks(baseline=before)
+    [absent_class, absent_inputs] = [check for check in checks if check.outcome != "passed"]
+    assert absent_class.outcome == "undecided" and "none of the baseline's images of light" in absent_class.message
+    assert absent_inputs.outcome == "undecided" and "lacks 40 of the baseline's 80" in absent_inputs.message
 
 
 def test_a_baseline_notices_inputs_that_are_no_longer_given():
@@ -182,6 +184,33 @@ def test_a_baseline_notices_inputs_that_are_no_longer_given():
     assert outcomes(audit(meter(), greys[1:], **options), baseline="old") == {"passed"}
     last = audit(meter(), greys[35:], **options).checks(baseline="old")[-1]
     assert last.outcome == "undecided" and "lacks 35 of the baseline's 120 images" in last.message
+
+
+def many_greys(count, side=1, offset=0):
+    labels = torch.arange(count) % 2
+    shades = 0.25 + 0.35 * labels + torch.arange(count) / (16 * count) + offset
+    return Suite(shades.view(-1, 1, 1, 1).repeat(1, 1, side, side), labels, classes=GREYS.classes)
+
+
+def test_a_baseline_does_not_pair_other_images_that_have_the_same_ids_but_allows_another_size():
+    options = {"tests": 240, "transformations": {Brightness(): (-0.1, 0.1)}}
+    audit(meter(), many_greys(120), **options).save("old")
+    assert outcomes(audit(meter(), many_greys(120, side=2), **options), baseline="old") == {"passed"}
+    assert outcomes(audit(meter(), many_greys(120, offset=0.03), **options), baseline="old") == {"undecided"}
+
+
+def test_losses_that_each_pass_a_baseline_are_judged_together():
+    greys = many_greys(400)
+    options = {"tests": 800, "transformations": {Brightness(): (-0.1, 0.1)}}
+    audit(meter(), greys, **options).save("old")
+
+    def against_old(absent, skipped):
+        origin = Origin("greys", "memory", 400, skipped=dict.fromkeys(greys.ids[absent : absent + skipped], "damaged"))
+        rest = greys[absent + skipped :].replace(origin=origin)
+        return outcomes(audit(meter(), rest, **options), baseline="old")
+
+    assert against_old(absent=4, skipped=0) == against_old(absent=0, skipped=4) == {"passed"}
+    assert "undecided" in against_old(absent=4, skipped=4)
 
 
 @pytest.mark.parametrize("replaced", [0, 35, 120])

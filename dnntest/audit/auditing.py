@@ -29,7 +29,7 @@ from ..diagnosis import Diagnosis, answer_table, find_duplicates, find_shortcuts
 from ..diagnosis.duplicates import IN_REFERENCE
 from ..diagnosis.slices import check_columns
 from ..preflight import Answered, SetUp, check_set_up
-from ..preflight.checking import with_model_labels
+from ..preflight.checking import how_framed, with_model_labels
 from ..preflight.photos import past_unreadable, readable_within
 from ..preflight.tuned_on import untuned, weights_hash
 from ..testing import Budget, Materials, Tester, Timer, ValidityCheck, ladders, sweep
@@ -116,7 +116,12 @@ def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tu
         supplied=own_findings,
         clean=answer_table(subject, set_up.clean.suite, outputs=set_up.clean.outputs),
         answers=CleanAnswers(
-            set_up.clean.suite.ids, set_up.clean.answers, subject.task.name, subject.classes or (), set_up.hashes
+            set_up.clean.suite.ids,
+            set_up.clean.answers,
+            subject.task.name,
+            subject.classes or (),
+            set_up.hashes,
+            how_framed(subject, set_up.clean.suite),
         ),
         objects=results.objects,
         scores=results.scores(),

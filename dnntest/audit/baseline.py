@@ -43,7 +43,7 @@ from ..core.errors import InputError
 from ..core.finding import Finding
 from ..core.task import Task
 from ..reporting import Check
-from ..reporting.checks import FEWEST, worst_outcome
+from ..reporting.checks import FEWEST
 from ..reporting.drops import agreement_check, drop_checks, lost_class_check, per_input
 from ..reporting.folders import ANSWERS
 
@@ -54,7 +54,8 @@ class CleanAnswers:
     """A model's `answers` to the unchanged inputs with these `ids`, stored so that a later audit can compare.
 
     `task` is the name of its task, and `classes` are the names of its classes, if it has any. `hashes` has a hash of
-    each input's contents, unless the audit is from before they were stored.
+    each input's contents, unless the audit is from before they were stored. An image is hashed as the model sees it, so
+    `framing` says how images were resized and cropped.
     """
 
     ids: tuple[str, ...]
@@ -62,6 +63,17 @@ class CleanAnswers:
     task: str
     classes: tuple[str, ...] = ()
     hashes: tuple[str, ...] = ()
+    framing: str = ""
+
+    def replaced_since(self, earlier: "CleanAnswers") -> set[str]:
+        """The ids that an `earlier` audit had for other inputs, as when the ids are row numbers of an edited table.
+
+        If the two framed their images differently, the hashes say nothing, and none is called replaced.
+        """
+        if not (self.hashes and earlier.hashes) or self.framing != earlier.framing:
+            return set()
+        then = dict(zip(earlier.ids, earlier.hashes, strict=True))
+        return {item for item, now in zip(self.ids, self.hashes, strict=True) if then.get(item, now) != now}
 
     def without(self, ids: Collection[str]) -> "CleanAnswers":
         "The answers to all but these inputs."
@@ -78,7 +90,7 @@ class CleanAnswers:
         are_objects = not isinstance(self.answers, Tensor)
         answers = np.frombuffer(dumps(self.answers), np.uint8) if are_objects else self.answers.numpy()
         names = {"ids": np.array(self.ids, str), "task": self.task, "classes": np.array(self.classes, str)}
-        names["hashes"] = np.array(self.hashes, str)
+        names |= {"hashes": np.array(self.hashes, str), "framing": self.framing}
         np.savez_compressed(path, answers=answers, objects=are_objects, **cast(dict[str, Any], names))
 
     @staticmethod
@@ -92,7 +104,9 @@ class CleanAnswers:
             if task == "detection" and isinstance(answers, Tensor):  # format 3 held boxes as padded rows
                 answers = from_padded_rows(answers)
             hashes = tuple(saved["hashes"].tolist()) if "hashes" in saved else ()
-            return CleanAnswers(tuple(saved["ids"].tolist()), answers, task, tuple(saved["classes"].tolist()), hashes)
+            ids = tuple(saved["ids"].tolist())
+            classes = tuple(saved["classes"].tolist())
+            return CleanAnswers(ids, answers, task, classes, hashes, str(saved.get("framing", "")))
 
 
 # %% ../../nbs/audit/baseline.ipynb #094a5984
@@ -304,9 +318,12 @@ def same_answers(before: CleanAnswers | None, now: CleanAnswers | None, task: Ta
 
 
 # %% ../../nbs/audit/baseline.ipynb #c11cfa1c
-def _missing_tests_as_failures(before: pd.DataFrame, gaps: EvidenceGaps) -> pd.DataFrame:
-    "The baseline's tests that this audit skipped or got no answer for, all marked as failed: the worst case."
-    lost = before["source"].isin([*gaps.preflight.skipped, *gaps.preflight.errors, *gaps.preflight.unparsed])
+def _missing_tests_as_failures(before: pd.DataFrame, gaps: EvidenceGaps, absent: Collection[str]) -> pd.DataFrame:
+    """The worst case: the baseline's tests that this audit has no answer for, all marked as failed.
+
+    This audit skipped them, or got no answer, or was not given their inputs, whose ids are in `absent`.
+    """
+    lost = before["source"].isin([*gaps.preflight.skipped, *gaps.preflight.errors, *gaps.preflight.unparsed, *absent])
     lost |= before["property"].isin(gaps.untested)
     earlier, unanswered = (
         pd.MultiIndex.from_arrays([table["source"], table["property"], table["extent"].map("{:.5g}".format)])
@@ -315,36 +332,15 @@ def _missing_tests_as_failures(before: pd.DataFrame, gaps: EvidenceGaps) -> pd.D
     return before[lost | earlier.isin(unanswered)].assign(failed=True, valid_failure=True, weight=1.0)
 
 
-def _replaced_inputs(before: CleanAnswers | None, now: CleanAnswers | None, *, are_images: bool) -> set[str]:
-    """The ids that both audits have, but for different inputs, as when the ids are row numbers of an edited table.
-
-    An image is hashed after it is resized for the model. So if most differ, that shows only another preprocessing.
-    """
-    if before is None or now is None or not (before.hashes and now.hashes):
-        return set()
-    earlier = dict(zip(before.ids, before.hashes, strict=True))
-    later = dict(zip(now.ids, now.hashes, strict=True))
-    shared = earlier.keys() & later.keys()
-    replaced = {item for item in shared if earlier[item] != later[item]}
-    return set() if are_images and len(replaced) > len(shared) / 2 else replaced
-
-
-def _absent_inputs(baseline: Baseline, tests: pd.DataFrame, ids: Collection[str], noun: str) -> list[Check]:
-    """A check on the baseline's inputs that are not among this audit's `ids`, if there are any.
-
-    It passes only if the comparison would pass with all their tests counted as failures.
-    """
-    is_given = _has_source_among(baseline.tests, ids)
-    absent = baseline.tests[~is_given].assign(failed=True, valid_failure=True, weight=1.0)
-    if absent.empty:
-        return []
-    name = "baseline: absent inputs"
-    counts = f"{absent['source'].nunique():,} of the baseline's {baseline.tests['source'].nunique():,} {noun}s"
-    lacking = f"This audit lacks {counts}, or has others under their ids, such as {absent['source'].iloc[0]}"
-    if worst_outcome(regressions(baseline, pd.concat([tests, absent]), noun)) == "passed":
-        return [Check(name, "passed", f"{lacking}. They are too few to change the outcome.")]
+def _what_is_missing(baseline: Baseline, gaps: EvidenceGaps, absent: Sequence[str]) -> str:
+    "Sentences that tell the user what this audit never saw, and how to mend each."
+    if not absent:
+        return gaps.reasons()
+    noun = gaps.preflight.noun
+    counts = f"{len(absent):,} of the baseline's {baseline.tests['source'].nunique():,} {noun}s"
+    lacking = f"This audit lacks {counts}, or has others under their ids, such as {absent[0]}."
     cure = f"Give it those too, or audit the earlier model on today's {noun}s."
-    return [Check(name, "undecided", f"{lacking}, and the model could be worse on them. {cure}")]
+    return f"{lacking} {cure} {gaps.reasons()}".strip()
 
 
 def baseline_checks(
@@ -359,29 +355,41 @@ def baseline_checks(
     """All the checks of an audit against a baseline, from its `tests` and its `answers` to unchanged inputs.
 
     `ids` are those of all its inputs, and `planned` are the properties that it set out to test. If the audit has `gaps`
-    in its evidence, the comparison is repeated with every missing test counted as a failure, and it must pass then too.
+    in its evidence, or lacks some of the baseline's inputs, the comparison is repeated with all of that counted as
+    failed at once. It must pass then too.
     """
     noun = gaps.preflight.noun
-    replaced = _replaced_inputs(baseline.answers, answers, are_images=noun == "image")
-    if answers and replaced:  # these cannot be paired, so they count as the baseline's inputs that this audit lacks
+    if answers and baseline.answers:  # a replaced input cannot be paired, so it counts as one that this audit lacks
+        replaced = answers.replaced_since(baseline.answers)
         tests = tests[~tests["source"].isin(replaced)]
         answers = answers.without(replaced)
         ids = set(ids) - replaced
-    checks = regressions(baseline, tests, noun) + _absent_classes(baseline.tests, ids, noun)
-    checks += _absent_changes(baseline.tests, tests, planned)
+    sources = baseline.tests["source"]
+    absent = list(sources[~_has_source_among(baseline.tests, [*ids, *gaps.preflight.skipped])].unique())
     hidden = 1 - gaps.seen_share()
-    if hidden > 0:
-        at_worst = regressions(
-            baseline, pd.concat([tests, _missing_tests_as_failures(baseline.tests, gaps)]), noun, hidden
-        )
-        not_passed = {check.name for check in checks if check.outcome != "passed"}
-        if any(check.outcome != "passed" and check.name not in not_passed for check in at_worst):
-            doubt = "With what was never seen, it could be worse than the baseline"
-            checks.append(Check("baseline: what was never seen", "undecided", f"{doubt}. {gaps.reasons()}"))
-    if not all(table["property"].eq("clean").any() for table in (baseline.tests, tests)):  # one has no labels
+
+    # First on what was seen, and then in the worst case.
+    checks = regressions(baseline, tests, noun)
+    at_worst = []
+    if hidden > 0 or absent:
+        missing = _missing_tests_as_failures(baseline.tests, gaps, absent)
+        at_worst = regressions(baseline, pd.concat([tests, missing]), noun, hidden)
+    both_have_labels = all(table["property"].eq("clean").any() for table in (baseline.tests, tests))
+    if not both_have_labels:
         checks.append(same_answers(baseline.answers, answers, task, hidden))
-    if worst_outcome(checks) == "passed":
-        checks += _absent_inputs(baseline, tests, [*ids, *gaps.preflight.skipped], noun)
+        at_worst.append(same_answers(baseline.answers, answers, task, hidden + len(absent) / sources.nunique()))
+    checks += _absent_classes(baseline.tests, ids, noun) + _absent_changes(baseline.tests, tests, planned)
+
+    name = "baseline: what was never seen"
+    not_passed = {check.name for check in checks if check.outcome != "passed"}
+    if any(check.outcome != "passed" and check.name not in not_passed for check in at_worst):
+        doubt = "With what was never seen, it could be worse than the baseline."
+        checks.append(Check(name, "undecided", f"{doubt} {_what_is_missing(baseline, gaps, absent)}"))
+    elif absent and not not_passed:
+        too_few = (
+            f"This audit lacks {len(absent):,} of the baseline's {noun}s, which are too few to change the outcome."
+        )
+        checks.append(Check(name, "passed", too_few))
     return checks
 
 
