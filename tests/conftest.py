@@ -1,5 +1,6 @@
 """Every test runs offline, in a cache of its own, and sees real data only by asking for it."""
 
+import compileall
 import json
 import os
 import re
@@ -25,6 +26,12 @@ def pytest_addoption(parser):
     parser.addoption("--require-all", action="store_true", help="fail, not skip, without real data or a browser")
 
 
+def pytest_sessionstart(session):
+    """Compile the package once. Where Python is told to write no bytecode, every test's process would compile it."""
+    if not hasattr(session.config, "workerinput"):
+        compileall.compile_dir(Path(__file__).parents[1] / "dnntest", quiet=2)
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("DNNTEST_")]:
@@ -34,6 +41,18 @@ def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("DNNTEST_PROGRESS", "off")
     monkeypatch.setenv("DNNTEST_DEVICE", "cpu")
     monkeypatch.setattr("dnntest.core.store.Resuming.folder", None)  # which a study that is left unfinished would keep
+
+
+@pytest.fixture(autouse=True)
+def no_pretrained_weights(request, monkeypatch, tmp_path_factory):
+    """Unless a test is `full`, it does the same whichever models this machine happens to have downloaded."""
+    if request.node.get_closest_marker("full"):
+        return
+    empty = str(tmp_path_factory.getbasetemp() / "no-models")
+    monkeypatch.setenv("HF_HUB_CACHE", empty)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", empty)  # the variables are read only at import
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 @pytest.fixture

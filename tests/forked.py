@@ -1,6 +1,7 @@
 """Run things in a fork of a process that has already imported the slow libraries, but nothing of dnntest."""
 
 import gc
+import importlib
 import multiprocessing
 import os
 import runpy
@@ -15,6 +16,8 @@ CONTEXT.set_forkserver_preload(
         *("torch", "torch._dynamo", "torchvision", "timm", "pandas", "pyarrow.parquet", "scipy.stats"),
         *("sklearn.metrics", "statsmodels.api", "matplotlib.figure", "hypothesis", "nbdev.test"),
         *("sklearn.linear_model", "seaborn", "altair", "transformers.modeling_utils"),
+        *("requests", "pooch", "platformdirs", "pydantic.main", "safetensors.torch", "scipy.io", "sqlite3"),
+        *("matplotlib.pyplot", "matplotlib.backends.backend_agg", "IPython.core.pylabtools"),
     ]
 )
 
@@ -35,6 +38,7 @@ def _child(work, argument, environment, cwd, logs):
     gc.freeze()  # or each collection would go through all those libraries' objects, and so copy their memory
     os.environ.clear()
     os.environ.update(environment)
+    importlib.reload(sys.modules["huggingface_hub.constants"])  # which read the environment when it was imported
     os.chdir(cwd)
     for number, log in enumerate(logs, 1):
         with log.open("w") as file:

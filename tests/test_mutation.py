@@ -30,7 +30,7 @@ RECURRENT = [mutation.WGF(0.5, std=1), mutation.WPR(0.5), *experiment.operators(
 MODELS = {
     "lenet": (lambda: lenet(5, shape=(3, 32, 32)), FEED_FORWARD),
     "resnet": (
-        lambda: timm.create_model("resnet18", num_classes=10, zero_init_last=False),
+        lambda: timm.create_model("resnet18", num_classes=10, zero_init_last=False, channels=(16, 16, 32, 32)),
         [*FEED_FORWARD, LR(), LD()],
     ),
     "vit": (

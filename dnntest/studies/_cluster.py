@@ -81,7 +81,6 @@ class Cluster:
         from dnntest.studies import _worker
 
         self.where = where
-        self.identity = _worker.identity()
         self.sent: dict[str, Any] = {}
         self.threads = max(1, torch.get_num_threads() // where) if isinstance(where, int) else None
         with ExitStack() as stack, warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
@@ -94,6 +93,7 @@ class Cluster:
                     f"There is no Dask scheduler to be reached at {where} ({error}). Check that it runs, and its "
                     "address, which looks like tcp://HOST:8786."
                 ) from error
+            self.identity = _worker.identity()
             self._check_workers(_worker.check_identity)
             self.close = stack.pop_all().close
 
