@@ -41,7 +41,9 @@ from dnntest.data.folders import (
     list_pictures,
 )
 from .images import _framed, _Header, _opened, _orientation, _turned, unread_pages
-from .mask_files import Legend, Outlines, Pixels, PngMasks, legend_in, means_no_class, read_outlines
+from .mask_files import Pixels, PngMasks, means_no_class
+from .mask_legends import Legend, legend_in
+from .mask_outlines import Outlines, read_outlines
 from .readers import Reader, Source, check_no_renames, for_example, renames, warn_of_skipped
 from ..modalities.scenes import scene_rows
 from ..tasks.masks import IGNORED, Mask
