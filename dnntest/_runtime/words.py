@@ -6,7 +6,7 @@
 __all__ = ["segments", "words", "spaced", "split_at"]
 
 # %% ../../nbs/runtime/words.ipynb #40bede0d
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import regex
 from icu4py.breakers import WordBreaker
@@ -18,7 +18,9 @@ _HALF_CHARACTER = regex.compile(r"\p{Surrogate}")
 def segments(text: str) -> list[str]:
     "The words of a text, and the spaces and signs between them. Together they are the whole text."
     whole = _HALF_CHARACTER.sub("?", text)  # ICU refuses half an emoji
-    return [text[start:end] for start, end in WordBreaker(whole, "").segments()]
+    # ICU's own positions count an emoji as two characters, so they are worked out from the segments' lengths.
+    ends = accumulate(map(len, WordBreaker(whole, "")), initial=0)
+    return [text[start:end] for start, end in pairwise(ends)]
 
 
 def words(text: str) -> list[str]:

@@ -6,6 +6,7 @@
 __all__ = ["SIDE", "CopyFinder", "IN_REFERENCE", "thumbnails", "find_duplicates"]
 
 # %% ../../nbs/diagnosis/duplicates.ipynb #c36e9b39
+import unicodedata
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
@@ -18,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .._runtime.hashing import digest
-from .._runtime.words import words
+from .._runtime.words import segments
 from ..core.errors import InputError
 from ..core.finding import Finding, input_location
 from ..core.suite import Suite, check_suite
@@ -66,9 +67,14 @@ def _image_likeness(images: Suite) -> CopyFinder:
 
 
 # %% ../../nbs/diagnosis/duplicates.ipynb #8edeeca0
+def _has_meaning(segment: str) -> bool:
+    "Whether a piece of a text holds a letter, a number or a symbol. An emoji is a symbol, and may decide the label."
+    return any(unicodedata.category(character)[0] in "LNS" for character in segment)
+
+
 def _word_trigrams(text: str) -> list[str]:
-    "The word trigrams of a text, in lower case. A text of under three words gives one run of all of them."
-    found = words(text.casefold()) or text.split()
+    "The trigrams of a text's words and symbols, in lower case. A text of under three gives one run of all of them."
+    found = list(filter(_has_meaning, segments(text.casefold()))) or text.split()
     return [" ".join(found[start : start + 3]) for start in range(max(1, len(found) - 2))] if found else []
 
 
