@@ -14,9 +14,10 @@ from dnntest import Preprocessing, Subject, Suite
 from dnntest.audit import audit, compare
 from dnntest.cli import _app
 from dnntest.core.errors import EvidenceError, InputError
+from dnntest.core.suite import Origin
 from dnntest.data import annotated
 from dnntest.text import Case
-from dnntest.transforms import Brightness
+from dnntest.transforms import Brightness, Inversion, Noise
 
 SHADES = (torch.arange(40) * 5 + 30) / 255  # from 0.12 to 0.88; the lighter 20 are above 0.5
 PIXELS = SHADES.view(-1, 1, 1, 1).repeat(1, 1, 4, 4)
@@ -127,6 +128,39 @@ def test_an_input_that_only_the_new_model_raises_for_is_a_harmful_flip():
     old = model("classification", 0.5)
     found = compare(old, old.replace(model=choking), Suite(PIXELS, IS_LIGHT), **SMALL)
     assert found.harmful_flips.value == 5 / 40 and found.outcome == "undecided"
+    assert "raised or gave NaN for 5 clean" in found.summary
+
+
+def mostly_dark(light_count, skipped=0):
+    shades = torch.cat([torch.linspace(0.1, 0.3, 400), torch.linspace(0.7, 0.9, light_count)])
+    origin = Origin("greys", "memory", len(shades), skipped={f"light/{i}.png": "damaged" for i in range(skipped)})
+    return Suite(shades.view(-1, 1, 1, 1), (shades > 0.5).long(), origin=origin)
+
+
+WIDE = {"max_drop": 0.15, "tests": 60, "queries": 0, "transformations": {Brightness(): (-0.05, 0.05)}}
+
+
+def test_a_class_that_the_new_model_cannot_answer_fails_as_if_it_were_wrong():
+    old = model("classification", 0.5)
+    new = old.replace(model=lambda x: scores(x, 0.5).masked_fill(light(x)[:, None] > 0.6, torch.nan))
+    found = compare(old, new, mostly_dark(20), **WIDE)
+    assert found.outcome == "failed" and found.by_class["drop"].tolist() == [1, 0] and not found.unchecked
+
+
+@pytest.mark.parametrize(
+    ("readable", "skipped", "outcome"), [(19, 1, "passed"), (1, 19, "undecided"), (0, 20, "undecided")]
+)
+def test_skipped_files_cannot_hide_the_loss_of_a_class(readable, skipped, outcome):
+    old = model("classification", 0.5)
+    assert compare(old, model("classification", 0.51), mostly_dark(readable, skipped), **WIDE).outcome == outcome
+
+
+def test_one_change_that_gets_no_answers_is_not_hidden_by_the_others():
+    old = model("classification", 0.5)
+    new = old.replace(model=lambda x: scores(x, 0.5).masked_fill(light(x)[:, None] > 0.6, torch.nan))
+    changes = {Brightness(): (-0.05, 0.05), Inversion(): None, Noise(): (0.01, 0.02)}
+    found = compare(old, new, mostly_dark(0), **WIDE | {"max_drop": 0.4, "tests": 150, "transformations": changes})
+    assert [check.name for check in found.checks() if check.outcome != "passed"] == ["what was never seen"]
 
 
 def test_a_copy_whose_outputs_depend_on_their_batch_is_judged_and_not_refused():

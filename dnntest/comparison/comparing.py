@@ -6,6 +6,7 @@
 __all__ = ["Request", "compared", "compare"]
 
 # %% ../../nbs/comparison/comparing.ipynb #564352bd
+import math
 from dataclasses import dataclass, field, replace
 
 import pandas as pd
@@ -25,7 +26,9 @@ from ..core.finding import Finding
 from ..core.hooks import hooks
 from ..core.subject import Subject
 from ..core.suite import Suite
+from ..core.task import Task
 from ..diagnosis.slices import check_columns
+from ..preflight import Answered
 from ..preflight.checking import how_fed
 from ..preflight.photos import past_unreadable, readable_within
 from ..preflight.tuned_on import untuned
@@ -89,12 +92,21 @@ def _failure_table(pair: Pair, clean: pd.DataFrame, tests: pd.DataFrame, beside:
     return table
 
 
-def _unchecked_classes(pair: Pair) -> tuple[str, ...]:
+def _unchecked_classes(task: Task, judged: Answered) -> tuple[str, ...]:
     "The classes that have too few inputs for anything to be said of them."
-    task = pair.old.task
-    if pair.suite.y is None or task.class_numbers(pair.old_clean.answers) is None:
+    if judged.suite.y is None or task.class_numbers(judged.answers) is None:
         return ()
-    return thin_classes(pair.suite.y.tolist(), task.count, task.classes)
+    return thin_classes(judged.suite.y.tolist(), task.count, task.classes)
+
+
+def _unseen_inputs(pair: Pair) -> int:
+    """How many clean inputs were skipped, or got an answer that could not be judged.
+
+    If there was time to ask about only some inputs, the skipped ones are scaled down in the same proportion.
+    """
+    facts = pair.facts
+    skipped = math.ceil(facts.skipped_inputs * facts.asked / facts.images)
+    return skipped + len(facts.errors) + len(facts.unparsed) + len(pair.unparsed)
 
 
 def _hidden_share(pair: Pair) -> float:
@@ -161,9 +173,10 @@ def _recipe(old: Subject, new: Subject, suite: Suite, budget: Budget, request: R
     retrained = clean_table(with_another(pair, floor, budget.timer(0.25))) if floor else None
 
     # 2. The groups in which to look for harm, and the layer where it begins.
-    truth = old.truth(pair.suite)
-    classes = class_groups(old.task, pair.old_clean.answers if truth is None else truth)
-    slices = slice_groups(old, pair.suite, request.columns, most=readable_within(pair.suite, budget.timer(0.05)))
+    judged = alone.old_clean.take(torch.tensor(pd.Index(alone.suite.ids).get_indexer(pd.Index(clean["source"]))))
+    truth = old.truth(judged.suite)  # these include the inputs that the new model raised for
+    classes = class_groups(old.task, judged.answers if truth is None else truth)
+    slices = slice_groups(old, judged.suite, request.columns, most=readable_within(judged.suite, budget.timer(0.05)))
     layers = _traced_layers(pair, clean)
 
     def make_check() -> ValidityCheck:
@@ -206,14 +219,16 @@ def _recipe(old: Subject, new: Subject, suite: Suite, budget: Budget, request: R
         scores=_headline_scores(pair),
         mixes_classes=old.task.offers("classes_in"),
         has_parts=old.task.offers("parts"),
-        unchecked=_unchecked_classes(pair),
+        unchecked=_unchecked_classes(old.task, judged),
+        raised=len(pair.raised),
         unanswered=len(facts.errors) + len(lost) - unparsed_tests,
         unparsed=len(facts.unparsed) + len(pair.unparsed) + unparsed_tests,
         skipped=facts.skipped_inputs,
         copies=facts.copies.intersection(clean["source"]),
         unread=facts.images - (facts.asked - facts.predicted) - len(pair.unparsed) - len(clean),
         hidden=_hidden_share(pair),
-        hidden_tests=len(lost) / (len(lost) + len(tests)),
+        unseen_inputs=_unseen_inputs(pair),
+        unseen_tests=pd.DataFrame([(test.source, test.change) for test in lost], columns=["source", "property"]),
         is_framed_alike=request.view is None,
         depends_on_batch=pair.depends_on_batch,
         warning=facts.warning,

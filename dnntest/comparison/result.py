@@ -14,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .._runtime.csv_files import write_table
@@ -159,7 +160,9 @@ class Comparison:
     tuned: int = 0
     copies: frozenset[str] = frozenset()  # the ids of the clean inputs that repeat another exactly
     hidden: float = 0  # the share of the clean inputs that was never seen
-    hidden_tests: float = 0  # and of the changed ones
+    unseen_inputs: int = 0  # how many of them were skipped or not answered, and so could belong to any group
+    unseen_tests: pd.DataFrame = field(default_factory=pd.DataFrame)  # the source and property of each unanswered test
+    raised: int = 0  # how many clean inputs only the new model raised for, which count as harmful flips
     is_framed_alike: bool = True  # or else the changed inputs favour the old model
     depends_on_batch: bool = False
     warning: str = ""
@@ -300,13 +303,34 @@ class Comparison:
             copies=frozenset(),
         )
 
-    def _checks(self, tolerance: Tolerance) -> list[Check]:
-        "The gate: the clean inputs as a whole, then each family of groups, and then what was never seen."
-        tolerance.check_measurable(labelled=self.labelled)
-        drops = self._drop_checks(tolerance)
-        checks: list[Check | None] = [drops.get(f"clean {self.noun}s")]
-        if tolerance.min_agreement is not None or not self.labelled:
-            checks.append(self._agreement_check(tolerance.min_agreement))
+    def _at_worst(self) -> "Comparison":
+        """What the gate reads, if all that was never seen had been a harmful flip.
+
+        Nothing says which class or slice an unseen input was in, so it is put in every one.
+        """
+        harmful = {"changed": 1.0, "old": 0.0, "new": 1.0}
+        count = self.unseen_inputs
+        unseen = pd.DataFrame({"source": [f"never seen {number}" for number in range(count)], "property": "clean"})
+        unseen = unseen.assign(**harmful) if self.labelled else unseen.assign(changed=1.0)
+        unanswered = self.unseen_tests.assign(**harmful)
+
+        def with_unseen(groups: Groups) -> Groups:
+            return {name: np.pad(mask, (0, count), constant_values=True) for name, mask in groups.items()}
+
+        classes = dict(self.classes)
+        if self.unchecked and count:
+            classes["that was not checked"] = np.zeros(len(self.clean), bool)
+        return replace(
+            self,
+            clean=pd.concat([self.clean, unseen], ignore_index=True) if count else self.clean,
+            tests=pd.concat([self.tests, unanswered]) if len(unanswered) else self.tests,
+            classes=with_unseen(classes),
+            slices=with_unseen(self.slices),
+        )
+
+    def _group_checks(self, drops: Mapping[str, Check], tolerance: Tolerance) -> list[Check]:
+        "A check for each family of groups, from the checks of the `drops` in its members."
+        checks: list[Check | None] = []
         if not self.labelled:
             lead = "for " if self.mixes_classes else ""
             changed = {lead + name: rows["changed"] for name, rows in self._families["classes"].items()}
@@ -316,9 +340,33 @@ class Comparison:
             if members:
                 title = "groups by class" if family == "classes" and self.mixes_classes else family
                 checks.append(_family_check(title, members, tolerance))
-        if self.hidden_tests > (MOST_WORSE if tolerance.drop is None else tolerance.drop):
-            lost = f"A model gave no answer for {self.hidden_tests:.1%} of the changed {self.noun}s."
-            checks.append(Check("unanswered tests", "undecided", f"{lost} Audit each, and mend it."))
+        return list(filter(None, checks))
+
+    def _unseen_check(self, tolerance: Tolerance) -> Check | None:
+        "Undecided if too many tests got no answer, or if what was never seen could make some group fail."
+        unanswered_share = len(self.unseen_tests) / (len(self.unseen_tests) + len(self.tests))
+        if unanswered_share > (MOST_WORSE if tolerance.drop is None else tolerance.drop):
+            lost = f"A model gave no answer for {unanswered_share:.1%} of the changed {self.noun}s."
+            return Check("unanswered tests", "undecided", f"{lost} Audit each, and mend it.")
+        if not self.unseen_inputs and not len(self.unseen_tests):
+            return None
+        worst = self._at_worst()
+        if all(check.outcome == "passed" for check in worst._group_checks(worst._drop_checks(tolerance), tolerance)):
+            return None
+        lost = f"{self.unseen_inputs:,} clean and {len(self.unseen_tests):,} changed {self.noun}s were never judged."
+        doubt = "They could hide the loss of a class, a slice or an everyday change."
+        return Check("what was never seen", "undecided", f"{lost} {doubt} An audit lists them: mend or remove them.")
+
+    def _checks(self, tolerance: Tolerance) -> list[Check]:
+        "The gate: the clean inputs as a whole, then each family of groups, and then what was never seen."
+        tolerance.check_measurable(labelled=self.labelled)
+        drops = self._drop_checks(tolerance)
+        checks: list[Check | None] = [drops.get(f"clean {self.noun}s")]
+        if tolerance.min_agreement is not None or not self.labelled:
+            checks.append(self._agreement_check(tolerance.min_agreement))
+        checks += self._group_checks(drops, tolerance)
+        if worst_outcome(filter(None, checks)) == "passed":
+            checks.append(self._unseen_check(tolerance))
         if self.warning and tolerance.drop is not None:
             checks.append(Check("set-up", "undecided", self.warning))
         if self.copies and worst_outcome(filter(None, checks)) == "passed":
@@ -359,6 +407,10 @@ class Comparison:
             "that a repair was tuned on": self.tuned,
         }
         lines = [f"Left out: {count:,} inputs {why}." for why, count in left_out.items() if count]
+        if self.raised:
+            lines.append(
+                f"The new model raised or gave NaN for {self.raised:,} clean {self.noun}(s), which count against it."
+            )
         lines += [f"Not checked: {too_few_in_words(self.unchecked)}."] if self.unchecked else []
         if self.copies:
             lines.append(f"{len(self.copies):,} {self.noun}(s) repeat another exactly. The rates count every one.")
