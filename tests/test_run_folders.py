@@ -97,6 +97,19 @@ def test_a_users_table_is_never_replaced(toy, tool):
     assert done.returncode and "squares.csv" in done.stderr and (toy / "tables/squares.csv").read_text() == "mine"
 
 
+@pytest.mark.parametrize(
+    "command, table", [("run toy", "toy/tables/squares.csv"), ("sweep s.toml", "pooled/claims.csv")]
+)
+def test_a_table_that_was_edited_is_refused_before_anything_moves(command, table, toy, tool, tmp_path):
+    (tmp_path / "s.toml").write_text('paper = "toy"\n[sweep]\nseed = [2]\n')
+    assert tool("dnntest", *command.split(), "--out", "mine").returncode == 0
+    (path := tmp_path / "mine" / table).parent.mkdir(exist_ok=True)
+    path.write_text("saved;again")
+    before = contents(tmp_path / "mine")
+    done = tool("dnntest", *command.split(), "--out", "mine")
+    assert done.returncode == 2 and path.name in done.stderr and contents(tmp_path / "mine") == before
+
+
 def test_one_run_at_a_time(toy, tool, tmp_path, monkeypatch):
     monkeypatch.setenv("PAUSE", "60")
     command = [Path(sys.executable).with_name("dnntest"), "run", "toy", "-p", "seed", "4"]

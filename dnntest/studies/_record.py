@@ -9,6 +9,7 @@ __all__ = [
     "read_run",
     "result_files",
     "owner",
+    "check_replaceable",
     "set_aside",
     "drop_previous",
     "held",
@@ -71,6 +72,11 @@ def _previous(folder: Path) -> list[str]:
 def owner(folder: Path, *, wait: float = 0) -> OutputFolder:
     "The folder of a run, to be held in a `with` block. Another holder has `wait` seconds to let go."
     return OutputFolder(folder, ["run.json", "claims.csv"], lambda path: [*_files(path), *_previous(path)], wait=wait)
+
+
+def check_replaceable(folder: Path) -> None:
+    "Raise if a new run in this folder would have to replace a file that a user wrote or edited."
+    owner(folder).check(["run.json", "claims.csv", *_PAGES, *_files(folder)])
 
 
 def set_aside(output: OutputFolder) -> None:

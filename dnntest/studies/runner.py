@@ -168,7 +168,7 @@ def _run_into(
 ) -> str:
     "Execute a paper whose results go to `folder`, and add its notebook and its page. Returns any failure, in words."
     _record.release(folder)
-    _record.owner(folder).check(["paper.ipynb", "paper.html"])
+    _record.check_replaceable(folder)
     with _record.owner(folder) as output:
         _record.set_aside(output)
     with TemporaryDirectory() as temporary:

@@ -167,6 +167,8 @@ def run_sweep(
     shared: dict[str, Any] = {"profile": sweep.profile, "settings": settings, "index": "../../../index.html"}
     shared["resume"] = out / _record.RESUME
     with OutputFolder(out, ["sweep.json", "index.html", "claims.csv"], _earlier_files) as output:
+        for folder in (out / "pooled", *(out / _folder(values) / sweep.paper for values in sweep.runs)):
+            _record.check_replaceable(folder)
         for number, values in enumerate(sweep.runs, 1):
             on_run(f"Run {number} of {len(sweep.runs)}: {_label(values)}")
             try:

@@ -110,7 +110,7 @@ def open_course(folder: Path) -> Course:
 
 def _enrol(output: OutputFolder, students: list[str]) -> Course:
     "The folder's course with these students in it, or a new course with a new secret."
-    begun = any((output.path / part).exists() for part in ("private", "handouts"))
+    begun = any(any(output.path.glob(f"{part}/*")) for part in ("private", "handouts"))
     earlier = open_course(output.path) if begun else Course(output.path, secrets.token_hex(32), [])
     taken = {folder_name(student).casefold(): student for student in earlier.students}
     for student in students:
