@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -39,6 +40,10 @@ def here(tmp_path, monkeypatch):
         ("_classes.csv", "filename, fox\n1.png, 1\n2.png, 1", "give its path"),
         ("fox.tar.gz", "", "a whole class"),
         ("cat/1_mask.png", "", "masks"),
+        ("cat/hard.zip", "", "any number of inputs"),
+        ("cat/hard.dvc", "", "any number of inputs"),
+        ("cat/3.png.dvc", "", None),
+        ("metadata.parquet", "damaged", None),
         ("metadata.csv", "file_name,label\ncat/1.png,Cat\ndog/2.png,Dog", None),
         ("metadata.csv", "file_name,label\n1.png,0\n2.png,1", None),
         ("metadata.csv", "file_name,camera\ncat/1.png,old\ndog/2.png,old", None),
@@ -54,6 +59,17 @@ def test_a_folder_is_refused_only_if_a_stray_file_changes_its_meaning(stray, tex
             load_suite("p", PETS)
     else:
         assert load_suite("p", PETS).y.tolist() == [0, 1]
+
+
+def test_labels_in_a_parquet_table_and_a_link_to_an_absent_folder_are_not_passed_over():
+    for name in ("p/1.png", "p/2.png", "q/cat/1.png", "q/dog/2.png"):
+        write(name)
+    pd.DataFrame({"file_name": ["1.png", "2.png"], "label": [1, 0]}).to_parquet("p/metadata.parquet")
+    with pytest.raises(InputError, match=r"metadata\.parquet gives labels.*save it as CSV"):
+        load_suite("p", PETS)
+    Path("q/cat/hard").symlink_to("unmounted")
+    with pytest.raises(InputError, match="any number of inputs"):
+        load_suite("q", PETS)
 
 
 def test_the_table_that_a_refusal_names_can_be_given_and_labels_renamed():

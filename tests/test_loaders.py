@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -424,6 +425,36 @@ def test_what_we_cannot_follow_is_refused(name, tmp_path):
     with seeded(0), pytest.raises(DnntestError) as refusal:
         attempt(tmp_path)
     assert said in str(refusal.value)
+
+
+def test_a_tables_columns_are_matched_to_the_classes_by_name():
+    def moods(texts):
+        return pd.DataFrame({"positive": [0.9] * len(texts), "negative": 0.1})
+
+    texts = Suite(["good"])
+    assert Subject(moods, classes=["Negative", "Positive"]).predict(texts).tolist() == [1]
+    assert Subject(moods, classes=["1", "0"]).predict(texts).tolist() == [0]
+    for classes in (None, ["neutral", "positive"]):
+        with pytest.raises(DnntestError, match="classes="):
+            Subject(moods, classes=classes).predict(texts)
+
+
+def test_a_label_beside_scores_must_follow_from_them():
+    def with_threshold(threshold):
+        return lambda x: {"label": (x[:, 0] > threshold).long(), "probabilities": torch.cat([1 - x, x], 1)}
+
+    rows = Suite(torch.tensor([[0.1], [0.5], [0.6], [0.9]]))
+    assert Subject(with_threshold(0.5)).predict(rows).tolist() == [0, 0, 1, 1]
+    with pytest.raises(DnntestError, match="output_key='label'"):
+        Subject(with_threshold(0.8)).predict(rows)
+    assert Subject(with_threshold(0.8), output_key="label", output="labels").predict(rows).tolist() == [0, 0, 0, 1]
+
+
+def test_longer_names_for_a_classifiers_classes_must_keep_its_order():
+    model = LogisticRegression().fit([[0], [1]], ["neg", "pos"])
+    assert Subject(model, classes=["negative", "positive"]).predict(Suite([[1.0]])).tolist() == [1]
+    with pytest.raises(DnntestError, match="in the order"):
+        Subject(model, classes=["positive", "negative"])
 
 
 def test_an_encoder_needs_no_pooler(tmp_path):

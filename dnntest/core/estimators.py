@@ -6,7 +6,7 @@
 __all__ = ["is_estimator", "from_estimator"]
 
 # %% ../../nbs/core/estimators.ipynb #09101226
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -117,6 +117,17 @@ class _Tagger:
 
 
 # %% ../../nbs/core/estimators.ipynb #2de5a474
+def _are_out_of_order(names: Sequence[str], fitted: Sequence[str]) -> bool:
+    "Whether one of the `names` stands for a `fitted` class in another place, as 'positive' does for 'pos'."
+
+    def are_alike(one: str, other: str) -> bool:
+        shorter, longer = sorted((one.casefold(), other.casefold()), key=len)
+        return shorter == longer or (shorter.isalpha() and longer.startswith(shorter))
+
+    are_known = all(any(are_alike(name, other) for other in fitted) for name in names)
+    return len(names) == len(fitted) and are_known and not all(map(are_alike, names, fitted))
+
+
 def is_estimator(model: object) -> bool:
     "Whether this is a fitted classifier with scikit-learn's methods."
     return not callable(model) and hasattr(model, "classes_")
@@ -129,8 +140,9 @@ def from_estimator(
     fitted = range(len(model.classes_)) if _is_multi_output(model) else model.classes_
     fitted_names = tuple(f"{name:g}" if isinstance(name, float) else str(name) for name in fitted)
     names = ordered_class_names(classes) or fitted_names
-    if names != fitted_names and set(names) == set(fitted_names):
-        raise InputError(f"The model's classes are in the order {list(fitted_names)}. Leave classes= out.")
+    if (names != fitted_names and set(names) == set(fitted_names)) or _are_out_of_order(names, fitted_names):
+        cure = "Leave classes= out, or give them in that order."
+        raise InputError(f"The model's classes are in the order {list(fitted_names)}. {cure}")
     method = None if output == "labels" else _scoring_method(model)
     task_name = getattr(task, "name", task)
     if task_name == "multilabel":

@@ -5,6 +5,7 @@
 # %% auto #0
 __all__ = [
     "USUAL",
+    "column_names",
     "extract_tensor",
     "check_one_head",
     "as_rows",
@@ -25,7 +26,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .classes import match_classes
+from .classes import match_classes, name_key
 from .errors import OutputError, OutputKindError
 from .preprocessing import Preprocessing
 from .suite import Batch
@@ -43,6 +44,23 @@ def _fields_as_dict(result: Any, key: str = "") -> Any:
     if isinstance(result, Mapping) or not {key, *USUAL}.intersection(names):
         return result
     return {name: getattr(result, name) for name in names}
+
+
+def _check_own_label(result: Mapping[str, Any], name: str) -> None:
+    "Raise if a model gives its own `label` beside the scores of this `name`, and did not choose it by them."
+    if not all(isinstance(result.get(key), Tensor | np.ndarray) for key in ("label", name)):
+        return
+    labels = torch.as_tensor(result["label"]).flatten()
+    scores = torch.as_tensor(result[name])
+    if labels.is_floating_point() or scores.ndim != 2 or scores.shape[1] < 2 or len(scores) != len(labels):
+        return
+    is_label = labels[:, None] == torch.arange(scores.shape[1], device=labels.device)
+    is_below_best = scores < scores.amax(1, keepdim=True)
+    if not (is_label & ~is_below_best).any(1).all():
+        raise OutputKindError(
+            f"The model's 'label' is not always the class that its {name!r} put first. To test the label, give "
+            f"output_key='label' and output='labels'; or to test the scores, output_key={name!r}."
+        )
 
 
 def _entry(result: Any, key: str | int | None) -> Any:
@@ -64,15 +82,36 @@ def _entry(result: Any, key: str | int | None) -> Any:
     usual = [name for name in USUAL if name in result]
     if not usual and len(result) != 1:
         raise OutputKindError(f"The model returned the entries {list(result)}. Choose one with output_key=.")
-    return result[(usual or list(result))[0]]
+    name = (usual or list(result))[0]
+    _check_own_label(result, name)
+    return result[name]
+
+
+def column_names(result: Any) -> list[str]:
+    "The headings of a table that a model returned, if it is a DataFrame that has several, and they are words."
+    headings = list(getattr(result, "columns", ()))
+    return headings if len(headings) > 1 and all(isinstance(heading, str) for heading in headings) else []
+
+
+def _in_order_of(classes: Sequence[str], result: Any) -> Any:
+    "A table whose headings name the `classes`, with its columns in their order. Anything else is returned as it is."
+    headings = column_names(result)
+    by_key = {name_key(heading): heading for heading in headings}
+    keys = [name_key(name) for name in classes]
+    if headings == list(classes) or not by_key.keys() & set(keys):
+        return result
+    if sorted(by_key) != sorted(keys):
+        raise OutputKindError(f"The model's columns are {headings}, unlike its classes. Give those as classes=.")
+    return result[[by_key[key] for key in keys]]
 
 
 def extract_tensor(result: Any, key: str | int | None, classes: Sequence[str] | None) -> Tensor:
     """Get the tensor of scores out of whatever a model returned, such as a tuple, a dict or an array.
 
-    `key` is the user's choice of entry. A list of class names becomes their positions among the `classes`.
+    `key` is the user's choice of entry. A list of class names becomes their positions among the `classes`, and a
+    table's columns are matched to them by name.
     """
-    result = _entry(result, key)
+    result = _in_order_of(classes or (), _entry(result, key))
     if isinstance(result, tuple) and hasattr(result, "indices"):
         raise OutputKindError("The model returned the values and indices of max or topk. Choose one with output_key=.")
     if isinstance(result, tuple) and result and isinstance(result[0], Tensor | np.ndarray):

@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 import pandas as pd
 
 from .._runtime.files import check_downloaded, is_in_cloud, is_readme
+from .._runtime.formats import if_damaged
 from ..core.classes import name_key
 from ..core.errors import InputError
 from ..core.suite import Suite
@@ -32,10 +33,20 @@ def _spellings(files: Collection[str]) -> dict[str, str]:
     return {short: name for short, name in pairs if counts[short] == 1} | {name: name for name in files}
 
 
+_HUB_TABLE = "metadata.parquet"  # which Hugging Face keeps beside a folder's images
+
+
+def _parquet_cells(path: Path) -> pd.DataFrame:
+    "A Parquet table, with every cell as text."
+    with if_damaged(f"{path} is not a Parquet table."):
+        table = pd.read_parquet(path)
+    return table.map(str).mask(table.isna(), "")
+
+
 def _rows_about(sheet: Path, files: Collection[str]) -> pd.DataFrame:
     "What a table says of the `files`, by file."
     try:
-        table = manifest_cells(sheet, _KEYS, LABEL_NAMES)
+        table = _parquet_cells(sheet) if sheet.name == _HUB_TABLE else manifest_cells(sheet, _KEYS, LABEL_NAMES)
     except InputError:  # it is some other document
         return pd.DataFrame()
     table = table.loc[:, ~table.columns.duplicated()]
@@ -69,19 +80,36 @@ def _folders_agree(labels: "pd.Series[str]", files: Mapping[str, str | None]) ->
 _PACKED = re.compile(r"(\.(zip|tar|tgz|gz|bz2|xz|7z|rar|dvc))+$", re.IGNORECASE)
 
 
+_ARCHIVE = re.compile(r"\.(zip|tar(\.\w+)?|tgz|7z|rar)$", re.IGNORECASE)
+
+
+def _stands_for_many(path: Path) -> bool:
+    "Whether a file is an archive, or DVC's stub or a broken link in place of a folder."
+    is_stub = path.suffix == ".dvc" and not Path(path.stem).suffix
+    is_broken_link = not path.suffix and path.is_symlink() and not path.exists()
+    return bool(_ARCHIVE.search(path.name)) or is_stub or is_broken_link
+
+
 def check_strays(root: Path, classes: Collection[str], *, cure: str) -> None:
-    "Raise if a file at the top of a folder holds other labels, for which there is a `cure`, or a whole class."
+    """Raise if a file at the top of a folder holds other labels, for which there is a `cure`, or a whole class.
+
+    A file in a class's folder that stands for many is refused too, since no gate could say how many it never saw.
+    """
     files = list_folder(root)
+    for name, folder in files.items():
+        if folder and _stands_for_many(root / name):
+            raise InputError(f"{root / name} may stand for any number of inputs. Put them there, or move it away.")
     known = set(map(name_key, classes))
     absent = known - {name_key(folder) for folder in set(files.values()) if folder}
     for name in (name for name, folder in files.items() if folder is None):
-        if name.lower().endswith((".csv", ".tsv", *JSON_LINES)):
+        if name.lower().endswith((".csv", ".tsv", *JSON_LINES)) or name == _HUB_TABLE:
             check_downloaded(root / name)
             stated = _labels_in(_rows_about(root / name, files), known)
             if stated and not any(_folders_agree(labels, files) for labels in stated):
+                first = "save it as CSV, and then " if name == _HUB_TABLE else ""
                 raise InputError(
                     f"{root / name} gives labels to the files beside it, and their folders do not give the same. "
-                    f"To use its labels, {cure}. To go by the folders alone, move it away."
+                    f"To use its labels, {first}{cure}. To go by the folders alone, move it away."
                 )
         elif (_PACKED.search(name) or not (root / name).exists()) and name_key(_PACKED.sub("", name)) in absent:
             raise InputError(f"{root / name} seems to stand for a whole class. Put its folder there, or move it away.")

@@ -303,7 +303,8 @@ def _table_and_rows(path: Path, columns: Columns | None) -> tuple[pd.DataFrame, 
     "The texts of a file or a folder, by id; and for a file, the row that each id was read from."
     table = _folder(path) if path.is_dir() else _by_row(path, Columns() if columns is None else columns)
     if not len(table) or table["text"].eq("").all():
-        raise InputError(f"{path} holds no texts. Check the path.")
+        cure = "Check the path." if path.is_dir() else "Give a table with a row for each, and fill in its text or file."
+        raise InputError(f"{path} holds no texts or images. {cure}")
     return (table, {}) if path.is_dir() else with_ids(table)
 
 

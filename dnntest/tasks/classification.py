@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from .._runtime.devices import precise
 from ..core.classes import match_classes, wordnet_id
 from ..core.errors import InputError, OutputKindError
-from ..core.outputs import USUAL, LastLayer, RawOutput, check_one_head, unsquashed
+from ..core.outputs import USUAL, LastLayer, RawOutput, check_one_head, column_names, unsquashed
 from ..core.suite import Suite
 from ..core.task import Task, refusal
 
@@ -163,6 +163,8 @@ class Classification(Task):
 
     def read(self, raw: RawOutput) -> Tensor:
         rows = raw.rows(self.classes, self.width)
+        if not self.classes and (headings := column_names(raw.entry())):
+            raise OutputKindError(f"The model's columns name its classes. Say so, with classes={headings}.")
         if raw.key is None and not self.width:
             check_one_head(raw.value)
         if self.output is None:
