@@ -163,6 +163,22 @@ def test_one_change_that_gets_no_answers_is_not_hidden_by_the_others():
     assert [check.name for check in found.checks() if check.outcome != "passed"] == ["what was never seen"]
 
 
+@pytest.mark.parametrize("limit", [{}, {"max_drop": 0.2}, {"min_agreement": 0.8}])
+@pytest.mark.parametrize("labelled", [True, False])
+def test_empty_images_do_not_pass_a_detector_that_finds_nothing(labelled, limit):
+    images = Suite([torch.full((3, 20, 20), i / 1000 + 0.7 * (i < 3)) for i in range(150)], kind="scenes")
+    rows = pd.DataFrame({"image": images.ids[:3], "name": "light", "x0": 0, "y0": 0, "x1": 15, "y1": 15})
+    suite = annotated(images, rows) if labelled or "max_drop" in limit else images
+
+    def detector(switch):
+        box = torch.tensor([[0, 0, 15, 15, 0.9, 0]])
+        return Subject(lambda x: [box[: int(one.mean() > switch)] for one in x], task="detection", classes=["light"])
+
+    options = {"tests": 20, "queries": 0, "transformations": {Brightness(): (-0.05, 0.05)}}
+    assert compare(detector(0.5), detector(2), suite, **options, **limit).outcome != "passed"
+    assert compare(detector(0.5), detector(0.6), suite, **options).outcome == "passed"
+
+
 def test_a_copy_whose_outputs_depend_on_their_batch_is_judged_and_not_refused():
     old = model("classification", 0.5)
     scaled = old.replace(model=lambda x: scores(x, 0.5) * (1 + light(x).max()) * len(x))

@@ -5,6 +5,7 @@ import io
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from typer.testing import CliRunner
@@ -244,3 +245,23 @@ def test_map_is_that_of_pycocotools_for_detr_and_for_jittered_boxes(real_data, m
     rough = detr.replace(model=jittered)
     ours = rough.task.score(outputs := rough.outputs(photos), photos).value
     assert ours == pytest.approx(their_map(file, rough, photos, outputs), abs=1e-3) and 0.2 < ours < 0.8
+
+
+def test_a_gate_does_not_pass_if_no_test_held_an_object():
+    empty = Suite([torch.full((3, 20, 20), shade / 200) for shade in range(40, 120)], kind="scenes")
+    box = torch.tensor([[0, 0, 15, 15, 0.9, 0]])
+    one_object = pd.DataFrame([{"image": "0", "name": "white", "x0": 0, "y0": 0, "x1": 15, "y1": 15}])
+    images = annotated(Suite([torch.ones(3, 20, 20), *empty.x], kind="scenes"), one_object)
+    detector = Subject(lambda x: [box[: int(one.min() == 1)] for one in x], task="detection", classes=["white"])
+    report = audit(detector, images, tests=25, transformations={transforms.Brightness(): (-0.1, -0.05)}, seed=1)
+    assert images.ids[0] not in set(report.tests["source"])
+    assert [check.name for check in report.checks(0.5) if check.outcome != "passed"] == ["objects"]
+
+
+def test_annotations_that_say_they_are_incomplete_are_refused(tmp_path):
+    image = {"id": 1, "file_name": "a.jpg", "width": 9, "height": 9, "not_exhaustive_category_ids": [1]}
+    box = {"image_id": 1, "category_id": 1, "bbox": [1, 1, 5, 5]}
+    contents = {"images": [image], "categories": [{"id": 1, "name": "cat"}], "annotations": [box]}
+    (tmp_path / "lvis.json").write_text(json.dumps(contents))
+    with pytest.raises(InputError, match="only some classes were annotated"):
+        load_suite(tmp_path / "lvis.json", Subject(lambda x: x, task="detection"))

@@ -178,7 +178,9 @@ def group_rate_check(column: str, value: str, tests: pd.DataFrame, limit: float,
     title = f"failure rate of {'class ' * (column == 'class')}{value}"
     group = tests[tests[column] == value]
     if group.empty:
-        return Check(title, "undecided", f"The {column} {value} had no test. Give more tests, or more inputs.")
+        cure = "Give more tests, or more inputs."
+        why = " Only what the model gets right unchanged is tested." if column == "class" else ""
+        return Check(title, "undecided", f"The {column} {value} had no test.{why} {cure}")
     seen = gaps.seen_share_of_property(value) if column == "property" else gaps.seen_share_of_sources(group["source"])
     return rate_check(title, group, limit, gaps, seen)
 

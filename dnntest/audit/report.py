@@ -187,6 +187,8 @@ class Report:
         "A sentence on which change is the worst, and on whether the tests can tell."
         names = leaders(self.rated)
         if not names:
+            if self.objects is not None and self.objects.empty:
+                return "No test held an object that the model finds, so none could be lost."
             if has_noise(self.rated):
                 return "No change broke it more often than its own noise does."
             if self.rated["failed"].any():
@@ -283,6 +285,11 @@ class Report:
             baseline = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
             given_ids = [*self.sources.ids, *self.tuned_on]
             checks += baseline_checks(baseline, self.every_test, self.answers, self.task, gaps, given_ids, self.planned)
+        if (max_failure_rate is not None or limits) and self.objects is not None and self.objects.empty:
+            why = (
+                f"No test held an object that the model finds. Give more tests, or fewer empty {self.preflight.noun}s."
+            )
+            checks.append(Check("objects", "undecided", why))
         if checks and self.preflight.warning:  # the model may be fed wrongly, so no figure can be trusted
             checks.append(Check("set-up", "undecided", self.preflight.warning))
         duplicate_count = len(self.preflight.copies)

@@ -262,9 +262,22 @@ class Comparison:
         }
         return {name: inputs for name, inputs in errors.items() if len(inputs)}
 
+    @cached_property
+    def _wholes(self) -> dict[str, pd.DataFrame]:
+        """The sets of clean inputs on which the new model must be shown to be good enough.
+
+        A detector that finds nothing is right about every empty image. So if some inputs hold no class at all, the
+        others must also pass without them.
+        """
+        wholes = {f"clean {self.noun}s": self._inputs}
+        holds_a_class = np.any(list(self.classes.values()), axis=0)
+        if self.mixes_classes and self.classes and not holds_a_class.all():
+            wholes[f"{self.noun}s that are not empty"] = self._inputs.take(holds_a_class.nonzero()[0])
+        return wholes
+
     def _drop_checks(self, tolerance: Tolerance) -> dict[str, Check]:
-        "By name, the check of the drop on all the labelled clean inputs, and of that in each group."
-        wholes = {f"clean {self.noun}s": self._inputs} if self.labelled else {}
+        "By name, the check of the drop on each whole set of labelled clean inputs, and of that in each group."
+        wholes = self._wholes if self.labelled else {}
         checks = drop_checks(
             wholes, self._parts, max_drop=tolerance.drop, hidden=self.hidden, noun=self.noun, labelled=self.labelled
         )
@@ -277,7 +290,12 @@ class Comparison:
 
     def _agreement_check(self, least: float | None) -> Check:
         "Whether the models agree enough. The old model's own noise neither fails the new one nor excuses it."
-        check = agreement_check(self.clean["changed"], min_agreement=least, hidden=self.hidden, noun=self.noun)
+        limits: dict[str, Any] = {"min_agreement": least, "hidden": self.hidden, "noun": self.noun}
+        check = agreement_check(self.clean["changed"], **limits)
+        for name, inputs in list(self._wholes.items())[1:]:
+            narrower = agreement_check(inputs["changed"], **limits)
+            if check.outcome == "passed" and narrower.outcome != "passed":
+                return replace(narrower, message=f"On the {name}, {narrower.message}")
         if check.outcome != "failed" or least is None or self.retrained is None or not self._noise:
             return check
         if _excess(self.clean, self.retrained).low > 1 - least:
@@ -361,7 +379,7 @@ class Comparison:
         "The gate: the clean inputs as a whole, then each family of groups, and then what was never seen."
         tolerance.check_measurable(labelled=self.labelled)
         drops = self._drop_checks(tolerance)
-        checks: list[Check | None] = [drops.get(f"clean {self.noun}s")]
+        checks: list[Check | None] = [drops.get(name) for name in self._wholes]
         if tolerance.min_agreement is not None or not self.labelled:
             checks.append(self._agreement_check(tolerance.min_agreement))
         checks += self._group_checks(drops, tolerance)
