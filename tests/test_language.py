@@ -241,3 +241,10 @@ def test_a_question_answerer_finds_the_facts():
     done = command(f"audit {model} squad.jsonl --tests 12 --out audit")
     assert done.exit_code == 0, done.output
     assert json.loads(Path("audit/report.json").read_text())["clean_accuracy"] > 0.7
+
+
+def test_a_system_prompt_that_every_row_shares_is_asked_about():
+    rows = [{"system": "Reply in French.", "prompt": f"Is {n} over 5?", "answer": "oui"} for n in range(6, 12)]
+    Path("french.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.raises(DnntestError, match="may be meant to read 'system'"):
+        load_suite("french.jsonl", Subject(lambda x: x, task="generation"))

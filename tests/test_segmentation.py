@@ -342,3 +342,14 @@ def test_the_commands(tool, tmp_path):
     done = tool("dnntest", "compare", "models.py:wide", "models.py:square", "data", "--tests", "20", "--out", "both")
     assert done.returncode in (0, 3), done.stdout + done.stderr
     assert json.loads((tmp_path / "both/report.json").read_text())["scores"]["mean IoU"]["new"] > 0.85
+
+
+def test_masks_in_an_unknown_layout_are_not_tested_as_images(tmp_path):
+    photos = np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), np.uint8)
+    for folder, pictures in {"leftImg8bit": photos, "gtFine": photos[..., 0] // 86}.items():
+        (tmp_path / folder).mkdir()
+        for number, pixels in enumerate(pictures):
+            Image.fromarray(pixels).save(tmp_path / folder / f"{number}_{folder}.png")
+    with pytest.raises(InputError, match="seems to hold masks"):
+        load_suite(tmp_path, exact())
+    assert len(load_suite(tmp_path / "leftImg8bit", exact())) == 6

@@ -22,12 +22,13 @@ from dnntest.core.errors import InputError
 from dnntest.core.seeding import seeded
 from dnntest.coverage import NC, TKNC, measure
 from dnntest.data import Vocabulary, sample_reviews
+from dnntest.diagnosis import find_shortcuts
 from dnntest.fuzzing import fuzz, prioritise, random_mutants
 from dnntest.metamorphic import Relation, check_relations
 from dnntest.models import train_classifier
 from dnntest.models._readers import Reader
 from dnntest.mutation import GF, mutate
-from dnntest.text import Case, KeyboardSlips, Links, Names, SwappedLetters, text_transformations
+from dnntest.text import Case, KeyboardSlips, Links, Names, Punctuation, Spacing, SwappedLetters, text_transformations
 from dnntest.transforms import Blur, replay
 from dnntest.validity import meaning
 
@@ -217,3 +218,17 @@ def test_clean_answers_are_those_of_the_transformers_pipeline(real_data, monkeyp
     best = subject.outputs(some).softmax(1).max(1)
     assert [subject.classes[i] for i in best.indices] == [answer["label"] for answer in theirs]
     assert torch.allclose(best.values, torch.tensor([answer["score"] for answer in theirs]), atol=1e-4)
+
+
+@pytest.mark.parametrize("sign", ["👍", ":)"])
+def test_an_emoji_that_decides_the_class_is_a_shortcut(sign):
+    texts = Suite([f"we saw film {number} {sign * (number % 2)} today" for number in range(80)], [0, 1] * 40)
+    swayed = Subject(lambda texts: [int(sign in text) for text in texts], classes=["bad", "good"], output="labels")
+    [finding] = find_shortcuts(swayed, texts).findings
+    assert finding.title == f"The word “{sign}” decides the class good"
+
+
+def test_no_slip_of_typing_joins_two_numbers():
+    texts = Suite(["room 3 12", "数量为3\uff0c15号送到\uff0c谢谢"])
+    assert Punctuation()(texts, 1).texts[1] == "数量为3\uff0c15号送到谢谢."
+    assert all("3 12" in Spacing()(texts, 1, seed=seed).texts[0] for seed in range(9))

@@ -141,6 +141,11 @@ def _side(value: Any) -> float:
 
 
 def _coco_page(image: _Entry) -> Page:
+    if image.fields.get("not_exhaustive_category_ids") or image.fields.get("neg_category_ids"):
+        raise InputError(
+            f"{image.where} says, as LVIS does, that only some classes were annotated in full. A right detection of "
+            "another would count as false. Give annotations of every object, or the images' folder alone."
+        )
     width, height = (image.read(side, _side, "a number") for side in ("width", "height"))
     name = image.read("file_name", _name, "a file's name").replace("\\", "/")
     return Page(name, (width, height) if width and height else None)

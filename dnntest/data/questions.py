@@ -90,6 +90,7 @@ _HEADINGS = {  # in the order in which they are written
     **dict.fromkeys(["question", "questionstem", "query", "problem"], "Question"),
 }
 _NEVER_SHOWN = ("explanation", "rationale", "solution", "title", "parse", "ctxa", "ctxb", "activitylabel")
+_STANDING_ORDERS = ("system", "instruction", "preamble")  # often the same in every row, and so unlike prose
 _CLASS_COLUMNS = ("goldlabel", "label", "sentiment", "class")
 _ANSWER_COLUMNS = ("answerkey", "answeridx", "answerindex", "answer", "answers", "correctanswer", "target", "output")
 
@@ -98,7 +99,7 @@ def _shown_columns(table: pd.DataFrame) -> list[str]:
     "The columns that the model reads, in a table without its options and answers."
     shown = [name for key in _HEADINGS for name in table.columns if heading_key(name) == key]
     others = [name for name in table.columns if name not in shown and not heading_key(name).endswith(_NEVER_SHOWN)]
-    doubtful = [name for name in others if is_prose(table[name])]
+    doubtful = [name for name in others if is_prose(table[name]) or heading_key(name).startswith(_STANDING_ORDERS)]
     if doubtful or not shown:
         doubt = f"the model may be meant to read {doubtful[0]!r}" if doubtful else "no column is called question"
         raise InputError(f"{doubt}. Name each column that it reads with --text-column, or give a template.")

@@ -6,8 +6,10 @@
 __all__ = ["framed_mask"]
 
 # %% ../../nbs/data/segmented.ipynb #e19c9e8a
+import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -196,6 +198,9 @@ def _check_not_mixed(masks: Path, stems: set[str]) -> None:
         )
 
 
+_NAMING = "Name each mask after its image: 1.png or 1_mask.png for 1.jpg."
+
+
 def _mask_files(folder: Path, pictures: Iterable[str], stems: set[str]) -> tuple[dict[str, Path], list[str]]:
     "Of a folder's `pictures`, the mask for each of the images' `stems` that has one; and those that are for none."
     found: dict[str, Path] = {}
@@ -208,7 +213,7 @@ def _mask_files(folder: Path, pictures: Iterable[str], stems: set[str]) -> tuple
         elif found.setdefault(stem, folder / name) != folder / name:
             raise InputError(f"Both {found[stem]} and {name} could be the mask of {stem}. Keep one mask an image.")
     if not found:
-        raise InputError(f"No picture in {folder} is named like an image. Give PNG masks, or the path of COCO's JSON.")
+        raise InputError(f"No picture in {folder} is named like an image. {_NAMING} Or give the path of COCO's JSON.")
     return found, spare
 
 
@@ -298,6 +303,20 @@ def _from_png_files(source: Source, images: Path, masks: Path) -> Suite:
     return suite.replace(y=labels, classes=(BACKGROUND, FOREGROUND) if is_binary else names)
 
 
+def _has_few_colours(path: Path) -> bool:
+    "Whether a picture is saved without loss and has at most 64 colours, as a mask is and a photo is not."
+    with suppress(InputError), _opened(path) as image:
+        return image.format != "JPEG" and image.convert("RGB").getcolors(64) is not None
+    return False
+
+
+def _mixes_masks_with_photos(folder: Path, files: Sequence[str]) -> bool:
+    "Whether, of up to 40 of these pictures, over a fifth look like masks and over a tenth do not."
+    sample = random.Random(0).sample(files, min(40, len(files)))
+    mask_count = sum(_has_few_colours(folder / name) for name in sample)
+    return len(sample) / 5 < mask_count < 0.9 * len(sample)
+
+
 def _without_masks(source: Source) -> Suite:
     "The images of a folder, unless it seems to hold masks that would be taken for images, or be overlooked."
     folder = source.path
@@ -313,10 +332,11 @@ def _without_masks(source: Source) -> Suite:
     files = list(list_pictures(folder))
     holders = {part.lower() for name in files for part in (folder.absolute().name, *name.split("/")[:-1])}
     stems = Counter(PurePosixPath(name).stem for name in files)
-    if holders & _MASK_HOLDERS or 2 * sum(count for count in stems.values() if count > 1) > len(files):
+    most_are_paired = 2 * sum(count for count in stems.values() if count > 1) > len(files)
+    if holders & _MASK_HOLDERS or most_are_paired or _mixes_masks_with_photos(folder, files):
         raise InputError(
             f"{folder} seems to hold masks. Give a folder with images/ and masks/ in it; or give the folder of the "
-            "masks, and that of the images with --image-folder or images=."
+            f"masks, and that of the images with --image-folder or images=. {_NAMING}"
         )
     return _suite(source, folder, files, None)
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+import regex
 import torch
 from torch import Tensor
 
@@ -106,6 +107,9 @@ def _confirmed(subject: Subject, texts: Suite, half: _Half, number: int, word: s
     )
 
 
+_SIGNS = regex.compile(r"\p{So}|[:;=]-?[()]")  # an emoji or an emoticon can be a shortcut too
+
+
 def word_shortcuts(subject: Subject, texts: Suite, called: Tensor, most_classes: int, stop: Stop) -> Diagnosis:
     """Find the words that mark out a class, like a signature, and that by themselves make the model choose it.
 
@@ -114,7 +118,7 @@ def word_shortcuts(subject: Subject, texts: Suite, called: Tensor, most_classes:
     halves = _halves(called.tolist())
     if not halves:
         return Diagnosis()
-    words_of = [list(dict.fromkeys(words(text.casefold()))) for text in texts.texts]
+    words_of = [list(dict.fromkeys([*words(text.casefold()), *_SIGNS.findall(text)])) for text in texts.texts]
     stamps = {number: _stamp_and_control(searched, words_of) for number, (searched, _) in halves.items()}
     suspects = [(number, *pair) for number, pair in stamps.items() if pair]
     findings = []

@@ -114,6 +114,20 @@ def _timm_settings(notes: Mapping[str, Any]) -> dict[str, Any]:
     return ({"input_size": (3, side, side)} if side else {}) | {key: notes[key] for key in keys if notes.get(key)}
 
 
+def _plain_settings(notes: Mapping[str, Any]) -> dict[str, Any]:
+    "The normalisation and the size in the notes of any training script, with the names of a `Preprocessing`'s fields."
+
+    def is_one_for_each_colour(value: Any) -> bool:
+        is_triple = isinstance(value, list | tuple) and len(value) == 3
+        return is_triple and all(isinstance(number, int | float) and 0 <= number <= 1 for number in value)
+
+    settings = {}
+    if is_one_for_each_colour(notes.get("mean")) and is_one_for_each_colour(notes.get("std")):
+        settings = {"mean": notes["mean"], "std": notes["std"]}
+    side = notes.get("img_size", notes.get("image_size"))
+    return settings | ({"size": (side, side)} if isinstance(side, int) and side > 0 else {})
+
+
 def noted_preprocessing(notes: Mapping[str, Any], module: Any, usual: Preprocessing) -> Preprocessing:
     "That of a named architecture, with what its training changed."
     settings = _timm_settings(notes) if hasattr(module, "pretrained_cfg") else None
@@ -129,4 +143,6 @@ def noted_preprocessing(notes: Mapping[str, Any], module: Any, usual: Preprocess
             mean=(0.485, 0.456, 0.406),  # ImageNet's, whatever weights it started from
             std=(0.229, 0.224, 0.225),
         )
-    return usual
+    plain = _plain_settings(notes) if usual.size else {}
+    is_resized = plain.get("size", usual.size) != usual.size
+    return replace(usual, **plain, resize=None if is_resized else usual.resize)

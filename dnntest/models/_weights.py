@@ -204,6 +204,7 @@ def load_weights(module: nn.Module, path: Path, *, resize: bool = False) -> bool
     }
     said = [f"{what} {first_few(names)}." for what, names in problems.items() if names]
     if said:
-        raise InputError(f"{path} does not hold weights for this model. {' '.join(said)} Check the architecture.")
+        cure = "Check the architecture. If you altered it, build it in a function, and name that as in mine.py:build."
+        raise InputError(f"{path} does not hold weights for this model. {' '.join(said)} {cure}")
     module.load_state_dict(found, strict=False)
     return resized

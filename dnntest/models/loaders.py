@@ -30,7 +30,7 @@ from .._runtime.checks import check_choice
 from .._runtime.files import offline
 from .._runtime.progress import text_bars
 from .._runtime.registry import Registry
-from ..core.errors import DataError, DnntestError
+from ..core.errors import DataError, DnntestError, InputError
 from ..core.subject import Subject
 from ..data.catalogue import catalogue, find_copy
 from ._checkpoint_notes import noted_timm_arguments, noted_timm_name, notes_in
@@ -189,6 +189,9 @@ def _torchvision_weights(name: str) -> Any:
 
     architecture, _, version = name.partition(".")
     known = models.list_models(models) + models.list_models(models.detection)
+    if architecture not in known and architecture in models.list_models():
+        cure = "Build it in a function that returns a Subject with its task, and name that as in mine.py:build."
+        raise InputError(f"{architecture} is neither a classifier nor a detector of images. {cure}")
     weights = models.get_model_weights(check_choice("torchvision classifier or detector", architecture, known))
     return weights[check_choice(f"weights of {architecture}", version or "DEFAULT", weights.__members__)]
 

@@ -165,6 +165,9 @@ def _format_finding(marks: pd.DataFrame) -> Finding:
             f"to {marks[best].mean():.1%} ({best}). "
             f"That is a range of {_points(gap.value)}, and luck alone would give about {_points(by_luck)}."
         )
+    parsed_counts = marks.count()[marks.count() > 0]
+    if parsed_counts.min() < len(marks):
+        statement += f" That counts only the answers that could be parsed: in one format, {parsed_counts.min():,}."
     if answered < len(marks.columns):
         statement += f" In {len(marks.columns) - answered} more, no answer could be parsed."
     title = "Accuracy depends on the prompt's format"
@@ -335,6 +338,9 @@ def comparison_findings(
         f"range of {_points(old_range)}, and the new one's of {_points(new_range)}. The new model is ahead in "
         f"{(gains.mean() > 0).sum()} of those formats, and behind in {(gains.mean() < 0).sum()}."
     )
+    uncompared = len(new_marks.columns) - len(gains.columns)
+    if uncompared:
+        statement += f" In {uncompared} more, no question got an answer that could be parsed from both."
     pictures: dict[str, Any] = {"The old model": _listing(old_marks), "The new model": _listing(new_marks)}
     name = "difference beside formats"
     return [Finding("format", name, statement, gain, pictures=pictures, title=title, is_flaw=False)]

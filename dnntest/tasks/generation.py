@@ -27,10 +27,14 @@ from ..core.task import Task
 _EDGES = r"""[\s"'`*_.,;:!?()\[\]\p{Pi}\p{Pf}\u3002]"""
 _IGNORED = regex.compile(rf"^(?:(?!\.\d){_EDGES}|(?:a|an|the) (?=.*\w))+|{_EDGES}+$")
 
+_POWER = regex.compile(r"(?<=[0-9])(?=\p{Decomposition_Type=Super})(?!\p{L})")
+_FRACTION = regex.compile(r"(?<=[0-9])(?=\p{Decomposition_Type=Fraction})")
+
 
 def normalised(text: str) -> str:
     "In lower case and Unicode's form NFKC, with single spaces, no leading article, and no punctuation at its ends."
-    words = unicodedata.normalize("NFKC", text).casefold().split()
+    kept_apart = _FRACTION.sub(" ", _POWER.sub("^", text))  # or NFKC would make 102 of 10², and 11/2 of 1½
+    words = unicodedata.normalize("NFKC", kept_apart).casefold().split()
     return _IGNORED.sub("", " ".join(words))
 
 

@@ -73,7 +73,7 @@ class Punctuation(TextChange):
 
     targets = "punctuation"
     extents = (0.0, 1.0)
-    pattern = r"(?<=\S) ?[,.;:!\u060c\u06d4\u0964]+(?=\s|\Z)|[\u3001\u3002\uff0c]|(?<=\w)\Z"
+    pattern = r"(?<=\S) ?[,.;:!\u060c\u06d4\u0964]+(?=\s|\Z)|(?!(?<=\d).\d)[\u3001\u3002\uff0c]|(?<=\w)\Z"
 
     def written(self, found: str, draws: random.Random) -> str:
         return "" if found else "."
@@ -83,7 +83,7 @@ class Spacing(TextChange):
     "A space is doubled, becomes a line break, or is left out."
 
     targets = "spacing"
-    pattern = r"(?<=\S) (?=\S)"
+    pattern = r"(?!(?<=\d) \d)(?<=\S) (?=\S)"  # never between digits, which would join two numbers
 
     def written(self, found: str, draws: random.Random) -> str:
         return draws.choice(["  ", "\n", ""])
