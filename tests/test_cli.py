@@ -59,6 +59,7 @@ def test_data_commands_without_a_network(tool):
     assert done.returncode == 1 and "aclImdb_v1.tar.gz" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.full
 def test_own_interpreter_odd_folder_and_progress(toy, tool, tmp_path, monkeypatch):
     decoy = tmp_path / "jupyter/kernels/python3"
     decoy.mkdir(parents=True)
@@ -72,6 +73,7 @@ def test_own_interpreter_odd_folder_and_progress(toy, tool, tmp_path, monkeypatc
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@pytest.mark.full
 def test_a_terminal_gets_a_papers_progress(toy, tmp_path, monkeypatch):
     import termios
 

@@ -498,7 +498,7 @@ def test_a_class_folder_that_cannot_be_listed_is_refused(monkeypatch):
     scandir = os.scandir
 
     def locked(path):
-        if Path(path).name == "light":
+        if str(path).endswith("light"):
             raise PermissionError(13, "Permission denied", path)
         return scandir(path)
 

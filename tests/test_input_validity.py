@@ -135,6 +135,7 @@ def test_validator_format_1():
     assert validator.preservation(Suite(x, [0, 1])).tolist() == pytest.approx(expected["preservation"], rel=1e-3)
 
 
+@pytest.mark.full
 def test_searches_ignore_batch_size_and_their_failures_survive_a_file(tmp_path):
     subject = load_subject("dnntest:lenet1")
     gan = latent_model("gan", epochs=4)

@@ -143,6 +143,7 @@ def test_training_on_digits_depends_on_no_other_task_and_on_no_message():
     assert wordless("Mend it.") == wordless("Try again.")
 
 
+@pytest.mark.full
 def test_a_key_is_the_same_in_every_process(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import torch\nNAMES = {'a', 'b', 'c'}\nclass Net(torch.nn.Flatten):\n"

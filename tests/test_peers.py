@@ -104,6 +104,7 @@ def test_attacks_move_an_embedding_and_ignore_the_batch_size():
         torch.testing.assert_close(attack(subject, seeds, batch_size=1).x, tests.x, atol=1.01 / 255, rtol=0)
 
 
+@pytest.mark.full
 def test_the_inception_path_agrees_with_torchmetrics(tmp_path, monkeypatch):
     """With random weights in the standard file's place."""
     from torch_fidelity import feature_extractor_inceptionv3 as fidelity

@@ -36,6 +36,7 @@ def test_the_paper_profiles_are_the_published_grids():
     assert published("input-validity").outlines == [True, True, False]  # DeepJanus has no model of ImageNet's photos
 
 
+@pytest.mark.full
 def test_a_dry_run_says_what_is_missing_and_computes_nothing(tool):
     said = tool("dnntest", "run", "all", "--profile", "paper", "--dry-run").stdout
     for lack in (
