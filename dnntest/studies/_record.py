@@ -77,7 +77,7 @@ def owner(folder: Path, *, wait: float = 0) -> OutputFolder:
 def check_replaceable(folder: Path) -> None:
     "Raise if a new run in this folder would have to replace a file that a user wrote or edited."
     owner(folder).check(_PAGES)
-    if (folder / ".dnntest").exists():
+    if folder.exists():
         with owner(folder) as output:  # which first undoes the half-finished work of a writer that was killed
             output.check(_files(folder))
 
