@@ -359,13 +359,14 @@ def baseline_checks(
     failed at once. It must pass then too.
     """
     noun = gaps.preflight.noun
-    if answers and baseline.answers:  # a replaced input cannot be paired, so it counts as one that this audit lacks
-        replaced = answers.replaced_since(baseline.answers)
+    replaced = answers.replaced_since(baseline.answers) if answers and baseline.answers else set()
+    if answers and replaced:  # these cannot be paired, so they count as the baseline's inputs that this audit lacks
         tests = tests[~tests["source"].isin(replaced)]
         answers = answers.without(replaced)
         ids = set(ids) - replaced
     sources = baseline.tests["source"]
-    absent = list(sources[~_has_source_among(baseline.tests, [*ids, *gaps.preflight.skipped])].unique())
+    is_given = _has_source_among(baseline.tests, [*ids, *gaps.preflight.skipped])
+    absent = list(sources[~is_given].unique())
     hidden = 1 - gaps.seen_share()
 
     # First on what was seen, and then in the worst case.
@@ -377,7 +378,9 @@ def baseline_checks(
     both_have_labels = all(table["property"].eq("clean").any() for table in (baseline.tests, tests))
     if not both_have_labels:
         checks.append(same_answers(baseline.answers, answers, task, hidden))
-        at_worst.append(same_answers(baseline.answers, answers, task, hidden + len(absent) / sources.nunique()))
+        if absent:
+            absent_share = len(absent) / sources.nunique()
+            at_worst.append(same_answers(baseline.answers, answers, task, hidden + absent_share))
     checks += _absent_classes(baseline.tests, ids, noun) + _absent_changes(baseline.tests, tests, planned)
 
     name = "baseline: what was never seen"

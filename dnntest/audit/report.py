@@ -135,6 +135,11 @@ class Report:
         return self.tests if self.objects is None or self.objects.empty else self.objects
 
     @property
+    def _tested_no_object(self) -> bool:
+        "Whether this is a detector's audit in which every test fell on an image with nothing to lose."
+        return self.objects is not None and self.objects.empty
+
+    @property
     def _rated_by_class(self) -> pd.DataFrame:
         """The rows to compute each class's failure rate from.
 
@@ -187,7 +192,7 @@ class Report:
         "A sentence on which change is the worst, and on whether the tests can tell."
         names = leaders(self.rated)
         if not names:
-            if self.objects is not None and self.objects.empty:
+            if self._tested_no_object:
                 return "No test held an object that the model finds, so none could be lost."
             if has_noise(self.rated):
                 return "No change broke it more often than its own noise does."
@@ -285,7 +290,7 @@ class Report:
             baseline = baseline if isinstance(baseline, Baseline) else read_baseline(baseline)
             given_ids = [*self.sources.ids, *self.tuned_on]
             checks += baseline_checks(baseline, self.every_test, self.answers, self.task, gaps, given_ids, self.planned)
-        if (max_failure_rate is not None or limits) and self.objects is not None and self.objects.empty:
+        if (max_failure_rate is not None or limits) and self._tested_no_object:
             why = (
                 f"No test held an object that the model finds. Give more tests, or fewer empty {self.preflight.noun}s."
             )

@@ -173,8 +173,9 @@ def _recipe(old: Subject, new: Subject, suite: Suite, budget: Budget, request: R
     retrained = clean_table(with_another(pair, floor, budget.timer(0.25))) if floor else None
 
     # 2. The groups in which to look for harm, and the layer where it begins.
-    judged = alone.old_clean.take(torch.tensor(pd.Index(alone.suite.ids).get_indexer(pd.Index(clean["source"]))))
-    truth = old.truth(judged.suite)  # these include the inputs that the new model raised for
+    rows = pd.Index(alone.suite.ids).get_indexer(pd.Index(clean["source"]))
+    judged = alone.old_clean.take(torch.tensor(rows))  # with the inputs that the new model raised for
+    truth = old.truth(judged.suite)
     classes = class_groups(old.task, judged.answers if truth is None else truth)
     slices = slice_groups(old, judged.suite, request.columns, most=readable_within(judged.suite, budget.timer(0.05)))
     layers = _traced_layers(pair, clean)

@@ -263,16 +263,22 @@ class Comparison:
         return {name: inputs for name, inputs in errors.items() if len(inputs)}
 
     @cached_property
-    def _wholes(self) -> dict[str, pd.DataFrame]:
-        """The sets of clean inputs on which the new model must be shown to be good enough.
+    def _not_empty(self) -> pd.DataFrame | None:
+        """The clean inputs that hold some class, if there are others that hold none.
 
-        A detector that finds nothing is right about every empty image. So if some inputs hold no class at all, the
-        others must also pass without them.
+        A detector that finds nothing is right about every empty image. So these must also pass by themselves.
         """
-        wholes = {f"clean {self.noun}s": self._inputs}
+        if not (self.mixes_classes and self.classes):
+            return None
         holds_a_class = np.any(list(self.classes.values()), axis=0)
-        if self.mixes_classes and self.classes and not holds_a_class.all():
-            wholes[f"{self.noun}s that are not empty"] = self._inputs.take(holds_a_class.nonzero()[0])
+        return None if holds_a_class.all() else self._inputs.take(holds_a_class.nonzero()[0])
+
+    @property
+    def _wholes(self) -> dict[str, pd.DataFrame]:
+        "By name, the sets of clean inputs on which the new model must be shown to be good enough."
+        wholes = {f"clean {self.noun}s": self._inputs}
+        if self._not_empty is not None:
+            wholes[f"{self.noun}s that are not empty"] = self._not_empty
         return wholes
 
     def _drop_checks(self, tolerance: Tolerance) -> dict[str, Check]:
@@ -292,10 +298,10 @@ class Comparison:
         "Whether the models agree enough. The old model's own noise neither fails the new one nor excuses it."
         limits: dict[str, Any] = {"min_agreement": least, "hidden": self.hidden, "noun": self.noun}
         check = agreement_check(self.clean["changed"], **limits)
-        for name, inputs in list(self._wholes.items())[1:]:
-            narrower = agreement_check(inputs["changed"], **limits)
-            if check.outcome == "passed" and narrower.outcome != "passed":
-                return replace(narrower, message=f"On the {name}, {narrower.message}")
+        if check.outcome == "passed" and self._not_empty is not None:
+            narrower = agreement_check(self._not_empty["changed"], **limits)
+            if narrower.outcome != "passed":
+                return replace(narrower, message=f"On the {self.noun}s that are not empty, {narrower.message}")
         if check.outcome != "failed" or least is None or self.retrained is None or not self._noise:
             return check
         if _excess(self.clean, self.retrained).low > 1 - least:

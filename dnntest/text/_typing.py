@@ -73,7 +73,11 @@ class Punctuation(TextChange):
 
     targets = "punctuation"
     extents = (0.0, 1.0)
-    pattern = r"(?<=\S) ?[,.;:!\u060c\u06d4\u0964]+(?=\s|\Z)|(?!(?<=\d).\d)[\u3001\u3002\uff0c]|(?<=\w)\Z"
+    pattern = (
+        r"(?<=\S) ?[,.;:!\u060c\u06d4\u0964]+(?=\s|\Z)"  # marks before a space or the end, in Arabic and Hindi too
+        r"|(?!(?<=\d).\d)[\u3001\u3002\uff0c]"  # a Chinese or Japanese mark, unless it stands between digits
+        r"|(?<=\w)\Z"  # the end of a text that has no stop
+    )
 
     def written(self, found: str, draws: random.Random) -> str:
         return "" if found else "."
