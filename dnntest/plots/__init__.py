@@ -23,11 +23,12 @@ __all__ = [
     "share_bars",
     "outcome_bars",
     "labelled_bars",
+    "bars_on_one_scale",
     "with_boxes",
 ]
 
 # %% ../../nbs/plots/index.ipynb #3ce186f7
-from .bars import labelled_bars
+from .bars import bars_on_one_scale, labelled_bars
 from .boxes import with_boxes
 from .composites import composite_scatter
 from .coverage import activity_maps, class_heatmap, coverage_scatter, dose_lines, gain_dots
@@ -56,5 +57,6 @@ _all_ = [
     share_bars,
     outcome_bars,
     labelled_bars,
+    bars_on_one_scale,
     with_boxes,
 ]

@@ -8,6 +8,7 @@ __all__ = ["Article"]
 # %% ../../nbs/studies/article.ipynb #aba6b347
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -15,13 +16,14 @@ from IPython.display import HTML
 from matplotlib.figure import Figure
 
 from .._runtime.checks import check_choice
-from ._answers import answer, box, own_result
+from ._answers import answer, box, changed_verdicts, own_result
 from ._cards import name_of
-from ._headlines import headlines, is_own, leading
+from ._headlines import headline_rows, headlines, is_own, leading
 from ._judging import Judge
 from ._results import Results
 from ._sides import Side
 from ._verdicts import Row
+from .claims import Claim
 from .pictures import captioned, strip
 from .pools import Pool
 from .replicates import slug
@@ -58,6 +60,19 @@ class Article:
         check_choice("claim", claim, [row["claim"] for row in self.rows])
         return [row for row in self.rows if row["claim"] == claim]
 
+    def _claim(self, name: str) -> Claim:
+        return next(claim for claim in self.judge.claims if claim.name == name)
+
+    def _committed(self, claim: str) -> dict[str, str]:
+        "How this article makes each choice that the claim turns on."
+        return {choice: self.judge.choices[choice] for choice in self._claim(claim).choices}
+
+    def _variants(self, row: Row) -> list[Row]:
+        "The row's claim on its subject, under every analysis. A row that no pool stands behind has none."
+        pools = {(side.title, pool.title): pool for side in self.sides for pool in side.pools}
+        pool = pools.get((row["side"], row["subject"]))
+        return self.judge.variants(self._claim(row["claim"]), pool) if pool else []
+
     # Words
 
     def first_screen(self, panels: pd.DataFrame, caption: str) -> HTML:
@@ -72,6 +87,16 @@ class Article:
     def answer(self, claim: str) -> HTML:
         "The verdict on a claim, with its control and its rival, to end a section with."
         return HTML(str(answer(self._rows_of(claim))))
+
+    def if_instead(self, choice: str, option: str) -> HTML:
+        "Which verdicts on the headlines change when one choice of the analysis is made otherwise."
+        pairs = []
+        for row in chain.from_iterable(headline_rows(self.rows)):
+            committed = self._committed(row["claim"])
+            if choice in committed:
+                wanted = (committed | {choice: option}).items()
+                pairs += [(row, variant) for variant in self._variants(row) if wanted <= variant.items()]
+        return HTML(str(changed_verdicts(pairs)))
 
     def conclusion(self, words: str) -> HTML:
         "The end of a section that has no claim. Work out any number in the `words` from the measurements."
@@ -107,13 +132,9 @@ class Article:
         measured = [row for row in self._rows_of(claim) if row["verdict"] != "not run"]
         if not (shown := [row for row in measured if row["evidence"]] or measured):
             return
-        [found] = (known for known in self.judge.claims if known.name == claim)
-        committed = {choice: self.judge.choices[choice] for choice in found.choices}
-        pools = {(side.title, pool.title): pool for side in self.sides for pool in side.pools}
+        committed = self._committed(claim)
         variants = []
         for row in sorted(shown, key=lambda row: row is not leading(shown)):
-            pool = pools.get((row["side"], row["subject"]))
             name = f"Yours: {name_of(row)}" if is_own(row) else name_of(row)
-            each = self.judge.variants(found, pool) if pool else []
-            variants += [variant | {"subject_name": name} for variant in each or [row | committed]]
-        show_chart(explorer(found, variants, committed, self.judge.wording, unit), caption)
+            variants += [variant | {"subject_name": name} for variant in self._variants(row) or [row | committed]]
+        show_chart(explorer(self._claim(claim), variants, committed, self.judge.wording, unit), caption)

@@ -24,10 +24,12 @@ __all__ = [
     "fresh_losses",
     "mean_endings",
     "parts_table",
+    "phases",
     "property_curves",
     "quality",
     "repair_effects",
     "repeats",
+    "signed",
     "toy",
     "claims",
     "measures",
@@ -36,6 +38,7 @@ __all__ = [
 # %% ../../../nbs/experiments/erroneous_properties/index.ipynb #662c1306
 from .cells import stacked_counts
 from .classes import class_questions
+from .evidence import signed
 from .examples import example_panels, idea_panels
 from .pilot import pilot_survey
 from .repairs import repair_outcomes
@@ -56,6 +59,7 @@ from dnntest.experiments.erroneous_properties.tables import (
     repair_effects,
     repeats,
 )
+from .testing_evidence import phases
 from .toy import toy
 from .verdicts import WORDING, claims, measures
 
@@ -80,10 +84,12 @@ _all_ = [
     fresh_losses,
     mean_endings,
     parts_table,
+    phases,
     property_curves,
     quality,
     repair_effects,
     repeats,
+    signed,
     toy,
     claims,
     measures,

@@ -45,8 +45,9 @@ def planted(arm: Arm, effect: float) -> Arm:
 
 
 def signed(value: float, form: str) -> str:
-    "A number with its sign, which is a true minus if it is negative."
-    return f"{value:+z{form}}".replace("-", "\N{MINUS SIGN}")
+    "A number with its sign, which is a true minus if it is negative. One that rounds to zero has none."
+    written = f"{value:+z{form}}".replace("-", "\N{MINUS SIGN}")
+    return written.removeprefix("+") if written == f"{0:+{form}}" else written
 
 
 # %% ../../../nbs/experiments/erroneous_properties/evidence.ipynb #632c9467
@@ -88,6 +89,17 @@ def _joined(pick: Callable[..., Any], estimates: Iterable[Estimate | None], rule
     return Estimate(*pick(margins, skipna=False))
 
 
+def _from_bar(margin: float) -> str:
+    return f"{abs(100 * margin):.0f} {'beyond' if margin > 0 else 'short'}"
+
+
+def _weaker_in_words(margin: Estimate) -> str:
+    if not math.isfinite(margin.high):
+        return ""
+    interval = f"its 95% interval runs from {_from_bar(margin.low)} to {_from_bar(margin.high)}"
+    return f"In percentage points from its bar, the weaker half is {_from_bar(margin.value)}, and {interval}."
+
+
 def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
     "The evidence that both of two claims hold. Each has a rule with one bound, both controls, and a rival."
     rules = [claim.rule for claim in claims]
@@ -102,11 +114,13 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
     findings = [part.finding for part in parts]
     refuting = [finding for finding, verdict in zip(findings, verdicts, strict=True) if verdict == "contradicted"]
     remarks = [f"Its first half is {verdicts[0]}, and its second half is {verdicts[1]}."]
+    margin = _joined(pd.DataFrame.min, [part.estimate for part in parts], rules)
     if not refuting:  # one contradicted half decides the whole
+        remarks.append(_weaker_in_words(margin))
         halves = zip(("its first half", "its second half"), parts, rules, strict=True)
         remarks += [outlook(half, part.estimate, part.units or 0, rule) for half, part, rule in halves]
     return Evidence(
-        _joined(pd.DataFrame.min, [part.estimate for part in parts], rules),
+        margin,
         units=min(part.units or 0 for part in parts),
         if_false=control([part.if_false for part in parts]),
         if_true=control([part.if_true for part in parts]),
