@@ -155,6 +155,15 @@ def test_skipped_files_cannot_hide_the_loss_of_a_class(readable, skipped, outcom
     assert compare(old, model("classification", 0.51), mostly_dark(readable, skipped), **WIDE).outcome == outcome
 
 
+@pytest.mark.parametrize(("readable", "skipped", "outcome"), [(19, 1, "passed"), (0, 20, "undecided")])
+def test_skipped_files_cannot_hide_a_class_without_labels_either(readable, skipped, outcome):
+    unlabelled = mostly_dark(readable, skipped).replace(y=None)
+    options = WIDE | {"max_drop": None, "min_agreement": 0.85}
+    assert (
+        compare(model("classification", 0.5), model("classification", 0.51), unlabelled, **options).outcome == outcome
+    )
+
+
 def test_one_change_that_gets_no_answers_is_not_hidden_by_the_others():
     old = model("classification", 0.5)
     new = old.replace(model=lambda x: scores(x, 0.5).masked_fill(light(x)[:, None] > 0.6, torch.nan))

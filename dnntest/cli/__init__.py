@@ -438,7 +438,7 @@ def _compare(
     started = time.monotonic()
     from dnntest.cli._auditing import Rivals, cleared_junit, run_compare
     from dnntest.cli._inputs import Inputs
-    from dnntest.comparison.result import Tolerance
+    from dnntest.comparison.gate import Tolerance
     from dnntest.testing import Budget
 
     with _reporting(resumes=False, gated=True):

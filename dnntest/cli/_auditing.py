@@ -29,7 +29,7 @@ from ..audit.repairing import check_classes, check_repairable, repair, split_for
 from ._changes import chosen, named_changes
 from ._inputs import Inputs
 from ..comparison.comparing import Request, compared
-from ..comparison.result import Tolerance
+from ..comparison.gate import Tolerance
 from ..core.errors import EvidenceError, InputError, OutputError, RunError
 from ..core.subject import Subject
 from ..core.suite import Suite

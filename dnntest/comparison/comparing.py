@@ -15,11 +15,12 @@ import torch
 from .._runtime.checks import check_whole
 from .disagreements import disagreements
 from .failure_rates import paired_rates
+from .gate import Tolerance, Unseen
 from .groups import class_groups, slice_groups
 from .page import examples
 from .pair import Pair, changed_table, clean_table, with_another, with_itself
 from .parting import layer_gaps
-from .result import Comparison, Tolerance
+from .result import Comparison
 from .searching import search
 from ..core.classes import thin_classes
 from ..core.finding import Finding
@@ -198,6 +199,13 @@ def _recipe(old: Subject, new: Subject, suite: Suite, budget: Budget, request: R
     facts = pair.facts
     disagreeing = disagreements(pair, found.disagreements, seed)
     unparsed_tests = sum(test.error == UNPARSED for test in lost)
+    unchecked = _unchecked_classes(old.task, judged)
+    unseen = Unseen(
+        share=_hidden_share(pair),
+        inputs=_unseen_inputs(pair),
+        tests=pd.DataFrame([(test.source, test.change) for test in lost], columns=["source", "property"]),
+        may_be_a_class=bool(unchecked) or 0 < len(classes) < old.task.count,
+    )
     return Comparison(
         first=old.name,
         second=new.name,
@@ -220,16 +228,14 @@ def _recipe(old: Subject, new: Subject, suite: Suite, budget: Budget, request: R
         scores=_headline_scores(pair),
         mixes_classes=old.task.offers("classes_in"),
         has_parts=old.task.offers("parts"),
-        unchecked=_unchecked_classes(old.task, judged),
+        unchecked=unchecked,
         raised=len(pair.raised),
         unanswered=len(facts.errors) + len(lost) - unparsed_tests,
         unparsed=len(facts.unparsed) + len(pair.unparsed) + unparsed_tests,
         skipped=facts.skipped_inputs,
         copies=facts.copies.intersection(clean["source"]),
         unread=facts.images - (facts.asked - facts.predicted) - len(pair.unparsed) - len(clean),
-        hidden=_hidden_share(pair),
-        unseen_inputs=_unseen_inputs(pair),
-        unseen_tests=pd.DataFrame([(test.source, test.change) for test in lost], columns=["source", "property"]),
+        unseen=unseen,
         is_framed_alike=request.view is None,
         depends_on_batch=pair.depends_on_batch,
         warning=facts.warning,

@@ -27,6 +27,9 @@ from ..core.task import Task
 _EDGES = r"""[\s"'`*_.,;:!?()\[\]\p{Pi}\p{Pf}\u3002]"""
 _IGNORED = regex.compile(rf"^(?:(?!\.\d){_EDGES}|(?:a|an|the) (?=.*\w))+|{_EDGES}+$")
 
+_BOUND = r"[-+\u2212]?(?:[\d./]+|\u221e|inf(?:inity)?)"
+_INTERVAL = regex.compile(rf"{_EDGES}*?([(\[]) ?({_BOUND}), ?({_BOUND}) ?([)\]]){_EDGES}*")
+
 _POWER = regex.compile(r"(?<=[0-9])(?=\p{Decomposition_Type=Super})(?!\p{L})")
 _FRACTION = regex.compile(r"(?<=[0-9])(?=\p{Decomposition_Type=Fraction})")
 
@@ -34,8 +37,9 @@ _FRACTION = regex.compile(r"(?<=[0-9])(?=\p{Decomposition_Type=Fraction})")
 def normalised(text: str) -> str:
     "In lower case and Unicode's form NFKC, with single spaces, no leading article, and no punctuation at its ends."
     kept_apart = _FRACTION.sub(" ", _POWER.sub("^", text))  # or NFKC would make 102 of 10², and 11/2 of 1½
-    words = unicodedata.normalize("NFKC", kept_apart).casefold().split()
-    return _IGNORED.sub("", " ".join(words))
+    words = " ".join(unicodedata.normalize("NFKC", kept_apart).casefold().split())
+    interval = _INTERVAL.fullmatch(words)
+    return "{}{}, {}{}".format(*interval.groups()) if interval else _IGNORED.sub("", words)
 
 
 # %% ../../nbs/tasks/generation.ipynb #e4fd6035
