@@ -174,6 +174,7 @@ def read_cells(
     for row in body:
         if any(row.cells[width:]):
             cure = f"Quote text that holds {delimiter!r}, and give every column a heading."
+            cure += " In R, write the table with row.names = FALSE." if row.cells[0] == "1" else ""
             raise InputError(f"{path}, line {row.line}: more cells than headings. {cure}")
         suspect = typed and _swallows_rows(row, top, delimiter)
         if suspect and (not prose or _holds_a_cell(row, kept.values(), delimiter)):

@@ -6,6 +6,7 @@
 __all__ = ["Inputs"]
 
 # %% ../../nbs/cli/inputs.ipynb #299fbc03
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -26,6 +27,14 @@ from ..preflight.tuned_on import remember_from
 
 
 # %% ../../nbs/cli/inputs.ipynb #4ea088bc
+def _class_names(listed: str) -> list[str]:
+    "The names that `--classes` lists."
+    if listed.lower().endswith((".txt", ".json", ".csv", ".names", ".yaml", ".yml")):
+        raise InputError(f"--classes takes the names themselves, as in cat,dog, and not the file {listed}.")
+    return [name.strip() for name in re.split("[,\N{FULLWIDTH COMMA}]", listed)]
+
+
+# %% ../../nbs/cli/inputs.ipynb #75969dab
 @dataclass(frozen=True)
 class Inputs:
     "The arguments that the three commands share."
@@ -58,9 +67,8 @@ class Inputs:
         check_source(self.images)
         parse_model_name(name)
         check_whole("seed", self.seed, least=0)
-        classes = self.classes and [label.strip() for label in self.classes.split(",")]
         given: dict[str, Any] = {
-            "classes": classes,
+            "classes": self.classes and _class_names(self.classes),
             "task": self.task,
             "output": self.gives,
             "threshold": self.threshold,

@@ -59,6 +59,8 @@ def detections(result: Any, ids: Sequence[str], classes: Sequence[str] | None) -
         faults = {
             "NaN or infinity. Check its weights": ~table.isfinite(),
             "a box that ends before it starts. Return corners: x0, y0, x1, y1": table[:, 2:4] < table[:, :2],
+            "its labels before its scores. Return boxes, scores, labels, in that order": (scores % 1 == 0).all()
+            & ((labels > 0) & (labels < 1)),
             "a score outside 0 to 1. Return probabilities": (scores < 0) | (scores > 1),
             "a label that is no class number. Mend classes=": (labels < 0)
             | (labels % 1 > 0)
