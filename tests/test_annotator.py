@@ -292,6 +292,19 @@ def test_an_answer_whose_reply_was_lost_gives_way_to_the_next_choice(served, pag
     assert stored(survey) == {first: options[1]}
 
 
+def test_an_answer_that_a_gateway_turned_away_is_sent_again(served, page, tmp_path):
+    survey = equivalence(tmp_path, warm_up=0)
+    page.goto(served("annotate", survey, "--assessor", NAME, "--no-browser")[1])
+    page.get_by_role("button", name="Start").click()
+    first = on_screen(page, survey, "Question 1 of 4")
+    page.route(page.url, lambda route: route.fulfill(status=401, json={"message": "Unauthorized"}))
+    page.locator(".options button").first.click()
+    expect(page.get_by_role("alert")).to_contain_text("connection is lost")
+    page.unroute(page.url)
+    on_screen(page, survey, "Question 2 of 4")
+    assert list(stored(survey)) == [first]
+
+
 def test_an_emailed_page_works_by_touch(page, tmp_path):
     survey = equivalence(tmp_path)
     phone = page.context.browser.new_page(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)

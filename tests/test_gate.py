@@ -376,7 +376,13 @@ def test_a_black_box_passes_only_if_its_feeding_is_stated_or_checked():
 
 @pytest.mark.parametrize(
     ("body", "status"),
-    [("raise SystemExit(1)", 2), ("raise SystemExit(0)", 2), ("return Broken(abs)", 70), ("return Full(abs)", 2)],
+    [
+        ("raise SystemExit(1)", 2),
+        ("raise __import__('asyncio').CancelledError", 70),
+        ("raise SystemExit(0)", 2),
+        ("return Broken(abs)", 70),
+        ("return Full(abs)", 2),
+    ],
 )
 def test_only_a_failed_gate_gives_status_1(body, status):
     Path("mine.py").write_text(f"""

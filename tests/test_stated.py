@@ -936,3 +936,30 @@ def test_texts_are_read_beside_the_names_of_absent_images(ending):
 def test_a_slip_of_syntax_is_refused_by_its_cause(file, text, refusal):
     with pytest.raises(InputError, match=refusal):
         load_suite(write(file, text))
+
+
+@pytest.mark.parametrize("heading", ["aspect", "about"])
+def test_a_column_that_decides_a_repeated_texts_label_is_asked_about(heading):
+    twice = [f"food {i // 2} was good, but the service was slow" for i in range(12)]
+    with pytest.raises(InputError, match=f"'text' and '{heading}' could both be the text"):
+        load_suite(table("csv", text=twice, label=LABELS, **{heading: ["service", "food"] * 6}), judge())
+    assert len(load_suite(table("csv", text=FILMS, label=LABELS, about=["plot", "cast"] * 6), judge())) == 12
+
+
+def test_the_column_that_holds_the_models_classes_is_named():
+    path = table("tsv", Target=["tax"] * 6 + ["war"] * 6, Tweet=FILMS, Stance=["neg", "pos"] * 6)
+    with pytest.raises(InputError, match="--label-column 'Stance'"):
+        load_suite(path, judge())
+    assert load_suite(path, judge(), label_column="Stance").y.tolist() == LABELS
+
+
+def test_a_stray_quote_is_found_where_the_rows_are_sorted_by_label():
+    rows = ["text,label", "dull,neg", '"Jaws is good,pos', "so good,pos", "quite good,pos", 'dull at 15",neg']
+    with pytest.raises(InputError, match="line 3: a quote runs on"):
+        load_suite(write("t.csv", "\n".join(rows)))
+
+
+def test_a_folder_and_its_files_may_code_their_accents_differently():
+    Path("cafe\u0301").mkdir()
+    Image.new("L", (8, 8)).save("cafe\u0301/\xe9.png")
+    assert len(load_suite(write("t.csv", "file,label\ncaf\xe9/\xe9.png,a\n"))) == 1

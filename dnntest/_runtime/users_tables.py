@@ -89,7 +89,8 @@ def _holds_a_cell(row: Row, earlier: Iterable[list[str]], delimiter: str) -> boo
     "Prose has commas and line breaks of its own. A swallowed row also leaves a number or a known label at a break."
     lines = re.split(r"[\r\n]+", row.text.strip("\r\n"))
     edges = {lines[0].rpartition(delimiter)[2], lines[-1].partition(delimiter)[0]} - {""}
-    return any(map(str.isdecimal, edges)) or any(edges.intersection(cells) for cells in (row.cells, *earlier))
+    inner = [line.split(delimiter) for line in lines[1:-1] if delimiter in line and f"{delimiter} " not in line]
+    return any(map(str.isdecimal, edges)) or any(edges.intersection(cells) for cells in (row.cells, *earlier, *inner))
 
 
 # %% ../../nbs/runtime/users_tables.ipynb #70751a8c

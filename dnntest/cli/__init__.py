@@ -92,7 +92,7 @@ def _reporting(*, resumes: bool = True, gated: bool = False) -> Iterator[None]:
     except SystemExit as error:
         typer.echo(f"Error: Your code called exit({error.code!r}), so the command did not finish. Mend it.", err=True)
         raise typer.Exit(2) from error
-    except Exception as error:
+    except BaseException as error:  # a panic in Rust code is no Exception, and nor is a cancelled asyncio task
         notes = [note for note in getattr(error, "__notes__", ()) if note.startswith(FROM_MODEL)]
         if notes:
             typer.echo(f"Error: {type(error).__name__}: {error}\n{notes[-1]} Mend the model.", err=True)

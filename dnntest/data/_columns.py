@@ -77,6 +77,15 @@ def is_prose(cells: "pd.Series[str]") -> bool:
     return 2 * sum(length >= 3 for length in lengths) >= len(some) and 4 * some.nunique() >= len(some)
 
 
+def _decides_the_label(table: pd.DataFrame, text: str, other: str) -> bool:
+    "Whether many texts recur with other labels, and an `other` column of words tells them apart, as an aspect does."
+    labels = headed(table, LABEL_NAMES)
+    if not labels or not table[other].str.fullmatch(r"\D+").all() or table[other].is_unique:
+        return False
+    by_text, by_both = (table.groupby(keys)[labels[0]].transform("nunique") > 1 for keys in ([text], [text, other]))
+    return bool(by_text.sum() >= max(4, len(table) / 20) and by_both.sum() <= by_text.sum() / 10)
+
+
 def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
     "The heading of the column of texts. Raises if there is none, or if another could be it."
     cure = (
@@ -95,8 +104,9 @@ def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
         rivals = [heading for heading in rivals if heading_key(heading) == "text"]
     filled = table[text].ne("").sum()
     others = [heading for heading in map(str, table) if heading not in (text, label, *headed(table, LABEL_NAMES))]
-    rivals += [heading for heading in headed(table, ("question", "query", "premise")) if heading in others]
+    rivals += [heading for heading in headed(table, ("question", "query", "premise", "aspect")) if heading in others]
     rivals += [heading for heading in others if 0 < 2 * filled < len(table) or is_prose(table[heading])]
+    rivals += [heading for heading in others if _decides_the_label(table, text, heading)]
     if rivals := [heading for heading in rivals if not table[heading].equals(table[text])]:
         raise InputError(f"{path}: {text!r} and {rivals[0]!r} could both be the text. {cure} {_PAIRS}")
     return text

@@ -377,6 +377,19 @@ def _check_no_classes_in(path: Path, texts: Sequence[str], classes: Sequence[str
             raise InputError(f"{path} seems to have a label in each line, as in {texts[0][:200]!r}. {_NOT_LABELS}")
 
 
+def _check_labels_not_elsewhere(path: Path, table: pd.DataFrame, classes: Sequence[str]) -> None:
+    "Raise if the labels are words that name none of the model's `classes`, while another column holds only those."
+    known = set(map(name_key, classes))
+    values = {heading: set(map(name_key, table[heading].unique())) - {""} for heading in table if heading != "text"}
+    labels = values.pop("label")
+    if labels & known or any(map(str.isdecimal, labels)):
+        return
+    for heading, names in values.items():
+        if len(names) > 1 and names <= known:
+            cure = f"Give --label-column {heading!r}, or label_column=."
+            raise InputError(f"{path}: the model's classes are in {heading!r}, and not among the labels. {cure}")
+
+
 def text_suite(
     path: Path, subject: Subject | None = None, rename: Mapping[str, str] | None = None, columns: Columns | None = None
 ) -> Suite:
@@ -385,6 +398,8 @@ def text_suite(
     is_labelled = "label" in table and table["label"].ne("").any()
     if not is_labelled and not columns and path.is_file() and ending_of(path) in (".txt", ".tsv"):
         _check_no_classes_in(path, list(table["text"]), (subject.classes if subject else None) or ())
+    if is_labelled and subject and subject.classes and not rename and not (columns and columns.label):
+        _check_labels_not_elsewhere(path, table, subject.classes)
     return labelled_suite(path, table, rows, subject, rename, kind="text", skipped=_not_read(path, table))
 
 

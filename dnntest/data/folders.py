@@ -107,8 +107,13 @@ def _manifest(path: Path, columns: Columns | None) -> pd.DataFrame:
 def _existing(root: Path, name: str) -> str:
     "`name` as it is spelt on disk: macOS and Windows write accents and separators differently."
     name = name.replace("\\", "/").removeprefix("./")
-    spellings = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
-    return next((spelling for spelling in spellings if os.path.lexists(root / spelling)), name)
+    if name.isascii() or os.path.lexists(root / name):
+        return name
+    found: list[str] = []
+    for part in name.split("/"):  # a folder and its files may have come from different systems
+        spellings = [part, unicodedata.normalize("NFC", part), unicodedata.normalize("NFD", part)]
+        found.append(next((one for one in spellings if os.path.lexists(root / "/".join([*found, one]))), part))
+    return "/".join(found)
 
 
 def whole_number(label: str, point: str = ".,") -> str:

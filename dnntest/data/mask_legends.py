@@ -219,7 +219,8 @@ def _legend_by_content(path: Path, classes: Sequence[str]) -> Legend | None:
     keys = list(map(name_key, cells))
     known = list(map(name_key, classes))
     named = {key for key in keys if key in known and not key.isdecimal()}
-    if len(named) < 2 or any(map(_ENDINGS.search, cells)):  # a table of images is no legend
+    files = {cell for cell in cells if _ENDINGS.search(cell, pos=1)}  # an ending alone is no file
+    if len(named) < 2 or len(files) > 1:  # a table of images is no legend
         return None
     numbers = list(filter(_NUMBER.fullmatch, cells))
     if numbers and not any(number.isdecimal() and int(number) < 256 for number in numbers):

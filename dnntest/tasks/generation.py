@@ -24,7 +24,9 @@ from ..core.suite import Suite
 from ..core.task import Task
 
 # %% ../../nbs/tasks/generation.ipynb #23cbeb3f
-_EDGES = r"""[\s"'`*_.,;:!?()\[\]\p{Pi}\p{Pf}\u3002]"""
+_STOPS = r"\p{Terminal_Punctuation}\u00a1\u00bf"  # with the marks that open a Spanish sentence
+_PAIRED = r"\p{Quotation_Mark}\p{Open_Punctuation}\p{Close_Punctuation}"
+_EDGES = rf"(?:(?![{{}}])[\s`*_{_STOPS}{_PAIRED}])"
 _IGNORED = regex.compile(rf"^(?:(?!\.\d){_EDGES}|(?:a|an|the) (?=.*\w))+|{_EDGES}+$")
 
 _BOUND = r"[-+\u2212]?(?:[\d./]+|\u221e|inf(?:inity)?)"

@@ -6,10 +6,10 @@
 __all__ = ["Ranges", "UsualChanges", "camera_ranges", "everyday_ranges", "image_changes", "scene_changes"]
 
 # %% ../../nbs/transforms/usual.ipynb #27729752
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ..core.classes import name_key
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.task import Task
@@ -87,17 +87,26 @@ _CLASSES_MADE_BY: dict[tuple[type, ...], str] = {
     (Rain,): "rain rainy",
     (Snow,): "snow snowy",
     (Noise, SensorNoise): "noise noisy",
-    (Blur, MotionBlur, Defocus, LowResolution): "blur blurred blurry",
+    (Blur, MotionBlur, Defocus, LowResolution): "blur blurred blurry defocus defocused unfocused outoffocus",
     (Brightness, Exposure): "night overexposed underexposed",
     (Rotation, Shear): "rotated skewed tilted",
-    (Occlusion,): "occluded",
+    (Occlusion,): "occluded occlusion",
 }
 
 
+_SAY_NOTHING = {"image", "images", "photo", "photos", "scene", "weather", "day", "time", "road"}
+
+
 def _class_made_by(change: Transformation, classes: Iterable[str]) -> str | None:
-    "The one of these classes that the change makes images of, if any."
-    made = {name for kinds, names in _CLASSES_MADE_BY.items() if type(change) in kinds for name in names.split()}
-    return min(made.intersection(map(name_key, classes)), default=None)
+    "The first of these classes that the change makes images of, if any."
+    made = {word for kinds, words in _CLASSES_MADE_BY.items() if type(change) in kinds for word in words.split()}
+    for name in classes:
+        words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+        telling = [word for word in words if word not in _SAY_NOTHING]
+        endings = {"".join(telling[start:]) for start in range(len(telling))}  # "over exposed" is one word too
+        if endings & made:
+            return name
+    return None
 
 
 def image_changes(subject: Subject, suite: Suite) -> UsualChanges:

@@ -2,7 +2,9 @@
 const ask = async (message) => {
   const reply = await fetch("", { method: "POST", body: JSON.stringify(message), signal: AbortSignal.timeout(10000) });
   if (reply.status === 429 || reply.status >= 500) throw new Error();
-  return reply.json();
+  const said = await reply.json();
+  if (!reply.ok && typeof said.error !== "string") throw new Error(); // a proxy's refusal: nothing was stored
+  return said;
 };
 annotator(document.body, data, {
   ask,
