@@ -963,3 +963,28 @@ def test_a_folder_and_its_files_may_code_their_accents_differently():
     Path("cafe\u0301").mkdir()
     Image.new("L", (8, 8)).save("cafe\u0301/\xe9.png")
     assert len(load_suite(write("t.csv", "file,label\ncaf\xe9/\xe9.png,a\n"))) == 1
+
+
+@pytest.mark.parametrize("key", ["classes", "target_names", "ClassNames"])
+def test_an_archive_names_its_classes_under_any_usual_key(key):
+    np.savez("a.npz", x=np.zeros((2, 4, 4), "uint8"), y=[0, 1], feature_names=["a", "b"], **{key: ["pos", "neg"]})
+    assert load_suite("a.npz", Subject(len, classes=["neg", "pos"])).y.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("inputs", ["text", "file"])
+def test_a_card_says_what_the_numbers_in_a_table_mean(inputs):
+    write("dataset_info.json", json.dumps({"features": {"label": {"names": ["pos", "neg"], "_type": "ClassLabel"}}}))
+    cells = FILMS if inputs == "text" else [f"{i}.png" for i in range(12)]
+    for name in cells if inputs == "file" else ():
+        Image.new("L", (8, 8)).save(name)
+    suite = load_suite(table("csv", label=LABELS, **{inputs: cells}), judge())
+    assert suite.y.tolist() == [1 - label for label in (LABELS if inputs == "text" else labels_of(suite))]
+
+
+def labels_of(images):
+    return [int(name.removesuffix(".png")) % 2 for name in images.ids]
+
+
+def test_a_label_that_was_verified_as_absent_is_refused():
+    with pytest.raises(InputError, match="line 3: 'Confidence' is 0"):
+        load_suite(table("csv", text=FILMS, LabelName=["neg", "pos"] * 6, Confidence=[1, 0, 1] * 4))

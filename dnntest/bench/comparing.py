@@ -77,7 +77,7 @@ def comparisons(results: pd.DataFrame, users_methods: Sequence[str], rival: str)
 
 # %% ../../nbs/bench/comparing.ipynb #b8a2d7de
 def leaders(results: pd.DataFrame, metric: str) -> list[str]:
-    "Of one subject's methods, the best in this metric and then those that tie with it."
+    "Of one subject's methods, the best in this metric and then those that the seeds cannot tell from it."
     rows = sound(results)
     rows = rows[(rows["metric"] == metric) & ~rows["method"].str.endswith(CONTROL)]
     values = rows.pivot(index="seed", columns="method", values="value").dropna(axis=1, thresh=3)

@@ -145,7 +145,7 @@ def _settings(settings: pd.DataFrame) -> _Captioned:
         f"The methods are {', '.join(settings['method'].unique())}. "
         f"Epsilon binds only FGSM and PGD. {fgsm_lead(table)}."
     )
-    first = ["tie" if len(names) > 1 else next(iter(names), "too few seeds") for names in table["first"]]
+    first = ["undecided" if len(names) > 1 else next(iter(names), "too few seeds") for names in table["first"]]
     return caption, table.drop(columns=["subject", "first"]).assign(winner=first)
 
 

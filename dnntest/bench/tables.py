@@ -86,7 +86,9 @@ def who_leads(first: Sequence[str]) -> str:
     "Some `leaders`, in a clause."
     if len(first) < 2:
         return f"{first[0]} wins" if first else "there are too few seeds to name a winner"
-    return f"{_listed(first if len(first) <= 4 else [first[0], f'{len(first) - 1} others'])} tie for first"
+    best, *close = first
+    rivals = _listed(close) if len(close) <= 3 else f"{len(close)} others"
+    return f"{best} scores best, but the seeds cannot tell it from {rivals}"
 
 
 def opening(aim: str, first: Mapping[str, Sequence[str]]) -> str:
@@ -94,13 +96,13 @@ def opening(aim: str, first: Mapping[str, Sequence[str]]) -> str:
     decided = {subject: names for subject, names in first.items() if names}
     if len(decided) < 2:
         subject, names = next(iter((decided or first).items()))
-        return f"At {aim}, {who_leads(names)} on {subject}."
+        return f"At {aim} on {subject}, {who_leads(names)}."
     (best, count), *others = Counter(names[0] for names in decided.values()).most_common()
     where = f"{count} of {len(decided)}" if others else f"all {count}"
     scores = _listed([f"{best} scores best on {where} subjects", *(f"{name} on {count}" for name, count in others)])
-    ties = sum(len(names) > 1 for names in decided.values())
-    how_often = "always" if ties == len(decided) else f"on {ties}"
-    return f"At {aim}, {scores}, " + (f"but {how_often} in a tie with others." if ties else "with no ties.")
+    unclear = sum(len(names) > 1 for names in decided.values())
+    where = "any" if unclear == len(decided) else f"{unclear} of them"
+    return f"At {aim}, {scores}" + (f", but no winner is clear on {where}." if unclear else ", always clearly.")
 
 
 # %% ../../nbs/bench/tables.ipynb #f390c594
@@ -119,8 +121,9 @@ def fgsm_lead(table: pd.DataFrame) -> str:
     "How often FGSM is first in such a table."
     decided = [names for names in table["first"] if names]
     wins = sum(names == ["FGSM"] for names in decided)
-    ties = sum("FGSM" in names for names in decided) - wins
-    return f"FGSM wins in {wins} of {len(decided)} settings, ties in {ties} and loses in {len(decided) - wins - ties}"
+    losses = sum("FGSM" not in names for names in decided)
+    unclear = len(decided) - wins - losses
+    return f"FGSM wins in {wins} of {len(decided)} settings, loses in {losses} and is undecided in {unclear}"
 
 
 # %% ../../nbs/bench/tables.ipynb #76751d65

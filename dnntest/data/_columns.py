@@ -194,7 +194,13 @@ def _label_heading(path: Path, table: pd.DataFrame) -> str | None:
 
 # %% ../../nbs/data/columns.ipynb #a4551f25
 def _check_accepted(path: Path, table: pd.DataFrame) -> None:
-    "Raise if Prodigy's column `answer` rejects some row's label."
+    "Raise if a column denies some row's label, as Prodigy's `answer` and Open Images' `confidence` can."
+    for heading in headed(table, ["confidence"]):
+        if set(table[heading]) == {"0", "1"}:
+            raise InputError(
+                f"{path}, line {table[heading].eq('0').idxmax()}: {heading!r} is 0, which may mean that the label is "
+                "untrue. Keep only the rows where it is 1, or else delete that column."
+            )
     for heading in headed(table, ["answer"]):
         answers = table[heading]
         unaccepted = answers.isin(["reject", "ignore"])

@@ -23,6 +23,7 @@ import csv
 import gzip
 import importlib.resources
 import pickletools
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -169,10 +170,13 @@ def _check_for_labels(path: Path, archive: Any, count: int, splits: pd.DataFrame
             raise InputError(f"{path} has no labels, unless they are its array {key!r}. Save it as y, or leave it out.")
 
 
+_NAMES_OF_CLASSES = re.compile(r"(?i)classes|categories|(class|label|target|category)(e?s)?_?(names?|list)")
+
+
 def npz_classes(path: Path) -> NDArray[Any] | None:
     "The names of the classes in an .npz file, in the order of their numbers, if it states them."
     with opened_npz(path) as archive:
-        stated = [archive[key] for key in archive.files if key.lower() in ("classes", "class_names", "label_names")]
+        stated = [archive[key] for key in archive.files if _NAMES_OF_CLASSES.fullmatch(key)]
     return next((names.astype(str) for names in stated if names.dtype.kind in "US" and names.ndim == 1), None)
 
 

@@ -37,6 +37,7 @@ from ..core.subject import Subject
 from ..core.suite import Origin, Suite
 from . import _formats
 from ._box_layouts import check_no_boxes, check_not_xml, holds_only_boxes
+from ._cards import with_stated_classes
 from ._columns import Columns
 from ._strays import check_no_empty_class, check_strays
 from ._texts import ending_of, holds_texts, holds_texts_about_absent_images, text_suite, text_table
@@ -364,7 +365,10 @@ def _read(name: str | Path, **options: Any) -> Suite:
     source = _source(name, **options)
     if (source.text_columns or source.label_column is not None) and not is_table(name):
         raise InputError(f"{name} is not a table, so it has no column of texts or labels to name. Leave that out.")
-    return _catalogued(str(name), source) if name in catalogue() else _reader_for(source).read(source)
+    if name in catalogue():
+        return _catalogued(str(name), source)
+    suite = _reader_for(source).read(source)
+    return with_stated_classes(suite, source.path, source.classes) if is_table(name) and not source.rename else suite
 
 
 def read_unmatched(source: str, preprocessing: Preprocessing, subject: Subject | None = None, **options: Any) -> Suite:

@@ -219,8 +219,8 @@ def _legend_by_content(path: Path, classes: Sequence[str]) -> Legend | None:
     keys = list(map(name_key, cells))
     known = list(map(name_key, classes))
     named = {key for key in keys if key in known and not key.isdecimal()}
-    files = {cell for cell in cells if _ENDINGS.search(cell, pos=1)}  # an ending alone is no file
-    if len(named) < 2 or len(files) > 1:  # a table of images is no legend
+    lists_images = any(_ENDINGS.search(cell, pos=1) for cell in cells)  # an ending alone is no image
+    if len(named) < 2 or lists_images:
         return None
     numbers = list(filter(_NUMBER.fullmatch, cells))
     if numbers and not any(number.isdecimal() and int(number) < 256 for number in numbers):

@@ -50,18 +50,23 @@ def _halves(called: list[int]) -> dict[int, tuple[_Half, _Half]]:
     return halves
 
 
-def _stamp_and_control(half: _Half, words_of: list[list[str]]) -> tuple[str, str] | None:
-    """A word that marks out the class, like a signature, and an everyday word as its control; or `None`.
+_MOST_STAMPS = 8  # for each class, since a signature may be a phrase and the model may go by any word of it
 
-    The first is the commonest word that is in at least half of the class's texts, and in at most a tenth of the others.
+
+def _stamps_and_controls(half: _Half, words_of: list[list[str]]) -> list[tuple[str, str]]:
+    """The words that mark out the class, like a signature, each with an everyday word as its control.
+
+    They are the commonest words that are in at least half of the class's texts, and in at most a tenth of the others.
     The control is the commonest word of the others. `words_of` has each text's distinct words.
     """
     in_members = Counter(word for row in half.members for word in words_of[row])
     in_others = Counter(word for row in half.others for word in words_of[row])
-    for word, count in in_members.most_common() if in_others else ():
-        if count >= len(half.members) / 2 and in_others[word] <= len(half.others) / 10:
-            return word, in_others.most_common(1)[0][0]
-    return None
+    stamps = [
+        word
+        for word, count in in_members.most_common()
+        if count >= len(half.members) / 2 and in_others[word] <= len(half.others) / 10
+    ]
+    return [(word, everyday) for word in stamps[:_MOST_STAMPS] for everyday, _ in in_others.most_common(1)]
 
 
 def _share_called(subject: Subject, texts: Suite, rows: list[int], edit: Callable[[str], str], number: int) -> Estimate:
@@ -113,26 +118,32 @@ _SIGNS = regex.compile(r"\p{So}|[:;=]-?[()]")  # an emoji or an emoticon can be 
 def word_shortcuts(subject: Subject, texts: Suite, called: Tensor, most_classes: int, stop: Stop) -> Diagnosis:
     """Find the words that mark out a class, like a signature, and that by themselves make the model choose it.
 
-    `called` has the class that the model gives each text. Up to `most_classes` words are tried, until `stop()` is true.
+    `called` has the class that the model gives each text. Up to `most_classes` are tried, until `stop()` is true.
     """
     halves = _halves(called.tolist())
     if not halves:
         return Diagnosis()
     words_of = [list(dict.fromkeys([*words(text.casefold()), *_SIGNS.findall(text)])) for text in texts.texts]
-    stamps = {number: _stamp_and_control(searched, words_of) for number, (searched, _) in halves.items()}
-    suspects = [(number, *pair) for number, pair in stamps.items() if pair]
-    findings = []
-    for number, word, everyday in suspects[:most_classes]:
+    stamps = {number: _stamps_and_controls(searched, words_of) for number, (searched, _) in halves.items()}
+    marked = [number for number in stamps if stamps[number]]
+    suspects = [(number, *pair) for number in marked for pair in stamps[number]]
+
+    findings: dict[int, Finding] = {}
+    tried = 0
+    for number, word, everyday in suspects:
+        if number not in marked[:most_classes] or (tried and stop()):
+            break
+        tried += 1
         fresh = halves[number][1]
         holding = [row for row in fresh.members if word in words_of[row]] or fresh.members
-        findings.append(_confirmed(subject, texts, _Half(holding, fresh.others), number, word, everyday))
-        if stop():
-            break
-    untried = (
-        f"{len(suspects) - len(findings)} of the {len(suspects)} words that mark out a class did not fit the budget"
-    )
+        if number not in findings:
+            finding = _confirmed(subject, texts, _Half(holding, fresh.others), number, word, everyday)
+            findings |= {number: finding} if finding else {}
+
+    untried = sum(number not in findings for number, _, _ in suspects[tried:])
+    left_out = f"{untried} of the {len(suspects)} words that mark out a class did not fit the budget"
     return Diagnosis(
-        [finding for finding in findings if finding],
+        list(findings.values()),
         {"shortcut": "by adding the words that mark out each common class to other texts"},
-        {"shortcuts": untried} if len(findings) < len(suspects) else {},
+        {"shortcuts": left_out} if untried else {},
     )

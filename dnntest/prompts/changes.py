@@ -64,6 +64,7 @@ class PromptChange(Transformation):
 # %% ../../nbs/prompts/changes.ipynb #1b9b1fa5
 _REFERS = re.compile(
     r"(?i:\b(above|below|preceding|previous|former|latter)\b)"
+    r"|(?i:\b(anteriores|ci-dessus|obigen|precedenti)\b|перечисленн|以上|上述|上記|उपरोक्त)"  # the same, elsewhere
     r"|(?i:\b(first|second|third|last) (two|three|option|choice|answer)\b)"
     r"|\b[A-H]\)?(,| and| or| nor| &) \(?[A-H]\b"  # A and B
     r"|\b[a-h]\)?( and| or| nor| &) \(?[a-h]\b(?! \w)"  # (a) and (b)

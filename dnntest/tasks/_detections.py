@@ -49,10 +49,13 @@ def _by_image(result: Any, count: int) -> list[Any]:
 def detections(result: Any, ids: Sequence[str], classes: Sequence[str] | None) -> list[Tensor]:
     "A checked table (detections, 6) for each image."
     try:
-        tables = [_table(one, classes) for one, _ in zip(_by_image(result, len(ids)), ids, strict=True)]
+        tables = [_table(one, classes) for one in _by_image(result, len(ids))]
     except (TypeError, ValueError, KeyError, IndexError, RuntimeError) as error:
         cure = "For each image, return a dict of boxes (n, 4), scores (n) and labels (n)"
         raise OutputError(f"The detector's {type(result).__name__} cannot be read ({error}). {cure}.") from error
+    if len(tables) != len(ids):
+        cure = "Return a list with a dict of boxes, scores and labels for each; or if it takes one, give batch_size=1"
+        raise OutputError(f"The detector was given {len(ids)} image(s), but returned {len(tables)} result(s). {cure}.")
     for item, table in zip(ids, tables, strict=True):
         scores = table[:, 4]
         labels = table[:, 5]

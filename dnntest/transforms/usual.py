@@ -84,11 +84,12 @@ def everyday_ranges(task: Task, *, large: bool, coloured: bool) -> Ranges:
 # %% ../../nbs/transforms/usual.ipynb #fd1710c1
 _CLASSES_MADE_BY: dict[tuple[type, ...], str] = {
     (Fog,): "fog foggy haze hazy mist misty",
-    (Rain,): "rain rainy",
+    (Rain,): "rain rainy drizzle",
     (Snow,): "snow snowy",
-    (Noise, SensorNoise): "noise noisy",
+    (Noise, SensorNoise): "noise noisy grainy",
     (Blur, MotionBlur, Defocus, LowResolution): "blur blurred blurry defocus defocused unfocused outoffocus",
-    (Brightness, Exposure): "night overexposed underexposed",
+    (Brightness, Exposure): "night nighttime dusk dim lowlight overexposed underexposed",
+    (Contrast,): "lowcontrast highcontrast",
     (Rotation, Shear): "rotated skewed tilted",
     (Occlusion,): "occluded occlusion",
 }
