@@ -58,7 +58,7 @@ def property_lines(curves: pd.DataFrame, *, title: str = "") -> Figure:
         each_repeat = rows.pivot_table("found", index="tries", columns="repeat")
         [mean] = ax.plot(each_repeat.mean(axis="columns"), label=name, linewidth=2)
         ax.plot(each_repeat, color=mean.get_color(), linewidth=0.6, alpha=0.35)
-    ax.set(xlabel="tests so far, for each kind on offer", ylabel="kinds that have caused a mistake", ylim=(0, None))
+    ax.set(xlabel="tests so far, for each kind on offer", ylabel="kinds found", ylim=(0, None))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     return _with_legend(figure, title)
 

@@ -43,7 +43,7 @@ def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidenc
             "nine retrainings in ten mended a quarter of their mistakes",
             (tuned["mended"] >= 0.25).mean() >= 0.9,
         ),
-        finding=f"Retraining on one kind {verb} {rising.mean():.0%} of the others. The paper found half.",
+        finding=f"Retraining on one kind {verb} {rising.mean():.0%} of the others. The paper reports 50%.",
         detail=f"A random move of the weights harms {after_random.mean():.0%} of them.{damage}",
     )
 
