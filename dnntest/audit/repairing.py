@@ -27,8 +27,8 @@ from ..core.subject import Subject
 from ..core.suite import Suite
 from ..preflight.checking import with_model_labels
 from dnntest.preflight.tuned_on import (
-    input_hashes,
     keep_probes,
+    marks_of,
     remember,
     seen_in_repairs,
     tuned_on,
@@ -203,7 +203,7 @@ def repair(
         fine_tune(subject, training_set, **options, seed=seed) for training_set in (training_failures, random_changes)
     )
     if weights_hash(tuned) != weights_hash(subject):  # note what it was trained on, so that later audits leave that out
-        remember(tuned, seen_before.union(input_hashes(clean)))
+        remember(tuned, seen_before.union(marks_of(clean)))
         keep_probes(subject, tuned, training_failures, clean)
     request = Request(transformations=transformations, queries=0, seed=seed, beside=control)
     comparison = compared(subject, tuned, held_out, Budget(budget), request)

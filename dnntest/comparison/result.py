@@ -223,6 +223,19 @@ class Comparison:
             return f"{words} Validity was not assessed: {found.check.how}."
         return f"{words} Validity was judged {found.check.how}, which set {found.set_aside:,} more aside."
 
+    def _sturdiness_in_words(self) -> list[str]:
+        "The changes that the new model withstands better or worse, by a test that is less strict than the gate's."
+        verdicts = self.table["verdict"][self.table.index.isin(["overall", *self.tests["property"].unique()])]
+        better, worse = (", ".join(verdicts.index[verdicts == verdict]) for verdict in ("better", "worse"))
+        lead = f"Where both handle the clean {self.noun}, it"
+        lines = [f"{lead} withstands changes clearly better: {better}."] if better else []
+        if worse and self.outcome == "failed":
+            lines.append(f"{lead} withstands changes clearly worse: {worse}.")
+        elif worse:
+            caveat = "That is not enough to fail the gate, which allows for its many checks. More tests might."
+            lines.append(f"{lead} seems to withstand changes worse: {worse}. {caveat}")
+        return lines
+
     @property
     def summary(self) -> str:
         "The rates and the outcome, in a few lines."
@@ -236,13 +249,7 @@ class Comparison:
                 rates |= {"harmful flips": flips.harmful_flips, "helpful flips": flips.helpful_flips}
             each = [f"{words} {rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%})" for words, rate in rates.items()]
             lines.append(f"On {name}: {', '.join(each)}.")
-        verdicts = self.table["verdict"][self.table.index.isin(["overall", *self.tests["property"].unique()])]
-        for verdict in ("better", "worse"):
-            names = ", ".join(verdicts.index[verdicts == verdict])
-            if names:
-                lines.append(
-                    f"Where both handle the clean {self.noun}, it withstands changes clearly {verdict}: {names}."
-                )
+        lines += self._sturdiness_in_words()
         lines += [] if self.retrained is None else [beside_the_floor(self.clean, self.retrained, self.floor_name)]
         lines += [self._search_in_words()] if self.found.queries else []
         lines += [f"The modules first part at {self.first_parting}."] if self.first_parting else []

@@ -175,6 +175,9 @@ def _fasttext(texts: Mapping[int, str]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["text", "label"], dtype=object)
 
 
+_NOT_TEXTS = " If it lists images, head their whole file names 'file' instead. Questions go under 'question'."
+
+
 def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
     "The texts of a file with no header, and its labels if it plainly has some."
     cure = (
@@ -183,7 +186,7 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
     )
     if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
         wanted = " or ".join(repr(name) for name in (columns.text, columns.label) if name) or "text or file"
-        cure += "" if columns.text else " Images' paths go under 'file', and questions under 'question'."
+        cure += "" if columns.text else _NOT_TEXTS
         raise InputError(f"{path} has no column called {wanted}. It starts with {first_line(lines)}. {cure}")
     texts = {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
     if not columns.label and 2 * sum("__label__" in text for text in texts.values()) >= len(texts):

@@ -385,7 +385,8 @@ def _pretrained(name: str, device: torch.device, checkpoint: Path | None, option
     if head is None:
         raise InputError(
             f"{name} is a {architecture or 'bare model'}, with no classification head or other known one. "
-            "Choose a classifier, a detector, a question answerer or a language model."
+            "Choose a classifier, a detector, a question answerer or a language model. "
+            'For a segmenter, wrap it yourself in Subject(..., task="segmentation").'
         )
     model_loader = getattr(transformers, head.model_loader)
     with quiet_loading(report_missing=False):

@@ -6,6 +6,7 @@
 __all__ = [
     "weights_hash",
     "input_hashes",
+    "marks_of",
     "tuned_on",
     "remember",
     "remember_from",
@@ -16,11 +17,13 @@ __all__ = [
 
 # %% ../../nbs/preflight/tuned_on.ipynb #b72a8710
 import json
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import safetensors
 import torch
@@ -32,6 +35,7 @@ from .._runtime.hashing import digest
 from .._runtime.items import dumps
 from ..core.errors import InputError
 from ..core.modality import Modality
+from ..core.preprocessing import grey
 from ..core.subject import Subject, check_subject
 from ..core.suite import Suite, check_suite
 from ..tasks import Items
@@ -59,6 +63,46 @@ def input_hashes(suite: Suite) -> list[str]:
     return [digest(_as_hashed(item, suite.modality))[:16] for item in items]
 
 
+# %% ../../nbs/preflight/tuned_on.ipynb #45d92792
+def _perceptual_hash(image: Tensor) -> str:
+    thumbnail = nn.functional.adaptive_avg_pool2d(grey(image[None]), 8).flatten()
+    planes = torch.from_numpy(np.random.RandomState(0).randn(64, 64))  # whose draws never change between versions
+    sides = planes @ (thumbnail - thumbnail.mean()).double() > 0
+    return np.packbits(sides.numpy()).tobytes().hex()
+
+
+def _look_alike(first: str, second: str) -> bool:
+    "Whether two perceptual hashes differ in at most 8 bits. Those of unrelated images differ in about 32."
+    return (int(first, 16) ^ int(second, 16)).bit_count() <= 8
+
+
+def _likenesses(suite: Suite) -> list[str]:
+    "`NAME:LOOK` for each input, or nothing if they are not image files."
+    files = [PurePosixPath(item) for item in suite.ids]
+    if not suite.modality.offers("sizes") or not all(file.suffix[1:].isalpha() for file in files):
+        return []
+    names = [digest(str(file.with_suffix("")))[:16] for file in files]
+    looks = [_perceptual_hash(image) for batch in suite.batches(16) for image in batch.x]
+    return [f"{name}:{look}" for name, look in zip(names, looks, strict=True)]
+
+
+def marks_of(suite: Suite) -> set[str]:
+    "What a note holds to know these inputs by: their hashes, and any likenesses."
+    return {*input_hashes(suite), *_likenesses(suite)}
+
+
+def _is_marked(suite: Suite, marks: Collection[str]) -> list[bool]:
+    "For each input, whether it is one of those that have these `marks`."
+    looks = defaultdict[str, list[str]](list)
+    for name, _, look in (mark.partition(":") for mark in marks if ":" in mark):
+        looks[name].append(look)
+    found = [item in marks for item in input_hashes(suite)]
+    for place, likeness in enumerate(_likenesses(suite) if looks else ()):
+        name, _, look = likeness.partition(":")
+        found[place] |= any(_look_alike(noted, look) for noted in looks[name])
+    return found
+
+
 # %% ../../nbs/preflight/tuned_on.ipynb #3a77508f
 _VERSION = 1
 
@@ -69,7 +113,7 @@ def _note(subject: Subject) -> Path:
 
 
 def _noted(path: Path) -> frozenset[str]:
-    "The hashes in a note, if it exists."
+    "The marks in a note, if it exists."
     if not path.is_file():
         return frozenset()
     with if_damaged(f"{path} is damaged. Delete it, and give the repaired weights as --weights."):
@@ -79,15 +123,15 @@ def _noted(path: Path) -> frozenset[str]:
 
 
 def tuned_on(subject: Subject) -> frozenset[str]:
-    "The hashes of the inputs that repairs have tuned these weights on."
+    "The marks of the inputs that repairs have tuned these weights on."
     return _noted(_note(subject))
 
 
-def remember(subject: Subject, hashes: Collection[str]) -> None:
+def remember(subject: Subject, marks: Collection[str]) -> None:
     "Note that these weights were tuned on those inputs."
     known = tuned_on(subject)
-    if weights_hash(subject) and not known.issuperset(hashes):
-        write_text(_note(subject), json.dumps({"format_version": _VERSION, "tuned_on": sorted(known.union(hashes))}))
+    if weights_hash(subject) and not known.issuperset(marks):
+        write_text(_note(subject), json.dumps({"format_version": _VERSION, "tuned_on": sorted(known.union(marks))}))
 
 
 def remember_from(subject: Subject, weights: Path) -> None:
@@ -143,7 +187,7 @@ def _answers_as_repaired(subject: Subject, probes: Suite) -> bool:
 
 # %% ../../nbs/preflight/tuned_on.ipynb #049e2e9f
 def _tuned_by_answers(subject: Subject, suite: Suite) -> frozenset[str]:
-    "The hashes in the notes of those repairs, on inputs of this suite, whose probes the subject answers as repaired."
+    "The marks in the notes of those repairs, on inputs of this suite, whose probes the subject answers as repaired."
     notes = {path: _noted(path.with_suffix(".json")) for path in sorted((cache_dir() / "repairs").glob("*.suite"))}
     sample = input_hashes(suite.sample(64)) if notes else []
     related = [path for path in notes if notes[path].intersection(sample)]
@@ -158,7 +202,7 @@ def _tuned_by_answers(subject: Subject, suite: Suite) -> frozenset[str]:
 
 
 def seen_in_repairs(subject: Subject, suite: Suite) -> frozenset[str]:
-    "The hashes of the inputs that it was tuned on, whether it is known by its weights or by its answers."
+    "The marks of the inputs that it was tuned on, whether it is known by its weights or by its answers."
     return tuned_on(subject) or _tuned_by_answers(subject, suite)
 
 
@@ -170,7 +214,7 @@ def untuned(suite: Suite, *subjects: Subject) -> Suite:
     known = frozenset[str]().union(*(seen_in_repairs(subject, suite) for subject in subjects))
     if not known:
         return suite
-    fresh = suite[torch.tensor([item not in known for item in input_hashes(suite)])]
+    fresh = suite[~torch.tensor(_is_marked(suite, known))]
     if not len(fresh):
         raise InputError(f"The model was repaired on all {len(suite):,} of these inputs. Test it on others.")
     return fresh

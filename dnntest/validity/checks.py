@@ -138,6 +138,9 @@ def image_check(materials: Materials) -> ValidityCheck:
         reference.check_ready(images)
         return _with_false_alarms(f"by the given {type(reference).__name__}", [reference], images, clean)
     lessons = _lessons(images, reference)
+    if reference is not None and len(reference) < LEAST_TO_FIT:
+        usable = f"only {len(reference)} are of the model's classes"
+        return ValidityCheck(f"it needs {LEAST_TO_FIT} reference images, and {usable}")
     if min(map(len, lessons)) < LEAST_TO_FIT:
         return ValidityCheck(f"it needs {LEAST_TO_FIT} reference images, or about {5 * LEAST_TO_FIT // 2} to audit")
     if materials.seconds < (5 if small else 30):
