@@ -104,6 +104,8 @@ def doubt(row: Row) -> str:
     "The main reason to distrust a row's verdict."
     if row["changed"]:
         return sentence(row["changed"])
+    if row["verdict"] == "inconclusive" and row["rival_verdict"] == "explains it":
+        return f"{why_undecided(row)} If there is an effect, a duller explanation would give it too. {row['rival']}"
     if row["verdict"] not in DECIDED:
         return why_undecided(row)
     if row["verdict"] == "reproduced" and row["rival"] and row["rival_verdict"] != "ruled out":

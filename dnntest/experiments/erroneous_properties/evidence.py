@@ -90,14 +90,15 @@ def _joined(pick: Callable[..., Any], estimates: Iterable[Estimate | None], rule
 
 
 def _from_bar(margin: float) -> str:
-    return f"{abs(100 * margin):.0f} {'beyond' if margin > 0 else 'short'}"
+    points = round(abs(100 * margin))
+    return f"{points} point{'s' * (points != 1)} {'past' if margin > 0 else 'short of'}"
 
 
 def _weaker_in_words(margin: Estimate) -> str:
     if not math.isfinite(margin.high):
         return ""
-    interval = f"its 95% interval runs from {_from_bar(margin.low)} to {_from_bar(margin.high)}"
-    return f"In percentage points from its bar, the weaker half is {_from_bar(margin.value)}, and {interval}."
+    interval = f"The 95% interval runs from {_from_bar(margin.low)} it to {_from_bar(margin.high)} it."
+    return f"The half that does worse is {_from_bar(margin.value)} its bar. {interval}"
 
 
 def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:

@@ -22,6 +22,8 @@ def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidenc
     if choices.perceptual == "without":
         pairs = pairs[(pairs["category"] != "perception") & (pairs["other"] != "perception")]
     unchanged = pairs.query("losses == 'unchanged' and step == 'tuned'")
+    as_the_paper = (other_losses(pairs).query("losses == 'failures' and step == 'tuned'")["change"] > 0).mean()
+    theirs = "" if np.isnan(as_the_paper) else f"Counted the paper's way, it is {as_the_paper:.0%}. "
     pairs = other_losses(pairs[pairs["losses"] == choices.losses])
     tuned = pairs[pairs["step"] == "tuned"]
     random = pairs[pairs["step"] == "random"]
@@ -33,7 +35,7 @@ def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidenc
     rising, after_random, all_round = (share_rising(table, table["change"]) for table in (tuned, random, unchanged))
     damage = f" Unchanged images are harmed in {all_round.mean():.0%} of the retrainings." if len(all_round) else ""
     half_rises = tuned["change"].abs() * np.resize([1, -1], len(tuned))
-    verb = "harms" if choices.rises == "clear" else "raises the loss of"
+    verb = "clearly harms" if choices.rises == "clear" else "raises the loss of"
     return evidence(
         rising,
         if_false=("the same changes with random signs", share_rising(tuned, tuned["by_chance"])),
@@ -43,8 +45,8 @@ def exclusivity_common(pairs: pd.DataFrame, choices: SimpleNamespace) -> Evidenc
             "nine retrainings in ten mended a quarter of their mistakes",
             (tuned["mended"] >= 0.25).mean() >= 0.9,
         ),
-        finding=f"Retraining on one kind {verb} {rising.mean():.0%} of the others. The paper reports 50%.",
-        detail=f"A random move of the weights harms {after_random.mean():.0%} of them.{damage}",
+        finding=f"Retraining on one kind {verb} {rising.mean():.0%} of the others. The claim needs a quarter.",
+        detail=f"{theirs}A random move of the weights harms {after_random.mean():.0%} of them.{damage}",
     )
 
 

@@ -6,6 +6,7 @@
 __all__ = ["accumulation_falls", "prioritisation_flat", "phases", "trapped", "properties_find_more", "guidance_helps"]
 
 # %% ../../../nbs/experiments/erroneous_properties/testing_evidence.ipynb #ad7c528b
+import math
 from collections.abc import Sequence
 from types import SimpleNamespace
 
@@ -57,6 +58,8 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
         "small sets were as strong as large ones, to within a tenth, when nothing is stacked",
         abs(dealt.mean()) < 0.1,
     )
+    reach = student(stacked).high - stacked.mean()
+    give_or_take = f", give or take {100 * reach:.0f} points" if math.isfinite(reach) else ""
     return evidence(
         stacked,
         if_false=("fairly dealt sets with nothing stacked", dealt),
@@ -64,7 +67,7 @@ def accumulation_falls(counts: pd.DataFrame, choices: SimpleNamespace) -> Eviden
         rival=unstacked,
         precondition=took if fair[1] else fair,
         finding=f"With {most:.0f} kinds on offer for each image in place of {fewest:.0f}, it finds "
-        f"{abs(stacked.mean()):.0%} {'more' if stacked.mean() > 0 else 'fewer'} mistakes.",
+        f"{abs(stacked.mean()):.0%} {'more' if stacked.mean() > 0 else 'fewer'} mistakes{give_or_take}.",
         detail=f"With nothing stacked, the number changes by {signed(unstacked.mean(), '.0%')}. With sets that "
         f"start from the strongest kinds, as the authors' do, it changes {in_words('artifact')}.",
     )
