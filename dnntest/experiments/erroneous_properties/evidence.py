@@ -106,10 +106,10 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
     rules = [claim.rule for claim in claims]
     rival_rules = [claim.rival.rule for claim in claims if claim.rival]
 
-    def control(controls: Sequence[Control | None]) -> Control:
+    def control(pick: Callable[..., Any], controls: Sequence[Control | None]) -> Control:
         arms = list(filter(None, controls))
-        weaker = _joined(pd.DataFrame.min, [arm.estimate for arm in arms], rules)
-        return Control("; and ".join(arm.what for arm in arms), weaker)
+        picked = _joined(pick, [arm.estimate for arm in arms], rules)
+        return Control("; and ".join(arm.what for arm in arms), picked)
 
     verdicts = [claim.judge(part, measured_on="")["verdict"] for claim, part in zip(claims, parts, strict=True)]
     findings = [part.finding for part in parts]
@@ -123,8 +123,8 @@ def both(claims: Sequence[Claim], parts: Sequence[Evidence]) -> Evidence:
     return Evidence(
         margin,
         units=min(part.units or 0 for part in parts),
-        if_false=control([part.if_false for part in parts]),
-        if_true=control([part.if_true for part in parts]),
+        if_false=control(pd.DataFrame.max, [part.if_false for part in parts]),
+        if_true=control(pd.DataFrame.min, [part.if_true for part in parts]),
         rival=_joined(pd.DataFrame.max, [part.rival for part in parts], rival_rules),
         precondition=next((part.precondition for part in parts if not part.precondition[1]), ("", True)),
         finding=" ".join(refuting or findings),
