@@ -1652,6 +1652,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'dnntest.core.outputs._check_own_label': ( 'core/outputs.html#_check_own_label',
                                                                                  'dnntest/core/outputs.py'),
                                       'dnntest.core.outputs._entry': ('core/outputs.html#_entry', 'dnntest/core/outputs.py'),
+                                      'dnntest.core.outputs._features_of_export': ( 'core/outputs.html#_features_of_export',
+                                                                                    'dnntest/core/outputs.py'),
                                       'dnntest.core.outputs._fields_as_dict': ( 'core/outputs.html#_fields_as_dict',
                                                                                 'dnntest/core/outputs.py'),
                                       'dnntest.core.outputs._in_order_of': ('core/outputs.html#_in_order_of', 'dnntest/core/outputs.py'),

@@ -105,6 +105,18 @@ def test_a_rejected_label_is_not_the_truth():
         load_suite(write("t.jsonl", "\n".join(map(json.dumps, rows))))
 
 
+def test_darknet_keeps_its_training_images_out():
+    for stem, split in (("a", "train"), ("b", "valid")):
+        write(f"data/obj/{stem}.png")
+        write(f"data/obj/{stem}.txt", "0 0.5 0.5 0.5 0.5\n")
+        write(f"data/{split}.txt", f"data/obj/{stem}.png\n")
+    write("data/obj.names", "cat\n")
+    with pytest.raises(InputError, match="1 of the 2 images in obj are for training"):
+        load_suite("data", kind="scenes")
+    held_out = load_suite(write("data/data.yaml", "val: valid.txt\nnames: [cat]"))
+    assert [Path(item).name for item in held_out.ids] == ["b.png"] and held_out.classes == ("cat",)
+
+
 def test_voc_gives_its_held_out_images():
     box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
     for stem, split in (("a", "train"), ("b", "val")):

@@ -148,6 +148,23 @@ def test_a_property_that_is_unanswered_holds_the_gate():
     assert outcomes(report, baseline=before) == {"passed", "undecided"}
 
 
+def test_more_tests_are_not_asked_for_when_most_got_no_answer():
+    def fragile(x):
+        return scores(x).masked_fill(x.flatten(1).std(1, keepdim=True) > 0.02, torch.nan)
+
+    report = audit(
+        meter(fragile, output="logits", classes=GREYS.classes), GREYS, tests=60, transformations={Noise(): (0, 0.12)}
+    )
+    [check] = report.checks(max_failure_rate=0.1)
+    assert check.outcome == "undecided" and "never seen" in check.message and "more tests" not in check.message
+
+
+def test_copies_of_one_mistake_are_no_weak_slice():
+    repeated = torch.cat([SHADES, torch.full((10, 1, 4, 4), 0.05)])
+    report = audit(meter(), Suite(repeated, [*LABELS.tolist(), *[1] * 10]), **MILD)
+    assert not [finding for finding in report.findings if finding.kind == "slice"]
+
+
 def test_a_property_that_was_never_tried_holds_the_gate():
     changes = {Brightness(): (-0.1, 0.1), Contrast(): (0, 0.1)}
     report = audit(meter(), GREYS, tests=160, transformations=changes)

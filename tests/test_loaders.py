@@ -31,7 +31,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms.functional import pil_to_tensor
 
 from dnntest import Preprocessing, Subject, Suite, load_subject, load_suite
-from dnntest.core.errors import DnntestError
+from dnntest.core.errors import DnntestError, OutputError
 from dnntest.core.seeding import seeded
 from dnntest.models import from_huggingface, from_timm
 from dnntest.validity.meaning import sentence_encoder
@@ -459,6 +459,23 @@ def test_longer_names_for_a_classifiers_classes_must_keep_its_order():
 
 def test_an_encoder_needs_no_pooler(tmp_path):
     assert encoder_without("pooler", tmp_path)(["a good film"]).shape == (1, 16)
+
+
+@pytest.mark.parametrize("ending", ["onnx", "pt", "pt2"])
+def test_an_export_with_no_head_is_not_taken_for_a_classifier(tmp_path, ending):
+    x = torch.rand(2, 3, 4, 4)
+    body = nn.Sequential(nn.Flatten(), nn.Linear(48, 10), nn.LayerNorm(10)).eval()
+    save = {
+        "onnx": lambda network, file: torch.onnx.export(network, x, file, dynamo=False),
+        "pt": lambda network, file: torch.jit.trace(network, x).save(file),
+        "pt2": lambda network, file: torch.export.save(torch.export.export(network, (x,)), file),
+    }[ending]
+    whole = nn.Sequential(body, nn.Linear(10, 10)).eval()
+    save(body, tmp_path / f"body.{ending}")
+    save(whole, tmp_path / f"whole.{ending}")
+    assert load_subject(tmp_path / f"whole.{ending}").predict(x).equal(whole(x).argmax(1))
+    with pytest.raises(OutputError, match="no head"):
+        load_subject(tmp_path / f"body.{ending}").predict(x)
 
 
 def test_an_onnx_file_names_its_classes(tmp_path):

@@ -155,6 +155,7 @@ def export_answers(survey: Survey | str | Path, path: str | Path) -> Path:
         table = table.assign(counted=["no" if reason else "yes" for reason in reasons], why_not_counted=reasons)
     table.insert(7, "assessor_id", table["assessor"].map(_assessor_id))
     if path.exists() and not _is_spare(survey, path, table.columns):
-        raise InputError(f"{path} holds something that the survey lacks. Import it first, or choose another name.")
+        cure = "Import it first if it has new answers. If it has columns of your own, choose another name."
+        raise InputError(f"{path} holds something that the survey lacks. {cure}")
     write_table(path, table.assign(scripted=table["scripted"].map({True: "yes", False: "no"})), bom=True, digits=12)
     return path

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
+import torch
 
 from .._runtime.checks import check_whole
 from .._runtime.progress import progress
@@ -72,7 +73,7 @@ def _recipe(subject: Subject, suite: Suite, budget: Budget, options: Options, tu
         set_up = _preflight(subject, suite, budget, options)
         plan = ladders(subject, set_up.inputs, wanted)
         validity = _validity_check(subject, set_up, budget, options)
-        diagnosis = _diagnosis(subject, set_up.clean, budget, options)
+        diagnosis = _diagnosis(subject, set_up, budget, options)
         own_findings = _supplied_findings(subject, set_up.clean, budget.timer(_SUPPLIED_SHARE))
         white_box_results = (
             white_box(subject, set_up.sources, budget, options.seed) if options.white_box else WhiteBox()
@@ -189,11 +190,12 @@ def _validity_check(subject: Subject, set_up: SetUp, budget: Budget, options: Op
 _NOT_LOOKED_AT = "slices and duplicates"
 
 
-def _diagnosis(subject: Subject, clean: Answered, budget: Budget, options: Options) -> Diagnosis:
+def _diagnosis(subject: Subject, set_up: SetUp, budget: Budget, options: Options) -> Diagnosis:
     """Search the unchanged inputs for duplicates, shortcuts, weak slices and wrong labels.
 
     The first three have to read the inputs again, so they look only at as many as can be read quickly.
     """
+    clean = set_up.clean
     readable = clean.take(slice(readable_within(clean.suite, budget.timer(_READING_SHARE))))
     reference = options.reference if isinstance(options.reference, Suite) else None
     most_classes = budget.most(tests_each=100, least=10)
@@ -205,7 +207,8 @@ def _diagnosis(subject: Subject, clean: Answered, budget: Budget, options: Optio
         most_classes=most_classes,
         stop=budget.timer(_SHORTCUTS_SHARE),
     )
-    found |= find_slices(subject, readable.suite, outputs=readable.outputs, columns=options.columns)
+    each_once = readable.take(torch.tensor([item not in set_up.facts.copies for item in readable.suite.ids]))
+    found |= find_slices(subject, each_once.suite, outputs=each_once.outputs, columns=options.columns)
     found |= find_wrong_labels(subject, clean.suite, outputs=clean.outputs, explained_by=found.findings)
     if len(readable.suite) < len(clean.suite):
         unread = f"{len(clean.suite) - len(readable.suite):,} of {len(clean.suite):,} {clean.suite.modality.noun}s"

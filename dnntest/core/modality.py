@@ -72,6 +72,7 @@ class Modality:
     axes: ClassVar[tuple[int, ...]] = ()  # how many a batch may have, if it is a tensor; none if it is Items
     cost: ClassVar[int] = 1  # the numbers that a model works on for each number or character of an input
     max_batch: ClassVar[int] = 2**31  # the most inputs that a model is given at once
+    cure: ClassVar[str] = "Mend the model."  # what to say if a model raises for every input
     wraps: ClassVar[str | None] = None  # a modality whose transformations suit each of these inputs, taken alone
 
     # The extras, which exist only where a subclass defines them.

@@ -239,6 +239,14 @@ class LastLayer:
         return scores is not None and torch.allclose(nn.functional.logsigmoid(scores), rows, atol=1e-5, rtol=0.01)
 
 
+def _features_of_export(model: object) -> int:
+    "An export has no layers to look at. But if its last weight is a vector, that is the scale of a normalisation."
+    if not isinstance(model, nn.Module):
+        return getattr(model, "closing_norm_width", 0)  # which a loader may have read from a graph
+    weights = [weight for name, weight in model.named_parameters() if name.endswith("weight")]
+    return len(weights[-1]) if weights and weights[-1].ndim == 1 else 0
+
+
 @contextmanager
 def noting_last_layer(model: object) -> Iterator[LastLayer]:
     """Yield a `LastLayer`, and record in it that layer's output when the model is called inside the block.
@@ -249,6 +257,7 @@ def noting_last_layer(model: object) -> Iterator[LastLayer]:
     layers = list(model.named_modules()) if isinstance(model, nn.Module) else []
     weighted = [i for i, (_, layer) in enumerate(layers) if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d)]
     if not weighted:
+        last.features = _features_of_export(model)
         yield last
         return
     for name, layer in layers[weighted[-1] + 1 :]:

@@ -261,12 +261,30 @@ def _voc_split(place: Path, files: list[Path], split: str | None) -> tuple[list[
     return kept, unannotated
 
 
+def _check_one_yolo_split(place: Path, files: Sequence[Path]) -> None:
+    "Raise if a `train.txt` shows that a folder mixes training images with others, as Darknet's does."
+    place = place.absolute()
+    own_folders = {"", place.name, "images" if place.name == "labels" else ""}
+    for listing in filter(is_file_or_stub, in_any_case(place / "train.txt", place.parent / "train.txt")):
+        entries = map(PureWindowsPath, map(str.strip, read_text(listing, limit_mb=100).splitlines()))
+        training = {entry.stem for entry in entries if entry.parent.name in own_folders}
+        count = sum(file.stem in training for file in files)
+        if 0 < count < len(files):
+            raise InputError(
+                f"{listing} shows that {count:,} of the {len(files):,} images in {place.name} are for training. Beside "
+                "it, write a data.yaml with lines like 'val: valid.txt' and 'names: [car, bus]', and give its path."
+            )
+
+
 def _in_folder(folder: Path, names: Sequence[str] | None = None, split: str | None = None) -> Found | None:
     "The one set of annotations in a folder, or in YOLO's folder of labels beside it."
     found = _annotation_files(folder)
     labels = labels_for(folder.absolute())
     if not found and labels != folder.absolute():
         found = _annotation_files(*in_any_case(labels))
+    for (place, ending), files in found.items():
+        if ending == ".txt":
+            _check_one_yolo_split(place, files)
     if split and [ending for _, ending in found] not in ([".xml"], [".json"]):
         raise InputError(f"{folder} has no folder {split!r}. Leave split out.")
     if not found:

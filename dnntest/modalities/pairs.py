@@ -35,6 +35,7 @@ class Pairs(Modality):
     noun = "pair"
     cost = 32
     max_batch = 128
+    cure = "The inputs are pairs of texts. If the model takes one, name it with --text-column. If not, mend it."
 
     usual_changes = implemented_in("dnntest.prompts.usual:pair_changes")
     validity_check = implemented_in("dnntest.prompts.usual:answer_kept")

@@ -10,6 +10,8 @@ import ast
 import inspect
 import json
 import logging
+import math
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Sequence
@@ -33,11 +35,24 @@ from ..core.preprocessing import Preprocessing
 ENDINGS = (".onnx", ".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript", ".ckpt", ".safetensors")
 
 
+def _closing_norm_width(path: Path) -> int:
+    "The width of the normalisation that follows an ONNX graph's last product, or 0. It shows that there is no head."
+    import onnx
+
+    graph = onnx.load(path, load_external_data=False).graph
+    last = next((node for node in graph.node[::-1] if re.search("Gemm|MatMul|Conv|Normalization", node.op_type)), None)
+    if last is None or "Normalization" not in last.op_type or len(last.input) < 2:
+        return 0
+    same_as = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Identity"}
+    scale = same_as.get(last.input[1], last.input[1])
+    return next((math.prod(weight.dims) for weight in graph.initializer if weight.name == scale), 0)
+
+
 class _Onnx:
     "An ONNX model as a function. One from TensorFlow has its channels last, and one for a device may take bytes."
 
     def __init__(self, path: Path) -> None:
-        require("onnx", "An ONNX model", "onnxruntime")
+        require("onnx", "An ONNX model", "onnx", "onnxruntime")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -48,6 +63,7 @@ class _Onnx:
         shape = [size if isinstance(size, int) and size > 0 else None for size in self._inputs[0].shape]
         self._channels_last = len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
         self.shape = [shape[i] for i in (0, 3, 1, 2)] if self._channels_last else shape
+        self.closing_norm_width = _closing_norm_width(path)
         self.fixed_batch = next(iter(shape), None)
         others = [inspect.Parameter(node.name, inspect.Parameter.KEYWORD_ONLY) for node in self._inputs[1:]]
         self.__signature__ = inspect.Signature([inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY), *others])

@@ -102,13 +102,13 @@ class Answered:
         return Clean(self.answers, self.outputs)
 
 
-def _no_answer(subject: Subject, error: Exception) -> Exception:
+def _no_answer(subject: Subject, suite: Suite, error: Exception) -> Exception:
     "What to raise when nothing at all was answered."
     if isinstance(error, UnparsedError):
         return InputError(f"No answer of {subject.name} could be parsed. Check the prompt, and what the task expects.")
     if isinstance(error, DnntestError):
         return error
-    return InputError(f"{subject.name} answered no input. It raised {error_in_words(error)}. Mend the model.")
+    return InputError(f"{subject.name} answered no input. It raised {error_in_words(error)}. {suite.modality.cure}")
 
 
 def clean_pass(
@@ -138,7 +138,7 @@ def clean_pass(
             errors |= {batch.ids[place]: error for place, error in replies[-1].errors.items()}
         paces.append((timer.now() - started) / len(rows))
         if len(errors) == rows.stop:
-            raise _no_answer(subject, next(iter(errors.values())))
+            raise _no_answer(subject, suite, next(iter(errors.values())))
         if on_pace and rows.start == 0:
             on_pace(paces[0])
     answered = torch.cat([reply.answered for reply in replies]).nonzero()[:, 0]
