@@ -89,6 +89,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'dnntest._runtime.files.package_dir': ( 'runtime/files.html#package_dir',
                                                                                 'dnntest/_runtime/files.py'),
                                         'dnntest._runtime.files.printable': ('runtime/files.html#printable', 'dnntest/_runtime/files.py'),
+                                        'dnntest._runtime.files.read_decoded': ( 'runtime/files.html#read_decoded',
+                                                                                 'dnntest/_runtime/files.py'),
                                         'dnntest._runtime.files.read_text': ('runtime/files.html#read_text', 'dnntest/_runtime/files.py'),
                                         'dnntest._runtime.files.real_name': ('runtime/files.html#real_name', 'dnntest/_runtime/files.py'),
                                         'dnntest._runtime.files.write_text': ( 'runtime/files.html#write_text',

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -59,6 +59,7 @@ def tables(draw):
 
 @examples(300)
 @given(columns=tables(), bom=st.booleans())
+@example(columns={"0": ["\0\0\0"]}, bom=False)
 def test_a_table_reads_back_the_same(fresh, columns, bom):
     write_table(path := fresh("t.csv"), pd.DataFrame(columns, dtype=object), bom=bom, digits=17)
     found = read_written(path)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .files import read_text, write_text
+from .files import read_decoded, write_text
 from ..core.errors import InputError
 
 
@@ -111,7 +111,7 @@ def _column(body: list[Row], place: int) -> "pd.Series[Any]":
 
 def read_written(path: Path) -> pd.DataFrame:
     "A table as it was written."
-    lines = lines_of(read_text(path, limit_mb=1000, newline=""))
+    lines = lines_of(read_decoded(path, limit_mb=1000))
     found = [row for row in rows(path, lines) if row.text.strip("\r\n")]
     if not found:
         return pd.DataFrame()

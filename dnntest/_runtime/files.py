@@ -23,6 +23,7 @@ __all__ = [
     "is_file_or_stub",
     "check_downloaded",
     "in_any_case",
+    "read_decoded",
     "read_text",
 ]
 
@@ -217,8 +218,11 @@ def _holds_what_no_text_does(text: str) -> bool:
     return is_full_of_controls or bool(re.match(r'[^"\n]*\n?\0', text)) or "\N{ESCAPE}$" in text
 
 
-def read_text(path: Path, *, limit_mb: int, newline: str | None = None, encoding: str = "utf-8") -> str:
-    "The text of a user's file, which may be gzipped. As for `open`, an empty `newline` leaves line endings alone."
+_SAVE_AS_UTF8 = 'Save it as UTF-8, which Excel calls "CSV UTF-8".'
+
+
+def read_decoded(path: Path, *, limit_mb: int, encoding: str = "utf-8") -> str:
+    "Every character of a file, which may be gzipped. This suits the files that we write, whose cells may hold any."
     check_downloaded(path)
     try:
         size = path.stat().st_size
@@ -233,12 +237,18 @@ def read_text(path: Path, *, limit_mb: int, newline: str | None = None, encoding
         raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file. Split it.")
     if raw.startswith(b"PK\3\4"):
         raise InputError(f"{path} is not text, but a ZIP archive. Unpack it; or save a workbook's sheet as CSV.")
-    cure = 'Save it as UTF-8, which Excel calls "CSV UTF-8".'
     try:
         text: str = webencodings.decode(raw, encoding, errors="strict")[0]
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not text in {error.encoding.upper()}. {cure}") from error
+        coding = error.encoding.upper()
+        raise InputError(f"{path}, line {line}: this is not text in {coding}. {_SAVE_AS_UTF8}") from error
+    return text
+
+
+def read_text(path: Path, *, limit_mb: int, newline: str | None = None, encoding: str = "utf-8") -> str:
+    "The text of a user's file, which may be gzipped. As for `open`, an empty `newline` leaves line endings alone."
+    text = read_decoded(path, limit_mb=limit_mb, encoding=encoding)
     if _holds_what_no_text_does(text):
-        raise InputError(f"{path} is not text in UTF-8. {cure}")
+        raise InputError(f"{path} is not text in UTF-8. {_SAVE_AS_UTF8}")
     return text if newline == "" else text.replace("\r\n", "\n").replace("\r", "\n")
