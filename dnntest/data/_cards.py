@@ -41,7 +41,8 @@ def _stated_in(card: Path) -> set[tuple[str, ...]]:
     "The lists of classes in a JSON file, or in the YAML at the head of a README."
     import yaml
 
-    if not card.is_file() or not re.search(b"ClassLabel|class_label", card.read_bytes()):
+    # Most READMEs are no cards, and their encoding is not our concern. UTF-16 puts zeros between the letters.
+    if not card.is_file() or not re.search(b"ClassLabel|class_label", card.read_bytes().replace(b"\0", b"")):
         return set()
     text = read_text(card, limit_mb=10)
     with if_damaged(f"{card} may say what the labels mean, but it cannot be read. Mend it, or move it away."):
