@@ -947,10 +947,17 @@ def test_a_column_that_decides_a_repeated_texts_label_is_asked_about(heading):
 
 
 def test_the_column_that_holds_the_models_classes_is_named():
-    path = table("tsv", Target=["tax"] * 6 + ["war"] * 6, Tweet=FILMS, Stance=["neg", "pos"] * 6)
-    with pytest.raises(InputError, match="--label-column 'Stance'"):
+    path = table("tsv", Target=["tax"] * 6 + ["war"] * 6, Tweet=FILMS, Side=["neg", "pos"] * 6)
+    with pytest.raises(InputError, match="--label-column 'Side'"):
         load_suite(path, judge())
-    assert load_suite(path, judge(), label_column="Stance").y.tolist() == LABELS
+    assert load_suite(path, judge(), label_column="Side").y.tolist() == LABELS
+    with pytest.raises(InputError, match="'Target' and 'Stance' could both be the label"):
+        load_suite(table("tsv", Target=["tax"] * 6 + ["war"] * 6, Tweet=FILMS, Stance=["neg", "pos"] * 6))
+
+
+def test_a_line_with_two_labels_is_named():
+    with pytest.raises(InputError, match=r"row 2.*several labels"):
+        load_suite(write("t.txt", "__label__pos a good film\n__label__neg __label__pos a mixed film\n"), judge())
 
 
 def test_a_stray_quote_is_found_where_the_rows_are_sorted_by_label():

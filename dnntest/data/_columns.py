@@ -113,7 +113,7 @@ def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
 
 
 # %% ../../nbs/data/columns.ipynb #ba2efbd9
-_LABEL_WORDS = {"label", "labels", "class", "target", "gold", "truth", "sentiment", "polarity"}
+_LABEL_WORDS = {"label", "labels", "class", "target", "gold", "truth", "sentiment", "polarity", "stance"}
 
 
 def _words_of(heading: str) -> set[str]:

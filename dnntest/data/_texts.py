@@ -438,6 +438,9 @@ def labelled_suite(
         where = f"row {rows[item]}" if rows else item
         return f"in {where}, the text {table['text'].iloc[place][:40]!r}"
 
+    several = labels.str.contains(";") & ~labels.isin(known)
+    if one_class and known and several.any():
+        raise InputError(f"{path}: {text_at(several.argmax())} has several labels, but the model gives one. Keep one.")
     if labelled and one_class and _are_outputs(path, labels, text_at, subject):
         y = labels.astype(int).to_numpy()
         classes = None

@@ -65,11 +65,12 @@ def _twins_disagree(pattern: str, texts: Sequence[str], labels: Sequence[str]) -
 
 # %% ../../nbs/text/usual.ipynb #287cfad1
 _ENGLISH = r"(?i)\b(the|and|of|with|that|this|it|you)\b"
+_FULL_STOPS = (".", "\N{IDEOGRAPHIC FULL STOP}", "\N{DEVANAGARI DANDA}", "\N{ARABIC FULL STOP}")
 _SWAPS = (Names, Places, Numbers)
 _STYLES: dict[type, Callable[[str], object]] = {
     Links: lambda text: str(bool(re.search(r"https?://|www\.|(?<!\S)@\S", text))),
-    Case: lambda text: (text.isupper(), text.islower()),
-    Punctuation: lambda text: ("!" in text, text.rstrip().endswith(".")),
+    Case: lambda text: (text.isupper(), text.islower(), any(len(word) > 1 and word.isupper() for word in text.split())),
+    Punctuation: lambda text: ("!" in text, text.rstrip().endswith(_FULL_STOPS)),
     NeutralSentence: lambda text: (text.isascii(), bool(re.search(_ENGLISH, text))),  # it adds English
     Accents: lambda text: str(text.isascii()),
     Contractions: lambda text: str(bool(re.search(r"(?i)n['\u2019]t\b|['\u2019](re|ll|m)\b", text))),
@@ -101,8 +102,9 @@ def mattering(suite: Suite, *, measured: bool = False) -> set[type]:
     labels = list(map(str, _quarters(some.y) if measured else some.y.tolist()))
     found = {change for change, trait in _STYLES.items() if _follows(list(map(trait, texts)), labels)}
     lengths = [len(text.split()) for text in texts]
-    if len(set(lengths)) > 10 and _follows(lengths, labels):
-        found |= {NeutralSentence, Links}
+    is_finished = [str(text.rstrip().endswith(_FULL_STOPS)) for text in texts]
+    if (len(set(lengths)) > 6 and _follows(lengths, labels)) or _follows(is_finished, labels):
+        found |= {NeutralSentence, Links}  # which make a text longer, and may give it another ending
     for change in _SWAPS:
         traits = ([_swapped(change.pattern, text, place) for text in texts] for place in (0, -1))
         if any(_follows(trait, labels) for trait in traits) or _twins_disagree(change.pattern, texts, labels):
