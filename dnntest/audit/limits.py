@@ -140,7 +140,8 @@ def rate_check(name: str, tests: pd.DataFrame, limit: float, gaps: EvidenceGaps,
     test_count = len(tests.drop_duplicates(["source", "property", "extent"]))
     rate = failure_rate(tests, "valid_failure")
     check = limit_check(name, rate, limit, inputs=tests["source"].nunique(), tests=test_count, noun=gaps.preflight.noun)
-    gaps_alone_hold_it = rate.value <= limit < 1 - (1 - rate.value) * seen  # so more tests would not help
+    rate_with_unseen = 1 - (1 - rate.value) * seen  # if they all fail
+    gaps_alone_hold_it = rate.value <= limit < rate_with_unseen  # so more tests would not help
     if check.outcome != "passed" and not gaps_alone_hold_it:
         return check
     share_set_aside = (tests["failed"] & ~tests["valid_failure"]).mean()
@@ -208,7 +209,8 @@ def accuracy_check(gaps: EvidenceGaps, minimum: float) -> Check:
     check = limit_check(
         "clean accuracy", accuracy, minimum, inputs=judged_count, tests=judged_count, at_least=True, noun=preflight.noun
     )
-    gaps_alone_hold_it = accuracy.value >= minimum > accuracy.value * judged_count / (judged_count + gaps.unjudged)
+    accuracy_with_unseen = accuracy.value * judged_count / (judged_count + gaps.unjudged)  # if they are all wrong
+    gaps_alone_hold_it = accuracy_with_unseen < minimum <= accuracy.value
     if not gaps.unjudged or (check.outcome != "passed" and not gaps_alone_hold_it):
         return check
     # A minimum of 1 is passed when no input was wrong, whatever the interval.

@@ -101,8 +101,10 @@ def opening(aim: str, first: Mapping[str, Sequence[str]]) -> str:
     where = f"{count} of {len(decided)}" if others else f"all {count}"
     scores = _listed([f"{best} scores best on {where} subjects", *(f"{name} on {count}" for name, count in others)])
     unclear = sum(len(names) > 1 for names in decided.values())
-    where = "any" if unclear == len(decided) else f"{unclear} of them"
-    return f"At {aim}, {scores}" + (f", but no winner is clear on {where}." if unclear else ", always clearly.")
+    if not unclear:
+        return f"At {aim}, {scores}, always clearly."
+    how_many = "any" if unclear == len(decided) else f"{unclear} of them"
+    return f"At {aim}, {scores}, but no winner is clear on {how_many}."
 
 
 # %% ../../nbs/bench/tables.ipynb #f390c594

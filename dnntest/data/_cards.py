@@ -19,6 +19,7 @@ from .._runtime.formats import if_damaged
 from ..core.classes import name_key
 from ..core.errors import InputError
 from ..core.suite import Suite
+from ._box_layouts import _start
 
 
 # %% ../../nbs/data/cards.ipynb #fe7261ce
@@ -41,8 +42,8 @@ def _stated_in(card: Path) -> set[tuple[str, ...]]:
     "The lists of classes in a JSON file, or in the YAML at the head of a README."
     import yaml
 
-    # Most READMEs are no cards, and their encoding is not our concern. UTF-16 puts zeros between the letters.
-    if not card.is_file() or not re.search(b"ClassLabel|class_label", card.read_bytes().replace(b"\0", b"")):
+    # Most READMEs are no cards, and their encoding is not our concern.
+    if not card.is_file() or not re.search(b"ClassLabel|class_label", _start(card, 10 << 20)):
         return set()
     text = read_text(card, limit_mb=10)
     with if_damaged(f"{card} may say what the labels mean, but it cannot be read. Mend it, or move it away."):

@@ -17,7 +17,6 @@ __all__ = [
 ]
 
 # %% ../../nbs/data/columns.ipynb #4ecdd5b7
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +24,7 @@ from pathlib import Path
 import pandas as pd
 
 from .._runtime.users_tables import heading_key
-from .._runtime.words import spaced
+from .._runtime.words import spaced, words_in_name
 from ..core.errors import InputError
 from ._splits import one_split
 
@@ -82,8 +81,13 @@ def _decides_the_label(table: pd.DataFrame, text: str, other: str) -> bool:
     labels = headed(table, LABEL_NAMES)
     if not labels or not table[other].str.fullmatch(r"\D+").all() or table[other].is_unique:
         return False
-    by_text, by_both = (table.groupby(keys)[labels[0]].transform("nunique") > 1 for keys in ([text], [text, other]))
-    return bool(by_text.sum() >= max(4, len(table) / 20) and by_both.sum() <= by_text.sum() / 10)
+
+    def rows_in_conflict(keys: list[str]) -> int:
+        "How many rows equal another in these columns, but have another label."
+        return int((table.groupby(keys)[labels[0]].transform("nunique") > 1).sum())
+
+    conflicts = rows_in_conflict([text])
+    return conflicts >= max(4, len(table) / 20) and rows_in_conflict([text, other]) <= conflicts / 10
 
 
 def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
@@ -114,10 +118,6 @@ def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
 
 # %% ../../nbs/data/columns.ipynb #ba2efbd9
 _LABEL_WORDS = {"label", "labels", "class", "target", "gold", "truth", "sentiment", "polarity", "stance"}
-
-
-def _words_of(heading: str) -> set[str]:
-    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", heading)}
 
 
 def agree(first: "pd.Series[str]", second: "pd.Series[str]") -> bool:
@@ -156,7 +156,7 @@ def _tells_rows_apart(heading: str, cells: "pd.Series[str]") -> bool:
     if not cells.is_unique:
         return False
     numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
-    named = bool(_words_of(heading) & {"id", "idx", "index", "no", "unnamed"})
+    named = bool(set(words_in_name(heading)) & {"id", "idx", "index", "no", "unnamed"})
     return named or (len(cells) >= 20 and bool(numbers.isna().all()))
 
 
@@ -179,7 +179,7 @@ def _label_heading(path: Path, table: pd.DataFrame) -> str | None:
     label, *rivals = usual
     if heading_key(label) in ("label", "labels"):  # beside that, a category is something to slice by
         rivals = [heading for heading in rivals if heading_key(heading) != "category"]
-    rivals += [heading for heading in filled if _words_of(heading) & _LABEL_WORDS]
+    rivals += [heading for heading in filled if _LABEL_WORDS.intersection(words_in_name(heading))]
     disagreeing = [(label, rival) for rival in rivals if not agree(table[label], table[rival])]
     disagreeing += [
         (heading, other) for heading in (label, *rivals) for other in filled if _relabels(table[heading], table[other])

@@ -383,11 +383,15 @@ def _check_no_classes_in(path: Path, texts: Sequence[str], classes: Sequence[str
 def _check_labels_not_elsewhere(path: Path, table: pd.DataFrame, classes: Sequence[str]) -> None:
     "Raise if the labels are words that name none of the model's `classes`, while another column holds only those."
     known = set(map(name_key, classes))
-    values = {heading: set(map(name_key, table[heading].unique())) - {""} for heading in table if heading != "text"}
-    labels = values.pop("label")
+
+    def names_in(heading: str) -> set[str]:
+        return set(map(name_key, table[heading].unique())) - {""}
+
+    labels = names_in("label")
     if labels & known or any(map(str.isdecimal, labels)):
         return
-    for heading, names in values.items():
+    for heading in table.columns.drop(["text", "label"]):
+        names = names_in(heading)
         if len(names) > 1 and names <= known:
             cure = f"Give --label-column {heading!r}, or label_column=."
             raise InputError(f"{path}: the model's classes are in {heading!r}, and not among the labels. {cure}")

@@ -134,11 +134,13 @@ def word_shortcuts(subject: Subject, texts: Suite, called: Tensor, most_classes:
         if number not in marked[:most_classes] or (tried and stop()):
             break
         tried += 1
+        if number in findings:
+            continue
         fresh = halves[number][1]
         holding = [row for row in fresh.members if word in words_of[row]] or fresh.members
-        if number not in findings:
-            finding = _confirmed(subject, texts, _Half(holding, fresh.others), number, word, everyday)
-            findings |= {number: finding} if finding else {}
+        finding = _confirmed(subject, texts, _Half(holding, fresh.others), number, word, everyday)
+        if finding:
+            findings[number] = finding
 
     untried = sum(number not in findings for number, _, _ in suspects[tried:])
     left_out = f"{untried} of the {len(suspects)} words that mark out a class did not fit the budget"

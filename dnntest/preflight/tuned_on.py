@@ -64,10 +64,12 @@ def input_hashes(suite: Suite) -> list[str]:
 
 
 # %% ../../nbs/preflight/tuned_on.ipynb #45d92792
+_PLANES = torch.from_numpy(np.random.RandomState(0).randn(64, 64))  # whose draws never change between versions
+
+
 def _perceptual_hash(image: Tensor) -> str:
     thumbnail = nn.functional.adaptive_avg_pool2d(grey(image[None]), 8).flatten()
-    planes = torch.from_numpy(np.random.RandomState(0).randn(64, 64))  # whose draws never change between versions
-    sides = planes @ (thumbnail - thumbnail.mean()).double() > 0
+    sides = _PLANES @ (thumbnail - thumbnail.mean()).double() > 0
     return np.packbits(sides.numpy()).tobytes().hex()
 
 

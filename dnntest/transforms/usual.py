@@ -6,10 +6,10 @@
 __all__ = ["Ranges", "UsualChanges", "camera_ranges", "everyday_ranges", "image_changes", "scene_changes"]
 
 # %% ../../nbs/transforms/usual.ipynb #27729752
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from .._runtime.words import words_in_name
 from ..core.subject import Subject
 from ..core.suite import Suite
 from ..core.task import Task
@@ -102,8 +102,7 @@ def _class_made_by(change: Transformation, classes: Iterable[str]) -> str | None
     "The first of these classes that the change makes images of, if any."
     made = {word for kinds, words in _CLASSES_MADE_BY.items() if type(change) in kinds for word in words.split()}
     for name in classes:
-        words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-        telling = [word for word in words if word not in _SAY_NOTHING]
+        telling = [word for word in words_in_name(name) if word not in _SAY_NOTHING]
         endings = {"".join(telling[start:]) for start in range(len(telling))}  # "over exposed" is one word too
         if endings & made:
             return name

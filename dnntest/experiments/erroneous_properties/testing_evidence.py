@@ -14,7 +14,7 @@ import pandas as pd
 
 from .cells import ACCUMULATING
 from .evidence import Values, evidence, planted, signed
-from .tables import failure_rates
+from .tables import failure_curves, failure_rates
 from ...stats import Estimate, student
 from ...studies.claims import Evidence
 
@@ -86,8 +86,7 @@ def prioritisation_flat(counts: pd.DataFrame, choices: SimpleNamespace) -> Evide
 # %% ../../../nbs/experiments/erroneous_properties/testing_evidence.ipynb #14bccfb9
 def phases(counts: pd.DataFrame) -> dict[str, Estimate]:
     "The change in stacked failures from the smallest sets to the next size (`early`), and from there on (`late`)."
-    rates = failure_rates(counts, dict.fromkeys(ACCUMULATING, "stacked"))
-    rates = rates.query("deck == 'mixed' and objective == 'stacked'")
+    rates = failure_curves(counts).query("deck == 'mixed' and testing == 'stacked'")
     place = rates.groupby("repeat")["size"].rank()  # each repeat may have sizes of its own
     if place.max() < 3:
         return {}
