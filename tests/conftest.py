@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 import toy as toy_paper
 from forked import run_script
+from tls_proxy import NGINX_PROGRAM, Proxy
 
 # Two workers share two cores. This must be set before PyTorch is imported.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -92,6 +93,14 @@ def page(missing):
         )
         yield page
         browser.close()
+
+
+@pytest.fixture
+def proxy(missing, tmp_path_factory):
+    if not NGINX_PROGRAM:
+        missing("Install nginx.")
+    yield (proxy := Proxy(tmp_path_factory.mktemp("proxy")))
+    proxy.stop()
 
 
 @pytest.fixture

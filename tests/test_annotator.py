@@ -1,16 +1,12 @@
 """The annotator in a real browser, served, from a file and in JupyterLab. All answers are marked as scripted."""
 
-import base64
 import json
 import re
-import shutil
-import socket
-import subprocess
-import time
 
 import nbformat
 import psutil
 import pytest
+from on_screen import question_showing, stored
 from playwright.sync_api import expect
 
 from dnntest import load_suite
@@ -44,18 +40,8 @@ def on_screen(page, survey, title):
     """Wait for a title, and find the question by its pictures, since the page does not name it."""
     expect(page.locator(".dnntest-annotator header b")).to_have_text(title)
     expect(page.locator(".dnntest-annotator [aria-disabled=true]")).to_have_count(0)
-    shown = [
-        base64.b64decode(image.get_attribute("src").split(",")[1])
-        for image in page.locator(".dnntest-annotator img").all()
-    ]
-    [name] = [name for name in survey._questions if [path.read_bytes() for path in survey._images(name)] == shown]
-    return name
-
-
-def stored(survey):
-    answers = survey.answers()
-    assert answers["scripted"].all()
-    return dict(zip(answers["question"], answers["answer"], strict=True))
+    addresses = [image.get_attribute("src") for image in page.locator(".dnntest-annotator img").all()]
+    return question_showing(survey, addresses)
 
 
 def validity(folder):
@@ -161,55 +147,6 @@ def test_a_visitor_begins_on_a_phone_and_ends_with_a_keyboard(served, page, tmp_
     (watching := page.context.browser.new_page()).goto(researcher)
     expect(watching.get_by_role("row").last).to_contain_text(re.compile("accepted.*p1"))
     watching.screenshot(path=tmp_path / "researcher.png")
-
-
-NGINX = """daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
-http {
-  access_log off;
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-  server {
-    listen 127.0.0.1:PORT ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem;
-    location /study/ { proxy_pass SERVER/; }
-  }
-}"""
-
-
-class Proxy:
-    """nginx with TLS on loopback, under a path, and with no header that says so."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.process = None
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem -out cert.pem"
-        subprocess.run(request.split(), cwd=folder, check=True, capture_output=True)
-
-    def start(self, server):
-        (self.folder / "nginx.conf").write_text(NGINX.replace("PORT", str(self.port)).replace("SERVER", server))
-        self.process = subprocess.Popen([NGINX_PROGRAM, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"])
-        for _ in range(100):
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return f"https://127.0.0.1:{self.port}/study"
-            time.sleep(0.1)
-        pytest.fail("nginx did not start.")
-
-    def stop(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-
-
-NGINX_PROGRAM = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
-
-
-@pytest.fixture
-def proxy(missing, tmp_path_factory):
-    if not NGINX_PROGRAM:
-        missing("Install nginx.")
-    yield (proxy := Proxy(tmp_path_factory.mktemp("proxy")))
-    proxy.stop()
 
 
 def test_behind_https_no_choice_of_a_visitor_is_lost(served, page, proxy, tmp_path):
