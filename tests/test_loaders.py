@@ -461,12 +461,13 @@ def test_an_encoder_needs_no_pooler(tmp_path):
     assert encoder_without("pooler", tmp_path)(["a good film"]).shape == (1, 16)
 
 
-@pytest.mark.parametrize("ending", ["onnx", "pt", "pt2"])
+@pytest.mark.parametrize("ending", ["onnx", "opset13.onnx", "pt", "pt2"])
 def test_an_export_with_no_head_is_not_taken_for_a_classifier(tmp_path, ending):
     x = torch.rand(2, 3, 4, 4)
     body = nn.Sequential(nn.Flatten(), nn.Linear(48, 10), nn.LayerNorm(10)).eval()
     save = {
         "onnx": lambda network, file: torch.onnx.export(network, x, file, dynamo=False),
+        "opset13.onnx": lambda network, file: torch.onnx.export(network, x, file, dynamo=False, opset_version=13),
         "pt": lambda network, file: torch.jit.trace(network, x).save(file),
         "pt2": lambda network, file: torch.export.save(torch.export.export(network, (x,)), file),
     }[ending]

@@ -53,6 +53,13 @@ def _stated_in(card: Path) -> set[tuple[str, ...]]:
         return set(_class_labels(yaml.load(head[1], yaml.BaseLoader))) if head else set()
 
 
+def _may_be_numbered_alike(names: Sequence[str], classes: Sequence[str]) -> bool:
+    "Whether a card's `names` could be other words for the model's `classes`, in the same order."
+    numbers = {name_key(name): number for number, name in enumerate(classes)}
+    moved = [name for number, name in enumerate(names) if numbers.get(name_key(name), number) != number]
+    return len(names) == len(classes) and not moved
+
+
 def with_stated_classes(suite: Suite, table: Path, classes: Sequence[str]) -> Suite:
     "The suite of a `table`, with its numbered labels named as its card names them, if those are the model's `classes`."
     labels = suite.class_numbers
@@ -62,10 +69,15 @@ def with_stated_classes(suite: Suite, table: Path, classes: Sequence[str]) -> Su
 
     folders = [table.parent, *([table.parent.parent] if table.parent.name == "data" else [])]
     cards = [folder / name for folder in folders for name in ("dataset_info.json", "dataset_infos.json", "README.md")]
+    stated = {names for card in cards for names in _stated_in(card) if numbers.max() < len(names)}
     known = set(map(name_key, classes))
-    stated = {names for card in cards for names in _stated_in(card) if known.issuperset(map(name_key, names))}
-    stated = {names for names in stated if numbers.max() < len(names)}
-    if len(stated) > 1:
-        cure = "Map each label with --rename OLD=NEW or rename=."
+    matching = {names for names in stated if known.issuperset(map(name_key, names))}
+    cure = "Map each number to one of the model's classes with --rename OLD=NEW or rename=."
+    if len(matching) > 1:
         raise InputError(f"The cards beside {table} number the model's classes in more than one way. {cure}")
-    return suite.replace(y=numbers, classes=stated.pop()) if stated else suite
+    if matching:
+        return suite.replace(y=numbers, classes=matching.pop())
+    if stated and not any(_may_be_numbered_alike(names, classes) for names in stated):
+        card_says = f"The card beside {table} numbers its classes {', '.join(min(stated)[:8])}"
+        raise InputError(f"{card_says}, but the model's are {', '.join(classes[:8])}. {cure}")
+    return suite

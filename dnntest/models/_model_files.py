@@ -16,6 +16,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +41,19 @@ def _closing_norm_width(path: Path) -> int:
     import onnx
 
     graph = onnx.load(path, load_external_data=False).graph
-    last = next((node for node in graph.node[::-1] if re.search("Gemm|MatMul|Conv|Normalization", node.op_type)), None)
-    if last is None or "Normalization" not in last.op_type or len(last.input) < 2:
-        return 0
+    ending = takewhile(lambda node: not re.search("Gemm|MatMul|Conv", node.op_type), graph.node[::-1])
     same_as = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Identity"}
-    scale = same_as.get(last.input[1], last.input[1])
-    return next((math.prod(weight.dims) for weight in graph.initializer if weight.name == scale), 0)
+    widths = {weight.name: math.prod(weight.dims) for weight in graph.initializer}
+    scale_width = 0
+    for node in ending:  # from the last backwards
+        width = max((widths.get(same_as.get(name, name), 0) for name in node.input), default=0)
+        if "Normalization" in node.op_type:
+            return width
+        if node.op_type == "Mul":
+            scale_width = width or scale_width
+        if node.op_type == "Sqrt" and scale_width:  # an older opset spells it out: a root, a division, then a scale
+            return scale_width
+    return 0
 
 
 class _Onnx:

@@ -17,8 +17,7 @@ __all__ = [
 
 # %% ../../nbs/preflight/tuned_on.ipynb #b72a8710
 import json
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -57,52 +56,74 @@ def _as_hashed(item: Any, modality: Modality) -> Tensor | str:
     return item if isinstance(item, str) else dumps(Items([item])).hex()
 
 
+def _hash(item: Any, modality: Modality) -> str:
+    return digest(_as_hashed(item, modality))[:16]
+
+
 def input_hashes(suite: Suite) -> list[str]:
     "A short hash of each input."
-    items = (item for batch in suite.batches(16) for item in batch.x)
-    return [digest(_as_hashed(item, suite.modality))[:16] for item in items]
+    return [_hash(item, suite.modality) for batch in suite.batches(16) for item in batch.x]
 
 
 # %% ../../nbs/preflight/tuned_on.ipynb #45d92792
-_PLANES = torch.from_numpy(np.random.RandomState(0).randn(64, 64))  # whose draws never change between versions
+_BITS = 256
+_PLANES = torch.from_numpy(np.random.RandomState(0).randn(_BITS, 16 * 16))  # whose draws never change between versions
 
 
-def _perceptual_hash(image: Tensor) -> str:
-    thumbnail = nn.functional.adaptive_avg_pool2d(grey(image[None]), 8).flatten()
+def _look(image: Tensor) -> str:
+    thumbnail = nn.functional.adaptive_avg_pool2d(grey(image[None]), 16).flatten()
     sides = _PLANES @ (thumbnail - thumbnail.mean()).double() > 0
     return np.packbits(sides.numpy()).tobytes().hex()
 
 
-def _look_alike(first: str, second: str) -> bool:
-    "Whether two perceptual hashes differ in at most 8 bits. Those of unrelated images differ in about 32."
-    return (int(first, 16) ^ int(second, 16)).bit_count() <= 8
-
-
-def _likenesses(suite: Suite) -> list[str]:
-    "`NAME:LOOK` for each input, or nothing if they are not image files."
+def _marks(suite: Suite) -> pd.DataFrame:
+    "A row for each input, with its `hash`. If they are image files, it has the `name` and the `look` too."
     files = [PurePosixPath(item) for item in suite.ids]
     if not suite.modality.offers("sizes") or not all(file.suffix[1:].isalpha() for file in files):
-        return []
-    names = [digest(str(file.with_suffix("")))[:16] for file in files]
-    looks = [_perceptual_hash(image) for batch in suite.batches(16) for image in batch.x]
-    return [f"{name}:{look}" for name, look in zip(names, looks, strict=True)]
+        return pd.DataFrame({"hash": input_hashes(suite)})
+    images = (image for batch in suite.batches(16) for image in batch.x)
+    marks = pd.DataFrame([(_hash(image, suite.modality), _look(image)) for image in images], columns=["hash", "look"])
+    return marks.assign(name=[digest(str(file.with_suffix("")))[:16] for file in files])
 
 
 def marks_of(suite: Suite) -> set[str]:
-    "What a note holds to know these inputs by: their hashes, and any likenesses."
-    return {*input_hashes(suite), *_likenesses(suite)}
+    "What a note holds to know these inputs by: their hashes, and any likenesses, as `NAME:LOOK`."
+    marks = _marks(suite)
+    likenesses = marks["name"] + ":" + marks["look"] if "look" in marks else []
+    return {*marks["hash"], *likenesses}
+
+
+# %% ../../nbs/preflight/tuned_on.ipynb #bd94b6dd
+_BITS_APART_IF_NAMED_ALIKE = 32
+_BITS_APART_IF_RENAMED = 8
+
+
+def _signs(looks: Iterable[str]) -> Tensor:
+    "A row for each look, with +1 or -1 for each bit."
+    bits = np.unpackbits(np.frombuffer(bytes.fromhex("".join(looks)), np.uint8))
+    return 2 * torch.from_numpy(bits).float().view(-1, _BITS) - 1
 
 
 def _is_marked(suite: Suite, marks: Collection[str]) -> list[bool]:
     "For each input, whether it is one of those that have these `marks`."
-    looks = defaultdict[str, list[str]](list)
-    for name, _, look in (mark.partition(":") for mark in marks if ":" in mark):
-        looks[name].append(look)
-    found = [item in marks for item in input_hashes(suite)]
-    for place, likeness in enumerate(_likenesses(suite) if looks else ()):
-        name, _, look = likeness.partition(":")
-        found[place] |= any(_look_alike(noted, look) for noted in looks[name])
-    return found
+    present = _marks(suite)
+    found = present["hash"].isin(marks).to_numpy(copy=True)
+    if "look" not in present:
+        return list(found.tolist())
+
+    signs = _signs(present["look"])
+    places_by_name = present.groupby("name").indices
+    likenesses = [mark.split(":") for mark in marks if ":" in mark]
+    for start in range(0, len(likenesses), 256):
+        names, looks = zip(*likenesses[start : start + 256], strict=True)
+        distances = (_BITS - _signs(looks) @ signs.T).numpy() / 2  # (noted, present)
+        for name, bits_apart in zip(names, distances, strict=True):
+            named_alike = places_by_name.get(name, [])
+            found[named_alike] |= bits_apart[named_alike] <= _BITS_APART_IF_NAMED_ALIKE
+            nearest = np.flatnonzero(bits_apart <= _BITS_APART_IF_RENAMED)
+            if len(nearest) == 1:
+                found[nearest] = True
+    return list(found.tolist())
 
 
 # %% ../../nbs/preflight/tuned_on.ipynb #3a77508f

@@ -88,7 +88,7 @@ _CLASSES_MADE_BY: dict[tuple[type, ...], str] = {
     (Snow,): "snow snowy",
     (Noise, SensorNoise): "noise noisy grainy",
     (Blur, MotionBlur, Defocus, LowResolution): "blur blurred blurry defocus defocused unfocused outoffocus",
-    (Brightness, Exposure): "night nighttime dusk dim lowlight overexposed underexposed",
+    (Brightness, Exposure): "night nighttime dusk dark bright dim lowlight overexposed underexposed",
     (Contrast,): "lowcontrast highcontrast",
     (Rotation, Shear): "rotated skewed tilted",
     (Occlusion,): "occluded occlusion",
