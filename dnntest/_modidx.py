@@ -6581,6 +6581,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'dnntest/text/templates.py')},
             'dnntest.text.usual': { 'dnntest.text.usual._follows': ('text/usual.html#_follows', 'dnntest/text/usual.py'),
                                     'dnntest.text.usual._quarters': ('text/usual.html#_quarters', 'dnntest/text/usual.py'),
+                                    'dnntest.text.usual._spelling_decides': ('text/usual.html#_spelling_decides', 'dnntest/text/usual.py'),
                                     'dnntest.text.usual._swapped': ('text/usual.html#_swapped', 'dnntest/text/usual.py'),
                                     'dnntest.text.usual._twins_disagree': ('text/usual.html#_twins_disagree', 'dnntest/text/usual.py'),
                                     'dnntest.text.usual.mattering': ('text/usual.html#mattering', 'dnntest/text/usual.py'),

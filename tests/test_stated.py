@@ -995,3 +995,59 @@ def labels_of(images):
 def test_a_label_that_was_verified_as_absent_is_refused():
     with pytest.raises(InputError, match="line 3: 'Confidence' is 0"):
         load_suite(table("csv", text=FILMS, LabelName=["neg", "pos"] * 6, Confidence=[1, 0, 1] * 4))
+
+
+def two_classes_of(kind):
+    for number, name in enumerate(["neg", "pos"] * 2):
+        write(f"in/{name}/{number}.{kind}", FILMS[number])
+        if kind == "png":
+            Image.new("L", (8, 8), number).save(f"in/{name}/{number}.png")
+
+
+@pytest.mark.parametrize(("kind", "ending"), [("txt", "csv"), ("txt", "jsonl"), ("png", "npz"), ("png", "parquet")])
+def test_a_file_of_many_inputs_does_not_count_as_one_that_was_skipped(kind, ending):
+    two_classes_of(kind)
+    write(f"in/neg/0.{ending}", "about one input")
+    with pytest.warns(UserWarning, match="0." + ending):
+        assert len(load_suite("in", judge())) == 4
+    write(f"in/neg/more.{ending}", "500 more")
+    with pytest.raises(InputError, match=f"more.{ending} may stand for any number"):
+        load_suite("in", judge())
+
+
+@pytest.mark.parametrize("line", ["{}.png {}", "./{}.png\tn0144076{}\t0\t32\t44\t62"])
+def test_a_list_of_labels_with_no_header_is_not_passed_over(line):
+    Path("in").mkdir()
+    for number in range(4):
+        Image.new("L", (8, 8), number).save(f"in/{number}.png")
+    write("in/val.txt", "\n".join(line.format(number, number % 2) for number in range(4)))
+    with pytest.raises(InputError, match=r"val\.txt gives labels"):
+        load_suite("in", judge())
+    write("in/val.txt", "\n".join(f"{number}.png by Ada" for number in range(4)))
+    with pytest.warns(UserWarning, match="val.txt"):
+        assert load_suite("in", judge()).y is None
+
+
+def test_boxes_that_follow_the_names_of_images_are_not_passed_over():
+    write("in/_annotations.txt", "0.jpg 1,1,6,6,2 3,3,7,7,0\n")
+    Image.new("RGB", (8, 8)).save("in/0.jpg")
+    with pytest.raises(InputError, match="seems to hold boxes"):
+        load_suite("in", Subject(len, task="detection"))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"intent": ["pos", "neg"] * 6},
+        {"corrected": ["1", "0", "1"] + [""] * 9},
+        {"title": ["Awful", "Superb"] * 6},
+    ],
+)
+def test_a_column_that_changes_the_labels_or_the_text_is_asked_about(column):
+    with pytest.raises(InputError, match=f"{next(iter(column))}' could both be"):
+        load_suite(table("csv", text=FILMS, label=LABELS, **column), judge())
+
+
+def test_the_first_screen_names_the_columns_that_the_model_did_not_get():
+    suite = load_suite(table("csv", text=FILMS, label=LABELS, shop=["north", "south", "east"] * 4), judge())
+    assert audit(judge(), suite, tests=12).preflight.in_words()["Not given to the model"] == "column 'shop'"

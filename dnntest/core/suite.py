@@ -87,7 +87,7 @@ class Origin:
     """Where a suite was read from: the data set's `name`, which `copy` of it, and how many `items` that had.
 
     `skipped` gives the reason for each file that could not be used. For a file of texts, `rows` has the row that each
-    id was read from.
+    id was read from, and `other_columns` are those that hold neither the inputs nor their labels.
     """
 
     name: str
@@ -98,10 +98,12 @@ class Origin:
     note: str = ""
     skipped: Mapping[str, str] = field(default_factory=dict)
     rows: Mapping[str, int] = field(default_factory=dict, repr=False, compare=False)
+    other_columns: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     def stored(self) -> dict[str, Any]:
-        "The fields as plain values for a suite's file, without `rows`, which an edit to the user's file outdates."
-        return {name: value for name, value in asdict(replace(self, rows={})).items() if name != "rows"}
+        "The fields as plain values for a suite's file, without those that an edit to the user's table outdates."
+        fields = asdict(replace(self, rows={}))
+        return {name: value for name, value in fields.items() if name not in ("rows", "other_columns")}
 
 
 def _joined(origins: Sequence[Origin]) -> Origin | None:

@@ -46,6 +46,7 @@ from .folders import _ENDINGS, _wanted, list_folder, list_pictures
 _ROW = re.compile(rb"(?m)^[^\w\n]*(?:\w+[ \t]+)?(?:-?\.?\d[\d.e-]*[ \t,;]+){4}-?[\d.]")
 _TAG = re.compile(rb"<(?:annotation|bndbox|box)[\s>]")
 _OTHER_BOXES = re.compile(rb'"(?:bbox|box2d|shapes|coordinates|regions|rectanglelabels)"\s*:|\bx_?min\b', re.IGNORECASE)
+_BOXES_AFTER_IMAGE = re.compile(rb"(?m)^.+\.[A-Za-z]{3,4}(?:[ \t,;]+[\d.]+){4}")  # as Keras's YOLO lists them
 _LISTS = {"classes", "train", "val", "valid", "test", "trainval", "labels", "labelmap", "default", "license", "notes"}
 
 
@@ -69,6 +70,14 @@ def _is_coco(path: Path) -> bool:
         return any(all(contents.find(key.encode(coding)) >= 0 for key in keys) for coding in ("utf-8", "utf-16-le"))
 
 
+def _has_unreadable_boxes(path: Path) -> bool:
+    "Whether a file that is not COCO's holds boxes in some other tool's format."
+    ending = path.suffix.lower()
+    if ending == ".txt":
+        return bool(_BOXES_AFTER_IMAGE.search(_start(path)))
+    return ending in (".json", ".jsonl", ".csv", ".tsv") and bool(_OTHER_BOXES.search(_start(path, 100_000)))
+
+
 def _annotation_files(folder: Path) -> dict[tuple[Path, str], list[Path]]:
     "Each set of annotations under a folder, by its place and its ending."
     found = defaultdict(list)
@@ -78,7 +87,7 @@ def _annotation_files(folder: Path) -> dict[tuple[Path, str], list[Path]]:
         listing = path.stem.lower() in _LISTS or path.stem.lower().startswith("readme")
         if ending == ".json" and _is_coco(path):
             found[path, ending].append(path)
-        elif ending in (".json", ".jsonl", ".csv", ".tsv") and _OTHER_BOXES.search(_start(path, 100_000)):
+        elif _has_unreadable_boxes(path):
             unread.append(path)
         elif ending == ".xml" or (
             ending == ".txt" and "imagesets" not in map(str.lower, path.parts) and (not listing or _has_rows(path))

@@ -39,6 +39,7 @@ TEXT_NAMES = (
     *("comment", "comment text", "body", "message", "tweet", "utterance"),
 )
 SECOND_TEXT_NAMES = ("text pair", "text 2", "text b", "sentence 2", "sentence b", "question 2", "hypothesis")
+_FIRST_HALF_NAMES = ("question", "query", "search term", "premise", "aspect", "entity", "title", "headline")
 _PAIRS = "If the model reads pairs of texts, name both columns, with --text-column twice."
 
 
@@ -108,7 +109,7 @@ def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
         rivals = [heading for heading in rivals if heading_key(heading) == "text"]
     filled = table[text].ne("").sum()
     others = [heading for heading in map(str, table) if heading not in (text, label, *headed(table, LABEL_NAMES))]
-    rivals += [heading for heading in headed(table, ("question", "query", "premise", "aspect")) if heading in others]
+    rivals += [heading for heading in headed(table, _FIRST_HALF_NAMES) if heading in others]
     rivals += [heading for heading in others if 0 < 2 * filled < len(table) or is_prose(table[heading])]
     rivals += [heading for heading in others if _decides_the_label(table, text, heading)]
     if rivals := [heading for heading in rivals if not table[heading].equals(table[text])]:
@@ -148,7 +149,9 @@ def _relabels(labels: "pd.Series[str]", cells: "pd.Series[str]") -> bool:
     if 2 * len(shared) <= len(theirs) or ours.eq(theirs).all():
         return False
     are_names = any(any(map(str.isalpha, name)) for name in set(shared) - _YES_OR_NO)
-    return are_names or _follows(ours, theirs)
+    is_sparse = 2 * is_filled.sum() <= len(cells)
+    corrects_some = is_sparse and (theirs.nunique() > 1 or ours.ne(theirs).all())  # a mere flag has one value
+    return are_names or bool(corrects_some) or _follows(ours, theirs)
 
 
 def _tells_rows_apart(heading: str, cells: "pd.Series[str]") -> bool:
@@ -160,7 +163,7 @@ def _tells_rows_apart(heading: str, cells: "pd.Series[str]") -> bool:
     return named or (len(cells) >= 20 and bool(numbers.isna().all()))
 
 
-def _label_heading(path: Path, table: pd.DataFrame) -> str | None:
+def _label_heading(path: Path, table: pd.DataFrame, classes: Sequence[str]) -> str | None:
     "The column of labels, in a table without its inputs."
     cure = (
         "Name the column of labels with --label-column NAME or label_column=, or give none for no labels; "
@@ -184,11 +187,14 @@ def _label_heading(path: Path, table: pd.DataFrame) -> str | None:
     disagreeing += [
         (heading, other) for heading in (label, *rivals) for other in filled if _relabels(table[heading], table[other])
     ]
+    in_words = [heading for heading in (label, *rivals) if table[heading].str.contains(r"[^\W\d_]").any()]
+    if not in_words and not all(map(str.isdecimal, classes)):
+        as_names = table[label].replace({str(number): name for number, name in enumerate(classes)})
+        disagreeing += [(label, other) for other in filled if other != label and _relabels(as_names, table[other])]
     if disagreeing:
         first, second = disagreeing[0]
         raise InputError(f"{path}: {first!r} and {second!r} could both be the label, and they disagree. {cure}")
     # The file's numbers need not be the model's, so where it also states the names, those are read.
-    in_words = [heading for heading in (label, *rivals) if table[heading].str.contains(r"[^\W\d_]").any()]
     return next(iter(in_words), label)
 
 
@@ -214,11 +220,15 @@ def _check_accepted(path: Path, table: pd.DataFrame) -> None:
 # %% ../../nbs/data/columns.ipynb #30d0a3c6
 @dataclass(frozen=True)
 class Columns:
-    "The columns and the `split` that the user named, if any. The `label` is `none` for a table with no labels."
+    """The columns and the `split` that the user named, if any. The `label` is `none` for a table with no labels.
+
+    `classes` are the model's, which numbered labels would stand for.
+    """
 
     text: str | None = None
     label: str | None = None
     split: str | None = None
+    classes: Sequence[str] = ()
 
     @staticmethod
     def named(texts: Sequence[str], label: str | None) -> "Columns":
@@ -253,7 +263,7 @@ class Columns:
         "The rows of one split, with the column `inputs` headed by its `role`, and the labels by `label`."
         rest = table.drop(columns=inputs)
         if self.label is None:
-            label = _label_heading(path, rest)
+            label = _label_heading(path, rest, self.classes)
         elif self.label.casefold() == "none" and not headed(rest, ["none"]):
             label = None
         else:

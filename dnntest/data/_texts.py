@@ -20,6 +20,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -407,7 +408,9 @@ def text_suite(
         _check_no_classes_in(path, list(table["text"]), (subject.classes if subject else None) or ())
     if is_labelled and subject and subject.classes and not rename and not (columns and columns.label):
         _check_labels_not_elsewhere(path, table, subject.classes)
-    return labelled_suite(path, table, rows, subject, rename, kind="text", skipped=_not_read(path, table))
+    suite = labelled_suite(path, table, rows, subject, rename, kind="text", skipped=_not_read(path, table))
+    others = tuple(map(str, table.columns.difference(["text", "label"], sort=False)))
+    return suite.replace(origin=suite.origin and replace(suite.origin, other_columns=others))
 
 
 def labelled_suite(

@@ -95,7 +95,7 @@ def manifest_cells(path: Path, file_names: Sequence[str], label_names: Sequence[
             return table
     elif header := find_header(lines, {"file": file_names, "label": label_names}):
         return read_cells(path, lines, header)
-    cure = "Add a header row, or rename a column."
+    cure = "Add a header row, or rename a column. Commas or tabs must divide the columns, and not spaces."
     raise InputError(f"{path} has no column called file, path or image. It starts with {first_line(lines)}. {cure}")
 
 

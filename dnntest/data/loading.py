@@ -18,7 +18,7 @@ __all__ = [
 import inspect
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +39,7 @@ from . import _formats
 from ._box_layouts import check_no_boxes, check_not_xml, holds_only_boxes
 from ._cards import with_stated_classes
 from ._columns import Columns
-from ._strays import check_no_empty_class, check_strays
+from ._strays import COLLECTIONS, COLLECTIONS_OF_TEXTS, check_no_empty_class, check_strays
 from ._texts import ending_of, holds_texts, holds_texts_about_absent_images, text_suite, text_table
 from .catalogue import Copy, catalogue, fetch
 from .folders import image_columns, image_suite, list_folder, list_manifest, list_pictures
@@ -244,11 +244,15 @@ def _check_no_table_of_boxes(source: Source) -> None:
 
 
 def _named_columns(source: Source) -> Columns:
-    return replace(Columns.named(source.text_columns, source.label_column), split=source.split)
+    named = Columns.named(source.text_columns, source.label_column)
+    return replace(named, split=source.split, classes=() if source.rename else source.classes)
 
 
-def _check_listing(source: Source, cure: str) -> None:
-    "Raise unless the options suit a plain folder or table. The `cure` is for a folder with a table of labels in it."
+def _check_listing(source: Source, cure: str, collections: Collection[str]) -> None:
+    """Raise unless the options suit a plain folder or table.
+
+    The `cure` is for a folder with a table of labels in it. `collections` are the endings of files of many inputs.
+    """
     path = source.path
     _check_no_table_of_boxes(source)
     if source.split and not is_table(path):
@@ -259,7 +263,7 @@ def _check_listing(source: Source, cure: str) -> None:
             f"{path} is not a detector's annotations, so its images' folder cannot be set. Leave that out."
         )
     if path.is_dir():
-        check_strays(path, source.classes, cure=f"{cure} and not the folder's")
+        check_strays(path, source.classes, cure=f"{cure} and not the folder's", collections=collections)
 
 
 class _Texts(Reader):
@@ -278,7 +282,7 @@ class _Texts(Reader):
         return may_read_texts and holds_texts_about_absent_images(source.path)
 
     def read(self, source: Source) -> Suite:
-        _check_listing(source, "put the texts in it, under 'text', and give its path")
+        _check_listing(source, "put the texts in it, under 'text', and give its path", COLLECTIONS_OF_TEXTS)
         suite = text_suite(source.path, source.subject, source.rename, _named_columns(source))
         if source.path.is_dir():
             check_no_empty_class(source.path, suite, source.classes)
@@ -296,7 +300,7 @@ class _Images(Reader):
         return True
 
     def read(self, source: Source) -> Suite:
-        _check_listing(source, "give its path")
+        _check_listing(source, "give its path", COLLECTIONS)
         files = None
         if not source.path.is_dir():
             one_class = source.subject is None or not source.subject.task.offers("free_labels")

@@ -94,7 +94,7 @@ def _confirmed(subject: Subject, texts: Suite, half: _Half, number: int, word: s
     statement = (
         f"{title}. When it is added to other texts, the model calls {whole_percent(effect.value)} of them {name}. "
         f"The everyday word “{everyday}” does that to {whole_percent(control.value)}. "
-        f"Without it, {whole_percent(1 - kept.value)} of the class get another answer."
+        f"Of the class's texts that hold it, {whole_percent(1 - kept.value)} get another answer when it is deleted."
     )
     examples = texts[half.members[:20]]
     return Finding(

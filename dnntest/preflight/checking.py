@@ -356,6 +356,7 @@ def check_set_up(
         errors={item: why for item, why in unanswered.items() if why != UNPARSED},
         unparsed=tuple(item for item, why in unanswered.items() if why == UNPARSED),
         noun=noun,
+        other_columns=suite.origin.other_columns if suite.origin else (),
         skipped_inputs=sum(_could_be_input(file, suite.modality) for file in skipped),
         tolerance=task.threshold if is_measurement(task) else None,
     )

@@ -82,6 +82,7 @@ class Preflight:
     clean_error: CleanError | None = None
     tolerance: float | None = None
     scores: Mapping[str, Estimate] = field(default_factory=dict)  # the task's headline scores
+    other_columns: tuple[str, ...] = ()  # of a table of texts, beside the inputs and their labels
     cut: int | None = None  # the texts that reach the model's maximum length
     copies: frozenset[str] = frozenset()  # the ids of the answered inputs that repeat another exactly
     accuracy_without_copies: Estimate | None = None  # if there are copies, and labels
@@ -122,6 +123,8 @@ class Preflight:
         notes = {f"Clean {name}": f"{score.value:.3f}" for name, score in self.scores.items()}
         if self.matched_classes:
             notes["Classes"] = self.matched_classes
+        if self.other_columns:
+            notes["Not given to the model"] = ", ".join(f"column {name!r}" for name in self.other_columns[:10])
         if self.copies:
             notes["Copies"] = f"{len(self.copies):,} of {self.predicted:,} {self.noun}s repeat another exactly"
         if self.cut is not None:

@@ -89,8 +89,9 @@ def _marks(suite: Suite) -> pd.DataFrame:
 def marks_of(suite: Suite) -> set[str]:
     "What a note holds to know these inputs by: their hashes, and any likenesses, as `NAME:LOOK`."
     marks = _marks(suite)
-    likenesses = marks["name"] + ":" + marks["look"] if "look" in marks else []
-    return {*marks["hash"], *likenesses}
+    if "look" not in marks:
+        return set(marks["hash"])
+    return {*marks["hash"], *(marks["name"] + ":" + marks["look"])}
 
 
 # %% ../../nbs/preflight/tuned_on.ipynb #bd94b6dd

@@ -8,7 +8,7 @@ __all__ = ["text_transformations", "mattering", "text_changes"]
 # %% ../../nbs/text/usual.ipynb #bfd100b2
 import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
@@ -63,6 +63,19 @@ def _twins_disagree(pattern: str, texts: Sequence[str], labels: Sequence[str]) -
     return bool(odd >= max(3, len(twins) / 10))
 
 
+# %% ../../nbs/text/usual.ipynb #a324dbfb
+def _spelling_decides(texts: Sequence[str], labels: Sequence[str]) -> bool:
+    "Whether at least six, and a tenth, of the texts are one slip away from a text with another label."
+    rows_by_form = defaultdict[str, set[int]](set)
+    for row, text in enumerate(texts):
+        rows_by_form[text].add(row)
+        for word in re.finditer(r"[A-Za-z]{4,}", text if len(text) <= 200 else ""):
+            for place in range(*word.span()):
+                rows_by_form[text[:place] + text[place + 1 :]].add(row)
+    mixed = [rows for rows in rows_by_form.values() if len({labels[row] for row in rows}) > 1]
+    return len(set[int]().union(*mixed)) >= max(6, len(texts) / 10)
+
+
 # %% ../../nbs/text/usual.ipynb #287cfad1
 _ENGLISH = r"(?i)\b(the|and|of|with|that|this|it|you)\b"
 _FULL_STOPS = (".", "\N{IDEOGRAPHIC FULL STOP}", "\N{DEVANAGARI DANDA}", "\N{ARABIC FULL STOP}")
@@ -73,6 +86,8 @@ _STYLES: dict[type, Callable[[str], object]] = {
     Punctuation: lambda text: ("!" in text, text.rstrip().endswith(_FULL_STOPS)),
     NeutralSentence: lambda text: (text.isascii(), bool(re.search(_ENGLISH, text))),  # it adds English
     Accents: lambda text: str(text.isascii()),
+    LookAlikes: lambda text: str(text.isascii()),
+    Spacing: lambda text: str("  " in text),
     Contractions: lambda text: str(bool(re.search(r"(?i)n['\u2019]t\b|['\u2019](re|ll|m)\b", text))),
 }
 
@@ -105,6 +120,8 @@ def mattering(suite: Suite, *, measured: bool = False) -> set[type]:
     is_finished = [str(text.rstrip().endswith(_FULL_STOPS)) for text in texts]
     if (len(set(lengths)) > 6 and _follows(lengths, labels)) or _follows(is_finished, labels):
         found |= {NeutralSentence, Links}  # which make a text longer, and may give it another ending
+    if _spelling_decides(texts, labels):
+        found |= {KeyboardSlips, SwappedLetters, LookAlikes, Accents, Spacing}  # which all misspell a word
     for change in _SWAPS:
         traits = ([_swapped(change.pattern, text, place) for text in texts] for place in (0, -1))
         if any(_follows(trait, labels) for trait in traits) or _twins_disagree(change.pattern, texts, labels):

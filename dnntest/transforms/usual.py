@@ -83,9 +83,9 @@ def everyday_ranges(task: Task, *, large: bool, coloured: bool) -> Ranges:
 
 # %% ../../nbs/transforms/usual.ipynb #fd1710c1
 _CLASSES_MADE_BY: dict[tuple[type, ...], str] = {
-    (Fog,): "fog foggy haze hazy mist misty",
-    (Rain,): "rain rainy drizzle",
-    (Snow,): "snow snowy",
+    (Fog,): "fog foggy haze hazy mist misty smog smoggy fogsmog",
+    (Rain,): "rain rainy raining rainfall rainstorm drizzle",
+    (Snow,): "snow snowy snowing snowfall snowstorm blizzard",
     (Noise, SensorNoise): "noise noisy grainy",
     (Blur, MotionBlur, Defocus, LowResolution): "blur blurred blurry defocus defocused unfocused outoffocus",
     (Brightness, Exposure): "night nighttime dusk dark bright dim lowlight overexposed underexposed",
@@ -95,7 +95,10 @@ _CLASSES_MADE_BY: dict[tuple[type, ...], str] = {
 }
 
 
-_SAY_NOTHING = {"image", "images", "photo", "photos", "scene", "weather", "day", "time", "road"}
+_SAY_NOTHING = {
+    *("image", "images", "photo", "photos", "scene", "weather", "conditions", "day", "time"),
+    *("road", "street", "city", "sky", "heavy", "dense", "severe", "moderate", "mild"),
+}
 
 
 def _class_made_by(change: Transformation, classes: Iterable[str]) -> str | None:
