@@ -22,6 +22,10 @@ from dnntest.cli import _app, main
 from dnntest.cli._inputs import Inputs
 from dnntest.core.errors import InputError
 from dnntest.data import read_boxes, scenes
+from dnntest.data.mask_legends import legend_in
+from dnntest.data.questions import read_prompts
+from dnntest.teaching.project.assigning import read_roster
+from dnntest.teaching.project.collecting import hours_late
 from dnntest.text import Case, Punctuation, group_gaps
 from dnntest.transforms import Brightness
 
@@ -1051,3 +1055,56 @@ def test_a_column_that_changes_the_labels_or_the_text_is_asked_about(column):
 def test_the_first_screen_names_the_columns_that_the_model_did_not_get():
     suite = load_suite(table("csv", text=FILMS, label=LABELS, shop=["north", "south", "east"] * 4), judge())
     assert audit(judge(), suite, tests=12).preflight.in_words()["Not given to the model"] == "column 'shop'"
+
+
+@pytest.mark.parametrize(
+    ("cells", "right"),
+    [
+        (["2,5", "1.250", "7"], [["2,5", "2.5"], ["1.250", "1250"], ["7"]]),
+        (["1 250", "4.2E+01", "007"], [["1 250", "1250"], ["4.2E+01", "42"], ["007"]]),
+        (["1,250", "#DIV/0!", "7"], [["1,250"], ["7"]]),
+        (["2,5", "#BLM", "Rome"], [["2,5"], ["#BLM"], ["Rome"]]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_numeric_answers_are_read_as_a_spreadsheet_wrote_them(cells, right):
+    assert read_prompts(table("csv", question=FILMS[:3], answer=cells)).y.tolist() == right
+
+
+def test_an_answer_that_may_be_an_accountants_negative_is_refused():
+    with pytest.raises(InputError, match=r"line 3: '\(7\)' may be a negative"):
+        read_prompts(table("csv", question=FILMS[:3], answer=["1", "(7)", "2"]))
+
+
+def test_a_card_is_found_in_any_case():
+    write("readme.MD", "---\ndataset_info:\n  class_label:\n    names: [pos, neg]\n---\n")
+    assert load_suite(table("csv", text=FILMS, label=LABELS), judge()).y.tolist() == [1, 0] * 6
+
+
+def test_ids_that_pandas_gave_a_point_stay_the_same():
+    assert load_suite(table("csv", id=[101.0, 102.0], text=FILMS[:2])).ids == ("101", "102")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("legend.csv", "0.0,road\n1.0,sky\n"), ("a.json", '```json\n{"0": "road", "1": "sky"}\n```')]
+)
+def test_a_legend_is_known_by_its_content_however_it_was_saved(name, text):
+    write(name, text)
+    assert legend_in([Path()], ["sky", "road"]).names == ("road", "sky")
+    Path(name).write_text(text + "\n2,caf\xe9", "cp1252")
+    with pytest.raises(InputError, match="UTF-8"):
+        legend_in([Path()], ["sky", "road"])
+
+
+def test_annotations_may_code_an_accent_otherwise_than_the_disk():
+    write("in/caf\xe9.png")
+    box = {"image_id": 1, "category_id": 1, "bbox": [4, 4, 9, 9]}
+    images = [{"id": 1, "file_name": "cafe\u0301.png"}]
+    write("in/a.json", json.dumps({"images": images, "categories": [{"id": 1, "name": "cat"}], "annotations": [box]}))
+    assert len(load_suite("in/a.json")) == 1
+
+
+def test_a_roster_and_a_table_of_times_spell_students_alike():
+    roster = read_roster(write("roster.csv", "student\nRen\xe9 Dupont\n20310045\n20 310 046\n"))
+    times = table("csv", student=["Rene\u0301\xa0Dupont", "20310045.0", "20310046"], submitted=["2031-03-14 18:00"] * 3)
+    assert hours_late(times, "2031-03-14 17:00") == dict.fromkeys(roster, 1)

@@ -141,7 +141,7 @@ def _read_tests(path: Path, cure: str) -> pd.DataFrame:
             raise InputError(f"{path}, line {bad.index[0]}: {column} must be {wanted}, not {bad.iloc[0]!r:.40}. {cure}")
 
     extents = pd.to_numeric(table["extent"].str.replace(",", "."), errors="coerce")
-    check("extent", extents.isna() & table["extent"].ne(""), "a number")
+    check("extent", ~extents.abs().lt(float("inf")) & table["extent"].ne(""), "a number")
     for name in ("source", "property"):
         check(name, table[name].eq(""), "filled in")
     flags = {name: table[name].str.lower() for name in ("failed", "valid_failure")}
@@ -177,7 +177,8 @@ def read_baseline(folder: str | Path) -> Baseline:
 # %% ../../nbs/audit/baseline.ipynb #17ee83f8
 def _keyed(tests: pd.DataFrame) -> pd.DataFrame:
     "The tests with their sources and extents written one standard way, so that they match those read from a CSV."
-    return tests.assign(source=tests["source"].str.strip(), extent=tests["extent"].map("{:.5g}".format))
+    sources = tests["source"].str.strip().str.normalize("NFC")
+    return tests.assign(source=sources, extent=tests["extent"].map("{:.5g}".format))
 
 
 def _paired(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:

@@ -6,7 +6,6 @@
 __all__ = ["Named", "named_changes", "chosen"]
 
 # %% ../../nbs/cli/changes.ipynb #13e0bc5d
-import json
 import re
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from .. import transforms
 from .._runtime.checks import check_choice
 from .._runtime.files import read_text
 from .._runtime.formats import if_damaged
+from .._runtime.hand_written import parse_json
 from ..core.errors import InputError
 from ..core.hooks import hook
 from ..core.subject import Subject
@@ -40,10 +40,10 @@ def _entries(text: str) -> list[str]:
     if re.search(r"\.[a-z]+$|[/\\]", text) or Path(text[:200]).is_file():
         path = Path(text).expanduser()
         text = read_text(path, limit_mb=1)
-        if text.lstrip().startswith(("{", "[")):
+        if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
             example = '{"jpeg": null, "rotation": [-10, 10]}'
             with if_damaged(f"{path} must be JSON like {example}, or a name on each line."):
-                given = json.loads(text)
+                given = parse_json(path, text)
                 ranges = dict.fromkeys(given) if isinstance(given, list) else given
                 text = "\n".join(f"{name} {' '.join(map(str, extents or ()))}" for name, extents in ranges.items())
     entries = re.split(r"[,;\n]", re.sub("#.*", "", text.lower().replace("\N{MINUS SIGN}", "-")))

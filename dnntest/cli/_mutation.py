@@ -209,10 +209,10 @@ def sort_segment_in(folder: Path, out: Path | None) -> str:
     for column in table.columns.intersection(["segment", "kscore2", "flipped"]):
         numbers = pd.to_numeric(table[column].str.replace(",", "."), errors="coerce")
         if len(bad := table[column][~numbers.between(0, 1e300)]):
-            raise InputError(f"{path}, row {bad.index[0]}: {column} must be a number, not {bad.iloc[0]!r}.")
+            raise InputError(f"{path}, row {bad.index[0]}: {column} must be a number, not {bad.iloc[0]!r}. Mend it.")
         table[column] = numbers
     if len(bad := table["segment"][table["segment"] % 1 > 0]):
-        raise InputError(f"{path}, row {bad.index[0]}: segment must be a whole number, not {bad.iloc[0]}.")
+        raise InputError(f"{path}, row {bad.index[0]}: segment must be a whole number, not {bad.iloc[0]}. Mend it.")
     table["segment"] = table["segment"].astype(int)
     table = mutation.sort_segment(table)
     plot = segment_scatter(table, title=f"{record['model']}, {record['operator']}")

@@ -40,7 +40,7 @@ from dnntest.data._yolo_settings import (
     read_settings,
     split_images,
 )
-from .folders import _ENDINGS, _wanted, list_folder, list_pictures
+from .folders import _ENDINGS, _existing, _wanted, list_folder, list_pictures
 
 # %% ../../nbs/data/box_layouts.ipynb #3b293eb4
 _ROW = re.compile(rb"(?m)^[^\w\n]*(?:\w+[ \t]+)?(?:-?\.?\d[\d.e-]*[ \t,;]+){4}-?[\d.]")
@@ -342,6 +342,7 @@ def pictures_in(folder: Path, pages: Sequence[Page] = ()) -> dict[str, str]:
 
 def file_for(image: str, folder: Path, pictures: dict[str, str]) -> str | None:
     "The file in a `folder` that the annotations mean."
+    image = _existing(folder, image)
     if ("/" in image or not pictures) and not Path(image).is_absolute() and is_file_or_stub(folder / image):
         return image
     return pictures.get(Path(image).name) or pictures.get(Path(image).stem)

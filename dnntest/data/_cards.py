@@ -6,7 +6,6 @@
 __all__ = ["with_stated_classes"]
 
 # %% ../../nbs/data/cards.ipynb #f43a4e08
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,15 +13,18 @@ from typing import Any
 
 import torch
 
-from .._runtime.files import read_text
+from .._runtime.files import in_any_case, read_text
 from .._runtime.formats import if_damaged
+from .._runtime.hand_written import parse_json
 from ..core.classes import name_key
 from ..core.errors import InputError
 from ..core.suite import Suite
 from ._box_layouts import _start
 
-
 # %% ../../nbs/data/cards.ipynb #fe7261ce
+_CARDS = ("dataset_info.json", "dataset_infos.json", "README.md")
+
+
 def _class_labels(node: Any) -> Iterator[tuple[str, ...]]:
     "The names of each `ClassLabel` that is described anywhere in a card."
     if isinstance(node, dict):
@@ -47,8 +49,8 @@ def _stated_in(card: Path) -> set[tuple[str, ...]]:
         return set()
     text = read_text(card, limit_mb=10)
     with if_damaged(f"{card} may say what the labels mean, but it cannot be read. Mend it, or move it away."):
-        if card.suffix == ".json":
-            return set(_class_labels(json.loads(text)))
+        if card.suffix.lower() == ".json":
+            return set(_class_labels(parse_json(card, text)))
         head = re.match(r"(?s)---\s*\n(.*?)\n---", text)
         return set(_class_labels(yaml.load(head[1], yaml.BaseLoader))) if head else set()
 
@@ -68,7 +70,7 @@ def with_stated_classes(suite: Suite, table: Path, classes: Sequence[str]) -> Su
     numbers = torch.tensor(list(map(int, suite.classes)))[labels] if suite.classes else labels
 
     folders = [table.parent, *([table.parent.parent] if table.parent.name == "data" else [])]
-    cards = [folder / name for folder in folders for name in ("dataset_info.json", "dataset_infos.json", "README.md")]
+    cards = in_any_case(*(folder / name for folder in folders for name in _CARDS))
     stated = {names for card in cards for names in _stated_in(card) if numbers.max() < len(names)}
     known = set(map(name_key, classes))
     matching = {names for names in stated if known.issuperset(map(name_key, names))}

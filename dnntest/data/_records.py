@@ -16,10 +16,11 @@ from typing import Any
 from .._runtime.csv_files import lines_of
 from .._runtime.files import read_text
 from .._runtime.formats import if_damaged
+from .._runtime.hand_written import parse_json
 from .._runtime.users_tables import Header, find_header, read_cells
 from ..core.errors import InputError
 from ._columns import told_apart
-from ._json_lines import JSON_LINES, json_objects, parsed_json
+from ._json_lines import JSON_LINES, json_constant, json_objects
 from ._texts import LIMIT_MB, ending_of
 
 # %% ../../nbs/data/records.ipynb #f315fc57
@@ -42,7 +43,7 @@ def _unnested(record: dict[str, Any]) -> dict[str, Any]:
 def _json_records(path: Path, text: str) -> Records:
     "The objects of a JSON list, or the questions of a file like SQuAD's, numbered from 1."
     with if_damaged(f"{path} is neither a JSON list of questions, nor laid out as SQuAD is. Save it as JSON Lines."):
-        whole = parsed_json(text)
+        whole = parse_json(path, text, parse_constant=json_constant)
         if isinstance(whole, dict):
             paragraphs = [paragraph for article in whole["data"] for paragraph in article["paragraphs"]]
             whole = [

@@ -96,7 +96,8 @@ def holds_texts(path: Path) -> bool:
         return _is_folder_of_texts(path)
     if ending_of(path) in JSON_LINES:
         top = json_table(json_objects(path, lines_of(read_text(path, limit_mb=LIMIT_MB, newline=""))[:20]))
-        return not any(all(map(_ENDINGS.search, top[heading])) for heading in headed(top, FILE_NAMES))
+        image_shares = [top[heading].map(_ENDINGS.search).notna().mean() for heading in headed(top, FILE_NAMES)]
+        return max(image_shares, default=0) <= 0.5
     if ending_of(path) not in (".csv", ".tsv", ".txt"):
         return False
     lines = [line for line in read_text(path, limit_mb=LIMIT_MB)[:5000].split("\n") if line.strip()]
@@ -185,7 +186,8 @@ def _bare(path: Path, lines: list[str], columns: Columns) -> pd.DataFrame:
         "If the first line is a header, name its columns with --text-column NAME and --label-column NAME, "
         "or text_column= and label_column=. If it is not, add a header row."
     )
-    if ending_of(path) == ".csv" or columns.text or columns.label not in (None, "none"):
+    has_only_labels = next((line.strip().casefold() for line in lines if line.strip()), "") in ("label", "labels")
+    if ending_of(path) == ".csv" or has_only_labels or columns.text or columns.label not in (None, "none"):
         wanted = " or ".join(repr(name) for name in (columns.text, columns.label) if name) or "text or file"
         cure += "" if columns.text else _NOT_TEXTS
         raise InputError(f"{path} has no column called {wanted}. It starts with {first_line(lines)}. {cure}")
@@ -299,7 +301,9 @@ def with_ids(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, int]]:
     "A table that was indexed by its rows' numbers, now indexed by ids; and the row of each id."
     rows = table.index.tolist()
     named = next((str(name) for name in table if str(name).casefold() == "id" and table[name].is_unique), None)
-    table.index = pd.Index(table.pop(named) if named else ids_by_content(map(str, table["text"]))).astype(str)
+    ids = table.pop(named).astype(str) if named else pd.Series(ids_by_content(map(str, table["text"])))
+    plain_ids = ids.str.replace(r"^(\d+)\.0$", r"\1", regex=True)  # as pandas writes a column that had a gap
+    table.index = pd.Index(plain_ids if plain_ids.is_unique else ids)
     return table, dict(zip(table.index, rows, strict=True))
 
 

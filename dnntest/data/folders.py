@@ -332,7 +332,8 @@ def image_suite(
         skipped |= {name: "has no class, while others do." for name in usable if files[name] is None}
     usable = {name: header for name, header in usable.items() if name not in skipped}
     if not usable:
-        raise InputError(f"{source} has no readable images. {for_example(skipped) or 'Check the path.'}")
+        cure = "Check the path." if source.is_dir() else "Give it a row for each."
+        raise InputError(f"{source} has no readable images. {for_example(skipped) or cure}")
     skipped |= unread_pages(root, usable)
     warn_of_skipped(skipped, len(usable) + len(skipped), "file")
     sizes = {(header.height, header.width) for header in usable.values()}

@@ -16,10 +16,12 @@ from functools import reduce
 from pathlib import Path
 
 import pandas as pd
+import webencodings
 
 from .._runtime.csv_files import lines_of
 from .._runtime.files import in_any_case, is_file_or_stub, is_readme, read_text
 from .._runtime.formats import if_damaged
+from .._runtime.hand_written import parse_json
 from .._runtime.users_tables import find_header, heading_key, read_cells
 from ..core.classes import name_key
 from ..core.errors import InputError
@@ -91,6 +93,10 @@ def _name_on_each_line(path: Path) -> Legend:
 
 def _roboflow_table(path: Path) -> Legend:
     table = _columns_of(path, ["pixel value"])
+    if "class" in table:
+        is_faulty = ~table["pixelvalue"].map(whole_number).str.isdecimal() | table["class"].eq("")
+        if is_faulty.any():
+            raise InputError(f"{path}, line {is_faulty.idxmax()}: each row needs a whole number and a name. Mend it.")
     names = dict(zip(table["pixelvalue"].map(whole_number), table["class"], strict=True)) if "class" in table else {}
     has_repeats = len(names) < len(table)
     return _numbered(path, {} if has_repeats else names, "the columns 'Pixel Value' and 'Class'")
@@ -98,11 +104,7 @@ def _roboflow_table(path: Path) -> Legend:
 
 def _id2label(path: Path) -> Legend:
     with if_damaged(f"{path} is not a JSON object of numbers and names. Mend it."):
-        try:
-            stated = json.loads(read_text(path, limit_mb=1))
-        except json.JSONDecodeError as error:
-            cure = "Mend it. Names need double quotes, and no comma may follow the last."
-            raise InputError(f"{path}, line {error.lineno}: this is not JSON ({error.msg}). {cure}") from error
+        stated = parse_json(path, read_text(path, limit_mb=1))
         names = {number: _name(name) for number, name in dict.items(stated)}
     return _numbered(path, names, "numbers for its keys")
 
@@ -127,7 +129,8 @@ def _camvid_table(path: Path) -> Legend:
     name = next((key for key in ("name", "class", "classname", "classnames", "label") if key in table), None)
     if name is None or not {"g", "b"} <= set(table):
         raise InputError(f"{path} must have the columns 'name', 'r', 'g' and 'b'.")
-    rows = table["r"] + " " + table["g"] + " " + table["b"] + " " + table[name]
+    red, green, blue = (table[channel].map(whole_number) for channel in "rgb")
+    rows = red + " " + green + " " + blue + " " + table[name]
     return _coloured(path, dict(zip(table.index, rows, strict=True)), _COLOUR_THEN_NAME, "road,128,64,128")
 
 
@@ -179,17 +182,19 @@ def _small_texts(folder: Path) -> list[Path]:
 
 
 def _cells_in(path: Path) -> list[str]:
-    "The names and the numbers in a text of any format, in their order. A file that is not text has none."
-    try:
-        text = "\n".join(_rows_of(path).values())
-    except InputError:
-        return []
+    "The names and the numbers in a text of any format, in their order."
+    text = webencodings.decode(path.read_bytes(), "utf-8")[0]  # most are no legends, and so need not be UTF-8
+    lines = (line.strip() for line in text.splitlines())
+    text = "\n".join(line for line in lines if line and not line.startswith(("#", "```")))
     if path.suffix.lower() == ".json":
         with suppress(ValueError, RecursionError):
             text = json.dumps(json.loads(text), ensure_ascii=False)  # without escapes
     numbers_apart = re.sub(r"(?m)^((?:\d+[.)]? +)+)|((?: +\d+)+)$", lambda run: re.sub(r"[.)]? +", ",", run[0]), text)
     cells = (cell.strip(" '").removeprefix("- ") for cell in re.split(r'[\n\t,;:=|"\[\]{}]', numbers_apart))
-    return [cell for cell in cells if cell]
+    as_typed = [cell for cell in cells if cell]
+    as_whole = list(map(whole_number, as_typed))
+    has_fractions = any(_NUMBER.fullmatch(cell) and "." in cell for cell in as_whole)  # as a table of weights has
+    return as_typed if has_fractions else as_whole
 
 
 def _paired(cells: Sequence[str]) -> dict[str, str]:
@@ -225,9 +230,10 @@ def _legend_by_content(path: Path, classes: Sequence[str]) -> Legend | None:
     numbers = list(filter(_NUMBER.fullmatch, cells))
     if numbers and not any(number.isdecimal() and int(number) < 256 for number in numbers):
         return None
+    rows = list(_rows_of(path).values())  # which raises unless it is UTF-8
     if "0" in (names := _paired(cells)):
         return _numbered(path, names, "a number beside each name")
-    is_bare_list = cells == list(_rows_of(path).values())
+    is_bare_list = cells == rows
     changes_nothing = keys[: len(known)] == known if is_bare_list else _follows_the_model(keys, known)
     if changes_nothing:
         return None

@@ -7,7 +7,6 @@ __all__ = ["read_prompts"]
 
 # %% ../../nbs/data/questions.ipynb #261e7fc7
 import random
-import tomllib
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,11 +15,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import regex
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from .._runtime.checks import check_choice
 from .._runtime.files import read_text
+from .._runtime.hand_written import parse_toml
 from .._runtime.items import Items
+from .._runtime.typed_values import SPREADSHEET_ERROR, read_numbers
 from .._runtime.users_tables import heading_key
 from ..core.errors import InputError
 from ..core.suite import Origin, Suite
@@ -160,6 +162,33 @@ def _short_answers(value: Any) -> list[str]:
     return [text] if text else []
 
 
+_NO_NUMBER = regex.compile(rf"{SPREADSHEET_ERROR}|(?i:nan|n/a)")
+
+
+def _with_plain_numbers(written: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Short answers, and if all are numbers as a spreadsheet writes them, each also as a model would: 2,5 as 2.5.
+
+    Among numbers, a spreadsheet's error is no answer.
+    """
+    if any(len(texts) > 1 for texts in written.values()):
+        return written
+    cells = pd.Series({place: texts[0] for place, texts in written.items()}, dtype=object)
+    cells = cells[cells.map(_NO_NUMBER.fullmatch).isna()]
+    try:
+        numbers = read_numbers(cells)
+    except InputError:  # every comma could mark thousands, which is how a reply's is read
+        cells = cells.str.replace(",", "")
+        numbers = read_numbers(cells)
+    others = cells[numbers.isna()]
+    if 0 < len(others) < len(cells) and others.str.fullmatch(r"\([\d.,]+\)|[\d.,]+-").all():
+        raise InputError(f"{others.index[0]}: {others.iloc[0]!r} may be a negative number. If so, start it with -.")
+    if cells.empty or len(others):
+        return written
+
+    is_plain = pd.to_numeric(cells, errors="coerce").eq(numbers) & ~cells.str.contains("E+", regex=False)
+    return {place: written[place] + ([] if is_plain[place] else [f"{numbers[place]:.15g}"]) for place in cells.index}
+
+
 def _shared_options(column: str | None, records: Records) -> Options:
     "The options that a column of answers implies, if its answers are classes."
     if column is None:
@@ -188,7 +217,8 @@ def _right_answers(
         if answer not in _NO_ANSWER or answer in (*options[place].texts, *options[place].labels)
     }
     written = {place: _short_answers(row.get(column)) for place, row in rows.items() if place not in stated}
-    return {**right_options(chosen, answers_are), **{place: texts for place, texts in written.items() if texts}}
+    answered = {place: texts for place, texts in written.items() if texts}
+    return {**right_options(chosen, answers_are), **_with_plain_numbers(answered)}
 
 
 def _disagreement(answers: Mapping[str, Any], others: Mapping[str, Any]) -> str | None:
@@ -276,7 +306,7 @@ def _questions(settings: _Settings, shown_columns: Sequence[str] = (), *, are_pa
     names = slots_of(settings.template) if settings.template else shown_columns or list(_HEADINGS)
     records = _records(settings.data, names, settings.split)
     if not records:
-        raise InputError("it holds no questions. Check the path.")
+        raise InputError("it holds no questions. Give a table with a row for each.")
     if isinstance(settings.examples, str):
         example_rows = list(_records(settings.examples, names, None).values())
     else:
@@ -377,10 +407,7 @@ def read_prompts(data: str | Path, **settings: Any) -> Suite:
 
 # %% ../../nbs/data/questions.ipynb #8bd3842e
 def _from_prompt_file(path: Path) -> dict[str, Any]:
-    try:
-        given = tomllib.loads(read_text(path, limit_mb=1))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"it is not TOML ({error}). Mend it.") from error
+    given = parse_toml(path, read_text(path, limit_mb=1))
     for key in ("data", "examples"):
         if isinstance(given.get(key), str) and given[key] not in catalogue():
             given[key] = str(path.parent / Path(given[key]).expanduser())

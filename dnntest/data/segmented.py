@@ -184,7 +184,10 @@ def _voc_listing(masks: Path, split: str | None) -> set[str] | None:
     for name in [split] if split else ["val", "test"]:
         [listing] = in_any_case(masks.absolute().parent / "ImageSets" / "Segmentation" / f"{name}.txt")
         if is_file_or_stub(listing):
-            return {line.strip() for line in read_text(listing, limit_mb=10).split("\n")} - {""}
+            stems = {line.strip() for line in read_text(listing, limit_mb=10).split("\n")} - {""}
+            if not stems and not name.startswith("train"):
+                raise InputError(f"{listing} lists no images. Fill it in, or choose another list with --split.")
+            return stems
     return None
 
 

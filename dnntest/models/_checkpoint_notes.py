@@ -13,7 +13,6 @@ __all__ = [
 ]
 
 # %% ../../nbs/models/checkpoint_notes.ipynb #a391fb90
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +23,7 @@ from torch import nn
 
 from .._runtime.files import file_and_key, read_text
 from .._runtime.formats import if_damaged
+from .._runtime.hand_written import parse_json
 from ..core.classes import ordered_class_names
 from ..core.errors import InputError
 from ..core.preprocessing import Preprocessing
@@ -43,7 +43,7 @@ def notes_in(weights: Path) -> dict[str, Any]:
     config = path.with_name("config.json")
     if path.name in ("model.safetensors", "pytorch_model.bin") and config.is_file():
         with if_damaged(f"{config} is not a JSON object. Mend it, or move it away."):
-            notes |= json.loads(read_text(config, limit_mb=10))
+            notes |= parse_json(config, read_text(config, limit_mb=10))
         if "architecture" in notes and "pretrained_cfg" not in notes:  # timm's older form, which has one level
             notes["pretrained_cfg"] = notes | {"label_names": notes.get("labels")}
     for holder in ("args", "hyper_parameters", "meta", "config", "pretrained_cfg"):

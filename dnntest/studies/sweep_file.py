@@ -8,13 +8,13 @@ __all__ = ["Sweep", "shown", "read_sweep"]
 # %% ../../nbs/studies/sweep_file.ipynb #122275e3
 import itertools
 import math
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .._runtime.checks import check_choice
 from .._runtime.files import read_text
+from .._runtime.hand_written import parse_toml
 from ..core.errors import InputError
 from .papers import find_paper
 
@@ -41,16 +41,6 @@ def shown(value: Any) -> str:
 
 
 # %% ../../nbs/studies/sweep_file.ipynb #5a4d829f
-def _parsed(path: Path) -> dict[str, Any]:
-    text = read_text(path, limit_mb=1)
-    for attempt in (text, text.translate(str.maketrans("\u201c\u201d\u2018\u2019\u00a0", "\"\"'' "))):
-        try:
-            return tomllib.loads(attempt)
-        except tomllib.TOMLDecodeError as error:
-            problem = error
-    raise InputError(f'{path} is not TOML: {problem}. Put text in "quotes" and lists in [brackets].')
-
-
 def _section(file: dict[str, Any], name: str) -> dict[str, Any]:
     section = file.get(name, {})
     if not isinstance(section, dict):
@@ -61,7 +51,7 @@ def _section(file: dict[str, Any], name: str) -> dict[str, Any]:
 def read_sweep(path: str | Path, settings: str | Path | None = None) -> Sweep:
     "The sweep in a file, with every value checked against the paper's parameters."
     path = Path(path).expanduser()
-    file = {key.lower(): value for key, value in _parsed(path).items()}
+    file = {key.lower(): value for key, value in parse_toml(path, read_text(path, limit_mb=1)).items()}
     for key in file:
         if not isinstance(file[key], dict) and key not in ("paper", "profile", "parameters", "sweep"):
             raise InputError(

@@ -23,7 +23,7 @@ from ..._runtime.formats import if_damaged
 from ..._runtime.typed_values import with_iso_dates
 from ..._runtime.users_tables import read_table
 from ...core.errors import InputError
-from .assigning import folder_name
+from .assigning import folder_name, students_as_typed
 
 # %% ../../../nbs/teaching/project/collecting.ipynb #a59f3186
 _FINDINGS = re.compile(r"findings.*\.toml(\.txt)?$", re.IGNORECASE)
@@ -159,6 +159,7 @@ def hours_late(times: Path, due: str | None) -> dict[str, float]:
         raise InputError(f"{times}: {error}") from error
     table[moments.columns] = cells.to_numpy().reshape(moments.shape)
     common_deadline = _moment(due, "--due") if due else None
+    table["student"] = students_as_typed(table["student"])
     late: dict[str, float] = {}
     for line, row in table[table["submitted"] != ""].iterrows():
         where = f"{times}, line {line}"
@@ -168,6 +169,8 @@ def hours_late(times: Path, due: str | None) -> dict[str, float]:
             raise InputError(f"{where}: there is no deadline. Give --due, or a column called due.")
         if (submitted.tzinfo is None) != (deadline.tzinfo is None):
             raise InputError(f"{where}: only one of the time and the deadline has a time zone. Give both one, or none.")
-        student = unicodedata.normalize("NFC", row["student"].strip())
+        student = row["student"]
+        if not student:
+            raise InputError(f"{where}: the student is blank. Fill that in, or delete the row.")
         late[student] = max(late.get(student, 0), (submitted - deadline).total_seconds() / 3600)
     return late

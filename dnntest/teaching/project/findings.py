@@ -6,7 +6,6 @@
 __all__ = ["Finding", "Findings", "blank_form", "parse_form", "read_findings", "hand_in"]
 
 # %% ../../../nbs/teaching/project/findings.ipynb #9db97508
-import tomllib
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from ... import Subject
 from ..._runtime.checks import check_choice, check_number
 from ..._runtime.files import atomic, read_text
 from ..._runtime.formats import check_version, if_damaged
+from ..._runtime.hand_written import parse_toml
 from ..._runtime.pages import render_file
 from ...core.errors import InputError
 from .flaws import FLAWS, Flaw
@@ -53,11 +53,7 @@ def parse_form(contents: bytes) -> dict[str, Any]:
     "The values in a findings.toml."
     with if_damaged("findings.toml is not text in UTF-8. Save it so."):
         text = webencodings.decode(contents, "utf-8", errors="strict")[0]
-    try:
-        form = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        cure = 'Put text in straight "quotes", and write true and false in small letters.'
-        raise InputError(f"findings.toml cannot be read: {str(error)[:200]}. {cure}") from error
+    form = parse_toml("findings.toml", text)
     if not isinstance(form.get("format_version"), int) or not isinstance(form.get("project"), str):
         raise InputError("findings.toml lacks its format_version or its project. Keep those lines as they were given.")
     check_version("findings.toml", form["format_version"], FORMAT)
