@@ -90,6 +90,15 @@ def convnext():
     return T.ConvNextForImageClassification(config).eval(), T.ConvNextImageProcessorPil(size={"shortest_edge": 32})
 
 
+def levit():
+    sizes = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
+    return convnext()[0], T.LevitImageProcessorPil(**sizes)
+
+
+def efficientnet():
+    return convnext()[0], T.EfficientNetImageProcessorPil(size={"height": 32, "width": 32}, rescale_offset=True)
+
+
 def timm_in_transformers():
     model = T.TimmWrapperForImageClassification(T.TimmWrapperConfig(architecture="test_resnet", id2label=NAMES))
     recipe = dict(model.timm_model.pretrained_cfg) | {"input_size": (3, 32, 32)}
@@ -311,6 +320,8 @@ AGREES = {
     "ViT from a checkpoint": partial(images_case, vit, partial(from_checkpoint, vit)),
     "ViT in DataParallel": partial(images_case, vit, from_wrapped),
     "ConvNeXt in a pipeline": partial(images_case, convnext, from_pipeline),
+    "LeViT's processor": partial(images_case, levit, from_folder),
+    "EfficientNet's processor": partial(images_case, efficientnet, from_folder),
     "timm in transformers": partial(images_case, timm_in_transformers, from_wrapped),
     "timm's own folder": partial(images_case, timm_in_transformers, from_timms_folder),
     "DETR that pads": partial(detector_case, PADDED, from_folder),

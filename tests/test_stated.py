@@ -18,6 +18,7 @@ from users_files import write
 from dnntest import Preprocessing, Subject, Suite, load_suite
 from dnntest.audit import audit
 from dnntest.audit.baseline import read_baseline
+from dnntest.bench.report import benchmark_folder
 from dnntest.cli import _app, main
 from dnntest.cli._inputs import Inputs
 from dnntest.core.errors import InputError
@@ -1108,3 +1109,35 @@ def test_a_roster_and_a_table_of_times_spell_students_alike():
     roster = read_roster(write("roster.csv", "student\nRen\xe9 Dupont\n20310045\n20 310 046\n"))
     times = table("csv", student=["Rene\u0301\xa0Dupont", "20310045.0", "20310046"], submitted=["2031-03-14 18:00"] * 3)
     assert hours_late(times, "2031-03-14 17:00") == dict.fromkeys(roster, 1)
+
+
+def test_an_archive_with_a_second_array_of_labels_is_refused():
+    x = np.zeros((12, 4, 4), "uint8")
+    np.savez("a.npz", x_train=x, y_train=LABELS[::-1], x_test=x, y_test=LABELS, weight=LABELS[::-1])
+    assert load_suite("a.npz").y.tolist() == LABELS
+    np.savez("a.npz", x=x, y=LABELS, y_corrected=[1, 0, *LABELS[2:]])
+    with pytest.raises(InputError, match="'y_corrected' could be the labels too"):
+        load_suite("a.npz")
+
+
+@pytest.mark.parametrize(("name", "text"), [("classes.txt", "pos\nneg\n"), ("map.json", '{"neg": 1, "pos": 0}')])
+def test_a_list_of_classes_beside_a_table_must_agree_with_the_model(name, text):
+    write(name, text)
+    path = table("csv", text=FILMS, label=LABELS)
+    assert load_suite(path, judge(["pos", "neg"])).y.tolist() == LABELS
+    with pytest.raises(InputError, match="--rename 0=pos,1=neg"):
+        load_suite(path, judge())
+    assert load_suite(path, judge(), rename={"0": "pos", "1": "neg"}).y.tolist() == [1, 0] * 6
+
+
+def test_a_benchmark_does_not_replace_the_page_of_an_audit():
+    audit(judge(), Suite(FILMS, LABELS), tests=12).save("out")
+    with pytest.raises(InputError, match="holds an audit"):
+        benchmark_folder("out")
+
+
+def test_a_change_that_few_texts_have_room_for_is_tested_before_a_gate_passes():
+    texts = [f"the parcel came late, {'says Mary' if i % 200 == 150 else 'we hear'} {i}" for i in range(1000)]
+    model = Subject(lambda texts: ["says" in text and "Mary" not in text for text in texts], output="labels")
+    tests = audit(model, Suite(texts), tests=100).tests
+    assert tests[tests["property"] == "names"]["failed"].tolist() == [True] * 5

@@ -143,9 +143,11 @@ class Survey:
     def _take(self, store: Store, name: str, scripted: bool) -> int:
         "Seat an assessor."
         if (form := self._free_form(store, assessor := store.enrol(name, scripted), scripted)) is None:
-            failed = (row for row in self._standing(store, scripted) if row["status"] == "failed checks")
+            theirs = [row["status"] for row in self._standing(store, scripted) if folded(row["assessor"]) == assessor]
             why = "Every seat is taken. `dnntest release` frees that of someone who will not finish"
-            if assessor in (folded(row["assessor"]) for row in failed):
+            if theirs:
+                why = "They have had each form that still needs someone"
+            if "failed checks" in theirs:
                 why = "They failed the checks"
             raise InputError(f"There is no form left for {name!r} in {self.folder}. {why}.")
         store.seat(assessor, form)

@@ -194,13 +194,14 @@ def _paired(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _too_few_shared_inputs(name: str, count: int, noun: str) -> Check:
-    "The undecided check for when the two audits have only `count` tested inputs in common."
+def _too_few_shared_inputs(part: str, count: int, noun: str) -> Check:
+    "The undecided check for when the two audits have only `count` tested inputs in common, in this `part` of them."
+    name = f"baseline: {part}"
     if not count:
         cure = f"Give it the baseline's own {noun}s, under the same names, with its transformations and --seed."
-        return Check(name, "undecided", f"No {noun} was tested alike in both audits. {cure}")
+        return Check(name, "undecided", f"No {noun} was tested alike in both audits ({part}). {cure}")
     cure = f"{FEWEST - count} more would do: use the same {noun}s, transformations and --seed, with more tests."
-    return Check(name, "undecided", f"Only {count} {noun}s were tested alike in both audits. {cure}")
+    return Check(name, "undecided", f"Only {count} {noun}s were tested alike in both audits ({part}). {cure}")
 
 
 def _lost_classes(before: pd.DataFrame, after: pd.DataFrame) -> list[Check]:
@@ -230,7 +231,7 @@ def regressions(baseline: Baseline, tests: pd.DataFrame, noun: str = "image", hi
     overall = {name: per_input(rows, ["old", "new"]) for name, rows in overall_tests.items()}
     groups = {name: per_input(rows, ["old", "new"]) for name, rows in group_tests.items()}
 
-    checks = {name: _too_few_shared_inputs(f"baseline: {name}", len(rows), noun) for name, rows in overall.items()}
+    checks = {name: _too_few_shared_inputs(name, len(rows), noun) for name, rows in overall.items()}
     judged = {name: rows for name, rows in overall.items() if len(rows)}
     for check in drop_checks(judged, groups, hidden=hidden, noun=noun, labelled=not clean.empty):
         if check.outcome == "failed" or len((overall | groups)[check.name]) >= FEWEST:

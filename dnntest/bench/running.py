@@ -20,13 +20,12 @@ import pandas as pd
 from .._runtime.checks import check_choice, check_whole
 from .._runtime.circumstances import circumstances
 from .._runtime.files import bundled, make_folder
-from .._runtime.output_folders import OutputFolder
 from .._runtime.progress import progress
 from .adequacy import Adequacy
 from .cases import ABOUT, VERSION, Case, Pretrained, fixed_case
 from .generation import Generation
 from .prioritisation import Prioritisation
-from .report import FILES, Leaderboard
+from .report import Leaderboard, benchmark_folder
 from .trial import CONSTANT, Plan, Trial, baseline, outcome
 from ..core.errors import InputError
 from ..studies.replicates import Replicate, replicates_in
@@ -168,7 +167,7 @@ def run_benchmark(
     plan = plan if seeds is None else replace(plan, seeds=check_whole("seeds", seeds, least=3))
     if subjects is not None or seeds is not None:
         profile += ", changed"
-    with nullcontext() if out is None else OutputFolder(out, FILES) as folder:  # held from before the work to its end
+    with nullcontext() if out is None else benchmark_folder(out) as folder:  # held from before the work to its end
         cases = _cases(plan.subjects if subjects is None else subjects, plan)
         plan = replace(plan, subjects=tuple(case.name for case in cases))
         replicates = [replicate for case in cases for replicate in _measured(name, plan, case, plan.seed_list, named)]

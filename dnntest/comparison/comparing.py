@@ -233,6 +233,7 @@ def _recipe(old: Subject, new: Subject, suite: Suite, budget: Budget, request: R
         unanswered=len(facts.errors) + len(lost) - unparsed_tests,
         unparsed=len(facts.unparsed) + len(pair.unparsed) + unparsed_tests,
         skipped=facts.skipped_inputs,
+        skipped_example=facts.skipped_example,
         copies=facts.copies.intersection(clean["source"]),
         unread=facts.images - (facts.asked - facts.predicted) - len(pair.unparsed) - len(clean),
         unseen=unseen,

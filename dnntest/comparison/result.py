@@ -73,6 +73,7 @@ class Comparison:
     unchecked: tuple[str, ...] = ()
     unanswered: int = 0
     skipped: int = 0
+    skipped_example: str = ""  # one of those, with the reason
     unread: int = 0
     tuned: int = 0
     copies: frozenset[str] = frozenset()  # the ids of the clean inputs that repeat another exactly
@@ -183,7 +184,7 @@ class Comparison:
         left_out = {
             "for which a model raised or gave NaN": self.unanswered,
             "for which a model's answer could not be parsed": self.unparsed,
-            "that were skipped. An audit lists them": self.skipped,
+            f"that were skipped, such as {self.skipped_example}": self.skipped,
             "that did not fit the budget. A number of tests in its place reads them all": self.unread,
             "that a repair was tuned on": self.tuned,
         }

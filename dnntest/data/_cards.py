@@ -20,6 +20,7 @@ from ..core.classes import name_key
 from ..core.errors import InputError
 from ..core.suite import Suite
 from ._box_layouts import _start
+from .mask_legends import numberings_in
 
 # %% ../../nbs/data/cards.ipynb #fe7261ce
 _CARDS = ("dataset_info.json", "dataset_infos.json", "README.md")
@@ -62,6 +63,18 @@ def _may_be_numbered_alike(names: Sequence[str], classes: Sequence[str]) -> bool
     return len(names) == len(classes) and not moved
 
 
+def _check_no_other_numbering(table: Path, used: set[str], classes: Sequence[str]) -> None:
+    "Raise if a list beside a table gives one of its `used` numbers to another class than the model does."
+    by_model = {str(number): name_key(name) for number, name in enumerate(classes)}
+    for file, names in numberings_in(table.parent, classes).items():
+        if used <= names.keys() and any(name_key(names[number]) != by_model.get(number) for number in used):
+            renames = ",".join(f"{number}={names[number]}" for number in sorted(used, key=int)[:20])
+            raise InputError(
+                f"{file} numbers the classes otherwise than the model does. If it describes {table.name}, give "
+                f"--rename {renames} or rename=. If not, move it away."
+            )
+
+
 def with_stated_classes(suite: Suite, table: Path, classes: Sequence[str]) -> Suite:
     "The suite of a `table`, with its numbered labels named as its card names them, if those are the model's `classes`."
     labels = suite.class_numbers
@@ -82,4 +95,5 @@ def with_stated_classes(suite: Suite, table: Path, classes: Sequence[str]) -> Su
     if stated and not any(_may_be_numbered_alike(names, classes) for names in stated):
         card_says = f"The card beside {table} numbers its classes {', '.join(min(stated)[:8])}"
         raise InputError(f"{card_says}, but the model's are {', '.join(classes[:8])}. {cure}")
+    _check_no_other_numbering(table, set(map(str, numbers.unique().tolist())), classes)
     return suite

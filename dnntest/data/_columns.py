@@ -13,6 +13,7 @@ __all__ = [
     "told_apart",
     "is_prose",
     "agree",
+    "relabels",
     "Columns",
 ]
 
@@ -139,7 +140,7 @@ def _follows(labels: "pd.Series[str]", cells: "pd.Series[str]") -> bool:
     return len(labels) >= 20 and bool(observed - by_chance >= 0.6 * (1 - by_chance))
 
 
-def _relabels(labels: "pd.Series[str]", cells: "pd.Series[str]") -> bool:
+def relabels(labels: "pd.Series[str]", cells: "pd.Series[str]") -> bool:
     "Whether a column mostly holds the same classes as the `labels`, and gives some row another. Blanks say nothing."
     classes = set(labels.str.casefold()) - {""}
     is_filled = cells != ""
@@ -185,12 +186,12 @@ def _label_heading(path: Path, table: pd.DataFrame, classes: Sequence[str]) -> s
     rivals += [heading for heading in filled if _LABEL_WORDS.intersection(words_in_name(heading))]
     disagreeing = [(label, rival) for rival in rivals if not agree(table[label], table[rival])]
     disagreeing += [
-        (heading, other) for heading in (label, *rivals) for other in filled if _relabels(table[heading], table[other])
+        (heading, other) for heading in (label, *rivals) for other in filled if relabels(table[heading], table[other])
     ]
     in_words = [heading for heading in (label, *rivals) if table[heading].str.contains(r"[^\W\d_]").any()]
     if not in_words and not all(map(str.isdecimal, classes)):
         as_names = table[label].replace({str(number): name for number, name in enumerate(classes)})
-        disagreeing += [(label, other) for other in filled if other != label and _relabels(as_names, table[other])]
+        disagreeing += [(label, other) for other in filled if other != label and relabels(as_names, table[other])]
     if disagreeing:
         first, second = disagreeing[0]
         raise InputError(f"{path}: {first!r} and {second!r} could both be the label, and they disagree. {cure}")

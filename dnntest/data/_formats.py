@@ -38,7 +38,9 @@ from numpy.typing import NDArray
 from .._runtime.checks import check_choice
 from .._runtime.progress import progress
 from .._runtime.users_tables import read_table
+from .._runtime.words import words_in_name
 from ..core.errors import InputError
+from ._columns import relabels
 from ._splits import holds_splits, one_split
 
 # %% ../../nbs/data/formats.ipynb #83926d07
@@ -143,20 +145,27 @@ _INPUTS = ["x", "images", "image", "data", "arr_0"]
 _LABELS = ["y", "labels", "label", "targets", "target", "arr_1"]
 
 
-def _stated_splits(archive: Any, count: int) -> pd.DataFrame:
-    "The arrays that say which split each of so many inputs belongs to, as a table of text."
-    table = pd.DataFrame(index=range(count))
+def _columns_in(archive: Any, count: int) -> dict[str, "pd.Series[str]"]:
+    "As text, each array other than the inputs that has one value for each of so many inputs."
+    columns = {}
     for member in archive.zip.infolist():
         key = member.filename.removesuffix(".npy")
         is_small = member.file_size <= 1000 + 400 * count  # it has at most a few words for each input
-        if key.lower() in (*_INPUTS, *_LABELS) or key.lower().startswith(("x_", "y_")) or not is_small:
+        if key.lower() in _INPUTS or key.lower().startswith("x_") or not is_small:
             continue
         with suppress(ValueError):  # it holds Python objects, which are never loaded
             values = np.asarray(archive[key])
             if values.shape in ((count,), (count, 1)):
-                cells = pd.Series(values.ravel().astype(str), dtype=object)
-                if holds_splits(key, cells):
-                    table[key] = cells
+                columns[key] = pd.Series(values.ravel().astype(str), dtype=object)
+    return columns
+
+
+def _stated_splits(archive: Any, count: int) -> pd.DataFrame:
+    "The arrays that say which split each of so many inputs belongs to, as a table of text."
+    table = pd.DataFrame(index=range(count))
+    for key, cells in _columns_in(archive, count).items():
+        if key.lower() not in _LABELS and not key.lower().startswith("y_") and holds_splits(key, cells):
+            table[key] = cells
     return table
 
 
@@ -168,6 +177,19 @@ def _check_for_labels(path: Path, archive: Any, count: int, splits: pd.DataFrame
         values = archive[key]
         if values.shape == (count,) and 1 < len(np.unique(values)) < count:
             raise InputError(f"{path} has no labels, unless they are its array {key!r}. Save it as y, or leave it out.")
+
+
+def _check_no_rival_labels(path: Path, archive: Any, y: NDArray[Any]) -> None:
+    "Refuse an archive with a second array of much the same labels as `y`, as corrections or predictions are."
+    if y.size != len(y) or y.dtype.kind not in "iubUS":
+        return
+    labels = pd.Series(y.ravel().astype(str), dtype=object)
+    keys = [key.lower() for key in archive.files]
+    for key, cells in _columns_in(archive, len(y)).items():
+        is_of_a_split = key.lower().startswith("y_") and f"x_{key[2:].lower()}" in keys
+        is_named_alike = not set(_LABELS).isdisjoint(words_in_name(key)) and set(cells) == set(labels)
+        if not is_of_a_split and (relabels(labels, cells) or (is_named_alike and labels.ne(cells).any())):
+            raise InputError(f"{path}: its array {key!r} could be the labels too, and they disagree. Save only one.")
 
 
 _NAMES_OF_CLASSES = re.compile(r"(?i)classes|categories|(class|label|target|category)(e?s)?_?(names?|list)")
@@ -194,6 +216,8 @@ def read_npz(path: Path, split: str | None, *, images: bool = True) -> tuple[NDA
         stated = _stated_splits(archive, len(x))
         if y is None:
             _check_for_labels(path, archive, len(x), stated)
+        elif y.ndim:
+            _check_no_rival_labels(path, archive, y)
     rows = stated.index if splits else one_split(path, stated, split, noun="array")
     if len(rows) < len(x):
         if y is not None and y.shape[:1] != x.shape[:1]:

@@ -16,8 +16,11 @@ from .._runtime.users_tables import heading_key
 from ..core.errors import InputError
 
 # %% ../../nbs/data/splits.ipynb #7541b00b
-_TRAINING = re.compile(r"(train(ing)?|trn)(set)?")
-_HELD_OUT = re.compile(r"(public|private)?(test(ing)?|tst|val(id(ation)?)?|dev|eval(uation)?|holdout)(set)?")
+_TRAINING = re.compile(r"(train(ing)?|trn)(set)?|entrenamiento|treino|entra[iî]nement|обучение|[训訓][练練]集?")
+_HELD_OUT = re.compile(
+    r"(public|private)?(test(ing)?|tst|val(id(ation)?)?|dev|eval(uation)?|holdout)(set)?"
+    r"|prueba|teste|тест|(测试|測試|验证)集?|テスト"
+)
 _SPLIT_HEADING = re.compile(
     r"(data(set)?|eval(uation)?|official|original|cv|k|train(val(id)?)?test|trainval(id)?)?"
     r"(splits?|partition|fold)(name|id|type)?"
@@ -42,12 +45,18 @@ def _flagged_splits(heading: str, cells: "pd.Series[str]") -> "pd.Series[str] | 
     return answers.map(lambda answer: if_set if answer in _SET else if_unset)
 
 
+def _says(kind: re.Pattern[str], name: str) -> bool:
+    "Whether a name, or a word of it, is of that kind, as in `train2017` or `test_unseen`."
+    return any(map(kind.fullmatch, [heading_key(name), *re.findall(r"[^\W\d_]+", name.casefold())]))
+
+
 def _names_both_kinds(cells: "pd.Series[str]") -> bool:
     "Whether a few names recur, of which one is for training items and one for held-out items."
     if cells.nunique() > 10:
         return False
-    keys = set(map(heading_key, cells.unique()))
-    return any(map(_TRAINING.fullmatch, keys)) and any(map(_HELD_OUT.fullmatch, keys))
+    short_names = [name for name in cells.unique() if re.fullmatch(r"[\w./-]+( [\w./-]+)?", name)]
+    training = {name for name in short_names if _says(_TRAINING, name)}
+    return bool(training) and any(_says(_HELD_OUT, name) for name in short_names if name not in training)
 
 
 def _splits_in(heading: str, cells: "pd.Series[str]") -> "pd.Series[str] | None":
@@ -83,7 +92,7 @@ def _check_undivided(path: Path, splits: "pd.Series[str]", divider: str, to_test
     if splits.str.casefold().nunique() < 2:
         return
     names = sorted(set(splits))
-    mixes = "mixes" if any(_TRAINING.fullmatch(heading_key(name)) for name in names) else "may mix"
+    mixes = "mixes" if any(_says(_TRAINING, name) for name in names) else "may mix"
     listed = ", ".join(name or "(blank)" for name in names[:10])
     raise InputError(
         f"{path} {mixes} training and held-out rows: {divider} divides them into {listed}. "

@@ -245,7 +245,7 @@ def region_shortcuts(subject: Subject, images: Suite, called: Tensor, most_class
     """
     pairs = _halves(subject, images, called)
     if not pairs:
-        return Diagnosis(left_out={"shortcuts": "no class has enough images, with about 40 of other classes beside it"})
+        return Diagnosis(left_out={"shortcuts": "no class has enough images, with about 50 of other classes beside it"})
     pairs.sort(key=lambda pair: -float(pair[0].oddness.max() / pair[0].oddness.median().clamp_min(1)))
     leads = []
     for searched, fresh in pairs[:most_classes]:

@@ -57,17 +57,23 @@ def _translate(config: dict[str, Any]) -> Preprocessing:
     if config.get("crop_pct") and isinstance(size, int):  # ConvNeXt's rule, which the ResNets share
         resize = int(size / config["crop_pct"]) if size < 384 else (size, size)
     elif config.get("do_center_crop"):
+        if config.get("image_processor_type", "").startswith("Levit") and isinstance(size, int):
+            resize = int(size * 256 / 224)
         size = sides(config["crop_size"])
     normalise = config.get("do_normalize")
     scale = 255 * (config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1)
+    mean = np.ravel(config["image_mean"] if normalise else 0) + bool(config.get("rescale_offset"))
+    std = np.ravel(config["image_std"] if normalise else 1)
+    if config.get("include_top"):  # EfficientNet's then divides by the deviation once more
+        std = std * np.ravel(config["image_std"])
     return Preprocessing(
         size=size,
         resize=resize,
         interpolation=Image.Resampling(int(config.get("resample", 2))).name.lower(),
         channels=3,
         bgr=bool(config.get("do_flip_channel_order")),
-        mean=tuple(np.ravel(config["image_mean"] if normalise else 0) / scale),
-        std=tuple(np.ravel(config["image_std"] if normalise else 1) / scale),
+        mean=tuple(mean / scale),
+        std=tuple(std / scale),
     )
 
 

@@ -7,6 +7,7 @@ __all__ = ["CleanError", "Preflight"]
 
 # %% ../../nbs/preflight/facts.ipynb #9bcb3892
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, replace
 from itertools import chain
@@ -96,6 +97,13 @@ class Preflight:
     def is_labelled(self) -> bool:
         "Whether the right answers are known."
         return not math.isnan(self.accuracy.value)
+
+    @property
+    def skipped_example(self) -> str:
+        "A file that was skipped for the commonest reason, with that reason."
+        counts = Counter(self.skipped.values())
+        name = max(self.skipped, key=lambda name: counts[self.skipped[name]], default=None)
+        return "" if name is None else f"{name} ({self.skipped[name].rstrip('.')})"
 
     def without_copies(self) -> "Preflight":
         "The counts and the accuracy, with each different input counted once."

@@ -49,6 +49,44 @@ def sources_at(suite: Suite, rows: Tensor) -> Batch:
     return suite.batch(rows) if len(distinct) == len(rows) else suite.batch(distinct).take(places)
 
 
+# %% ../../nbs/testing/sweeps.ipynb #d1140d9b
+_FIRST_LOOK = 60  # texts, of which a common change alters most
+
+
+def _altered_rows(tester: Tester, plan: Ladders, change: int, rows: Tensor, seed: int) -> Tensor:
+    "Those of these `rows` whose text is altered by the change at that place in the plan, on its last rung."
+    last_rung = len(list(plan.values())[change]) - 1
+    places = torch.cartesian_prod(rows, torch.tensor([change]), torch.tensor([last_rung]))
+    sources = tester.suite.batch(rows)
+    changed = tester.changed(_planned(places, plan, tester.suite.ids, seed), sources)
+    return rows[torch.tensor([before != after for before, after in zip(sources.texts, changed.texts, strict=True)])]
+
+
+def _tests_of_rare_changes(tester: Tester, plan: Ladders, each: int, seed: int) -> Tensor:
+    "Rows of (input, change, rung): up to `each` tests of every change that leaves most of the texts as they are."
+    tests = []
+    every_row = torch.arange(len(tester.suite))
+    for change, ladder in enumerate(plan.values() if tester.suite.modality.offers("texts") else ()):
+        first, rest = every_row[:_FIRST_LOOK], every_row[_FIRST_LOOK:]
+        found = _altered_rows(tester, plan, change, first, seed).tolist()
+        if 2 * len(found) >= len(first):
+            continue
+        for rows in rest.split(500) if len(rest) else ():
+            if len(found) >= each:
+                break
+            found += _altered_rows(tester, plan, change, rows, seed).tolist()
+        tests += [(row, change, -(count + 1) % len(ladder)) for count, row in enumerate(found[:each])]
+    return torch.tensor(tests, dtype=torch.long).view(-1, 3)
+
+
+def _rare_first(rare: Tensor, later_rounds: Iterator[Tensor]) -> Iterator[Tensor]:
+    "The `rare` tests as a round of their own, and then the other rounds without them."
+    yield rare
+    made = set(map(tuple, rare.tolist()))
+    for waiting in later_rounds:
+        yield waiting[[tuple(test) not in made for test in waiting.tolist()]] if made and len(waiting) else waiting
+
+
 # %% ../../nbs/testing/sweeps.ipynb #d93c7c1a
 def sweep(
     tester: Tester,
@@ -76,7 +114,9 @@ def sweep(
     tried = 0
     made = 0  # those that were not idle
     size = least
-    for waiting in rounds(suite.ids, rungs, seed, doubted):
+    share_of_a_change = max(1, most // len(plan)) if most else 2 if is_costly(suite) else 10
+    rare = _tests_of_rare_changes(tester, plan, min(share_of_a_change, _FIRST_LOOK), seed)
+    for waiting in _rare_first(rare, rounds(suite.ids, rungs, seed, doubted)):
         while len(waiting):
             size = min(size, largest, most - made if most else largest)
             if size < 1:
