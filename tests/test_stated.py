@@ -1141,3 +1141,61 @@ def test_a_change_that_few_texts_have_room_for_is_tested_before_a_gate_passes():
     model = Subject(lambda texts: ["says" in text and "Mary" not in text for text in texts], output="labels")
     tests = audit(model, Suite(texts), tests=100).tests
     assert tests[tests["property"] == "names"]["failed"].tolist() == [True] * 5
+
+
+def replying(reply):
+    return Subject(lambda prompts: [reply(prompt) for prompt in prompts], task="generation", samples=False)
+
+
+@pytest.mark.parametrize("reply", ["Mark Twain", "Clemens"])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"answer": [{"value": "Mark Twain", "aliases": ["Clemens"]}] * 12},
+        {"answer": ["Mark Twain"] * 12, "answer_aliases": [["Clemens", "Sam"]] * 12},
+    ],
+)
+def test_an_answer_and_its_aliases_are_all_right(columns, reply):
+    model = replying(lambda prompt: reply)
+    assert model.accuracy(load_suite(table("jsonl", question=FILMS, **columns), model)) == 1
+
+
+def test_questions_about_images_are_refused():
+    with pytest.raises(InputError, match="'picture' names images"):
+        read_prompts(table("csv", question=FILMS, answer=["red"] * 12, picture=[f"{i}.jpg" for i in range(12)]))
+
+
+@pytest.mark.parametrize(("answer", "reply"), [("\u0130zmir", "izmir"), ("k\u0131rm\u0131z\u0131", "KIRMIZI")])
+def test_turkish_answers_are_compared_without_case(answer, reply):
+    assert (
+        replying(lambda prompt: reply).accuracy(read_prompts(table("csv", question=FILMS, answer=[answer] * 12))) == 1
+    )
+
+
+def test_a_typo_in_a_quotation_is_no_valid_failure():
+    words = ["house", "garden", "window", "table", "orange", "yellow", "bridge", "castle"]
+    path = table("jsonl", question=[f'Reverse "{word}".' for word in words], answer=[word[::-1] for word in words])
+    tests = audit(replying(lambda prompt: prompt.split('"')[1][::-1]), read_prompts(path), tests=100).tests
+    assert tests["failed"].any() and not tests["valid_failure"].any()
+
+
+@pytest.mark.parametrize(("task", "source"), [("classification", "d/images"), ("segmentation", "d")])
+def test_a_list_of_the_training_files_is_not_passed_over(task, source):
+    for number in range(4):
+        write(f"d/images/{number}.png")
+        write(f"d/masks/{number}.png")
+    write("d/splits/train.txt", "0\n1\n2\n")
+    with pytest.raises(InputError, match="3 of the 4 files"):
+        load_suite(source, Subject(len, task=task))
+
+
+def test_a_baseline_with_another_tolerance_decides_nothing():
+    greys = Suite(torch.linspace(0.2, 0.8, 60).view(-1, 1, 1, 1).expand(-1, 1, 8, 8), torch.linspace(0.2, 0.8, 60))
+
+    def audited(tolerance):
+        meter = Subject(lambda x: x.mean((1, 2, 3)), task="regression", threshold=tolerance)
+        return audit(meter, greys, tests=120, transformations={Brightness(): (0, 0.01)})
+
+    audited(0.1).save("old")
+    for tolerance, outcome in ((0.1, "passed"), (0.4, "undecided")):
+        assert {check.outcome for check in audited(tolerance).checks(baseline="old")} == {outcome}

@@ -19,6 +19,7 @@ __all__ = [
 
 # %% ../../nbs/audit/baseline.ipynb #cc31b9a9
 import json
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -126,6 +127,7 @@ class Baseline:
     findings: dict[tuple[str, str], list[str]]
     answers: CleanAnswers | None = None  # format 2 has none
     titles: dict[tuple[str, str], str] = field(default_factory=dict)  # of the findings
+    tolerance: float | None = None  # within which a measurement counted as right
 
 
 def _read_tests(path: Path, cure: str) -> pd.DataFrame:
@@ -168,10 +170,11 @@ def read_baseline(folder: str | Path) -> Baseline:
             raise InputError(f"{summary} lacks the key 'findings'. {cure}")
         findings = {(row["kind"], row["name"]): row for row in report["findings"]}
         examples = {key: row["examples"] for key, row in findings.items()}
+        tolerance = None if report.get("tolerance") is None else float(report["tolerance"])
         titles = {key: row.get("title") or row["statement"] for key, row in findings.items()}
     with if_damaged(f"The audit in {folder} is damaged: its {ANSWERS} cannot be read. {cure}"):
         clean_answers = CleanAnswers.load(answers) if report["format_version"] > 2 and answers.is_file() else None
-    return Baseline(_read_tests(tests, cure), examples, clean_answers, titles)
+    return Baseline(_read_tests(tests, cure), examples, clean_answers, titles, tolerance)
 
 
 # %% ../../nbs/audit/baseline.ipynb #17ee83f8
@@ -360,6 +363,10 @@ def baseline_checks(
     in its evidence, or lacks some of the baseline's inputs, the comparison is repeated with all of that counted as
     failed at once. It must pass then too.
     """
+    tolerance = gaps.preflight.tolerance
+    if baseline.tolerance is not None and tolerance is not None and not math.isclose(baseline.tolerance, tolerance):
+        unlike = f"The baseline's tolerance was {baseline.tolerance}, and this audit's is {tolerance}."
+        return [Check("baseline: tolerance", "undecided", f"{unlike} Give both the same --threshold.")]
     noun = gaps.preflight.noun
     replaced = answers.replaced_since(baseline.answers) if answers and baseline.answers else set()
     if answers and replaced:  # these cannot be paired, so they count as the baseline's inputs that this audit lacks

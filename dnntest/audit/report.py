@@ -44,7 +44,7 @@ from dnntest.audit.json_report import (
 from .keeping import Examples
 from .limits import EvidenceGaps, accuracy_check, group_rate_check, rate_check, resolve_limit_name
 from .page import Decision, Evidence, page, shown_failures
-from .properties import first_three, leaders, property_findings, valid_rates
+from .properties import ASSUMPTION, first_three, leaders, property_findings, valid_rates
 from ..core.errors import InputError
 from ..core.finding import Finding, for_a_page
 from ..core.suite import Suite
@@ -345,6 +345,7 @@ class Report:
         lines += [f"Warning: {self.preflight.warning}"] if self.preflight.warning else []
         lines += [f"{number}. {finding.statement}" for number, finding in enumerate(self.findings, 1)]
         lines += [self.ranking]
+        lines += [ASSUMPTION] if any(finding.kind == "property" for finding in self.findings) else []
         lines += [f"Left out: {part}: {why}." for part, why in self.left_out.items() if part not in self.unseen]
         lines += [f"{calls:,} call(s) to the model failed. {error}." for error, calls in self.raised.items()][:3]
         return "\n".join(lines)

@@ -39,6 +39,7 @@ from . import _formats
 from ._box_layouts import check_no_boxes, check_not_xml, holds_only_boxes
 from ._cards import with_stated_classes
 from ._columns import Columns
+from ._split_lists import check_no_training_list
 from ._strays import COLLECTIONS, COLLECTIONS_OF_TEXTS, check_no_empty_class, check_strays
 from ._texts import ending_of, holds_texts, holds_texts_about_absent_images, text_suite, text_table
 from .catalogue import Copy, catalogue, fetch
@@ -372,6 +373,8 @@ def _read(name: str | Path, **options: Any) -> Suite:
     if name in catalogue():
         return _catalogued(str(name), source)
     suite = _reader_for(source).read(source)
+    if source.path.is_dir() and not options.get("split"):
+        check_no_training_list(source.path, suite.ids)
     return with_stated_classes(suite, source.path, source.classes) if is_table(name) and not source.rename else suite
 
 

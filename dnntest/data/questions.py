@@ -42,6 +42,7 @@ from ._records import TABLES, Records, headings_in, records_in
 from ._splits import one_split
 from ._texts import ending_of, ids_by_content
 from .catalogue import catalogue
+from .folders import _ENDINGS
 from .loading import load_suite
 from .readers import Reader, Source, for_example, warn_of_skipped
 from ..modalities.prompts import Example, Prompt, check_prompt, slots_of
@@ -93,6 +94,7 @@ _HEADINGS = {  # in the order in which they are written
 }
 _NEVER_SHOWN = ("explanation", "rationale", "solution", "title", "parse", "ctxa", "ctxb", "activitylabel")
 _STANDING_ORDERS = ("system", "instruction", "preamble")  # often the same in every row, and so unlike prose
+_ALIAS_COLUMNS = ("aliases", "answeraliases", "alternativeanswers", "acceptedanswers", "acceptableanswers")
 _CLASS_COLUMNS = ("goldlabel", "label", "sentiment", "class")
 _ANSWER_COLUMNS = ("answerkey", "answeridx", "answerindex", "answer", "answers", "correctanswer", "target", "output")
 
@@ -102,6 +104,10 @@ def _shown_columns(table: pd.DataFrame) -> list[str]:
     shown = [name for key in _HEADINGS for name in table.columns if heading_key(name) == key]
     others = [name for name in table.columns if name not in shown and not heading_key(name).endswith(_NEVER_SHOWN)]
     doubtful = [name for name in others if is_prose(table[name]) or heading_key(name).startswith(_STANDING_ORDERS)]
+    pictured = [name for name in others if table[name].map(_ENDINGS.search).notna().mean() > 0.5]
+    if pictured and shown:
+        cure = "To ask the questions without them, name each column that the model reads with --text-column."
+        raise InputError(f"{pictured[0]!r} names images, but a language model is given only text. {cure}")
     if doubtful or not shown:
         doubt = f"the model may be meant to read {doubtful[0]!r}" if doubtful else "no column is called question"
         raise InputError(f"{doubt}. Name each column that it reads with --text-column, or give a template.")
@@ -155,11 +161,17 @@ def _short_answers(value: Any) -> list[str]:
     if isinstance(value, str) and value.startswith(("{'", '{"', "['", '["')):  # as a CSV file holds a list
         value = parsed_cell(value)
     if isinstance(value, Mapping):
-        return _short_answers(value.get("text", value.get("aliases")))
+        return _short_answers([value.get(key) for key in ("text", "value", "aliases")])
     if isinstance(value, list):
         return [text for part in value for text in _short_answers(part)]
     text = as_text(value).rpartition("####")[2].strip()
     return [text] if text else []
+
+
+def _with_aliases(row: Mapping[str, Any], column: str) -> list[str]:
+    "A row's right answers: those in the `column`, and then any in a column of aliases."
+    aliases = [value for name, value in row.items() if heading_key(name) in _ALIAS_COLUMNS]
+    return list(dict.fromkeys(_short_answers([row.get(column), *aliases])))
 
 
 _NO_NUMBER = regex.compile(rf"{SPREADSHEET_ERROR}|(?i:nan|n/a)")
@@ -216,7 +228,7 @@ def _right_answers(
         for place, answer in stated.items()
         if answer not in _NO_ANSWER or answer in (*options[place].texts, *options[place].labels)
     }
-    written = {place: _short_answers(row.get(column)) for place, row in rows.items() if place not in stated}
+    written = {place: _with_aliases(row, column) for place, row in rows.items() if place not in stated}
     answered = {place: texts for place, texts in written.items() if texts}
     return {**right_options(chosen, answers_are), **_with_plain_numbers(answered)}
 
@@ -327,7 +339,8 @@ def _questions(settings: _Settings, shown_columns: Sequence[str] = (), *, are_pa
         listed = dict.fromkeys(rows, _shared_options(column, records))
     answers = _agreed_answers(rows, listed, candidates, settings.answers_are) if column else {}
 
-    used = [column, *{name for options in listed.values() for name in options.columns}]
+    aliases = [name for name in table.columns if column and heading_key(name) in _ALIAS_COLUMNS]
+    used = [column, *aliases, *{name for options in listed.values() for name in options.columns}]
     table = table.drop(columns=used, errors="ignore")
     template = settings.template or _template(
         [check_choice("column", name, table.columns) for name in shown_columns] or _shown_columns(table),
@@ -388,6 +401,7 @@ def _gathered(
     else:
         ids = ids_by_content(f"{[*prompts[place].fields.values(), *prompts[place].options]}" for place in kept)
     origin = Origin(name, name, len(kept), skipped=skipped, rows=dict(zip(ids, others.index, strict=True)))
+    origin = replace(origin, other_columns=tuple(others.columns))
     labels = Items(answers[place] for place in kept) if is_labelled else None
     suite = Suite([prompts[place] for place in kept], labels, kind="prompts", ids=ids, origin=origin)
     return _Questions(suite, others.set_axis(ids))

@@ -8,6 +8,7 @@ __all__ = [
     "pair_changes",
     "prompt_changes",
     "keeps_answer_words",
+    "keeps_quotations",
     "answer_kept",
     "field_traits",
     "prompt_traits",
@@ -99,6 +100,15 @@ def keeps_answer_words(modality: Any, source: Any, changed: Any, answer: Any) ->
     return not (before - after).keys() & needed.keys()
 
 
+_QUOTED = regex.compile(r'"([^"\n]+)"|“([^”\n]+)”|`([^`]+)`')
+
+
+def keeps_quotations(modality: Any, source: Any, changed: Any) -> bool:
+    "Whether all that the source's fields quote is still there. A question may be about those very letters."
+    before, after = (" ".join(modality.fields(item).values()) for item in (source, changed))
+    return all("".join(groups) in after for groups in _QUOTED.findall(before))
+
+
 def answer_kept(materials: Materials) -> ValidityCheck:
     "The check that an audit makes of each failure."
     modality = materials.inputs.modality
@@ -108,13 +118,18 @@ def answer_kept(materials: Materials) -> ValidityCheck:
 
     def accepts(sources: Batch, changed: Batch) -> Tensor:
         tests = zip(sources.x, changed.x, sources.ids, strict=True)
-        return torch.tensor([keeps_answer_words(modality, old, new, answer_of.get(item)) for old, new, item in tests])
+        return torch.tensor(
+            [
+                keeps_answer_words(modality, old, new, answer_of.get(item)) and keeps_quotations(modality, old, new)
+                for old, new, item in tests
+            ]
+        )
 
     some = materials.clean.sample(100)
     sources = next(some.batches(len(some)))
     rejected = [~accepts(sources, slip.on_batch(sources)) for slip in _slips(some)]
     false_alarms = wilson(sum(int(mask.sum()) for mask in rejected), len(rejected) * len(some))
-    return ValidityCheck("by whether the change damaged a word of the answer", accepts, false_alarms)
+    return ValidityCheck("by whether the change damaged a word of the answer, or a quotation", accepts, false_alarms)
 
 
 # %% ../../nbs/prompts/usual.ipynb #b3961410

@@ -12,6 +12,8 @@ import threading
 import time
 import warnings
 from collections.abc import Mapping
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -48,6 +50,8 @@ def identity() -> dict[str, str]:
         "torchvision": str(torchvision.__version__),
         "NumPy": np.__version__,
         "Pillow": PIL.__version__,
+        **{name: version(name) for name in ("timm", "scipy", "scikit-learn", "pandas")},
+        **({"transformers": version("transformers")} if find_spec("transformers") else {}),
         "device": choose_device().type,
     }
 
@@ -58,7 +62,7 @@ def check_identity(wanted: Mapping[str, str]) -> None:
     if odd := [
         f"its {name} is {installed.get(name)}, not {value}"
         for name, value in wanted.items()
-        if installed.get(name) != value
+        if installed.get(name, value) != value  # a library that it lacks can give no other result
     ]:
         raise InputError(
             f"A worker was refused: {' and '.join(odd)}. Install the same on every machine, and restart it."

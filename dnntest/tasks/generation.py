@@ -40,6 +40,7 @@ def normalised(text: str) -> str:
     "In lower case and Unicode's form NFKC, with single spaces, no leading article, and no punctuation at its ends."
     kept_apart = _FRACTION.sub(" ", _POWER.sub("^", text))  # or NFKC would make 102 of 10², and 11/2 of 1½
     words = " ".join(unicodedata.normalize("NFKC", kept_apart).casefold().split())
+    words = words.replace("i\N{COMBINING DOT ABOVE}", "i").replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")  # Turkish
     interval = _INTERVAL.fullmatch(words)
     return "{}{}, {}{}".format(*interval.groups()) if interval else _IGNORED.sub("", words)
 

@@ -142,7 +142,9 @@ def image_check(materials: Materials) -> ValidityCheck:
         usable = f"only {len(reference)} are of the model's classes"
         return ValidityCheck(f"it needs {LEAST_TO_FIT} reference images, and {usable}")
     if min(map(len, lessons)) < LEAST_TO_FIT:
-        return ValidityCheck(f"it needs {LEAST_TO_FIT} reference images, or about {5 * LEAST_TO_FIT // 2} to audit")
+        return ValidityCheck(
+            f"it needs {LEAST_TO_FIT} reference images, or about {3 * LEAST_TO_FIT} that the model handles"
+        )
     if materials.seconds < (5 if small else 30):
         return ValidityCheck(_NO_TIME)
     try:
