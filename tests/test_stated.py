@@ -25,6 +25,8 @@ from dnntest.core.errors import InputError
 from dnntest.data import read_boxes, scenes
 from dnntest.data.mask_legends import legend_in
 from dnntest.data.questions import read_prompts
+from dnntest.diagnosis import find_shortcuts
+from dnntest.prompts.changes import is_movable
 from dnntest.teaching.project.assigning import read_roster
 from dnntest.teaching.project.collecting import hours_late
 from dnntest.text import Case, Punctuation, group_gaps
@@ -1199,3 +1201,29 @@ def test_a_baseline_with_another_tolerance_decides_nothing():
     audited(0.1).save("old")
     for tolerance, outcome in ((0.1, "passed"), (0.4, "undecided")):
         assert {check.outcome for check in audited(tolerance).checks(baseline="old")} == {outcome}
+
+
+@pytest.mark.parametrize("reply", ["Antwort: 12", "答案\uff1a12", "答案是12", "\u0967\u0968", "\u0661\u0662"])
+def test_a_number_is_read_in_other_languages(reply):
+    assert replying(lambda prompt: reply).accuracy(read_prompts(table("csv", question=FILMS, answer=[12] * 12))) == 1
+
+
+@pytest.mark.parametrize(("option", "can_move"), [("A und B", False), ("A和B", False), ("A y B", False), ("CaF", True)])
+def test_options_that_name_others_stay_in_place_in_any_language(option, can_move):
+    [prompt] = read_prompts(table("jsonl", question=["Which?"], choices=[["x", "y", option]], answer=["C"])).x
+    assert is_movable(prompt) == can_move
+
+
+def test_a_column_for_each_class_is_read_as_the_labels():
+    for number in range(2):
+        write(f"{number}.png")
+    path = write("_classes.csv", "filename, Unlabeled, pos, neg, width\n0.png, 0, 1, 0, 64\n1.png, 0, 0, 1, 64\n")
+    suite = load_suite(path, judge())
+    assert suite.y.tolist() == [1, 0] and suite.origin.other_columns == ("width",)
+
+
+def test_no_place_is_blamed_where_every_place_decides():
+    x = torch.rand(100, 3, 32, 32, generator=torch.Generator().manual_seed(0)) / 4
+    x[50:] += 0.75
+    meter = Subject(lambda x: (x.mean((1, 2, 3)) > 0.15).long(), output="labels", classes=["matte", "glossy"])
+    assert not find_shortcuts(meter, Suite(x)).findings

@@ -158,7 +158,8 @@ class Gate:
 
 def _announce(decision: Decision, *, has_baseline: bool, say: _Say) -> None:
     "Say which checks passed, and what is new or gone since a baseline. Those that did not pass are raised later."
-    for check in decision.checks:
+    is_set_up_in_doubt = any(check.name == "set-up" for check in decision.checks)  # so no figure can be trusted
+    for check in () if is_set_up_in_doubt else decision.checks:
         if check.outcome == "passed" and "no clear change" not in check.message:
             say(f"Passed: {check.message}")
     for finding in decision.new:

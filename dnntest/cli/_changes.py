@@ -9,7 +9,7 @@ __all__ = ["Named", "named_changes", "chosen"]
 import re
 from pathlib import Path
 
-from .. import transforms
+from .. import prompts, transforms
 from .._runtime.checks import check_choice
 from .._runtime.files import read_text
 from .._runtime.formats import if_damaged
@@ -82,6 +82,8 @@ def chosen(named: Named, subject: Subject, suite: Suite) -> Ranges:
     known |= {_key(change.name): change for change in usual_ranges}  # such as 'spacing in question'
     ranges: Ranges = {}
     for name, extents in named.items():
+        if name not in known and name in map(_key, prompts.__all__):
+            raise InputError(f"{name} changes none of these inputs. Leave it out.")
         check_choice("transformation", name, [*known, *_GROUPS, *groups])
         if extents and (name not in known or known[name].extents is None):
             raise InputError(f"{name} takes no range. Leave it out.")

@@ -20,12 +20,14 @@ __all__ = [
 # %% ../../nbs/data/columns.ipynb #4ecdd5b7
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
 
 from .._runtime.users_tables import heading_key
 from .._runtime.words import spaced, words_in_name
+from ..core.classes import name_key
 from ..core.errors import InputError
 from ._splits import one_split
 
@@ -164,6 +166,17 @@ def _tells_rows_apart(heading: str, cells: "pd.Series[str]") -> bool:
     return named or (len(cells) >= 20 and bool(numbers.isna().all()))
 
 
+def _with_flags_as_labels(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
+    "A table that has a column of 0s and 1s for each class, as Roboflow's has, with one of their names in its place."
+    flags = [heading for heading in map(str, table) if table[heading].isin(["0", "1"]).all()]
+    used = [heading for heading in flags if table[heading].eq("1").any()]
+    known = set(map(name_key, classes))
+    if headed(table, LABEL_NAMES) or len(used) < 2 or not known.issuperset(map(name_key, used)):
+        return table
+    names = ["; ".join(compress(used, row)) or "[]" for row in table[used].eq("1").to_numpy()]
+    return table.drop(columns=flags).assign(label=names)
+
+
 def _label_heading(path: Path, table: pd.DataFrame, classes: Sequence[str]) -> str | None:
     "The column of labels, in a table without its inputs."
     cure = (
@@ -262,6 +275,8 @@ class Columns:
 
     def _renamed(self, path: Path, table: pd.DataFrame, inputs: str, role: str) -> pd.DataFrame:
         "The rows of one split, with the column `inputs` headed by its `role`, and the labels by `label`."
+        if self.label is None:
+            table = _with_flags_as_labels(table, self.classes)
         rest = table.drop(columns=inputs)
         if self.label is None:
             label = _label_heading(path, rest, self.classes)

@@ -366,7 +366,8 @@ def _are_outputs(path: Path, labels: "pd.Series[str]", text_at: Callable[[Any], 
         odd = whole.argmin()
         raise InputError(
             f"{path}: {text_at(odd)} has {labels.iloc[odd]!r} for a label, "
-            f"but a model's outputs are numbered 0, 1, 2 and so on. {_RENAME}"
+            f"but a model's outputs are numbered 0, 1, 2 and so on. {_RENAME} "
+            "If the model gives a score, say so with --task regression or task=."
         )
     odd = (whole != (whole.mean() >= 0.5)).argmax()
     raise InputError(

@@ -43,7 +43,7 @@ from ._split_lists import check_no_training_list
 from ._strays import COLLECTIONS, COLLECTIONS_OF_TEXTS, check_no_empty_class, check_strays
 from ._texts import ending_of, holds_texts, holds_texts_about_absent_images, text_suite, text_table
 from .catalogue import Copy, catalogue, fetch
-from .folders import image_columns, image_suite, list_folder, list_manifest, list_pictures
+from .folders import _manifest, image_columns, image_suite, list_folder, list_manifest, list_pictures
 from .images import read_image
 from .readers import READERS, Reader, Source
 from .scenes import scene_suite
@@ -310,7 +310,9 @@ class _Images(Reader):
         suite = image_suite(source.path, source.preprocessing, files=files, rename=source.rename)
         if source.path.is_dir():
             check_no_empty_class(source.path, suite, source.classes)
-        return suite
+            return suite
+        others = tuple(_manifest(source.path, columns).columns.difference(["file", "label"], sort=False))
+        return suite.replace(origin=suite.origin and replace(suite.origin, other_columns=others))
 
     def columns(self, source: Source) -> pd.DataFrame | None:
         return image_columns(source.path, _named_columns(source)) if source.kind == "images" else None

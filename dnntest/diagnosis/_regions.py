@@ -49,6 +49,13 @@ class _Region(NamedTuple):
         return SIDE in (self.height, self.width)
 
     @property
+    def elsewhere(self) -> "_Region":
+        "A region of the same shape, away from this one and from the edges."
+        top = 0 if self.height == SIDE else 5 if self.top >= 13 else 20
+        left = 0 if self.width == SIDE else 5 if self.left >= 13 else 20
+        return self._replace(top=top, left=left)
+
+    @property
     def place(self) -> str:
         "Where its middle is, in words."
         row = ("top", "", "bottom")[int(3 * (self.top + self.height / 2) / SIDE)]
@@ -175,7 +182,7 @@ def _confirmed(region: _Region, half: _Half, searched: _Half) -> Finding | None:
 
     Pasted from the class into other images, it must turn more of them into the class than the same region from other
     classes does, which is the control. It needs 40 points more, or 10 if it is a stamp, or 5 if covering that stamp
-    also loses most of the class.
+    also loses most of the class. It is no shortcut if the class does without it, and another place does as much.
     """
     with_region, turned = half.pasted([region], half.members, half.others[:128])
     effect = wilson(int(turned.sum()), len(turned))
@@ -186,6 +193,8 @@ def _confirmed(region: _Region, half: _Half, searched: _Half) -> Finding | None:
     if half.is_stamp(region, searched):
         least_excess = 0.05 if lost.low > 0.5 else 0.1
     if effect.low < control + least_excess:
+        return None
+    if lost.value < 0.1 and half.turned([region.elsewhere], half.members, half.others[:32]) >= 0.8 * effect.value:
         return None
 
     name = half.subject.classes[half.number] if half.subject.classes else str(half.number)

@@ -83,7 +83,7 @@ class Preflight:
     clean_error: CleanError | None = None
     tolerance: float | None = None
     scores: Mapping[str, Estimate] = field(default_factory=dict)  # the task's headline scores
-    other_columns: tuple[str, ...] = ()  # of a table of texts, beside the inputs and their labels
+    other_columns: tuple[str, ...] = ()  # of a table, beside the inputs and their labels
     cut: int | None = None  # the texts that reach the model's maximum length
     copies: frozenset[str] = frozenset()  # the ids of the answered inputs that repeat another exactly
     accuracy_without_copies: Estimate | None = None  # if there are copies, and labels

@@ -67,6 +67,7 @@ _REFERS = re.compile(
     r"|(?i:\b(anteriores|ci-dessus|obigen|precedenti)\b|перечисленн|以上|上述|上記|उपरोक्त)"  # the same, elsewhere
     r"|(?i:\b(first|second|third|last) (two|three|option|choice|answer)\b)"
     r"|\b[A-H]\)?(,| and| or| nor| &) \(?[A-H]\b"  # A and B
+    r"|\b[A-H] [^\W\dA-Z]{1,4} [A-H]\b|(?<![A-Za-z])[A-H][^\x00-\u2fff][A-H](?![A-Za-z])"  # A und B; A和B
     r"|\b[a-h]\)?( and| or| nor| &) \(?[a-h]\b(?! \w)"  # (a) and (b)
     r"|(?i:\b(option|choice|answer|only|except)) \(?[A-H]\b|\b[A-H] only\b"
 )

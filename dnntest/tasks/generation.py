@@ -41,6 +41,7 @@ def normalised(text: str) -> str:
     kept_apart = _FRACTION.sub(" ", _POWER.sub("^", text))  # or NFKC would make 102 of 10², and 11/2 of 1½
     words = " ".join(unicodedata.normalize("NFKC", kept_apart).casefold().split())
     words = words.replace("i\N{COMBINING DOT ABOVE}", "i").replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")  # Turkish
+    words = regex.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0], digit[0])), words)  # of any script
     interval = _INTERVAL.fullmatch(words)
     return "{}{}, {}{}".format(*interval.groups()) if interval else _IGNORED.sub("", words)
 
@@ -48,7 +49,11 @@ def normalised(text: str) -> str:
 # %% ../../nbs/tasks/generation.ipynb #e4fd6035
 MOST_WORDS = 20
 _CONCLUSION = regex.compile(r"(?i)\b(?:answer is|final answer)\b[\s*]*(?:is\b)?:?")
-_HEADING = regex.compile(r"(?i)^\W*answer\W*:")
+_WORDS_FOR_ANSWER = (
+    "answer|antwort|antwoord|réponse|respuesta|resposta|risposta|odpowiedź|cevap|jawaban"
+    "|ответ|відповідь|答案|回答|正解|答え?|정?답|उत्तर|الجواب|الإجابة"
+)
+_HEADING = regex.compile(rf"(?i)^\W*(?:(?:{_WORDS_FOR_ANSWER})\W*[:\N{{FULLWIDTH COLON}}]|答案[是为為])")
 
 
 def _statement(reply: str) -> str:
