@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -1189,6 +1190,40 @@ def test_a_list_of_the_training_files_is_not_passed_over(task, source):
     write("d/splits/train.txt", "0\n1\n2\n")
     with pytest.raises(InputError, match="3 of the 4 files"):
         load_suite(source, Subject(len, task=task))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_refused"),
+    [
+        ("TrainImages.txt", "0.png\n1.png", True),
+        ("splits.json", '{"train": ["0.png"], "val": ["1.png", "2.png"]}', True),
+        ("train_test_split.txt", "1 0\n2 1\n3 1", True),
+        ("list_eval_partition.csv", "image_id,partition\n0.png,0\n1.png,1\n2.png,2", True),
+        ("test_split.txt", "0.png 0\n1.png 1\n2.png 0", False),
+        ("train_log.csv", "1,0.5\n2,0.4", False),
+        ("train.csv", "\n".join(f"{row},0.5" for row in range(1, 20)), False),
+        ("train_config.json", '{"train": true}', False),
+    ],
+)
+def test_published_lists_of_splits_are_known(name, text, is_refused):
+    for number in range(3):
+        write(f"valves/{number}.png")
+    write(name, text)
+    with pytest.raises(InputError, match=name) if is_refused else nullcontext():
+        assert len(load_suite("valves")) == 3
+
+
+def test_a_column_about_the_labels_is_no_rival_to_them():
+    path = table("csv", text=FILMS, label=["neg", "pos"] * 6, label_confidence=np.linspace(0.5, 0.9, 12))
+    assert load_suite(path, judge()).y.tolist() == LABELS
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_a_sidecar_is_no_input_that_was_skipped():
+    for name in ("0.png", "0.png.xmp", "1.png", "1.png:Zone.Identifier", "2.dcm"):
+        write(f"in/{name}")
+    meter = Subject(lambda x: (x.mean((1, 2, 3)) > 0.1).long(), output="labels")
+    assert audit(meter, load_suite("in"), tests=4).preflight.skipped_inputs == 1
 
 
 def test_a_baseline_with_another_tolerance_decides_nothing():

@@ -185,7 +185,7 @@ def _match(name: str, classes: Sequence[str] | None) -> int:
                     "Name it by its WordNet id."
                 )
     numbered = name.isdecimal() and not all(known.isdecimal() for known in classes)
-    cure = "use the class's name, not its number" if numbered else "rename it, or leave it out"
+    cure = "use the class's name, not its number, or map it with --rename" if numbered else "rename it, or leave it out"
     raise InputError(f"No class is called {name!r}: {cure}. {suggest(name, classes)}".strip())
 
 

@@ -122,6 +122,13 @@ def _text_heading(path: Path, table: pd.DataFrame, label: str | None) -> str:
 
 # %% ../../nbs/data/columns.ipynb #ba2efbd9
 _LABEL_WORDS = {"label", "labels", "class", "target", "gold", "truth", "sentiment", "polarity", "stance"}
+_ABOUT_LABELS = {"confidence", "probability", "prob", "source", "date", "time", "annotator", "by"}
+
+
+def _is_named_like_a_label(heading: str) -> bool:
+    "Whether a heading is like `gold_label`, and not like `label_confidence`."
+    words = set(words_in_name(heading))
+    return bool(words & _LABEL_WORDS) and not words & _ABOUT_LABELS
 
 
 def agree(first: "pd.Series[str]", second: "pd.Series[str]") -> bool:
@@ -196,7 +203,7 @@ def _label_heading(path: Path, table: pd.DataFrame, classes: Sequence[str]) -> s
     label, *rivals = usual
     if heading_key(label) in ("label", "labels"):  # beside that, a category is something to slice by
         rivals = [heading for heading in rivals if heading_key(heading) != "category"]
-    rivals += [heading for heading in filled if _LABEL_WORDS.intersection(words_in_name(heading))]
+    rivals += list(filter(_is_named_like_a_label, filled))
     disagreeing = [(label, rival) for rival in rivals if not agree(table[label], table[rival])]
     disagreeing += [
         (heading, other) for heading in (label, *rivals) for other in filled if relabels(table[heading], table[other])

@@ -6,26 +6,30 @@
 __all__ = ["check_no_training_list"]
 
 # %% ../../nbs/data/split_lists.ipynb #da1bcf2d
+import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import webencodings
 
 from .._runtime.files import in_any_case
+from .._runtime.words import words_in_name
 from ..core.errors import InputError
 
 # %% ../../nbs/data/split_lists.ipynb #9bf83035
 _HOLDERS = ("meta", "split", "splits", "list", "lists", "labels", "annotations", "ImageSets")
-_TRAINING_LIST = re.compile(r"(?i)train(ing|val)?(_?(list|set|files|ids|\d))?\.(txt|lst|csv)")
-_HELD_OUT_FOLDER = re.compile(r"(?i)test|val|dev|eval")
+_LIST_NAME = re.compile(r"(?i).*(train|split|partition).*\.(txt|lst|csv|json)")
+_LOGS = {"log", "logs", "loss", "losses", "history", "metrics", "results", "stats"}
+_HELD_OUT = {"test", "testing", "val", "valid", "validation", "dev"}
 
 
-def _training_lists(folder: Path) -> Iterator[Path]:
-    "The files in or near a folder that are named as lists of training items, up to 100 MB each."
+def _lists_near(folder: Path) -> Iterator[Path]:
+    "The text files in or near a folder, up to 100 MB each, whose names speak of training or of splits."
     roots = (folder, folder.parent)
     for holder in (*roots, *in_any_case(*(root / name for root in roots for name in _HOLDERS))):
-        named = sorted(path for path in holder.glob("[Tt]*") if _TRAINING_LIST.fullmatch(path.name))
+        named = sorted(path for path in holder.glob("[!.]*") if _LIST_NAME.fullmatch(path.name))
         yield from (path for path in named if path.is_file() and path.stat().st_size <= 100 << 20)
 
 
@@ -33,11 +37,14 @@ def _without_ending(name: str) -> str:
     return re.sub(r"\.[A-Za-z]{3,4}$", "", name.replace("\\", "/").removeprefix("./"))
 
 
-def _entries(listing: Path) -> list[set[str]]:
-    "For each line of a list, what it may call a file: all of the line, or its first cell."
+def _lines(listing: Path) -> list[str]:
+    "The lines of a list; or of JSON, the entries under its key `train`."
     text = webencodings.decode(listing.read_bytes(), "utf-8")[0]  # it may be no list at all, and so need not be UTF-8
-    lines = filter(None, map(str.strip, text.splitlines()))
-    return [{_without_ending(line), _without_ending(re.split(r"[\s,;]", line)[0])} for line in lines]
+    if listing.suffix.lower() != ".json":
+        return list(filter(None, map(str.strip, text.splitlines())))
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return list(map(str, json.loads(text)["train"]))
+    return []
 
 
 def _path_endings(path: Path) -> list[str]:
@@ -46,20 +53,39 @@ def _path_endings(path: Path) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
+def _training_count(lines: Sequence[str], files: Sequence[Path]) -> int:
+    "How many of the files are named in these lines, if at least half of the lines name one."
+    entries = [{_without_ending(line), _without_ending(re.split(r"[\s,;]", line)[0])} for line in lines]
+    names = [set(_path_endings(file)) for file in files]
+    every_entry = set[str]().union(*entries)
+    every_name = set[str]().union(*names)
+    is_about_them = 2 * sum(not every_name.isdisjoint(entry) for entry in entries) >= len(entries)
+    return sum(not every_entry.isdisjoint(its_names) for its_names in names) if is_about_them else 0
+
+
+def _numbers_splits(lines: Sequence[str], count: int) -> bool:
+    "Whether there is a line for each of so many files, which ends with the number of its split, as CUB's do."
+    rows = [re.fullmatch(r"\S+[\s,;]+([0-2])", line) for line in lines]
+    splits = [row[1] for row in rows if row]
+    return len(splits) == count >= len(lines) - 1 and len(set(splits)) > 1
+
+
 def check_no_training_list(folder: Path, ids: Collection[str]) -> None:
     "Raise if a list shows that some of a folder's files, which have these `ids`, are for training and some are not."
     folder = folder.absolute()
-    if _HELD_OUT_FOLDER.match(folder.name):  # whose files may be numbered just as the training files are
+    if _HELD_OUT.intersection(words_in_name(folder.name)):  # its files may be numbered just as the training files are
         return
-    for listing in _training_lists(folder):
-        entries = _entries(listing)
-        names = [set(_path_endings(folder / item)) for item in ids]
-        every_entry = set[str]().union(*entries)
-        every_name = set[str]().union(*names)
-        count = sum(not every_entry.isdisjoint(its_names) for its_names in names)
-        is_about_them = 2 * sum(not every_name.isdisjoint(entry) for entry in entries) >= len(entries)
-        if is_about_them and 0 < count < len(ids):
-            raise InputError(
-                f"{listing} shows that {count:,} of the {len(ids):,} files in {folder.name} are for training. Put the "
-                "held-out ones in a folder of their own, and give that. To test them all, move that list away."
-            )
+    cure = "Put the held-out ones in a folder of their own, and give that. To test them all, move that list away."
+    for listing in _lists_near(folder):
+        words = set(words_in_name(listing.stem))
+        if words & _LOGS:  # whose epochs are numbered as files may be
+            continue
+        lines = _lines(listing)
+        is_of_training = bool(words & {"train", "training", "trainval", "trainlist"}) or listing.suffix == ".json"
+        names_one_split = is_of_training != bool(words & _HELD_OUT)
+        if words & {"split", "splits", "partition"} and not names_one_split and _numbers_splits(lines, len(ids)):
+            raise InputError(f"{listing} divides the {len(ids):,} files in {folder.name} into splits. {cure}")
+        count = _training_count(lines, [folder / item for item in ids]) if is_of_training else 0
+        if 0 < count < len(ids):
+            shown = f"{count:,} of the {len(ids):,} files in {folder.name}"
+            raise InputError(f"{listing} shows that {shown} are for training. {cure}")

@@ -210,7 +210,10 @@ def _warning(subject: Subject, clean: Answered) -> str:
 
 
 # %% ../../nbs/preflight/checking.ipynb #767d99bc
-_DOCUMENT = re.compile(r"(\.(txt|md|rst|csv|tsv|jsonl?|xml|ya?ml|py|ipynb|html?|log)|\b(readme|licen[cs]e))$", re.I)
+_DOCUMENT = re.compile(
+    r"(?i)(\.(txt|md|rst|csv|tsv|jsonl?|xml|ya?ml|py|ipynb|html?|log)|\b(readme|licen[cs]e)"
+    r"|\.(xmp|aae|pp3)|Zone\.Identifier)$"  # which photo editors and Windows put beside an image
+)
 
 
 def _could_be_input(file: str, modality: Modality) -> bool:

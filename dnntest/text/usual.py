@@ -15,6 +15,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..core.hooks import is_measurement
@@ -52,6 +53,33 @@ def _follows(traits: Sequence[object], labels: Sequence[str]) -> bool:
     chance = min(1.0, sum((count / len(known)) ** 2 for count in Counter(label for _, label in known).values()))
     sure = binomtest(sum(agreements), len(agreements), chance, alternative="greater").pvalue < 0.01
     return bool(sure and sum(agreements) / len(agreements) >= (1 + chance) / 2)
+
+
+# %% ../../nbs/text/usual.ipynb #c06c4da1
+def _share_set_apart(traits: NDArray[np.int64], labels: NDArray[np.int64]) -> float:
+    "Join the classes that share a trait into groups, and give the share of the texts outside the largest group."
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    counts = coo_array((np.ones(len(labels)), (labels, traits))).tocsr()  # (classes, traits)
+    group_of_class = connected_components(counts @ counts.T, directed=False)[1]
+    return float(1 - np.bincount(group_of_class[labels]).max() / len(labels))
+
+
+def _divides(traits: Sequence[object], labels: Sequence[str]) -> bool:
+    "Whether a trait sets some classes wholly apart from the others. A text whose trait is `None` has no say."
+    known = [(str(trait), label) for trait, label in zip(traits, labels, strict=True) if trait is not None]
+    if len(known) < 20:
+        return False
+    trait_codes, label_codes = (np.unique(column, return_inverse=True)[1] for column in zip(*known, strict=True))
+    apart = _share_set_apart(trait_codes, label_codes)
+    shuffled = (np.random.default_rng(seed).permutation(label_codes) for seed in range(100))
+    return apart >= 0.1 and all(_share_set_apart(trait_codes, by_luck) < apart for by_luck in shuffled)
+
+
+def _decides(traits: Sequence[object], labels: Sequence[str]) -> bool:
+    "Whether a trait decides the label, or a part of it."
+    return _follows(traits, labels) or _divides(traits, labels)
 
 
 # %% ../../nbs/text/usual.ipynb #900e97ea
@@ -115,7 +143,7 @@ def mattering(suite: Suite, *, measured: bool = False) -> set[type]:
     assert some.y is not None
     texts = list(some.texts)
     labels = list(map(str, _quarters(some.y) if measured else some.y.tolist()))
-    found = {change for change, trait in _STYLES.items() if _follows(list(map(trait, texts)), labels)}
+    found = {change for change, trait in _STYLES.items() if _decides(list(map(trait, texts)), labels)}
     lengths = [len(text.split()) for text in texts]
     is_finished = [str(text.rstrip().endswith(_FULL_STOPS)) for text in texts]
     if (len(set(lengths)) > 6 and _follows(lengths, labels)) or _follows(is_finished, labels):
@@ -124,7 +152,7 @@ def mattering(suite: Suite, *, measured: bool = False) -> set[type]:
         found |= {KeyboardSlips, SwappedLetters, LookAlikes, Accents, Spacing}  # which all misspell a word
     for change in _SWAPS:
         traits = ([_swapped(change.pattern, text, place) for text in texts] for place in (0, -1))
-        if any(_follows(trait, labels) for trait in traits) or _twins_disagree(change.pattern, texts, labels):
+        if any(_decides(trait, labels) for trait in traits) or _twins_disagree(change.pattern, texts, labels):
             found.add(change)
     return found
 

@@ -127,9 +127,8 @@ class MeaningValidator(Validator):
 
         kept, altered = (_pairs(train, changes, 2, self._seed) for changes in (self.keeping, self.altering))
         if min(len(kept), len(altered)) < 10:
-            raise InputError(
-                "Too few of these texts can be negated to learn from. Give about 50 in English, with verbs such as 'is' or 'can'."
-            )
+            cure = "Give about 50 in English, with verbs such as 'is' or 'can'."
+            raise InputError(f"Too few of these texts can be negated to learn from. {cure}")
         fit = LogisticRegression(C=30, max_iter=1000, class_weight="balanced")
         fit.fit(self._features(kept + altered).numpy(), [1] * len(kept) + [0] * len(altered))
         self._weight = torch.tensor(fit.coef_[0]).float()
