@@ -735,6 +735,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'dnntest/audit/repairing.py'),
                                          'dnntest.audit.repairing._augmented': ( 'audit/repairing.html#_augmented',
                                                                                  'dnntest/audit/repairing.py'),
+                                         'dnntest.audit.repairing._changes_covering': ( 'audit/repairing.html#_changes_covering',
+                                                                                        'dnntest/audit/repairing.py'),
                                          'dnntest.audit.repairing._check_audited': ( 'audit/repairing.html#_check_audited',
                                                                                      'dnntest/audit/repairing.py'),
                                          'dnntest.audit.repairing.check_classes': ( 'audit/repairing.html#check_classes',

@@ -612,3 +612,22 @@ def test_a_change_that_makes_a_class_is_tested_only_if_it_is_named():
     assert names == ["failure rate of class fog", "failure rate of fog"]
     assert report.tests["failed"].any()
     assert "No change broke it" not in repr(replace(report, tests=report.tests.assign(valid_failure=False)))
+
+
+@pytest.mark.full
+def test_a_repair_is_judged_on_the_changes_that_were_audited(tmp_path, monkeypatch):
+    monkeypatch.setenv("DNNTEST_CACHE", str(tmp_path / "cache"))
+    Path("mine.py").write_text(LINEAR)
+    photos()
+    shared = "mine.py:build photos --classes dark,light"  # so brightness is not among the usual changes
+    assert command(f"audit {shared} --transformations brightness=-0.4:0.4 --tests 240").exit_code == 0
+    assert command(f"repair {shared} --epochs 1 --budget 5").exit_code == 0
+    assert pd.read_csv("audit/repair.csv", index_col="property")["before"]["brightness"] > 0.1
+
+
+def test_an_export_that_gets_the_same_pixels_is_judged_on_changed_images_too():
+    Path("mine.py").write_text(LINEAR)
+    photos()
+    torch.onnx.export(load_subject("mine.py:build").model, torch.rand(1, 1, 4, 4), "new.onnx", dynamo=False)
+    done = command("compare mine.py:build new.onnx photos --classes dark,light --mean 0 --std 1 --tests 60")
+    assert "changed images" in done.output and "resize or crop" not in done.output

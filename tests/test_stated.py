@@ -1223,7 +1223,9 @@ def test_a_sidecar_is_no_input_that_was_skipped():
     for name in ("0.png", "0.png.xmp", "1.png", "1.png:Zone.Identifier", "2.dcm"):
         write(f"in/{name}")
     meter = Subject(lambda x: (x.mean((1, 2, 3)) > 0.1).long(), output="labels")
-    assert audit(meter, load_suite("in"), tests=4).preflight.skipped_inputs == 1
+    write("in/CITATION.cff")
+    facts = audit(meter, load_suite("in"), tests=4).preflight
+    assert sorted(facts.skipped) == ["2.dcm", "CITATION.cff"] and facts.skipped_inputs == 1
 
 
 def test_a_baseline_with_another_tolerance_decides_nothing():

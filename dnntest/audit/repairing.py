@@ -39,6 +39,7 @@ from ..repair import fine_tune
 from ..reporting.folders import REPAIR, audit_folder
 from ..testing import Budget, ladders
 from ..testing.plans import Wanted, usual_changes
+from ..transforms.usual import Ranges
 
 
 # %% ../../nbs/audit/repairing.ipynb #a43425b9
@@ -164,6 +165,21 @@ def _check_audited(subject: Subject, images: Suite, failures: Suite) -> None:
         raise InputError(f"{subject.name} does not have these failures. Give it the options that it was audited with.")
 
 
+def _changes_covering(subject: Subject, images: Suite, failures: Suite) -> Ranges:
+    "The usual changes, with any other that made the `failures`, and with ranges wide enough to hold their extents."
+    groups = usual_changes(subject, images).groups
+    ranges = dict(groups["usual"])
+    known = {change.name: (change, extents) for group in groups.values() for change, extents in group.items()}
+    for name, made in failures.provenance.groupby("made_by"):
+        if name not in known:
+            cure = "Give the audit's changes again, with --transformations or transformations=."
+            raise InputError(f"Some failures were made by {name}, which is not a usual change. {cure}")
+        change, extents = known[str(name)]
+        ends = [*extents, *made["extent"].round(5)] if extents else []
+        ranges[change] = (min(ends), max(ends)) if ends else None
+    return ranges
+
+
 def repair(
     subject: Subject,
     suite: Suite,
@@ -190,7 +206,7 @@ def repair(
     _check_audited(subject, images, failures)
     seen_before = seen_in_repairs(subject, images)
     images = untuned(images, subject)
-    transformations = usual_changes(subject, images).groups["usual"] if transformations is None else transformations
+    transformations = _changes_covering(subject, images, failures) if transformations is None else transformations
     clean, held_out, _ = split_for_repair(subject, images)
     training_failures = failures[failures.provenance["source"].isin(clean.ids).to_numpy(bool)]
     if len(training_failures) < _FEWEST or not len(held_out):

@@ -14,7 +14,10 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import torch
+from torch import Tensor
 
 from .._runtime.files import printable, write_text
 from .._runtime.formats import if_damaged
@@ -272,6 +275,16 @@ def _frames_otherwise(old: Subject, new: Subject, inputs: Inputs) -> bool:
     return now.size is not None and not has_only_a_size and replace(before, **framing) != before
 
 
+def _own_view(old: Subject, new: Subject, inputs: Inputs, suite: Suite) -> Suite | None:
+    "The images as the new model frames them, unless that gives the very pixels of the old one's `suite`."
+    if suite.kind != "images" or not _frames_otherwise(old, new, inputs):
+        return None
+    view = inputs.suite(new)
+    rows = torch.arange(0, len(suite), max(1, len(suite) // 32))
+    is_the_same = view.ids == suite.ids and torch.equal(cast(Tensor, view.take(rows)), cast(Tensor, suite.take(rows)))
+    return None if is_the_same else view
+
+
 def run_compare(
     inputs: Inputs,
     rivals: Rivals,
@@ -300,7 +313,7 @@ def run_compare(
                 columns=inputs.other_columns(suite, old),
                 seed=inputs.seed,
                 source=inputs.images,
-                view=inputs.suite(new) if suite.kind == "images" and _frames_otherwise(old, new, inputs) else None,
+                view=_own_view(old, new, inputs, suite),
             )
             comparison = compared(old, new, suite, budget, request)
         say(repr(comparison) if comparison.outcome == "passed" else comparison.summary)  # the error gives the reasons

@@ -234,7 +234,8 @@ class Comparison:
             lines.append(f"{lead} withstands changes clearly worse: {worse}.")
         elif worse:
             caveat = "That is not enough to fail the gate, which allows for its many checks. More tests might."
-            lines.append(f"{lead} seems to withstand changes worse: {worse}. {caveat}")
+            caveat = caveat if self.is_framed_alike else ""  # the gate does not use these tests at all
+            lines.append(f"{lead} seems to withstand changes worse: {worse}. {caveat}".strip())
         return lines
 
     @property

@@ -30,7 +30,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.csv_files import lines_of
-from .._runtime.files import check_downloaded, read_text, real_name
+from .._runtime.files import check_downloaded, is_readme, read_text, real_name
 from .._runtime.output_folders import recorded
 from .._runtime.progress import progress
 from .._runtime.rows import Rows, UnreadableError
@@ -47,10 +47,11 @@ from .readers import for_example, renames, warn_of_skipped
 _MAX_FILES = 2_000_000
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "icon\r"}
 _LITTER |= {"lost+found", "system volume information", "$recycle.bin"}  # at the top of a disk
+_SIDECARS = (".xmp", ".aae", ".pp3", "zone.identifier")  # which photo editors and Windows put beside a file
 
 
 def _wanted(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _LITTER
+    return not name.startswith(".") and name.lower() not in _LITTER and not name.lower().endswith(_SIDECARS)
 
 
 def _refuse_unlisted(error: OSError) -> None:
@@ -251,6 +252,8 @@ def _check_no_masks(source: Path, files: Collection[str]) -> None:
 # %% ../../nbs/data/folders.ipynb #f55c13c8
 def _why_no_image(root: Path, name: str, error: InputError) -> str:
     "Why a file that could not be read as an image is skipped, and what to do about it."
+    if is_readme(Path(name).name):
+        return "describes its folder."
     if name.lower().endswith((".csv", ".tsv", *JSON_LINES)):
         return "is a table. If it holds the labels, give its path and not the folder's."
     if "/" not in name and name.lower().endswith((".txt", ".names", ".json", ".yaml", ".yml")):

@@ -211,8 +211,8 @@ def _warning(subject: Subject, clean: Answered) -> str:
 
 # %% ../../nbs/preflight/checking.ipynb #767d99bc
 _DOCUMENT = re.compile(
-    r"(?i)(\.(txt|md|rst|csv|tsv|jsonl?|xml|ya?ml|py|ipynb|html?|log)|\b(readme|licen[cs]e)"
-    r"|\.(xmp|aae|pp3)|Zone\.Identifier)$"  # which photo editors and Windows put beside an image
+    r"(?i)(\.(txt|md|rst|csv|tsv|jsonl?|xml|ya?ml|toml|ini|cfg|cff|docx|xlsx|py|sh|ipynb|html?|log)"
+    r"|\b(readme|licen[cs]e|md5sums|sha\d+sums))$"
 )
 
 

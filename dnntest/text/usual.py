@@ -170,6 +170,9 @@ def text_changes(subject: Subject, suite: Suite) -> UsualChanges:
 
     every = text_transformations()
     groups = {"usual": fair(every), "anylanguage": fair(text_transformations(english=False))}
-    why = "the labels go with what this change alters, so it is tested only if it is named"
-    withheld = {change.name: why for change in every if type(change) in unfair}
+    why = "the labels go with what this change alters{}, so it is tested only if it is named"
+    side_effects: dict[type, str] = dict.fromkeys((Links, NeutralSentence), ", if only a text's length or its ending")
+    withheld = {
+        change.name: why.format(side_effects.get(type(change), "")) for change in every if type(change) in unfair
+    }
     return UsualChanges(groups | {"all": dict.fromkeys(every)}, withheld)
