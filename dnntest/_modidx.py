@@ -6843,6 +6843,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'dnntest/transforms/usual.py'),
                                           'dnntest.transforms.usual._class_made_by': ( 'transforms/usual.html#_class_made_by',
                                                                                        'dnntest/transforms/usual.py'),
+                                          'dnntest.transforms.usual._withheld': ( 'transforms/usual.html#_withheld',
+                                                                                  'dnntest/transforms/usual.py'),
                                           'dnntest.transforms.usual.camera_ranges': ( 'transforms/usual.html#camera_ranges',
                                                                                       'dnntest/transforms/usual.py'),
                                           'dnntest.transforms.usual.everyday_ranges': ( 'transforms/usual.html#everyday_ranges',

@@ -1264,3 +1264,8 @@ def test_no_place_is_blamed_where_every_place_decides():
     x[50:] += 0.75
     meter = Subject(lambda x: (x.mean((1, 2, 3)) > 0.15).long(), output="labels", classes=["matte", "glossy"])
     assert not find_shortcuts(meter, Suite(x)).findings
+
+
+def test_a_pointer_of_git_lfs_is_not_read_as_texts():
+    with pytest.raises(InputError, match="git lfs pull"):
+        load_suite(write("t.txt", "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"))

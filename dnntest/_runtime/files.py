@@ -235,6 +235,8 @@ def read_decoded(path: Path, *, limit_mb: int, encoding: str = "utf-8") -> str:
         raise InputError(f"Cannot read {path} ({error.strerror}). Check the path.") from error
     if max(size, len(raw)) > limit_mb << 20:
         raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file. Split it.")
+    if raw.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is only a pointer of Git LFS. Fetch the file, with `git lfs pull`.")
     if raw.startswith(b"PK\3\4"):
         raise InputError(f"{path} is not text, but a ZIP archive. Unpack it; or save a workbook's sheet as CSV.")
     try:

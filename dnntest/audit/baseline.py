@@ -202,6 +202,7 @@ def _too_few_shared_inputs(part: str, count: int, noun: str) -> Check:
     name = f"baseline: {part}"
     if not count:
         cure = f"Give it the baseline's own {noun}s, under the same names, with its transformations and --seed."
+        cure += " If you did, the baseline's tests.csv may have lost rows: audit the earlier model again."
         return Check(name, "undecided", f"No {noun} was tested alike in both audits ({part}). {cure}")
     cure = f"{FEWEST - count} more would do: use the same {noun}s, transformations and --seed, with more tests."
     return Check(name, "undecided", f"Only {count} {noun}s were tested alike in both audits ({part}). {cure}")

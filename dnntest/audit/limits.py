@@ -181,7 +181,11 @@ def group_rate_check(column: str, value: str, tests: pd.DataFrame, limit: float,
     group = tests[tests[column] == value]
     if group.empty:
         cure = "Give more tests, or more inputs."
-        why = " Only what the model gets right unchanged is tested." if column == "class" else ""
+        why = (
+            " Only what the model gets right unchanged is tested, and that may be none of this class."
+            if column == "class"
+            else ""
+        )
         return Check(title, "undecided", f"The {column} {value} had no test.{why} {cure}")
     seen = gaps.seen_share_of_property(value) if column == "property" else gaps.seen_share_of_sources(group["source"])
     return rate_check(title, group, limit, gaps, seen)

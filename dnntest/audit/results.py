@@ -113,7 +113,7 @@ class Results:
             return
         cause = "These changes do nothing to them. Choose others"
         if self.unanswered:
-            error = self.unanswered[-1].error
+            error = self.unanswered[0].error  # later tests may not have been asked at all
             cause = "None of its answers could be parsed" if error == UNPARSED else f"It raised {error}. Mend the model"
         raise InputError(f"{self.subject.name} answered no changed {self.sources.suite.modality.noun}. {cause}.")
 

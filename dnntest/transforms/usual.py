@@ -95,6 +95,7 @@ _CLASSES_MADE_BY: dict[tuple[type, ...], str] = {
 }
 
 
+_DENIALS = {"no", "non", "not", "without"}
 _SAY_NOTHING = {
     *("image", "images", "photo", "photos", "scene", "weather", "conditions", "day", "time"),
     *("road", "street", "city", "sky", "heavy", "dense", "severe", "moderate", "mild"),
@@ -104,12 +105,20 @@ _SAY_NOTHING = {
 def _class_made_by(change: Transformation, classes: Iterable[str]) -> str | None:
     "The first of these classes that the change makes images of, if any."
     made = {word for kinds, words in _CLASSES_MADE_BY.items() if type(change) in kinds for word in words.split()}
-    for name in classes:
+    # Of `not_blurry` and `blurry`, it makes the second. So names that deny come last.
+    for name in sorted(classes, key=lambda name: not _DENIALS.isdisjoint(words_in_name(name))):
         telling = [word for word in words_in_name(name) if word not in _SAY_NOTHING]
         endings = {"".join(telling[start:]) for start in range(len(telling))}  # "over exposed" is one word too
         if endings & made:
             return name
     return None
+
+
+def _withheld(changes: Iterable[Transformation], subject: Subject, suite: Suite) -> dict[str, str]:
+    "By name, each of the changes that makes one of the classes, with the reason in words."
+    made = {change.name: _class_made_by(change, subject.classes or suite.classes or ()) for change in changes}
+    why = "it makes images of the class {}, so it is tested only if it is named"
+    return {name: why.format(its_class) for name, its_class in made.items() if its_class}
 
 
 def image_changes(subject: Subject, suite: Suite) -> UsualChanges:
@@ -120,16 +129,9 @@ def image_changes(subject: Subject, suite: Suite) -> UsualChanges:
     camera = camera_ranges(large=large, coloured=coloured)
     # A mask can be mirrored, but its class may be "left lane". Only a task with its own rule vouches for a mirror.
     states_mirror = type(subject.task).followed is not Task.followed
-    fair = {}
-    withheld = {}
-    for change, extents in everyday.items():
-        if change.mirrors and not states_mirror:
-            continue
-        made = _class_made_by(change, subject.classes or suite.classes or ())
-        if made:
-            withheld[change.name] = f"it makes images of the class {made}, so it is tested only if it is named"
-        else:
-            fair[change] = extents
+    candidates = [change for change in everyday if states_mirror or not change.mirrors]
+    withheld = _withheld(candidates, subject, suite)
+    fair = {change: everyday[change] for change in candidates if change.name not in withheld}
     return UsualChanges({"usual": fair, "camera": camera, "all": everyday | camera}, withheld)
 
 
@@ -141,5 +143,8 @@ def scene_changes(subject: Subject, suite: Suite) -> UsualChanges:
     "The usual changes to images that keep their own sizes."
     coloured = suite.shape[0] == 3
     everyday = everyday_ranges(subject.task, large=True, coloured=coloured)
-    usual = {change: extents for change, extents in everyday.items() if type(change) in _FOR_SCENES}
-    return UsualChanges({"usual": usual, "camera": camera_ranges(large=True, coloured=coloured), "all": everyday})
+    candidates = [change for change in everyday if type(change) in _FOR_SCENES]
+    withheld = _withheld(candidates, subject, suite)
+    fair = {change: everyday[change] for change in candidates if change.name not in withheld}
+    camera = camera_ranges(large=True, coloured=coloured)
+    return UsualChanges({"usual": fair, "camera": camera, "all": everyday}, withheld)
