@@ -14,20 +14,16 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 from typer.testing import CliRunner
-from users_files import write
+from users_files import FILMS, LABELS, judge, table, write
 
 from dnntest import Preprocessing, Subject, Suite, load_suite
 from dnntest.audit import audit
 from dnntest.audit.baseline import read_baseline
-from dnntest.bench.report import benchmark_folder
 from dnntest.cli import _app, main
 from dnntest.cli._inputs import Inputs
 from dnntest.core.errors import InputError
 from dnntest.data import read_boxes, scenes
 from dnntest.data.mask_legends import legend_in
-from dnntest.data.questions import read_prompts
-from dnntest.diagnosis import find_shortcuts
-from dnntest.prompts.changes import is_movable
 from dnntest.teaching.project.assigning import read_roster
 from dnntest.teaching.project.collecting import hours_late
 from dnntest.text import Case, Punctuation, group_gaps
@@ -35,8 +31,6 @@ from dnntest.transforms import Brightness
 
 CORNERS = ["x0", "y0", "x1", "y1"]
 ROW = "0 0.5 0.5 0.5 0.25\n"
-FILMS = [f"film {i} was {['dull', 'good'][i % 2]}" for i in range(12)]
-LABELS = [0, 1] * 6
 MODEL = """
 from dnntest import Subject
 def build():
@@ -56,20 +50,6 @@ def build():
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def table(ending, **columns):
-    frame = pd.DataFrame(columns)
-    path = Path(f"t.{ending}")
-    if ending == "jsonl":
-        frame.to_json(path, orient="records", lines=True)
-    else:
-        frame.to_csv(path, sep={"csv": ",", "tsv": "\t"}[ending], index=False)
-    return path
-
-
-def judge(classes=("neg", "pos")):
-    return Subject(lambda texts: [int("good" in text) for text in texts], output="labels", classes=classes)
 
 
 @pytest.mark.parametrize("ending", ["csv", "tsv", "jsonl"])
@@ -1056,30 +1036,6 @@ def test_a_column_that_changes_the_labels_or_the_text_is_asked_about(column):
         load_suite(table("csv", text=FILMS, label=LABELS, **column), judge())
 
 
-def test_the_first_screen_names_the_columns_that_the_model_did_not_get():
-    suite = load_suite(table("csv", text=FILMS, label=LABELS, shop=["north", "south", "east"] * 4), judge())
-    assert audit(judge(), suite, tests=12).preflight.in_words()["Not given to the model"] == "column 'shop'"
-
-
-@pytest.mark.parametrize(
-    ("cells", "right"),
-    [
-        (["2,5", "1.250", "7"], [["2,5", "2.5"], ["1.250", "1250"], ["7"]]),
-        (["1 250", "4.2E+01", "007"], [["1 250", "1250"], ["4.2E+01", "42"], ["007"]]),
-        (["1,250", "#DIV/0!", "7"], [["1,250"], ["7"]]),
-        (["2,5", "#BLM", "Rome"], [["2,5"], ["#BLM"], ["Rome"]]),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:Skipped")
-def test_numeric_answers_are_read_as_a_spreadsheet_wrote_them(cells, right):
-    assert read_prompts(table("csv", question=FILMS[:3], answer=cells)).y.tolist() == right
-
-
-def test_an_answer_that_may_be_an_accountants_negative_is_refused():
-    with pytest.raises(InputError, match=r"line 3: '\(7\)' may be a negative"):
-        read_prompts(table("csv", question=FILMS[:3], answer=["1", "(7)", "2"]))
-
-
 def test_a_card_is_found_in_any_case():
     write("readme.MD", "---\ndataset_info:\n  class_label:\n    names: [pos, neg]\n---\n")
     assert load_suite(table("csv", text=FILMS, label=LABELS), judge()).y.tolist() == [1, 0] * 6
@@ -1133,55 +1089,6 @@ def test_a_list_of_classes_beside_a_table_must_agree_with_the_model(name, text):
     assert load_suite(path, judge(), rename={"0": "pos", "1": "neg"}).y.tolist() == [1, 0] * 6
 
 
-def test_a_benchmark_does_not_replace_the_page_of_an_audit():
-    audit(judge(), Suite(FILMS, LABELS), tests=12).save("out")
-    with pytest.raises(InputError, match="holds an audit"):
-        benchmark_folder("out")
-
-
-def test_a_change_that_few_texts_have_room_for_is_tested_before_a_gate_passes():
-    texts = [f"the parcel came late, {'says Mary' if i % 200 == 150 else 'we hear'} {i}" for i in range(1000)]
-    model = Subject(lambda texts: ["says" in text and "Mary" not in text for text in texts], output="labels")
-    tests = audit(model, Suite(texts), tests=100).tests
-    assert tests[tests["property"] == "names"]["failed"].tolist() == [True] * 5
-
-
-def replying(reply):
-    return Subject(lambda prompts: [reply(prompt) for prompt in prompts], task="generation", samples=False)
-
-
-@pytest.mark.parametrize("reply", ["Mark Twain", "Clemens"])
-@pytest.mark.parametrize(
-    "columns",
-    [
-        {"answer": [{"value": "Mark Twain", "aliases": ["Clemens"]}] * 12},
-        {"answer": ["Mark Twain"] * 12, "answer_aliases": [["Clemens", "Sam"]] * 12},
-    ],
-)
-def test_an_answer_and_its_aliases_are_all_right(columns, reply):
-    model = replying(lambda prompt: reply)
-    assert model.accuracy(load_suite(table("jsonl", question=FILMS, **columns), model)) == 1
-
-
-def test_questions_about_images_are_refused():
-    with pytest.raises(InputError, match="'picture' names images"):
-        read_prompts(table("csv", question=FILMS, answer=["red"] * 12, picture=[f"{i}.jpg" for i in range(12)]))
-
-
-@pytest.mark.parametrize(("answer", "reply"), [("\u0130zmir", "izmir"), ("k\u0131rm\u0131z\u0131", "KIRMIZI")])
-def test_turkish_answers_are_compared_without_case(answer, reply):
-    assert (
-        replying(lambda prompt: reply).accuracy(read_prompts(table("csv", question=FILMS, answer=[answer] * 12))) == 1
-    )
-
-
-def test_a_typo_in_a_quotation_is_no_valid_failure():
-    words = ["house", "garden", "window", "table", "orange", "yellow", "bridge", "castle"]
-    path = table("jsonl", question=[f'Reverse "{word}".' for word in words], answer=[word[::-1] for word in words])
-    tests = audit(replying(lambda prompt: prompt.split('"')[1][::-1]), read_prompts(path), tests=100).tests
-    assert tests["failed"].any() and not tests["valid_failure"].any()
-
-
 @pytest.mark.parametrize(("task", "source"), [("classification", "d/images"), ("segmentation", "d")])
 def test_a_list_of_the_training_files_is_not_passed_over(task, source):
     for number in range(4):
@@ -1218,52 +1125,12 @@ def test_a_column_about_the_labels_is_no_rival_to_them():
     assert load_suite(path, judge()).y.tolist() == LABELS
 
 
-@pytest.mark.filterwarnings("ignore:Skipped")
-def test_a_sidecar_is_no_input_that_was_skipped():
-    for name in ("0.png", "0.png.xmp", "1.png", "1.png:Zone.Identifier", "2.dcm"):
-        write(f"in/{name}")
-    meter = Subject(lambda x: (x.mean((1, 2, 3)) > 0.1).long(), output="labels")
-    write("in/CITATION.cff")
-    facts = audit(meter, load_suite("in"), tests=4).preflight
-    assert sorted(facts.skipped) == ["2.dcm", "CITATION.cff"] and facts.skipped_inputs == 1
-
-
-def test_a_baseline_with_another_tolerance_decides_nothing():
-    greys = Suite(torch.linspace(0.2, 0.8, 60).view(-1, 1, 1, 1).expand(-1, 1, 8, 8), torch.linspace(0.2, 0.8, 60))
-
-    def audited(tolerance):
-        meter = Subject(lambda x: x.mean((1, 2, 3)), task="regression", threshold=tolerance)
-        return audit(meter, greys, tests=120, transformations={Brightness(): (0, 0.01)})
-
-    audited(0.1).save("old")
-    for tolerance, outcome in ((0.1, "passed"), (0.4, "undecided")):
-        assert {check.outcome for check in audited(tolerance).checks(baseline="old")} == {outcome}
-
-
-@pytest.mark.parametrize("reply", ["Antwort: 12", "答案\uff1a12", "答案是12", "\u0967\u0968", "\u0661\u0662"])
-def test_a_number_is_read_in_other_languages(reply):
-    assert replying(lambda prompt: reply).accuracy(read_prompts(table("csv", question=FILMS, answer=[12] * 12))) == 1
-
-
-@pytest.mark.parametrize(("option", "can_move"), [("A und B", False), ("A和B", False), ("A y B", False), ("CaF", True)])
-def test_options_that_name_others_stay_in_place_in_any_language(option, can_move):
-    [prompt] = read_prompts(table("jsonl", question=["Which?"], choices=[["x", "y", option]], answer=["C"])).x
-    assert is_movable(prompt) == can_move
-
-
 def test_a_column_for_each_class_is_read_as_the_labels():
     for number in range(2):
         write(f"{number}.png")
     path = write("_classes.csv", "filename, Unlabeled, pos, neg, width\n0.png, 0, 1, 0, 64\n1.png, 0, 0, 1, 64\n")
     suite = load_suite(path, judge())
     assert suite.y.tolist() == [1, 0] and suite.origin.other_columns == ("width",)
-
-
-def test_no_place_is_blamed_where_every_place_decides():
-    x = torch.rand(100, 3, 32, 32, generator=torch.Generator().manual_seed(0)) / 4
-    x[50:] += 0.75
-    meter = Subject(lambda x: (x.mean((1, 2, 3)) > 0.15).long(), output="labels", classes=["matte", "glossy"])
-    assert not find_shortcuts(meter, Suite(x)).findings
 
 
 def test_a_pointer_of_git_lfs_is_not_read_as_texts():
