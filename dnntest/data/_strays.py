@@ -111,6 +111,16 @@ def _stands_for_many(path: Path) -> bool:
     return bool(_ARCHIVE.search(path.name)) or is_stub or is_broken_link
 
 
+def _collections_among(files: Collection[str], endings: Collection[str]) -> set[str]:
+    "The files with these endings, other than those that are named after an input, as its features would be."
+    found = {name for name in files if name.lower().endswith(tuple(endings))}
+    if not found:
+        return found
+    others = [PurePosixPath(name) for name in files if name not in found]
+    taken = {*others, *(path.with_suffix("") for path in others)}
+    return {name for name in found if PurePosixPath(name).with_suffix("") not in taken}
+
+
 def _is_list(path: Path) -> bool:
     "Whether a file is named as a list of files may be, and is here to be read."
     return path.suffix.lower() in _LISTS and path.is_file()
@@ -122,24 +132,21 @@ def check_strays(
     """Raise if a file at the top of a folder holds other labels, for which there is a `cure`, or a whole class.
 
     A file in a class's folder that stands for many is refused too, since no gate could say how many it never saw.
-    Those with the endings in `collections` do, unless they are named after an input, as its features would be.
+    Those with the endings in `collections` do.
     """
     files = list_folder(root)
-    paths = {name: PurePosixPath(name) for name in files}
-    others = [path for path in paths.values() if path.suffix.lower() not in collections]
-    taken = {*others, *(path.with_suffix("") for path in others)}
+    of_many = _collections_among(files, collections)
     for name, folder in files.items():
-        is_collection = paths[name].suffix.lower() in collections and paths[name].with_suffix("") not in taken
-        if folder and (is_collection or _stands_for_many(root / name)):
+        if folder and (name in of_many or _stands_for_many(root / name)):
             raise InputError(f"{root / name} may stand for any number of inputs. Put them there, or move it away.")
     known = set(map(name_key, classes))
     absent = known - {name_key(folder) for folder in set(files.values()) if folder}
     for name in (name for name, folder in files.items() if folder is None):
-        if name.lower().endswith((".csv", ".tsv", *JSON_LINES)) or name == _HUB_TABLE or _is_list(root / name):
+        is_readable = name.lower().endswith((".csv", ".tsv", *JSON_LINES))
+        if is_readable or name == _HUB_TABLE or _is_list(root / name):
             check_downloaded(root / name)
             stated = _labels_in(_rows_about(root / name, files), known)
             if stated and not any(_folders_agree(labels, files) for labels in stated):
-                is_readable = name.lower().endswith((".csv", ".tsv", *JSON_LINES))
                 first = "" if is_readable else "save it as CSV with the columns file and label, and then "
                 raise InputError(
                     f"{root / name} gives labels to the files beside it, and their folders do not give the same. "

@@ -93,11 +93,13 @@ def _name_on_each_line(path: Path) -> Legend:
 
 def _roboflow_table(path: Path) -> Legend:
     table = _columns_of(path, ["pixel value"])
+    names = {}
     if "class" in table:
-        is_faulty = ~table["pixelvalue"].map(whole_number).str.isdecimal() | table["class"].eq("")
+        numbers = table["pixelvalue"].map(whole_number)
+        is_faulty = ~numbers.str.isdecimal() | table["class"].eq("")
         if is_faulty.any():
             raise InputError(f"{path}, line {is_faulty.idxmax()}: each row needs a whole number and a name. Mend it.")
-    names = dict(zip(table["pixelvalue"].map(whole_number), table["class"], strict=True)) if "class" in table else {}
+        names = dict(zip(numbers, table["class"], strict=True))
     has_repeats = len(names) < len(table)
     return _numbered(path, {} if has_repeats else names, "the columns 'Pixel Value' and 'Class'")
 

@@ -51,9 +51,14 @@ class _Region(NamedTuple):
     @property
     def elsewhere(self) -> "_Region":
         "A region of the same shape, away from this one and from the edges."
-        top = 0 if self.height == SIDE else 5 if self.top >= 13 else 20
-        left = 0 if self.width == SIDE else 5 if self.left >= 13 else 20
-        return self._replace(top=top, left=left)
+
+        def far_from(start: int, length: int) -> int:
+            if length == SIDE:  # a strip cannot move along its own length
+                return 0
+            is_in_second_half = start >= 13
+            return 5 if is_in_second_half else 20
+
+        return self._replace(top=far_from(self.top, self.height), left=far_from(self.left, self.width))
 
     @property
     def place(self) -> str:

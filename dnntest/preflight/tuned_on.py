@@ -114,7 +114,7 @@ def _is_marked(suite: Suite, marks: Collection[str]) -> list[bool]:
 
     signs = _signs(present["look"])
     places_by_name = present.groupby("name").indices
-    likenesses = [mark.split(":") for mark in marks if ":" in mark]
+    likenesses = [mark.split(":") for mark in marks if len(mark.partition(":")[2]) == _BITS // 4]
     for start in range(0, len(likenesses), 256):
         names, looks = zip(*likenesses[start : start + 256], strict=True)
         distances = (_BITS - _signs(looks) @ signs.T).numpy() / 2  # (noted, present)

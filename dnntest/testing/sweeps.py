@@ -8,6 +8,7 @@ __all__ = ["sources_at", "sweep"]
 # %% ../../nbs/testing/sweeps.ipynb #3e20828c
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle
 
 import torch
 from torch import Tensor
@@ -75,7 +76,8 @@ def _tests_of_rare_changes(tester: Tester, plan: Ladders, each: int, seed: int) 
             if len(found) >= each:
                 break
             found += _altered_rows(tester, plan, change, rows, seed).tolist()
-        tests += [(row, change, -(count + 1) % len(ladder)) for count, row in enumerate(found[:each])]
+        strongest_first = cycle(reversed(range(len(ladder))))
+        tests += [(row, change, rung) for row, rung in zip(found[:each], strongest_first, strict=False)]
     return torch.tensor(tests, dtype=torch.long).view(-1, 3)
 
 
@@ -114,8 +116,10 @@ def sweep(
     tried = 0
     made = 0  # those that were not idle
     size = least
-    share_of_a_change = max(1, most // len(plan)) if most else 2 if is_costly(suite) else 10
-    rare = _tests_of_rare_changes(tester, plan, min(share_of_a_change, _FIRST_LOOK), seed)
+    tests_of_each = 2 if is_costly(suite) else 10  # for a rare change, when only time sets the limit
+    if most:
+        tests_of_each = min(max(1, most // len(plan)), _FIRST_LOOK)
+    rare = _tests_of_rare_changes(tester, plan, tests_of_each, seed)
     for waiting in _rare_first(rare, rounds(suite.ids, rungs, seed, doubted)):
         while len(waiting):
             size = min(size, largest, most - made if most else largest)
